@@ -1,0 +1,18 @@
+// What the host processor offers this process. Each answer is fixed at its first use.
+#pragma once
+
+typedef enum {
+  CPU_BASELINE, // 16-byte vectors, on any architecture
+  CPU_AVX2,     // with FMA, F16C, BMI1, BMI2 and LZCNT
+  CPU_AVX512,   // F, BW, DQ, VL and CD
+} CpuLevel;
+
+// What both the processor and the operating system support, capped by UOPC_ISA.
+CpuLevel cpu_level(void);
+const char *cpu_level_name(CpuLevel level);
+static inline int cpu_vector_bytes(CpuLevel level) { return 16 << level; }
+
+enum { MAX_THREADS = 256 };
+
+// UOPC_THREADS, or else the number of processors that the process may run on.
+int cpu_threads(void);

@@ -1,0 +1,123 @@
+#include "base/object.h"
+
+#include <stdlib.h>
+
+// Small objects live in slabs that never move. Sanitizers can only see into malloc.
+#ifdef __SANITIZE_ADDRESS__
+enum { SIZE_CLASSES = 1 };
+#else
+enum { SIZE_CLASSES = 64 };
+#endif
+enum { GRAIN = 8, SLAB_BYTES = 256 << 10, FIRST_BUCKETS = 4096 };
+
+static void destroy_resource(Object *object, Object **dead) {
+  (void)dead;
+  Resource *resource = (Resource *)object;
+  if (resource->destroy) resource->destroy(resource);
+}
+
+static Destructor destructors[] = {[CLASS_RESOURCE] = destroy_resource};
+static Object *free_lists[SIZE_CLASSES];
+static char *slab;
+static size_t slab_left;
+
+static Object *first_buckets[FIRST_BUCKETS];
+static Object **buckets = first_buckets;
+static size_t bucket_count = FIRST_BUCKETS, interned_count;
+
+void object_set_destructor(ObjectClass class_index, Destructor destructor) {
+  destructors[class_index] = destructor;
+}
+
+static Object *take_slot(size_t size_class) {
+  Object *object = free_lists[size_class];
+  if (object) {
+    free_lists[size_class] = object->next;
+    return object;
+  }
+  if (slab_left < size_class * GRAIN) {
+    slab = heap_alloc(SLAB_BYTES);
+    slab_left = SLAB_BYTES;
+  }
+  object = (Object *)slab;
+  slab += size_class * GRAIN;
+  slab_left -= size_class * GRAIN;
+  return object;
+}
+
+Object *object_alloc(ObjectClass class_index, size_t bytes) {
+  size_t size_class = (bytes + GRAIN - 1) / GRAIN;
+  if (size_class >= SIZE_CLASSES) size_class = 0;
+  Object *object = size_class ? take_slot(size_class) : heap_alloc(bytes);
+  *object = (Object){.references = 1, .class_index = class_index, .size_class = size_class};
+  return object;
+}
+
+void *resource_new(size_t bytes, void (*destroy)(Resource *)) {
+  Resource *resource = heap_alloc(bytes);
+  *resource = (Resource){{.references = 1, .class_index = CLASS_RESOURCE}, destroy};
+  scope_adopt(&resource->object);
+  return resource;
+}
+
+// A table that cannot grow only gets longer chains, so failure here is not an error.
+static void grow_table(void) {
+  size_t count = bucket_count * 4;
+  Object **grown = calloc(count, sizeof(Object *));
+  if (!grown) return;
+  for (size_t i = 0; i < bucket_count; i++) {
+    if (i + 8 < bucket_count) __builtin_prefetch(buckets[i + 8]);
+    for (Object *object = buckets[i], *next; object; object = next) {
+      next = object->next;
+      object->next = grown[object->hash & (count - 1)];
+      grown[object->hash & (count - 1)] = object;
+    }
+  }
+  if (buckets != first_buckets) free(buckets);
+  buckets = grown;
+  bucket_count = count;
+}
+
+Object *object_bucket(uint64_t hash) { return buckets[hash & (bucket_count - 1)]; }
+
+size_t object_interned_count(void) { return interned_count; }
+
+void object_intern(Object *object, uint64_t hash) {
+  if (++interned_count > bucket_count) grow_table();
+  Object **bucket = &buckets[hash & (bucket_count - 1)];
+  object->hash = hash;
+  object->next = *bucket;
+  *bucket = object;
+  scope_adopt(object);
+}
+
+static void queue_dead(Object *object, Object **dead) {
+  if (object->class_index != CLASS_RESOURCE) {
+    Object **link = &buckets[object->hash & (bucket_count - 1)];
+    while (*link != object) link = &(*link)->next;
+    *link = object->next;
+    interned_count--;
+  }
+  object->next = *dead;
+  *dead = object;
+}
+
+void object_drop(void *object, Object **dead) {
+  if (object && --((Object *)object)->references == 0) queue_dead(object, dead);
+}
+
+void object_destroy(Object *object) {
+  Object *dead = NULL;
+  queue_dead(object, &dead);
+  while (dead) {
+    object = dead;
+    dead = object->next;
+    destructors[object->class_index](object, &dead);
+    if (object->size_class) {
+      object->next = free_lists[object->size_class];
+      free_lists[object->size_class] = object;
+    } else {
+      free(object);
+    }
+  }
+}

@@ -1,0 +1,244 @@
+#include "base/scope.h"
+
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/object.h"
+
+enum {
+  CHUNK_BYTES = 256 << 10,
+  LARGE_BYTES = 64 << 10, // larger blocks come from malloc, so that they can grow in place
+  SPARE_CHUNKS = 8,
+  HELD_KEPT = 1 << 16,
+  MESSAGE_BYTES = 8192,
+};
+
+typedef struct Chunk {
+  struct Chunk *previous;
+  _Alignas(16) char bytes[CHUNK_BYTES];
+} Chunk;
+
+typedef struct Deferred {
+  struct Deferred *previous;
+  void (*cleanup)(void *);
+  void *data;
+} Deferred;
+
+typedef struct {
+  _Alignas(16) Deferred *owner;
+} LargeHeader;
+
+typedef struct {
+  jmp_buf *landing;
+  Chunk *chunk, *spare;
+  size_t used, spare_count;
+  Deferred *deferred;
+  Object **held;
+  size_t held_count, held_capacity;
+  ErrorKind error;
+  char *message;
+} Thread;
+
+Host host;
+static _Thread_local Thread thread;
+static pthread_key_t exit_key;
+
+static void free_chunks(Chunk *chunk) {
+  while (chunk) {
+    Chunk *previous = chunk->previous;
+    free(chunk);
+    chunk = previous;
+  }
+}
+
+static void free_thread(void *state) {
+  Thread *self = state;
+  free_chunks(self->chunk);
+  free_chunks(self->spare);
+  free(self->held);
+  free(self->message);
+  *self = (Thread){0};
+}
+
+static void make_exit_key(void) { pthread_key_create(&exit_key, free_thread); }
+
+static bool start_thread(Thread *self) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, make_exit_key);
+  pthread_setspecific(exit_key, self);
+  self->chunk = calloc(1, sizeof(Chunk));
+  self->message = malloc(MESSAGE_BYTES);
+  if (self->chunk && self->message) return true;
+  free_thread(self);
+  return false;
+}
+
+// Clean-ups can run host code that enters the core again, so each is unlinked before it runs.
+static void unwind(Thread *self, const Deferred *deferred, size_t held) {
+  while (self->deferred != deferred) {
+    Deferred *last = self->deferred;
+    self->deferred = last->previous;
+    last->cleanup(last->data);
+  }
+  while (self->held_count > held) release(self->held[--self->held_count]);
+  if (held == 0 && self->held_capacity > HELD_KEPT) {
+    free(self->held);
+    self->held = NULL;
+    self->held_capacity = 0;
+  }
+}
+
+static void rewind_scratch(Thread *self, const Chunk *chunk, size_t used) {
+  while (self->chunk != chunk) {
+    Chunk *last = self->chunk;
+    self->chunk = last->previous;
+    if (self->spare_count == SPARE_CHUNKS) {
+      free(last);
+      continue;
+    }
+    last->previous = self->spare;
+    self->spare = last;
+    self->spare_count++;
+  }
+  self->used = used;
+}
+
+static ErrorKind attempt(Thread *self, void (*body)(void *), void *data) {
+  jmp_buf landing;
+  self->landing = &landing;
+  if (_setjmp(landing)) return self->error;
+  body(data);
+  return ERROR_NONE;
+}
+
+ErrorKind scope_run(void (*body)(void *), void *data) {
+  Thread *self = &thread;
+  if (!self->chunk && !start_thread(self)) return ERROR_MEMORY;
+  jmp_buf *outer = self->landing;
+  const Chunk *chunk = self->chunk;
+  const Deferred *deferred = self->deferred;
+  size_t used = self->used, held = self->held_count;
+  ErrorKind error = attempt(self, body, data);
+  self->landing = outer;
+  unwind(self, deferred, held);
+  rewind_scratch(self, chunk, used);
+  return error;
+}
+
+const char *error_message(void) { return thread.message ? thread.message : "out of memory"; }
+
+void fail(ErrorKind kind, const char *format, ...) {
+  char message[MESSAGE_BYTES]; // an argument may be the previous message
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  memcpy(thread.message, message, strlen(message) + 1);
+  thread.error = kind;
+  _longjmp(*thread.landing, 1);
+}
+
+static _Noreturn void out_of_memory(size_t bytes) {
+  fail(ERROR_MEMORY, "could not allocate %zu bytes", bytes);
+}
+
+static bool add_chunk(Thread *self) {
+  Chunk *chunk = self->spare;
+  if (chunk) {
+    self->spare = chunk->previous;
+    self->spare_count--;
+  } else if (!(chunk = malloc(sizeof *chunk))) {
+    return false;
+  }
+  chunk->previous = self->chunk;
+  self->chunk = chunk;
+  self->used = 0;
+  return true;
+}
+
+static void *bump(Thread *self, size_t bytes) {
+  bytes = (bytes + 15) & ~(size_t)15;
+  if (self->used + bytes > CHUNK_BYTES && !add_chunk(self)) return NULL;
+  self->used += bytes;
+  return self->chunk->bytes + self->used - bytes;
+}
+
+void defer(void (*cleanup)(void *), void *data) {
+  Thread *self = &thread;
+  Deferred *entry = bump(self, sizeof *entry);
+  if (!entry) {
+    cleanup(data);
+    out_of_memory(sizeof(Chunk));
+  }
+  *entry = (Deferred){self->deferred, cleanup, data};
+  self->deferred = entry;
+}
+
+void scope_adopt(Object *object) {
+  Thread *self = &thread;
+  if (self->held_count == self->held_capacity) {
+    size_t capacity = MAX(self->held_capacity * 2, 1024);
+    Object **held = realloc(self->held, capacity * sizeof(Object *));
+    if (!held) {
+      release(object);
+      out_of_memory(capacity * sizeof(Object *));
+    }
+    self->held = held;
+    self->held_capacity = capacity;
+  }
+  self->held[self->held_count++] = object;
+}
+
+static void *resize_large(Deferred *owner, size_t bytes) {
+  LargeHeader *header = bytes < PTRDIFF_MAX ? realloc(owner->data, sizeof *header + bytes) : NULL;
+  if (!header) out_of_memory(bytes);
+  owner->data = header;
+  header->owner = owner;
+  return header + 1;
+}
+
+void *scratch(size_t bytes) {
+  if (bytes > LARGE_BYTES) {
+    defer(free, NULL);
+    return resize_large(thread.deferred, bytes);
+  }
+  void *block = bump(&thread, bytes);
+  if (!block) out_of_memory(bytes);
+  return block;
+}
+
+void *scratch_zeroed(size_t bytes) { return memset(scratch(bytes), 0, bytes); }
+
+void *scratch_grow(void *block, size_t bytes, size_t new_bytes) {
+  if (bytes > LARGE_BYTES) return resize_large(((LargeHeader *)block)[-1].owner, new_bytes);
+  void *grown = scratch(new_bytes);
+  return bytes ? memcpy(grown, block, bytes) : grown;
+}
+
+void scratch_discard(void *block, size_t bytes) {
+  if (bytes <= LARGE_BYTES) return;
+  Deferred *owner = ((LargeHeader *)block)[-1].owner;
+  free(owner->data);
+  owner->data = NULL;
+}
+
+void *list_grow(void *items, size_t *capacity, size_t item_bytes) {
+  size_t grown = MAX(*capacity * 2, 16);
+  items = scratch_grow(items, *capacity * item_bytes, grown * item_bytes);
+  *capacity = grown;
+  return items;
+}
+
+void *heap_alloc(size_t bytes) {
+  void *block = calloc(1, MAX(bytes, 1));
+  if (!block) out_of_memory(bytes);
+  return block;
+}
+
+char *heap_string(const char *text) {
+  size_t bytes = strlen(text) + 1;
+  return memcpy(heap_alloc(bytes), text, bytes);
+}

@@ -1,0 +1,104 @@
+#include "ir/alu.h"
+
+#include <math.h>
+
+const uint8_t threefry_rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+
+static uint64_t threefry(uint64_t counter, uint64_t key) {
+  uint32_t keys[3] = {(uint32_t)key, key >> 32, (uint32_t)key ^ key >> 32 ^ THREEFRY_PARITY};
+  uint32_t low = (uint32_t)counter + keys[0], high = (uint32_t)(counter >> 32) + keys[1];
+  for (unsigned round = 1; round <= THREEFRY_ROUNDS; round++) {
+    int rotation = threefry_rotations[(round - 1) % 8];
+    low += high;
+    high = (high << rotation | high >> (32 - rotation)) ^ low;
+    if (round % 4) continue;
+    low += keys[round / 4 % 3];
+    high += keys[(round / 4 + 1) % 3] + round / 4;
+  }
+  return (uint64_t)high << 32 | low;
+}
+
+static double real_max(double a, double b) {
+  if (isnan(a) || isnan(b)) return NAN;
+  return a > b || (a == b && signbit(b)) ? a : b;
+}
+
+double alu_real(Op op, const double *x) {
+  switch (op) {
+  case OP_EXP2: return exp2(x[0]);
+  case OP_EXP: return exp(x[0]);
+  case OP_LOG2: return log2(x[0]);
+  case OP_SIN: return sin(x[0]);
+  case OP_COS: return cos(x[0]);
+  case OP_SQRT: return sqrt(x[0]);
+  case OP_RECIP: return 1 / x[0];
+  case OP_NEG: return -x[0];
+  case OP_ADD: return x[0] + x[1];
+  case OP_SUB: return x[0] - x[1];
+  case OP_MUL: return x[0] * x[1];
+  case OP_FDIV: return x[0] / x[1];
+  case OP_MOD: return fmod(x[0], x[1]);
+  case OP_MAX: return real_max(x[0], x[1]);
+  case OP_CMPLT: return x[0] < x[1];
+  case OP_CMPNE: return x[0] != x[1];
+  case OP_WHERE: return x[0] != 0 ? x[1] : x[2];
+  case OP_MULACC: return x[0] * x[1] + x[2];
+  default: return NAN; // the type rules let no other op have float operands
+  }
+}
+
+static Wide multiply(Wide a, Wide b) { return (Wide)((unsigned __int128)a * (unsigned __int128)b); }
+
+Wide alu_exact(Op op, DType t, const Wide *x) {
+  int bits = dtype_bits(t);
+  uint64_t pattern = (uint64_t)x[0] & UINT64_MAX >> (64 - bits);
+  switch (op) {
+  case OP_NEG: return dtype_is_bool(t) ? !x[0] : -x[0];
+  case OP_CLZ: return pattern ? __builtin_clzll(pattern) - (64 - bits) : bits;
+  case OP_CTZ: return pattern ? __builtin_ctzll(pattern) : bits;
+  case OP_POPCOUNT: return __builtin_popcountll(pattern);
+  case OP_ADD: return x[0] + x[1];
+  case OP_SUB: return x[0] - x[1];
+  case OP_MUL: return multiply(x[0], x[1]);
+  case OP_IDIV: return x[1] ? trunc_div(x[0], x[1]) : 0;
+  case OP_MOD: return x[1] ? trunc_mod(x[0], x[1]) : 0;
+  case OP_MAX: return MAX(x[0], x[1]);
+  case OP_AND: return x[0] & x[1];
+  case OP_OR: return x[0] | x[1];
+  case OP_XOR: return x[0] ^ x[1];
+  case OP_SHL: return x[1] < 0 || x[1] >= bits ? 0 : multiply(x[0], (Wide)1 << x[1]);
+  case OP_SHR: return x[1] < 0 || x[1] >= bits ? -(x[0] < 0) : x[0] >> x[1];
+  case OP_THREEFRY: return threefry((uint64_t)x[0], (uint64_t)x[1]);
+  case OP_CMPLT: return x[0] < x[1];
+  case OP_CMPNE: return x[0] != x[1];
+  case OP_WHERE: return x[0] ? x[1] : x[2];
+  case OP_MULACC: return (Wide)((unsigned __int128)multiply(x[0], x[1]) + (unsigned __int128)x[2]);
+  default: return 0; // the type rules let no other op have integer operands
+  }
+}
+
+Scalar alu_exec(Op op, DType t, const Scalar *operands) {
+  if (op == OP_WHERE) return operands[operands[0].u ? 1 : 2];
+  uint32_t count = op_infos[op].most_sources;
+  if (!dtype_is_float(t)) {
+    Wide exact[3] = {0};
+    for (uint32_t i = 0; i < count; i++) exact[i] = scalar_exact(t, operands[i]);
+    return scalar_wrap(op_is_comparison(op) ? DT_BOOL : t, alu_exact(op, t, exact));
+  }
+  double real[3] = {0};
+  for (uint32_t i = 0; i < count; i++) real[i] = operands[i].f;
+  if (op == OP_MULACC) return scalar_round(t, scalar_round(t, real[0] * real[1]).f + real[2]);
+  double result = alu_real(op, real);
+  return op_is_comparison(op) ? (Scalar){.u = result != 0} : scalar_round(t, result);
+}
+
+Scalar elementwise_exec(Op op, DType to, DType from, const Scalar *operands) {
+  if (op == OP_CAST) return scalar_cast(to, from, operands[0]);
+  if (op == OP_BITCAST) return scalar_from_bits(to, scalar_to_bits(from, operands[0]));
+  return alu_exec(op, op == OP_SHL || op == OP_SHR ? to : from, operands);
+}
+
+Scalar alu_identity(Op op, DType t) {
+  if (op != OP_MAX) return scalar_from_arg(t, arg_int(op == OP_MUL));
+  return dtype_is_float(t) ? (Scalar){.f = -INFINITY} : scalar_wrap(t, dtype_min(t));
+}

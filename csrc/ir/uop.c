@@ -1,0 +1,68 @@
+#include "ir/uop.h"
+
+#include <stdlib.h>
+
+#include "ir/bounds.h"
+#include "ir/verify.h"
+
+static void destroy_uop(Object *object, Object **dead) {
+  UOp *node = (UOp *)object;
+  for (uint32_t i = 0; i < node->source_count; i++) object_drop(node->src[i], dead);
+  object_drop(arg_object(node->arg), dead);
+  TensorInfo *tensor = node->tensor;
+  if (!tensor) return;
+  object_drop(tensor->tracker, dead);
+  object_drop(tensor->device, dead);
+  object_drop(tensor->result, dead);
+  object_drop(tensor->storage, dead);
+  free(tensor);
+}
+
+void uop_init(void) {
+  arg_init();
+  object_set_destructor(CLASS_UOP, destroy_uop);
+}
+
+static bool has_sources(const UOp *node, UOp *const *sources) {
+  for (uint32_t i = 0; i < node->source_count; i++)
+    if (node->src[i] != sources[i]) return false;
+  return true;
+}
+
+UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
+  uint64_t hash = arg_hash(arg) * 0xff51afd7ed558ccdu + ((uint64_t)dtype << 8 | op);
+  for (size_t i = 0; i < count; i++) hash = (hash << 23 | hash >> 41) * 5 + sources[i]->object.hash;
+  hash = hash_mix(hash, count);
+  for (Object *object = object_bucket(hash); object; object = object->next) {
+    UOp *node = (UOp *)object;
+    if (object->hash == hash && object->class_index == CLASS_UOP && node->written_op == op &&
+        node->dtype == dtype && node->source_count == count && arg_same(node->arg, arg) &&
+        has_sources(node, sources))
+      return hold(node);
+  }
+  if (count > UINT32_MAX) fail(ERROR_VALUE, "a node cannot have %zu sources", count);
+  UOp *node = (UOp *)object_alloc(CLASS_UOP, sizeof(UOp) + count * sizeof(UOp *));
+  node->written_op = op;
+  node->settled = 0;
+  node->dtype = dtype;
+  node->source_count = (uint32_t)count;
+  node->arg = arg;
+  node->tensor = NULL;
+  retain(arg_object(arg));
+  for (size_t i = 0; i < count; i++) node->src[i] = retain(sources[i]);
+  node->op = type_error(node) ? OP_ILL_TYPED : op;
+  bounds_compute(node);
+  object_intern(&node->object, hash);
+  return node;
+}
+
+UOp *uop_with_sources(UOp *node, UOp *const *sources) {
+  if (has_sources(node, sources)) return node;
+  return uop_new(node->written_op, node->dtype, sources, node->source_count, node->arg);
+}
+
+const char *uop_name(const UOp *node) {
+  bool is_named =
+      node->op == OP_DEFINE_VAR || node->op == OP_SPECIAL || node->op == OP_DEFINE_LOCAL;
+  return is_named && node->arg.kind == ARG_TUPLE ? arg_chars(arg_item(node->arg, 0)) : "";
+}

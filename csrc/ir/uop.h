@@ -1,0 +1,56 @@
+// Graph nodes: immutable and interned, so equal fields give the same pointer.
+#pragma once
+
+#include "ir/scalar.h"
+
+// What a node of a tensor graph has besides its fields. It owns all but `base`.
+typedef struct {
+  Box *tracker; // how the node reads `base`; its last view has the node's shape
+  UOp *base;    // the node below all movement ops
+  Box *device;
+  UOp *result;       // the BUFFER that holds, or is to hold, this node's value
+  Resource *storage; // of a BUFFER
+} TensorInfo;
+
+struct UOp {
+  Object object;
+  // A node that breaks its type rule has OP_ILL_TYPED as `op`. Code that tests `op` can therefore
+  // trust the sources and the argument, and only code that copies nodes reads `written_op`.
+  uint8_t op, written_op;
+  uint16_t settled; // a bit for each built-in matcher known to leave this whole graph alone
+  DType dtype;
+  uint32_t source_count;
+  Arg arg;
+  Scalar low, high; // inclusive bounds over all lanes
+  TensorInfo *tensor;
+  UOp *src[];
+};
+
+typedef LIST(UOp *) UOpList;
+
+UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg);
+#define SOURCES(...) (UOp *[]){__VA_ARGS__}, sizeof((UOp *[]){__VA_ARGS__}) / sizeof(UOp *)
+#define UOP(op, dtype, ...) uop_new(op, dtype, SOURCES(__VA_ARGS__), NO_ARG)
+
+// The node with as many other sources.
+UOp *uop_with_sources(UOp *node, UOp *const *sources);
+
+// Bounds of an integer or bool node. For a CONST both are its value, wrapped to its type.
+static inline Wide uop_min(const UOp *node) { return scalar_exact(node->dtype, node->low); }
+static inline Wide uop_max(const UOp *node) { return scalar_exact(node->dtype, node->high); }
+
+static inline bool uop_is_const(const UOp *node) {
+  return node->op == OP_CONST || node->op == OP_VCONST;
+}
+// Whether the node is the integer or bool CONST `value`.
+static inline bool uop_equals(const UOp *node, Wide value) {
+  return node->op == OP_CONST && dtype_is_exact(node->dtype) && uop_min(node) == value;
+}
+// One lane of a CONST or VCONST.
+static inline Scalar uop_const_lane(const UOp *node, int lane) {
+  return scalar_from_arg(node->dtype, node->op == OP_CONST ? node->arg : arg_item(node->arg, lane));
+}
+// Of a named DEFINE_VAR, a SPECIAL or a DEFINE_LOCAL; otherwise empty.
+const char *uop_name(const UOp *node);
+
+void uop_init(void);
