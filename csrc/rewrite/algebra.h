@@ -1,0 +1,25 @@
+// The helpers behind the simplifier's rules. Each returns an equal node, or NULL to decline.
+#pragma once
+
+#include "rewrite/linear.h"
+
+// sums.c: canonical order and like terms.
+UOp *canonical_sum(UOp *sum);
+UOp *canonical_operands(UOp *node);
+UOp *distribute(UOp *product);
+
+// divmod.c: IDIV or MOD of `dividend`, by a positive constant or by an expression.
+UOp *fold_division(Op op, UOp *dividend, Wide divisor);
+UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor);
+// Joins quotients and remainders in a sum back into what they were cut from.
+bool recombine_digits(Linear *sum);
+
+// compare.c: CMPLT of integers.
+UOp *fold_comparison(UOp *comparison);
+
+// assume.c: a simplified node that is equal wherever `gate` is true. Never NULL.
+UOp *simplify_assuming(UOp *node, UOp *gate);
+// The clauses that a gate is the AND of.
+UOpList gate_clauses(UOp *gate);
+// Reads a clause as "`subject` lies within `range`".
+bool clause_bounds(UOp *clause, UOp **subject, Interval *range);

@@ -1,0 +1,37 @@
+// Turns a .rules file into a RuleTable. Define RULES_FILE and RULES_TABLE, then include this.
+//
+// A line of the file is RULE(name, pattern, guard, result). The guard and the result are C
+// expressions over `root` and the captures, which they borrow. A result of NULL, or of the root
+// itself, declines. Every rule keeps the root's dtype and value, and no set of rules may cycle.
+#include "rewrite/matcher.h"
+
+#define ALWAYS true
+
+#define RULE(name, pattern, guard, result)                                                         \
+  static UOp *rule_##name(const Match *match) {                                                    \
+    UOp *const *captures = match->captures, *root = match->root;                                   \
+    __attribute__((unused)) UOp *x = captures[0], *y = captures[1], *z = captures[2],              \
+                                *a = captures[3], *b = captures[4], *c = captures[5],              \
+                                *d = captures[6], *g = captures[7], *h = captures[8];              \
+    UOp *replacement = (guard) ? (result) : NULL;                                                  \
+    return replacement == root ? NULL : replacement;                                               \
+  }
+#include RULES_FILE
+#undef RULE
+
+#define RULES_JOIN(table, suffix) table##suffix
+#define RULES_NAME(table, suffix) RULES_JOIN(table, suffix)
+#define RULES_ROWS RULES_NAME(RULES_TABLE, _rows)
+#define RULES_PARSED RULES_NAME(RULES_TABLE, _parsed)
+
+#define RULE(name, pattern, guard, result) {#name, pattern, __FILE__, __LINE__, rule_##name},
+static const RuleRow RULES_ROWS[] = {
+#include RULES_FILE
+};
+#undef RULE
+
+static Rule *RULES_PARSED[COUNT_OF(RULES_ROWS)];
+RuleTable RULES_TABLE = {RULES_ROWS, COUNT_OF(RULES_ROWS), RULES_PARSED};
+
+#undef RULES_FILE
+#undef RULES_TABLE
