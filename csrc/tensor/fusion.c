@@ -1,0 +1,118 @@
+// Fusion inlines a node into its readers unless that would repeat too much work.
+//
+// A use is one way of reading a node: from one kernel, through one chain of views. Uses are pushed
+// from the outputs towards the inputs, and a node that gets a kernel starts again with one.
+#include "tensor/schedule.h"
+
+enum {
+  MAX_USES = 4,
+  MAX_KERNEL_NODES = 1024,
+  SPARE_COST = 8, // repeated simple ops for each element that are cheaper than storing it
+  REDUCTION_COST = 1 << 20,
+};
+
+typedef struct {
+  uint64_t path;
+  double times; // that each element is computed, on average
+  size_t kernel;
+  bool is_enclosed; // inside a reduction or a mask
+} Use;
+
+typedef struct {
+  double cost; // of an element, with all that could be inlined into it
+  size_t kernel_nodes;
+  int use_count;
+  Use uses[MAX_USES];
+  bool is_kernel;
+} Plan;
+
+static bool is_free(UOp *base) { return base->op == OP_VIEW || tensor_stored(base); }
+
+static double own_cost(const UOp *node) {
+  if (node->op == OP_REDUCE_AXIS) return REDUCTION_COST;
+  if (op_is_transcendental(node->op) || node->op == OP_THREEFRY) return 16;
+  if (node->op == OP_FDIV || node->op == OP_IDIV || node->op == OP_MOD || node->op == OP_SQRT ||
+      node->op == OP_RECIP)
+    return 4;
+  return op_is_alu(node->op);
+}
+
+static double reads_per_element(UOp *source) {
+  return (double)tensor_size(source) / (double)MAX(tensor_size(source->tensor->base), 1);
+}
+
+static void estimate_costs(const Order *order, Plan *plans) {
+  for (size_t at = 0; at < order->count; at++) {
+    UOp *node = order->items[at];
+    if (node != node->tensor->base || node->op == OP_CONTIGUOUS || is_free(node)) continue;
+    double cost = own_cost(node);
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      // What is broadcast will be either stored or cheap.
+      bool is_counted =
+          reads_per_element(node->src[i]) < 2 && (i == 0 || node->src[i] != node->src[0]);
+      if (is_counted) cost += plans[order_position(order, node->src[i]->tensor->base)].cost;
+    }
+    plans[at].cost = MIN(cost, REDUCTION_COST);
+  }
+}
+
+static void add_use(Plan *plan, Use use) {
+  for (int i = 0; i < plan->use_count; i++)
+    if (plan->uses[i].path == use.path) return;
+  if (plan->use_count == MAX_USES)
+    plan->is_kernel = true;
+  else
+    plan->uses[plan->use_count++] = use;
+}
+
+static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans) {
+  double times = 0;
+  for (int i = 0; i < plan->use_count; i++) {
+    const Use *use = &plan->uses[i];
+    if (node->op == OP_REDUCE_AXIS && use->is_enclosed) return true;
+    if (plans[use->kernel].kernel_nodes >= MAX_KERNEL_NODES) return true;
+    times += use->times;
+  }
+  // One value is hoisted out of the loops, however often it is read.
+  if (tensor_size(node) == 1 && plan->cost < REDUCTION_COST) return false;
+  return (times - 1) * plan->cost > SPARE_COST;
+}
+
+static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
+  plans[use.kernel].kernel_nodes++;
+  if (node->op == OP_REDUCE_AXIS) {
+    use.path = hash_mix(use.path, node->object.hash);
+    use.is_enclosed = true;
+  }
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    const TensorInfo *source = node->src[i]->tensor;
+    if (is_free(source->base)) continue;
+    Use inner = use;
+    if (source->tracker != source->base->tensor->tracker) {
+      inner.path = hash_mix(use.path, source->tracker->object.hash);
+      inner.times *= reads_per_element(node->src[i]);
+      inner.is_enclosed |= tracker_has_mask(source->tracker);
+    }
+    add_use(&plans[order_position(order, source->base)], inner);
+  }
+}
+
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count) {
+  Plan *plans = SCRATCH(Plan, order->count);
+  Map kernels = {0};
+  estimate_costs(order, plans);
+  for (size_t i = 0; i < count; i++) plans[order_position(order, roots[i])].is_kernel = true;
+  for (size_t at = order->count; at-- > 0;) {
+    UOp *node = order->items[at];
+    Plan *plan = &plans[at];
+    if (!plan->is_kernel && !plan->use_count) continue;
+    if (plan->is_kernel || node->op == OP_CONTIGUOUS || needs_kernel(node, plan, plans)) {
+      map_set(&kernels, node, node);
+      plan->use_count = 1;
+      plan->uses[0] = (Use){hash_mix(at, 0), 1, at, false};
+    }
+    for (int i = 0; node->op != OP_VIEW && i < plan->use_count; i++)
+      push_uses(order, plans, node, plan->uses[i]);
+  }
+  return kernels;
+}

@@ -1,0 +1,14 @@
+// Operators on tensors and plain numbers: which dtype they compute in.
+#pragma once
+
+#include "tensor/lazy.h"
+
+// What plain integers and floats become when no tensor of their kind is there to decide.
+extern DType default_int, default_float;
+
+// Each operand is a number, or an ARG_UOP that is a tensor. At least one is a tensor.
+UOp *tensor_binary(Op op, Arg left, Arg right);
+// A number does not widen a tensor of its own kind or of a higher one.
+DType common_type(Arg left, Arg right);
+UOp *tensor_unary(Op op, UOp *operand);
+UOp *tensor_where(UOp *condition, Arg chosen, Arg otherwise);

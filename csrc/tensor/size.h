@@ -1,0 +1,30 @@
+// Arithmetic on sizes, which may be symbolic. Results are simplified, and overflow is an error.
+#pragma once
+
+#include "ir/uop.h"
+#include "ir/view_layout.h"
+
+static inline bool size_is_known(Size a) { return a.kind == ARG_INT; }
+static inline bool size_is(Size a, int64_t value) { return size_is_known(a) && a.integer == value; }
+static inline Wide size_min(Size a) { return size_is_known(a) ? a.integer : uop_min(a.uop); }
+static inline Wide size_max(Size a) { return size_is_known(a) ? a.integer : uop_max(a.uop); }
+
+// Checks that an argument is an integer or an integer expression.
+Size size_from_arg(Arg value);
+Size size_from_uop(UOp *node);
+UOp *size_to_uop(Size a, DType t);
+
+// ADD, MUL, MAX, IDIV or MOD.
+Size size_apply(Op op, Size a, Size b);
+static inline Size size_add(Size a, Size b) { return size_apply(OP_ADD, a, b); }
+static inline Size size_mul(Size a, Size b) { return size_apply(OP_MUL, a, b); }
+static inline Size size_sub(Size a, Size b) { return size_add(a, size_mul(b, arg_int(-1))); }
+Size size_smaller(Size a, Size b);
+// Of a size that is not negative, by a positive number.
+Size size_ceil_div(Size a, int64_t divisor);
+Size size_product(const Size *sizes, int count);
+
+// Whether a < b, or `otherwise` if that depends on a variable.
+bool size_less(Size a, Size b, bool otherwise);
+bool sizes_same(const Size *a, const Size *b, int count);
+bool sizes_known(const Size *sizes, int count);
