@@ -1,0 +1,235 @@
+#include "codegen/kernel.h"
+
+#include "codegen/loopify.h"
+#include "ir/build.h"
+
+const char *const opt_names[OPT_COUNT] = {
+#define X(name) #name,
+    FOR_ALL_OPTS(X)
+#undef X
+};
+
+static void add_axes(Kernel *kernel, UOp *owner) {
+  for (uint32_t i = 1; i < owner->source_count; i++) {
+    UOp *range = owner->src[i];
+    if (range->op == OP_RANGE)
+      LIST_PUSH(kernel->axes, (Axis){.range = range,
+                                     .owner = owner,
+                                     .length = size_from_uop(range->src[1]),
+                                     .step = 1});
+  }
+}
+
+Kernel *kernel_new(UOp *ast, const Target *target) {
+  Kernel *kernel = SCRATCH(Kernel, 1);
+  kernel->target = target;
+  kernel->nest = loopify(ast);
+  kernel->nodes = toposort(kernel->nest);
+  if (kernel->nest->op == OP_END) add_axes(kernel, kernel->nest);
+  kernel->output_count = kernel->axes.count;
+  for (size_t at = 0; at < kernel->nodes.count; at++)
+    if (kernel->nodes.items[at]->op == OP_REDUCE) add_axes(kernel, kernel->nodes.items[at]);
+  return kernel;
+}
+
+Size axis_iterations(const Axis *axis) {
+  Size length = axis->padding
+                    ? size_mul(size_ceil_div(axis->length, axis->padding), arg_int(axis->padding))
+                    : axis->length;
+  return axis->step == 1 ? length : size_ceil_div(length, axis->step);
+}
+
+const Part *axis_part(const Axis *axis, PartKind kind) {
+  for (int i = 0; i < axis->part_count; i++)
+    if (axis->parts[i].kind == kind) return &axis->parts[i];
+  return NULL;
+}
+
+static void require(bool condition, Opt opt, const char *reason) {
+  if (!condition)
+    fail(ERROR_KERNEL_OPT, "cannot apply %s to axis %lld with amount %lld: %s", opt_names[opt.kind],
+         (long long)opt.axis, (long long)opt.amount, reason);
+}
+
+typedef struct {
+  int64_t count, product;
+} PartTotals;
+
+static PartTotals total_parts(const Kernel *kernel, PartKind kind, const Axis *near) {
+  PartTotals totals = {0, 1};
+  for (size_t a = 0; a < kernel->axes.count; a++) {
+    const Axis *axis = &kernel->axes.items[a];
+    // Separate reductions do not multiply one another's code.
+    if (near && a >= kernel->output_count && near->owner != kernel->nest &&
+        axis->owner != near->owner)
+      continue;
+    for (int i = 0; i < axis->part_count; i++) {
+      totals.count += axis->parts[i].kind == kind;
+      if (axis->parts[i].kind == kind)
+        totals.product = MIN(totals.product * axis->parts[i].length, INT32_MAX);
+    }
+  }
+  return totals;
+}
+
+static bool reads_axis(const Kernel *kernel, const Axis *reader, const Axis *axis) {
+  if (reader->owner == kernel->nest) return reader->owner == axis->owner;
+  Order order = toposort(reader->owner);
+  return map_get(&order.positions, axis->range) &&
+         (axis->owner == reader->owner || !map_get(&order.positions, axis->owner));
+}
+
+bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis) {
+  for (size_t a = 0; a < kernel->axes.count; a++) {
+    const Axis *other = &kernel->axes.items[a];
+    if (axis_part(other, PART_VECTOR) &&
+        (reads_axis(kernel, axis, other) || reads_axis(kernel, other, axis)))
+      return false;
+  }
+  return kernel->target->vector_bytes;
+}
+
+static bool has_stage(const Kernel *kernel) {
+  for (size_t a = 0; a < kernel->output_count; a++)
+    if (kernel->axes.items[a].is_staged) return true;
+  return false;
+}
+
+static size_t count_reductions(const Kernel *kernel) {
+  size_t count = 0;
+  for (size_t at = 0; at < kernel->nodes.count; at++)
+    count += kernel->nodes.items[at]->op == OP_REDUCE;
+  return count;
+}
+
+static void split(Kernel *kernel, Axis *axis, Opt opt, PartKind kind) {
+  Size iterations = axis_iterations(axis);
+  require(opt.amount || size_is_known(iterations), opt, "the axis has no fixed length");
+  int64_t length = opt.amount ? opt.amount : iterations.integer;
+  require(length > 1 && length <= INT16_MAX, opt, "the amount must be between 2 and 32767");
+  require(length <= size_max(iterations) || kind == PART_VECTOR, opt,
+          "the axis is shorter than that");
+  require(axis->part_count < MAX_PARTS && !axis->group_iterations, opt,
+          "the axis cannot be split again");
+  require(!has_stage(kernel), opt, "STAGE must come after all splits");
+  PartTotals totals = total_parts(kernel, kind, kind == PART_UNROLL ? axis : NULL);
+  if (kind == PART_UNROLL)
+    require(totals.product * length <= MAX_UNROLL, opt, "the kernel would be unrolled too far");
+  if (kind == PART_VECTOR) {
+    require(is_power_of_two(length) && length <= MAX_VECTOR_LANES, opt,
+            "lanes must be a power of two, at most 64");
+    require(kernel_can_vectorize(kernel, axis), opt, "a value can have lanes along only one axis");
+  }
+  if (kind == PART_LOCAL) {
+    require(kernel->target->has_local, opt, "the device has no work groups");
+    require(totals.count < 3 && totals.product * length <= kernel->target->local_max[totals.count],
+            opt, "the work group would be too large");
+    require(opt.kind != OPT_GROUP || (count_reductions(kernel) == 1 &&
+                                      total_parts(kernel, kind, axis).count == totals.count),
+            opt, "the kernel has several reductions");
+  }
+  axis->parts[axis->part_count++] = (Part){kind, length};
+  axis->step *= length;
+}
+
+static void bind_to_groups(Kernel *kernel, Axis *axis, Opt opt) {
+  size_t bound = 0;
+  for (size_t a = 0; a < kernel->output_count; a++)
+    bound += kernel->axes.items[a].group_iterations != 0;
+  require(bound < 3 && !axis->group_iterations, opt,
+          "each of at most three axes can be bound once");
+  Wide most = MAX(size_max(axis_iterations(axis)), 1);
+  int64_t iterations = (int64_t)(opt.amount ? MIN(opt.amount, most) : most);
+  require(ceil_div(most, iterations) <= kernel->target->global_max[bound], opt,
+          "there would be too many work groups");
+  axis->group_iterations = iterations;
+}
+
+static void stage(Kernel *kernel, Axis *axis, Opt opt) {
+  require(!has_stage(kernel) && !total_parts(kernel, PART_LOCAL, NULL).count, opt,
+          "the kernel already uses scratch memory or work groups");
+  require(count_reductions(kernel) == 1, opt, "the kernel must have exactly one reduction");
+  double bytes = sizeof(double);
+  for (size_t a = 0; a < kernel->axes.count; a++) {
+    const Axis *other = &kernel->axes.items[a];
+    bool is_reduced = a >= kernel->output_count;
+    require(!is_reduced || (size_is_known(other->length) && other->step == 1 && !other->padding),
+            opt, "the reduced axes must be whole and of fixed length");
+    if (other != axis) bytes *= (double)(is_reduced ? other->length.integer : other->step);
+  }
+  require(bytes <= MAX_STAGE_BYTES, opt, "the copy would be too large");
+  axis->is_staged = true;
+}
+
+// UPCAST means lanes where they come free, as users of that name expect.
+static PartKind upcast_kind(const Kernel *kernel, const Axis *axis, Opt opt) {
+  bool is_innermost =
+      axis->range == kernel->nest->src[kernel->nest->source_count - 1] && !axis->part_count;
+  bool fits =
+      is_power_of_two(opt.amount) && opt.amount <= MIN(MAX_VECTOR_LANES, size_max(axis->length));
+  return is_innermost && fits && kernel_can_vectorize(kernel, axis) ? PART_VECTOR : PART_UNROLL;
+}
+
+void kernel_apply(Kernel *kernel, Opt opt) {
+  require(opt.kind != OPT_TC, opt, "the device has no tensor cores");
+  size_t first = opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP ? kernel->output_count : 0;
+  size_t end = first || opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP || opt.kind == OPT_PADTO ||
+                       opt.kind == OPT_VECTOR
+                   ? kernel->axes.count
+                   : kernel->output_count;
+  require(opt.axis >= 0 && (size_t)opt.axis < end - first, opt, "there is no such axis");
+  require(opt.amount >= 0, opt, "the amount is negative");
+  Axis *axis = &kernel->axes.items[first + opt.axis];
+  switch (opt.kind) {
+  case OPT_UPCAST: split(kernel, axis, opt, upcast_kind(kernel, axis, opt)); break;
+  case OPT_UNROLL: split(kernel, axis, opt, PART_UNROLL); break;
+  case OPT_VECTOR: split(kernel, axis, opt, PART_VECTOR); break;
+  case OPT_LOCAL:
+  case OPT_GROUP: split(kernel, axis, opt, PART_LOCAL); break;
+  case OPT_THREAD: bind_to_groups(kernel, axis, opt); break;
+  case OPT_STAGE: stage(kernel, axis, opt); break;
+  case OPT_PADTO:
+    require(opt.amount > 1 && opt.amount <= INT16_MAX, opt,
+            "the amount must be between 2 and 32767");
+    require(!axis->padding && !axis->group_iterations && !has_stage(kernel), opt,
+            "the axis is already padded, bound or staged");
+    axis->padding = opt.amount;
+    break;
+  default: {
+    require((size_t)opt.amount < kernel->output_count && opt.amount != opt.axis, opt,
+            "the amount must be another output axis");
+    Axis other = kernel->axes.items[opt.amount];
+    kernel->axes.items[opt.amount] = *axis;
+    *axis = other;
+  }
+  }
+  LIST_PUSH(kernel->applied, opt);
+}
+
+const char *kernel_name(const Kernel *kernel) {
+  Text name = {0};
+  text_char(&name, kernel->axes.count > kernel->output_count ? 'r' : 'E');
+  for (size_t a = 0; a < MIN(kernel->axes.count, 8); a++) {
+    text_char(&name, '_');
+    text_int(&name, size_max(kernel->axes.items[a].length));
+  }
+  return text_string(&name);
+}
+
+double kernel_operations(const Kernel *kernel) {
+  // Walking from the stores, each node takes the most that any of its readers needs.
+  double *times = SCRATCH(double, kernel->nodes.count), total = 0;
+  times[kernel->nodes.count - 1] = 1;
+  for (size_t at = kernel->nodes.count; at-- > 0;) {
+    const UOp *node = kernel->nodes.items[at];
+    double each = times[at];
+    for (uint32_t i = 1; is_closer(node) && i < node->source_count; i++)
+      each *= (double)(int64_t)(uop_max(node->src[i]) + 1);
+    if (op_is_alu(node->op) || node->op == OP_REDUCE) total += each;
+    for (uint32_t i = 0; node->op != OP_INDEX && i < node->source_count; i++) {
+      double *source = &times[order_position(&kernel->nodes, node->src[i])];
+      *source = MAX(*source, each);
+    }
+  }
+  return total;
+}

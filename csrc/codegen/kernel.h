@@ -1,0 +1,80 @@
+// A loop nest and its schedule. Transforms only edit the table of axes, which lowering then
+// applies all at once. A Kernel lives in scratch memory.
+#pragma once
+
+#include "codegen/target.h"
+#include "ir/graph.h"
+#include "tensor/size.h"
+
+// `axis` counts output axes, except where it says otherwise. An `amount` of 0 is the whole axis.
+#define FOR_ALL_OPTS(X)                                                                            \
+  X(UPCAST) /* compute `amount` outputs in each iteration */                                       \
+  X(UNROLL) /* keep `amount` accumulators; counts reduced axes */                                  \
+  X(LOCAL)  /* spread `amount` outputs over a work group */                                        \
+  X(GROUP)  /* spread a reduction over `amount` threads; counts reduced axes */                    \
+  X(PADTO)  /* round up to a multiple of `amount` with gates; counts all axes */                   \
+  X(SWAP)   /* exchange with the axis `amount` */                                                  \
+  X(TC)     /* use tensor cores */                                                                 \
+  X(VECTOR) /* use `amount` lanes; counts all axes */                                              \
+  X(THREAD) /* give each work group `amount` iterations */                                         \
+  X(STAGE)  /* copy what reductions read alike in every iteration to scratch memory */
+
+typedef enum {
+#define X(name) OPT_##name,
+  FOR_ALL_OPTS(X)
+#undef X
+      OPT_COUNT
+} OptKind;
+extern const char *const opt_names[OPT_COUNT];
+
+typedef struct {
+  OptKind kind;
+  int64_t axis, amount;
+} Opt;
+
+typedef enum { PART_UNROLL, PART_VECTOR, PART_LOCAL } PartKind;
+
+// A piece of fixed length that was split off the inside of an axis.
+typedef struct {
+  PartKind kind;
+  int64_t length;
+} Part;
+
+enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64, MAX_STAGE_BYTES = 16 << 20 };
+
+// An index is step * iteration + the parts as digits. The last iteration may be partly empty.
+typedef struct {
+  UOp *range, *owner; // the owner is the END or REDUCE that lists the range
+  Size length;
+  Part parts[MAX_PARTS]; // innermost first
+  int part_count;
+  int64_t step, padding, group_iterations;
+  bool is_staged;
+} Axis;
+
+typedef struct {
+  const Target *target;
+  UOp *nest;
+  Order nodes;
+  LIST(Axis) axes; // the output axes, outermost first, then those of each reduction
+  size_t output_count;
+  LIST(Opt) applied;
+} Kernel;
+
+Kernel *kernel_new(UOp *ast, const Target *target);
+// Fails, having changed nothing, if the transform is not legal.
+void kernel_apply(Kernel *kernel, Opt opt);
+Size axis_iterations(const Axis *axis);
+const Part *axis_part(const Axis *axis, PartKind kind);
+// Whether this axis could have vector lanes besides those that others already have.
+bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis);
+// "E" or "r", then the length of each axis.
+const char *kernel_name(const Kernel *kernel);
+// Arithmetic on values, counting each at its most if sizes are symbolic.
+double kernel_operations(const Kernel *kernel);
+
+// heuristics.c: applies the default schedule, unless the kernel has one already.
+void kernel_optimize(Kernel *kernel);
+
+// lower.c: the linear program.
+UOpList kernel_linearize(const Kernel *kernel);

@@ -1,0 +1,412 @@
+#include "codegen/nest.h"
+
+#include "codegen/loopify.h"
+#include "ir/alu.h"
+#include "ir/build.h"
+#include "rewrite/simplify.h"
+
+// Rounding error grows with the adds made into one accumulator, so long float sums are summed in
+// blocks, and the blocks in blocks. A register tile gets longer ones, as each level must spill it.
+enum { SUM_BLOCK = 32, TILED_SUM_BLOCK = 256, LARGE_TILE = 8, MAX_LEVELS = 16 };
+
+// An axis as nodes.
+typedef struct {
+  const Axis *axis;
+  UOp *digits[MAX_PARTS];
+  UOp *inner;     // the digits as a number below the step
+  UOp *iteration; // a RANGE, or a SPECIAL if each work group has one iteration
+  UOp *index;
+  UOp *levels[MAX_LEVELS]; // the loops that `iteration` runs in, innermost first
+  int level_count;
+  bool is_peeled, is_gated;
+} Loop;
+
+typedef struct {
+  const Kernel *kernel;
+  FixedRanges *fixed;
+  Loop *loops;
+  Map by_range;
+  DType index_type;
+  int64_t next_number, sum_block;
+  int group_dimensions, local_dimensions;
+} Builder;
+
+static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
+static UOp *constant(const Builder *builder, Wide value) {
+  return uop_int(builder->index_type, value);
+}
+static UOp *counter(Builder *builder, int64_t length) {
+  return uop_range(constant(builder, 0), constant(builder, length), builder->next_number++);
+}
+
+static UOp *special(const Builder *builder, const char *prefix, int dimension, Size length) {
+  Arg name = arg_string(format_string("%s%d", prefix, dimension));
+  return uop_cast(uop_new(OP_SPECIAL, DT_INT32, NULL, 0, TUPLE(name, length)), builder->index_type);
+}
+
+static bool is_float_sum(const UOp *owner) {
+  return owner->op == OP_REDUCE && owner->arg.bits == OP_ADD && dtype_is_float(owner->dtype);
+}
+
+static UOp *block_of(UOp *outer, int64_t length, UOp *limit, int64_t number) {
+  UOp *start = uop_by(OP_MUL, outer, length), *end = uop_by(OP_ADD, start, length);
+  bool is_even = limit->op == OP_CONST && uop_min(limit) % length == 0;
+  return uop_range(tidy(start), tidy(is_even ? end : uop_minimum(end, limit)), number);
+}
+
+// Fills in the loops that count to `count`, and returns the innermost.
+static UOp *make_levels(Builder *builder, Loop *loop, Size count) {
+  Size counts[MAX_LEVELS] = {count};
+  int top = 0;
+  for (; is_float_sum(loop->axis->owner) && size_max(counts[top]) > 2 * (Wide)builder->sum_block;
+       top++)
+    counts[top + 1] = size_ceil_div(counts[top], builder->sum_block);
+  loop->level_count = top + 1;
+  loop->levels[top] = uop_range(constant(builder, 0), size_to_uop(counts[top], builder->index_type),
+                                builder->next_number++);
+  while (top-- > 0)
+    loop->levels[top] =
+        block_of(loop->levels[top + 1], builder->sum_block,
+                 size_to_uop(counts[top], builder->index_type), builder->next_number++);
+  return loop->levels[0];
+}
+
+static void make_iteration(Builder *builder, Loop *loop) {
+  const Axis *axis = loop->axis;
+  Size count = axis_iterations(axis);
+  if (!axis->group_iterations) {
+    loop->iteration = loop->is_peeled
+                          ? uop_range(constant(builder, 0), size_to_uop(count, builder->index_type),
+                                      builder->next_number++)
+                          : make_levels(builder, loop, count);
+    return;
+  }
+  UOp *group = special(builder, "gidx", builder->group_dimensions++,
+                       size_ceil_div(count, axis->group_iterations));
+  loop->iteration = group;
+  if (axis->group_iterations == 1 && !loop->is_peeled && size_is_known(count)) return;
+  loop->levels[loop->level_count++] = loop->iteration =
+      block_of(group, axis->group_iterations, size_to_uop(count, builder->index_type),
+               builder->next_number++);
+}
+
+static void make_loop(Builder *builder, Loop *loop, const Axis *axis) {
+  *loop = (Loop){.axis = axis, .inner = constant(builder, 0)};
+  bool is_ragged = !arg_same(size_mul(axis_iterations(axis), arg_int(axis->step)), axis->length);
+  loop->is_gated = is_ragged && (axis->padding || builder->kernel->target->has_local);
+  loop->is_peeled = is_ragged && !loop->is_gated;
+  make_iteration(builder, loop);
+  for (int64_t i = 0, weight = 1; i < axis->part_count; weight *= axis->parts[i++].length) {
+    Part part = axis->parts[i];
+    UOp *digit = part.kind == PART_LOCAL
+                     ? special(builder, "lidx", builder->local_dimensions++, arg_int(part.length))
+                     : counter(builder, part.length);
+    if (part.kind != PART_LOCAL)
+      map_set(part.kind == PART_VECTOR ? &builder->fixed->vector : &builder->fixed->unrolled, digit,
+              digit);
+    loop->digits[i] = digit;
+    loop->inner = i ? uop_add(uop_by(OP_MUL, digit, weight), loop->inner) : digit;
+  }
+  loop->index = axis->part_count ? uop_add(uop_by(OP_MUL, loop->iteration, axis->step), loop->inner)
+                                 : loop->iteration;
+  map_set(&builder->by_range, axis->range, loop);
+}
+
+// Adds the gate to each access to global memory that varies along the loop.
+static UOp *gate_accesses(UOp *body, const Loop *loop, UOp *iteration, UOp *gate) {
+  Order order = toposort(body);
+  Map varying = {0};
+  map_set(&varying, iteration, iteration);
+  for (int i = 0; i < loop->axis->part_count; i++)
+    map_set(&varying, loop->digits[i], loop->digits[i]);
+  for (size_t at = 0; at < order.count; at++) {
+    UOp *node = order.items[at];
+    bool varies = false;
+    for (uint32_t i = 0; i < node->source_count; i++)
+      varies |= map_get(&varying, node->src[i]) != NULL;
+    if (!varies) continue;
+    UOp *copy = uop_remap(node, &varying);
+    if (copy->op == OP_INDEX && copy->src[0]->op == OP_DEFINE_GLOBAL)
+      copy = uop_index(copy->src[0], copy->src[1], gate_and(index_gate(copy), gate));
+    map_set(&varying, node, copy);
+  }
+  UOp *gated = map_get(&varying, body);
+  return gated ? gated : body;
+}
+
+static UOp *gate_body(UOp *body, const Loop *loop, UOp *iteration, UOp *gate) {
+  const UOp *owner = loop->axis->owner;
+  body = gate_accesses(body, loop, iteration, gate);
+  if (owner->op == OP_END) return body;
+  return uop_where(gate, body,
+                   uop_scalar(body->dtype, alu_identity((Op)owner->arg.bits, body->dtype)));
+}
+
+static bool is_fixed(const Builder *builder, const UOp *range) {
+  return map_get(&builder->fixed->vector, range) || map_get(&builder->fixed->unrolled, range);
+}
+
+static UOp *new_scratch(Builder *builder, DType t, int64_t length) {
+  Arg name = arg_string(format_string("scratch%lld", (long long)builder->next_number++));
+  return uop_new(OP_DEFINE_LOCAL, dtype_pointer(t, SPACE_LOCAL), NULL, 0,
+                 TUPLE(name, arg_int(length)));
+}
+
+typedef struct {
+  Builder *builder;
+  UOp *old, *new;
+  Map owned; // the loops and scratch memory that the copy must not share
+  int64_t first_number, lowest_number;
+} Cloning;
+
+static UOp *clone_node(UOp *original, UOp *copy, void *context) {
+  Cloning *cloning = context;
+  if (original == cloning->old) return cloning->new;
+  if (!map_get(&cloning->owned, original)) return copy;
+  if (copy->op == OP_DEFINE_LOCAL)
+    return new_scratch(cloning->builder, dtype_scalar(copy->dtype), arg_item(copy->arg, 1).integer);
+  return uop_range(copy->src[0], copy->src[1],
+                   cloning->first_number + copy->arg.integer - cloning->lowest_number);
+}
+
+// The body for another loop, with inner loops of its own. Their numbers keep their order.
+static UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new) {
+  Cloning cloning = {builder, old, new, .lowest_number = builder->next_number};
+  UOpList cone = cone_of(body, old);
+  int64_t highest_number = 0;
+  for (size_t at = 0; at < cone.count; at++) {
+    const UOp *node = cone.items[at];
+    if (node->op == OP_STORE && node->src[0]->src[0]->op == OP_DEFINE_LOCAL)
+      map_set(&cloning.owned, node->src[0]->src[0], &cloning);
+    for (uint32_t i = 1; is_closer(node) && i < node->source_count; i++) {
+      if (node->src[i]->op != OP_RANGE || is_fixed(builder, node->src[i])) continue;
+      map_set(&cloning.owned, node->src[i], &cloning);
+      cloning.lowest_number = MIN(cloning.lowest_number, node->src[i]->arg.integer);
+      highest_number = MAX(highest_number, node->src[i]->arg.integer);
+    }
+  }
+  cloning.first_number = builder->next_number;
+  builder->next_number += MAX(highest_number - cloning.lowest_number + 1, 0);
+  return graph_map(body, clone_node, &cloning);
+}
+
+static UOp *substituted(UOp *root, UOp *old, UOp *new) {
+  Map replacements = {0};
+  map_set(&replacements, old, new);
+  return graph_substitute(root, &replacements);
+}
+
+static UOp *close_levels(const Loop *loop, UOp *body) {
+  for (int level = 0; level < loop->level_count; level++)
+    body = close_loops(loop->axis->owner, body, &loop->levels[level], 1);
+  return body;
+}
+
+// Whole iterations get a loop with no gates. The partial one follows, in a loop of at most one.
+static UOp *close_peeled(Builder *builder, Loop *loop, UOp *body) {
+  const Axis *axis = loop->axis;
+  UOp *all = loop->iteration, *start = all->src[0], *end = all->src[1];
+  Size whole = size_apply(OP_IDIV, axis->length, arg_int(axis->step));
+  UOp *limit = size_to_uop(whole, builder->index_type),
+      *rest =
+          size_to_uop(size_apply(OP_MOD, axis->length, arg_int(axis->step)), builder->index_type);
+  UOp *last = uop_range(tidy(uop_binary(OP_MAX, start, limit)), end, builder->next_number++);
+  UOp *tail =
+      gate_body(clone_body(builder, body, all, last), loop, last, uop_less(loop->inner, rest));
+  tail = close_loops(axis->owner, tail, &last, 1);
+  if (size_is(whole, 0)) return tail;
+  if (axis->group_iterations)
+    loop->levels[0] = uop_range(start, tidy(uop_minimum(end, limit)), all->arg.integer);
+  else if (is_float_sum(axis->owner))
+    make_levels(builder, loop, whole);
+  else
+    loop->levels[loop->level_count++] = uop_range(start, limit, all->arg.integer);
+  UOp *main = close_levels(loop, substituted(body, all, loop->levels[0]));
+  return axis->owner->op == OP_END ? uop_sink(SOURCES(main, tail))
+                                   : uop_binary((Op)axis->owner->arg.bits, main, tail);
+}
+
+// Closes the owner's loops from the inside out. Short ones share an accumulator.
+static UOp *close_owned_loops(Builder *builder, const UOp *owner, UOp *body) {
+  Wide adds = 0; // into the accumulator of `body`, if that can take more loops
+  for (size_t a = builder->kernel->axes.count; a-- > 0;) {
+    Loop *loop = &builder->loops[a];
+    if (loop->axis->owner != owner) continue;
+    Wide trips = size_max(axis_iterations(loop->axis));
+    if (loop->is_gated)
+      body = gate_body(body, loop, loop->iteration,
+                       uop_less(loop->index, size_to_uop(loop->axis->length, builder->index_type)));
+    bool is_plain = owner->op == OP_REDUCE && !loop->is_peeled && loop->level_count == 1;
+    if (is_plain && adds && !loop->is_gated &&
+        (!is_float_sum(owner) || adds * trips <= 2 * (Wide)builder->sum_block)) {
+      UOpList ranges = {0};
+      LIST_PUSH(ranges, loop->iteration);
+      for (uint32_t i = 1; i < body->source_count; i++) LIST_PUSH(ranges, body->src[i]);
+      body = close_loops(owner, body->src[0], ranges.items, ranges.count);
+      adds = MIN(adds * trips, INT32_MAX);
+    } else {
+      body = loop->is_peeled ? close_peeled(builder, loop, body) : close_levels(loop, body);
+      adds = is_plain ? trips : 0;
+    }
+  }
+  return body;
+}
+
+static UOpList digits_of(const Builder *builder, const UOp *owner, PartKind kind) {
+  UOpList digits = {0};
+  for (size_t a = 0; a < builder->kernel->axes.count; a++) {
+    const Loop *loop = &builder->loops[a];
+    for (int i = loop->axis->part_count; loop->axis->owner == owner && i-- > 0;)
+      if (loop->axis->parts[i].kind == kind) LIST_PUSH(digits, loop->digits[i]);
+  }
+  return digits;
+}
+
+// A place in scratch memory for each combination of some counters, the last added being nearest.
+typedef struct {
+  UOp *offset;
+  int64_t length;
+} Layout;
+
+static void lay_out(Layout *layout, UOpList counters) {
+  for (size_t i = 0; i < counters.count; i++) {
+    int64_t length = (int64_t)uop_max(counters.items[i]) + 1;
+    layout->offset = uop_add(uop_by(OP_MUL, layout->offset, length), counters.items[i]);
+    layout->length *= length;
+  }
+}
+
+static bool varies_with(UOp *node, const UOp *range) { return cone_of(node, range).count; }
+
+static UOp *stage_value(Builder *builder, const UOp *reduce, UOp *value) {
+  const Kernel *kernel = builder->kernel;
+  UOpList read_at = {0}, written_at = {0};
+  Map to_copy = {0};
+  for (size_t a = kernel->output_count; a < kernel->axes.count; a++) {
+    const Loop *loop = &builder->loops[a];
+    if (loop->axis->owner != reduce || !varies_with(value, loop->iteration)) continue;
+    LIST_PUSH(read_at, loop->iteration);
+    LIST_PUSH(written_at, counter(builder, loop->axis->length.integer));
+    map_set(&to_copy, loop->iteration, LIST_LAST(written_at));
+  }
+  if (!read_at.count) return value;
+  for (PartKind kind = PART_UNROLL; kind <= PART_VECTOR; kind++) {
+    UOpList digits = digits_of(builder, kernel->nest, kind);
+    for (size_t i = 0; i < digits.count; i++) {
+      if (!varies_with(value, digits.items[i])) continue;
+      LIST_PUSH(read_at, digits.items[i]);
+      LIST_PUSH(written_at, digits.items[i]);
+    }
+  }
+  Layout read = {constant(builder, 0), 1}, written = read;
+  lay_out(&read, read_at);
+  lay_out(&written, written_at);
+  UOp *memory = new_scratch(builder, value->dtype, written.length);
+  UOp *store = UOP(OP_STORE, DT_VOID, uop_index(memory, written.offset, NULL),
+                   graph_substitute(value, &to_copy));
+  UOp *copied = UOP(OP_BARRIER, DT_VOID,
+                    close_loops(kernel->nest, store, written_at.items, written_at.count));
+  return UOP(OP_LOAD, value->dtype, uop_index(memory, read.offset, NULL), copied);
+}
+
+static bool reads_memory(UOp *node) {
+  Order order = toposort(node);
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_LOAD) return true;
+  return false;
+}
+
+// Stages each largest part of the value that is the same in every iteration of `row`.
+static UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *value, const Loop *row) {
+  UOpList cone = cone_of(value, row->index);
+  Map in_cone = {0}, staged = {0};
+  for (size_t at = 0; at < cone.count; at++) map_set(&in_cone, cone.items[at], cone.items[at]);
+  for (size_t at = 0; at < cone.count; at++) {
+    const UOp *node = cone.items[at];
+    for (uint32_t i = 0; op_is_alu(node->op) && i < node->source_count; i++) {
+      UOp *operand = node->src[i];
+      if (!map_get(&in_cone, operand) && !map_get(&staged, operand) && reads_memory(operand))
+        map_set(&staged, operand, stage_value(builder, reduce, operand));
+    }
+  }
+  return graph_substitute(value, &staged);
+}
+
+// Each thread leaves its partial result in shared memory, and each then combines them all.
+static UOp *combine_group(Builder *builder, const UOp *reduce, UOp *partial, UOpList threads) {
+  Layout place = {constant(builder, 0), 1};
+  lay_out(&place, threads);
+  UOp *other = counter(builder, place.length);
+  Layout other_place = {other, 1};
+  static const PartKind kinds[] = {PART_LOCAL, PART_UNROLL, PART_VECTOR};
+  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    lay_out(&place, digits_of(builder, builder->kernel->nest, kinds[i]));
+    lay_out(&other_place, digits_of(builder, builder->kernel->nest, kinds[i]));
+  }
+  UOp *memory = new_scratch(builder, partial->dtype, place.length);
+  UOp *written = UOP(OP_BARRIER, DT_VOID,
+                     UOP(OP_STORE, DT_VOID, uop_index(memory, place.offset, NULL), partial));
+  return close_loops(
+      reduce, UOP(OP_LOAD, partial->dtype, uop_index(memory, other_place.offset, NULL), written),
+      &other, 1);
+}
+
+static UOp *close_digits(const Builder *builder, const UOp *owner, UOp *body) {
+  UOpList unrolled = digits_of(builder, owner, PART_UNROLL),
+          lanes = digits_of(builder, owner, PART_VECTOR);
+  return close_loops(owner, close_loops(owner, body, unrolled.items, unrolled.count), lanes.items,
+                     lanes.count);
+}
+
+// Digits close outside the loops, which gives each copy and lane an accumulator of its own.
+static UOp *close_reduction(Builder *builder, const UOp *reduce, UOp *value) {
+  for (size_t a = 0; a < builder->kernel->output_count; a++)
+    if (builder->loops[a].axis->is_staged)
+      value = stage_operands(builder, reduce, value, &builder->loops[a]);
+  value = close_digits(builder, reduce, close_owned_loops(builder, reduce, value));
+  UOpList threads = digits_of(builder, reduce, PART_LOCAL);
+  return threads.count ? combine_group(builder, reduce, value, threads) : value;
+}
+
+// Of the threads that share a reduction, only the first stores it.
+static UOp *first_thread_gate(const Builder *builder) {
+  UOp *gate = NULL;
+  for (size_t a = builder->kernel->output_count; a < builder->kernel->axes.count; a++) {
+    const Loop *loop = &builder->loops[a];
+    for (int i = 0; i < loop->axis->part_count; i++)
+      if (loop->axis->parts[i].kind == PART_LOCAL)
+        gate = gate_and(gate, uop_by(OP_CMPLT, loop->digits[i], 1));
+  }
+  return gate;
+}
+
+static UOp *build_node(UOp *original, UOp *copy, void *context) {
+  Builder *builder = context;
+  const Loop *loop = map_get(&builder->by_range, original);
+  if (loop) return loop->index;
+  if (original->op == OP_REDUCE) return close_reduction(builder, original, copy->src[0]);
+  UOp *gate =
+      original->op == OP_STORE || original->op == OP_END ? first_thread_gate(builder) : NULL;
+  if (original->op == OP_STORE && gate)
+    return uop_with_source(copy, 0,
+                           uop_index(copy->src[0]->src[0], copy->src[0]->src[1],
+                                     gate_and(index_gate(copy->src[0]), gate)));
+  if (original->op != OP_END) return copy;
+  UOp *body = close_digits(builder, original, copy->src[0]);
+  // Shared memory is not written again until every thread has read it.
+  return close_owned_loops(builder, original, gate ? UOP(OP_BARRIER, DT_VOID, body) : body);
+}
+
+UOp *build_nest(const Kernel *kernel, FixedRanges *fixed) {
+  Builder builder = {.kernel = kernel, .fixed = fixed, .loops = SCRATCH(Loop, kernel->axes.count)};
+  builder.index_type = kernel->axes.count ? kernel->axes.items[0].range->dtype : DT_INT32;
+  int64_t tile = 1;
+  for (size_t a = 0; a < kernel->output_count; a++)
+    for (int i = 0; i < kernel->axes.items[a].part_count; i++)
+      if (kernel->axes.items[a].parts[i].kind == PART_UNROLL)
+        tile *= kernel->axes.items[a].parts[i].length;
+  builder.sum_block = tile >= LARGE_TILE ? TILED_SUM_BLOCK : SUM_BLOCK;
+  for (size_t a = 0; a < kernel->axes.count; a++)
+    make_loop(&builder, &builder.loops[a], &kernel->axes.items[a]);
+  return graph_map(kernel->nest, build_node, &builder);
+}

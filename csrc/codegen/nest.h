@@ -1,0 +1,19 @@
+// The passes that turn a scheduled kernel into plain loops, in the order they run.
+#pragma once
+
+#include "codegen/kernel.h"
+
+// The RANGEs that stand for lanes and for unrolled copies, and never become loops.
+typedef struct {
+  Map vector, unrolled;
+} FixedRanges;
+
+// nest.c: applies the table of axes, with tails peeled or gated.
+UOp *build_nest(const Kernel *kernel, FixedRanges *fixed);
+
+// vectorize.c and unroll.c: each removes its kind of range.
+UOp *vectorize(UOp *nest, const FixedRanges *fixed);
+UOp *unroll(UOp *nest, const FixedRanges *fixed);
+
+// The nodes under `root` that vary with `range`, sources first. A closer of it does not.
+UOpList cone_of(UOp *root, const UOp *range);

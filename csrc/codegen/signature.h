@@ -1,0 +1,31 @@
+// What a linear program asks of its caller. Lives in scratch memory.
+#pragma once
+
+#include "ir/graph.h"
+#include "tensor/size.h"
+
+enum { SCRATCH_ALIGNMENT = 64 };
+
+typedef struct {
+  UOp *node;
+  int64_t least_size; // elements that the program is certain to reach
+  bool is_written;
+} Parameter;
+
+typedef struct {
+  LIST(Parameter) buffers; // by parameter number
+  UOpList variables;       // by name
+  Size global_size[3], local_size[3];
+  bool has_specials;
+  int64_t scratch_bytes; // for all DEFINE_LOCALs
+  Map slots; // as indices: the place of each buffer and variable, and each local's byte offset
+} Signature;
+
+Signature signature_of(UOp *const *nodes, size_t count);
+
+// Which launch size a SPECIAL counts along.
+typedef struct {
+  bool is_local;
+  int dimension;
+} LaunchAxis;
+LaunchAxis launch_axis_of(const UOp *special);
