@@ -1,0 +1,64 @@
+// What the files of the C renderer share.
+//
+// Each node becomes one variable. float16 and bfloat16 are held as their 16 bits. A scalar bool is
+// 0 or 1, and a vector of them is a mask whose lanes are 0 or -1.
+#pragma once
+
+#include "base/cpu.h"
+#include "render/renderer.h"
+
+enum { LANE_SIZES = 13 }; // powers of two up to MAX_LANES
+
+typedef enum {
+  HELPER_FROM_HALF,
+  HELPER_TO_HALF,
+  HELPER_FROM_BFLOAT,
+  HELPER_TO_BFLOAT,
+  HELPER_NARROW,
+  HELPER_STICKY,
+  HELPER_COUNT
+} Helper;
+
+typedef struct {
+  Text body;
+  Map names;
+  const Signature *signature;
+  CpuLevel level;
+  int depth, mask_bytes;
+  size_t next_variable;
+  const char *type_names[DT_SCALAR_COUNT][LANE_SIZES]; // of the types used so far
+  bool uses_helper[HELPER_COUNT];
+} CPrinter;
+
+// Templates put their nth argument in place of $n.
+#define STRINGS(...)                                                                               \
+  (const char *const[]) { __VA_ARGS__ }
+void c_expand(Text *out, const char *pattern, const char *const *arguments);
+const char *c_format(const char *pattern, const char *const *arguments);
+void c_line(CPrinter *printer, const char *pattern, const char *const *arguments);
+#define FORMAT(pattern, ...) c_format(pattern, STRINGS(__VA_ARGS__))
+#define LINE(printer, pattern, ...) c_line(printer, pattern, STRINGS(__VA_ARGS__))
+
+const char *c_number(Wide value);
+const char *c_literal(DType t, Scalar value);
+// Vectors are padded to a power of two.
+const char *c_type(CPrinter *printer, DType t);
+static inline int c_vector_bytes(DType t) { return dtype_bytes(t) << ceil_log2(dtype_lanes(t)); }
+const char *c_name(const CPrinter *printer, const UOp *node);
+// Declares a new variable with the value `expression`, and returns its name.
+const char *c_define(CPrinter *printer, DType t, const char *expression);
+// Lane `lane` of a node as a scalar. A scalar node is the same in every lane.
+const char *c_lane(const CPrinter *printer, const UOp *node, const char *lane);
+// A bool vector as a mask with lanes of `bytes` bytes.
+const char *c_mask(CPrinter *printer, const UOp *node, int bytes);
+
+// c_scalar.c: an expression for one lane of an elementwise node.
+const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands);
+void c_define_helpers(const CPrinter *printer, Text *out);
+
+// c_vector.c: the name of a variable that holds an elementwise node with several lanes.
+const char *c_vector_op(CPrinter *printer, const UOp *node);
+
+// c_memory.c
+const char *c_load(CPrinter *printer, const UOp *load);
+void c_store(CPrinter *printer, const UOp *store);

@@ -1,0 +1,166 @@
+// C leaves overflow, large shifts, division by zero and out-of-range casts undefined, so each is
+// spelled out here unless bounds show that it cannot happen.
+#include "ir/bounds.h"
+#include "render/c_printer.h"
+
+static const struct {
+  const char *name, *definition;
+} helpers[HELPER_COUNT] = {
+    [HELPER_FROM_HALF] = {"from_half",
+                          "static inline f32 from_half(u16 h) {\n"
+                          "  u32 magnitude = (h & 0x7fffu) << 13;\n"
+                          "  union { u32 u; f32 f; } x = {magnitude >= 0x0f800000u ? magnitude | "
+                          "0x7f800000u : magnitude + 0x38000000u};\n"
+                          "  if (magnitude < 0x00800000u) x.f = (f32)(h & 0x3ff) * 0x1p-24f;\n"
+                          "  x.u |= (h & 0x8000u) << 16;\n"
+                          "  return x.f;\n}\n"},
+    [HELPER_TO_HALF] =
+        {"to_half",
+         "static inline u16 to_half(f32 f) {\n"
+         "  union { f32 f; u32 u; } x = {f};\n"
+         "  u32 sign = x.u >> 16 & 0x8000u;\n"
+         "  x.u &= 0x7fffffffu;\n"
+         "  if (x.u >= 0x47800000u) return sign | (x.u > 0x7f800000u ? 0x7e00u : 0x7c00u);\n"
+         "  if (x.u >= 0x38800000u) return sign | (x.u - 0x38000000u + 0xfffu + (x.u >> 13 & 1)) "
+         ">> 13;\n"
+         "  x.f += 0.5f;\n"
+         "  return sign | (x.u - 0x3f000000u);\n}\n"},
+    [HELPER_FROM_BFLOAT] = {"from_bfloat", "static inline f32 from_bfloat(u16 b) { return (union { "
+                                           "u32 u; f32 f; }){(u32)b << 16}.f; }\n"},
+    [HELPER_TO_BFLOAT] =
+        {"to_bfloat",
+         "static inline u16 to_bfloat(f32 f) {\n"
+         "  u32 u = (union { f32 f; u32 u; }){f}.u;\n"
+         "  return f != f ? u >> 16 | 0x40 : (u + 0x7fffu + (u >> 16 & 1)) >> 16;\n}\n"},
+    // Rounding twice is the same as rounding once if the first is to an odd last bit.
+    [HELPER_NARROW] =
+        {"narrow_to_odd",
+         "static inline f32 narrow_to_odd(f64 d) {\n"
+         "  union { f32 f; u32 u; } x = {(f32)d};\n"
+         "  if (x.f != d && d == d) x.u = (x.u - (__builtin_fabs(x.f) > __builtin_fabs(d))) | 1;\n"
+         "  return x.f;\n}\n"},
+    [HELPER_STICKY] = {"with_sticky_bit",
+                       "static inline u64 with_sticky_bit(u64 n, int is_large) { return is_large "
+                       "&& n & 0x7ff ? (n & ~0x7ffull) | 0x800 : n; }\n"},
+};
+
+// Several kernels can share one file.
+void c_define_helpers(const CPrinter *printer, Text *out) {
+  for (Helper helper = 0; helper < HELPER_COUNT; helper++)
+    if (printer->uses_helper[helper])
+      c_expand(out, "#ifndef HAS_$0\n#define HAS_$0\n$1#endif\n",
+               STRINGS(helpers[helper].name, helpers[helper].definition));
+}
+
+static const char *call(CPrinter *printer, Helper helper, const char *arguments) {
+  printer->uses_helper[helper] = true;
+  return FORMAT("$0($1)", helpers[helper].name, arguments);
+}
+
+static const char *widened(CPrinter *printer, DType t, const char *value) {
+  return dtype_in(t, SCALARS_SHORT_FLOAT)
+             ? call(printer, t == DT_FLOAT16 ? HELPER_FROM_HALF : HELPER_FROM_BFLOAT, value)
+             : value;
+}
+
+static const char *narrowed(CPrinter *printer, DType t, const char *value) {
+  return dtype_in(t, SCALARS_SHORT_FLOAT)
+             ? call(printer, t == DT_FLOAT16 ? HELPER_TO_HALF : HELPER_TO_BFLOAT, value)
+             : value;
+}
+
+static const char *cast(CPrinter *printer, DType to, DType from, const char *value) {
+  value = widened(printer, from, value);
+  if (to == DT_BOOL) return FORMAT("$0 != 0", value);
+  if (dtype_is_int(to) && dtype_is_float(from)) {
+    const char *low = c_literal(DT_FLOAT64, (Scalar){.f = (double)dtype_min(to)}),
+               *beyond = c_literal(DT_FLOAT64, (Scalar){.f = (double)(dtype_max(to) + 1)});
+    return FORMAT("$0 >= $2 ? $4 : $0 > $1 ? ($5)$0 : $0 != $0 ? 0 : $3", value, low, beyond,
+                  c_literal(to, scalar_wrap(to, dtype_min(to))),
+                  c_literal(to, scalar_wrap(to, dtype_max(to))), c_type(printer, to));
+  }
+  if (!dtype_in(to, SCALARS_SHORT_FLOAT)) return FORMAT("($0)$1", c_type(printer, to), value);
+  if (from == DT_INT64 || from == DT_UINT64)
+    value = FORMAT(
+        "($0)$1", c_type(printer, from),
+        call(printer, HELPER_STICKY, FORMAT("$0, __builtin_fabs((f64)$0) >= 0x1p53", value)));
+  return narrowed(
+      printer, to,
+      from == DT_FLOAT32 || dtype_bytes(from) < 4 ? value : call(printer, HELPER_NARROW, value));
+}
+
+// $3 is the suffix of the C library's functions.
+static const char *const real_forms[OP_COUNT] = {
+    [OP_EXP2] = "__builtin_exp2$3($0)",
+    [OP_EXP] = "__builtin_exp$3($0)",
+    [OP_LOG2] = "__builtin_log2$3($0)",
+    [OP_SIN] = "__builtin_sin$3($0)",
+    [OP_COS] = "__builtin_cos$3($0)",
+    [OP_SQRT] = "__builtin_sqrt$3($0)",
+    [OP_MOD] = "__builtin_fmod$3($0, $1)",
+    [OP_RECIP] = "1 / $0",
+    [OP_MAX] = "$0 > $1 || $0 != $0 || ($0 == $1 && __builtin_signbit($1)) ? $0 : $1",
+};
+
+static const char *const plain_forms[OP_COUNT] = {
+    [OP_NEG] = "-$0",        [OP_ADD] = "$0 + $1",
+    [OP_SUB] = "$0 - $1",    [OP_MUL] = "$0 * $1",
+    [OP_FDIV] = "$0 / $1",   [OP_IDIV] = "$0 / $1",
+    [OP_MOD] = "$0 % $1",    [OP_MAX] = "$0 > $1 ? $0 : $1",
+    [OP_AND] = "$0 & $1",    [OP_OR] = "$0 | $1",
+    [OP_XOR] = "$0 ^ $1",    [OP_SHL] = "$0 << $1",
+    [OP_SHR] = "$0 >> $1",   [OP_CMPLT] = "$0 < $1",
+    [OP_CMPNE] = "$0 != $1", [OP_MULACC] = "$0 * $1 + $2",
+};
+
+// $3 is an unsigned type at least as wide as int, $4 the width, and $5 the unsigned type of that
+// width.
+static const char *const careful_forms[OP_COUNT] = {
+    [OP_NEG] = "-($3)$0",
+    [OP_ADD] = "($3)$0 + ($3)$1",
+    [OP_SUB] = "($3)$0 - ($3)$1",
+    [OP_MUL] = "($3)$0 * ($3)$1",
+    [OP_MULACC] = "($3)$0 * ($3)$1 + ($3)$2",
+    [OP_SHL] = "(u64)$1 < $4 ? ($3)$0 << $1 : 0",
+    [OP_SHR] = "(u64)$1 < $4 ? $0 >> $1 : -($0 < 0)",
+    [OP_IDIV] = "$1 == 0 ? 0 : $1 < 0 && $1 + 1 == 0 ? -($3)$0 : $0 / $1",
+    [OP_MOD] = "$1 == 0 || ($1 < 0 && $1 + 1 == 0) ? 0 : $0 % $1",
+    [OP_CLZ] = "$0 ? __builtin_clzll(($5)$0) - (64 - $4) : $4",
+    [OP_CTZ] = "$0 ? __builtin_ctzll($0) : $4",
+    [OP_POPCOUNT] = "__builtin_popcountll(($5)$0)",
+};
+
+static bool is_safe_in_c(const UOp *node) {
+  const UOp *right = node->src[node->source_count - 1];
+  switch (node->op) {
+  case OP_IDIV:
+  case OP_MOD: return uop_min(right) > 0;
+  case OP_SHR: return uop_min(right) >= 0 && uop_max(right) < dtype_bits(node->dtype);
+  case OP_SHL: return uop_min(node->src[0]) >= 0 && bounds_prove_no_wrap(node);
+  default: return plain_forms[node->op] && bounds_prove_no_wrap(node);
+  }
+}
+
+static const char *exact_op(CPrinter *printer, const UOp *node, DType t, const char *const *x) {
+  if (t == DT_BOOL && node->op == OP_NEG) return FORMAT("!$0", x[0]);
+  if (t == DT_BOOL) return c_format(plain_forms[node->op == OP_ADD ? OP_OR : node->op], x);
+  if (!careful_forms[node->op] || is_safe_in_c(node)) return c_format(plain_forms[node->op], x);
+  return FORMAT(careful_forms[node->op], x[0], x[1], x[2], dtype_bytes(t) == 8 ? "u64" : "u32",
+                c_number(dtype_bits(t)), c_type(printer, dtype_integer(t, dtype_bytes(t), false)));
+}
+
+const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands) {
+  DType to = dtype_scalar(node->dtype), from = dtype_scalar(node->src[0]->dtype);
+  if (node->op == OP_THREEFRY)
+    fail(ERROR_VALUE, "Ops.THREEFRY must first go through full_graph_rewrite with this renderer");
+  if (node->op == OP_WHERE) return c_format("$0 ? $1 : $2", operands);
+  if (node->op == OP_CAST) return cast(printer, to, from, operands[0]);
+  if (node->op == OP_BITCAST)
+    return FORMAT("(union { $0 from; $1 to; }){$2}.to", c_type(printer, from), c_type(printer, to),
+                  operands[0]);
+  if (!dtype_is_float(from)) return exact_op(printer, node, from, operands);
+  const char *x[4] = {[3] = from == DT_FLOAT64 ? "" : "f"};
+  for (uint32_t i = 0; i < node->source_count; i++) x[i] = widened(printer, from, operands[i]);
+  return narrowed(printer, to,
+                  c_format(real_forms[node->op] ? real_forms[node->op] : plain_forms[node->op], x));
+}

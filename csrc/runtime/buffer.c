@@ -1,0 +1,58 @@
+#include "runtime/buffer.h"
+
+Counters counters;
+
+static void destroy_buffer(Resource *buffer) { buffer_deallocate((Buffer *)buffer); }
+
+Buffer *buffer_new(Device *device, int64_t size, DType dtype) {
+  if (!dtype_is_value(dtype)) fail(ERROR_TYPE, "a buffer cannot hold %s", dtype_string(dtype));
+  if (size < 0) fail(ERROR_VALUE, "a buffer cannot have %lld elements", (long long)size);
+  if (size > INT64_MAX / 2 / dtype_bytes(dtype) / dtype_lanes(dtype))
+    fail(ERROR_MEMORY, "%lld elements of %s cannot fit in memory", (long long)size,
+         dtype_string(dtype));
+  Buffer *buffer = resource_new(sizeof *buffer, destroy_buffer);
+  buffer->device = device;
+  buffer->dtype = dtype;
+  buffer->size = size;
+  return buffer;
+}
+
+void buffer_allocate(Buffer *buffer) {
+  if (buffer->memory) return;
+  buffer->memory = buffer->device->backend->allocator->allocate(buffer_bytes(buffer));
+  counters.bytes_in_use += (double)buffer_bytes(buffer);
+}
+
+void buffer_deallocate(Buffer *buffer) {
+  if (!buffer->memory) return;
+  buffer->device->backend->allocator->free(buffer->memory, buffer_bytes(buffer));
+  buffer->memory = NULL;
+  buffer->storage.is_filled = false;
+  counters.bytes_in_use -= (double)buffer_bytes(buffer);
+}
+
+static void check_copy(const Buffer *buffer, size_t bytes) {
+  if (!buffer->memory) fail(ERROR_ASSERTION, "the buffer is not allocated");
+  if (bytes != buffer_bytes(buffer))
+    fail(ERROR_ASSERTION, "size mismatch: %zu bytes were given for a buffer of %zu (%lld of %s)",
+         bytes, buffer_bytes(buffer), (long long)buffer->size, dtype_string(buffer->dtype));
+}
+
+void buffer_copy_in(Buffer *buffer, const void *source, size_t bytes) {
+  check_copy(buffer, bytes);
+  buffer->device->backend->allocator->copy_in(buffer->memory, source, bytes);
+  buffer->storage.is_filled = true;
+}
+
+void buffer_copy_out(const Buffer *buffer, void *destination, size_t bytes) {
+  check_copy(buffer, bytes);
+  buffer->device->backend->allocator->copy_out(destination, buffer->memory, bytes);
+}
+
+Buffer *buffer_of(UOp *node) {
+  TensorInfo *info = tensor_info(node);
+  if (!info->storage)
+    info->storage = retain(buffer_new(device_named(buffer_node_device(node)),
+                                      buffer_node_size(node), dtype_base(node->dtype)));
+  return (Buffer *)info->storage;
+}

@@ -1,0 +1,35 @@
+// Typed memory on a device.
+#pragma once
+
+#include "runtime/device.h"
+#include "tensor/lazy.h"
+
+typedef struct {
+  Storage storage;
+  Device *device;
+  DType dtype;
+  int64_t size;
+  void *memory; // NULL until it is allocated
+} Buffer;
+
+Buffer *buffer_new(Device *device, int64_t size, DType dtype);
+static inline size_t buffer_bytes(const Buffer *buffer) {
+  return (size_t)buffer->size * dtype_bytes(buffer->dtype) * dtype_lanes(buffer->dtype);
+}
+// Does nothing if it is already allocated.
+void buffer_allocate(Buffer *buffer);
+void buffer_deallocate(Buffer *buffer);
+// These fail unless the buffer is allocated and has exactly that many bytes.
+void buffer_copy_in(Buffer *buffer, const void *source, size_t bytes);
+void buffer_copy_out(const Buffer *buffer, void *destination, size_t bytes);
+
+// The storage of a BUFFER node, made on first use.
+Buffer *buffer_of(UOp *node);
+
+typedef struct {
+  double kernel_count, operations, bytes_accessed, seconds, bytes_in_use;
+} Counters;
+extern Counters counters;
+
+// host_memory.c: aligned to 64 bytes. Large blocks are kept for reuse, up to a limit.
+extern const Allocator host_allocator;

@@ -1,0 +1,49 @@
+// Devices, and the interface that each kind of device implements.
+#pragma once
+
+#include "render/renderer.h"
+
+typedef struct Program Program;
+
+typedef struct {
+  void *(*allocate)(size_t bytes); // fails if it cannot
+  void (*free)(void *memory, size_t bytes);
+  void (*copy_in)(void *memory, const void *source, size_t bytes);
+  void (*copy_out)(void *destination, void *memory, size_t bytes);
+  void (*trim)(void); // frees what is kept for reuse
+} Allocator;
+
+// The arguments of one run, already checked and in the order of the program's signature.
+typedef struct {
+  void *const *buffers;
+  const int64_t *sizes; // of the buffers, in elements
+  const Scalar *values;
+  int global_size[3], local_size[3];
+} Launch;
+
+typedef struct {
+  const char *(*describe)(void);   // in scratch memory
+  const char *(*why_absent)(void); // NULL if it can run; the function may be NULL too
+  const Renderer *(*renderer)(void);
+  const Allocator *allocator;
+  // Gives each program its binary. All come in one call, so that they can share the cost.
+  void (*build)(Program *const *programs, size_t count);
+  void (*launch)(const Program *program, const Launch *launch);
+  bool compiles_source; // otherwise it builds from the nodes, and its source is only for people
+} Backend;
+
+extern const Backend clang_backend, interp_backend;
+
+// Devices last as long as the process.
+typedef struct Device {
+  Arg name;
+  const Backend *backend;
+  struct Device *next;
+} Device;
+
+// In upper case, without ":0", and with aliases resolved. In scratch memory.
+const char *device_canonical_name(const char *name);
+// Fails if there is no such kind of device. Needs no hardware.
+Device *device_named(Arg name);
+// The kinds of device, counted from 0; NULL after the last.
+const char *device_kind(size_t index);

@@ -1,0 +1,12 @@
+// Compiled binaries on disk: one checksummed file an entry, renamed into place.
+// Nothing here fails. A cache that is damaged, full or read-only just misses.
+#pragma once
+
+#include "base/text.h"
+
+// 128 bits of a hash of the text, as hexadecimal digits in scratch memory.
+const char *digest(const char *text);
+
+bool disk_cache_get(const char *key, Text *contents);
+// Keys that are stored together share one file's space.
+void disk_cache_put(const char *const *keys, size_t count, const char *contents, size_t bytes);

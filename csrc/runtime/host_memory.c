@@ -1,0 +1,95 @@
+// Fresh pages cost a fault each, which can take longer than the kernel that fills them, so freed
+// blocks are kept and handed out again.
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "runtime/buffer.h"
+
+enum {
+  ALIGNMENT = 64,
+  SMALLEST_KEPT = 16 << 10,
+  HUGE_PAGE = 2 << 20,
+  MOST_BLOCKS = 128,
+  MOST_BYTES_KEPT = 512 << 20
+};
+
+static struct {
+  void *memory;
+  size_t bytes;
+} kept[MOST_BLOCKS]; // oldest first
+static size_t kept_count, kept_bytes;
+
+// Eight sizes for each power of two, so that nearly equal requests share blocks.
+static size_t block_bytes(size_t bytes) {
+  size_t grain = bytes >= 4 * (size_t)HUGE_PAGE
+                     ? HUGE_PAGE
+                     : MAX((size_t)1 << ceil_log2(bytes) >> 4, ALIGNMENT);
+  return (MAX(bytes, 1) + grain - 1) / grain * grain;
+}
+
+static void *map_block(size_t bytes) {
+  if (bytes < HUGE_PAGE) return aligned_alloc(ALIGNMENT, bytes);
+  char *mapped =
+      mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return NULL;
+  size_t before = -(uintptr_t)mapped % HUGE_PAGE;
+  if (before) munmap(mapped, before);
+  munmap(mapped + before + bytes, HUGE_PAGE - before);
+  madvise(mapped + before, bytes, MADV_HUGEPAGE);
+  return mapped + before;
+}
+
+static void unmap_block(void *memory, size_t bytes) {
+  if (bytes < HUGE_PAGE)
+    free(memory);
+  else
+    munmap(memory, bytes);
+}
+
+static void *take_kept(size_t index) {
+  void *memory = kept[index].memory;
+  kept_bytes -= kept[index].bytes;
+  memmove(&kept[index], &kept[index + 1], (--kept_count - index) * sizeof kept[0]);
+  return memory;
+}
+
+static void drop_oldest(void) {
+  size_t bytes = kept[0].bytes;
+  unmap_block(take_kept(0), bytes);
+}
+
+static void *allocate(size_t wanted) {
+  size_t bytes = block_bytes(wanted);
+  for (size_t i = kept_count; bytes >= SMALLEST_KEPT && i-- > 0;)
+    if (kept[i].bytes == bytes) return take_kept(i);
+  void *memory;
+  while (!(memory = map_block(bytes)) && kept_count) drop_oldest();
+  if (!memory) fail(ERROR_MEMORY, "could not allocate a buffer of %zu bytes", wanted);
+  return memory;
+}
+
+static void give_back(void *memory, size_t wanted) {
+  size_t bytes = block_bytes(wanted);
+  if (bytes < SMALLEST_KEPT || bytes > MOST_BYTES_KEPT) {
+    unmap_block(memory, bytes);
+    return;
+  }
+  while (kept_count == MOST_BLOCKS || kept_bytes + bytes > MOST_BYTES_KEPT) drop_oldest();
+  kept[kept_count].memory = memory;
+  kept[kept_count++].bytes = bytes;
+  kept_bytes += bytes;
+}
+
+static void copy_in(void *memory, const void *source, size_t bytes) {
+  if (bytes) memmove(memory, source, bytes);
+}
+
+static void copy_out(void *destination, void *memory, size_t bytes) {
+  copy_in(destination, memory, bytes);
+}
+
+static void trim(void) {
+  while (kept_count) drop_oldest();
+}
+
+const Allocator host_allocator = {allocate, give_back, copy_in, copy_out, trim};

@@ -1,0 +1,50 @@
+// A kernel that is ready, or about to be made ready, to run on one kind of device.
+#pragma once
+
+#include "runtime/buffer.h"
+
+// What a back end builds. It may extend this with fields of its own.
+typedef struct {
+  Resource resource;
+  char *image; // the compiled form, as users can keep it and give it back
+  size_t image_bytes;
+} Binary;
+
+struct Program {
+  Resource resource;
+  const Backend *backend;
+  char *name, *source;
+  UOp *listing; // a SINK of the linear program, which owns its nodes; NULL if only source is known
+  size_t buffer_count, variable_count;
+  Parameter *buffers;
+  UOp **variables;
+  Size global_size[3], local_size[3];
+  int64_t scratch_bytes;
+  double operations;       // negative if not known
+  const char *given_image; // for the back end to use instead of compiling; borrowed while it builds
+  size_t given_image_bytes;
+  Binary *binary;
+  HostKernel entry; // if the back end runs it on the host
+};
+
+// `nodes` must be a valid linear program, or NULL. `source` may be NULL if `nodes` is not.
+Program *program_new(const Backend *backend, const char *name, const char *source,
+                     UOp *const *nodes, size_t count);
+// Rendered on first use.
+const char *program_source(Program *program);
+
+typedef struct {
+  Buffer *const *buffers; // one for each parameter in order, or else indexed by parameter number
+  size_t buffer_count;
+  const Map *values;                    // the CONST of each variable
+  const Size *global_size, *local_size; // NULL for the program's own
+} Arguments;
+
+// Checks the arguments, runs the program, and returns the seconds that it took.
+double program_run(const Program *program, const Arguments *arguments);
+
+// The value of an integer expression, given a CONST for each variable in it.
+Wide evaluate_size(Size size, const Map *values);
+
+// host_launch.c: runs `entry` for each work group, on the thread pool if there are several.
+void host_launch(const Program *program, const Launch *launch);
