@@ -1,0 +1,28 @@
+# Rebuilds only what changed, in place, for work on the core. Installing uses setup.py.
+#   make -j && PYTHONPATH=python python -m pytest
+PYTHON ?= python3
+BUILD ?= build/objects
+CFLAGS ?= -O2 -g
+
+config = $(shell $(PYTHON) -c 'import sysconfig, numpy; print($(1))')
+INCLUDES := -Icsrc -isystem $(call config,sysconfig.get_path("include")) \
+	-isystem $(call config,numpy.get_include())
+VERSION := $(shell sed -n 's/^version = //p' pyproject.toml)
+FLAGS := -std=c11 -Wall -Wextra -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off \
+	-D_GNU_SOURCE=1 -DUOPC_VERSION='$(VERSION)' $(INCLUDES)
+SOURCES := $(shell find csrc -name '*.c')
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+
+python/uopc/_core$(call config,sysconfig.get_config_var("EXT_SUFFIX")): $(OBJECTS)
+	@$(CC) -shared $(CFLAGS) $^ -o $@ -lm -ldl -lpthread
+
+$(BUILD)/%.o: %.c
+	@mkdir -p $(@D)
+	@$(CC) $(FLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+.PHONY: tidy $(SOURCES:%=tidy/%)
+tidy: $(SOURCES:%=tidy/%)
+$(SOURCES:%=tidy/%): tidy/%:
+	@clang-tidy --quiet $* -- $(FLAGS)
+
+-include $(OBJECTS:.o=.d)

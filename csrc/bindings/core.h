@@ -1,0 +1,164 @@
+// What the bindings share: the way into the core, and conversions.
+//
+// A body returns a new reference, and makes it last. It may fail() at any point before that, so
+// every other reference that it gets goes through own().
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "engine/realize.h"
+#include "ir/build.h"
+
+typedef struct {
+  PyObject *self;
+  PyObject *const *args;
+  Py_ssize_t count;
+  PyObject *keywords; // names of the arguments after the first `count`, or NULL
+} Call;
+
+typedef PyObject *(*Body)(const Call *call);
+
+// Runs a body in a scope, and turns a failure into an exception.
+PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
+                  PyObject *keywords);
+PyObject *guarded_with_dict(Body body, PyObject *self, PyObject *args, PyObject *keywords);
+
+#define METHOD(name)                                                                               \
+  static PyObject *name##_body(const Call *call);                                                  \
+  static PyObject *name(PyObject *self, PyObject *const *args, Py_ssize_t count,                   \
+                        PyObject *keywords) {                                                      \
+    return guarded(name##_body, self, args, count, keywords);                                      \
+  }                                                                                                \
+  static PyObject *name##_body(__attribute__((unused)) const Call *call)
+#define GETTER(name)                                                                               \
+  static PyObject *name##_body(const Call *call);                                                  \
+  static PyObject *name(PyObject *self, void *closure) {                                           \
+    return guarded(name##_body, self, (PyObject *const *)closure, 0, NULL);                        \
+  }                                                                                                \
+  static PyObject *name##_body(const Call *call)
+#define UNARY(name)                                                                                \
+  static PyObject *name##_body(const Call *call);                                                  \
+  static PyObject *name(PyObject *self) { return guarded(name##_body, self, NULL, 0, NULL); }      \
+  static PyObject *name##_body(const Call *call)
+#define CONSTRUCTOR(name)                                                                          \
+  static PyObject *name##_body(const Call *call);                                                  \
+  static PyObject *name(PyTypeObject *type, PyObject *args, PyObject *keywords) {                  \
+    return guarded_with_dict(name##_body, (PyObject *)type, args, keywords);                       \
+  }                                                                                                \
+  static PyObject *name##_body(__attribute__((unused)) const Call *call)
+// An operator's slot: `body` gets both operands as arguments, and `selector` in place of a count.
+#define OPERATOR(name, body, selector)                                                             \
+  static PyObject *name(PyObject *left, PyObject *right) {                                         \
+    return guarded(body, NULL, (PyObject *[]){left, right}, selector, NULL);                       \
+  }
+
+#define ENTRY_WITH(flags, name, function, doc)                                                     \
+  { name, (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS | (flags), doc }
+#define ENTRY(name, function, doc) ENTRY_WITH(0, name, function, doc)
+#define STATIC_ENTRY(name, function, doc) ENTRY_WITH(METH_STATIC, name, function, doc)
+#define PROPERTY(name, function, doc)                                                              \
+  { name, function, NULL, doc, NULL }
+
+// Fails with Python's pending exception if `object` is NULL.
+PyObject *checked(PyObject *object);
+// Also takes over the reference until the scope ends.
+PyObject *own(PyObject *object);
+void check_python(bool is_ok);
+
+// Fills `values` by position and by name. `signature` is like "load(a, b, [c, d])": those in
+// brackets are left NULL if they are not given.
+void unpack(const Call *call, const char *signature, PyObject **values);
+static inline bool is_given(const PyObject *value) { return value && value != Py_None; }
+bool truth_of(PyObject *value, bool otherwise);
+int64_t integer_of(PyObject *value);
+const char *string_of(PyObject *value);
+// A tuple of an iterable's items, which no callback can change under us.
+PyObject *items_of(PyObject *iterable);
+_Noreturn void wrong_type(const char *wanted, PyObject *given);
+
+// The Python object of anything that the core counts references to.
+typedef struct {
+  PyObject_HEAD
+  Object *object;
+  PyObject *weak_references;
+} Wrapper;
+
+#define WRAPPER_TYPE(name, doc)                                                                    \
+  PyVarObject_HEAD_INIT(NULL, 0).tp_name = (name), .tp_doc = (doc),                                \
+                              .tp_basicsize = sizeof(Wrapper), .tp_dealloc = wrapper_dealloc,      \
+                              .tp_weaklistoffset = offsetof(Wrapper, weak_references),             \
+                              .tp_flags = Py_TPFLAGS_DEFAULT
+void wrapper_dealloc(PyObject *self);
+PyObject *wrap(PyTypeObject *type, void *object);
+static inline void *wrapped(PyObject *self) { return ((Wrapper *)self)->object; }
+// Checks the type.
+void *unwrap(PyTypeObject *type, PyObject *value);
+
+extern PyTypeObject DTypeType, PtrDTypeType, UOpType, ViewType, TrackerType, RuleType, MatcherType,
+    TraceType, BufferType, ProgramType, TensorType;
+extern PyMethodDef uop_methods[];
+extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
+    codegen_functions[], runtime_functions[], tensor_functions[];
+extern PyObject *error_classes[ERROR_KIND_COUNT];
+void install_host(void);
+bool init_arrays(void);
+
+// convert.c
+PyObject *wrap_op(Op op);
+Op op_of(PyObject *value);
+bool init_ops(PyObject *module);
+// Python's or NumPy's bool, integer or float. An integer past 64 bits is not one.
+bool read_number(PyObject *value, Arg *number);
+Arg arg_of(PyObject *value);
+PyObject *wrap_arg(Arg arg);
+// A sequence of sizes, or of pairs of them, as a tuple.
+Arg sizes_of(PyObject *sequence);
+PyObject *wrap_sizes(const Size *sizes, size_t count);
+static inline PyObject *wrap_uop(UOp *node) { return wrap(&UOpType, node); }
+static inline UOp *uop_of(PyObject *value) { return unwrap(&UOpType, value); }
+UOpList uops_of(PyObject *iterable);
+PyObject *wrap_uops(UOp *const *nodes, size_t count);
+PyObject *list_of_uops(UOp *const *nodes, size_t count);
+PyObject *wrap_text(Text *text);
+bool variable_admits(const UOp *variable, Arg number);
+const char *out_of_bounds_message(const UOp *variable, Arg number);
+// A CONST for each variable of a dict, checked against its bounds. The dict may be NULL or None.
+Map values_of(PyObject *variables);
+Device *device_of(PyObject *name);
+
+PyObject *wrap_dtype(DType dtype);
+DType dtype_of(PyObject *value);
+
+// The node itself, or a plain number as a constant of `like`'s dtype. NULL for anything else.
+UOp *uop_like(const UOp *like, PyObject *value);
+
+// The Matcher of a PatternMatcher.
+Matcher *matcher_of(PyObject *pattern_matcher);
+RunOptions current_options(void);
+
+typedef struct {
+  PyObject_HEAD
+  UOp *node;
+} TensorObject;
+UOp *tensor_of(PyObject *tensor);
+// Computes the tensors, and makes each a view of its storage.
+void realize_tensors(PyObject *const *tensors, size_t count);
+// arrays.c
+bool is_array(PyObject *value);
+UOp *allocated_tensor(const Device *device, DType dtype, Arg shape);
+bool read_numpy_number(PyObject *value, Arg *number);
+UOp *tensor_from_array(PyObject *array, const Device *device);
+PyObject *tensor_to_array(PyObject *tensor);
+
+// What users' rules get as the context of a match.
+typedef struct {
+  PyObject *ctx; // may be NULL
+  bool takes_any_result;
+  PyObject *other_result; // one that is not a UOp
+} RewriteContext;
+// What PatternMatcher.rewrite() returns.
+PyObject *first_result(const Matcher *matcher, UOp *node, PyObject *ctx);
+
+// A list of UOps, checked to be a valid linear program.
+UOpList program_of(PyObject *nodes);

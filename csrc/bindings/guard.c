@@ -1,0 +1,148 @@
+// Between Python's calls, references and exceptions and the core's scopes.
+#include "bindings/core.h"
+
+PyObject *error_classes[ERROR_KIND_COUNT];
+
+typedef struct {
+  Body body;
+  Call call;
+  PyObject *result;
+} Invocation;
+
+static void invoke(void *data) {
+  Invocation *invocation = data;
+  invocation->result = invocation->body(&invocation->call);
+}
+
+PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
+                  PyObject *keywords) {
+  Invocation invocation = {body, {self, args, count, keywords}, NULL};
+  ErrorKind error = scope_run(invoke, &invocation);
+  if (error > ERROR_HOST) PyErr_Format(error_classes[error], "%s", error_message());
+  return invocation.result;
+}
+
+typedef struct {
+  Body body;
+  PyObject *args, *keywords;
+} DictCall;
+
+static PyObject *flatten_call(const Call *outer) {
+  const DictCall *given = (const DictCall *)outer->args;
+  Py_ssize_t count = PyTuple_GET_SIZE(given->args);
+  if (!given->keywords)
+    return given->body(&(Call){outer->self, PySequence_Fast_ITEMS(given->args), count, NULL});
+  PyObject *all =
+      own(PySequence_Concat(given->args, items_of(own(PyDict_Values(given->keywords)))));
+  return given->body(
+      &(Call){outer->self, PySequence_Fast_ITEMS(all), count, items_of(given->keywords)});
+}
+
+PyObject *guarded_with_dict(Body body, PyObject *self, PyObject *args, PyObject *keywords) {
+  return guarded(flatten_call, self, (PyObject *const *)&(DictCall){body, args, keywords}, 0, NULL);
+}
+
+void check_python(bool is_ok) {
+  if (!is_ok) fail(ERROR_HOST, "a Python exception is pending");
+}
+
+PyObject *checked(PyObject *object) {
+  check_python(object);
+  return object;
+}
+
+static void drop_reference(void *object) { Py_DECREF((PyObject *)object); }
+
+PyObject *own(PyObject *object) {
+  defer(drop_reference, checked(object));
+  return object;
+}
+
+// The position of `name` among the signature's parameters, or how many there are.
+static Py_ssize_t find_parameter(const char *signature, const char *name, Py_ssize_t *required) {
+  Py_ssize_t position = 0;
+  *required = -1;
+  for (const char *at = strchr(signature, '(') + 1; *at != ')' && *at != ']'; position++) {
+    if (*at == '[') *required = position;
+    at += *at == '[';
+    const char *start = at;
+    while (*at != ',' && *at != ']' && *at != ')') at++;
+    if (name && strncmp(start, name, at - start) == 0 && !name[at - start]) return position;
+    at += *at == ',' ? 2 : 0;
+  }
+  if (*required < 0) *required = position;
+  return position;
+}
+
+void unpack(const Call *call, const char *signature, PyObject **values) {
+  Py_ssize_t required, ignored, total = find_parameter(signature, NULL, &required);
+  if (call->count > total) fail(ERROR_TYPE, "%s was given %zd arguments", signature, call->count);
+  for (Py_ssize_t i = 0; i < total; i++) values[i] = i < call->count ? call->args[i] : NULL;
+  for (Py_ssize_t i = 0; call->keywords && i < PyTuple_GET_SIZE(call->keywords); i++) {
+    const char *name = string_of(PyTuple_GET_ITEM(call->keywords, i));
+    Py_ssize_t position = find_parameter(signature, name, &ignored);
+    if (position == total || values[position])
+      fail(ERROR_TYPE, "%s got an unknown or repeated argument '%s'", signature, name);
+    values[position] = call->args[call->count + i];
+  }
+  for (Py_ssize_t i = 0; i < required; i++)
+    if (!values[i]) fail(ERROR_TYPE, "%s is missing argument %zd", signature, i + 1);
+}
+
+void wrong_type(const char *wanted, PyObject *given) {
+  fail(ERROR_TYPE, "expected %s, got %s", wanted, Py_TYPE(given)->tp_name);
+}
+
+bool truth_of(PyObject *value, bool otherwise) {
+  int truth = value ? PyObject_IsTrue(value) : otherwise;
+  check_python(truth >= 0);
+  return truth;
+}
+
+int64_t integer_of(PyObject *value) {
+  long long integer = PyLong_AsLongLong(value);
+  check_python(integer != -1 || !PyErr_Occurred());
+  return integer;
+}
+
+const char *string_of(PyObject *value) {
+  if (!PyUnicode_Check(value)) wrong_type("a str", value);
+  const char *string = PyUnicode_AsUTF8(value);
+  check_python(string);
+  return string;
+}
+
+PyObject *items_of(PyObject *iterable) { return own(PySequence_Tuple(iterable)); }
+
+void wrapper_dealloc(PyObject *self) {
+  Wrapper *wrapper = (Wrapper *)self;
+  Object *object = wrapper->object;
+  object->wrapper = NULL; // first, or a weak reference's callback could be handed this wrapper
+  if (wrapper->weak_references) PyObject_ClearWeakRefs(self);
+  PyObject_Free(self);
+  release(object);
+}
+
+PyObject *wrap(PyTypeObject *type, void *pointer) {
+  Object *object = pointer;
+  if (object->wrapper) return Py_NewRef(object->wrapper);
+  Wrapper *wrapper = (Wrapper *)checked((PyObject *)PyObject_New(Wrapper, type));
+  wrapper->object = retain(object);
+  wrapper->weak_references = NULL;
+  return object->wrapper = wrapper;
+}
+
+void *unwrap(PyTypeObject *type, PyObject *value) {
+  if (!Py_IS_TYPE(value, type))
+    wrong_type(format_string("a %s", strrchr(type->tp_name, '.') + 1), value);
+  return wrapped(value);
+}
+
+static void *unlock(void) { return PyEval_SaveThread(); }
+static void relock(void *token) { PyEval_RestoreThread(token); }
+static void poll_signals(void) { check_python(PyErr_CheckSignals() == 0); }
+static const char *describe_foreign(void *value) { return string_of(own(PyObject_Repr(value))); }
+
+void install_host(void) {
+  host = (Host){unlock, relock, poll_signals, drop_reference, describe_foreign};
+}

@@ -1,0 +1,46 @@
+#include "bindings/core.h"
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "uopc._core",
+                                        .m_doc = "The C core of uopc. Not a public interface.",
+                                        .m_size = -1};
+
+static bool add_error(PyObject *module, ErrorKind kind, const char *name, const char *doc) {
+  error_classes[kind] = PyErr_NewExceptionWithDoc(name, doc, PyExc_RuntimeError, NULL);
+  return error_classes[kind] &&
+         PyModule_AddObjectRef(module, strrchr(name, '.') + 1, error_classes[kind]) == 0;
+}
+
+static bool add_errors(PyObject *module) {
+  PyObject *const standard[ERROR_KIND_COUNT] = {
+      [ERROR_MEMORY] = PyExc_MemoryError,       [ERROR_VALUE] = PyExc_ValueError,
+      [ERROR_TYPE] = PyExc_TypeError,           [ERROR_INDEX] = PyExc_IndexError,
+      [ERROR_OVERFLOW] = PyExc_OverflowError,   [ERROR_ASSERTION] = PyExc_AssertionError,
+      [ERROR_RECURSION] = PyExc_RecursionError, [ERROR_RUNTIME] = PyExc_RuntimeError};
+  memcpy(error_classes, standard, sizeof standard);
+  return add_error(module, ERROR_COMPILE, "uopc.device.CompileError",
+                   "A kernel could not be compiled or loaded.") &&
+         add_error(module, ERROR_KERNEL_OPT, "uopc.codegen.kernel.KernelOptError",
+                   "A transform is not legal for this kernel.");
+}
+
+static bool add_contents(PyObject *module) {
+  PyTypeObject *const types[] = {&DTypeType,   &PtrDTypeType, &UOpType,     &ViewType,
+                                 &TrackerType, &RuleType,     &MatcherType, &TraceType,
+                                 &BufferType,  &ProgramType,  &TensorType};
+  PyMethodDef *const functions[] = {dtype_functions,   alu_functions,     uop_functions,
+                                    rewrite_functions, codegen_functions, runtime_functions,
+                                    tensor_functions};
+  for (size_t i = 0; i < COUNT_OF(types); i++)
+    if (PyModule_AddType(module, types[i]) < 0) return false;
+  for (size_t i = 0; i < COUNT_OF(functions); i++)
+    if (PyModule_AddFunctions(module, functions[i]) < 0) return false;
+  return PyModule_AddStringConstant(module, "version", UOPC_VERSION) == 0;
+}
+
+PyMODINIT_FUNC PyInit__core(void) {
+  install_host();
+  uop_init();
+  PyObject *module = init_arrays() ? PyModule_Create(&definition) : NULL;
+  if (module && !(add_errors(module) && add_contents(module) && init_ops(module))) Py_CLEAR(module);
+  return module;
+}

@@ -1,0 +1,388 @@
+// The methods of UOp, and the functions that take one.
+#include "bindings/core.h"
+#include "ir/print.h"
+#include "ir/verify.h"
+#include "rewrite/linear.h"
+#include "rewrite/simplify.h"
+#include "tensor/promote.h"
+
+static UOp *self_of(const Call *call) { return wrapped(call->self); }
+
+static PyObject *only_argument(const Call *call, const char *signature) {
+  PyObject *value;
+  unpack(call, signature, &value);
+  return value;
+}
+
+static UOp *operand(const UOp *like, PyObject *value) {
+  UOp *node = uop_like(like, value);
+  if (!node) wrong_type("a UOp or a number", value);
+  return node;
+}
+
+static UOp *constant(DType dtype, PyObject *value) {
+  if (Py_IS_TYPE(value, &UOpType)) {
+    UOp *node = wrapped(value);
+    return node->op == OP_BIND ? node->src[0] : node;
+  }
+  return PyTuple_Check(value) ? uop_const(dtype, arg_of(items_of(value)))
+                              : operand(&(UOp){.dtype = dtype}, value);
+}
+
+METHOD(make_const) {
+  PyObject *a[2];
+  unpack(call, "const(dtype, b)", a);
+  return wrap_uop(constant(dtype_of(a[0]), a[1]));
+}
+
+METHOD(make_variable) {
+  PyObject *a[4];
+  unpack(call, "variable(name, min_val, max_val, [dtype])", a);
+  if (!PyUnicode_Check(a[0])) wrong_type("a str as the name", a[0]);
+  Arg low = arg_of(a[1]), high = arg_of(a[2]);
+  UOp *variable = uop_variable(a[3] ? dtype_of(a[3]) : DT_INT32,
+                               arg_of(own(PyUnicode_FromObject(a[0]))), low, high);
+  verify_node(variable, ERROR_TYPE);
+  if (arg_is_number(low) && arg_is_number(high) &&
+      truth_of(own(PyObject_RichCompare(a[1], a[2], Py_GT)), false))
+    fail(ERROR_VALUE, "the bounds %s of '%s' hold no value", sizes_string((Arg[]){low, high}, 2),
+         uop_name(variable));
+  return wrap_uop(variable);
+}
+
+METHOD(make_range) {
+  PyObject *a[4];
+  unpack(call, "range(dtype, start, end, idx)", a);
+  DType dtype = dtype_of(a[0]);
+  UOp *start = constant(dtype, a[1]), *end = constant(dtype, a[2]);
+  return wrap_uop(uop_new(OP_RANGE, dtype, SOURCES(start, end), arg_of(a[3])));
+}
+
+METHOD(make_buffer) {
+  PyObject *a[3];
+  unpack(call, "new_buffer(device, size, dtype)", a);
+  return wrap_uop(buffer_node(device_of(a[0])->name, integer_of(a[1]), dtype_of(a[2])));
+}
+
+METHOD(make_tracker) {
+  Arg *views = SCRATCH(Arg, call->count);
+  if (!call->count) fail(ERROR_VALUE, "a ShapeTracker needs a view");
+  for (Py_ssize_t i = 0; i < call->count; i++)
+    views[i] = arg_of(own(PyObject_Call((PyObject *)&ViewType, items_of(call->args[i]), NULL)));
+  return wrap(&TrackerType, box_new(ARG_TRACKER, views, (size_t)call->count));
+}
+
+// The node over self and then the positional arguments from `first` on.
+static UOp *with_self(const Call *call, Py_ssize_t first, Op op, DType dtype) {
+  UOpList sources = {0};
+  LIST_PUSH(sources, self_of(call));
+  for (Py_ssize_t i = first; i < call->count; i++) LIST_PUSH(sources, uop_of(call->args[i]));
+  return op_is_alu(op) ? uop_alu(op, sources.items, sources.count)
+                       : uop_new(op, dtype, sources.items, sources.count, NO_ARG);
+}
+
+static Call keywords_of(const Call *call) {
+  return (Call){call->self, call->args + call->count, 0, call->keywords};
+}
+
+static void refuse_keywords(const Call *call, const char *signature) {
+  Call rest = keywords_of(call);
+  unpack(&rest, signature, NULL);
+}
+
+METHOD(sink) {
+  refuse_keywords(call, "sink()");
+  return wrap_uop(with_self(call, 0, OP_SINK, DT_VOID));
+}
+
+METHOD(store) {
+  refuse_keywords(call, "store()");
+  return wrap_uop(with_self(call, 0, OP_STORE, DT_VOID));
+}
+
+METHOD(load) {
+  Call rest = keywords_of(call);
+  PyObject *dtype = only_argument(&rest, "load([dtype])");
+  return wrap_uop(with_self(call, 0, OP_LOAD,
+                            is_given(dtype) ? dtype_of(dtype) : dtype_base(self_of(call)->dtype)));
+}
+
+METHOD(alu) {
+  refuse_keywords(call, "alu()");
+  if (!call->count) fail(ERROR_TYPE, "alu() needs an op");
+  Op op = op_of(call->args[0]);
+  return wrap_uop(with_self(
+      call, 1, op, (call->count > 1 ? uop_of(call->args[call->count - 1]) : self_of(call))->dtype));
+}
+
+METHOD(index_method) {
+  PyObject *a[2];
+  unpack(call, "index(idx, [valid])", a);
+  UOp *offset = operand(&(UOp){.dtype = DT_INT32}, a[0]);
+  return wrap_uop(uop_index(self_of(call), offset,
+                            is_given(a[1]) ? operand(&(UOp){.dtype = DT_BOOL}, a[1]) : NULL));
+}
+
+METHOD(cast) {
+  return wrap_uop(UOP(OP_CAST, dtype_of(only_argument(call, "cast(dtype)")), self_of(call)));
+}
+METHOD(bitcast) {
+  return wrap_uop(UOP(OP_BITCAST, dtype_of(only_argument(call, "bitcast(dtype)")), self_of(call)));
+}
+METHOD(assign) {
+  return wrap_uop(UOP(OP_ASSIGN, self_of(call)->dtype, self_of(call),
+                      operand(self_of(call), only_argument(call, "assign(x)"))));
+}
+METHOD(const_like) {
+  return wrap_uop(constant(self_of(call)->dtype, only_argument(call, "const_like(b)")));
+}
+METHOD(ufix) { return wrap_uop(operand(self_of(call), only_argument(call, "ufix(x)"))); }
+
+METHOD(broadcast) {
+  int64_t lanes = integer_of(only_argument(call, "broadcast(count)"));
+  if (dtype_lanes(self_of(call)->dtype) > 1)
+    fail(ERROR_ASSERTION, "%s is already a vector", dtype_string(self_of(call)->dtype));
+  if (lanes < 1 || lanes > MAX_LANES)
+    fail(ERROR_VALUE, "a vector has from 1 to %d lanes, not %lld", MAX_LANES, (long long)lanes);
+  return wrap_uop(uop_broadcast(self_of(call), (int)lanes));
+}
+
+METHOD(gep) {
+  PyObject *given = only_argument(call, "gep(i)");
+  UOp *vector = self_of(call);
+  Arg lanes = PyTuple_Check(given) ? arg_of(items_of(given)) : TUPLE(arg_int(integer_of(given)));
+  if (lanes.box->count < 1 || lanes.box->count > MAX_LANES)
+    fail(ERROR_VALUE, "gep() takes from 1 to %d lanes", MAX_LANES);
+  for (uint32_t i = 0; i < lanes.box->count; i++)
+    if (arg_item(lanes, i).kind != ARG_INT ||
+        arg_item(lanes, i).bits >= (uint64_t)dtype_lanes(vector->dtype))
+      fail(ERROR_INDEX, "%s has no such lane", dtype_string(vector->dtype));
+  if (lanes.box->count == 1) return wrap_uop(uop_lane(vector, (int)arg_item(lanes, 0).integer));
+  return wrap_uop(
+      uop_new(OP_GEP, dtype_vector(vector->dtype, (int)lanes.box->count), &vector, 1, lanes));
+}
+
+#define UNARY_METHOD(name, expression)                                                             \
+  METHOD(name) {                                                                                   \
+    unpack(call, "this method()", NULL);                                                           \
+    UOp *x = self_of(call);                                                                        \
+    return wrap_uop(expression);                                                                   \
+  }
+#define BINARY_METHOD(name, expression)                                                            \
+  METHOD(name) {                                                                                   \
+    UOp *x = self_of(call), *y = operand(x, only_argument(call, #name "(x)"));                     \
+    return wrap_uop(expression);                                                                   \
+  }
+
+UNARY_METHOD(square_root, uop_unary(OP_SQRT, x))
+UNARY_METHOD(sine, uop_unary(OP_SIN, x))
+UNARY_METHOD(power_of_two, uop_unary(OP_EXP2, x))
+UNARY_METHOD(binary_logarithm, uop_unary(OP_LOG2, x))
+UNARY_METHOD(reciprocal, uop_unary(OP_RECIP, x))
+UNARY_METHOD(logical_not, uop_not(x))
+UNARY_METHOD(simplified, simplify(x))
+BINARY_METHOD(ne, uop_binary(OP_CMPNE, x, y))
+BINARY_METHOD(eq, uop_not(uop_binary(OP_CMPNE, x, y)))
+BINARY_METHOD(maximum, uop_binary(OP_MAX, x, y))
+BINARY_METHOD(minimum, uop_minimum(x, y))
+BINARY_METHOD(threefry, uop_binary(OP_THREEFRY, x, y))
+
+METHOD(where) {
+  PyObject *a[2];
+  unpack(call, "where(x, y)", a);
+  const UOp *like = Py_IS_TYPE(a[0], &UOpType)   ? wrapped(a[0])
+                    : Py_IS_TYPE(a[1], &UOpType) ? wrapped(a[1])
+                                                 : NULL;
+  DType plain = PyFloat_Check(a[0]) || PyFloat_Check(a[1]) ? default_float
+                : PyBool_Check(a[0]) && PyBool_Check(a[1]) ? DT_BOOL
+                                                           : default_int;
+  UOp of_plain_type = {.dtype = dtype_like(self_of(call)->dtype, plain)};
+  UOp *chosen = operand(like ? like : &of_plain_type, a[0]);
+  return wrap_uop(uop_where(self_of(call), chosen, operand(chosen, a[1])));
+}
+
+METHOD(replace) {
+  const UOp *node = self_of(call);
+  Op op = node->written_op;
+  DType dtype = node->dtype;
+  UOpList sources = {(UOp **)node->src, node->source_count, 0};
+  Arg arg = node->arg;
+  if (call->count) fail(ERROR_TYPE, "replace() takes only keywords");
+  for (Py_ssize_t i = 0; call->keywords && i < PyTuple_GET_SIZE(call->keywords); i++) {
+    const char *field = string_of(PyTuple_GET_ITEM(call->keywords, i));
+    if (strcmp(field, "op") == 0)
+      op = op_of(call->args[i]);
+    else if (strcmp(field, "dtype") == 0)
+      dtype = dtype_of(call->args[i]);
+    else if (strcmp(field, "src") == 0)
+      sources = uops_of(call->args[i]);
+    else if (strcmp(field, "arg") == 0)
+      arg = arg_of(call->args[i]);
+    else
+      fail(ERROR_ASSERTION, "a UOp has no field '%s'", field);
+  }
+  return wrap_uop(uop_new(op, dtype, sources.items, sources.count, arg));
+}
+
+METHOD(bind) {
+  UOp *variable = self_of(call), *value = operand(variable, only_argument(call, "bind(val)"));
+  if (variable->op != OP_DEFINE_VAR || value->op != OP_CONST)
+    fail(ERROR_ASSERTION, "only a variable can be bound, and only to a constant");
+  if (!variable_admits(variable, value->arg))
+    fail(ERROR_ASSERTION, "%s", out_of_bounds_message(variable, value->arg));
+  return wrap_uop(UOP(OP_BIND, variable->dtype, variable, value));
+}
+
+METHOD(unbind) {
+  const UOp *node = self_of(call);
+  if (node->op != OP_BIND)
+    fail(ERROR_ASSERTION, "Ops.%s is not a bound variable", op_name(node->written_op));
+  return wrap_arg(TUPLE(arg_uop(node->src[0]), node->src[1]->arg));
+}
+
+static bool is_bind(const UOp *node) { return node->op == OP_BIND; }
+
+METHOD(vars) {
+  Order order = {0};
+  order_extend(&order, self_of(call), is_bind);
+  PyObject *found = own(PySet_New(NULL));
+  for (size_t at = 0; at < order.count; at++)
+    if (is_bind(order.items[at]) || order.items[at]->op == OP_DEFINE_VAR)
+      check_python(PySet_Add(found, own(wrap_uop(order.items[at]))) == 0);
+  return Py_NewRef(found);
+}
+
+METHOD(variables) {
+  Order order = toposort_with_args(self_of(call));
+  UOpList found = {0};
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_DEFINE_VAR) LIST_PUSH(found, order.items[at]);
+  uops_sort(found.items, found.count);
+  return list_of_uops(found.items, found.count);
+}
+
+METHOD(get_const_factor) { return wrap_arg(arg_wide(const_factor(self_of(call)))); }
+
+METHOD(divides) {
+  UOp *quotient = exact_quotient(self_of(call), integer_of(only_argument(call, "divides(v)")));
+  return wrap_arg(quotient ? arg_uop(quotient) : NO_ARG);
+}
+
+METHOD(ssimplify) {
+  UOp *node = simplify(self_of(call));
+  return wrap_arg(node->op == OP_CONST ? node->arg : arg_uop(node));
+}
+
+METHOD(substitute) {
+  PyObject *mapping = only_argument(call, "substitute(dvars)");
+  UOpList olds = uops_of(own(PyMapping_Keys(mapping)));
+  Map replacements = {0};
+  for (size_t i = 0; i < olds.count; i++)
+    map_set(&replacements, olds.items[i],
+            operand(olds.items[i], own(PyObject_GetItem(mapping, olds.items[i]->object.wrapper))));
+  return wrap_uop(graph_substitute(self_of(call), &replacements));
+}
+
+METHOD(render) {
+  Text out = {0};
+  print_formula(&out, truth_of(only_argument(call, "render([simplify])"), true)
+                          ? simplify(self_of(call))
+                          : self_of(call));
+  return wrap_text(&out);
+}
+
+// A flat table, so that pickle does not recurse. Ops go by name, as their numbers may change.
+METHOD(reduce) {
+  Order order = toposort(self_of(call));
+  PyObject *rows = own(PyList_New((Py_ssize_t)order.count));
+  for (size_t at = 0; at < order.count; at++) {
+    const UOp *node = order.items[at];
+    Arg *sources = SCRATCH(Arg, node->source_count);
+    for (uint32_t i = 0; i < node->source_count; i++)
+      sources[i] = arg_int((int64_t)order_position(&order, node->src[i]));
+    Arg row[] = {arg_op(node->written_op), arg_dtype(node->dtype),
+                 arg_tuple(sources, node->source_count), node->arg};
+    PyList_SET_ITEM(rows, at, wrap_sizes(row, COUNT_OF(row)));
+  }
+  return Py_BuildValue(
+      "O(iO)", own(PyObject_GetAttrString(own(PyImport_ImportModule("uopc._pickle")), "load_uop")),
+      1, rows);
+}
+
+PyMethodDef uop_methods[] = {
+    STATIC_ENTRY("const", make_const, "A constant; a tuple gives a value for each lane."),
+    STATIC_ENTRY("variable", make_variable, "A named value between two inclusive bounds."),
+    STATIC_ENTRY("range", make_range,
+                 "A loop counter from `start` up to `end`, in loop number `idx`."),
+    STATIC_ENTRY("new_buffer", make_buffer, "A BUFFER unlike any other."),
+    STATIC_ENTRY(
+        "tracker", make_tracker,
+        "A ShapeTracker from (shape, strides, offset, mask) tuples, as repr() writes one."),
+    ENTRY("sink", sink, "A SINK of this node and the others."),
+    ENTRY("index", index_method, "The address of an element, optionally gated."),
+    ENTRY("load", load, "A LOAD from this address."),
+    ENTRY("store", store, "A STORE to this address."),
+    ENTRY("alu", alu, "The op on this node and the others."),
+    ENTRY("cast", cast, "The value converted to `dtype`."),
+    ENTRY("bitcast", bitcast, "The same bits as `dtype`."),
+    ENTRY("broadcast", broadcast, "A vector with this scalar in every lane."),
+    ENTRY("gep", gep, "One lane, or a tuple of lanes."),
+    ENTRY("assign", assign, "Updates this accumulator."),
+    ENTRY("const_like", const_like, "A constant of this node's dtype."),
+    ENTRY("ufix", ufix, "A UOp as it is, or a number as a constant of this node's dtype."),
+    ENTRY("sqrt", square_root, NULL),
+    ENTRY("sin", sine, NULL),
+    ENTRY("exp2", power_of_two, NULL),
+    ENTRY("log2", binary_logarithm, NULL),
+    ENTRY("reciprocal", reciprocal, NULL),
+    ENTRY("logical_not", logical_not, NULL),
+    ENTRY("ne", ne, NULL),
+    ENTRY("eq", eq, NULL),
+    ENTRY("maximum", maximum, NULL),
+    ENTRY("minimum", minimum, NULL),
+    ENTRY("threefry", threefry, NULL),
+    ENTRY("where", where, "`x` where this node is true, otherwise `y`."),
+    ENTRY("replace", replace, "The node with other values for some of op, dtype, src and arg."),
+    ENTRY("bind", bind, "This variable with a value, which must be within its bounds."),
+    ENTRY("unbind", unbind, "The variable and the value of a bound variable."),
+    ENTRY("vars", vars, "The set of variables in the graph; a bound one stays bound."),
+    ENTRY("variables", variables, "Every variable in the graph and in its views, by name."),
+    ENTRY("const_factor", get_const_factor, "A constant that is known to divide this node."),
+    ENTRY("divides", divides, "The quotient if `v` visibly divides this node, otherwise None."),
+    ENTRY("simplify", simplified, "An equal node in canonical form."),
+    ENTRY("ssimplify", ssimplify, "Like simplify(), but gives a constant as a Python number."),
+    ENTRY("substitute", substitute, "Makes all the replacements of a dict at once."),
+    ENTRY("render", render, "The graph as a formula."),
+    ENTRY("__reduce__", reduce, NULL),
+    {0},
+};
+
+METHOD(resolve_function) {
+  PyObject *a[2];
+  unpack(call, "resolve(x, [default])", a);
+  if (!Py_IS_TYPE(a[0], &UOpType)) return PyBool_FromLong(truth_of(a[0], false));
+  if (!dtype_is_bool(uop_of(a[0])->dtype))
+    fail(ERROR_TYPE, "resolve() needs a bool, not %s", dtype_string(uop_of(a[0])->dtype));
+  UOp *condition = simplify(wrapped(a[0]));
+  return Py_NewRef(condition->op == OP_CONST ? (uop_min(condition) ? Py_True : Py_False)
+                   : a[1]                    ? a[1]
+                                             : Py_True);
+}
+
+METHOD(sym_infer) {
+  PyObject *a[2];
+  unpack(call, "sym_infer(uop, var_vals)", a);
+  if (!Py_IS_TYPE(a[0], &UOpType)) return Py_NewRef(a[0]);
+  Map values = values_of(a[1]);
+  return wrap_arg(arg_wide(evaluate_size(arg_uop(wrapped(a[0])), &values)));
+}
+
+METHOD(live_nodes) { return PyLong_FromSize_t(object_interned_count()); }
+
+PyMethodDef uop_functions[] = {
+    ENTRY("resolve", resolve_function, "The truth of `x` if it has only one, otherwise `default`."),
+    ENTRY("sym_infer", sym_infer,
+          "The value of an integer expression, given those of its variables."),
+    ENTRY("live_nodes", live_nodes, NULL),
+    {0},
+};

@@ -1,0 +1,43 @@
+"""`python -m uopc`: lists the devices, then compiles, runs and checks a computation."""
+
+import sys
+import time
+
+import numpy as np
+
+from uopc import Device, Tensor, __version__
+from uopc.engine.realize import lower_schedule
+
+
+def main() -> int:
+    print(f"uopc {__version__}\n")
+    for name in Device:
+        absence = Device[name].why_absent
+        print(f"  {name:8}{f'absent: {absence}' if absence else Device[name].description}")
+
+    device = Device.DEFAULT
+    if Device[device].why_absent:
+        print(f"\n{device} is absent, so this check runs on INTERP.")
+        device = "INTERP"
+    size = 48 if device == "INTERP" else 512
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((2, size, size), dtype=np.float32)
+    bias = random.standard_normal(size, dtype=np.float32)
+    result = (Tensor(x, device) @ Tensor(w, device) + Tensor(bias, device)).relu()
+
+    start = time.perf_counter()
+    kernels = list(lower_schedule(result.schedule()))
+    compile_seconds = time.perf_counter() - start
+    run_seconds = min(sum(kernel.run(wait=True) or 0 for kernel in kernels) for _ in range(3))
+    error = np.abs(result.numpy() - np.maximum(x.astype(np.float64) @ w + bias, 0)).max()
+    is_right = bool(error < 1e-3)
+
+    print(f"\nrelu(x @ w + bias), {size} x {size} float32, on {device}")
+    print(f"  compile {compile_seconds * 1e3:8.2f} ms  ({len(kernels)} kernel)")
+    print(f"  run     {run_seconds * 1e3:8.2f} ms  ({2 * size**3 / run_seconds / 1e9:.1f} GFLOP/s)")
+    print(f"  {'matches' if is_right else 'DIFFERS FROM'} NumPy (largest error {error:.1e})")
+    return 0 if is_right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,107 @@
+"""Scheduling one kernel's loops."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, NamedTuple
+
+from uopc import _core
+from uopc._core import KernelOptError, UOp
+from uopc._enums import make_enum
+from uopc.device import Device
+from uopc.renderer import ProgramSpec, Renderer
+
+__all__ = ["Kernel", "KernelOptError", "Opt", "OptOps"]
+
+if TYPE_CHECKING:
+    from uopc._core import _OptOps as OptOps
+else:
+    OptOps = make_enum(
+        "OptOps", __name__, ((name, i) for i, name in enumerate(_core.transform_names()))
+    )
+
+_OPT_OPS = tuple(OptOps)
+
+
+class Opt(NamedTuple):
+    """One loop transform. An `amt` of 0 is the whole axis."""
+
+    op: OptOps
+    axis: int | None = None
+    amt: int | None = None
+
+
+def _numbers(opt: Opt) -> tuple[int, int, int]:
+    if not isinstance(opt, Opt) or not isinstance(opt.op, OptOps):
+        raise TypeError(f"expected an Opt, got {opt!r}")
+    return opt.op, -1 if opt.axis is None else opt.axis, opt.amt or 0
+
+
+class Kernel:
+    """A kernel's graph and the transforms applied to its loops. No transform changes the result.
+
+    `full_shape` has the length of each loop: the outputs' first, then each reduction's. Axes of the
+    graph that are walked as one are a single loop, and those of length 1 are none.
+    """
+
+    def __init__(self, ast: UOp, opts: Renderer | None = None):
+        if not isinstance(ast, UOp):
+            raise TypeError(f"expected a UOp, got {type(ast).__name__}")
+        self.ast = ast
+        self.opts = Device[Device.DEFAULT].renderer if opts is None else opts
+        self.applied_opts: list[Opt] = []
+        self._details: tuple[str, tuple[int | UOp, ...], float] | None = None
+
+    def _lower(
+        self, more: tuple[Opt, ...] = (), optimizes: bool = False, linearizes: bool = False
+    ) -> list[UOp]:
+        requests = [_numbers(opt) for opt in (*self.applied_opts, *more)]
+        name, shape, applied, operations, uops = _core.lower_kernel(
+            self.ast, self.opts, requests, optimizes, linearizes
+        )
+        self._details = name, shape, operations
+        self.applied_opts += more
+        self.applied_opts += [
+            Opt(_OPT_OPS[op], axis, amt) for op, axis, amt in applied[len(requests) :]
+        ]
+        return uops
+
+    def _detail(self) -> tuple[str, tuple[int | UOp, ...], float]:
+        if self._details is None:
+            self._lower()
+        assert self._details is not None
+        return self._details
+
+    @property
+    def name(self) -> str:
+        return self._detail()[0]
+
+    @property
+    def full_shape(self) -> tuple[int | UOp, ...]:
+        return self._detail()[1]
+
+    def apply_opt(self, opt: Opt) -> None:
+        """Raises KernelOptError, and changes nothing, if the transform is not legal."""
+        self._lower((opt,))
+
+    def hand_coded_optimizations(self) -> Kernel:
+        """Applies the default schedule, unless some transform has been applied already."""
+        self._lower(optimizes=True)
+        return self
+
+    def linearize(self) -> Kernel:
+        """Sets `uops` to the linear program."""
+        self.uops = self._lower(linearizes=True)
+        return self
+
+    def to_program(self, name_override: str | None = None) -> ProgramSpec:
+        uops = self.linearize().uops
+        name = name_override or self.name
+        program = ProgramSpec(name, self.opts.render(name, uops), self.opts.device, uops)
+        program._ast, program._operations = self.ast, int(self._detail()[2])
+        return program
+
+    def copy(self) -> Kernel:
+        twin = copy.copy(self)
+        twin.applied_opts = list(self.applied_opts)
+        return twin

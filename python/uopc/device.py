@@ -1,0 +1,117 @@
+"""Devices and their memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from uopc import _core
+from uopc._core import Buffer, CompileError, DType
+from uopc.dtype import dtypes
+from uopc.helpers import getenv
+from uopc.renderer import Renderer, _DeviceRenderer
+
+__all__ = [
+    "Allocator",
+    "Buffer",
+    "CompileError",
+    "Compiled",
+    "Compiler",
+    "Device",
+    "is_dtype_supported",
+]
+
+
+class Compiler:
+    """Turns a device's source text into its binary form."""
+
+    def __init__(self, device: str):
+        self._device = device
+
+    def compile(self, src: str) -> bytes:
+        """What CompiledRunner takes as `precompiled`. Raises CompileError with the log."""
+        return _core.compile_source(self._device, src)
+
+
+class Allocator:
+    """A device's memory as plain bytes. A block is freed when nothing refers to it."""
+
+    def __init__(self, device: str):
+        self._device = device
+
+    def alloc(self, size: int) -> Buffer:
+        return Buffer(self._device, size, dtypes.uint8).allocate()
+
+
+class Compiled:
+    """One device. Nothing here needs it to be present, except compiling and running."""
+
+    def __init__(self, device: str):
+        self.device = _core.device_details(device)[0]
+        self.compiler = Compiler(self.device)
+        self.allocator = Allocator(self.device)
+
+    @cached_property
+    def renderer(self) -> Renderer:
+        return _DeviceRenderer(self.device)
+
+    @property
+    def description(self) -> str:
+        return _core.device_details(self.device)[1]
+
+    @property
+    def why_absent(self) -> str | None:
+        """Why the device cannot run here, or None if it can."""
+        return _core.device_details(self.device)[2]
+
+    def synchronize(self) -> None:
+        """Waits for the device's kernels. Those that run on the host are done when they return."""
+
+    def release(self) -> None:
+        """Frees what the device keeps for reuse. Tensors and compiled kernels stay valid."""
+        _core.release_device(self.device)
+
+    def __repr__(self) -> str:
+        return f"<device {self.device}>"
+
+
+class _Devices:
+    """`Device[name]` is a device, and iterating gives the name of each kind."""
+
+    def __init__(self) -> None:
+        self._opened: dict[str, Compiled] = {}
+        self._default: str | None = None
+
+    @property
+    def DEFAULT(self) -> str:
+        """Where tensors go unless told otherwise: DEV in the environment, or else CPU."""
+        if self._default is None:
+            self._default = self[getenv("DEV", "CPU")].device
+        return self._default
+
+    @DEFAULT.setter
+    def DEFAULT(self, name: str) -> None:
+        self._default = self[name].device
+
+    def canonicalize(self, device: str | None) -> str:
+        """The name in upper case and without ":0". None is the default device."""
+        return self.DEFAULT if device is None else _core.canonical_device(device)
+
+    def __getitem__(self, name: str) -> Compiled:
+        name = self.canonicalize(name)
+        if name not in self._opened:
+            self._opened[name] = Compiled(name)
+        return self._opened[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_core.device_kinds())
+
+    def get_available_devices(self) -> Iterator[str]:
+        return (name for name in self if self[name].why_absent is None)
+
+
+Device = _Devices()
+
+
+def is_dtype_supported(dtype: DType, device: str | None = None) -> bool:
+    return dtype.scalar() in Device[Device.canonicalize(device)].renderer.supported_dtypes()

@@ -1,0 +1,1 @@
+"""Scheduling, compiling and running."""

@@ -1,0 +1,99 @@
+"""Compiling and running kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from uopc import _core
+from uopc._core import Buffer, UOp, run_schedule
+from uopc.codegen.kernel import Kernel
+from uopc.dtype import ConstType
+from uopc.engine.schedule import ScheduleItem
+from uopc.helpers import NOOPT
+from uopc.renderer import ProgramSpec, Renderer
+
+__all__ = [
+    "CompiledRunner",
+    "ExecItem",
+    "Runner",
+    "get_kernel",
+    "lower_schedule",
+    "lower_schedule_item",
+    "run_schedule",
+]
+
+_Values = Mapping[UOp, ConstType]
+
+
+def get_kernel(renderer: Renderer, ast: UOp) -> Kernel:
+    """The kernel with its default schedule, or with none under NOOPT."""
+    kernel = Kernel(ast, renderer)
+    return kernel if NOOPT else kernel.hand_coded_optimizations()
+
+
+class Runner:
+    """Something that can be run on buffers. Subclasses define `__call__`."""
+
+    def __init__(self, display_name: str, device: str):
+        self.display_name, self.device = display_name, device
+
+    def exec(self, rawbufs: Sequence[Buffer], var_vals: _Values | None = None) -> float | None:
+        return self(rawbufs, var_vals or {})
+
+    def __call__(
+        self, rawbufs: Sequence[Buffer], var_vals: _Values | None = None, wait: bool = False
+    ) -> float | None:
+        raise NotImplementedError(f"{type(self).__name__} does not define __call__()")
+
+
+class CompiledRunner(Runner):
+    """A compiled kernel. `precompiled` is the `lib` of an earlier one with the same source."""
+
+    def __init__(self, p: ProgramSpec, precompiled: bytes | None = None):
+        self._use(
+            p, _core.Program(p.device, p.name, p.src, p.uops, precompiled, p._ast, p._operations)
+        )
+
+    def _use(self, p: ProgramSpec, program: _core.Program) -> None:
+        super().__init__(p.name, p.device)
+        self.p, self._program = p, program
+
+    @property
+    def lib(self) -> bytes:
+        return self._program.image
+
+    def __call__(
+        self, rawbufs: Sequence[Buffer], var_vals: _Values | None = None, wait: bool = False
+    ) -> float | None:
+        """Runs on the buffers of `p.globals`, in order. With `wait`, returns the seconds taken."""
+        seconds = self._program.run(rawbufs, var_vals, self.p.global_size, self.p.local_size)
+        return seconds if wait else None
+
+
+class ExecItem(NamedTuple):
+    """A runner and its buffers."""
+
+    prg: Runner
+    bufs: list[Buffer]
+
+    def run(self, var_vals: _Values | None = None, wait: bool = False) -> float | None:
+        return self.prg([buffer.ensure_allocated() for buffer in self.bufs], var_vals or {}, wait)
+
+
+def _exec_item(item: ScheduleItem, program: _core.Program) -> ExecItem:
+    spec = ProgramSpec(program.name, program.source, item.bufs[0].device, program.uops)
+    spec._ast, spec._operations = item.ast, program.operations
+    runner = CompiledRunner.__new__(CompiledRunner)
+    runner._use(spec, program)
+    return ExecItem(runner, [item.bufs[number] for number in spec.globals])
+
+
+def lower_schedule(schedule: Iterable[ScheduleItem]) -> Iterator[ExecItem]:
+    """Compiles all the items together."""
+    items = list(schedule)
+    return map(_exec_item, items, _core.compile_schedule(items))
+
+
+def lower_schedule_item(si: ScheduleItem) -> ExecItem:
+    return next(lower_schedule([si]))

@@ -1,0 +1,5 @@
+"""Stacks of views."""
+
+from uopc._core import ShapeTracker, View
+
+__all__ = ["ShapeTracker", "View"]

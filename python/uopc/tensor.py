@@ -1,0 +1,150 @@
+"""The lazy Tensor."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+
+from uopc import _core
+from uopc._core import DType, TensorBase, UOp
+from uopc._tensor.creation import Creation
+from uopc._tensor.reductions import Reductions
+from uopc.device import Device
+from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
+from uopc.engine.schedule import ScheduleItem, create_schedule
+
+__all__ = ["Tensor", "_to_np_dtype"]
+
+
+def _to_np_dtype(dtype: DType) -> type[np.generic] | None:
+    """NumPy's scalar type, or None if it has none."""
+    return (
+        None if dtype.fmt is None else np.dtype(f"{np.dtype(dtype.fmt).kind}{dtype.itemsize}").type
+    )
+
+
+def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType | None]:
+    """The data as an array, and the type that it is then to be cast to."""
+    if isinstance(data, np.ndarray | np.generic):
+        return np.asarray(data), dtype
+    if isinstance(data, bytes | bytearray):
+        if dtype is dtypes.bfloat16:
+            return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32), dtype
+        return np.frombuffer(data, _to_np_dtype(dtype or dtypes.uint8)), None
+    if not isinstance(data, list | tuple | range):
+        raise TypeError(f"cannot make a Tensor from a {type(data).__name__}")
+    array = np.array(data)
+    natural = {"b": dtypes.bool, "i": dtypes.default_int, "u": dtypes.default_int}.get(
+        array.dtype.kind, dtypes.default_float
+    )
+    if dtype is None and array.dtype.kind != "O":
+        dtype = natural
+    if dtype is None or array.dtype.kind not in "biufO":
+        raise TypeError("a Tensor's elements must be bools, floats or integers of at most 64 bits")
+    # From the original data: NumPy refuses integers that do not fit, and loses none to a float.
+    with np.errstate(over="ignore"):
+        return np.array(data, _to_np_dtype(dtype) or np.float64), dtype
+
+
+class Tensor(Reductions, Creation):
+    """An array whose value is computed when it is asked for, with ops fused into few kernels.
+
+    `data` is a number, nested sequences, bytes or a NumPy array, and is copied. Python's numbers
+    become `dtypes.default_int` or `dtypes.default_float`; an array keeps its type.
+    """
+
+    # Makes NumPy's operators defer to ours.
+    __array_priority__ = 100
+
+    def __init__(self, data: Any, device: str | None = None, dtype: DTypeLike | None = None):
+        wanted = None if dtype is None else to_dtype(dtype)
+        if isinstance(data, TensorBase | UOp):
+            source = self._of(data if isinstance(data, UOp) else data.lazydata)
+            self._become((source if device is None else source.to(device)).lazydata)
+        elif isinstance(data, ConstType) and not isinstance(data, np.generic):
+            self._become(self.full((), data, device=device, dtype=wanted).lazydata)
+        else:
+            array, wanted = _array_of(data, wanted)
+            self._become(_core.from_array(array, Device.canonicalize(device)))
+        if wanted is not None and wanted is not self.dtype:
+            self._become(self.cast(wanted).lazydata)
+
+    def schedule(self, *lst: Tensor) -> list[ScheduleItem]:
+        """The kernels that realize() would run for this tensor and the others."""
+        return create_schedule([tensor.lazydata for tensor in (self, *lst)])
+
+    def to(self, device: str | None) -> Tensor:
+        """The same value on another device, which computes it."""
+        if Device.canonicalize(device) == self.device:
+            return self
+        return Tensor(self.numpy(), device, self.dtype)
+
+    def item(self) -> ConstType:
+        """The one element, as a Python number."""
+        if self.numel() != 1:
+            raise ValueError(f"a tensor of shape {self.shape} is not one number")
+        value: ConstType = self.numpy().item()
+        return value
+
+    def tolist(self) -> Any:
+        """The value as nested lists."""
+        return self.numpy().tolist()
+
+    def numel(self) -> builtins.int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    def element_size(self) -> builtins.int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    def nbytes(self) -> builtins.int:
+        """The bytes in all elements."""
+        return self.numel() * self.element_size()
+
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the dtype is a float."""
+        return dtypes.is_float(self.dtype)
+
+    def float(self) -> Tensor:
+        """Cast to float32."""
+        return self.cast(dtypes.float32)
+
+    def half(self) -> Tensor:
+        """Cast to float16."""
+        return self.cast(dtypes.float16)
+
+    def int(self) -> Tensor:
+        """Cast to int32."""
+        return self.cast(dtypes.int32)
+
+    def bool(self) -> Tensor:
+        """Cast to bool."""
+        return self.cast(dtypes.bool)
+
+    def __matmul__(self, other: Tensor | np.ndarray[Any, Any]) -> Tensor:
+        return self.dot(Tensor(other, self.device) if isinstance(other, np.ndarray) else other)
+
+    def __rmatmul__(self, other: np.ndarray[Any, Any]) -> Tensor:
+        return Tensor(other, self.device).dot(self)
+
+    def __array__(
+        self, dtype: Any = None, copy: builtins.bool | None = None
+    ) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("a Tensor cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __len__(self) -> builtins.int:
+        if not self.ndim:
+            raise TypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> builtins.bool:
+        raise TypeError("a Tensor has no truth value: use item(), any() or all()")
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.shape} {self.dtype} on {self.device}>"

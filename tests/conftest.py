@@ -1,0 +1,48 @@
+"""Runs every test that takes `device` once for each device, and keeps caches out of the home."""
+
+import os
+import tempfile
+
+import pytest
+
+_cache = tempfile.TemporaryDirectory(prefix="uopc-tests-")
+os.environ["UOPC_CACHE_DIR"] = _cache.name
+
+from uopc import Device  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        help="devices to test, separated by commas; one that is absent fails (default: all present)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        given = metafunc.config.getoption("--device")
+        names = [Device[name].device for group in given or () for name in group.split(",")]
+        metafunc.parametrize("device", names or list(Device), indirect=True)
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
+
+
+@pytest.fixture
+def device(request):
+    """The name of a device, which is also the default one during the test."""
+    if absence := Device[request.param].why_absent:
+        (pytest.fail if request.config.getoption("--device") else pytest.skip)(absence)
+    before, Device.DEFAULT = Device.DEFAULT, request.param
+    yield request.param
+    Device.DEFAULT = before
+
+
+@pytest.fixture
+def clang():
+    """For tests of the C compiler's device itself."""
+    if absence := Device["CLANG"].why_absent:
+        pytest.skip(absence)
+    return "CLANG"
