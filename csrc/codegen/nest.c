@@ -156,7 +156,7 @@ typedef struct {
   Builder *builder;
   UOp *old, *new;
   Map owned; // the loops and scratch memory that the copy must not share
-  int64_t first_number, lowest_number;
+  int64_t first_number, lowest_number, highest_number;
 } Cloning;
 
 static UOp *clone_node(UOp *original, UOp *copy, void *context) {
@@ -169,24 +169,37 @@ static UOp *clone_node(UOp *original, UOp *copy, void *context) {
                    cloning->first_number + copy->arg.integer - cloning->lowest_number);
 }
 
-// The body for another loop, with inner loops of its own. Their numbers keep their order.
+static void own_inner_loops(Cloning *cloning, const UOp *node) {
+  if (node->op == OP_STORE && node->src[0]->src[0]->op == OP_DEFINE_LOCAL)
+    map_set(&cloning->owned, node->src[0]->src[0], cloning);
+  for (uint32_t i = 1; is_closer(node) && i < node->source_count; i++) {
+    if (node->src[i]->op != OP_RANGE || is_fixed(cloning->builder, node->src[i])) continue;
+    map_set(&cloning->owned, node->src[i], cloning);
+    cloning->lowest_number = MIN(cloning->lowest_number, node->src[i]->arg.integer);
+    cloning->highest_number = MAX(cloning->highest_number, node->src[i]->arg.integer);
+  }
+}
+
+// The body for another loop. Whatever changes gets inner loops of its own, numbered in the same
+// order, and that in turn changes all that depends on those.
 static UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new) {
-  Cloning cloning = {builder, old, new, .lowest_number = builder->next_number};
-  UOpList cone = cone_of(body, old);
-  int64_t highest_number = 0;
-  for (size_t at = 0; at < cone.count; at++) {
-    const UOp *node = cone.items[at];
-    if (node->op == OP_STORE && node->src[0]->src[0]->op == OP_DEFINE_LOCAL)
-      map_set(&cloning.owned, node->src[0]->src[0], &cloning);
-    for (uint32_t i = 1; is_closer(node) && i < node->source_count; i++) {
-      if (node->src[i]->op != OP_RANGE || is_fixed(builder, node->src[i])) continue;
-      map_set(&cloning.owned, node->src[i], &cloning);
-      cloning.lowest_number = MIN(cloning.lowest_number, node->src[i]->arg.integer);
-      highest_number = MAX(highest_number, node->src[i]->arg.integer);
+  Cloning cloning = {builder, old, new, .first_number = builder->next_number,
+                     .lowest_number = builder->next_number};
+  Order order = toposort(body);
+  Map changed = {0};
+  for (size_t known = SIZE_MAX; known != cloning.owned.count;) {
+    known = cloning.owned.count;
+    for (size_t at = 0; at < order.count; at++) {
+      UOp *node = order.items[at];
+      bool changes = node == old || map_get(&cloning.owned, node);
+      for (uint32_t i = 0; !changes && i < node->source_count; i++)
+        changes = map_get(&changed, node->src[i]);
+      if (!changes) continue;
+      map_set(&changed, node, node);
+      own_inner_loops(&cloning, node);
     }
   }
-  cloning.first_number = builder->next_number;
-  builder->next_number += MAX(highest_number - cloning.lowest_number + 1, 0);
+  builder->next_number += MAX(cloning.highest_number - cloning.lowest_number + 1, 0);
   return graph_map(body, clone_node, &cloning);
 }
 

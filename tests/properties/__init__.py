@@ -1,0 +1,10 @@
+"""Seeded random checks. Each takes a seed and a device, and raises if it finds a fault.
+
+test_properties.py runs a few seeds of each; `python -m properties` in tests/ runs them for longer.
+"""
+
+from .graphs import check_graphs, check_index_arithmetic
+from .programs import check_schedules, check_tensor_program
+from .views import check_views
+
+CHECKS = [check_graphs, check_index_arithmetic, check_views, check_tensor_program, check_schedules]
