@@ -15,7 +15,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        help="devices to test, separated by commas; one that is absent fails (default: all present)",
+        help="devices to test, separated by commas; an absent one fails (default: all present)",
     )
 
 

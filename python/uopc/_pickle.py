@@ -55,10 +55,12 @@ def load_pattern(version: int, fields: dict[str, Any]) -> UPat:
     return pattern
 
 
-def load_matcher(version: int, source: str | Sequence[Any]) -> PatternMatcher:
+def load_matcher(version: int, source: str | list[Any]) -> PatternMatcher:
     """`source` is the name of a built-in matcher, or a list of pairs."""
     _check(version, "PatternMatcher")
-    return builtin(source) if isinstance(source, str) else PatternMatcher(source)
+    if isinstance(source, str):
+        return builtin(source)
+    return PatternMatcher(source)
 
 
 def load_rule(version: int, matcher: str, name: str) -> Rule:

@@ -197,6 +197,5 @@ class Timing(ContextDecorator):
     def __exit__(self, *exception: object) -> None:
         self.et = time.perf_counter_ns() - self.st
         if self.enabled:
-            print(
-                f"{self.prefix}{self.et * 1e-6:6.2f} ms{self.on_exit(self.et) if self.on_exit else ''}"
-            )
+            more = self.on_exit(self.et) if self.on_exit else ""
+            print(f"{self.prefix}{self.et * 1e-6:6.2f} ms{more}")

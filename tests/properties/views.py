@@ -50,7 +50,7 @@ def moved(x, name, arg):
 
 
 def read_through(tracker):
-    """One more than each element's offset, or 0 where it is masked, from the views' fields alone."""
+    """One more than each element's offset, or 0 where it is masked, from the views' fields."""
     values = None
     for view in tracker.views:
         indices = np.indices(view.shape)

@@ -24,7 +24,7 @@ _BITS_OF = {2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
 
 
 class _Stream:
-    """Each draw gets a key of its own, so the bits depend only on the seed and the draw's number."""
+    """Each draw gets its own key, so the bits depend only on the seed and the draw's number."""
 
     def __init__(self, seed: int):
         self._seed, self._draws = seed % 2**64, itertools.count()

@@ -59,13 +59,13 @@ class Elementwise(Base):
         """The truncated remainder, the divisor, and where flooring gives another result."""
         rest = self._elementwise(Ops.MOD, x, reverse)
         divisor = self.cast(rest.dtype) if reverse else rest._alike(x)
-        return rest, divisor, (rest != 0) & ((rest < 0) != (divisor < 0))
+        return rest, divisor, rest.ne(0) & ((rest < 0) != (divisor < 0))
 
     def mod(self: _Self, x: Operand, reverse: bool = False) -> _Self:
         """The remainder with the sign of the divisor, as `%` gives."""
         rest, divisor, differs = self._remainder(x, reverse)
         if dtypes.is_float(rest.dtype):
-            rest = (rest == 0).where((divisor < 0).where(rest.const_like(-0.0), 0.0), rest)
+            rest = rest.eq(0).where((divisor < 0).where(rest.const_like(-0.0), 0.0), rest)
         return differs.where(rest + divisor, rest)
 
     def _floor_divide(self: _Self, x: Operand, reverse: bool) -> _Self:
@@ -75,8 +75,8 @@ class Elementwise(Base):
         # The plain quotient could round up to a whole number, so the exact remainder goes first.
         exact = (rest.sub(x, reverse=True) if reverse else self - rest) / divisor - differs
         whole, plain = exact.floor(), self.div(x, reverse)
-        nearest = (exact == 0).where(plain * 0, whole + (exact - whole > 0.5))
-        return (divisor == 0).where(plain, nearest)
+        nearest = exact.eq(0).where(plain * 0, whole + (exact - whole > 0.5))
+        return divisor.eq(0).where(plain, nearest)
 
     def __floordiv__(self: _Self, x: Operand) -> _Self:
         return self._floor_divide(x, False)
@@ -226,7 +226,7 @@ class Elementwise(Base):
             self.dtype
         )
         has_fraction = self.abs() < 2.0 ** dtypes.finfo(self.dtype)[1]
-        return has_fraction.where((whole == 0).where(self * 0, whole), self)
+        return has_fraction.where(whole.eq(0).where(self * 0, whole), self)
 
     def floor(self: _Self) -> _Self:
         """Rounds down."""

@@ -146,7 +146,7 @@ class Movement(Base):
 def _chosen(item: Any, size: int) -> range:
     if isinstance(item, slice):
         return range(size)[item]
-    if isinstance(item, bool) or not hasattr(item, "__index__") or getattr(item, "ndim", 0):
+    if isinstance(item, bool) or not hasattr(item, "__index__") or getattr(item, "ndim", 0) > 0:
         raise IndexError(f"a {type(item).__name__} cannot index a tensor")
     index = operator.index(item)
     if not -size <= index < size:
