@@ -155,6 +155,11 @@ GETTER(get_description) {
   return self_of(call)->host_data ? Py_NewRef(Py_None) : describe_pattern(self_of(call)->pattern);
 }
 GETTER(get_name) { return PyUnicode_FromString(self_of(call)->name); }
+GETTER(get_promise) {
+  static const char *const names[] = {
+      [PROMISE_EQUAL] = "EQUAL", [PROMISE_CLOSE] = "CLOSE", [PROMISE_ANSWER] = "ANSWER"};
+  return PyUnicode_FromString(names[self_of(call)->promise]);
+}
 GETTER(get_location) { return Py_BuildValue("si", self_of(call)->file, self_of(call)->line); }
 UNARY(rule_repr) {
   return PyUnicode_FromFormat("<rule %s at %s:%d>", self_of(call)->name, self_of(call)->file,
@@ -183,5 +188,6 @@ PyTypeObject RuleType = {
                                  PROPERTY("location", get_location,
                                           "The file and line where its pattern is written."),
                                  PROPERTY("_description", get_description, NULL),
+                                 PROPERTY("_promise", get_promise, NULL),
                                  {0}},
 };

@@ -97,11 +97,12 @@ UOp *matcher_apply(const Matcher *matcher, UOp *node, void *context, Rule **fire
   return NULL;
 }
 
-static Rule *parsed_rule(RuleTable *table, size_t index) {
+static Rule *parsed_rule(RuleTable *table, size_t index, Promise promise) {
   if (table->rules[index]) return table->rules[index];
   const RuleRow *row = &table->rows[index];
   Rule *rule = rule_new(row->name, row->file, row->line, row->body);
   pattern_parse(row->pattern, &rule->pattern);
+  rule->promise = promise;
   rule->capture_count = sizeof CAPTURE_NAMES - 1;
   return table->rules[index] = retain(rule);
 }
@@ -110,9 +111,16 @@ Matcher *builtin_matcher(Builtin *builtin) {
   static uint16_t next_settle_bit = 1; // shifts out to 0, which only costs speed
   if (builtin->matcher) return builtin->matcher;
   LIST(Rule *) rules = {0};
-  for (size_t t = 0; t < COUNT_OF(builtin->tables) && builtin->tables[t]; t++)
-    for (size_t i = 0; i < builtin->tables[t]->count; i++)
-      LIST_PUSH(rules, parsed_rule(builtin->tables[t], i));
+  for (size_t t = 0; t < COUNT_OF(builtin->tables) && builtin->tables[t]; t++) {
+    RuleTable *table = builtin->tables[t];
+    Promise promise = PROMISE_EQUAL;
+    for (size_t i = 0; i < table->count; i++) {
+      if (table->rows[i].body)
+        LIST_PUSH(rules, parsed_rule(table, i, promise));
+      else
+        promise = table->rows[i].promise;
+    }
+  }
   Matcher *matcher = matcher_new(rules.items, rules.count);
   matcher->name = builtin->name;
   matcher->settle_bit = next_settle_bit;

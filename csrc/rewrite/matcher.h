@@ -15,10 +15,18 @@ typedef struct {
 // The replacement for the root, or NULL to keep searching.
 typedef UOp *(*RuleBody)(const Match *match);
 
+// What a built-in rule says of its result, and so what the rule checker holds it to.
+typedef enum {
+  PROMISE_EQUAL, // the root's dtype and value, bit for bit but for a NaN's payload; the same stores
+  PROMISE_CLOSE, // the root's dtype, and its float value within a few ulps
+  PROMISE_ANSWER, // something about the root, such as a verdict or a gradient; never a replacement
+} Promise;
+
 struct Rule {
   Resource resource;
   char *name, *file;
   int line, capture_count;
+  Promise promise;
   Pattern *pattern;
   RuleBody body;
   void *host_data; // a foreign value that the rule owns; NULL for built-in rules
@@ -54,7 +62,8 @@ UOp *matcher_apply(const Matcher *matcher, UOp *node, void *context, Rule **fire
 typedef struct {
   const char *name, *pattern, *file;
   int line;
-  RuleBody body;
+  RuleBody body; // NULL in a row that only makes a promise for those after it
+  Promise promise;
 } RuleRow;
 
 typedef struct {

@@ -2,7 +2,10 @@
 //
 // A line of the file is RULE(name, pattern, guard, result). The guard and the result are C
 // expressions over `root` and the captures, which they borrow. A result of NULL, or of the root
-// itself, declines. Every rule keeps the root's dtype and value, and no set of rules may cycle.
+// itself, declines. No set of rules may cycle.
+//
+// Every rule keeps the root's dtype and value, unless a line PROMISE(CLOSE) or PROMISE(ANSWER)
+// above it in its file says otherwise. PROMISE(EQUAL) goes back to that.
 #include "rewrite/matcher.h"
 
 #define ALWAYS true
@@ -16,7 +19,9 @@
     UOp *replacement = (guard) ? (result) : NULL;                                                  \
     return replacement == root ? NULL : replacement;                                               \
   }
+#define PROMISE(kind)
 #include RULES_FILE
+#undef PROMISE
 #undef RULE
 
 #define RULES_JOIN(table, suffix) table##suffix
@@ -24,10 +29,12 @@
 #define RULES_ROWS RULES_NAME(RULES_TABLE, _rows)
 #define RULES_PARSED RULES_NAME(RULES_TABLE, _parsed)
 
-#define RULE(name, pattern, guard, result) {#name, pattern, __FILE__, __LINE__, rule_##name},
+#define RULE(name, pattern, guard, result) {#name, pattern, __FILE__, __LINE__, rule_##name, 0},
+#define PROMISE(kind) {.promise = PROMISE_##kind},
 static const RuleRow RULES_ROWS[] = {
 #include RULES_FILE
 };
+#undef PROMISE
 #undef RULE
 
 static Rule *RULES_PARSED[COUNT_OF(RULES_ROWS)];
