@@ -27,8 +27,11 @@ static Arg exec_lane(Op op, DType t, const Arg *operands, bool truncates) {
   }
   if (is_comparison)
     return arg_bool(is_real ? alu_real(op, real) != 0 : alu_exact(op, t, exact) != 0);
-  if (is_real && op == OP_MULACC && truncates)
-    return arg_float(scalar_round(t, scalar_round(t, real[0] * real[1]).f + real[2]).f);
+  if (is_real && op == OP_MULACC && truncates) {
+    Scalar rounded[3] = {scalar_round(t, real[0]), scalar_round(t, real[1]),
+                         scalar_round(t, real[2])};
+    return arg_float(alu_exec(op, t, rounded).f);
+  }
   if (is_real) return arg_float(scalar_round(truncates ? t : DT_FLOAT64, alu_real(op, real)).f);
   return scalar_to_arg(t, scalar_wrap(t, alu_exact(op, t, exact)));
 }

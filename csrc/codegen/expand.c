@@ -1,5 +1,6 @@
 #include "codegen/expand.h"
 
+#include "codegen/elementary.h"
 #include "ir/alu.h"
 #include "ir/build.h"
 
@@ -26,8 +27,17 @@ static UOp *threefry(UOp *counter, UOp *key) {
                     uop_cast(low, counter->dtype));
 }
 
+static UOp *in_float32(Op op, UOp *x) {
+  return uop_cast(uop_unary(op, uop_cast(x, dtype_like(x->dtype, DT_FLOAT32))), x->dtype);
+}
+
 #define RULES_FILE "codegen/rules/expansions.rules"
 #define RULES_TABLE expansion_rules
 #include "rewrite/table.h"
 
 Builtin expansions = {"expansions", .tables = {&expansion_rules}};
+
+OpSet expanded_ops(void) {
+  return op_bit(OP_THREEFRY) | op_bit(OP_EXP2) | op_bit(OP_EXP) | op_bit(OP_LOG2) | op_bit(OP_SIN) |
+         op_bit(OP_COS);
+}

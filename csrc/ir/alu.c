@@ -28,8 +28,9 @@ double alu_real(Op op, const double *x) {
   case OP_EXP2: return exp2(x[0]);
   case OP_EXP: return exp(x[0]);
   case OP_LOG2: return log2(x[0]);
-  case OP_SIN: return sin(x[0]);
-  case OP_COS: return cos(x[0]);
+  // glibc's sin and cos lose many bits at huge doubles that are close to a multiple of pi/2.
+  case OP_SIN: return (double)sinl(x[0]);
+  case OP_COS: return (double)cosl(x[0]);
   case OP_SQRT: return sqrt(x[0]);
   case OP_RECIP: return 1 / x[0];
   case OP_NEG: return -x[0];
@@ -42,7 +43,7 @@ double alu_real(Op op, const double *x) {
   case OP_CMPLT: return x[0] < x[1];
   case OP_CMPNE: return x[0] != x[1];
   case OP_WHERE: return x[0] != 0 ? x[1] : x[2];
-  case OP_MULACC: return x[0] * x[1] + x[2];
+  case OP_MULACC: return fma(x[0], x[1], x[2]);
   default: return NAN; // the type rules let no other op have float operands
   }
 }
@@ -87,7 +88,9 @@ Scalar alu_exec(Op op, DType t, const Scalar *operands) {
   }
   double real[3] = {0};
   for (uint32_t i = 0; i < count; i++) real[i] = operands[i].f;
-  if (op == OP_MULACC) return scalar_round(t, scalar_round(t, real[0] * real[1]).f + real[2]);
+  // Going through a double would round twice.
+  if (op == OP_MULACC && dtype_bytes(t) < 8)
+    return scalar_round(t, fmaf((float)real[0], (float)real[1], (float)real[2]));
   double result = alu_real(op, real);
   return op_is_comparison(op) ? (Scalar){.u = result != 0} : scalar_round(t, result);
 }

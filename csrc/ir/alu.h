@@ -4,6 +4,7 @@
 #include "ir/scalar.h"
 
 // One lane of an ALU op. `t` is the type of the operands: for WHERE, of the last two.
+// A float MULACC is always fused; that of a 16-bit type is computed in float32.
 Scalar alu_exec(Op op, DType t, const Scalar *operands);
 
 // The same before the result is rounded or wrapped. Integer operands are at most 64 bits wide, and

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "codegen/expand.h"
 #include "ir/build.h"
 
 static const char *const scalar_types[DT_SCALAR_COUNT] = {
@@ -256,6 +257,6 @@ static const char *render_c(const char *name, UOp *const *nodes, size_t count) {
 const Renderer *c_renderer(void) {
   static Renderer renderer;
   if (!renderer.render)
-    renderer = (Renderer){host_target(), SCALARS_ALL, alu_ops() & ~op_bit(OP_THREEFRY), render_c};
+    renderer = (Renderer){host_target(), SCALARS_ALL, alu_ops() & ~expanded_ops(), render_c};
   return &renderer;
 }

@@ -1,5 +1,6 @@
 // C leaves overflow, large shifts, division by zero and out-of-range casts undefined, so each is
 // spelled out here unless bounds show that it cannot happen.
+#include "codegen/expand.h"
 #include "ir/bounds.h"
 #include "render/c_printer.h"
 
@@ -91,11 +92,7 @@ static const char *cast(CPrinter *printer, DType to, DType from, const char *val
 
 // $3 is the suffix of the C library's functions.
 static const char *const real_forms[OP_COUNT] = {
-    [OP_EXP2] = "__builtin_exp2$3($0)",
-    [OP_EXP] = "__builtin_exp$3($0)",
-    [OP_LOG2] = "__builtin_log2$3($0)",
-    [OP_SIN] = "__builtin_sin$3($0)",
-    [OP_COS] = "__builtin_cos$3($0)",
+    [OP_MULACC] = "__builtin_fma$3($0, $1, $2)",
     [OP_SQRT] = "__builtin_sqrt$3($0)",
     [OP_MOD] = "__builtin_fmod$3($0, $1)",
     [OP_RECIP] = "1 / $0",
@@ -151,8 +148,9 @@ static const char *exact_op(CPrinter *printer, const UOp *node, DType t, const c
 
 const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands) {
   DType to = dtype_scalar(node->dtype), from = dtype_scalar(node->src[0]->dtype);
-  if (node->op == OP_THREEFRY)
-    fail(ERROR_VALUE, "Ops.THREEFRY must first go through full_graph_rewrite with this renderer");
+  if (expanded_ops() & op_bit(node->op))
+    fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
+         op_name(node->op));
   if (node->op == OP_WHERE) return c_format("$0 ? $1 : $2", operands);
   if (node->op == OP_CAST) return cast(printer, to, from, operands[0]);
   if (node->op == OP_BITCAST)

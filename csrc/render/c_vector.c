@@ -10,7 +10,6 @@ static const char *const real_forms[OP_COUNT] = {
     [OP_MUL] = "$0 * $1",
     [OP_FDIV] = "$0 / $1",
     [OP_RECIP] = "1 / $0",
-    [OP_MULACC] = "$0 * $1 + $2",
     [OP_CMPLT] = "$0 < $1",
     [OP_CMPNE] = "$0 != $1",
     // Equal values are ANDed, which prefers +0, and unordered ones give all ones, which is a NaN.
@@ -48,27 +47,58 @@ static const char *converted(CPrinter *printer, const char *value, DType to) {
                   FORMAT("__builtin_convertvector($0, $1)", value, c_type(printer, to)));
 }
 
+// Whether instructions can be named for it: it fills one register or several.
 static bool fills_register(const CPrinter *printer, DType t) {
-  return printer->level >= CPU_AVX2 && c_vector_bytes(t) >= 16 &&
-         c_vector_bytes(t) <= cpu_vector_bytes(printer->level);
+  return printer->level >= CPU_AVX2 && c_vector_bytes(t) >= 16;
 }
 
-static const char *instruction(CPrinter *printer, DType t, const char *text, const char *operand) {
-  const char *result = c_define(printer, t, "{0}");
-  LINE(printer, "__asm__(\"$0 %1, %0\" : \"=v\"($1) : \"v\"($2));", text, result, operand);
+// The part of a vector that is register `piece` of `pieces`, as an lvalue.
+static const char *piece_of(CPrinter *printer, DType t, const char *vector, int piece, int pieces) {
+  if (pieces == 1) return vector;
+  DType part = dtype_vector(t, c_vector_bytes(t) / dtype_bytes(t) / pieces);
+  return FORMAT("(($0 *)&$1)[$2]", c_type(printer, part), vector, c_number(piece));
+}
+
+// `text` has the result, of type `to`, as %0 and up to three operands of type `from` as %1 on. A
+// third operand shares the result's register.
+static const char *instruction(CPrinter *printer, DType to, DType from, const char *text,
+                               const char *const operands[3]) {
+  int bytes = MAX(c_vector_bytes(to), c_vector_bytes(from));
+  int pieces = MAX(bytes / cpu_vector_bytes(printer->level), 1);
+  const char *result = c_define(printer, to, "{0}");
+  for (int piece = 0; piece < pieces; piece++) {
+    Text inputs = {0};
+    for (int i = 0; i < 3 && operands[i]; i++)
+      c_expand(&inputs, "$0\"$1\"($2)",
+               STRINGS(i ? ", " : "", i == 2 ? "0" : "v",
+                       piece_of(printer, from, operands[i], piece, pieces)));
+    LINE(printer, "__asm__(\"$0\" : \"=v\"($1) : $2);", text,
+         piece_of(printer, to, result, piece, pieces), text_string(&inputs));
+  }
   return result;
+}
+#define INSTRUCTION(printer, to, from, text, ...)                                                  \
+  instruction(printer, to, from, text, (const char *const[3]){__VA_ARGS__})
+
+// $0 is the letter of the precision.
+static const char *const real_instructions[OP_COUNT] = {
+    [OP_SQRT] = "vsqrtp$0 %1, %0",
+    [OP_MULACC] = "vfmadd231p$0 %2, %1, %0",
+};
+
+static const char *for_precision(DType t, const char *text) {
+  return FORMAT(text, dtype_bytes(t) == 8 ? "d" : "s");
 }
 
 static bool can_convert(const CPrinter *printer, DType t) {
-  return dtype_scalar(t) != DT_FLOAT16 ||
-         (fills_register(printer, t) && fills_register(printer, computed_in(t)));
+  return dtype_scalar(t) != DT_FLOAT16 || fills_register(printer, t);
 }
 
 static const char *widened(CPrinter *printer, const UOp *node) {
   DType t = node->dtype, wide = computed_in(t);
   if (!is_short_float(t)) return c_name(printer, node);
   if (dtype_scalar(t) == DT_FLOAT16)
-    return instruction(printer, wide, "vcvtph2ps", c_name(printer, node));
+    return INSTRUCTION(printer, wide, t, "vcvtph2ps %1, %0", c_name(printer, node));
   return c_define(printer, wide,
                   FORMAT("($0)($1 << 16)", c_type(printer, wide),
                          converted(printer, c_name(printer, node), dtype_like(t, DT_UINT32))));
@@ -76,7 +106,8 @@ static const char *widened(CPrinter *printer, const UOp *node) {
 
 static const char *narrowed(CPrinter *printer, DType t, const char *value) {
   if (!is_short_float(t)) return value;
-  if (dtype_scalar(t) == DT_FLOAT16) return instruction(printer, t, "vcvtps2ph $0,", value);
+  if (dtype_scalar(t) == DT_FLOAT16)
+    return INSTRUCTION(printer, t, computed_in(t), "vcvtps2ph $0, %1, %0", value);
   DType words = dtype_like(t, DT_UINT32);
   const char *bits = c_define(printer, words, FORMAT("($0)$1", c_type(printer, words), value));
   const char *is_nan =
@@ -122,7 +153,23 @@ static const char *cast(CPrinter *printer, DType to, const UOp *source) {
   return narrowed(printer, to, converted(printer, value, computed_in(to)));
 }
 
+// Choosing between the two floats that were compared is one instruction, NaNs and zeros included.
+static const char *extreme(CPrinter *printer, const UOp *node) {
+  DType t = node->dtype;
+  UOp *const *src = node->src;
+  if (src[0]->op != OP_CMPLT || !dtype_is_float(t) || is_short_float(t) ||
+      !fills_register(printer, t))
+    return NULL;
+  bool is_least = src[0]->src[0] == src[1] && src[0]->src[1] == src[2];
+  if (!is_least && (src[0]->src[0] != src[2] || src[0]->src[1] != src[1])) return NULL;
+  return INSTRUCTION(printer, t, t,
+                     for_precision(t, is_least ? "vminp$0 %2, %1, %0" : "vmaxp$0 %2, %1, %0"),
+                     c_name(printer, src[1]), c_name(printer, src[2]));
+}
+
 static const char *chosen(CPrinter *printer, const UOp *node) {
+  const char *result = extreme(printer, node);
+  if (result) return result;
   int bytes = dtype_is_bool(node->dtype) ? printer->mask_bytes : dtype_bytes(node->dtype);
   const char *mask = c_mask(printer, node->src[0], bytes),
              *bits = c_type(printer, dtype_integer(node->dtype, bytes, true));
@@ -131,29 +178,44 @@ static const char *chosen(CPrinter *printer, const UOp *node) {
                          mask, c_name(printer, node->src[1]), c_name(printer, node->src[2])));
 }
 
-static bool is_plain_shift(const UOp *node) {
+static const char *shifted(CPrinter *printer, const UOp *node) {
+  DType t = node->dtype, natural = dtype_integer(t, dtype_bytes(t), false);
   const UOp *count = node->src[1];
-  return count->dtype == node->dtype && uop_min(count) >= 0 &&
-         uop_max(count) < dtype_bits(node->dtype);
+  const char *x[5] = {c_name(printer, node->src[0]), c_name(printer, count), NULL,
+                      c_type(printer, t), c_type(printer, natural)};
+  if (count->dtype != t) x[1] = converted(printer, x[1], t);
+  if (uop_min(count) >= 0 && uop_max(count) < dtype_bits(t))
+    return c_define(printer, t, c_format(integer_forms[node->op], x));
+  const char *last = c_number(dtype_bits(t) - 1);
+  DType counts = dtype_integer(t, dtype_bytes(count->dtype), false);
+  const char *beyond = converted(
+      printer, FORMAT("($0)$1 > $2", c_type(printer, counts), c_name(printer, count), last), t);
+  x[1] = FORMAT("(($0 | $1) & $2)", x[1], beyond, last);
+  bool keeps_sign = node->op == OP_SHR && dtype_is_signed(t);
+  return c_define(
+      printer, t,
+      FORMAT(keeps_sign ? "$0" : "($0) & ~$1", c_format(integer_forms[node->op], x), beyond));
 }
 
 // NULL, having printed nothing, if the op has to go lane by lane.
 static const char *whole_vector_op(CPrinter *printer, const UOp *node) {
   DType from = node->src[0]->dtype, t = computed_in(from);
   if (node->op == OP_WHERE) return chosen(printer, node);
+  if (node->op == OP_SHL || node->op == OP_SHR) return shifted(printer, node);
   if (node->op == OP_BITCAST)
     return c_define(printer, node->dtype,
                     FORMAT("($0)$1", c_type(printer, node->dtype), c_name(printer, node->src[0])));
   if (!can_convert(printer, from) || !can_convert(printer, node->dtype)) return NULL;
   if (node->op == OP_CAST) return cast(printer, node->dtype, node->src[0]);
-  if (node->op == OP_SQRT && fills_register(printer, t))
-    return narrowed(printer, from,
-                    instruction(printer, t, dtype_bytes(t) == 8 ? "vsqrtpd" : "vsqrtps",
-                                widened(printer, node->src[0])));
+  if (dtype_is_float(t) && real_instructions[node->op] && fills_register(printer, t)) {
+    const char *operands[3] = {0}, *text = for_precision(t, real_instructions[node->op]);
+    for (uint32_t i = 0; i < node->source_count; i++) operands[i] = widened(printer, node->src[i]);
+    return narrowed(printer, from, instruction(printer, t, t, text, operands));
+  }
   const char *form = (dtype_is_float(t)  ? real_forms
                       : dtype_is_bool(t) ? mask_forms
                                          : integer_forms)[node->op];
-  if (!form || ((node->op == OP_SHL || node->op == OP_SHR) && !is_plain_shift(node))) return NULL;
+  if (!form) return NULL;
   const char *x[6] = {[3] = c_type(printer, t)};
   if (dtype_is_int(t)) x[4] = c_type(printer, dtype_integer(t, dtype_bytes(t), false));
   if (node->op == OP_MAX) x[5] = c_type(printer, mask_type(t));
