@@ -20,10 +20,21 @@ METHOD(allocate) {
   return Py_NewRef(call->self);
 }
 
+// In the struct module's syntax, where the names of fields stand between colons.
+static bool holds_objects(const char *format) {
+  bool is_name = false;
+  for (; *format && (is_name || *format != 'O'); format++) is_name ^= *format == ':';
+  return *format;
+}
+
 static Py_buffer *memory_argument(const Call *call, const char *signature) {
   PyObject *given;
   unpack(call, signature, &given);
-  return PyMemoryView_GET_BUFFER(own(PyMemoryView_FromObject(given)));
+  Py_buffer *view = PyMemoryView_GET_BUFFER(own(PyMemoryView_FromObject(given)));
+  if (holds_objects(view->format))
+    fail(ERROR_TYPE, "%s cannot take memory that holds Python objects", signature);
+  buffer_check_copy(self_of(call), (size_t)view->len);
+  return view;
 }
 
 METHOD(copyin) {

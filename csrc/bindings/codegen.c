@@ -18,6 +18,7 @@ static void read_limits(PyObject *given, int64_t *limits) {
 
 // A Renderer can be a user's own, or have had its attributes changed, so they have the last word.
 static Target target_of(PyObject *renderer) {
+  if (!PyObject_HasAttrString(renderer, "_backend")) wrong_type("a Renderer", renderer);
   PyObject *device = field(renderer, "_backend"), *extra = field(renderer, "extra_matcher");
   Target target = is_given(device) ? device_of(device)->backend->renderer()->target
                                    : (Target){.vector_bytes = 16};

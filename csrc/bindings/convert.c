@@ -57,9 +57,19 @@ bool read_number(PyObject *value, Arg *number) {
   return true;
 }
 
-static bool foreign_equal(void *a, void *b) {
-  int equal =
-      Py_TYPE((PyObject *)a) == Py_TYPE((PyObject *)b) ? PyObject_RichCompareBool(a, b, Py_EQ) : 0;
+// Named tuples are compared as plain ones are. convert() has checked how deeply they nest.
+static bool foreign_equal(void *first, void *second) {
+  PyObject *a = first, *b = second;
+  Arg x, y;
+  if (Py_TYPE(a) != Py_TYPE(b)) return false;
+  if (read_number(a, &x) && read_number(b, &y)) return arg_same(x, y);
+  if (PyTuple_Check(a)) {
+    bool is_same = PyTuple_GET_SIZE(a) == PyTuple_GET_SIZE(b);
+    for (Py_ssize_t i = 0; is_same && i < PyTuple_GET_SIZE(a); i++)
+      is_same = foreign_equal(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i));
+    return is_same;
+  }
+  int equal = PyObject_RichCompareBool(a, b, Py_EQ);
   check_python(equal >= 0);
   return equal;
 }
@@ -71,7 +81,7 @@ static Arg convert(PyObject *value, int depth, size_t *budget) {
   if (value == Py_None) return NO_ARG;
   if (!PyLong_CheckExact(value) && is_op(value)) return arg_op(op_of(value));
   if (Py_IS_TYPE(value, &UOpType)) return arg_uop(wrapped(value));
-  if (PyTuple_CheckExact(value)) {
+  if (PyTuple_Check(value)) {
     size_t count = (size_t)PyTuple_GET_SIZE(value);
     if (depth == MAX_TUPLE_DEPTH || count > *budget)
       fail(ERROR_VALUE, "an arg can nest tuples %d deep, with %d items in all", MAX_TUPLE_DEPTH,
@@ -80,7 +90,10 @@ static Arg convert(PyObject *value, int depth, size_t *budget) {
     Arg *items = scratch(count * sizeof(Arg));
     for (size_t i = 0; i < count; i++)
       items[i] = convert(PyTuple_GET_ITEM(value, i), depth + 1, budget);
-    return arg_tuple(items, count);
+    Arg plain = arg_tuple(items, count);
+    return PyTuple_CheckExact(value)
+               ? plain
+               : arg_foreign(value, arg_hash(plain), foreign_equal, keep_foreign);
   }
   if (PyUnicode_CheckExact(value)) {
     if (PyUnicode_IS_ASCII(value))
@@ -126,6 +139,9 @@ PyObject *wrap_arg(Arg arg) {
 }
 
 static Arg read_sizes(PyObject *sequence, bool may_nest) {
+  Py_ssize_t promised = PyObject_LengthHint(sequence, 0);
+  check_python(promised >= 0);
+  check_rank((size_t)promised); // before a long range or array is unpacked
   PyObject *items = items_of(sequence);
   size_t count = (size_t)PyTuple_GET_SIZE(items);
   check_rank(count);

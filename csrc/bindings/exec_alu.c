@@ -1,9 +1,10 @@
 #include "bindings/core.h"
 #include "ir/alu.h"
 
-static Arg number_of(PyObject *value) {
+static Arg number_of(PyObject *value, DType t) {
   Arg number;
   if (read_number(value, &number)) return number;
+  if (PyLong_Check(value) && dtype_is_float(t)) return number_of(own(PyNumber_Float(value)), t);
   if (PyLong_Check(value)) fail(ERROR_OVERFLOW, "an integer operand must fit in 64 bits");
   wrong_type("a number", value);
 }
@@ -69,7 +70,7 @@ METHOD(exec_alu) {
       PyObject *operand = PyTuple_GET_ITEM(operands, i);
       if (PyTuple_Check(operand) && PyTuple_GET_SIZE(operand) != dtype_lanes(t))
         fail(ERROR_VALUE, "an operand does not have the lanes of %s", dtype_string(t));
-      numbers[i] = number_of(PyTuple_Check(operand) ? PyTuple_GET_ITEM(operand, lane) : operand);
+      numbers[i] = number_of(PyTuple_Check(operand) ? PyTuple_GET_ITEM(operand, lane) : operand, t);
     }
     bool is_unwrapped = !truncates && dtype_is_int(t) && op != OP_WHERE && !op_is_comparison(op);
     PyTuple_SET_ITEM(lanes, lane,

@@ -107,8 +107,11 @@ int64_t integer_of(PyObject *value) {
 
 const char *string_of(PyObject *value) {
   if (!PyUnicode_Check(value)) wrong_type("a str", value);
-  const char *string = PyUnicode_AsUTF8(value);
+  Py_ssize_t length;
+  const char *string = PyUnicode_AsUTF8AndSize(value, &length);
   check_python(string);
+  if (strlen(string) != (size_t)length)
+    fail(ERROR_VALUE, "the text that starts '%.40s' has a null character in it", string);
   return string;
 }
 

@@ -137,39 +137,27 @@ METHOD(axis_is_masked) {
       tracker_axis_is_masked(self_of(call), (int)MAX(MIN(number, INT32_MAX), INT32_MIN)));
 }
 
-// Calls `visit` on each symbolic entry, and returns the tracker of what it gives back.
-static Box *map_sizes(Box *tracker, UOp *(*visit)(UOp *, UOp *, void *), void *context) {
-  Arg *views = SCRATCH(Arg, tracker->count);
-  for (uint32_t i = 0; i < tracker->count; i++) {
-    Draft draft;
-    draft_from(&draft, view_of(tracker->items[i].box));
-    Size *groups[] = {&draft.offset, draft.shape, draft.strides, draft.mask};
-    int lengths[] = {1, draft.rank, draft.rank, 2 * draft.rank};
-    for (size_t group = 0; group < COUNT_OF(groups); group++)
-      for (Size *size = groups[group]; size < groups[group] + lengths[group]; size++)
-        if (!size_is_known(*size)) *size = size_from_uop(graph_map(size->uop, visit, context));
-    views[i] = arg_box(draft_finish(&draft));
-  }
-  return box_new(ARG_TRACKER, views, tracker->count);
-}
-
 static UOp *unbind_into(UOp *original, UOp *copy, void *values) {
   if (original->op != OP_BIND) return copy;
-  check_python(PyDict_SetItem(values, own(wrap_uop(original->src[0])),
-                              own(wrap_arg(original->src[1]->arg))) == 0);
+  PyObject *earlier = checked(PyDict_SetDefault(values, own(wrap_uop(original->src[0])),
+                                                own(wrap_arg(original->src[1]->arg))));
+  if (!arg_same(arg_of(earlier), original->src[1]->arg))
+    fail(ERROR_VALUE, "the variable '%s' is bound to both %s and %s", uop_name(original->src[0]),
+         string_of(own(PyObject_Str(earlier))),
+         string_of(own(PyObject_Str(own(wrap_arg(original->src[1]->arg))))));
   return original->src[0];
 }
 
 METHOD(unbind) {
   PyObject *values = own(PyDict_New());
-  Box *tracker = map_sizes(tracker_in(call), unbind_into, values);
+  Box *tracker = tracker_map(tracker_in(call), unbind_into, values);
   return Py_BuildValue(
       "NO", wrap_box(Py_IS_TYPE(call->self, &ViewType) ? tracker->items[0].box : tracker), values);
 }
 
 GETTER(get_var_vals) {
   PyObject *values = own(PyDict_New());
-  map_sizes(self_of(call), unbind_into, values);
+  tracker_map(self_of(call), unbind_into, values);
   return Py_NewRef(values);
 }
 

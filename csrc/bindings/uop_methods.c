@@ -225,12 +225,15 @@ METHOD(replace) {
 }
 
 METHOD(bind) {
-  UOp *variable = self_of(call), *value = operand(variable, only_argument(call, "bind(val)"));
+  PyObject *given = only_argument(call, "bind(val)");
+  UOp *variable = self_of(call), *value = operand(variable, given);
   if (variable->op != OP_DEFINE_VAR || value->op != OP_CONST)
     fail(ERROR_ASSERTION, "only a variable can be bound, and only to a constant");
-  if (!variable_admits(variable, value->arg))
-    fail(ERROR_ASSERTION, "%s", out_of_bounds_message(variable, value->arg));
-  return wrap_uop(UOP(OP_BIND, variable->dtype, variable, value));
+  Arg number;
+  if (!read_number(given, &number) || arg_equal_in_value(number, value->arg)) number = value->arg;
+  if (!variable_admits(variable, number))
+    fail(ERROR_ASSERTION, "%s", out_of_bounds_message(variable, number));
+  return wrap_uop(UOP(OP_BIND, variable->dtype, variable, uop_const(variable->dtype, number)));
 }
 
 METHOD(unbind) {

@@ -1,8 +1,6 @@
 #include "codegen/signature.h"
 
-#include "ir/bounds.h"
 #include "ir/build.h"
-#include "rewrite/linear.h"
 
 static const int64_t MAX_SCRATCH_BYTES = (int64_t)1 << 32;
 
@@ -23,7 +21,7 @@ static void add_buffer(Signature *signature, UOp *node) {
       fail(ERROR_VALUE, "parameter %lld has two dtypes", (long long)node->arg.integer);
     *place = place[-1];
   }
-  *place = (Parameter){.node = node};
+  *place = (Parameter){.node = node, .safe_size = INT64_MAX};
 }
 
 static void add_variable(Signature *signature, Map *seen, UOp *node) {
@@ -53,36 +51,6 @@ static void add_local(Signature *signature, const UOp *node) {
   signature->scratch_bytes += (int64_t)ceil_div(bytes, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT;
 }
 
-static bool takes_all_values(const UOp *node) {
-  if (node->op == OP_SPECIAL) return size_is_known(arg_item(node->arg, 1));
-  return node->op == OP_RANGE && node->src[0]->op == OP_CONST && node->src[1]->op == OP_CONST;
-}
-
-// Whether the offset is certain to reach its upper bound: it adds up counters, each only once.
-static bool reaches_its_bound(const UOp *offset, Map *counted, int *budget) {
-  if (--*budget < 0) return false;
-  if (offset->op == OP_CONST) return true;
-  bool is_scaled = (offset->op == OP_MUL || offset->op == OP_SHL) && offset->src[1]->op == OP_CONST;
-  if (is_scaled || offset->op == OP_ADD || offset->op == OP_SUB)
-    return bounds_prove_no_wrap(offset) && reaches_its_bound(offset->src[0], counted, budget) &&
-           reaches_its_bound(offset->src[1], counted, budget);
-  if (!takes_all_values(offset) || map_get(counted, offset)) return false;
-  map_set(counted, offset, counted);
-  return true;
-}
-
-static void note_access(Signature *signature, const UOp *access, bool is_certain) {
-  const UOp *index = access->src[0], *offset = index->src[1];
-  if (index->src[0]->op != OP_DEFINE_GLOBAL) return;
-  Parameter *buffer = &signature->buffers.items[map_get_index(&signature->slots, index->src[0])];
-  buffer->is_written |= access->op == OP_STORE;
-  Wide end =
-      uop_max(offset) + dtype_lanes((access->op == OP_STORE ? access->src[1] : access)->dtype);
-  if (is_certain && !index_gate(index) && end > buffer->least_size &&
-      reaches_its_bound(offset, &(Map){0}, &(int){4 * MAX_TERMS}))
-    buffer->least_size = (int64_t)MIN(end, INT64_MAX);
-}
-
 Signature signature_of(UOp *const *nodes, size_t count) {
   Signature signature = {0};
   Map seen = {0};
@@ -98,12 +66,10 @@ Signature signature_of(UOp *const *nodes, size_t count) {
     map_set_index(&signature.slots, signature.variables.items[i], i);
   for (size_t i = 0; i < signature.buffers.count; i++)
     map_set_index(&signature.slots, signature.buffers.items[i].node, i);
-  for (size_t at = 0, doubts = 0; at < count; at++) {
-    const UOp *node = nodes[at];
-    if (node->op == OP_IF || (node->op == OP_RANGE && !range_is_entered(node))) doubts++;
-    if (node->op == OP_ENDIF || (node->op == OP_ENDRANGE && !range_is_entered(node->src[0])))
-      doubts--;
-    if (node->op == OP_LOAD || node->op == OP_STORE) note_access(&signature, node, !doubts);
+  for (size_t at = 0; at < count; at++) {
+    const UOp *memory = nodes[at]->op == OP_STORE ? nodes[at]->src[0]->src[0] : NULL;
+    if (memory && memory->op == OP_DEFINE_GLOBAL)
+      signature.buffers.items[map_get_index(&signature.slots, memory)].is_written = true;
   }
   return signature;
 }

@@ -8,7 +8,7 @@ enum { SCRATCH_ALIGNMENT = 64 };
 
 typedef struct {
   UOp *node;
-  int64_t least_size; // elements that the program is certain to reach
+  int64_t safe_size; // a buffer of at least this many elements needs no further check
   bool is_written;
 } Parameter;
 

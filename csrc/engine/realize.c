@@ -2,22 +2,6 @@
 
 #include "codegen/kernel.h"
 
-void program_note_sizes(Program *program, UOp *ast) {
-  Order order = toposort(ast);
-  Map parameters = {0};
-  for (size_t i = 0; i < program->buffer_count; i++)
-    map_set(&parameters, program->buffers[i].node, &program->buffers[i]);
-  for (size_t at = 0; at < order.count; at++) {
-    const UOp *node = order.items[at];
-    bool is_access = (node->op == OP_LOAD || node->op == OP_STORE) && node->source_count > 1 &&
-                     node->src[1]->op == OP_VIEW;
-    Parameter *parameter = is_access ? map_get(&parameters, node->src[0]) : NULL;
-    if (parameter)
-      parameter->least_size = (int64_t)MIN(
-          MAX(parameter->least_size, tracker_real_size(node->src[1]->arg.box)), INT64_MAX);
-  }
-}
-
 typedef struct {
   ProgramKey key;
   Program *program;

@@ -23,10 +23,6 @@ void jobs_compile(Job *jobs, size_t count, const RunOptions *options);
 void job_run(const Job *job, const Map *values, const RunOptions *options);
 
 Job job_of(ScheduleItem item);
-// A linear program cannot say how far its gated and peeled accesses go, but the views of its graph
-// can.
-void program_note_sizes(Program *program, UOp *ast);
-
 // Computes the base of each tensor. Other results are freed as soon as nothing needs them.
 void realize(UOp *const *tensors, size_t count, const RunOptions *options);
 

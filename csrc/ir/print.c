@@ -61,15 +61,15 @@ static void print_tuple(Text *out, const Arg *items, size_t count, const Printer
   text_put(out, count == 1 ? ",)" : ")");
 }
 
-static void print_view(Text *out, View view, const Printer *printer) {
+static void print_view(Text *out, View view) {
   text_put(out, "View(shape=");
-  print_tuple(out, view.shape, view.rank, printer);
+  print_tuple(out, view.shape, view.rank, NULL);
   text_put(out, ", strides=");
-  print_tuple(out, view.strides, view.rank, printer);
+  print_tuple(out, view.strides, view.rank, NULL);
   text_put(out, ", offset=");
-  print_value(out, view.offset, printer);
+  print_value(out, view.offset, NULL);
   text_put(out, ", mask=");
-  print_value(out, view_mask_arg(view), printer);
+  print_value(out, view_mask_arg(view), NULL);
   text_put(out, view.is_contiguous ? ", contiguous=True)" : ", contiguous=False)");
 }
 
@@ -96,7 +96,14 @@ static void print_value(Text *out, Arg arg, const Printer *printer) {
   case ARG_STRING: print_string(out, arg); break;
   case ARG_FOREIGN: text_put(out, host.describe_foreign(arg_foreign_value(arg))); break;
   case ARG_TUPLE: print_tuple(out, arg.box->items, arg.box->count, printer); break;
-  case ARG_VIEW: print_view(out, view_of(arg.box), printer); break;
+  case ARG_VIEW:
+    if (printer) {
+      print_value(out, arg_box(box_new(ARG_TRACKER, &arg, 1)), printer);
+      text_put(out, ".views[0]");
+    } else {
+      print_view(out, view_of(arg.box));
+    }
+    break;
   case ARG_UOP:
     if (printer)
       print_name(out, usage_of(printer, arg.uop)->name);

@@ -31,7 +31,7 @@ void buffer_deallocate(Buffer *buffer) {
   counters.bytes_in_use -= (double)buffer_bytes(buffer);
 }
 
-static void check_copy(const Buffer *buffer, size_t bytes) {
+void buffer_check_copy(const Buffer *buffer, size_t bytes) {
   if (!buffer->memory) fail(ERROR_ASSERTION, "the buffer is not allocated");
   if (bytes != buffer_bytes(buffer))
     fail(ERROR_ASSERTION, "size mismatch: %zu bytes were given for a buffer of %zu (%lld of %s)",
@@ -39,13 +39,13 @@ static void check_copy(const Buffer *buffer, size_t bytes) {
 }
 
 void buffer_copy_in(Buffer *buffer, const void *source, size_t bytes) {
-  check_copy(buffer, bytes);
+  buffer_check_copy(buffer, bytes);
   buffer->device->backend->allocator->copy_in(buffer->memory, source, bytes);
   buffer->storage.is_filled = true;
 }
 
 void buffer_copy_out(const Buffer *buffer, void *destination, size_t bytes) {
-  check_copy(buffer, bytes);
+  buffer_check_copy(buffer, bytes);
   buffer->device->backend->allocator->copy_out(destination, buffer->memory, bytes);
 }
 

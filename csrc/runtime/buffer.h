@@ -20,6 +20,7 @@ static inline size_t buffer_bytes(const Buffer *buffer) {
 void buffer_allocate(Buffer *buffer);
 void buffer_deallocate(Buffer *buffer);
 // These fail unless the buffer is allocated and has exactly that many bytes.
+void buffer_check_copy(const Buffer *buffer, size_t bytes);
 void buffer_copy_in(Buffer *buffer, const void *source, size_t bytes);
 void buffer_copy_out(const Buffer *buffer, void *destination, size_t bytes);
 

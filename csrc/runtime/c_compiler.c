@@ -89,8 +89,8 @@ const char *temporary_path(const char *name) {
   return path;
 }
 
-// Returns whether the program reported success.
-static bool run(char *const *arguments, const char *log) {
+// Returns the status that waitpid() gives.
+static int run(char *const *arguments, const char *log) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -104,7 +104,7 @@ static bool run(char *const *arguments, const char *log) {
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   host.relock(token);
   host.poll();
-  return status == 0;
+  return status;
 }
 
 Text c_compile(const char *source) {
@@ -118,8 +118,12 @@ Text c_compile(const char *source) {
   if (!file_create(input, source, strlen(source)))
     fail(ERROR_COMPILE, "cannot write %s: %s", input, strerror(errno));
   Text library = {0}, log = {0};
-  if (run(arguments, log_path) && file_read(output, &library)) return library;
+  int status = run(arguments, log_path);
+  if (status == 0 && file_read(output, &library)) return library;
   file_read(log_path, &log);
-  fail(ERROR_COMPILE, "%s could not compile the kernel:\n%.*s", arguments[0], LOG_SHOWN,
-       text_string(&log));
+  const char *ending = WIFSIGNALED(status) ? format_string("signal %d", WTERMSIG(status))
+                       : status            ? format_string("exit status %d", WEXITSTATUS(status))
+                                           : "it wrote no library";
+  fail(ERROR_COMPILE, "%s could not compile the kernel (%s):\n%.*s", arguments[0], ending,
+       LOG_SHOWN, text_string(&log));
 }

@@ -24,8 +24,9 @@ static void destroy_library(Resource *resource) {
 static Library *load_library(const char *image, size_t bytes) {
   static unsigned long long serial; // the loader takes a path that it has seen for the same library
   Library *library = resource_new(sizeof *library, destroy_library);
-  library->binary.image = memcpy(heap_alloc(bytes), image, bytes);
-  library->binary.image_bytes = bytes;
+  Text kept = with_checksum(image, bytes);
+  library->binary.image = memcpy(heap_alloc(kept.length), kept.chars, kept.length);
+  library->binary.image_bytes = kept.length;
   const char *path = temporary_path(format_string("uopc%llu.so", serial++));
   if (!file_create(path, image, bytes))
     fail(ERROR_COMPILE, "cannot write %s: %s", path, strerror(errno));
@@ -54,6 +55,15 @@ static void link_or_fail(Program *program, Library *library) {
          program->name);
 }
 
+// The loader would crash on a library that is cut short.
+static void link_given_image(Program *program) {
+  Text image = {(char *)program->given_image, program->given_image_bytes, 0};
+  if (!strip_checksum(&image))
+    fail(ERROR_COMPILE, "the binary for %s is damaged, or was not compiled for this device",
+         program->name);
+  link_or_fail(program, load_library(image.chars, image.length));
+}
+
 static void compile_together(Program *const *programs, const char *const *keys, size_t count) {
   Text file = {0};
   for (size_t i = 0; i < count; i++)
@@ -75,7 +85,7 @@ static void build(Program *const *programs, size_t count) {
   for (size_t i = 0; i < count; i++) {
     Program *program = programs[i];
     if (program->given_image) {
-      link_or_fail(program, load_library(program->given_image, program->given_image_bytes));
+      link_given_image(program);
       continue;
     }
     const char *symbol = symbol_of(program);

@@ -20,6 +20,22 @@ const char *digest(const char *text) {
                        (unsigned long long)hash_bytes(0x5851f42d4c957f2du, text, length));
 }
 
+Text with_checksum(const char *contents, size_t bytes) {
+  uint64_t checksum = hash_bytes(0, contents, bytes);
+  Text text = {0};
+  text_append(&text, contents, bytes);
+  text_append(&text, (const char *)&checksum, sizeof checksum);
+  return text;
+}
+
+bool strip_checksum(Text *text) {
+  uint64_t checksum;
+  if (text->length < sizeof checksum) return false;
+  text->length -= sizeof checksum;
+  memcpy(&checksum, text->chars + text->length, sizeof checksum);
+  return checksum == hash_bytes(0, text->chars, text->length);
+}
+
 static const char *configured_directory(void) {
   const char *chosen = getenv("UOPC_CACHE_DIR"), *caches = getenv("XDG_CACHE_HOME"),
              *home = getenv("HOME");
@@ -43,11 +59,7 @@ static const char *usable_directory(bool may_create) {
 bool disk_cache_get(const char *key, Text *contents) {
   const char *directory = usable_directory(false),
              *path = directory ? format_string("%s/%s" SUFFIX, directory, key) : NULL;
-  uint64_t checksum;
-  if (!path || !file_read(path, contents) || contents->length < sizeof checksum) return false;
-  contents->length -= sizeof checksum;
-  memcpy(&checksum, contents->chars + contents->length, sizeof checksum);
-  if (checksum != hash_bytes(0, contents->chars, contents->length)) return false;
+  if (!path || !file_read(path, contents) || !strip_checksum(contents)) return false;
   utimensat(AT_FDCWD, path, NULL, 0); // the least recently used go first
   return true;
 }
@@ -96,10 +108,7 @@ void disk_cache_put(const char *const *keys, size_t count, const char *contents,
   const char *directory = usable_directory(true);
   if (!directory) return;
   if (calls++ % TRIM_INTERVAL == 0) trim(directory);
-  uint64_t checksum = hash_bytes(0, contents, bytes);
-  Text entry = {0};
-  text_append(&entry, contents, bytes);
-  text_append(&entry, (const char *)&checksum, sizeof checksum);
+  Text entry = with_checksum(contents, bytes);
   const char *original = unique_path(directory, count);
   if (!file_create(original, entry.chars, entry.length)) return;
   for (size_t i = 0; i < count; i++) {

@@ -7,6 +7,11 @@
 // 128 bits of a hash of the text, as hexadecimal digits in scratch memory.
 const char *digest(const char *text);
 
+// The bytes and then their checksum, in scratch memory.
+Text with_checksum(const char *contents, size_t bytes);
+// Shortens the text to what with_checksum() was given. False if it has been damaged since.
+bool strip_checksum(Text *text);
+
 bool disk_cache_get(const char *key, Text *contents);
 // Keys that are stored together share one file's space.
 void disk_cache_put(const char *const *keys, size_t count, const char *contents, size_t bytes);

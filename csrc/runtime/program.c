@@ -11,6 +11,7 @@ static void destroy_program(Resource *resource) {
   Program *program = (Program *)resource;
   release(program->binary);
   release(program->listing);
+  release(program->ast);
   free(program->name);
   free(program->source);
   free(program->buffers);
@@ -49,13 +50,13 @@ const char *program_source(Program *program) {
   return program->source;
 }
 
-static UOp *value_of(const UOp *variable, const Map *values) {
+UOp *given_value(const UOp *variable, const Map *values) {
   UOp *value = map_get(values, variable);
   if (!value) fail(ERROR_VALUE, "no value was given for the variable '%s'", uop_name(variable));
   return value;
 }
 
-static UOp *with_value(UOp *original, UOp *copy, void *values) {
+UOp *with_given_value(UOp *original, UOp *copy, void *values) {
   if (original->op == OP_BIND)
     return map_get(values, original->src[0]) ? copy->src[0] : copy->src[1];
   return original->op == OP_DEFINE_VAR && map_get(values, original) ? map_get(values, original)
@@ -64,11 +65,11 @@ static UOp *with_value(UOp *original, UOp *copy, void *values) {
 
 Wide evaluate_size(Size size, const Map *values) {
   if (size.kind != ARG_UOP) return arg_exact(size);
-  UOp *result = simplify(graph_map(size.uop, with_value, (void *)values));
+  UOp *result = simplify(graph_map(size.uop, with_given_value, (void *)values));
   if (result->op == OP_CONST && dtype_is_exact(result->dtype)) return uop_min(result);
   Order order = toposort(result);
   for (size_t at = 0; at < order.count; at++)
-    if (order.items[at]->op == OP_DEFINE_VAR) value_of(order.items[at], values);
+    if (order.items[at]->op == OP_DEFINE_VAR) given_value(order.items[at], values);
   fail(ERROR_VALUE, "%s does not evaluate to an integer", sizes_string(&size, 1));
 }
 
@@ -89,9 +90,6 @@ static Buffer *checked_buffer(const Program *program, const Arguments *arguments
   if (dtype_scalar(buffer->dtype) != dtype_scalar(parameter->node->dtype))
     fail(ERROR_TYPE, "buffer %lld of %s must hold %s, not %s", number, program->name,
          dtype_string(dtype_scalar(parameter->node->dtype)), dtype_string(buffer->dtype));
-  if (buffer->size * dtype_lanes(buffer->dtype) < parameter->least_size)
-    fail(ERROR_VALUE, "buffer %lld of %s has %lld elements, but needs %lld", number, program->name,
-         (long long)buffer->size, (long long)parameter->least_size);
   return buffer;
 }
 
@@ -118,7 +116,7 @@ double program_run(const Program *program, const Arguments *arguments) {
     sizes[i] = buffers[i]->size * dtype_lanes(buffers[i]->dtype);
   }
   for (size_t i = 0; i < program->variable_count; i++)
-    values[i] = uop_const_lane(value_of(program->variables[i], arguments->values), 0);
+    values[i] = uop_const_lane(given_value(program->variables[i], arguments->values), 0);
   Launch launch = {.buffers = memories, .sizes = sizes, .values = values};
   for (int dimension = 0; dimension < 3; dimension++) {
     launch.global_size[dimension] = launch_size(program, arguments->global_size,
@@ -126,9 +124,10 @@ double program_run(const Program *program, const Arguments *arguments) {
     launch.local_size[dimension] = launch_size(program, arguments->local_size, program->local_size,
                                                dimension, arguments->values);
   }
-  if ((Wide)launch.global_size[0] * launch.global_size[1] * launch.global_size[2] >
-      INT64_MAX / 1024)
-    fail(ERROR_VALUE, "%s has too many work groups", program->name);
+  Wide groups = (Wide)launch.global_size[0] * launch.global_size[1] * launch.global_size[2];
+  if (groups > INT64_MAX / 1024) fail(ERROR_VALUE, "%s has too many work groups", program->name);
+  if (groups && launch.local_size[0] && launch.local_size[1] && launch.local_size[2])
+    program_check_reach(program, sizes, arguments->values);
   double start = clock_seconds();
   program->backend->launch(program, &launch);
   double seconds = clock_seconds() - start;

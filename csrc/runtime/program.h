@@ -15,6 +15,7 @@ struct Program {
   const Backend *backend;
   char *name, *source;
   UOp *listing; // a SINK of the linear program, which owns its nodes; NULL if only source is known
+  UOp *ast;     // the graph of views that it was lowered from, or NULL
   size_t buffer_count, variable_count;
   Parameter *buffers;
   UOp **variables;
@@ -43,8 +44,17 @@ typedef struct {
 // Checks the arguments, runs the program, and returns the seconds that it took.
 double program_run(const Program *program, const Arguments *arguments);
 
+// Fails if the variable has no value.
+UOp *given_value(const UOp *variable, const Map *values);
+// For graph_map(): replaces the variables that the Map `values` has, and those that are bound.
+UOp *with_given_value(UOp *original, UOp *copy, void *values);
 // The value of an integer expression, given a CONST for each variable in it.
 Wide evaluate_size(Size size, const Map *values);
+
+// reach.c: records, once, the graph that the program was lowered from.
+void program_note_sizes(Program *program, UOp *ast);
+// Fails if a launch is certain to leave its memory. `sizes` has each buffer's count of elements.
+void program_check_reach(const Program *program, const int64_t *sizes, const Map *values);
 
 // host_launch.c: runs `entry` for each work group, on the thread pool if there are several.
 void host_launch(const Program *program, const Launch *launch);

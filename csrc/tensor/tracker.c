@@ -64,6 +64,21 @@ Box *tracker_move(Box *tracker, Op op, Arg arg) {
   return restack(tracker, tracker->count - 1, view_move(tracker_view(tracker), op, arg));
 }
 
+Box *tracker_map(const Box *tracker, UOp *(*visit)(UOp *, UOp *, void *), void *context) {
+  Arg *views = SCRATCH(Arg, tracker->count);
+  for (uint32_t i = 0; i < tracker->count; i++) {
+    Draft draft;
+    draft_from(&draft, view_of(tracker->items[i].box));
+    Size *groups[] = {&draft.offset, draft.shape, draft.strides, draft.mask};
+    int lengths[] = {1, draft.rank, draft.rank, 2 * draft.rank};
+    for (size_t group = 0; group < COUNT_OF(groups); group++)
+      for (Size *size = groups[group]; size < groups[group] + lengths[group]; size++)
+        if (!size_is_known(*size)) *size = size_from_uop(graph_map(size->uop, visit, context));
+    views[i] = arg_box(draft_finish(&draft));
+  }
+  return box_new(ARG_TRACKER, views, tracker->count);
+}
+
 static UOp *kernel_form(UOp *node) { return rewrite(node, &sym); }
 
 static Position view_index(View view, UOp *const *indices, DType t, UOp *valid) {

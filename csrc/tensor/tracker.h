@@ -23,6 +23,8 @@ Box *tracker_compose(Box *inner, Box *outer);
 Box *tracker_simplify(Box *tracker);
 // Undoes the tracker, whose input had `shape`. NULL if it drops or repeats elements.
 Box *tracker_invert(Box *tracker, Arg shape);
+// The tracker with graph_map() applied to each of its symbolic entries.
+Box *tracker_map(const Box *tracker, UOp *(*visit)(UOp *, UOp *, void *), void *context);
 
 // Where an element lies, and whether it exists. `offset` means nothing where `valid` is false.
 typedef struct {

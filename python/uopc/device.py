@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from uopc import _core
-from uopc._core import Buffer, CompileError, DType
-from uopc.dtype import dtypes
+from uopc._core import Buffer, CompileError
+from uopc.dtype import DTypeLike, dtypes, to_dtype
 from uopc.helpers import getenv
 from uopc.renderer import Renderer, _DeviceRenderer
 
@@ -113,5 +113,8 @@ class _Devices:
 Device = _Devices()
 
 
-def is_dtype_supported(dtype: DType, device: str | None = None) -> bool:
-    return dtype.scalar() in Device[Device.canonicalize(device)].renderer.supported_dtypes()
+def is_dtype_supported(dtype: DTypeLike, device: str | None = None) -> bool:
+    """Whether kernels on the device, or on the default one, can compute with the type."""
+    return (
+        to_dtype(dtype).scalar() in Device[Device.canonicalize(device)].renderer.supported_dtypes()
+    )

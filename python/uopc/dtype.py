@@ -162,5 +162,7 @@ def least_upper_float(dtype: DType) -> DType:
 
 def truncate_fp16(x: float) -> float:
     """The nearest float16, which is infinite if `x` is too large."""
-    rounded: float = _core.exec_alu(_core.Ops.MUL, dtypes.float16, (float(x), 1.0))
+    if isinstance(x, int):
+        x = min(max(x, -(2**16)), 2**16)
+    rounded: float = _core.exec_alu(_core.Ops.MUL, dtypes.float16, (x, 1.0))
     return rounded

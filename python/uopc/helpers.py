@@ -48,6 +48,8 @@ def flatten(groups: Iterable[Iterable[_T]]) -> list[_T]:
 @overload
 def getenv(key: str) -> int: ...
 @overload
+def getenv(key: str, default: None) -> str | None: ...
+@overload
 def getenv(key: str, default: _T) -> _T: ...
 def getenv(key: str, default: Any = 0) -> Any:
     """An environment variable as the type of `default`, which stands in if it is unset or empty."""
@@ -55,9 +57,11 @@ def getenv(key: str, default: Any = 0) -> Any:
     if not text:
         return default
     try:
-        return bool(int(text)) if isinstance(default, bool) else type(default)(text)
+        if isinstance(default, bool):
+            return text.lower() == "true" or (text.lower() != "false" and int(text) != 0)
+        return text if default is None else type(default)(text)
     except ValueError:
-        raise ValueError(f"{key} must be a {type(default).__name__}, not {text!r}") from None
+        raise ValueError(f"{key} must be of type {type(default).__name__}, not {text!r}") from None
 
 
 CI = os.environ.get("CI", "").lower() not in ("", "0", "false")

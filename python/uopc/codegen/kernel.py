@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from typing import TYPE_CHECKING, NamedTuple
 
 from uopc import _core
@@ -34,7 +35,11 @@ class Opt(NamedTuple):
 def _numbers(opt: Opt) -> tuple[int, int, int]:
     if not isinstance(opt, Opt) or not isinstance(opt.op, OptOps):
         raise TypeError(f"expected an Opt, got {opt!r}")
-    return opt.op, -1 if opt.axis is None else opt.axis, opt.amt or 0
+    axis = -1 if opt.axis is None else operator.index(opt.axis)
+    amount = 0 if opt.amt is None else operator.index(opt.amt)
+    if max(abs(axis), abs(amount)) >= 2**63:
+        raise KernelOptError(f"cannot apply {opt}: its numbers must fit in 64 bits")
+    return opt.op, axis, amount
 
 
 class Kernel:
