@@ -7,7 +7,7 @@
 
 // Rounding error grows with the adds made into one accumulator, so long float sums are summed in
 // blocks, and the blocks in blocks. A register tile gets longer ones, as each level must spill it.
-enum { SUM_BLOCK = 32, TILED_SUM_BLOCK = 256, LARGE_TILE = 8, MAX_LEVELS = 16 };
+enum { SUM_BLOCK = 16, TILED_SUM_BLOCK = 256, LARGE_TILE = 8, MAX_LEVELS = 16 };
 
 // An axis as nodes.
 typedef struct {
