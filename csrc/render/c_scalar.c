@@ -43,6 +43,30 @@ static const struct {
     [HELPER_STICKY] = {"with_sticky_bit",
                        "static inline u64 with_sticky_bit(u64 n, int is_large) { return is_large "
                        "&& n & 0x7ff ? (n & ~0x7ffull) | 0x800 : n; }\n"},
+    // A double holds the product. Rounding the sum twice is wrong only at a tie, or if subnormal.
+    [HELPER_FUSED_FLOAT] = {"fused_float", "static inline f32 fused_float(f32 a, f32 b, f32 c) {\n"
+                                           "  union { f64 f; u64 u; } x = {(f64)a * b + c};\n"
+                                           "  int is_tiny = (x.u << 1) - 1 < 897ull << 53;\n"
+                                           "  return is_tiny || (x.u & 0x1fffffff) == 0x10000000 ? "
+                                           "__builtin_fmaf(a, b, c) : (f32)x.f;\n"
+                                           "}\n"},
+    // Dekker's product and Knuth's sum leave two errors, whose own sum is rounded to odd (Boldo and
+    // Melquiond). Overflow and underflow would make those steps inexact.
+    [HELPER_FUSED_DOUBLE] =
+        {"fused_double",
+         "static inline f64 upper_half(f64 a) { f64 t = a * 134217729; return t - (t - a); }\n"
+         "static inline f64 lost(f64 a, f64 b) { f64 s = a + b, t = s - a; return (a - (s - t)) + "
+         "(b - t); }\n"
+         "static f64 fused_double(f64 a, f64 b, f64 c) {\n"
+         "  f64 ah = upper_half(a), al = a - ah, bh = upper_half(b), bl = b - bh, p = a * b;\n"
+         "  f64 first = ah * bh - p + ah * bl + al * bh + al * bl, second = lost(p, c);\n"
+         "  union { f64 f; u64 u; } x = {first + second}, rest = {lost(first, second)};\n"
+         "  if (rest.f != rest.f || (__builtin_fabs(p) < 0x1p-900 && a != 0 && b != 0))\n"
+         "    return __builtin_fma(a, b, c);\n"
+         "  u64 is_inexact = rest.f != 0;\n"
+         "  x.u = (x.u - (is_inexact & (x.u ^ rest.u) >> 63)) | is_inexact;\n"
+         "  return x.f == 0 ? p + c : p + c + x.f;\n"
+         "}\n"},
 };
 
 // Several kernels can share one file.
@@ -146,6 +170,15 @@ static const char *exact_op(CPrinter *printer, const UOp *node, DType t, const c
                 c_number(dtype_bits(t)), c_type(printer, dtype_integer(t, dtype_bytes(t), false)));
 }
 
+// The C library's fma takes a hundred nanoseconds on a processor without the instruction.
+static bool lacks_fma(void) {
+#ifdef __x86_64__
+  return cpu_level() == CPU_BASELINE;
+#else
+  return false;
+#endif
+}
+
 const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands) {
   DType to = dtype_scalar(node->dtype), from = dtype_scalar(node->src[0]->dtype);
   if (expanded_ops() & op_bit(node->op))
@@ -159,6 +192,10 @@ const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *o
   if (!dtype_is_float(from)) return exact_op(printer, node, from, operands);
   const char *x[4] = {[3] = from == DT_FLOAT64 ? "" : "f"};
   for (uint32_t i = 0; i < node->source_count; i++) x[i] = widened(printer, from, operands[i]);
+  if (node->op == OP_MULACC && lacks_fma())
+    return narrowed(printer, to,
+                    call(printer, from == DT_FLOAT64 ? HELPER_FUSED_DOUBLE : HELPER_FUSED_FLOAT,
+                         c_format("$0, $1, $2", x)));
   return narrowed(printer, to,
                   c_format(real_forms[node->op] ? real_forms[node->op] : plain_forms[node->op], x));
 }
