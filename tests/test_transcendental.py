@@ -15,7 +15,7 @@ from uopc.ops import Ops, UOp
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 OPS = {"exp2": Ops.EXP2, "exp": Ops.EXP, "log2": Ops.LOG2, "sin": Ops.SIN, "cos": Ops.COS}
-MOST_ULPS = {"exp2": 1.1, "exp": 1.1, "log2": 1.2, "log": 2, "sin": 1.6, "cos": 1.6}
+MOST_ULPS = {"exp2": 1, "exp": 1, "log2": 1.1, "log": 2, "sin": 1.6, "cos": 1.6}
 each_precision = pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.float64], ids=str)
 
 
@@ -142,6 +142,9 @@ def test_every_short_float_is_rounded_from_float32(device, dtype):
     x = np.arange(1 << 16, dtype=np.uint16).view(storage(dtype))
     for name, got in zip(OPS, evaluate(device, all_functions, [(dtype, x)], 8), strict=True):
         assert_accurate(dtype, name, widened(dtype, x), widened(dtype, got), most=0.501)
+    values = widened(dtype, x)
+    logarithms = Tensor(values).cast(dtype).log().float().numpy()
+    assert_accurate(dtype, "log", values, logarithms, most=0.501)
 
 
 def test_sines_inside_and_around_reductions(device):

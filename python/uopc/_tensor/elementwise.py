@@ -175,7 +175,11 @@ class Elementwise(Base):
 
     def log(self: _Self) -> _Self:
         """The natural logarithm."""
-        return self.log2() * math.log(2)
+        if self.dtype in (dtypes.float16, dtypes.bfloat16):
+            return self.cast(dtypes.float32).log().cast(self.dtype)
+        power = self.log2()
+        # As doubles, log2(e) is rounded less than ln(2), which keeps the error within 2 ulps.
+        return power / math.log2(math.e) if power.dtype is dtypes.float64 else power * math.log(2)
 
     def sin(self: _Self) -> _Self:
         """The sine of radians."""
