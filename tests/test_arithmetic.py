@@ -288,6 +288,15 @@ def test_bitcasts_keep_every_bit(device, lanes):
         np.testing.assert_array_equal(bits(got), bits(inputs[i][1]), f"{types[i]} to {to}")
 
 
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_threefry_gives_its_known_answers(device, lanes):
+    t = dtypes.uint64
+    rows = [(0, 0), (2**64 - 1, 2**64 - 1), (0x85A308D3243F6A88, 0x0370734413198A2E)]
+    wanted = [0x99BA4EFE6B200159, 0xBB002BE71CB996FC, 0x483DF7A0C4923A9C]
+    assert [exec_alu(Ops.THREEFRY, t, row) for row in rows] == wanted
+    check_kernel(device, lanes, [t, t], rows, [(Ops.THREEFRY, t, UOp.threefry, wanted)])
+
+
 def tensor_of(dtype, values):
     return Tensor(widened(*stored(dtype, values))).cast(dtype).realize()
 

@@ -75,7 +75,9 @@ const char *c_type(CPrinter *printer, DType t) {
 }
 
 const char *c_name(const CPrinter *printer, const UOp *node) {
-  return map_get(&printer->names, node);
+  const char *name = map_get(&printer->names, node);
+  if (!name) fail(ERROR_RUNTIME, "an Ops.%s is used where it has no value", op_name(node->op));
+  return name;
 }
 
 const char *c_define(CPrinter *printer, DType t, const char *expression) {
