@@ -2,7 +2,7 @@
 //
 // A line of the file is RULE(name, pattern, guard, result). The guard and the result are C
 // expressions over `root` and the captures, which they borrow. A result of NULL, or of the root
-// itself, declines. No set of rules may cycle.
+// itself, declines. No set of rules may cycle, and each must be right whatever comes before it.
 //
 // Every rule keeps the root's dtype and value, unless a line PROMISE(CLOSE) or PROMISE(ANSWER)
 // above it in its file says otherwise. PROMISE(EQUAL) goes back to that.
@@ -17,7 +17,7 @@
                                 *a = captures[3], *b = captures[4], *c = captures[5],              \
                                 *d = captures[6], *g = captures[7], *h = captures[8];              \
     UOp *replacement = (guard) ? (result) : NULL;                                                  \
-    return replacement == root ? NULL : replacement;                                               \
+    return replacement == root && match->rule->promise != PROMISE_ANSWER ? NULL : replacement;     \
   }
 #define PROMISE(kind)
 #include RULES_FILE
