@@ -6,7 +6,10 @@
 
 typedef struct {
   const void *key;
-  void *value;
+  union {
+    void *value;
+    size_t position; // counted from 1, so that an empty entry has none
+  };
 } MapEntry;
 
 typedef struct {
@@ -30,20 +33,25 @@ static inline void *map_get(const Map *map, const void *key) {
   return map->count ? map_probe(map, key)->value : NULL;
 }
 
-static inline void map_set(Map *map, const void *key, void *value) {
+static inline MapEntry *map_insert(Map *map, const void *key) {
   if (map->count * 8 >= map->capacity * 5) map_grow(map);
   MapEntry *entry = map_probe(map, key);
   map->count += !entry->key;
-  *entry = (MapEntry){key, value};
+  entry->key = key;
+  return entry;
+}
+
+static inline void map_set(Map *map, const void *key, void *value) {
+  map_insert(map, key)->value = value;
 }
 
 // The same for positions in a list. An absent key gives -1.
 static inline ptrdiff_t map_get_index(const Map *map, const void *key) {
-  return (ptrdiff_t)(uintptr_t)map_get(map, key) - 1;
+  return map->count ? (ptrdiff_t)map_probe(map, key)->position - 1 : -1;
 }
 
 static inline void map_set_index(Map *map, const void *key, size_t index) {
-  map_set(map, key, (void *)(uintptr_t)(index + 1));
+  map_insert(map, key)->position = index + 1;
 }
 
 void map_reserve(Map *map, size_t count);

@@ -107,22 +107,24 @@ static void rewind_scratch(Thread *self, const Chunk *chunk, size_t used) {
 }
 
 static ErrorKind attempt(Thread *self, void (*body)(void *), void *data) {
-  jmp_buf landing;
+  jmp_buf landing, *outer = self->landing;
   self->landing = &landing;
-  if (_setjmp(landing)) return self->error;
+  if (_setjmp(landing)) {
+    self->landing = outer;
+    return self->error;
+  }
   body(data);
+  self->landing = outer;
   return ERROR_NONE;
 }
 
 ErrorKind scope_run(void (*body)(void *), void *data) {
   Thread *self = &thread;
   if (!self->chunk && !start_thread(self)) return ERROR_MEMORY;
-  jmp_buf *outer = self->landing;
   const Chunk *chunk = self->chunk;
   const Deferred *deferred = self->deferred;
   size_t used = self->used, held = self->held_count;
   ErrorKind error = attempt(self, body, data);
-  self->landing = outer;
   unwind(self, deferred, held);
   rewind_scratch(self, chunk, used);
   return error;

@@ -22,7 +22,8 @@ typedef struct {
 
 typedef struct {
   Order order;
-  LIST(Loop) loops;
+  Loop *loops;
+  size_t loop_count;
   size_t words;
   uint64_t *inside, *outside; // for each node: the loops it runs in, and those its users must
   uint64_t *enclosing;        // for each loop
@@ -89,24 +90,26 @@ static void index_graph(Linearizer *state, UOp *sink) {
     UOp *node = state->order.items[at];
     state->first_source[at] = edges;
     edges += node->source_count;
-    state->loop_of[at] = node->op == OP_RANGE ? (int)state->loops.count : NO_LOOP;
-    if (node->op == OP_RANGE) LIST_PUSH(state->loops, (Loop){.range = node, .parent = NO_LOOP});
+    state->loop_of[at] = node->op == OP_RANGE ? (int)state->loop_count++ : NO_LOOP;
   }
-  if (state->loops.count > MAX_LOOPS)
+  if (state->loop_count > MAX_LOOPS)
     fail(ERROR_VALUE, "a kernel can have at most %d loops", MAX_LOOPS);
+  state->loops = SCRATCH(Loop, state->loop_count);
   state->sources = scratch(edges * sizeof(size_t));
   for (size_t at = 0; at < count; at++) {
     UOp *node = state->order.items[at];
+    if (node->op == OP_RANGE)
+      state->loops[state->loop_of[at]] = (Loop){.range = node, .parent = NO_LOOP};
     size_t *sources = state->sources + state->first_source[at];
     for (uint32_t i = 0; i < node->source_count; i++)
       sources[i] = i && node->src[i] == node->src[i - 1]
                        ? sources[i - 1]
                        : order_position(&state->order, node->src[i]);
   }
-  state->words = state->loops.count / 64 + 1;
+  state->words = state->loop_count / 64 + 1;
   state->inside = SCRATCH(uint64_t, count * state->words);
   state->outside = SCRATCH(uint64_t, count * state->words);
-  state->enclosing = SCRATCH(uint64_t, state->loops.count * state->words);
+  state->enclosing = SCRATCH(uint64_t, state->loop_count * state->words);
 }
 
 // Closers that share a loop share all that encloses it, so a pass can call for another.
@@ -151,18 +154,18 @@ static UOp *close_open_loops(const Linearizer *state, size_t at) {
   for (;;) {
     int best = NO_LOOP;
     for (EACH_LOOP(loop, state, open)) {
-      const UOp *range = state->loops.items[loop].range;
+      const UOp *range = state->loops[loop].range;
       bool must_wait = false;
       for (EACH_LOOP(other, state,
                      set_at(state, state->inside, order_position(&state->order, range))))
         must_wait |= other != loop && has_loop(open, other);
       if (!must_wait &&
-          (best == NO_LOOP || loop_number(range) < loop_number(state->loops.items[best].range)))
+          (best == NO_LOOP || loop_number(range) < loop_number(state->loops[best].range)))
         best = loop;
     }
     if (best == NO_LOOP) break;
     flip_loop(open, best);
-    LIST_PUSH(sources, state->loops.items[best].range);
+    LIST_PUSH(sources, state->loops[best].range);
   }
   return sources.count == 1 ? state->order.items[at]
                             : uop_new(OP_END, DT_VOID, sources.items, sources.count, NO_ARG);
@@ -174,15 +177,14 @@ static _Noreturn void cannot_nest(void) {
 }
 
 static bool is_within(const Linearizer *state, int scope, int loop) {
-  while (scope != NO_LOOP && scope != loop) scope = state->loops.items[scope].parent;
+  while (scope != NO_LOOP && scope != loop) scope = state->loops[scope].parent;
   return scope == loop;
 }
 
 static int innermost_of(const Linearizer *state, const uint64_t *set) {
   int innermost = NO_LOOP;
   for (EACH_LOOP(loop, state, set))
-    if (innermost == NO_LOOP ||
-        state->loops.items[loop].depth > state->loops.items[innermost].depth)
+    if (innermost == NO_LOOP || state->loops[loop].depth > state->loops[innermost].depth)
       innermost = loop;
   return innermost;
 }
@@ -190,11 +192,11 @@ static int innermost_of(const Linearizer *state, const uint64_t *set) {
 static void nest_loops(Linearizer *state) {
   for (bool has_changed = true; has_changed;) {
     has_changed = false;
-    for (size_t number = 0; number < state->loops.count; number++) {
-      Loop *loop = &state->loops.items[number];
+    for (size_t number = 0; number < state->loop_count; number++) {
+      Loop *loop = &state->loops[number];
       loop->parent = innermost_of(state, set_at(state, state->enclosing, number));
-      int depth = loop->parent == NO_LOOP ? 0 : state->loops.items[loop->parent].depth + 1;
-      if ((size_t)depth >= state->loops.count) cannot_nest();
+      int depth = loop->parent == NO_LOOP ? 0 : state->loops[loop->parent].depth + 1;
+      if ((size_t)depth >= state->loop_count) cannot_nest();
       has_changed |= depth != loop->depth;
       loop->depth = depth;
     }
@@ -207,8 +209,7 @@ static void nest_loops(Linearizer *state) {
     uint32_t i = 1;
     for (int loop = take_listed(state, lister, &i), next; loop != NO_LOOP; loop = next) {
       next = take_listed(state, lister, &i);
-      LIST_PUSH(state->loops.items[loop].needs,
-                next == NO_LOOP ? at : state->order.count + (size_t)next);
+      LIST_PUSH(state->loops[loop].needs, next == NO_LOOP ? at : state->order.count + (size_t)next);
     }
   }
 }
@@ -216,7 +217,7 @@ static void nest_loops(Linearizer *state) {
 // What a step needs first. For a user outside a closer's loop, that is the whole loop.
 static bool need_of(const Linearizer *state, size_t step, size_t index, size_t *need) {
   if (step >= state->order.count) {
-    const Positions *needs = &state->loops.items[step - state->order.count].needs;
+    const Positions *needs = &state->loops[step - state->order.count].needs;
     if (index < needs->count) *need = needs->items[index];
     return index < needs->count;
   }
@@ -234,14 +235,13 @@ static bool need_of(const Linearizer *state, size_t step, size_t index, size_t *
 
 static void place(Linearizer *state, size_t step) {
   bool is_loop = step >= state->order.count;
-  int scope =
-      is_loop ? state->loops.items[step - state->order.count].parent : state->scope_of[step];
-  Positions *block = scope == NO_LOOP ? &state->top : &state->loops.items[scope].block;
+  int scope = is_loop ? state->loops[step - state->order.count].parent : state->scope_of[step];
+  Positions *block = scope == NO_LOOP ? &state->top : &state->loops[scope].block;
   Op op = is_loop ? OP_NOOP : state->order.items[step]->op;
   if (op == OP_RANGE || op == OP_SINK || op == OP_END || op == OP_IF) return;
   int first_loop =
       op == OP_DEFINE_ACC ? take_listed(state, (ptrdiff_t)step, &(uint32_t){1}) : NO_LOOP;
-  if (first_loop != NO_LOOP) block = &state->loops.items[first_loop].accumulators;
+  if (first_loop != NO_LOOP) block = &state->loops[first_loop].accumulators;
   LIST_PUSH(*block, step);
 }
 
@@ -256,7 +256,7 @@ static void place_all(Linearizer *state, size_t root, uint8_t *progress) {
   if (progress[root] == UNSEEN) LIST_PUSH(stack, (Frame){root, 0});
   while (stack.count) {
     Frame *top = &LIST_LAST(stack);
-    size_t need;
+    size_t need = 0;
     progress[top->step] = STARTED;
     if (!need_of(state, top->step, top->next++, &need)) {
       progress[top->step] = PLACED;
@@ -336,6 +336,7 @@ typedef struct {
 } OpenBlock;
 
 static void emit_all(Linearizer *state) {
+  state->delayed = (UOpList){scratch(state->order.count * sizeof(UOp *)), 0, state->order.count};
   LIST(OpenBlock) stack = {0};
   LIST_PUSH(stack, (OpenBlock){.block = &state->top});
   while (stack.count) {
@@ -348,7 +349,7 @@ static void emit_all(Linearizer *state) {
     }
     size_t step = top->block->items[top->next++];
     if (step >= state->order.count) {
-      const Loop *loop = &state->loops.items[step - state->order.count];
+      const Loop *loop = &state->loops[step - state->order.count];
       for (size_t i = 0; i < loop->accumulators.count; i++)
         LIST_PUSH(state->program, state->order.items[loop->accumulators.items[i]]);
       LIST_PUSH(state->program, loop->range);
@@ -409,7 +410,7 @@ UOpList linearize(UOp *sink, bool is_checked) {
     sink = uop_with_sources(sink, results);
   }
   nest_loops(&state);
-  uint8_t *progress = SCRATCH(uint8_t, state.order.count + state.loops.count);
+  uint8_t *progress = SCRATCH(uint8_t, state.order.count + state.loop_count);
   place_leaves(&state, sink, progress);
   place_all(&state, state.order.count - 1, progress);
   emit_all(&state);

@@ -179,7 +179,7 @@ static UOp *evaluate(const Loopifier *state, Task task) {
   case OP_REDUCE_AXIS: return reduction(node, value, task.site, task.inner);
   case OP_VIEW:
     if (!tracker_has_mask(node->arg.box)) return value;
-    return uop_where(position_at(state, node, task.site).valid, value, int_like(value, 0));
+    return uop_where(position_at(state, node, task.site).valid, value, int_like(node, 0));
   default: return uop_remap(node, &task.site->values);
   }
 }

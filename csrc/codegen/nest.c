@@ -56,7 +56,8 @@ static UOp *block_of(UOp *outer, int64_t length, UOp *limit, int64_t number) {
 
 // Fills in the loops that count to `count`, and returns the innermost.
 static UOp *make_levels(Builder *builder, Loop *loop, Size count) {
-  Size counts[MAX_LEVELS] = {count};
+  Size counts[MAX_LEVELS];
+  counts[0] = count;
   int top = 0;
   for (; is_float_sum(loop->axis->owner) && size_max(counts[top]) > 2 * (Wide)builder->sum_block;
        top++)

@@ -81,7 +81,7 @@ void verify_linear(UOp *const *nodes, size_t count) {
     if (map_get(&homes, node) && node->op != OP_IF && node->op != OP_ENDIF)
       fail(ERROR_RUNTIME, "uop %zu, an Ops.%s, is listed twice", at, name);
     if (node->op == OP_ENDRANGE || node->op == OP_ENDIF) {
-      if (block->opener != node->src[0])
+      if (block == &top || block->opener != node->src[0])
         fail(ERROR_RUNTIME, "uop %zu, an Ops.%s, does not close the innermost block", at, name);
       block->has_ended = true;
       block = block->outer;

@@ -49,7 +49,7 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
   }
   backend->build(programs.items, programs.count);
   for (Job *job = jobs; job < jobs + count; job++)
-    if (job->is_new && job->program->backend == backend)
+    if (job->is_new && key_of(job, options).backend == backend)
       program_cache_put(key_of(job, options), job->program);
 }
 

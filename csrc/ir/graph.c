@@ -59,7 +59,7 @@ Order toposort_with_args(UOp *root) {
   LIST(ArgVisit) stack = {0};
   LIST_PUSH(stack, (ArgVisit){arg_uop(root), 0});
   while (stack.count) {
-    Arg part;
+    Arg part = NO_ARG;
     if (!take_part(&LIST_LAST(stack), &part)) {
       Arg done = stack.items[--stack.count].value;
       if (done.kind == ARG_UOP)

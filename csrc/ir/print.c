@@ -266,7 +266,7 @@ static bool try_formula(Text *out, UOp *root, Printer *naming) {
   LIST_PUSH(pending, (Piece){root, NULL});
   for (size_t printed = 0; pending.count;) {
     Piece piece = pending.items[--pending.count];
-    if (!piece.node) {
+    if (piece.text) {
       text_put(out, piece.text);
       continue;
     }

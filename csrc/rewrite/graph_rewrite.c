@@ -106,6 +106,7 @@ static void step(Rewriter *rewriter, RewriteOrder order) {
   if (rewriter->waits.count && LIST_LAST(rewriter->waits).depth == rewriter->frames.count) {
     Wait wait = LIST_LAST(rewriter->waits);
     UOp *result = result_of(rewriter, wait.successor);
+    if (!result) fail(ERROR_RUNTIME, "a rewrite resumed before its successor was finished");
     rewriter->waits.count--;
     if (wait.rewritten != node) record(rewriter, wait.rewritten, result);
     finish(rewriter, result);

@@ -18,15 +18,19 @@ typedef struct {
   int64_t end;
 } Share;
 
+// Spinning workers read this, so it has a cache line to itself.
 static struct {
+  _Alignas(64) atomic_uint job; // odd while one is open
+  atomic_int helping, sleeping;
+} status;
+
+static struct {
+  Share shares[MAX_THREADS];
   pthread_mutex_t in_use, sleep_lock;
   pthread_cond_t wake;
   int started, threads;
   Task task;
   void *context;
-  _Alignas(64) atomic_uint job; // odd while one is open
-  atomic_int helping, sleeping;
-  Share shares[MAX_THREADS];
 } pool = {.in_use = PTHREAD_MUTEX_INITIALIZER,
           .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
           .wake = PTHREAD_COND_INITIALIZER};
@@ -49,16 +53,16 @@ static void work(int worker) {
 static unsigned await_change(unsigned seen) {
   double deadline = clock_seconds() + SPIN_SECONDS;
   for (unsigned spins = 1;
-       atomic_load(&pool.job) == seen && (spins % 64 || clock_seconds() < deadline); spins++)
+       atomic_load(&status.job) == seen && (spins % 64 || clock_seconds() < deadline); spins++)
     relax(spins);
-  if (atomic_load(&pool.job) == seen) {
+  if (atomic_load(&status.job) == seen) {
     pthread_mutex_lock(&pool.sleep_lock);
-    atomic_fetch_add(&pool.sleeping, 1);
-    while (atomic_load(&pool.job) == seen) pthread_cond_wait(&pool.wake, &pool.sleep_lock);
-    atomic_fetch_sub(&pool.sleeping, 1);
+    atomic_fetch_add(&status.sleeping, 1);
+    while (atomic_load(&status.job) == seen) pthread_cond_wait(&pool.wake, &pool.sleep_lock);
+    atomic_fetch_sub(&status.sleeping, 1);
     pthread_mutex_unlock(&pool.sleep_lock);
   }
-  return atomic_load(&pool.job);
+  return atomic_load(&status.job);
 }
 
 static void *serve(void *share) {
@@ -67,9 +71,9 @@ static void *serve(void *share) {
     job = await_change(job);
     if (job % 2 == 0) continue;
     // The caller closes the job and then waits for helpers, so one that is late sees it closed.
-    atomic_fetch_add(&pool.helping, 1);
-    if (atomic_load(&pool.job) == job) work(worker);
-    atomic_fetch_sub(&pool.helping, 1);
+    atomic_fetch_add(&status.helping, 1);
+    if (atomic_load(&status.job) == job) work(worker);
+    atomic_fetch_sub(&status.helping, 1);
   }
   return NULL;
 }
@@ -79,9 +83,9 @@ static void forget_threads(void) {
   pthread_mutex_init(&pool.sleep_lock, NULL);
   pthread_cond_init(&pool.wake, NULL);
   pool.started = 0;
-  atomic_store(&pool.job, 0);
-  atomic_store(&pool.helping, 0);
-  atomic_store(&pool.sleeping, 0);
+  atomic_store(&status.job, 0);
+  atomic_store(&status.helping, 0);
+  atomic_store(&status.sleeping, 0);
 }
 
 static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_threads); }
@@ -112,14 +116,14 @@ void pool_run(Task task, void *context, int64_t count, int threads) {
     atomic_store_explicit(&pool.shares[i].next, count * i / threads, memory_order_relaxed);
     pool.shares[i].end = count * (i + 1) / threads;
   }
-  atomic_fetch_add(&pool.job, 1);
-  if (atomic_load(&pool.sleeping)) {
+  atomic_fetch_add(&status.job, 1);
+  if (atomic_load(&status.sleeping)) {
     pthread_mutex_lock(&pool.sleep_lock);
     pthread_cond_broadcast(&pool.wake);
     pthread_mutex_unlock(&pool.sleep_lock);
   }
   work(0);
-  atomic_fetch_add(&pool.job, 1);
-  for (unsigned spins = 1; atomic_load(&pool.helping); spins++) relax(spins);
+  atomic_fetch_add(&status.job, 1);
+  for (unsigned spins = 1; atomic_load(&status.helping); spins++) relax(spins);
   pthread_mutex_unlock(&pool.in_use);
 }

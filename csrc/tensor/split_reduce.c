@@ -21,7 +21,8 @@ UOp *split_reduction(UOp *reduce) {
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   uint32_t axes = reduced_axes(reduce, view.rank);
   // The outermost axis that is long enough keeps each piece in one run of memory.
-  int cut = __builtin_ctz(axes);
+  int cut = 0;
+  while (!(axes >> cut & 1)) cut++;
   for (int axis = cut; axis < view.rank && view.shape[cut].integer < PIECES; axis++)
     if (axes >> axis & 1 && view.shape[axis].integer > view.shape[cut].integer) cut = axis;
   int64_t length = view.shape[cut].integer, piece = MAX(length / PIECES, 1);

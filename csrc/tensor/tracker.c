@@ -226,10 +226,13 @@ static Box *merge_views(Box *inner, Box *outer) {
 
 static void push_views(Views *views, const Box *tracker) {
   for (uint32_t i = 0; i < tracker->count; i++) {
-    Box *view = tracker->items[i].box, *merged;
-    for (; views->count && (merged = merge_views(LIST_LAST(*views).box, view)); views->count--)
-      view = merged;
-    LIST_PUSH(*views, arg_box(view));
+    Arg view = tracker->items[i];
+    for (; views->count; views->count--) {
+      Box *merged = merge_views(LIST_LAST(*views).box, view.box);
+      if (!merged) break;
+      view = arg_box(merged);
+    }
+    LIST_PUSH(*views, view);
   }
 }
 
