@@ -1,12 +1,15 @@
 #include "runtime/device.h"
 
+#include "base/cpu.h"
+
 static const Backend *clang(void) { return &clang_backend; }
+static const Backend *cpu(void) { return cpu_level() >= CPU_AVX2 ? &native_backend : clang(); }
 static const Backend *interp(void) { return &interp_backend; }
 
 static const struct {
   const char *name, *alias;
   const Backend *(*backend)(void);
-} kinds[] = {{"CPU", NULL, clang}, {"CLANG", NULL, clang}, {"INTERP", "PYTHON", interp}};
+} kinds[] = {{"CPU", NULL, cpu}, {"CLANG", NULL, clang}, {"INTERP", "PYTHON", interp}};
 
 const char *device_kind(size_t index) { return index < COUNT_OF(kinds) ? kinds[index].name : NULL; }
 

@@ -32,7 +32,7 @@ typedef struct {
   bool compiles_source; // otherwise it builds from the nodes, and its source is only for people
 } Backend;
 
-extern const Backend clang_backend, interp_backend;
+extern const Backend native_backend, clang_backend, interp_backend;
 
 // Devices last as long as the process.
 typedef struct Device {

@@ -1,0 +1,155 @@
+// An offset is taken apart into a sum. Its constant becomes the displacement, what changes in the
+// innermost loop becomes the index, and the rest joins the pointer outside that loop.
+// Sums are modulo 2^64, as addresses are.
+#include "ir/build.h"
+#include "render/x86/select.h"
+
+enum { MAX_SPLITS = 24, MAX_DISPLACEMENT = 1 << 30 };
+
+typedef struct {
+  Reg reg;
+  uint32_t block;
+  uint64_t factor;
+} Addend;
+
+typedef struct {
+  Addend addends[MAX_SPLITS + 1]; // outermost first
+  int count, splits;
+  uint64_t constant, *lanes; // `lanes` is a constant for each lane, or NULL
+  bool is_irregular;         // some vector in it is not a constant
+} Sum;
+
+static void add_addend(Selector *s, Sum *sum, Reg reg, uint64_t factor) {
+  const Register *found = machine_register(&s->machine, reg);
+  uint32_t block = found->kind == REG_VARIABLE ? machine_block(&s->machine) : found->block;
+  int at = sum->count++;
+  for (; at && (sum->addends[at - 1].block > block ||
+                (sum->addends[at - 1].block == block && sum->addends[at - 1].reg > reg));
+       at--)
+    sum->addends[at] = sum->addends[at - 1];
+  sum->addends[at] = (Addend){reg, block, factor};
+}
+
+static bool is_uniform_constant(const Value *v) {
+  return is_constant(v) && (v->repeated || dtype_lanes(v->type) == 1);
+}
+
+static uint64_t lane_number(const Value *v, int lane) {
+  return scalar_wrap(v->type, lane_bits(v, lane)).u;
+}
+
+static bool can_split(const Selector *s, const UOp *node) {
+  switch (node->op) {
+  case OP_MUL:
+  case OP_SHL:
+    if (!is_uniform_constant(value_of(s, node->src[1]))) return false;
+    if (node->op == OP_SHL && lane_number(value_of(s, node->src[1]), 0) >= 64) return false;
+    break;
+  case OP_CAST:
+    if (!dtype_is_int(node->src[0]->dtype)) return false;
+    break;
+  case OP_ADD:
+  case OP_SUB:
+  case OP_NEG: break;
+  default: return false;
+  }
+  return (dtype_bytes(node->dtype) == 8 || bounds_prove_no_wrap(node)) && is_transparent(s, node);
+}
+
+// Its depth is at most MAX_SPLITS.
+static void add_scaled(Selector *s, Sum *sum, const Value *v, uint64_t factor) {
+  if (v->repeated) v = v->repeated;
+  const UOp *node = v->node;
+  int lanes = dtype_lanes(v->type);
+  if (v->bits && lanes == 1) {
+    sum->constant += factor * lane_number(v, 0);
+  } else if (v->bits) {
+    if (!sum->lanes) sum->lanes = SCRATCH(uint64_t, lanes);
+    for (int lane = 0; lane < lanes; lane++) sum->lanes[lane] += factor * lane_number(v, lane);
+  } else if (node && sum->splits < MAX_SPLITS && can_split(s, node)) {
+    sum->splits++;
+    const Value *second = node->source_count > 1 ? value_of(s, node->src[1]) : NULL;
+    uint64_t scale = node->op == OP_MUL   ? lane_number(second, 0)
+                     : node->op == OP_SHL ? (uint64_t)1 << lane_number(second, 0)
+                     : node->op == OP_NEG ? UINT64_MAX
+                                          : 1;
+    add_scaled(s, sum, value_of(s, node->src[0]), factor * scale);
+    if (node->op == OP_ADD || node->op == OP_SUB)
+      add_scaled(s, sum, second, node->op == OP_ADD ? factor : -factor);
+  } else if (lanes == 1) {
+    add_addend(s, sum, general_of(s, v), factor);
+  } else {
+    sum->is_irregular = true;
+  }
+}
+
+static bool is_scale(uint64_t factor) { return factor <= 8 && is_power_of_two(factor); }
+
+// `base` may be 0.
+static Reg plus_scaled(Selector *s, Reg base, Reg reg, uint64_t factor) {
+  if (base && is_scale(factor))
+    return OP(s, X_LEA, .address = &(Address){base, reg, (int)factor, 0});
+  Reg product = multiplied(s, reg, (int64_t)factor);
+  return base ? general_op(s, X_ADD, product, base) : product;
+}
+
+// Finds or starts a multiple of the counter that the address can scale to `bytes` an iteration.
+static bool index_by_stride(Selector *s, Loop *loop, int64_t bytes, int element, Address *address) {
+  if (!bytes || bytes != (int32_t)bytes) return false;
+  int at = loop->stride_count;
+  while (at-- > 0 && (bytes % loop->strides[at].step || !is_scale(bytes / loop->strides[at].step)))
+    continue;
+  if (at < 0) {
+    if (loop->stride_count == MAX_STRIDES) return false;
+    int32_t step = (int32_t)bytes / element;
+    Reg reg = machine_counter(&s->machine, loop->block, multiplied(s, loop->start, step));
+    loop->strides[at = loop->stride_count++] = (Stride){reg, step};
+  }
+  address->index = loop->strides[at].reg;
+  address->scale = (int)(bytes / loop->strides[at].step);
+  return true;
+}
+
+static Address address_of(Selector *s, Reg pointer, const Sum *sum, int element) {
+  Loop *loop = s->loops.count ? &LIST_LAST(s->loops) : NULL;
+  Address address = {pointer, 0, element, 0};
+  const Addend *next = sum->addends, *end = next + sum->count;
+  for (; next < end && (!loop || next->block < loop->block); next++)
+    address.base = plus_scaled(s, address.base, next->reg, next->factor * element);
+  if (loop && end - next == 1 && next->reg == loop->strides[0].reg &&
+      index_by_stride(s, loop, (int64_t)(next->factor * element), element, &address))
+    return address;
+  for (; next < end; next++) address.index = plus_scaled(s, address.index, next->reg, next->factor);
+  return address;
+}
+
+Address displaced(Selector *s, Address address, int64_t bytes) {
+  int64_t total = (int64_t)((uint64_t)bytes + (uint64_t)address.displacement);
+  if (total > MAX_DISPLACEMENT || total < -MAX_DISPLACEMENT) {
+    address.base = general_op(s, X_ADD, address.base, number(s, total));
+    total = 0;
+  }
+  address.displacement = (int32_t)total;
+  return address;
+}
+
+Place place_of(Selector *s, const UOp *index) {
+  Value *offset = value_of(s, index->src[1]);
+  Reg pointer = value_of(s, index->src[0])->general;
+  int element = scalar_infos[dtype_scalar(index->dtype)].bytes, lanes = dtype_lanes(offset->type);
+  Sum sum;
+  sum.count = sum.splits = 0;
+  sum.constant = 0;
+  sum.lanes = NULL;
+  sum.is_irregular = false;
+  add_scaled(s, &sum, offset, 1);
+  if (sum.is_irregular) return (Place){.address = {pointer, 0, element, 0}, .offsets = offset};
+  Place place = {.address = displaced(s, address_of(s, pointer, &sum, element),
+                                      (int64_t)(sum.constant * element))};
+  if (lanes == 1) return place;
+  int64_t *distance = SCRATCH(int64_t, lanes);
+  for (int lane = 0; sum.lanes && lane < lanes; lane++)
+    distance[lane] = (int64_t)(sum.lanes[lane] * element);
+  place.distance = distance;
+  return place;
+}

@@ -1,0 +1,89 @@
+// Decides where an elementwise op runs, and in pieces of how many lanes.
+#include "codegen/expand.h"
+#include "render/x86/select.h"
+
+static bool runs_in_general_registers(const UOp *node, Value *const *x) {
+  if (dtype_lanes(node->dtype) > 1 || !dtype_is_exact(node->dtype)) return false;
+  bool has_only_masks = dtype_is_bool(node->dtype); // as comparing floats leaves
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    if (!dtype_is_exact(x[i]->type)) return false;
+    has_only_masks &= dtype_is_bool(x[i]->type) && !x[i]->general;
+  }
+  return !has_only_masks;
+}
+
+// No vector instruction divides integers.
+static Value *lane_by_lane(Selector *s, const UOp *node, Value *const *x) {
+  Value **lanes = scratch(dtype_lanes(node->dtype) * sizeof(Value *));
+  for (int lane = 0; lane < dtype_lanes(node->dtype); lane++) {
+    Value *operands[2];
+    for (int i = 0; i < 2; i++) operands[i] = lane_of(s, x[i], lane);
+    lanes[lane] = general_value(dtype_scalar(node->dtype), select_scalar(s, node, operands));
+  }
+  return from_lanes(s, node->dtype, lanes);
+}
+
+static Value *on_masks(Selector *s, const UOp *node, Value *const *x) {
+  int bytes = s->mask_bytes;
+  for (uint32_t i = node->source_count; i-- > 0;)
+    if (x[i]->parts) bytes = x[i]->lane_bytes;
+  Value *result = parted_value(node->dtype, bytes, s->register_bytes);
+  DType t = with_bytes(dtype_vector(DT_BOOL, result->part_lanes), bytes);
+  result->lane_bytes = bytes;
+  for (int part = 0; part < part_count(result); part++) {
+    Reg masks[3] = {0};
+    for (uint32_t i = 0; i < node->source_count; i++)
+      masks[i] = mask_of(s, x[i], part * result->part_lanes, t);
+    result->parts[part] = select_mask_op(s, node->op, t, masks);
+  }
+  return result;
+}
+
+// The bytes that a lane takes at its widest on the way.
+static int working_bytes(const UOp *node, DType t, Value *const *x) {
+  switch (node->op) {
+  case OP_WHERE:
+  case OP_BITCAST:
+  case OP_NEG: return dtype_bytes(t);
+  case OP_SHL:
+  case OP_SHR: return MAX(dtype_bytes(t), bounds_of(x[1]).low == bounds_of(x[1]).high ? 1 : 4);
+  default: return dtype_bytes(computed_type(t));
+  }
+}
+
+static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int first) {
+  int lanes = dtype_lanes(t);
+  if (node->op == OP_BITCAST) return piece_of(s, x[0], first, lanes);
+  if (node->op == OP_WHERE) {
+    Reg extreme = select_extreme(s, node, t, first);
+    if (extreme) return extreme;
+    Reg mask = mask_of(s, x[0], first, t), if_on = piece_of(s, x[1], first, lanes);
+    return blend(s, t, mask, if_on, piece_of(s, x[2], first, lanes));
+  }
+  if (dtype_is_int(t)) return select_integer(s, node->op, t, x, first);
+  int product = fusable_operand(s, node);
+  return product < 0 ? select_real(s, node->op, t, x, first)
+                     : select_fused(s, node, product, t, first);
+}
+
+Value *select_elementwise(Selector *s, const UOp *node) {
+  if (expanded_ops() & op_bit(node->op))
+    fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
+         op_name(node->op));
+  Value *x[3] = {0};
+  for (uint32_t i = 0; i < node->source_count; i++) x[i] = value_of(s, node->src[i]);
+  if (runs_in_general_registers(node, x))
+    return general_value(node->dtype, select_scalar(s, node, x));
+  if (node->op == OP_CAST) return converted(s, x[0], dtype_scalar(node->dtype));
+  DType t = node->src[node->op == OP_WHERE]->dtype;
+  bool divides = node->op == OP_IDIV || node->op == OP_MOD;
+  if (dtype_is_bool(t)) return on_masks(s, node, x);
+  if (divides && dtype_is_int(t)) return lane_by_lane(s, node, x);
+  int bytes = working_bytes(node, t, x);
+  Value *result = parted_value(node->dtype, bytes, divides ? bytes : s->register_bytes);
+  if (op_is_comparison(node->op)) result->lane_bytes = bytes;
+  for (int part = 0; part < part_count(result); part++)
+    result->parts[part] =
+        one_piece(s, node, dtype_vector(t, result->part_lanes), x, part * result->part_lanes);
+  return result;
+}

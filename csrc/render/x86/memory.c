@@ -1,0 +1,254 @@
+// Loads and stores. None touches a byte outside the lanes that are on, so the lanes that round a
+// vector up to a piece count as gated off.
+#include "ir/build.h"
+#include "render/x86/select.h"
+
+typedef struct {
+  DType type; // as it is stored: a bool is a byte
+  Place place;
+  const Value *gate; // for each lane, or NULL
+} Access;
+
+static Value *zeros(DType t) {
+  static const uint64_t zero = 0;
+  return repeated_value(t, constant_value(dtype_scalar(t), &zero));
+}
+
+static bool has_live_gate(const Access *access) {
+  return access->gate && !is_constant(access->gate);
+}
+
+// The lanes from `first` that may be on, a bit each.
+static uint64_t lanes_on(const Access *access, int first, int lanes) {
+  int count = MAX(MIN(lanes, dtype_lanes(access->type) - first), 0);
+  uint64_t on = low_bits(count);
+  for (int lane = 0; access->gate && is_constant(access->gate) && lane < count; lane++)
+    if (!lane_bits(access->gate, first + lane)) on ^= (uint64_t)1 << lane;
+  return on;
+}
+
+static Reg gate_mask(Selector *s, const Access *access, int first, DType t) {
+  uint64_t on = lanes_on(access, first, dtype_lanes(t));
+  if (!has_live_gate(access)) return constant_mask(s, t, on);
+  Reg mask = mask_of(s, access->gate, first, t);
+  if (on == low_bits(width_of(t) / dtype_bytes(t))) return mask;
+  return mask_logic(s, BIT_AND, t, mask, constant_mask(s, t, on));
+}
+
+static Address lane_address(Selector *s, const Access *access, int lane) {
+  const Place *place = &access->place;
+  Address address = place->address;
+  if (!place->offsets)
+    return displaced(s, address,
+                     place->distance ? place->distance[lane] : lane * dtype_bytes(access->type));
+  address.index = general_of(s, lane_of(s, place->offsets, lane));
+  return address;
+}
+
+static Reg load_bytes(Selector *s, Address address, int bytes) {
+  static const Opcode loads[] = {X_REPEATB, X_REPEATW, X_MOVD, X_MOVQ, X_LOADV, X_LOADV, X_LOADV};
+  return OP(s, loads[__builtin_ctz(bytes)], .width = bytes, .address = &address);
+}
+
+static void store_bytes(Selector *s, Address address, int bytes, Reg reg) {
+  static const Opcode stores[] = {X_PEXTRB, X_PEXTRW, X_MOVD_OUT, X_MOVQ_OUT,
+                                  X_STOREV, X_STOREV, X_STOREV};
+  STORE(s, stores[__builtin_ctz(bytes)], .width = bytes, .in = {0, reg}, .address = &address);
+}
+
+Value *load_scalar(Selector *s, DType t, Address address) {
+  if (dtype_is_float(t)) {
+    Value *v = parted_value(t, 1, 1);
+    v->parts[0] = load_bytes(s, address, dtype_bytes(t));
+    return v;
+  }
+  Opcode opcode =
+      dtype_bytes(t) == 8 ? X_MOV : (dtype_is_signed(t) ? X_MOVSX8 : X_MOVZX8) + size_class(t);
+  return general_value(t, OP(s, opcode, .address = &address));
+}
+
+static bool can_mask(const Selector *s, DType t) { return s->has_avx512 || dtype_bytes(t) >= 4; }
+
+// Consecutive elements. What cannot be masked has a constant gate, and is split where that changes.
+static Reg load_span(Selector *s, const Access *access, int first, DType t) {
+  int lanes = dtype_lanes(t);
+  uint64_t on = lanes_on(access, first, lanes);
+  if (!on) return splat(s, t, 0);
+  Address address = lane_address(s, access, first);
+  if (on == low_bits(lanes) && !has_live_gate(access))
+    return load_bytes(s, address, piece_bytes(t));
+  if (can_mask(s, t)) {
+    Reg mask = gate_mask(s, access, first, t);
+    if (s->has_avx512)
+      return OP(s, X_KLOADB + size_class(t), .width = width_of(t), .in = {0, 0, mask},
+                .address = &address);
+    return OP(s, X_MASKLOADD + (dtype_bytes(t) == 8), .width = width_of(t), .in = {mask},
+              .address = &address);
+  }
+  DType half = dtype_vector(t, lanes / 2);
+  Reg low = load_span(s, access, first, half);
+  return joined(s, low, load_span(s, access, first + lanes / 2, half), piece_bytes(half));
+}
+
+// AVX2's masked store is slow on AMD's processors, so it is only for gates that are not constant.
+static void store_span(Selector *s, const Access *access, const Value *v, int first, DType t) {
+  int lanes = dtype_lanes(t);
+  uint64_t on = lanes_on(access, first, lanes);
+  if (!on) return;
+  bool is_whole = on == low_bits(lanes) && !has_live_gate(access);
+  if (!is_whole && !s->has_avx512 && !has_live_gate(access)) {
+    store_span(s, access, v, first, dtype_vector(t, lanes / 2));
+    store_span(s, access, v, first + lanes / 2, dtype_vector(t, lanes / 2));
+    return;
+  }
+  Address address = lane_address(s, access, first);
+  Reg reg = piece_of(s, v, first, lanes), mask = is_whole ? 0 : gate_mask(s, access, first, t);
+  if (is_whole)
+    store_bytes(s, address, piece_bytes(t), reg);
+  else if (s->has_avx512)
+    STORE(s, X_KSTOREB + size_class(t), .width = width_of(t), .in = {0, reg, mask},
+          .address = &address);
+  else
+    STORE(s, X_MASKSTORED + (dtype_bytes(t) == 8), .width = width_of(t), .in = {0, mask, reg},
+          .address = &address);
+}
+
+static Value *load_spans(Selector *s, const Access *access) {
+  Value *v = parted_value(access->type, dtype_bytes(access->type), s->register_bytes);
+  for (int i = 0; i < part_count(v); i++)
+    v->parts[i] = load_span(s, access, i * v->part_lanes, dtype_vector(v->type, v->part_lanes));
+  return v;
+}
+
+static Value *load_lanes(Selector *s, const Access *access) {
+  Value *v = parted_value(access->type, dtype_bytes(access->type), 16);
+  DType t = dtype_vector(v->type, v->part_lanes);
+  bool branches = has_live_gate(access);
+  for (int i = 0; i < part_count(v); i++) {
+    Reg part = splat(s, t, 0);
+    if (branches) part = machine_variable(&s->machine, part, 16);
+    for (int place = 0, lane = i * v->part_lanes; place < v->part_lanes; place++, lane++) {
+      if (!lanes_on(access, lane, 1)) continue;
+      if (branches) open_if(s, lane_of(s, access->gate, lane));
+      Address address = lane_address(s, access, lane);
+      Reg filled = !place && !access->gate ? load_bytes(s, address, dtype_bytes(t))
+                                           : OP(s, X_PINSRB + size_class(t), .in = {part},
+                                                .immediate = place, .address = &address);
+      if (branches) {
+        machine_assign(&s->machine, part, filled);
+        close_if(s);
+      } else {
+        part = filled;
+      }
+    }
+    v->parts[i] = part;
+  }
+  return v;
+}
+
+static void store_lanes(Selector *s, const Access *access, const Value *v) {
+  int lanes = MIN(16 / dtype_bytes(v->type), 1 << ceil_log2(dtype_lanes(v->type)));
+  for (int lane = 0; lane < dtype_lanes(v->type); lane++) {
+    if (!lanes_on(access, lane, 1)) continue;
+    Reg reg = piece_of(s, v, lane - lane % lanes, lanes);
+    if (has_live_gate(access)) open_if(s, lane_of(s, access->gate, lane));
+    Address address = lane_address(s, access, lane);
+    STORE(s, X_PEXTRB + size_class(v->type), .in = {0, reg}, .immediate = lane % lanes,
+          .address = &address);
+    if (has_live_gate(access)) close_if(s);
+  }
+}
+
+// The instruction clears its mask, so it gets a copy.
+static Value *gather(Selector *s, const Access *access, const Value *offsets) {
+  int bytes = dtype_bytes(access->type), offset_bytes = fits_in(offsets, DT_INT32) ? bytes : 8;
+  Opcode opcode = (s->has_avx512 ? X_KGATHERDD : X_GATHERDD) + (offset_bytes == 8) + (bytes == 8);
+  Value *v = parted_value(access->type, offset_bytes, s->register_bytes);
+  DType t = dtype_vector(v->type, v->part_lanes), offset_type = with_bytes(t, offset_bytes);
+  for (int i = 0; i < part_count(v); i++) {
+    Address address = access->place.address;
+    address.index = resized_piece(s, offsets, i * v->part_lanes, offset_type);
+    Request request = {.opcode = opcode, .width = width_of(offset_type), .address = &address};
+    request.in[s->has_avx512 ? 2 : 1] =
+        machine_copy(&s->machine, gate_mask(s, access, i * v->part_lanes, t));
+    v->parts[i] = add_result(s, &request);
+  }
+  return v;
+}
+
+// AVX2 cannot mask bytes and words. Lanes are taken one at a time only if some are off.
+static Value *load_small_gated(Selector *s, const Access *access) {
+  Value *v = new_variable(s, zeros(access->type));
+  Access ungated = {access->type, access->place, NULL};
+  Reg off = number(s, 0);
+  for (int i = 0; i < part_count(v); i++) {
+    DType t = dtype_vector(v->type, v->part_lanes);
+    Reg on = unary(s, X_PMOVMSKB, t, gate_mask(s, access, i * v->part_lanes, t));
+    int lanes = MIN(v->part_lanes, dtype_lanes(v->type) - i * v->part_lanes);
+    Reg missing = general_op(s, X_XOR, on, number(s, (int64_t)low_bits(lanes * dtype_bytes(t))));
+    off = i ? general_op(s, X_OR, off, missing) : missing;
+  }
+  for (int is_partial = 0; is_partial < 2; is_partial++) {
+    Test all_on = test_less(s, off, number(s, 1), true);
+    machine_open(&s->machine, false, &all_on.instruction, all_on.condition ^ !is_partial);
+    assign(s, v, is_partial ? load_lanes(s, access) : load_spans(s, &ungated));
+    close_if(s);
+  }
+  return v;
+}
+
+static Value *load_stored(Selector *s, const Access *access, const UOp *index) {
+  const UOp *offset = index->src[1];
+  DType t = access->type;
+  if (dtype_lanes(t) == 1) return load_scalar(s, t, access->place.address);
+  if (dtype_lanes(offset->dtype) == 1)
+    return has_live_gate(access) && !can_mask(s, t) ? load_small_gated(s, access)
+                                                    : load_spans(s, access);
+  if (dtype_bytes(t) < 4 || (access->place.distance && !has_live_gate(access)))
+    return load_lanes(s, access);
+  Access from_start = *access;
+  from_start.place.address = (Address){value_of(s, index->src[0])->general, 0, dtype_bytes(t), 0};
+  return gather(s, &from_start, value_of(s, offset));
+}
+
+static Access access_of(Selector *s, const UOp *index, DType t) {
+  const UOp *gate = index_gate(index);
+  return (Access){dtype_is_bool(t) ? dtype_like(t, DT_UINT8) : t, place_of(s, index),
+                  gate && dtype_lanes(gate->dtype) > 1 ? value_of(s, gate) : NULL};
+}
+
+Value *select_load(Selector *s, const UOp *load) {
+  const UOp *index = load->src[0], *gate = index_gate(index);
+  Access access = access_of(s, index, load->dtype);
+  Value *v;
+  if (gate && !access.gate) {
+    v = new_variable(s, zeros(access.type));
+    open_if(s, value_of(s, gate));
+    assign(s, v, load_stored(s, &access, index));
+    close_if(s);
+  } else {
+    v = load_stored(s, &access, index);
+  }
+  if (load->dtype == DT_BOOL) return general_value(DT_BOOL, is_nonzero(s, v->general));
+  return converted(s, settled(s, v), dtype_scalar(load->dtype));
+}
+
+void select_store(Selector *s, const UOp *store) {
+  Value *v = value_of(s, store->src[1]);
+  Access access = access_of(s, store->src[0], v->type);
+  DType t = access.type;
+  if (dtype_lanes(t) == 1 && dtype_is_exact(t) && (v->general || v->bits || v->type != t)) {
+    STORE(s, X_STORE8 + size_class(t), .in = {0, general_of(s, v)},
+          .address = &access.place.address);
+    return;
+  }
+  v = converted(s, v, dtype_scalar(t));
+  if (access.place.distance || access.place.offsets ||
+      (has_live_gate(&access) && !can_mask(s, t))) {
+    store_lanes(s, &access, v);
+    return;
+  }
+  int lanes = MIN(s->register_bytes / dtype_bytes(t), 1 << ceil_log2(dtype_lanes(t)));
+  for (int first = 0; first < dtype_lanes(t); first += lanes)
+    store_span(s, &access, v, first, dtype_vector(t, lanes));
+}

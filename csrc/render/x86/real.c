@@ -1,0 +1,115 @@
+// Float arithmetic, on vectors and on scalars alike.
+#include <math.h>
+
+#include "render/x86/select.h"
+
+// `opcode` is the first of four rows: packed and then scalar, single and then double.
+static Opcode variant(Opcode opcode, DType t) {
+  return opcode + (dtype_bytes(t) == 8) + (dtype_lanes(t) == 1 ? 2 : 0);
+}
+
+static Reg arithmetic(Selector *s, Opcode opcode, DType t, Reg a, Reg b) {
+  return binary(s, variant(opcode, t), t, a, b);
+}
+
+static Reg fused(Selector *s, Opcode opcode, DType t, Reg a, Reg b, Reg addend) {
+  return OP(s, variant(opcode, t), .width = width_of(t), .in = {addend, a, b});
+}
+
+// Whether every lane is the same constant, and not a NaN.
+static bool is_known(const Value *v, double *value) {
+  const uint64_t *bits = v->repeated                 ? v->repeated->bits
+                         : dtype_lanes(v->type) == 1 ? v->bits
+                                                     : NULL;
+  if (bits) *value = scalar_from_bits(v->type, *bits).f;
+  return bits && !isnan(*value);
+}
+
+// The instruction gives its second operand if the two are equal or unordered.
+static Reg maximum(Selector *s, DType t, Value *const *x, const Reg *operands) {
+  for (int i = 0; i < 2; i++) {
+    double known;
+    Reg constant = operands[i], other = operands[!i];
+    if (!is_known(x[i], &known)) continue;
+    if (known != 0 || signbit(known)) return arithmetic(s, X_MAXPS, t, constant, other);
+    return blend(s, t, compare_reals(s, REAL_NOT_AT_MOST, t, other, constant), other, constant);
+  }
+  // Both orders together prefer +0 to -0, and a lane of all ones is a NaN.
+  Reg a = operands[0], b = operands[1];
+  Reg greater =
+      bitwise(s, BIT_AND, t, arithmetic(s, X_MAXPS, t, a, b), arithmetic(s, X_MAXPS, t, b, a));
+  return blend(s, t, compare_reals(s, REAL_UNORDERED, t, a, b), splat(s, t, UINT64_MAX), greater);
+}
+
+// Of one lane. The remainder is exact, so taking it in float64 changes nothing.
+static Reg remainder_of(Selector *s, DType t, Reg a, Reg b) {
+  bool is_single = t == DT_FLOAT32;
+  Instruction instruction = {.in = {is_single ? unary(s, X_CVTPS2PD, t, a) : a,
+                                    is_single ? unary(s, X_CVTPS2PD, t, b) : b},
+                             .opcode = X_FMOD,
+                             .traits = TRAIT_CLOBBERS,
+                             .shares = 3};
+  Reg result = machine_add(&s->machine, &instruction, BANK_VECTOR, 16);
+  return is_single ? unary(s, X_CVTPD2PS, t, result) : result;
+}
+
+static Reg computed(Selector *s, Op op, DType stored, Value *const *x, const Reg *in) {
+  DType t = computed_type(stored);
+  switch (op) {
+  case OP_SQRT: return unary(s, X_SQRTPS + (dtype_bytes(t) == 8), t, in[0]);
+  case OP_RECIP: return arithmetic(s, X_DIVPS, t, splat_real(s, t, 1), in[0]);
+  case OP_ADD: return arithmetic(s, X_ADDPS, t, in[0], in[1]);
+  case OP_SUB: return arithmetic(s, X_SUBPS, t, in[0], in[1]);
+  case OP_MUL: return arithmetic(s, X_MULPS, t, in[0], in[1]);
+  case OP_FDIV: return arithmetic(s, X_DIVPS, t, in[0], in[1]);
+  case OP_MOD: return remainder_of(s, t, in[0], in[1]);
+  case OP_MAX: return maximum(s, t, x, in);
+  default: return fused(s, X_FMADD231PS, t, in[0], in[1], in[2]); // MULACC
+  }
+}
+
+Reg select_real(Selector *s, Op op, DType t, Value *const *x, int first) {
+  int lanes = dtype_lanes(t);
+  if (op == OP_NEG)
+    return bitwise(s, BIT_XOR, t, piece_of(s, x[0], first, lanes), splat_real(s, t, -0.0));
+  Reg in[3] = {0};
+  for (int i = 0; i < 3 && x[i]; i++) in[i] = widened_piece(s, x[i], first, lanes);
+  if (op_is_comparison(op))
+    return compare_reals(s, op == OP_CMPLT ? REAL_LESS : REAL_UNEQUAL, computed_type(t), in[0],
+                         in[1]);
+  return narrowed(s, t, computed(s, op, t, x, in));
+}
+
+// A product that something else reads is left alone, so that all its users see the same value.
+int fusable_operand(const Selector *s, const UOp *node) {
+  if ((node->op != OP_ADD && node->op != OP_SUB) || !dtype_is_float(node->dtype) ||
+      dtype_bytes(node->dtype) < 4 || node->src[0] == node->src[1])
+    return -1;
+  for (int i = 2; i-- > 0;) {
+    if (node->src[i]->op != OP_MUL) continue;
+    const Value *product = value_of(s, node->src[i]);
+    if (product->uses == 1 && product->era == s->era) return i;
+  }
+  return -1;
+}
+
+Reg select_fused(Selector *s, const UOp *node, int product, DType t, int first) {
+  const UOp *sources[] = {node->src[product]->src[0], node->src[product]->src[1],
+                          node->src[!product]};
+  Reg in[3];
+  for (int i = 0; i < 3; i++) in[i] = piece_of(s, value_of(s, sources[i]), first, dtype_lanes(t));
+  Opcode opcode = node->op == OP_ADD ? X_FMADD231PS : product ? X_FNMADD231PS : X_FMSUB231PS;
+  return fused(s, opcode, t, in[0], in[1], in[2]);
+}
+
+Reg select_extreme(Selector *s, const UOp *node, DType t, int first) {
+  UOp *const *src = node->src;
+  if (src[0]->op != OP_CMPLT || !dtype_is_float(t) || dtype_bytes(t) < 4 ||
+      !is_transparent(s, src[0]))
+    return 0;
+  bool is_least = src[0]->src[0] == src[1] && src[0]->src[1] == src[2];
+  if (!is_least && (src[0]->src[0] != src[2] || src[0]->src[1] != src[1])) return 0;
+  Reg a = piece_of(s, value_of(s, src[1]), first, dtype_lanes(t));
+  return arithmetic(s, is_least ? X_MINPS : X_MAXPS, t, a,
+                    piece_of(s, value_of(s, src[2]), first, dtype_lanes(t)));
+}

@@ -1,0 +1,170 @@
+// Walks the linear program once, in order: parameters, constants, loops and branches.
+#include "render/x86/select.h"
+
+#include "ir/build.h"
+
+static bool is_accumulator(const UOp *node) {
+  return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
+}
+
+bool is_transparent(const Selector *s, const UOp *node) {
+  for (uint32_t i = 0; i < node->source_count; i++)
+    if (is_accumulator(node->src[i])) return value_of(s, node)->era == s->era;
+  return true;
+}
+
+static Value *constant_of(const UOp *node) {
+  int count = node->op == OP_CONST ? 1 : dtype_lanes(node->dtype);
+  uint64_t *bits = scratch(count * sizeof *bits);
+  for (int lane = 0; lane < count; lane++)
+    bits[lane] = scalar_to_bits(node->dtype, uop_const_lane(node, lane));
+  Value *v = constant_value(dtype_vector(node->dtype, count), bits);
+  return count == 1 ? repeated_value(node->dtype, v) : v;
+}
+
+static Value *vector_of(Selector *s, const UOp *node) {
+  if (uop_repeated((UOp *)node)) return repeated_value(node->dtype, value_of(s, node->src[0]));
+  Value **lanes = scratch(node->source_count * sizeof(Value *));
+  for (uint32_t i = 0; i < node->source_count; i++) lanes[i] = value_of(s, node->src[i]);
+  return from_lanes(s, node->dtype, lanes);
+}
+
+static Value *argument(Selector *s, Reg array, int64_t index, DType t) {
+  return load_scalar(s, t, displaced(s, (Address){.base = array}, index * dtype_bytes(t)));
+}
+
+static Value *parameter_of(Selector *s, const UOp *node) {
+  DType t = node->dtype;
+  if (node->op == OP_SPECIAL) {
+    LaunchAxis axis = launch_axis_of(node);
+    if (axis.is_local)
+      fail(ERROR_VALUE, "the CPU has no work groups, so it cannot run %s", uop_name(node));
+    Reg group = argument(s, s->group, axis.dimension, DT_UINT32)->general;
+    return general_value(t, dtype_bytes(t) < 4 ? wrapped(s, t, group) : group);
+  }
+  int64_t slot = map_get_index(&s->signature->slots, node);
+  if (node->op == OP_DEFINE_LOCAL)
+    return general_value(t, slot ? general_op(s, X_ADD, s->scratch, number(s, slot)) : s->scratch);
+  if (dtype_is_float(t)) return converted(s, argument(s, s->variables, slot, DT_FLOAT64), t);
+  Reg array = node->op == OP_DEFINE_GLOBAL ? s->buffers : s->variables;
+  return general_value(t, argument(s, array, slot, DT_UINT64)->general);
+}
+
+void open_if(Selector *s, const Value *gate) {
+  Test test = test_of(s, gate);
+  machine_open(&s->machine, false, &test.instruction, test.condition ^ 1);
+}
+
+void close_if(Selector *s) { machine_close(&s->machine, NULL, 0); }
+
+static bool repeats(const UOp *range) {
+  return uop_max(range->src[1]) - uop_min(range->src[0]) > 1;
+}
+
+static Value *open_range(Selector *s, const UOp *range) {
+  Loop loop = {.range = range, .stride_count = 1};
+  loop.start = general_of(s, settled(s, value_of(s, range->src[0])));
+  loop.end = general_of(s, value_of(s, range->src[1]));
+  Test test = test_less(s, loop.start, loop.end, range->dtype == DT_UINT64);
+  machine_open(&s->machine, repeats(range), range_is_entered(range) ? NULL : &test.instruction,
+               test.condition ^ 1);
+  if (!repeats(range)) return general_value(range->dtype, loop.start);
+  loop.block = machine_block(&s->machine);
+  loop.strides[0] = (Stride){machine_counter(&s->machine, loop.block, loop.start), 1};
+  LIST_PUSH(s->loops, loop);
+  return general_value(range->dtype, loop.strides[0].reg);
+}
+
+// The test is of a stride if it can be, so that a counter which only made addresses is dropped.
+static void close_loop(Selector *s) {
+  Loop loop = s->loops.items[--s->loops.count];
+  const UOp *range = loop.range;
+  Stride tested = loop.strides[0];
+  bool can_scale = !is_accumulator(range->src[1]) &&
+                   dtype_holds(DT_INT32, uop_min(range->src[0]), uop_max(range->src[1]));
+  for (int i = 0; i < loop.stride_count; i++) {
+    Stride stride = loop.strides[i];
+    if (can_scale && stride.step > 0) tested = stride;
+    Instruction step = instruction_for(
+        s, &(Request){.opcode = X_ADDI, .in = {stride.reg}, .immediate = stride.step}, true);
+    machine_step(&s->machine, &step);
+  }
+  Test test =
+      test_less(s, tested.reg, multiplied(s, loop.end, tested.step), range->dtype == DT_UINT64);
+  machine_close(&s->machine, &test.instruction, test.condition);
+}
+
+// Returns the node's value, if it has one.
+static Value *select_node(Selector *s, const UOp *node) {
+  switch (node->op) {
+  case OP_NOOP:
+  case OP_INDEX:
+  case OP_BARRIER: return NULL;
+  case OP_CONST:
+  case OP_VCONST: return constant_of(node);
+  case OP_DEFINE_GLOBAL:
+  case OP_DEFINE_LOCAL:
+  case OP_DEFINE_VAR:
+  case OP_SPECIAL: return parameter_of(s, node);
+  case OP_VECTORIZE: return vector_of(s, node);
+  case OP_GEP: return chosen_lanes(s, value_of(s, node->src[0]), node);
+  case OP_LOAD: return select_load(s, node);
+  case OP_STORE: select_store(s, node); return NULL;
+  case OP_DEFINE_ACC: return new_variable(s, value_of(s, node->src[0]));
+  case OP_ASSIGN:
+    assign(s, value_of(s, node->src[0]), value_of(s, node->src[1]));
+    s->era++;
+    return value_of(s, node->src[0]);
+  case OP_RANGE: s->era++; return open_range(s, node);
+  case OP_IF: open_if(s, value_of(s, node->src[0])); return NULL;
+  case OP_ENDIF:
+  case OP_ENDRANGE:
+    if (node->op == OP_ENDRANGE && repeats(node->src[0]))
+      close_loop(s);
+    else
+      close_if(s);
+    s->era++;
+    return NULL;
+  default: return select_elementwise(s, node);
+  }
+}
+
+// Gives each node its Value, counts the users of products, and picks the size of undecided masks.
+static Value *survey(Selector *s, UOp *const *nodes, size_t count) {
+  Value *values = SCRATCH(Value, count);
+  map_reserve(&s->values, count);
+  s->mask_bytes = 1;
+  for (size_t at = 0; at < count; at++) {
+    const UOp *node = nodes[at];
+    map_set(&s->values, node, &values[at]);
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      Value *product = node->src[i]->op == OP_MUL ? value_of(s, node->src[i]) : NULL;
+      if (product) product->uses++;
+    }
+    if (dtype_lanes(node->dtype) > 1 && (op_is_comparison(node->op) || node->op == OP_WHERE))
+      s->mask_bytes = MAX(s->mask_bytes, dtype_bytes(computed_type(node->src[1]->dtype)));
+  }
+  return values;
+}
+
+static Reg arriving_in(Selector *s, int reg) {
+  return machine_add(&s->machine, &(Instruction){.opcode = DO_PARAMETER, .immediate = reg},
+                     BANK_GENERAL, 8);
+}
+
+void select_program(Selector *s, UOp *const *nodes, size_t count) {
+  Value *values = survey(s, nodes, count);
+  s->buffers = arriving_in(s, RDI);
+  s->variables = arriving_in(s, RSI);
+  s->scratch = arriving_in(s, RDX);
+  s->group = arriving_in(s, RCX);
+  for (size_t at = 0; at < count; at++) {
+    Value *result = select_node(s, nodes[at]);
+    if (!result) continue;
+    uint32_t uses = values[at].uses;
+    values[at] = *(is_accumulator(nodes[at]) ? result : settled(s, result));
+    values[at].node = nodes[at];
+    values[at].uses = uses;
+    values[at].era = s->era;
+  }
+}

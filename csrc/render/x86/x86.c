@@ -1,0 +1,17 @@
+#include "render/x86/x86.h"
+
+#include "render/x86/emit.h"
+#include "render/x86/select.h"
+
+MachineCode x86_compile(UOp *const *nodes, size_t count, CpuLevel level, Text *listing) {
+  Signature signature = signature_of(nodes, count);
+  Selector selector = {.signature = &signature,
+                       .has_avx512 = level == CPU_AVX512,
+                       .register_bytes = cpu_vector_bytes(level)};
+  Machine *machine = &selector.machine;
+  machine_init(machine, count + count / 2);
+  select_program(&selector, nodes, count);
+  RegisterFile file = x86_register_file(level);
+  Allocation allocation = allocate_registers(machine, machine_prune(machine), &file);
+  return x86_emit(machine, &allocation, signature.scratch_bytes, listing);
+}

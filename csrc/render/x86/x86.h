@@ -1,0 +1,18 @@
+// From a linear program to x86-64 machine code. Any host can make it.
+#pragma once
+
+#include "base/cpu.h"
+#include "codegen/signature.h"
+
+enum { CODE_ALIGNMENT = 64 };
+
+// A HostKernel and then its constants, in scratch memory. It runs at any aligned address.
+typedef struct {
+  const uint8_t *bytes;
+  size_t size;
+  int64_t scratch_bytes; // for its DEFINE_LOCALs, and for a frame too large for the stack
+} MachineCode;
+
+// The nodes have passed verify_linear(), and `level` is at least CPU_AVX2. If `listing` is given,
+// the assembly is added to it.
+MachineCode x86_compile(UOp *const *nodes, size_t count, CpuLevel level, Text *listing);
