@@ -8,14 +8,21 @@ UOp *canonical_sum(UOp *sum);
 UOp *canonical_operands(UOp *node);
 UOp *distribute(UOp *product);
 
-// divmod.c: IDIV or MOD of `dividend`, by a positive constant or by an expression.
+// divmod.c: IDIV or MOD of `dividend` by a positive constant.
 UOp *fold_division(Op op, UOp *dividend, Wide divisor);
-UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor);
 // Joins quotients and remainders in a sum back into what they were cut from.
 bool recombine_digits(Linear *sum);
 
 // compare.c: CMPLT of integers.
 UOp *fold_comparison(UOp *comparison);
+// An AND without a clause that another implies, or false if two exclude each other.
+UOp *merge_clauses(UOp *gate);
+
+// symbolic_sizes.c: IDIV, MOD and CMPLT by an expression, and sums of products, whose terms these
+// are.
+UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor);
+UOp *decide_comparison(UOp *comparison);
+UOp *merge_products(UOp *sum, const Linear *terms);
 
 // assume.c: a simplified node that is equal wherever `gate` is true. Never NULL.
 UOp *simplify_assuming(UOp *node, UOp *gate);

@@ -77,23 +77,25 @@ static UOp *fold_against_constant(UOp *comparison) {
                        : uop_by(OP_CMPLT, subject, it.limit);
 }
 
-// Terms on both sides cancel, which decides n < n+1.
-static UOp *decide_by_difference(UOp *comparison) {
-  Linear left, right;
-  if (!linear_from(&left, comparison->src[0]) || !linear_is_exact(&left)) return NULL;
-  if (!linear_from(&right, comparison->src[1]) || !linear_is_exact(&right)) return NULL;
-  Interval gap = {right.constant - left.constant, right.constant - left.constant};
-  for (int i = 0; i < right.count + left.count; i++) {
-    UOp *node = i < right.count ? right.terms[i].node : left.terms[i - right.count].node;
-    if (i >= right.count && linear_factor_of(&right, node)) continue;
-    Wide factor = linear_factor_of(&right, node) - linear_factor_of(&left, node);
-    Interval term = interval_multiply(uop_interval(node), (Interval){factor, factor});
-    gap = (Interval){gap.low + term.low, gap.high + term.high};
-  }
-  return gap.low > 0 || gap.high <= 0 ? int_like(comparison, gap.low > 0) : NULL;
-}
-
 UOp *fold_comparison(UOp *comparison) {
   bool has_constant = comparison->src[0]->op == OP_CONST || comparison->src[1]->op == OP_CONST;
-  return has_constant ? fold_against_constant(comparison) : decide_by_difference(comparison);
+  return has_constant ? fold_against_constant(comparison) : decide_comparison(comparison);
+}
+
+// Chains lean left and their heads are merged first, so only the last clause is compared.
+UOp *merge_clauses(UOp *gate) {
+  UOp *last = gate->src[1], *subject, *other, *passed[MAX_TERMS], *head = gate->src[0];
+  Interval range, more;
+  if (!clause_bounds(last, &subject, &range)) return NULL;
+  for (int count = 0; head && count < MAX_TERMS; count++) {
+    UOp *clause = passed[count] = head->op == OP_AND ? head->src[1] : head;
+    head = head->op == OP_AND ? head->src[0] : NULL;
+    if (!clause_bounds(clause, &other, &more) || other != subject) continue;
+    if (MAX(range.low, more.low) > MIN(range.high, more.high)) return int_like(gate, false);
+    if (range.low <= more.low && more.high <= range.high) return gate->src[0];
+    if (more.low > range.low || range.high > more.high) continue;
+    while (count-- > 0) head = gate_and(head, passed[count]);
+    return gate_and(head, last);
+  }
+  return NULL;
 }

@@ -164,66 +164,6 @@ UOp *fold_division(Op op, UOp *dividend, Wide divisor) {
   return op == OP_IDIV ? merge_nested_division(&sum, divisor) : NULL;
 }
 
-// The product without one copy of `factor`, or NULL. Products are sorted chains.
-static UOp *without_factor(UOp *product, UOp *factor, int depth) {
-  if (product == factor) return int_like(product, 1);
-  if (factor->op == OP_MUL && depth < 8) {
-    UOp *rest = without_factor(product, factor->src[1], depth + 1);
-    return rest ? without_factor(rest, factor->src[0], depth + 1) : NULL;
-  }
-  if (product->op != OP_MUL || depth >= 8) return NULL;
-  for (int side = 0; side < 2; side++) {
-    UOp *rest = without_factor(product->src[side], factor, depth + 1);
-    if (rest) return uop_mul(rest, product->src[!side]);
-  }
-  return NULL;
-}
-
-static bool is_counter_below(const UOp *node, const UOp *limit) {
-  return (node->op == OP_RANGE || node->op == OP_MOD) && node->src[1] == limit &&
-         uop_min(node) >= 0;
-}
-
-// Whether 0 <= sum < divisor * scale, where a counter may stand for the divisor less one.
-static bool is_below(const Linear *sum, UOp *divisor, Wide scale) {
-  Linear others = *sum;
-  for (int i = 0; i < sum->count; i++) {
-    Term term = sum->terms[i];
-    if (term.factor != scale || !is_counter_below(term.node, divisor)) continue;
-    linear_add_term(&others, term.node, -scale);
-    return linear_range(&others).low >= 0 && linear_range(&others).high < scale;
-  }
-  return linear_range(sum).low >= 0 && linear_range(sum).high < uop_min(divisor) * scale;
-}
-
-UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor) {
-  Linear sum, scaled, quotient, rest;
-  if (uop_min(divisor) <= 0 || !linear_from(&sum, dividend) || !is_natural(&sum)) return NULL;
-  Wide scale = 1;
-  UOp *base = divisor;
-  if (linear_from(&scaled, divisor) && linear_is_exact(&scaled) && scaled.count == 1 &&
-      !scaled.constant && scaled.terms[0].factor > 0) {
-    scale = scaled.terms[0].factor;
-    base = scaled.terms[0].node;
-  }
-  linear_init(&quotient, sum.dtype);
-  linear_init(&rest, sum.dtype);
-  for (int i = 0; i < sum.count; i++) {
-    Term term = sum.terms[i];
-    UOp *other = trunc_mod(term.factor, scale) ? NULL : without_factor(term.node, base, 0);
-    if (other && bounds_prove_no_wrap(uop_mul(other, base)))
-      linear_add_term(&quotient, other, trunc_div(term.factor, scale));
-    else
-      linear_add_term(&rest, term.node, term.factor);
-  }
-  rest.constant = sum.constant;
-  if (!is_natural(&rest)) return NULL;
-  if (is_below(&rest, base, scale)) return linear_build(op == OP_IDIV ? &quotient : &rest);
-  if (!quotient.count) return NULL;
-  UOp *left = uop_binary(op, linear_build(&rest), divisor);
-  return op == OP_IDIV ? uop_add(left, linear_build(&quotient)) : left;
-}
-
 static bool have_same_remainder(UOp *a, UOp *b, Wide divisor) {
   Linear first, second;
   if (a == b) return true;
@@ -297,15 +237,36 @@ static bool join_staggered_quotients(Linear *sum, Term first) {
   return true;
 }
 
+// x - (x//c)*c is x%c, and x - x%c is (x//c)*c.
+static bool take_complement(Linear *sum, Term part) {
+  Op op = part.node->op;
+  Wide divisor = op == OP_IDIV || op == OP_MOD ? constant_divisor(part.node, op) : 0;
+  Linear whole;
+  if (!divisor || part.factor > 0 || (op == OP_IDIV && trunc_mod(part.factor, divisor)) ||
+      !linear_from(&whole, part.node->src[0]) || !whole.count)
+    return false;
+  Wide scale = op == OP_IDIV ? trunc_div(-part.factor, divisor) : -part.factor;
+  for (int i = 0; i < whole.count; i++)
+    if (linear_factor_of(sum, whole.terms[i].node) != whole.terms[i].factor * scale) return false;
+  linear_add_term(sum, part.node, -part.factor);
+  linear_add(sum, part.node->src[0], -scale, DISTRIBUTE);
+  linear_add_term(sum, uop_by(op == OP_IDIV ? OP_MOD : OP_IDIV, part.node->src[0], divisor),
+                  op == OP_IDIV ? scale : scale * divisor);
+  return true;
+}
+
 bool recombine_digits(Linear *sum) {
-  int digits = 0;
-  for (int i = 0; i < sum->count; i++)
-    digits += sum->terms[i].node->op == OP_IDIV || sum->terms[i].node->op == OP_MOD;
-  if (digits < 2) return false;
+  int digits = 0, negated = 0;
+  for (int i = 0; i < sum->count; i++) {
+    bool is_digit = sum->terms[i].node->op == OP_IDIV || sum->terms[i].node->op == OP_MOD;
+    digits += is_digit;
+    negated += is_digit && sum->terms[i].factor < 0;
+  }
+  if (digits < 2 && !negated) return false;
   Linear joined = *sum;
   for (int i = 0; i < sum->count; i++) {
-    if (!join_any_digits(&joined, sum->terms[i]) &&
-        !join_staggered_quotients(&joined, sum->terms[i]))
+    if (!join_any_digits(&joined, sum->terms[i]) && !take_complement(&joined, sum->terms[i]) &&
+        (digits < 2 || !join_staggered_quotients(&joined, sum->terms[i])))
       continue;
     if (joined.is_truncated) return false;
     *sum = joined;

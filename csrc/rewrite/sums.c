@@ -7,6 +7,7 @@ static UOp *term_of(UOp *addend) {
 }
 
 static bool hides_terms(const UOp *term) {
+  if (term->op == OP_MUL) return term->src[0]->op == OP_ADD || term->src[1]->op == OP_ADD;
   return term->op == OP_ADD || term->op == OP_IDIV || term->op == OP_MOD;
 }
 
@@ -31,6 +32,8 @@ UOp *canonical_sum(UOp *node) {
   linear_add(&kept, node, 1, KEEP_PRODUCTS);
   if (kept.is_truncated)
     return node->src[0]->op == OP_CONST ? uop_add(node->src[1], node->src[0]) : NULL;
+  UOp *merged = merge_products(node, &kept);
+  if (merged) return merged;
   int leaves = 0;
   for (int i = 0; i < kept.count; i++) {
     leaves += kept.terms[i].node->op != OP_ADD || !linear_from(&spread, kept.terms[i].node)
