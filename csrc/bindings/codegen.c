@@ -20,7 +20,7 @@ static void read_limits(PyObject *given, int64_t *limits) {
 static Target target_of(PyObject *renderer) {
   if (!PyObject_HasAttrString(renderer, "_backend")) wrong_type("a Renderer", renderer);
   PyObject *device = field(renderer, "_backend"), *extra = field(renderer, "extra_matcher");
-  Target target = is_given(device) ? device_of(device)->backend->renderer()->target
+  Target target = is_given(device) ? backend_renderer(device_of(device)->backend)->target
                                    : (Target){.vector_bytes = 16};
   if (!truth_of(field(renderer, "supports_float4"), true)) target.vector_bytes = 0;
   target.has_local = truth_of(field(renderer, "has_local"), false);
@@ -95,7 +95,7 @@ METHOD(render) {
   unpack(call, "render(device, name, uops)", a);
   UOpList nodes = program_of(a[2]);
   const char *source =
-      device_of(a[0])->backend->renderer()->render(string_of(a[1]), nodes.items, nodes.count);
+      backend_renderer(device_of(a[0])->backend)->render(string_of(a[1]), nodes.items, nodes.count);
   return wrap_text(&(Text){(char *)source, strlen(source), 0});
 }
 
@@ -121,7 +121,7 @@ METHOD(signature) {
 METHOD(renderer_details) {
   PyObject *device;
   unpack(call, "renderer_details(device)", &device);
-  const Renderer *renderer = device_of(device)->backend->renderer();
+  const Renderer *renderer = backend_renderer(device_of(device)->backend);
   const Target *target = &renderer->target;
   LIST(Arg) dtypes = {0}, ops = {0};
   for (DType t = 0; t < DT_SCALAR_COUNT; t++)

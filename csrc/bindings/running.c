@@ -171,7 +171,8 @@ METHOD(compile_source) {
 METHOD(release_device) {
   PyObject *name;
   unpack(call, "release_device(name)", &name);
-  device_of(name)->backend->allocator->trim();
+  const Allocator *allocator = device_of(name)->backend->allocator;
+  allocator->release(allocator);
   Py_RETURN_NONE;
 }
 
@@ -196,8 +197,10 @@ METHOD(device_details) {
   PyObject *name;
   unpack(call, "device_details(name)", &name);
   const Device *device = device_of(name);
-  const char *absence = device->backend->why_absent ? device->backend->why_absent() : NULL;
-  return Py_BuildValue("ssz", arg_chars(device->name), device->backend->describe(), absence);
+  const char *absence =
+      device->backend->why_absent ? device->backend->why_absent(device->backend) : NULL;
+  return Py_BuildValue("ssz", arg_chars(device->name), device->backend->describe(device->backend),
+                       absence);
 }
 
 // Counters are read and written by their position in the struct.

@@ -19,8 +19,17 @@ Buffer *buffer_new(Device *device, int64_t size, DType dtype) {
 
 void buffer_allocate(Buffer *buffer) {
   if (buffer->memory) return;
-  buffer->memory = buffer->device->backend->allocator->allocate(buffer_bytes(buffer));
+  const Allocator *allocator = buffer->device->backend->allocator;
+  buffer->memory = allocator->allocate(allocator, buffer_bytes(buffer));
   counters.bytes_in_use += (double)buffer_bytes(buffer);
+}
+
+void *buffer_allocate_to_fill(Buffer *buffer) {
+  const Allocator *allocator = buffer->device->backend->allocator;
+  void *contents;
+  buffer->memory = allocator->allocate_to_fill(allocator, buffer_bytes(buffer), &contents);
+  counters.bytes_in_use += (double)buffer_bytes(buffer);
+  return contents;
 }
 
 void buffer_deallocate(Buffer *buffer) {

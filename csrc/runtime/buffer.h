@@ -9,7 +9,7 @@ typedef struct {
   Device *device;
   DType dtype;
   int64_t size;
-  void *memory; // NULL until it is allocated
+  void *memory; // NULL until it is allocated; a mere handle unless buffer_is_on_host()
 } Buffer;
 
 Buffer *buffer_new(Device *device, int64_t size, DType dtype);
@@ -18,6 +18,8 @@ static inline size_t buffer_bytes(const Buffer *buffer) {
 }
 // Does nothing if it is already allocated.
 void buffer_allocate(Buffer *buffer);
+// Of a buffer that is not allocated: host memory to write its first contents to, at once.
+void *buffer_allocate_to_fill(Buffer *buffer);
 void buffer_deallocate(Buffer *buffer);
 // These fail unless the buffer is allocated and has exactly that many bytes.
 void buffer_check_copy(const Buffer *buffer, size_t bytes);
@@ -34,3 +36,6 @@ extern Counters counters;
 
 // host_memory.c: aligned to 64 bytes. Large blocks are kept for reuse, up to a limit.
 extern const Allocator host_allocator;
+static inline bool buffer_is_on_host(const Buffer *buffer) {
+  return buffer->device->backend->allocator == &host_allocator;
+}

@@ -105,11 +105,13 @@ static void build(Program *const *programs, size_t count) {
   if (missing.count) compile_together(missing.items, keys.items, missing.count);
 }
 
-static const char *why_absent(void) {
+static const char *why_absent(const Backend *self) {
+  (void)self;
   return c_compiler_path() ? NULL : c_compiler_missing_message();
 }
 
-static const char *describe(void) {
+static const char *describe(const Backend *self) {
+  (void)self;
   return format_string("C through %s, %s, %d threads",
                        c_compiler_path() ? c_compiler_path() : "a compiler",
                        cpu_level_name(cpu_level()), cpu_threads());

@@ -11,6 +11,8 @@ static const struct {
   const Backend *(*backend)(void);
 } kinds[] = {{"CPU", NULL, cpu}, {"CLANG", NULL, clang}, {"INTERP", "PYTHON", interp}};
 
+const Renderer *backend_renderer(const Backend *backend) { return backend->renderer(); }
+
 const char *device_kind(size_t index) { return index < COUNT_OF(kinds) ? kinds[index].name : NULL; }
 
 static bool is_of_kind(const char *name, const char *kind) {

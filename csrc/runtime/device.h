@@ -5,32 +5,42 @@
 
 typedef struct Program Program;
 
-typedef struct {
-  void *(*allocate)(size_t bytes); // fails if it cannot
+typedef struct Allocator Allocator;
+typedef struct Backend Backend;
+
+// Only the host's allocator returns memory that can be read and written in place.
+struct Allocator {
+  void *(*allocate)(const Allocator *self, size_t bytes); // fails if it cannot
   void (*free)(void *memory, size_t bytes);
   void (*copy_in)(void *memory, const void *source, size_t bytes);
   void (*copy_out)(void *destination, void *memory, size_t bytes);
-  void (*trim)(void); // frees what is kept for reuse
-} Allocator;
+  void (*release)(const Allocator *self); // gives up all that it can; memory keeps its contents
+  // Memory whose first contents the caller writes to `*contents` at once. It needs no hardware.
+  void *(*allocate_to_fill)(const Allocator *self, size_t bytes, void **contents);
+};
 
 // The arguments of one run, already checked and in the order of the program's signature.
 typedef struct {
   void *const *buffers;
+  size_t buffer_count;
   const int64_t *sizes; // of the buffers, in elements
   const Scalar *values;
   int global_size[3], local_size[3];
+  double *seconds; // unless NULL, a device that runs on its own waits, and puts its time here
 } Launch;
 
-typedef struct {
-  const char *(*describe)(void);   // in scratch memory
-  const char *(*why_absent)(void); // NULL if it can run; the function may be NULL too
-  const Renderer *(*renderer)(void);
+struct Backend {
+  const char *(*describe)(const Backend *self);   // in scratch memory
+  const char *(*why_absent)(const Backend *self); // NULL if it can run; may be NULL itself
+  const Renderer *(*renderer)(void);              // NULL for a GPU: use backend_renderer()
   const Allocator *allocator;
   // Gives each program its binary. All come in one call, so that they can share the cost.
   void (*build)(Program *const *programs, size_t count);
   void (*launch)(const Program *program, const Launch *launch);
   bool compiles_source; // otherwise it builds from the nodes, and its source is only for people
-} Backend;
+};
+
+const Renderer *backend_renderer(const Backend *backend);
 
 extern const Backend native_backend, clang_backend, interp_backend;
 

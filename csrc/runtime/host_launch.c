@@ -33,7 +33,8 @@ void host_launch(const Program *program, const Launch *launch) {
       (int64_t)launch->global_size[0] * launch->global_size[1] * launch->global_size[2];
   int threads = (int)MIN(groups, cpu_threads());
   size_t scratch_bytes = (size_t)program->scratch_bytes * threads;
-  Grid grid = {program, launch, scratch_bytes ? host_allocator.allocate(scratch_bytes) : NULL};
+  Grid grid = {program, launch,
+               scratch_bytes ? host_allocator.allocate(&host_allocator, scratch_bytes) : NULL};
   void *token = is_brief(program, launch) ? NULL : host.unlock();
   pool_run(run_group, &grid, groups, threads);
   if (token) host.relock(token);

@@ -58,7 +58,8 @@ static void drop_oldest(void) {
   unmap_block(take_kept(0), bytes);
 }
 
-static void *allocate(size_t wanted) {
+static void *allocate(const Allocator *self, size_t wanted) {
+  (void)self;
   size_t bytes = block_bytes(wanted);
   for (size_t i = kept_count; bytes >= SMALLEST_KEPT && i-- > 0;)
     if (kept[i].bytes == bytes) return take_kept(i);
@@ -88,8 +89,13 @@ static void copy_out(void *destination, void *memory, size_t bytes) {
   copy_in(destination, memory, bytes);
 }
 
-static void trim(void) {
+static void trim(const Allocator *self) {
+  (void)self;
   while (kept_count) drop_oldest();
 }
 
-const Allocator host_allocator = {allocate, give_back, copy_in, copy_out, trim};
+static void *allocate_to_fill(const Allocator *self, size_t bytes, void **contents) {
+  return *contents = allocate(self, bytes);
+}
+
+const Allocator host_allocator = {allocate, give_back, copy_in, copy_out, trim, allocate_to_fill};

@@ -240,7 +240,10 @@ static void launch_program(const Program *program, const Launch *launch) {
         run_group(&machine, code, threads, count);
 }
 
-static const char *describe(void) { return "the reference interpreter, with bounds checks"; }
+static const char *describe(const Backend *self) {
+  (void)self;
+  return "the reference interpreter, with bounds checks";
+}
 
 const Backend interp_backend = {describe,       NULL, listing_renderer, &host_allocator, build,
                                 launch_program, false};

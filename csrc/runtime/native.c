@@ -105,7 +105,8 @@ static const Renderer *native_renderer(void) {
   return &renderer;
 }
 
-static const char *describe(void) {
+static const char *describe(const Backend *self) {
+  (void)self;
   return format_string("x86-64 machine code, %s, %d threads", cpu_level_name(native_level()),
                        cpu_threads());
 }

@@ -45,8 +45,9 @@ Program *program_new(const Backend *backend, const char *name, const char *sourc
 
 const char *program_source(Program *program) {
   if (!program->source)
-    program->source = heap_string(program->backend->renderer()->render(
-        program->name, program->listing->src, program->listing->source_count));
+    program->source = heap_string(
+        backend_renderer(program->backend)
+            ->render(program->name, program->listing->src, program->listing->source_count));
   return program->source;
 }
 
@@ -117,7 +118,12 @@ double program_run(const Program *program, const Arguments *arguments) {
   }
   for (size_t i = 0; i < program->variable_count; i++)
     values[i] = uop_const_lane(given_value(program->variables[i], arguments->values), 0);
-  Launch launch = {.buffers = memories, .sizes = sizes, .values = values};
+  double seconds = -1;
+  Launch launch = {.buffers = memories,
+                   .buffer_count = count,
+                   .sizes = sizes,
+                   .values = values,
+                   .seconds = arguments->is_timed ? &seconds : NULL};
   for (int dimension = 0; dimension < 3; dimension++) {
     launch.global_size[dimension] = launch_size(program, arguments->global_size,
                                                 program->global_size, dimension, arguments->values);
@@ -130,7 +136,7 @@ double program_run(const Program *program, const Arguments *arguments) {
     program_check_reach(program, sizes, arguments->values);
   double start = clock_seconds();
   program->backend->launch(program, &launch);
-  double seconds = clock_seconds() - start;
+  if (seconds < 0) seconds = clock_seconds() - start;
   for (size_t i = 0; i < count; i++) {
     buffers[i]->storage.is_filled |= !program->listing || program->buffers[i].is_written;
     counters.bytes_accessed += (double)buffer_bytes(buffers[i]);
