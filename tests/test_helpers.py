@@ -11,9 +11,9 @@ from uopc.helpers import DEBUG, NOOPT, ContextVar, Timing, all_same, flatten, pr
 
 @pytest.fixture
 def level(monkeypatch):
-    monkeypatch.setattr(ContextVar, "_all", dict(ContextVar._all))
     monkeypatch.setenv("TEST_LEVEL", "2")
-    return ContextVar("TEST_LEVEL", 0)
+    yield ContextVar("TEST_LEVEL", 0)
+    del helpers._defaults["TEST_LEVEL"]
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,11 @@ void fail(ErrorKind kind, const char *format, ...) {
   _longjmp(*thread.landing, 1);
 }
 
+void scope_nest(void (*body)(void *), void *data) {
+  ErrorKind error = scope_run(body, data);
+  if (error) fail(error, "%s", error_message());
+}
+
 static _Noreturn void out_of_memory(size_t bytes) {
   fail(ERROR_MEMORY, "could not allocate %zu bytes", bytes);
 }
@@ -238,6 +243,14 @@ void *heap_alloc(size_t bytes) {
   void *block = calloc(1, MAX(bytes, 1));
   if (!block) out_of_memory(bytes);
   return block;
+}
+
+void *heap_make_room(void *items, size_t count, size_t item_bytes) {
+  if (count & (count - 1)) return items;
+  void *grown = heap_alloc(MAX(count * 2, 1) * item_bytes);
+  if (count) memcpy(grown, items, count * item_bytes);
+  free(items);
+  return grown;
 }
 
 char *heap_string(const char *text) {

@@ -28,11 +28,14 @@ typedef enum {
   ERROR_RUNTIME,
   ERROR_COMPILE,
   ERROR_KERNEL_OPT,
+  ERROR_JIT,
   ERROR_KIND_COUNT
 } ErrorKind;
 
 // Runs body(data) and releases what it held. After a failure, error_message() names the cause.
 ErrorKind scope_run(void (*body)(void *), void *data);
+// The same inside another scope, which fails if this one does.
+void scope_nest(void (*body)(void *), void *data);
 const char *error_message(void);
 _Noreturn void fail(ErrorKind kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
@@ -53,6 +56,12 @@ void scratch_discard(void *block, size_t bytes);
 // Zeroed memory that outlives the scope, for free(). The core's one source of heap memory.
 void *heap_alloc(size_t bytes);
 char *heap_string(const char *text);
+
+// Appends to an array for free(), which starts as NULL and has room up to the next power of two.
+#define HEAP_PUSH(items, count, item)                                                              \
+  ((items) = heap_make_room(items, count, sizeof(__typeof__(*(items)))),                           \
+   (items)[(count)++] = (item))
+void *heap_make_room(void *items, size_t count, size_t item_bytes);
 
 // A growable array in scratch memory. Zero-initialised is empty.
 #define LIST(type)                                                                                 \

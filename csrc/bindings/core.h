@@ -96,13 +96,15 @@ static inline void *wrapped(PyObject *self) { return ((Wrapper *)self)->object; 
 void *unwrap(PyTypeObject *type, PyObject *value);
 
 extern PyTypeObject DTypeType, PtrDTypeType, UOpType, ViewType, TrackerType, RuleType, MatcherType,
-    TraceType, BufferType, ProgramType, TensorType;
+    TraceType, BufferType, ProgramType, TensorType, JitType;
 extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
-    codegen_functions[], runtime_functions[], tensor_functions[];
+    codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
+    random_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT];
 void install_host(void);
 bool init_arrays(void);
+bool init_tensor_type(void);
 
 // convert.c
 PyObject *wrap_op(Op op);
@@ -115,7 +117,10 @@ PyObject *wrap_arg(Arg arg);
 // A sequence of sizes, or of pairs of them, as a tuple.
 Arg sizes_of(PyObject *sequence);
 PyObject *wrap_sizes(const Size *sizes, size_t count);
-static inline PyObject *wrap_uop(UOp *node) { return wrap(&UOpType, node); }
+static inline PyObject *wrap_uop(UOp *node) {
+  if (node->tensor) tensor_expose(node);
+  return wrap(&UOpType, node);
+}
 static inline UOp *uop_of(PyObject *value) { return unwrap(&UOpType, value); }
 UOpList uops_of(PyObject *iterable);
 PyObject *wrap_uops(UOp *const *nodes, size_t count);
@@ -135,21 +140,34 @@ UOp *uop_like(const UOp *like, PyObject *value);
 
 // The Matcher of a PatternMatcher.
 Matcher *matcher_of(PyObject *pattern_matcher);
+
+// settings.c
+typedef enum {
+  SETTING_NOOPT,
+  SETTING_DEBUG,
+  SETTING_JIT,
+  SETTING_TRAINING,
+  SETTING_NO_GRAD,
+  SETTING_COUNT
+} Setting;
+// In this thread.
+bool is_set(Setting setting);
 RunOptions current_options(void);
 
-typedef struct {
-  PyObject_HEAD
-  UOp *node;
-} TensorObject;
-UOp *tensor_of(PyObject *tensor);
-// Computes the tensors, and makes each a view of its storage.
-void realize_tensors(PyObject *const *tensors, size_t count);
-// arrays.c
+// tensor/arrays.c
 bool is_array(PyObject *value);
-UOp *allocated_tensor(const Device *device, DType dtype, Arg shape);
 bool read_numpy_number(PyObject *value, Arg *number);
-UOp *tensor_from_array(PyObject *array, const Device *device);
-PyObject *tensor_to_array(PyObject *tensor);
+
+// jit/recording.c: these fail while TinyJit records a function, the second only if it has been
+// given a bound variable.
+void refuse_in_recording(const char *action);
+void refuse_to_unbind(void);
+
+// schedules.c: a plan's steps as the fields of ScheduleItems, over buffers that are not allocated.
+PyObject *plan_items(const Plan *plan);
+
+// running.c
+Buffer **buffers_of(PyObject *iterable, size_t *count);
 
 // What users' rules get as the context of a match.
 typedef struct {

@@ -20,16 +20,18 @@ static bool add_errors(PyObject *module) {
   return add_error(module, ERROR_COMPILE, "uopc.device.CompileError",
                    "A kernel could not be compiled or loaded.") &&
          add_error(module, ERROR_KERNEL_OPT, "uopc.codegen.kernel.KernelOptError",
-                   "A transform is not legal for this kernel.");
+                   "A transform is not legal for this kernel.") &&
+         add_error(module, ERROR_JIT, "uopc.engine.jit.JitError",
+                   "A TinyJit function did something that cannot be replayed.");
 }
 
 static bool add_contents(PyObject *module) {
   PyTypeObject *const types[] = {&DTypeType,   &PtrDTypeType, &UOpType,     &ViewType,
                                  &TrackerType, &RuleType,     &MatcherType, &TraceType,
-                                 &BufferType,  &ProgramType,  &TensorType};
-  PyMethodDef *const functions[] = {dtype_functions,   alu_functions,     uop_functions,
-                                    rewrite_functions, codegen_functions, runtime_functions,
-                                    tensor_functions};
+                                 &BufferType,  &ProgramType,  &TensorType,  &JitType};
+  PyMethodDef *const functions[] = {dtype_functions,    alu_functions,      uop_functions,
+                                    rewrite_functions,  codegen_functions,  runtime_functions,
+                                    schedule_functions, settings_functions, random_functions};
   for (size_t i = 0; i < COUNT_OF(types); i++)
     if (PyModule_AddType(module, types[i]) < 0) return false;
   for (size_t i = 0; i < COUNT_OF(functions); i++)
@@ -40,7 +42,7 @@ static bool add_contents(PyObject *module) {
 PyMODINIT_FUNC PyInit__core(void) {
   install_host();
   uop_init();
-  PyObject *module = init_arrays() ? PyModule_Create(&definition) : NULL;
+  PyObject *module = init_arrays() && init_tensor_type() ? PyModule_Create(&definition) : NULL;
   if (module && !(add_errors(module) && add_contents(module) && init_ops(module))) Py_CLEAR(module);
   return module;
 }

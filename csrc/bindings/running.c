@@ -1,30 +1,5 @@
-// Programs, schedules, devices and counters.
+// Programs, devices and counters.
 #include "bindings/core.h"
-
-static PyObject *noopt_setting, *debug_setting, *debug_printer;
-
-static void observe(Program *program, double seconds, bool is_new) {
-  own(PyObject_CallFunction(debug_printer, "Ndi", wrap(&ProgramType, program), seconds, is_new));
-}
-
-static bool is_set(PyObject *setting) {
-  static PyObject *name;
-  if (!name) name = checked(PyUnicode_InternFromString("value"));
-  return setting && truth_of(own(PyObject_GetAttr(setting, name)), false);
-}
-
-RunOptions current_options(void) {
-  return (RunOptions){is_set(noopt_setting), is_set(debug_setting) ? observe : NULL};
-}
-
-METHOD(use_settings) {
-  PyObject *a[3];
-  unpack(call, "use_settings(noopt, debug, printer)", a);
-  Py_XSETREF(noopt_setting, Py_NewRef(a[0]));
-  Py_XSETREF(debug_setting, Py_NewRef(a[1]));
-  Py_XSETREF(debug_printer, Py_NewRef(a[2]));
-  Py_RETURN_NONE;
-}
 
 static Program *self_of(const Call *call) { return wrapped(call->self); }
 
@@ -47,7 +22,7 @@ CONSTRUCTOR(program_create) {
   return wrap(&ProgramType, program);
 }
 
-static Buffer **buffers_of(PyObject *iterable, size_t *count) {
+Buffer **buffers_of(PyObject *iterable, size_t *count) {
   PyObject *items = items_of(iterable);
   *count = (size_t)PyTuple_GET_SIZE(items);
   Buffer **buffers = SCRATCH(Buffer *, *count);
@@ -74,7 +49,8 @@ METHOD(program_launch) {
       .values = &values, .global_size = launch_sizes_of(a[2]), .local_size = launch_sizes_of(a[3])};
   arguments.buffers = buffers_of(a[0], &arguments.buffer_count);
   double seconds = program_run(self_of(call), &arguments);
-  if (current_options().observe) observe(self_of(call), seconds, false);
+  RunOptions options = current_options();
+  if (options.observe) options.observe(self_of(call), seconds, false);
   return PyFloat_FromDouble(seconds);
 }
 
@@ -103,60 +79,6 @@ PyTypeObject ProgramType = {
     .tp_methods = (PyMethodDef[]){ENTRY("run", program_launch, NULL), {0}},
 };
 
-METHOD(create_schedule) {
-  PyObject *given;
-  unpack(call, "create_schedule(outs)", &given);
-  UOpList roots = uops_of(given);
-  Schedule schedule = schedule_create(roots.items, roots.count);
-  PyObject *items = own(PyList_New((Py_ssize_t)schedule.count));
-  for (size_t at = 0; at < schedule.count; at++) {
-    Job job = job_of(schedule.items[at]);
-    PyObject *buffers = own(PyTuple_New((Py_ssize_t)job.buffer_count));
-    for (size_t i = 0; i < job.buffer_count; i++)
-      PyTuple_SET_ITEM(buffers, i, wrap(&BufferType, job.buffers[i]));
-    PyList_SET_ITEM(items, at, checked(Py_BuildValue("NO", wrap_uop(job.ast), buffers)));
-  }
-  return Py_NewRef(items);
-}
-
-static Job *compiled_jobs(PyObject *items, const RunOptions *options) {
-  Job *jobs = SCRATCH(Job, PyTuple_GET_SIZE(items));
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
-    jobs[i].ast = uop_of(own(PyObject_GetAttrString(PyTuple_GET_ITEM(items, i), "ast")));
-    jobs[i].buffers = buffers_of(own(PyObject_GetAttrString(PyTuple_GET_ITEM(items, i), "bufs")),
-                                 &jobs[i].buffer_count);
-    if (!jobs[i].buffer_count)
-      fail(ERROR_VALUE, "a schedule item needs a buffer, to say which device runs it");
-  }
-  jobs_compile(jobs, (size_t)PyTuple_GET_SIZE(items), options);
-  return jobs;
-}
-
-METHOD(compile_schedule) {
-  PyObject *given;
-  unpack(call, "compile_schedule(items)", &given);
-  RunOptions options = current_options();
-  PyObject *items = items_of(given), *programs = own(PyList_New(PyTuple_GET_SIZE(items)));
-  const Job *jobs = compiled_jobs(items, &options);
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++)
-    PyList_SET_ITEM(programs, i, wrap(&ProgramType, jobs[i].program));
-  return Py_NewRef(programs);
-}
-
-METHOD(run_schedule) {
-  PyObject *a[2];
-  unpack(call, "run_schedule(schedule, [var_vals])", a);
-  RunOptions options = current_options();
-  PyObject *items = items_of(a[0]);
-  Map values = values_of(a[1]);
-  const Job *jobs = compiled_jobs(items, &options);
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
-    host.poll();
-    job_run(&jobs[i], &values, &options);
-  }
-  Py_RETURN_NONE;
-}
-
 METHOD(compile_source) {
   PyObject *a[2];
   unpack(call, "compile_source(device, source)", a);
@@ -177,7 +99,8 @@ METHOD(release_device) {
 }
 
 METHOD(clear_programs) {
-  program_cache_clear();
+  forget_plans();
+  forget_programs();
   Py_RETURN_NONE;
 }
 
@@ -215,11 +138,6 @@ METHOD(counter) {
 }
 
 PyMethodDef runtime_functions[] = {
-    ENTRY("use_settings", use_settings, NULL),
-    ENTRY("create_schedule", create_schedule, NULL),
-    ENTRY("compile_schedule", compile_schedule, NULL),
-    ENTRY("run_schedule", run_schedule,
-          "Compiles a list of ScheduleItems together, then runs them in order."),
     ENTRY("compile_source", compile_source, NULL),
     ENTRY("release_device", release_device, NULL),
     ENTRY("clear_programs", clear_programs, NULL),

@@ -139,6 +139,7 @@ METHOD(axis_is_masked) {
 
 static UOp *unbind_into(UOp *original, UOp *copy, void *values) {
   if (original->op != OP_BIND) return copy;
+  refuse_to_unbind();
   PyObject *earlier = checked(PyDict_SetDefault(values, own(wrap_uop(original->src[0])),
                                                 own(wrap_arg(original->src[1]->arg))));
   if (!arg_same(arg_of(earlier), original->src[1]->arg))

@@ -237,6 +237,7 @@ METHOD(bind) {
 }
 
 METHOD(unbind) {
+  refuse_to_unbind();
   const UOp *node = self_of(call);
   if (node->op != OP_BIND)
     fail(ERROR_ASSERTION, "Ops.%s is not a bound variable", op_name(node->written_op));
@@ -376,6 +377,7 @@ METHOD(sym_infer) {
   PyObject *a[2];
   unpack(call, "sym_infer(uop, var_vals)", a);
   if (!Py_IS_TYPE(a[0], &UOpType)) return Py_NewRef(a[0]);
+  refuse_to_unbind();
   Map values = values_of(a[1]);
   return wrap_arg(arg_wide(evaluate_size(arg_uop(wrapped(a[0])), &values)));
 }

@@ -135,7 +135,10 @@ static UOp *bound_of(const Call *call) {
   return self_of(call);
 }
 
-GETTER(get_val) { return wrap_arg(bound_of(call)->src[1]->arg); }
+GETTER(get_val) {
+  refuse_to_unbind();
+  return wrap_arg(bound_of(call)->src[1]->arg);
+}
 
 GETTER(get_expr) {
   const UOp *node = self_of(call)->op == OP_BIND ? self_of(call)->src[0] : self_of(call);
@@ -162,8 +165,13 @@ GETTER(get_device) {
   return wrap_arg(device);
 }
 
+static UOp *constant_under(UOp *node) {
+  if (node->tensor) return node->tensor->constant;
+  return tensor_is_generated(node) && node->src[1]->op == OP_CONST ? node->src[1] : NULL;
+}
+
 GETTER(get_const_arg) {
-  UOp *node = self_of(call), *constant = node->op == OP_CONST ? node : tensor_constant(node);
+  UOp *node = self_of(call), *constant = node->op == OP_CONST ? node : constant_under(node);
   if (!constant) fail(ERROR_ASSERTION, "Ops.%s is not a constant", op_name(node->written_op));
   return wrap_arg(constant->arg);
 }
@@ -198,7 +206,7 @@ GETTER(get_shape) {
 GETTER(get_base) {
   UOp *node = self_of(call);
   while (op_is_movement(node->op)) node = node->src[0];
-  return wrap_uop(node);
+  return wrap_uop(node->tensor ? node->tensor->base : node);
 }
 
 GETTER(get_realized) {

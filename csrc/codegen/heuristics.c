@@ -207,7 +207,7 @@ static void spread_over_threads(Survey *survey) {
     // Each group makes its own copy of a staged panel, so rows are shared out only if need be.
     if (axis_at(survey, a)->is_staged)
       groups = MIN(MIN(groups, (int64_t)(4 * threads) / made), iterations / ROW_TILES_PER_COPY);
-    if (iterations < 2 || groups < 2) continue;
+    if (iterations < 2 || groups < 2 || axis_at(survey, a)->is_ordered) continue;
     int64_t each = (int64_t)ceil_div(iterations, groups);
     apply(survey, OPT_THREAD, a, each);
     made *= (int64_t)ceil_div(iterations, each);
@@ -227,7 +227,7 @@ void kernel_optimize(Kernel *kernel) {
     for (size_t a = column + 1; a < kernel->axes.count; a++)
       along_column |=
           depends(&survey, axis_at(&survey, a)->owner) & axis_bit(column) ? axis_bit(a) : 0;
-    if (!along_column) {
+    if (!along_column || kernel->has_order) {
       vectorize(&survey, column);
     } else if (!(along_column == reduced && tile_contraction(&survey, column, reduced)) &&
                !prefers_reduced_lanes(&survey, column, along_column)) {

@@ -20,6 +20,14 @@ static void add_axes(Kernel *kernel, UOp *owner) {
   }
 }
 
+static void mark_ordered(Kernel *kernel, UOp *ordered) {
+  Order order = toposort(ordered);
+  for (size_t a = 0; a < kernel->output_count; a++)
+    kernel->axes.items[a].is_ordered |=
+        map_get(&order.positions, kernel->axes.items[a].range) != NULL;
+  kernel->has_order = true;
+}
+
 Kernel *kernel_new(UOp *ast, const Target *target) {
   Kernel *kernel = SCRATCH(Kernel, 1);
   kernel->target = target;
@@ -27,8 +35,11 @@ Kernel *kernel_new(UOp *ast, const Target *target) {
   kernel->nodes = toposort(kernel->nest);
   if (kernel->nest->op == OP_END) add_axes(kernel, kernel->nest);
   kernel->output_count = kernel->axes.count;
-  for (size_t at = 0; at < kernel->nodes.count; at++)
-    if (kernel->nodes.items[at]->op == OP_REDUCE) add_axes(kernel, kernel->nodes.items[at]);
+  for (size_t at = 0; at < kernel->nodes.count; at++) {
+    UOp *node = kernel->nodes.items[at];
+    if (node->op == OP_REDUCE) add_axes(kernel, node);
+    if (node->op == OP_ORDERED) mark_ordered(kernel, node);
+  }
   return kernel;
 }
 
@@ -86,7 +97,7 @@ bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis) {
         (reads_axis(kernel, axis, other) || reads_axis(kernel, other, axis)))
       return false;
   }
-  return kernel->target->vector_bytes;
+  return kernel->target->vector_bytes && !axis->is_ordered;
 }
 
 static bool has_stage(const Kernel *kernel) {
@@ -180,6 +191,7 @@ void kernel_apply(Kernel *kernel, Opt opt) {
   require(opt.axis >= 0 && (size_t)opt.axis < end - first, opt, "there is no such axis");
   require(opt.amount >= 0, opt, "the amount is negative");
   Axis *axis = &kernel->axes.items[first + opt.axis];
+  require(!axis->is_ordered, opt, "the axis must run in order");
   switch (opt.kind) {
   case OPT_UPCAST: split(kernel, axis, opt, upcast_kind(kernel, axis, opt)); break;
   case OPT_UNROLL: split(kernel, axis, opt, PART_UNROLL); break;
@@ -199,6 +211,7 @@ void kernel_apply(Kernel *kernel, Opt opt) {
     require((size_t)opt.amount < kernel->output_count && opt.amount != opt.axis, opt,
             "the amount must be another output axis");
     Axis other = kernel->axes.items[opt.amount];
+    require(!other.is_ordered, opt, "the other axis must run in order");
     kernel->axes.items[opt.amount] = *axis;
     *axis = other;
   }

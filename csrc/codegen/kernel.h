@@ -49,7 +49,7 @@ typedef struct {
   Part parts[MAX_PARTS]; // innermost first
   int part_count;
   int64_t step, padding, group_iterations;
-  bool is_staged;
+  bool is_staged, is_ordered;
 } Axis;
 
 typedef struct {
@@ -58,6 +58,7 @@ typedef struct {
   Order nodes;
   LIST(Axis) axes; // the output axes, outermost first, then those of each reduction
   size_t output_count;
+  bool has_order;
   LIST(Opt) applied;
 } Kernel;
 

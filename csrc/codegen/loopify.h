@@ -3,6 +3,9 @@
 // A nest is END(SINK(stores), ranges), in which each reduction is REDUCE(value, ranges). Every
 // RANGE starts at 0 and is listed by exactly one of those. A reduction sits in the loops it depends
 // on, so a nest can hold several, in sequence or inside one another.
+//
+// ORDERED(range) is 0. As a term of an address it says that iterations of the range may touch the
+// same element, so they must run one by one, in order.
 #pragma once
 
 #include "ir/uop.h"

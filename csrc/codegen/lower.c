@@ -130,11 +130,18 @@ UOp *full_graph_rewrite(UOp *sink, const Target *target) {
                    target ? &cheap_ops : &spelled);
 }
 
+// Nothing simplifies after this, so the product keeps each access inside its loop.
+static UOp *pinned(UOp *original, UOp *copy, void *context) {
+  (void)context;
+  return original->op == OP_ORDERED ? uop_by(OP_MUL, copy->src[0], 0) : copy;
+}
+
 UOpList kernel_linearize(const Kernel *kernel) {
   FixedRanges fixed = {0};
   UOp *nest = rewrite(build_nest(kernel, &fixed), &sym);
   nest = rewrite(unroll(vectorize(nest, &fixed), &fixed), &sym);
   int64_t accumulators = 0;
   if (kernel->axes.count > kernel->output_count) nest = graph_map(nest, accumulate, &accumulators);
-  return linearize(spell_for(uop_sink(&nest, 1), kernel->target, &cheap_division), true);
+  nest = spell_for(uop_sink(&nest, 1), kernel->target, &cheap_division);
+  return linearize(kernel->has_order ? graph_map(nest, pinned, NULL) : nest, true);
 }

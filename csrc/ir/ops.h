@@ -45,11 +45,13 @@ typedef enum {
   TYPE_VALID,
   TYPE_IOTA,
   TYPE_REDUCE_AXIS,
+  TYPE_GATHER,
+  TYPE_SCATTER,
   TYPE_BUFFER,
   TYPE_MOVEMENT,
 } TypeRule;
 
-enum { PROPERTY_ALU = 1, PROPERTY_COMMUTATIVE = 2, PROPERTY_MOVEMENT = 4 };
+enum { PROPERTY_ALU = 1, PROPERTY_COMMUTATIVE = 2, PROPERTY_MOVEMENT = 4, PROPERTY_MARKER = 8 };
 
 typedef struct {
   const char *name;
@@ -69,6 +71,8 @@ static inline bool op_is_commutative(Op op) {
   return op_infos[op].properties & PROPERTY_COMMUTATIVE;
 }
 static inline bool op_is_movement(Op op) { return op_infos[op].properties & PROPERTY_MOVEMENT; }
+// A marker has the value of its source, and matters only to gradients.
+static inline bool op_is_marker(Op op) { return op_infos[op].properties & PROPERTY_MARKER; }
 static inline bool op_is_comparison(Op op) { return op == OP_CMPLT || op == OP_CMPNE; }
 static inline bool op_is_cast(Op op) { return op == OP_CAST || op == OP_BITCAST; }
 // Each lane of the result depends only on the same lane of the sources.

@@ -13,6 +13,7 @@ static void destroy_uop(Object *object, Object **dead) {
   if (!tensor) return;
   object_drop(tensor->tracker, dead);
   object_drop(tensor->device, dead);
+  object_drop(tensor->constant, dead);
   object_drop(tensor->result, dead);
   object_drop(tensor->storage, dead);
   free(tensor);

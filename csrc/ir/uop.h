@@ -1,4 +1,5 @@
-// Graph nodes: immutable and interned, so equal fields give the same pointer.
+// Graph nodes: immutable and interned, so equal fields give the same pointer. The one exception,
+// tensor_store(), is never visible to the host.
 #pragma once
 
 #include "ir/scalar.h"
@@ -6,10 +7,15 @@
 // What a node of a tensor graph has besides its fields. It owns all but `base`.
 typedef struct {
   Box *tracker; // how the node reads `base`; its last view has the node's shape
-  UOp *base;    // the node below all movement ops
+  UOp *base;    // the node below all movement ops and markers
   Box *device;
-  UOp *result;       // the BUFFER that holds, or is to hold, this node's value
-  Resource *storage; // of a BUFFER
+  UOp *constant;        // the CONST that fills it, if that is known
+  UOp *result;          // the BUFFER that holds, or is to hold, this node's value
+  Resource *storage;    // of a BUFFER
+  uint64_t lost_reader; // the hash of the last node that was cut off from this one
+  bool is_tracked;      // it depends on a tensor that requires gradients
+  bool is_exposed;      // the host has seen it or a node above it, so it must never change
+  bool is_boundary;     // it is not to be fused into its readers
 } TensorInfo;
 
 struct UOp {

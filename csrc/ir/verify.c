@@ -160,6 +160,18 @@ static const char *check_reduce_axis(const UOp *node) {
   return sources_have(node, 0, node->dtype) ? NULL : "it must have the dtype of its source";
 }
 
+static const char *check_indexed(const UOp *node, uint32_t values) {
+  for (uint32_t i = 0; i < node->source_count; i++)
+    REQUIRE(i < values ? node->src[i]->dtype == node->dtype
+                       : is_scalar_in(node->src[i]->dtype, SCALARS_INT),
+            "it needs values of its own dtype, then an integer index for each axis");
+  REQUIRE(values == 1 ||
+              (arg_is_tuple(node->arg, 2) && arg_item(node->arg, 1).kind == ARG_BOOL &&
+               (arg_item(node->arg, 0).kind == ARG_NONE || is_reduction(arg_item(node->arg, 0)))),
+          "arg must be (None, ADD, MUL or MAX, whether all targets differ)");
+  return NULL;
+}
+
 static const char *check_buffer(const UOp *node) {
   const char *message = "it must be a pointer with arg (serial, (device, size, dtype))";
   REQUIRE(is_pointer(node->dtype) && arg_is_tuple(node->arg, 2), message);
@@ -232,6 +244,8 @@ const char *type_error(const UOp *node) {
   case TYPE_LOAD: error = check_load(node); break;
   case TYPE_GEP: error = check_gep(node); break;
   case TYPE_REDUCE_AXIS: error = check_reduce_axis(node); break;
+  case TYPE_GATHER: error = check_indexed(node, 1); break;
+  case TYPE_SCATTER: error = check_indexed(node, 2); break;
   case TYPE_OVER_LOOPS: error = check_loops(node); break;
   case TYPE_REDUCE:
     error = is_reduction(node->arg) ? check_loops(node) : "arg must be ADD, MUL or MAX";

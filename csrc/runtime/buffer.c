@@ -40,6 +40,11 @@ void buffer_deallocate(Buffer *buffer) {
   counters.bytes_in_use -= (double)buffer_bytes(buffer);
 }
 
+void buffer_take(Buffer *buffer, Buffer *giver) {
+  buffer->memory = giver->memory;
+  giver->memory = NULL;
+}
+
 void buffer_check_copy(const Buffer *buffer, size_t bytes) {
   if (!buffer->memory) fail(ERROR_ASSERTION, "the buffer is not allocated");
   if (bytes != buffer_bytes(buffer))

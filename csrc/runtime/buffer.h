@@ -21,6 +21,8 @@ void buffer_allocate(Buffer *buffer);
 // Of a buffer that is not allocated: host memory to write its first contents to, at once.
 void *buffer_allocate_to_fill(Buffer *buffer);
 void buffer_deallocate(Buffer *buffer);
+// Moves the memory of a buffer to one like it that has none.
+void buffer_take(Buffer *buffer, Buffer *giver);
 // These fail unless the buffer is allocated and has exactly that many bytes.
 void buffer_check_copy(const Buffer *buffer, size_t bytes);
 void buffer_copy_in(Buffer *buffer, const void *source, size_t bytes);

@@ -132,7 +132,8 @@ double program_run(const Program *program, const Arguments *arguments) {
   }
   Wide groups = (Wide)launch.global_size[0] * launch.global_size[1] * launch.global_size[2];
   if (groups > INT64_MAX / 1024) fail(ERROR_VALUE, "%s has too many work groups", program->name);
-  if (groups && launch.local_size[0] && launch.local_size[1] && launch.local_size[2])
+  if (!arguments->is_in_reach && groups && launch.local_size[0] && launch.local_size[1] &&
+      launch.local_size[2])
     program_check_reach(program, sizes, arguments->values);
   double start = clock_seconds();
   program->backend->launch(program, &launch);

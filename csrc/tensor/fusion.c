@@ -26,7 +26,7 @@ typedef struct {
   bool is_kernel;
 } Plan;
 
-static bool is_free(UOp *base) { return base->op == OP_VIEW || tensor_stored(base); }
+static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
 
 static double own_cost(const UOp *node) {
   if (node->op == OP_REDUCE_AXIS) return REDUCTION_COST;
@@ -34,7 +34,7 @@ static double own_cost(const UOp *node) {
   if (node->op == OP_FDIV || node->op == OP_IDIV || node->op == OP_MOD || node->op == OP_SQRT ||
       node->op == OP_RECIP)
     return 4;
-  return op_is_alu(node->op);
+  return node->op == OP_GATHER ? 2 : op_is_alu(node->op);
 }
 
 static double reads_per_element(UOp *source) {
@@ -44,7 +44,7 @@ static double reads_per_element(UOp *source) {
 static void estimate_costs(const Order *order, Plan *plans) {
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
-    if (node != node->tensor->base || node->op == OP_CONTIGUOUS || is_free(node)) continue;
+    if (node != node->tensor->base || op_is_stored(node->op) || is_free(node)) continue;
     double cost = own_cost(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       // What is broadcast will be either stored or cheap.
@@ -80,7 +80,7 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans) {
 
 static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   plans[use.kernel].kernel_nodes++;
-  if (node->op == OP_REDUCE_AXIS) {
+  if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
     use.path = hash_mix(use.path, node->object.hash);
     use.is_enclosed = true;
   }
@@ -93,7 +93,16 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
       inner.times *= reads_per_element(node->src[i]);
       inner.is_enclosed |= tracker_has_mask(source->tracker);
     }
-    add_use(&plans[order_position(order, source->base)], inner);
+    if (node->op == OP_GATHER && i == 0) {
+      inner.path = hash_mix(inner.path, node->object.hash);
+      inner.times *= (double)tensor_size(node) / (double)MAX(tensor_size(node->src[0]), 1);
+      inner.is_enclosed = true;
+    }
+    Plan *plan = &plans[order_position(order, source->base)];
+    add_use(plan, inner);
+    // Values that were computed from the target as it is written would force a copy of it.
+    plan->is_kernel |= node->op == OP_SCATTER && i < 2 &&
+                       (i == 0 || tensor_size(node->src[1]) < tensor_size(node));
   }
 }
 
@@ -106,12 +115,12 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count) {
     UOp *node = order->items[at];
     Plan *plan = &plans[at];
     if (!plan->is_kernel && !plan->use_count) continue;
-    if (plan->is_kernel || node->op == OP_CONTIGUOUS || needs_kernel(node, plan, plans)) {
+    if (plan->is_kernel || op_is_stored(node->op) || needs_kernel(node, plan, plans)) {
       map_set(&kernels, node, node);
       plan->use_count = 1;
       plan->uses[0] = (Use){hash_mix(at, 0), 1, at, false};
     }
-    for (int i = 0; node->op != OP_VIEW && i < plan->use_count; i++)
+    for (int i = 0; !tensor_is_generated(node) && i < plan->use_count; i++)
       push_uses(order, plans, node, plan->uses[i]);
   }
   return kernels;

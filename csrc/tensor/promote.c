@@ -26,8 +26,8 @@ static bool is_outside(Arg operand, DType t) {
 }
 
 static UOp *filled(UOp *like, DType t, Arg number) {
-  return tensor_const(arg_box(tensor_info(like)->device), uop_scalar(t, scalar_from_arg(t, number)),
-                      tensor_shape(like));
+  return tensor_literal(tensor_device(like), uop_scalar(t, scalar_from_arg(t, number)),
+                        tensor_shape(like));
 }
 
 static UOp *as_tensor(Arg operand, DType t, UOp *like, bool may_wrap) {
@@ -63,6 +63,12 @@ UOp *tensor_binary(Op op, Arg left, Arg right) {
       op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_AND || op == OP_OR || op == OP_XOR;
   UOp *first = as_tensor(left, t, like, may_wrap), *second = as_tensor(right, t, like, may_wrap);
   return tensor_alu(op, SOURCES(first, second));
+}
+
+UOp *tensor_raised_to(UOp *node, Arg limit, bool limit_wins_ties) {
+  DType t = common_type(arg_uop(node), limit);
+  return tensor_biased_max(tensor_convert(node, OP_CAST, t), as_tensor(limit, t, node, false),
+                           limit_wins_ties);
 }
 
 UOp *tensor_unary(Op op, UOp *operand) {

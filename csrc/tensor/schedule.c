@@ -11,61 +11,70 @@ static UOp *view_node(Box *tracker) { return uop_new(OP_VIEW, DT_VOID, NULL, 0, 
 Builtin to_si = {"to_si", .tables = {&view_rules}};
 
 typedef struct {
-  const Map *outputs; // the BUFFER of each node that has a kernel
+  const Map *slots; // of each base that is in memory by now
   ScheduleItem item;
-  Map parameters, values; // by BUFFER, and by base node
+  Map parameters, values; // by base
 } KernelBuilder;
 
-static UOp *parameter_for(KernelBuilder *builder, UOp *buffer) {
-  UOp *parameter = map_get(&builder->parameters, buffer);
-  if (parameter) return parameter;
-  parameter = uop_new(OP_DEFINE_GLOBAL, buffer->dtype, NULL, 0,
-                      arg_int((int64_t)builder->item.buffers.count));
-  map_set(&builder->parameters, buffer, parameter);
-  LIST_PUSH(builder->item.buffers, buffer);
-  return parameter;
+static UOp *parameter_numbered(size_t number, DType dtype) {
+  return uop_new(OP_DEFINE_GLOBAL, dtype_pointer(dtype, SPACE_GLOBAL), NULL, 0,
+                 arg_int((int64_t)number));
 }
 
-static UOp *buffer_holding(const KernelBuilder *builder, UOp *base) {
-  UOp *output = map_get(builder->outputs, base);
-  return output ? output : tensor_stored(base);
+static UOp *parameter_for(KernelBuilder *builder, UOp *base, size_t slot) {
+  UOp *parameter = map_get(&builder->parameters, base);
+  if (parameter) return parameter;
+  parameter = parameter_numbered(builder->item.slots.count, base->dtype);
+  map_set(&builder->parameters, base, parameter);
+  LIST_PUSH(builder->item.slots, slot);
+  return parameter;
 }
 
 // A source as the kernel sees it, or NULL if its base is still to be built.
 static UOp *read_source(KernelBuilder *builder, UOp *source) {
-  UOp *base = source->tensor->base, *buffer = buffer_holding(builder, base);
+  UOp *base = source->tensor->base;
   Box *tracker = source->tensor->tracker;
-  if (buffer) {
-    UOp *parameter = parameter_for(builder, buffer);
-    return UOP(OP_LOAD, source->dtype, parameter, view_node(tracker_simplify(tracker)));
-  }
-  UOp *value = base->op == OP_VIEW ? base->src[1] : map_get(&builder->values, base);
+  ptrdiff_t slot = map_get_index(builder->slots, base);
+  if (source->tensor->constant) return source->tensor->constant;
+  if (slot >= 0)
+    return UOP(OP_LOAD, source->dtype, parameter_for(builder, base, (size_t)slot),
+               view_node(tracker_simplify(tracker)));
+  UOp *value = base->tensor->constant      ? base->tensor->constant
+               : tensor_is_generated(base) ? base->src[1]
+                                           : map_get(&builder->values, base);
   if (!value || tracker == base->tensor->tracker) return value;
   UOp *moved = uop_new(OP_VIEW, value->dtype, &value, 1, arg_box(tracker_simplify(tracker)));
   UOp *tidied = matcher_apply(builtin_matcher(&to_si), moved, NULL, NULL);
   return tidied ? tidied : moved;
 }
 
-// Constants have no shape inside a kernel, so a node that has only those gets one from a view.
-static UOp *with_shape(UOp *value, UOp *like) {
-  if (value->op != OP_CONST) return value;
-  return uop_new(OP_VIEW, value->dtype, &value, 1, arg_box(like->tensor->tracker));
+// A scalar has no shape inside a kernel, so a view gives it one where that is needed.
+static UOp *with_shape(UOp *value, UOp *source) {
+  UOp *base = source->tensor->base;
+  bool is_scalar = value->op == OP_CONST ||
+                   (tensor_is_generated(base) && value == base->src[1] && value->op != OP_IOTA);
+  if (!is_scalar) return value;
+  View view = tensor_view(source);
+  return uop_new(OP_VIEW, value->dtype, &value, 1,
+                 arg_box(tracker_contiguous(view.shape, view.rank)));
 }
 
-static UOp *build_value(KernelBuilder *builder, UOp *root) {
-  if (root->op == OP_VIEW) return root->src[1];
+static UOp *build_value(KernelBuilder *builder, UOp *root, UOp *first_value) {
   UOpList stack = {0};
   LIST_PUSH(stack, root);
   while (stack.count) {
-    UOp *node = LIST_LAST(stack), *sources[3] = {0};
-    uint32_t ready = 0;
+    UOp *node = LIST_LAST(stack), *sources[MAX_RANK + 2] = {first_value};
+    uint32_t ready = node->op == OP_SCATTER, shapeless = 0;
     while (ready < node->source_count && (sources[ready] = read_source(builder, node->src[ready])))
       ready++;
     if (ready < node->source_count) {
       LIST_PUSH(stack, node->src[ready]->tensor->base);
       continue;
     }
-    if (ready == 1) sources[0] = with_shape(sources[0], node->src[0]);
+    for (uint32_t i = 0; i < ready; i++)
+      shapeless += with_shape(sources[i], node->src[i]) != sources[i];
+    for (uint32_t i = 0; i < ready && (shapeless == ready || !op_is_elementwise(node->op)); i++)
+      sources[i] = with_shape(sources[i], node->src[i]);
     map_set(&builder->values, node,
             node->op == OP_CONTIGUOUS ? sources[0] : uop_with_sources(node, sources));
     stack.count--;
@@ -73,72 +82,82 @@ static UOp *build_value(KernelBuilder *builder, UOp *root) {
   return map_get(&builder->values, root);
 }
 
-static ScheduleItem build_kernel(UOp *root, const Map *outputs) {
-  KernelBuilder builder = {.outputs = outputs};
-  UOp *output = parameter_for(&builder, map_get(outputs, root));
-  UOp *store =
-      UOP(OP_STORE, DT_VOID, output, view_node(root->tensor->tracker), build_value(&builder, root));
-  builder.item.ast = uop_sink(&store, 1);
+static size_t slot_of_whole(UOp *reader, const Map *slots) {
+  const TensorInfo *source = reader->src[0]->tensor;
+  ptrdiff_t slot = map_get_index(slots, source->base);
+  if (slot < 0 || !tracker_is_contiguous(source->tracker))
+    fail(ERROR_VALUE, "the first source of Ops.%s must be contiguous", op_name(reader->op));
+  return (size_t)slot;
+}
+
+static ScheduleItem build_kernel(UOp *root, const Map *slots, size_t slot) {
+  KernelBuilder builder = {.slots = slots,
+                           .item = {.first_value = -1,
+                                    .device = tensor_device(root),
+                                    .dtype = root->dtype,
+                                    .size = tensor_size(root)}};
+  View shape = tensor_view(root);
+  UOp *output = parameter_for(&builder, root, slot), *first_value = NULL,
+      *view = view_node(tracker_contiguous(shape.shape, shape.rank));
+  if (root->op == OP_SCATTER) {
+    builder.item.first_value = (ptrdiff_t)slot_of_whole(root, slots);
+    first_value = UOP(OP_LOAD, root->dtype, output, view);
+  }
+  if (root->op == OP_COPY) {
+    LIST_PUSH(builder.item.slots, slot_of_whole(root, slots));
+    builder.item.ast = copy_item();
+    return builder.item;
+  }
+  UOp *value = build_value(&builder, root, first_value);
+  builder.item.ast = uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, output, view, value)));
   return builder.item;
 }
 
-static bool is_leaf(const UOp *node) { return node->op == OP_VIEW || tensor_stored((UOp *)node); }
-
-static Order unstored_nodes(UOp *const *roots, size_t count) {
+static Order order_of(UOp *const *roots, size_t count) {
   Order order = {0};
-  for (size_t i = 0; i < count; i++) order_extend(&order, roots[i], is_leaf);
+  for (size_t i = 0; i < count; i++) {
+    tensor_info(roots[i]);
+    order_extend(&order, roots[i], tensor_is_generated);
+  }
   return order;
 }
 
-// Returns whether any reduction was split, having then replaced the roots.
-static bool split_reductions(const Order *order, UOp **roots, size_t count) {
-  Map replacements = {0};
+// Replaces the roots, and returns the original of each base that has changed.
+static Map split_reductions(const Order *order, UOp **roots, size_t count) {
+  Map replacements = {0}, originals = {0};
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
-    if (is_leaf(node)) continue;
+    if (tensor_is_generated(node)) continue;
     UOp *copy = replacements.count ? uop_remap(node, &replacements) : node;
     tensor_info(copy);
     UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy) : NULL;
-    if (split || copy != node) map_set(&replacements, node, split ? split : copy);
+    if (!split && copy == node) continue;
+    map_set(&replacements, node, split ? split : copy);
+    if (node == node->tensor->base) map_set(&originals, (split ? split : copy)->tensor->base, node);
   }
   for (size_t i = 0; i < count; i++) {
     UOp *replacement = map_get(&replacements, roots[i]);
     if (replacement) roots[i] = replacement->tensor->base;
   }
-  return replacements.count;
+  return originals;
 }
 
-static UOp *new_output(UOp *node) {
-  return buffer_node(arg_box(node->tensor->device), tensor_size(node), node->dtype);
-}
-
-Schedule schedule_create(UOp *const *tensors, size_t count) {
-  UOpList wanted = {0}, roots = {0};
-  for (size_t i = 0; i < count; i++) {
-    UOp *base = tensor_info(tensors[i])->base;
-    if (tensor_constant(base) || tensor_stored(base)) continue;
-    LIST_PUSH(wanted, base);
-    LIST_PUSH(roots, base);
-  }
-  Order order = unstored_nodes(roots.items, roots.count);
-  if (split_reductions(&order, roots.items, roots.count))
-    order = unstored_nodes(roots.items, roots.count);
-  Map kernels = choose_kernels(&order, roots.items, roots.count), outputs = {0};
-
-  for (size_t i = 0; i < wanted.count; i++) {
-    TensorInfo *info = wanted.items[i]->tensor;
-    UOp *output = map_get(&outputs, roots.items[i]);
-    if (!output) output = info->result ? info->result : new_output(roots.items[i]);
-    map_set(&outputs, roots.items[i], hold(output));
-    release(info->result);
-    info->result = retain(output);
-  }
+Schedule schedule_create(UOp *graph, size_t input_count) {
+  size_t count = graph->source_count;
+  UOp **roots = memcpy(SCRATCH(UOp *, count), graph->src, count * sizeof(UOp *));
+  Order given = order_of(roots, count);
+  Map originals = split_reductions(&given, roots, count), slots = {0};
+  Order order = originals.count ? order_of(roots, count) : given;
+  Map kernels = choose_kernels(&order, roots, count);
   Schedule schedule = {0};
   for (size_t at = 0; at < order.count; at++) {
-    UOp *node = order.items[at];
+    UOp *node = order.items[at], *original = map_get(&originals, node);
+    if (node->op == OP_BUFFER) map_set_index(&slots, node, placeholder_number(node));
     if (!map_get(&kernels, node)) continue;
-    if (!map_get(&outputs, node)) map_set(&outputs, node, new_output(node));
-    LIST_PUSH(schedule, build_kernel(node, &outputs));
+    size_t slot = input_count + schedule.count;
+    LIST_PUSH(schedule, build_kernel(node, &slots, slot));
+    LIST_LAST(schedule).value = original ? original : map_get(&given.positions, node) ? node : NULL;
+    map_set_index(&slots, node, slot);
   }
   return schedule;
 }

@@ -1,27 +1,32 @@
-// Cutting a tensor graph into kernels.
+// Cutting a canonical tensor graph into kernels.
 #pragma once
 
-#include "base/map.h"
-#include "ir/graph.h"
 #include "rewrite/matcher.h"
-#include "tensor/lazy.h"
+#include "tensor/canonical.h"
 
+// Values that are in memory have numbered slots: first the graph's inputs, then each item's output.
 typedef struct {
-  UOp *ast;        // a SINK of one STORE, with no BUFFER in it, so that equal kernels are one node
-  UOpList buffers; // the BUFFER for each parameter; the first is the output
+  UOp *ast; // a SINK of one STORE, with no BUFFER in it, so that equal kernels are one node
+  LIST(size_t) slots;    // for each parameter; the first is the output
+  ptrdiff_t first_value; // the slot whose contents the output must start with, or -1
+  UOp *value;            // the node of the graph that it computes; NULL for a partial result
+  Arg device;
+  DType dtype;
+  int64_t size;
 } ScheduleItem;
 
 typedef LIST(ScheduleItem) Schedule;
 
-// The kernels that compute the base of each root, in an order they can run in. Each base's
-// `result` becomes the BUFFER that will hold it.
-Schedule schedule_create(UOp *const *roots, size_t count);
+// The kernels that compute the sources of a SINK, in an order they can run in.
+Schedule schedule_create(UOp *graph, size_t input_count);
+
+// The `ast` of an item that copies its second buffer to its first, on any devices.
+static inline UOp *copy_item(void) { return uop_new(OP_COPY, DT_VOID, NULL, 0, NO_ARG); }
 
 // Tidies a VIEW of a value, as a kernel is put together.
 extern Builtin to_si;
 
 // fusion.c: the nodes of `order` that get a kernel of their own, as the keys of a map.
-// Stored nodes and leaves are the order's leaves.
 Map choose_kernels(const Order *order, UOp *const *roots, size_t count);
 
 // split_reduce.c: the same value by way of partial results that can be computed in parallel, or

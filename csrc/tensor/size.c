@@ -2,6 +2,7 @@
 
 #include "ir/alu.h"
 #include "ir/build.h"
+#include "ir/graph.h"
 #include "rewrite/simplify.h"
 
 static Size checked(Wide value) {
@@ -26,6 +27,14 @@ Size size_from_arg(Arg value) {
 UOp *size_to_uop(Size a, DType t) {
   return size_is_known(a) ? uop_int(t, a.integer) : uop_cast(a.uop, t);
 }
+
+static UOp *bound_value(UOp *original, UOp *copy, void *context) {
+  (void)context;
+  return original->op == OP_BIND ? copy->src[1] : copy;
+}
+
+UOp *uop_as_bound(UOp *node) { return rewrite(graph_map(node, bound_value, NULL), &sym); }
+Size size_as_bound(Size a) { return size_is_known(a) ? a : size_from_uop(uop_as_bound(a.uop)); }
 
 static DType type_of(Size a) {
   if (!size_is_known(a)) return a.uop->dtype == DT_INT64 ? DT_INT64 : DT_INT32;

@@ -14,6 +14,10 @@ Size size_from_arg(Arg value);
 Size size_from_uop(UOp *node);
 UOp *size_to_uop(Size a, DType t);
 
+// With each bound variable replaced by its value.
+UOp *uop_as_bound(UOp *node);
+Size size_as_bound(Size a);
+
 // ADD, MUL, MAX, IDIV or MOD.
 Size size_apply(Op op, Size a, Size b);
 static inline Size size_add(Size a, Size b) { return size_apply(OP_ADD, a, b); }

@@ -16,7 +16,7 @@ UOp *split_reduction(UOp *reduce) {
   View view = tensor_view(source);
   int64_t outputs = tensor_size(reduce);
   if (outputs >= FEW_OUTPUTS || tensor_size(source) < LONG_REDUCTION * outputs ||
-      view.rank == MAX_RANK)
+      view.rank == MAX_RANK || !sizes_known(view.shape, view.rank))
     return NULL;
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   uint32_t axes = reduced_axes(reduce, view.rank);

@@ -20,6 +20,12 @@ bool tracker_has_mask(const Box *tracker) {
   return false;
 }
 
+bool tracker_is_known(const Box *tracker) {
+  for (uint32_t i = 0; i < tracker->count; i++)
+    if (!view_is_known(view_at(tracker, i))) return false;
+  return true;
+}
+
 // The first `kept` views, and then `view`.
 static Box *restack(const Box *tracker, uint32_t kept, Box *view) {
   Arg *views = memcpy(scratch((kept + 1) * sizeof(Arg)), tracker->items, kept * sizeof(Arg));
@@ -35,23 +41,14 @@ static int read_shape(Arg arg, Size *shape) {
   return (int)arg.box->count;
 }
 
-static UOp *unbound(UOp *original, UOp *copy, void *context) {
-  (void)context;
-  return original->op == OP_BIND ? copy->src[1] : copy;
-}
-
-static Size bound_value(Size size) {
-  return size_is_known(size) ? size : size_from_uop(graph_map(size.uop, unbound, NULL));
-}
-
 static Box *reshape(Box *tracker, Arg arg) {
   Size shape[MAX_RANK];
   int rank = read_shape(arg, shape);
   View view = tracker_view(tracker);
   if (rank == view.rank && sizes_same(shape, view.shape, rank)) return tracker;
   Box *plain = view_contiguous(shape, rank);
-  Size before = bound_value(size_product(view.shape, view.rank)),
-       after = bound_value(size_product(shape, rank));
+  Size before = size_as_bound(size_product(view.shape, view.rank)),
+       after = size_as_bound(size_product(shape, rank));
   if (size_less(before, after, false) || size_less(after, before, false))
     fail(ERROR_VALUE, "cannot reshape %s to %s", sizes_string(view.shape, view.rank),
          sizes_string(shape, rank));
@@ -59,8 +56,47 @@ static Box *reshape(Box *tracker, Arg arg) {
   return restack(tracker, tracker->count - (direct != NULL), direct ? direct : plain);
 }
 
+// The mask of a window's elements is no box, so a masked axis is unfolded in a view of its own.
+static Box *unfold(Box *tracker, Arg arg) {
+  View view = tracker_view(tracker);
+  Window window = window_of(arg, view);
+  bool is_masked = view_axis_is_masked(view, window.axis);
+  if (is_masked) view = view_of(view_contiguous(view.shape, view.rank));
+  Draft draft;
+  draft_from(&draft, view);
+  Size stride = view.strides[window.axis];
+  int last = draft.rank++;
+  draft.mask[2 * window.axis + 1] = draft.shape[window.axis] = window.count;
+  draft.strides[window.axis] = size_mul(stride, arg_int(window.step));
+  draft.mask[2 * last] = arg_int(0);
+  draft.mask[2 * last + 1] = draft.shape[last] = arg_int(window.length);
+  draft.strides[last] = size_mul(stride, arg_int(window.dilation));
+  return restack(tracker, tracker->count - !is_masked, draft_finish(&draft));
+}
+
+Window window_of(Arg arg, View view) {
+  bool is_valid = arg_is_tuple(arg, 4);
+  for (uint32_t i = 0; is_valid && i < 4; i++)
+    is_valid = arg_item(arg, i).kind == ARG_INT && arg_item(arg, i).integer >= (i > 1);
+  if (!is_valid || arg_item(arg, 0).integer >= view.rank)
+    fail(ERROR_VALUE, "a window needs an axis, a length, and a step and a dilation above 0");
+  check_rank((size_t)view.rank + 1);
+  Window window = {(int)arg_item(arg, 0).integer, arg_item(arg, 1).integer,
+                   arg_item(arg, 2).integer, arg_item(arg, 3).integer, NO_ARG};
+  Size span = size_add(size_mul(arg_int(window.length - 1), arg_int(window.dilation)), arg_int(1));
+  span = size_apply(OP_MAX, span, arg_int(0));
+  if (size_less(view.shape[window.axis], span, true))
+    fail(ERROR_VALUE, "a window of %lld does not fit along axis %d of the shape %s",
+         (long long)span.integer, window.axis, sizes_string(view.shape, view.rank));
+  window.count =
+      size_add(size_apply(OP_IDIV, size_sub(view.shape[window.axis], span), arg_int(window.step)),
+               arg_int(1));
+  return window;
+}
+
 Box *tracker_move(Box *tracker, Op op, Arg arg) {
   if (op == OP_RESHAPE) return reshape(tracker, arg);
+  if (op == OP_UNFOLD) return unfold(tracker, arg);
   return restack(tracker, tracker->count - 1, view_move(tracker_view(tracker), op, arg));
 }
 

@@ -12,11 +12,20 @@ static inline bool tracker_is_contiguous(const Box *tracker) {
   return tracker->count == 1 && tracker_view(tracker).is_contiguous;
 }
 bool tracker_has_mask(const Box *tracker);
+bool tracker_is_known(const Box *tracker);
 static inline Size tracker_size(const Box *tracker) {
   return size_product(tracker_view(tracker).shape, tracker_view(tracker).rank);
 }
 
-// Applies any movement op. Only RESHAPE adds a view, and only when it has to.
+// UNFOLD's arg: the axis becomes `count` windows, whose elements are along a new last axis.
+typedef struct {
+  int axis;
+  int64_t length, step, dilation;
+  Size count;
+} Window;
+Window window_of(Arg arg, View view);
+
+// Applies any movement op. Only RESHAPE and UNFOLD add a view, and only when they have to.
 Box *tracker_move(Box *tracker, Op op, Arg arg);
 // `outer` applied after `inner`, with views merged where they can be.
 Box *tracker_compose(Box *inner, Box *outer);

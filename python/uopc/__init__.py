@@ -3,6 +3,7 @@
 from uopc._core import version as __version__
 from uopc.device import Device
 from uopc.dtype import dtypes
+from uopc.engine.jit import TinyJit
 from uopc.helpers import Context, GlobalCounters, getenv
 from uopc.ops import UOp
 from uopc.tensor import Tensor
@@ -14,6 +15,7 @@ __all__ = [
     "Device",
     "GlobalCounters",
     "Tensor",
+    "TinyJit",
     "UOp",
     "Variable",
     "__version__",

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ContextDecorator
-from typing import Any, ClassVar, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 from uopc import _core
 
@@ -18,6 +18,7 @@ __all__ = [
     "DEBUG",
     "JIT",
     "NOOPT",
+    "NO_GRAD",
     "TRAINING",
     "Context",
     "ContextVar",
@@ -69,23 +70,21 @@ CI = os.environ.get("CI", "").lower() not in ("", "0", "false")
 # The values of the open Contexts, with the state before the innermost. Threads have their own.
 _Overrides = tuple[dict[str, Any], Any]
 _overrides: contextvars.ContextVar[_Overrides] = contextvars.ContextVar("uopc", default=({}, None))
+_defaults: dict[str, Any] = {}
 
 
 class ContextVar:
     """A setting that starts from the environment, and that Context can override."""
 
-    _all: ClassVar[dict[str, ContextVar]] = {}
-
     def __init__(self, key: str, default_value: Any):
-        if key in ContextVar._all:
+        if key in _defaults:
             raise RuntimeError(f"there is already a setting named {key}")
         self.key = key
-        self._value = getenv(key, default_value)
-        ContextVar._all[key] = self
+        _defaults[key] = getenv(key, default_value)
 
     @property
     def value(self) -> Any:
-        return _overrides.get()[0].get(self.key, self._value)
+        return _overrides.get()[0].get(self.key, _defaults[self.key])
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -93,7 +92,7 @@ class ContextVar:
         if self.key in values:
             _overrides.set(({**values, self.key: value}, outer))
         else:
-            self._value = value
+            _defaults[self.key] = value
 
     def __bool__(self) -> bool:
         return bool(self.value)
@@ -123,10 +122,8 @@ class Context(ContextDecorator):
     """Overrides settings in this thread, for a `with` block or a decorated function."""
 
     def __init__(self, **values: Any):
-        if unknown := values.keys() - ContextVar._all.keys():
-            raise KeyError(
-                f"unknown settings {sorted(unknown)}: there are {sorted(ContextVar._all)}"
-            )
+        if unknown := values.keys() - _defaults.keys():
+            raise KeyError(f"unknown settings {sorted(unknown)}: there are {sorted(_defaults)}")
         self._values = values
 
     def __enter__(self) -> Context:
@@ -143,6 +140,7 @@ NOOPT = ContextVar("NOOPT", 0)
 BEAM = ContextVar("BEAM", 0)
 JIT = ContextVar("JIT", 1)
 TRAINING = ContextVar("TRAINING", 0)
+NO_GRAD = ContextVar("NO_GRAD", 0)
 
 
 def _print_kernel(program: _core.Program, seconds: float, is_new: int) -> None:
@@ -153,7 +151,7 @@ def _print_kernel(program: _core.Program, seconds: float, is_new: int) -> None:
         print(f"{program.name:32} {seconds * 1e6:12.1f} us {rate:8.1f} GFLOP/s")
 
 
-_core.use_settings(NOOPT, DEBUG, _print_kernel)
+_core.use_settings(_overrides, _defaults, _print_kernel)
 
 
 class _Counter(Generic[_T]):

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from uopc import _core
-from uopc._core import DType, TensorBase, UOp
+from uopc._core import DType, UOp
 from uopc._tensor.creation import Creation
 from uopc._tensor.reductions import Reductions
+from uopc._tensor.updates import Updates
 from uopc.device import Device
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 from uopc.engine.schedule import ScheduleItem, create_schedule
+from uopc.helpers import NO_GRAD, TRAINING, Context, ContextVar
 
 __all__ = ["Tensor", "_to_np_dtype"]
 
@@ -49,38 +50,67 @@ def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTy
         return np.array(data, _to_np_dtype(dtype) or np.float64), dtype
 
 
-class Tensor(Reductions, Creation):
+class _Switch:
+    def __init__(self, setting: ContextVar):
+        self._setting = setting
+
+    def __get__(self, instance: object, owner: object) -> bool:
+        return bool(self._setting)
+
+    def __set__(self, instance: object, value: bool) -> None:
+        self._setting.value = value
+
+
+class _Modes(type):
+    training = _Switch(TRAINING)
+    no_grad = _Switch(NO_GRAD)
+
+
+class Tensor(Reductions, Creation, Updates, metaclass=_Modes):
     """An array whose value is computed when it is asked for, with ops fused into few kernels.
 
     `data` is a number, nested sequences, bytes or a NumPy array, and is copied. Python's numbers
     become `dtypes.default_int` or `dtypes.default_float`; an array keeps its type.
+
+    `Tensor.training` is the setting TRAINING. `Tensor.no_grad` is NO_GRAD, under which results
+    carry no gradients.
     """
 
     # Makes NumPy's operators defer to ours.
     __array_priority__ = 100
 
-    def __init__(self, data: Any, device: str | None = None, dtype: DTypeLike | None = None):
+    def __init__(
+        self,
+        data: Any,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: builtins.bool | None = None,
+    ):
         wanted = None if dtype is None else to_dtype(dtype)
-        if isinstance(data, TensorBase | UOp):
-            source = self._of(data if isinstance(data, UOp) else data.lazydata)
-            self._become((source if device is None else source.to(device)).lazydata)
+        if isinstance(data, Tensor | UOp):
+            source = (
+                data
+                if isinstance(data, Tensor)
+                else self._from_uop(data, Device.canonicalize(device))
+            )
+            source = source if device is None else source.to(device)
         elif isinstance(data, ConstType) and not isinstance(data, np.generic):
-            self._become(self.full((), data, device=device, dtype=wanted).lazydata)
+            source = self.full((), data, device=device, dtype=wanted)
         else:
             array, wanted = _array_of(data, wanted)
-            self._become(_core.from_array(array, Device.canonicalize(device)))
-        if wanted is not None and wanted is not self.dtype:
-            self._become(self.cast(wanted).lazydata)
+            source = self._from_array(array, Device.canonicalize(device))
+        self._become(source if wanted is None else source.cast(wanted))
+        if requires_grad is not None:
+            self.requires_grad = requires_grad
+
+    @staticmethod
+    def train(mode: builtins.bool = True) -> Context:
+        """Sets `Tensor.training` for a `with` block or a decorated function."""
+        return Context(TRAINING=mode)
 
     def schedule(self, *lst: Tensor) -> list[ScheduleItem]:
         """The kernels that realize() would run for this tensor and the others."""
         return create_schedule([tensor.lazydata for tensor in (self, *lst)])
-
-    def to(self, device: str | None) -> Tensor:
-        """The same value on another device, which computes it."""
-        if Device.canonicalize(device) == self.device:
-            return self
-        return Tensor(self.numpy(), device, self.dtype)
 
     def item(self) -> ConstType:
         """The one element, as a Python number."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from uopc import _core
 from uopc._core import Ops, TensorBase, UOp
 from uopc.dtype import ConstType, DTypeLike, to_dtype
 
@@ -16,7 +15,7 @@ _Self = TypeVar("_Self", bound="Base")
 Axes = int | Sequence[int] | None
 
 if TYPE_CHECKING:
-    Operand = TensorBase | np.ndarray[Any, Any] | np.generic | bool | int | float
+    Operand = TensorBase | UOp | np.ndarray[Any, Any] | np.generic | bool | int | float
 else:
     Operand = Any
 
@@ -31,12 +30,6 @@ def gathered(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Base(TensorBase):
-    @classmethod
-    def _of(cls: type[_Self], uop: UOp) -> _Self:
-        tensor = cls.__new__(cls)
-        tensor._become(uop)
-        return tensor
-
     def _axis(self, axis: int, extra: int = 0) -> int:
         """Counted from the front. A 0-d tensor accepts 0 and -1."""
         count = max(self.ndim + extra, 1)
@@ -58,4 +51,4 @@ class Base(TensorBase):
 
     def const_like(self: _Self, b: ConstType) -> _Self:
         """A constant with this tensor's shape, dtype and device."""
-        return self._of(_core.full(self.device, self.dtype, b, self.shape))
+        return self._full(self.device, self.dtype, b, self.shape)

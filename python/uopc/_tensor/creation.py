@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
 import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
-
-import numpy as np
 
 from uopc import _core
 from uopc._tensor.base import gathered
@@ -23,20 +19,7 @@ _Self = TypeVar("_Self", bound="Creation")
 _BITS_OF = {2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
 
 
-class _Stream:
-    """Each draw gets its own key, so the bits depend only on the seed and the draw's number."""
-
-    def __init__(self, seed: int):
-        self._seed, self._draws = seed % 2**64, itertools.count()
-
-    def next_key(self) -> int:
-        key: int = _core.exec_alu(
-            _core.Ops.THREEFRY, dtypes.uint64, (next(self._draws), self._seed)
-        )
-        return key
-
-
-_stream = _Stream(int.from_bytes(os.urandom(8), "little"))
+_core.manual_seed(int.from_bytes(os.urandom(8), "little"))
 
 
 def _shape(sizes: tuple[Any, ...]) -> tuple[int, ...]:
@@ -55,9 +38,7 @@ class Creation(Elementwise, Movement):
     ) -> _Self:
         """A constant, which takes no memory."""
         chosen = dtypes.from_py(fill_value) if dtype is None else to_dtype(dtype)
-        return cls._of(
-            _core.full(Device.canonicalize(device), chosen, fill_value, gathered(shape, ()))
-        )
+        return cls._full(Device.canonicalize(device), chosen, fill_value, gathered(shape, ()))
 
     @classmethod
     def zeros(cls: type[_Self], *shape: Any, **kwargs: Any) -> _Self:
@@ -88,10 +69,8 @@ class Creation(Elementwise, Movement):
         cls: type[_Self], *shape: Any, device: str | None = None, dtype: DTypeLike | None = None
     ) -> _Self:
         """New memory, holding whatever it held before."""
-        return cls._of(
-            _core.empty(
-                Device.canonicalize(device), to_dtype(dtype or dtypes.default_float), _shape(shape)
-            )
+        return cls._empty(
+            Device.canonicalize(device), to_dtype(dtype or dtypes.default_float), _shape(shape)
         )
 
     @classmethod
@@ -130,17 +109,15 @@ class Creation(Elementwise, Movement):
             if max(ends) < 2**63
             else dtypes.uint64
         )
-        indices = cls._of(_core.iota(Device.canonicalize(device), counter, count))
+        indices = cls._iota(Device.canonicalize(device), counter, count)
         if is_real:
             indices = indices.cast(dtypes.float64)
-        scaled = indices if step == 1 else indices * step
-        return (scaled if start == 0 else scaled + start).cast(chosen)
+        return (indices * step + start).cast(chosen)
 
     @staticmethod
     def manual_seed(seed: int = 0) -> None:
         """Restarts the random numbers. One seed gives the same bits on every device."""
-        global _stream
-        _stream = _Stream(operator.index(seed))
+        _core.manual_seed(seed)
 
     @classmethod
     def rand(
@@ -154,9 +131,8 @@ class Creation(Elementwise, Movement):
         like = cls.zeros(*shape, device=device, dtype=dtype or dtypes.default_float)
         if not dtypes.is_float(like.dtype):
             raise ValueError(f"rand() makes floats, not {like.dtype}")
-        # The key is data and not a constant, so that every draw of a shape runs the same kernel.
-        key = cls._of(_core.from_array(np.array(_stream.next_key(), np.uint64), like.device))
-        counters = cls._of(_core.iota(like.device, dtypes.uint64, math.prod(like.shape)))
+        key = cls._random_key(like.device)
+        counters = cls._iota(like.device, dtypes.uint64, math.prod(like.shape))
         fraction = (counters.threefry(key) >> 64 - dtypes.finfo(like.dtype)[1]).cast(
             _BITS_OF[like.dtype.itemsize]
         )

@@ -202,7 +202,7 @@ class Elementwise(Base):
 
     def relu(self: _Self) -> _Self:
         """Negative values become 0."""
-        return self.maximum(False)
+        return self._raised_to(False, True)
 
     def sigmoid(self: _Self) -> _Self:
         """`1 / (1 + exp(-self))`."""

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from uopc import _core
 from uopc._core import Ops
 from uopc._tensor.base import Base, gathered
 from uopc.dtype import ConstType, dtypes
@@ -84,10 +83,8 @@ class Movement(Base):
         added = [(max(before, 0), max(after, 0)) for before, after in pairs]
         padded = self._move(Ops.PAD, added)
         if value != 0 or math.copysign(1, value) < 0:
-            inside = self._of(_core.full(self.device, dtypes.bool, True, self.shape))._move(
-                Ops.PAD, added
-            )
-            padded = inside.where(padded, self._of(_core.full(self.device, self.dtype, value, ())))
+            inside = self._full(self.device, dtypes.bool, True, self.shape)._move(Ops.PAD, added)
+            padded = inside.where(padded, self._full(self.device, self.dtype, value, ()))
         spans = zip(pairs, padded.shape, strict=True)
         return padded.shrink(
             [(-min(before, 0), size + min(after, 0)) for (before, after), size in spans]

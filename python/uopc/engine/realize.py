@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from uopc import _core
@@ -71,22 +73,35 @@ class CompiledRunner(Runner):
         return seconds if wait else None
 
 
+class _Copy(Runner):
+    def __call__(
+        self, rawbufs: Sequence[Buffer], var_vals: _Values | None = None, wait: bool = False
+    ) -> float | None:
+        start = time.perf_counter()
+        run_schedule([ScheduleItem(UOp(_core.Ops.COPY), tuple(rawbufs))])
+        return time.perf_counter() - start if wait else None
+
+
 class ExecItem(NamedTuple):
-    """A runner and its buffers."""
+    """A runner and its buffers, with values for any variables that run() is not given."""
 
     prg: Runner
     bufs: list[Buffer]
+    var_vals: _Values = MappingProxyType({})
 
     def run(self, var_vals: _Values | None = None, wait: bool = False) -> float | None:
-        return self.prg([buffer.ensure_allocated() for buffer in self.bufs], var_vals or {}, wait)
+        buffers = [buffer.ensure_allocated() for buffer in self.bufs]
+        return self.prg(buffers, {**self.var_vals, **(var_vals or {})}, wait)
 
 
-def _exec_item(item: ScheduleItem, program: _core.Program) -> ExecItem:
+def _exec_item(item: ScheduleItem, program: _core.Program | None) -> ExecItem:
+    if program is None:
+        return ExecItem(_Copy("copy", item.bufs[0].device), list(item.bufs))
     spec = ProgramSpec(program.name, program.source, item.bufs[0].device, program.uops)
     spec._ast, spec._operations = item.ast, program.operations
     runner = CompiledRunner.__new__(CompiledRunner)
     runner._use(spec, program)
-    return ExecItem(runner, [item.bufs[number] for number in spec.globals])
+    return ExecItem(runner, [item.bufs[number] for number in spec.globals], item.var_vals)
 
 
 def lower_schedule(schedule: Iterable[ScheduleItem]) -> Iterator[ExecItem]:

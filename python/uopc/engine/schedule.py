@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from uopc import _core
-from uopc._core import Buffer, UOp
+from uopc._core import Buffer, Ops, UOp
 from uopc._patterns import builtin as _builtin
+from uopc.dtype import ConstType
 
 __all__ = ["ScheduleItem", "create_schedule", "to_si"]
 
@@ -15,13 +17,20 @@ to_si = _builtin("to_si")
 
 
 class ScheduleItem(NamedTuple):
-    """One kernel: a SINK of STOREs, and the buffer for each parameter number."""
+    """A kernel, which is a SINK of STOREs, or a COPY from the second buffer to the first.
+
+    `bufs` has the buffer for each parameter number, and `var_vals` the values that the tensors'
+    variables were bound to.
+    """
 
     ast: UOp
     bufs: tuple[Buffer, ...]
+    var_vals: Mapping[UOp, ConstType] = MappingProxyType({})
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
+        if self.ast.op is Ops.COPY:
+            return self.bufs[:1]
         return tuple(self.bufs[store.src[0].arg] for store in self.ast.src)
 
     @property

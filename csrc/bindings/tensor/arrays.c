@@ -1,5 +1,5 @@
 // NumPy arrays in and out.
-#include "bindings/core.h"
+#include "bindings/tensor/object.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
@@ -37,21 +37,36 @@ static DType dtype_of_array(PyArrayObject *array) {
        string_of(own(PyObject_Str((PyObject *)PyArray_DESCR(array)))));
 }
 
-UOp *allocated_tensor(const Device *device, DType dtype, Arg shape) {
+static UOp *unallocated_tensor(const Device *device, DType dtype, Arg shape) {
   int64_t size = tracker_size(tracker_contiguous(shape.box->items, (int)shape.box->count)).integer;
-  UOp *node = buffer_node(device->name, size, dtype);
-  buffer_allocate(buffer_of(node));
-  return tensor_move(node, OP_RESHAPE, shape);
+  return tensor_move(buffer_node(device->name, size, dtype), OP_RESHAPE, shape);
+}
+
+UOp *allocated_tensor(const Device *device, DType dtype, Arg shape) {
+  UOp *tensor = unallocated_tensor(device, dtype, shape);
+  buffer_allocate(buffer_of(tensor->tensor->base));
+  return tensor;
 }
 
 // Over memory that the array does not own, or over new memory if that is NULL.
 static PyArrayObject *array_like(UOp *tensor, void *memory) {
   View view = tensor_view(tensor);
   npy_intp shape[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++) shape[axis] = view.shape[axis].integer;
+  for (int axis = 0; axis < view.rank; axis++) {
+    Size length = size_as_bound(view.shape[axis]);
+    if (!size_is_known(length))
+      fail(ERROR_VALUE, "the shape %s has a variable with no value", tensor_shape_string(tensor));
+    shape[axis] = length.integer;
+  }
   return (PyArrayObject *)own(PyArray_New(&PyArray_Type, view.rank, shape,
                                           numpy_types[tensor->dtype], NULL, memory, 0,
                                           memory ? NPY_ARRAY_CARRAY : 0, NULL));
+}
+
+static Buffer *host_buffer_like(const Buffer *like) {
+  Buffer *buffer = buffer_new(device_named(arg_string("INTERP")), like->size, like->dtype);
+  buffer_allocate(buffer);
+  return buffer;
 }
 
 UOp *tensor_from_array(PyObject *object, const Device *device) {
@@ -60,46 +75,40 @@ UOp *tensor_from_array(PyObject *object, const Device *device) {
   check_rank((size_t)PyArray_NDIM(array));
   for (int axis = 0; axis < PyArray_NDIM(array); axis++)
     shape[axis] = arg_int(PyArray_DIM(array, axis));
-  UOp *tensor = allocated_tensor(device, dtype_of_array(array),
-                                 arg_tuple(shape, (size_t)PyArray_NDIM(array)));
+  UOp *tensor = unallocated_tensor(device, dtype_of_array(array),
+                                   arg_tuple(shape, (size_t)PyArray_NDIM(array)));
   if (!tensor_size(tensor)) return tensor;
-  // Every device's memory is the host's, so NumPy can put any layout and byte order straight into
-  // it.
+  // NumPy can put any layout and byte order straight into the host's memory.
   Buffer *buffer = buffer_of(tensor->tensor->base);
-  check_python(PyArray_CopyInto(array_like(tensor, buffer->memory), array) == 0);
+  check_python(PyArray_CopyInto(array_like(tensor, buffer_allocate_to_fill(buffer)), array) == 0);
   buffer->storage.is_filled = true;
   return tensor;
 }
 
 // Only the call that asks for the array refers to the tensor, so nothing will read it again.
 // If that is wrong, the tensor merely stays lazy.
-static bool is_temporary(PyObject *tensor) { return Py_REFCNT(tensor) == 1; }
+static bool is_temporary(const Tensor *tensor) { return Py_REFCNT(tensor) == 1; }
 
-// Has a node of its own, so that no other graph can come to share its result.
-static UOp *private_copy(UOp *node) {
-  static int64_t serial;
-  return uop_new(OP_CONTIGUOUS, node->dtype, &node, 1, arg_int(serial++));
-}
-
-PyObject *tensor_to_array(PyObject *tensor) {
+PyObject *tensor_to_array(Tensor *tensor) {
+  refuse_in_recording("read the value of a tensor");
   if (!is_temporary(tensor)) realize_tensors(&tensor, 1);
-  UOp *node = tensor_of(tensor);
+  UOp *node = node_of(tensor);
   node = tensor_convert(node, OP_CAST, node->dtype == DT_BFLOAT16 ? DT_FLOAT32 : node->dtype);
   if (!tensor_size(node)) return Py_NewRef(array_like(node, NULL));
   UOp *base = node->tensor->base;
-  bool is_whole = !tensor_constant(base) && tracker_is_contiguous(node->tensor->tracker) &&
-                  tensor_size(node) == tensor_size(base);
-  Buffer *buffer;
-  if (is_whole && tensor_stored(base)) {
-    const Buffer *stored = buffer_of(tensor_stored(base));
-    buffer = buffer_new(stored->device, stored->size, stored->dtype);
-    buffer_allocate(buffer);
-    buffer_copy_out(stored, buffer->memory, buffer_bytes(buffer));
-  } else {
-    UOp *copy = private_copy(!is_whole ? node : base->op == OP_CONTIGUOUS ? base->src[0] : base);
+  bool is_whole = !tensor_is_implicit(node) && tensor_is_whole(node);
+  UOp *stored = is_whole ? tensor_stored(base) : NULL;
+  bool is_shared = stored != NULL;
+  if (!stored) {
+    UOp *copy = tensor_snapshot(!is_whole ? node : base->op == OP_CONTIGUOUS ? base->src[0] : base);
     RunOptions options = current_options();
     realize(&copy, 1, &options);
-    buffer = buffer_of(tensor_stored(copy));
+    stored = tensor_stored(copy);
+  }
+  Buffer *buffer = hold(buffer_of(stored));
+  if (is_shared || !buffer_is_on_host(buffer)) {
+    Buffer *original = buffer;
+    transfer(buffer = host_buffer_like(original), original);
   }
   PyArrayObject *array = array_like(node, buffer->memory);
   // The buffer is wrapped only to give the array an owner.

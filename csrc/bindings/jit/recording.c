@@ -1,0 +1,233 @@
+#include "bindings/jit/recording.h"
+
+_Thread_local Recording *recording;
+
+void refuse_in_recording(const char *action) {
+  if (recording)
+    fail(ERROR_JIT, "a TinyJit function cannot %s, because a replay runs no Python", action);
+}
+
+void refuse_to_unbind(void) {
+  if (recording && recording->has_variables) refuse_in_recording("read the value of a variable");
+}
+
+static Binding *add_input(Input input, Binding binding) {
+  Replay *replay = recording->replay;
+  input.new_value = input.new_grad = -1;
+  replay_keep(replay, input.traits.tracker);
+  replay_keep(replay, input.traits.device);
+  HEAP_PUSH(replay->inputs, replay->input_count, input);
+  HEAP_PUSH(recording->bindings, recording->binding_count, binding);
+  retain(binding.first_node);
+  return &recording->bindings[recording->binding_count - 1];
+}
+
+static void append(PyObject *list, void *object) { check_python(PyList_Append(list, object) == 0); }
+
+// The stand-in has a BUFFER of its own, so that the graph shows which input it reads.
+static Tensor *new_stand_in(Tensor *original, Input input) {
+  input.traits = traits_of(original);
+  input.size = tensor_size(original->node);
+  if (input.kind != INPUT_ARGUMENT && !tracker_is_known(input.traits.tracker))
+    recording->obstacle = "it uses a tensor of symbolic shape that is not an argument";
+  Buffer *buffer = contiguous_buffers(&original, &input.size, 1)[0];
+  UOp *like = node_of(original);
+  UOp *node = buffer
+                  ? tensor_through(node_of_buffer(buffer), input.traits.tracker)
+                  : tensor_filled(tensor_device(like), uop_int(like->dtype, 0), tensor_shape(like));
+  bool is_leaf = original->grad_request == GRAD_REQUIRED;
+  if (like->tensor->is_tracked && !(is_leaf && !like->src[0]->tensor->is_tracked))
+    node = tensor_track(node, OWNER_REPLAY);
+  Tensor *stand_in = (Tensor *)own(new_tensor(Py_TYPE(original), node));
+  if (is_leaf) set_grad_request(stand_in, GRAD_REQUIRED);
+  stand_in->grad_request = original->grad_request;
+  stand_in->is_read_only = original->is_read_only;
+  stand_in->has_unread_grad = true;
+  if (input.kind == INPUT_CAPTURED) append(recording->captured, original);
+  append(recording->made, stand_in);
+  add_input(input, (Binding){original, stand_in, stand_in->node, NULL});
+  return stand_in;
+}
+
+static Tensor *captured_view(Tensor *original, PyObject *reference) {
+  if (!tracker_is_known(original->layout))
+    recording->obstacle = "it uses a view of symbolic shape that is not an argument";
+  append(recording->replay->witnesses, reference);
+  append(recording->captured, original);
+  Box *layout = hold(original->layout);
+  Tensor *view = (Tensor *)own((PyObject *)new_view(stand_in_for(original->root), layout, NULL));
+  view->is_read_only = original->is_read_only;
+  view->is_detached = original->is_detached;
+  view->grad_request = original->grad_request;
+  return view;
+}
+
+Tensor *stand_in_for(Tensor *tensor) {
+  if (tensor->birthplace == recording->birthplace) return tensor;
+  PyObject *address = own(PyLong_FromVoidPtr(tensor));
+  Tensor *stand_in = (Tensor *)PyDict_GetItem(recording->stand_ins, address);
+  if (stand_in) return stand_in;
+  sever_if_alone(tensor);
+  // A tensor that has since been dropped was replaced by another, which only Python can find.
+  PyObject *reference =
+      replay_keep_python(recording->replay, own(PyWeakref_NewRef((PyObject *)tensor, NULL)));
+  stand_in = tensor->root
+                 ? captured_view(tensor, reference)
+                 : new_stand_in(tensor, (Input){.kind = INPUT_CAPTURED, .reference = reference});
+  check_python(PyDict_SetItem(recording->stand_ins, address, (PyObject *)stand_in) == 0);
+  return stand_in;
+}
+
+void read_outer_grad(Tensor *stand_in) {
+  size_t index = 0;
+  while (index < recording->binding_count && recording->bindings[index].stand_in != stand_in)
+    index++;
+  if (index == recording->binding_count) return;
+  Input input = {.kind = INPUT_GRAD, .index = index};
+  PyObject *outer = recording->bindings[index].original->grad;
+  PyObject *grad = outer ? (PyObject *)new_stand_in((Tensor *)own(Py_NewRef(outer)), input) : NULL;
+  if (!outer) add_input(input, (Binding){0});
+  recording->bindings[index].first_grad = grad ? grad : Py_None;
+  set_grad(stand_in, grad);
+}
+
+void note_draw(UOp *key) {
+  add_input((Input){.kind = INPUT_DRAW, .traits.device = key->tensor->device},
+            (Binding){.first_node = key});
+  recording->draws++;
+}
+
+static void require(UOp *condition) {
+  Replay *replay = recording->replay;
+  if (!condition) return;
+  for (UOp *rest = replay->guard; rest; rest = rest->op == OP_AND ? rest->src[0] : NULL)
+    if (rest == condition || (rest->op == OP_AND && rest->src[1] == condition)) return;
+  replay->guard = replay_keep(replay, gate_and(replay->guard, condition));
+}
+
+void note_at_least(Size size, int64_t least) {
+  if (!size_is_known(size) && size_min(size) < least)
+    require(uop_at_most(int_like(size.uop, least), size.uop));
+}
+
+void note_movement(UOp *node) {
+  if (node->op == OP_TWIN) node = node->src[0];
+  if (op_is_movement(node->op)) require(movement_condition(node));
+  for (int axis = 0; axis < tensor_view(node).rank; axis++)
+    note_at_least(tensor_view(node).shape[axis], 0);
+}
+
+typedef struct {
+  Recording recording;
+  const JitCall *call;
+  UOp *products; // a SINK
+} Session;
+
+static void stop_recording(void *unused) {
+  (void)unused;
+  recording = NULL;
+}
+
+static void drop_stand_ins(void *data) {
+  Recording *finished = data;
+  Py_CLEAR(finished->stand_ins);
+  Py_CLEAR(finished->made);
+}
+
+static void check_arguments_unchanged(const JitCall *call, PyObject *const *leaves,
+                                      PyObject *arguments, PyObject *keywords) {
+  Structure after = {0};
+  structure_add(&after, arguments);
+  if (keywords) structure_add(&after, keywords);
+  bool is_same = after.form.count == call->structure.form.count &&
+                 after.leaves.count == call->structure.leaves.count;
+  for (size_t i = 0; is_same && i < after.form.count; i++)
+    is_same = arg_same(after.form.items[i], call->structure.form.items[i]);
+  for (size_t i = 0; is_same && i < after.leaves.count; i++)
+    is_same = after.leaves.items[i] == leaves[i];
+  if (!is_same) refuse_in_recording("change a list or a dict that it was given");
+}
+
+// In a scope of its own, after which only the function can still refer to a tensor that it made.
+static void call_on_stand_ins(void *data) {
+  Session *session = data;
+  const JitCall *call = session->call;
+  defer(drop_stand_ins, &session->recording);
+  defer(stop_recording, NULL);
+  recording = &session->recording;
+  recording->stand_ins = checked(PyDict_New());
+  recording->made = checked(PyList_New(0));
+  PyObject **leaves = SCRATCH(PyObject *, call->structure.leaves.count);
+  for (size_t i = 0; i < call->structure.leaves.count; i++) {
+    PyObject *leaf = call->structure.leaves.items[i];
+    leaves[i] =
+        !is_tensor(leaf) ? leaf
+        : call->firsts[i] < i
+            ? leaves[call->firsts[i]]
+            : (PyObject *)new_stand_in((Tensor *)leaf, (Input){.kind = INPUT_ARGUMENT, .index = i});
+  }
+  const Arg *form = call->structure.form.items;
+  PyObject *const *next = leaves;
+  PyObject *arguments = structure_build(&form, &next),
+           *keywords = call->keywords ? structure_build(&form, &next) : NULL;
+  PyObject *result = own(PyObject_Call(call->function, arguments, keywords));
+  check_arguments_unchanged(call, leaves, arguments, keywords);
+  UOpList products = note_outcome(recording, result);
+  session->products = retain(uop_sink(products.items, products.count));
+}
+
+static void end_session(void *data) {
+  Session *session = data;
+  for (size_t i = 0; i < session->recording.binding_count; i++)
+    release(session->recording.bindings[i].first_node);
+  free(session->recording.bindings);
+  release(session->products);
+  skip_draws(-session->recording.draws);
+}
+
+static bool keeps_tensors(const Resource *birthplace) {
+  if (birthplace->object.references > 1) PyGC_Collect();
+  return birthplace->object.references > 1;
+}
+
+static PyObject *take_effect(Session *session) {
+  Replay *replay = session->recording.replay;
+  Tensor **inputs = SCRATCH(Tensor *, replay->input_count);
+  if (replay_fit(replay, session->call, inputs) != FIT_EXACT)
+    fail(ERROR_JIT,
+         "the function cannot be recorded: %s, and it changes a tensor that it also reads by "
+         "another name",
+         session->recording.obstacle);
+  session->recording.draws = 0;
+  PyObject *result = own(replay_finish(replay, session->call, inputs, session->products->src));
+  check_python(PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
+                                "TinyJit will run %R every time, because %s",
+                                session->call->function, session->recording.obstacle) == 0);
+  return Py_NewRef(result);
+}
+
+PyObject *record(Replay *replay, const JitCall *call) {
+  Session *session = SCRATCH(Session, 1);
+  *session = (Session){{.birthplace = resource_new(sizeof(Resource), NULL),
+                        .replay = replay,
+                        .has_variables = call->binds.count},
+                       call,
+                       NULL};
+  defer(end_session, session);
+  Arg *binds = SCRATCH(Arg, call->binds.count);
+  for (size_t i = 0; i < call->binds.count; i++) binds[i] = arg_uop(call->binds.items[i]);
+  replay->binds = replay_keep(replay, box_new(ARG_TUPLE, binds, call->binds.count));
+  PyObject *captured = session->recording.captured = own(PyList_New(0));
+  scope_nest(call_on_stand_ins, session);
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(captured); i++)
+    if (Py_REFCNT(PyList_GET_ITEM(captured, i)) == 1)
+      session->recording.obstacle = "it drops a tensor that it read";
+  if (keeps_tensors(session->recording.birthplace))
+    session->recording.obstacle =
+        "it keeps a tensor that it made; assign() to one that is already there instead";
+  if (session->recording.obstacle) return take_effect(session);
+  plan_products(&session->recording,
+                (UOpList){session->products->src, session->products->source_count, 0});
+  replay->state = REPLAY_READY;
+  return NULL;
+}

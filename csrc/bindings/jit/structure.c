@@ -1,0 +1,56 @@
+#include "bindings/jit/structure.h"
+
+// A leaf's form is None. A container's is its kind and length, then a named tuple's class, then
+// the form of each item, after its key in a dict.
+typedef enum { KIND_TUPLE, KIND_NAMED_TUPLE, KIND_LIST, KIND_DICT, KIND_COUNT } Kind;
+
+enum { MAX_DEPTH = 32 };
+
+static Kind kind_of(PyObject *value) {
+  if (PyTuple_CheckExact(value)) return KIND_TUPLE;
+  if (PyList_CheckExact(value)) return KIND_LIST;
+  if (PyDict_CheckExact(value)) return KIND_DICT;
+  return PyTuple_Check(value) && PyObject_HasAttrString(value, "_make") ? KIND_NAMED_TUPLE
+                                                                        : KIND_COUNT;
+}
+
+static void add(Structure *structure, PyObject *value, int depth) {
+  Kind kind = kind_of(value);
+  if (kind == KIND_COUNT) {
+    LIST_PUSH(structure->form, NO_ARG);
+    LIST_PUSH(structure->leaves, own(Py_NewRef(value)));
+    return;
+  }
+  if (depth == MAX_DEPTH)
+    fail(ERROR_JIT, "arguments and results can be nested only %d deep", MAX_DEPTH);
+  PyObject *keys = kind == KIND_DICT ? items_of(value) : NULL;
+  PyObject *items = kind == KIND_TUPLE ? value : items_of(keys ? own(PyDict_Values(value)) : value);
+  LIST_PUSH(structure->form, arg_int(PyTuple_GET_SIZE(items) * KIND_COUNT + kind));
+  if (kind == KIND_NAMED_TUPLE) LIST_PUSH(structure->form, arg_of((PyObject *)Py_TYPE(value)));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
+    if (keys) LIST_PUSH(structure->form, arg_of(PyTuple_GET_ITEM(keys, i)));
+    add(structure, PyTuple_GET_ITEM(items, i), depth + 1);
+  }
+}
+
+void structure_add(Structure *structure, PyObject *value) { add(structure, value, 0); }
+
+PyObject *structure_build(const Arg **form, PyObject *const **leaves) {
+  Arg head = *(*form)++;
+  if (head.kind == ARG_NONE) return *(*leaves)++;
+  Kind kind = (Kind)(head.integer % KIND_COUNT);
+  Py_ssize_t count = head.integer / KIND_COUNT;
+  PyObject *named = kind == KIND_NAMED_TUPLE ? own(wrap_arg(*(*form)++)) : NULL;
+  PyObject *built = own(kind == KIND_DICT   ? PyDict_New()
+                        : kind == KIND_LIST ? PyList_New(count)
+                                            : PyTuple_New(count));
+  for (Py_ssize_t i = 0; i < count; i++) {
+    PyObject *key = kind == KIND_DICT ? own(wrap_arg(*(*form)++)) : NULL;
+    PyObject *item = structure_build(form, leaves);
+    if (key)
+      check_python(PyDict_SetItem(built, key, item) == 0);
+    else
+      PySequence_Fast_ITEMS(built)[i] = Py_NewRef(item);
+  }
+  return named ? own(PyObject_CallMethod(named, "_make", "(O)", built)) : built;
+}

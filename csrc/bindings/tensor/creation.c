@@ -1,0 +1,103 @@
+// The class methods that make a Tensor from nothing, or from outside data.
+#include "bindings/jit/recording.h"
+#include "ir/verify.h"
+
+static PyObject *instance(const Call *call, UOp *node) {
+  return new_tensor((PyTypeObject *)call->self, node);
+}
+
+static bool is_expression(UOp *root) {
+  Order order = toposort(root);
+  for (size_t at = 0; at < order.count; at++) {
+    const UOp *node = order.items[at];
+    bool is_leaf = node->op == OP_CONST || node->op == OP_DEFINE_VAR || node->op == OP_BIND;
+    if (!(is_leaf || op_is_elementwise(node->op)) || dtype_lanes(node->dtype) > 1) return false;
+  }
+  return true;
+}
+
+UOp *scalar_tensor(Arg device, UOp *expression) {
+  if (!is_expression(expression))
+    fail(ERROR_TYPE, "a UOp can stand for a number only if it is made of variables and constants");
+  return tensor_filled(device, expression, arg_tuple(NULL, 0));
+}
+
+static DType value_type(PyObject *given) {
+  DType t = dtype_of(given);
+  if (!dtype_is_value(t) || dtype_lanes(t) > 1)
+    fail(ERROR_TYPE, "a tensor cannot hold %s", dtype_string(t));
+  return t;
+}
+
+static Arg flat_shape(PyObject *given) {
+  Arg shape = sizes_of(given);
+  for (uint32_t axis = 0; axis < shape.box->count; axis++) size_from_arg(arg_item(shape, axis));
+  return shape;
+}
+
+METHOD(full) {
+  PyObject *a[4];
+  unpack(call, "_full(device, dtype, value, shape)", a);
+  DType t = value_type(a[1]);
+  Arg number;
+  if (!read_number(dtype_is_float(t) && PyLong_Check(a[2]) ? own(PyNumber_Float(a[2])) : a[2],
+                   &number))
+    wrong_type("a number of at most 64 bits", a[2]);
+  UOp *node = tensor_filled(device_of(a[0])->name, uop_scalar(t, scalar_from_arg(t, number)),
+                            flat_shape(a[3]));
+  if (recording) note_movement(node);
+  return instance(call, node);
+}
+
+METHOD(iota) {
+  PyObject *a[3];
+  unpack(call, "_iota(device, dtype, length)", a);
+  return instance(call, tensor_iota(device_of(a[0])->name, dtype_of(a[1]), integer_of(a[2])));
+}
+
+METHOD(empty) {
+  PyObject *a[3];
+  unpack(call, "_empty(device, dtype, shape)", a);
+  Arg shape = flat_shape(a[2]);
+  if (!sizes_known(shape.box->items, (int)shape.box->count))
+    fail(ERROR_TYPE, "the sizes of an empty tensor must be integers");
+  return instance(call, allocated_tensor(device_of(a[0]), value_type(a[1]), shape));
+}
+
+METHOD(from_array) {
+  PyObject *a[2];
+  unpack(call, "_from_array(array, device)", a);
+  if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
+  return instance(call, tensor_from_array(a[0], device_of(a[1])));
+}
+
+METHOD(from_uop) {
+  PyObject *a[2];
+  unpack(call, "_from_uop(uop, device)", a);
+  UOp *node = uop_of(a[0]);
+  if (!node->tensor && is_expression(node))
+    return instance(call, scalar_tensor(device_of(a[1])->name, node));
+  tensor_info(node);
+  tensor_expose(node);
+  return instance(call,
+                  node->op == OP_BUFFER ? tensor_move(node, OP_RESHAPE, tensor_shape(node)) : node);
+}
+
+METHOD(random_key) {
+  PyObject *device;
+  unpack(call, "_random_key(device)", &device);
+  UOp *key =
+      tensor_move(node_of_buffer(draw_key(device_of(device))), OP_RESHAPE, arg_tuple(NULL, 0));
+  if (recording) note_draw(key);
+  return instance(call, key);
+}
+
+#define CLASS_ENTRY(name, function) ENTRY_WITH(METH_CLASS, name, function, NULL)
+
+PyMethodDef creation_methods[] = {CLASS_ENTRY("_full", full),
+                                  CLASS_ENTRY("_iota", iota),
+                                  CLASS_ENTRY("_empty", empty),
+                                  CLASS_ENTRY("_from_array", from_array),
+                                  CLASS_ENTRY("_from_uop", from_uop),
+                                  CLASS_ENTRY("_random_key", random_key),
+                                  {0}};

@@ -1,0 +1,246 @@
+// The base class of Tensor: the primitives that the Python class composes.
+#include "bindings/jit/recording.h"
+#include "ir/verify.h"
+
+static Tensor *self_of(const Call *call) { return tensor_of(call->self); }
+static UOp *value_of(const Call *call) { return operand_of(self_of(call)); }
+static PyObject *result(const Call *call, UOp *node) { return derived(self_of(call), node); }
+
+METHOD(convert) {
+  PyObject *a[2];
+  unpack(call, "_convert(op, dtype)", a);
+  Op op = op_of(a[0]) == OP_BITCAST ? OP_BITCAST : OP_CAST;
+  return result(call, tensor_convert(value_of(call), op, dtype_of(a[1])));
+}
+
+METHOD(move) {
+  PyObject *a[2];
+  unpack(call, "_move(op, arg)", a);
+  Op op = op_of(a[0]);
+  if (!op_is_movement(op)) fail(ERROR_TYPE, "Ops.%s is not a movement", op_name(op));
+  return moved_tensor(self_of(call), op, sizes_of(a[1]));
+}
+
+METHOD(reduce) {
+  PyObject *a[2];
+  unpack(call, "_reduce(op, axes)", a);
+  Op op = op_of(a[0]);
+  Arg axes = sizes_of(a[1]);
+  UOp *node = value_of(call);
+  UOp *request = uop_new(OP_REDUCE_AXIS, node->dtype, &node, 1, TUPLE(arg_op(op), axes));
+  verify_node(request, ERROR_TYPE);
+  uint32_t mask = reduced_axes(request, tensor_view(node).rank);
+  for (int axis = 0; recording && op == OP_MAX && axis < tensor_view(node).rank; axis++)
+    if (mask >> axis & 1) note_at_least(tensor_view(node).shape[axis], 1);
+  return result(call, tensor_reduce(node, op, mask));
+}
+
+static int axis_of(UOp *node, PyObject *given) {
+  int64_t axis = integer_of(given);
+  if (axis < 0 || axis >= tensor_view(node).rank)
+    fail(ERROR_INDEX, "axis %lld is out of range for the shape %s", (long long)axis,
+         tensor_shape_string(node));
+  return (int)axis;
+}
+
+METHOD(scan) {
+  PyObject *a[2];
+  unpack(call, "_scan(op, axis)", a);
+  UOp *node = value_of(call);
+  return result(call, tensor_scan(node, op_of(a[0]), axis_of(node, a[1])));
+}
+
+METHOD(positions) {
+  PyObject *axis;
+  unpack(call, "_positions(axis)", &axis);
+  UOp *node = node_of((Tensor *)call->self);
+  return result(call,
+                tensor_positions(tensor_device(node), tensor_shape(node), axis_of(node, axis)));
+}
+
+static UOpList indices_of(PyObject *given) {
+  PyObject *items = items_of(given);
+  UOpList indices = {0};
+  check_rank((size_t)PyTuple_GET_SIZE(items));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
+    LIST_PUSH(indices, node_of(tensor_of(PyTuple_GET_ITEM(items, i))));
+    if (!dtype_is_int(LIST_LAST(indices)->dtype))
+      fail(ERROR_INDEX, "indices must be integers, not %s",
+           dtype_string(LIST_LAST(indices)->dtype));
+  }
+  return indices;
+}
+
+METHOD(gather) {
+  PyObject *given;
+  unpack(call, "_gather(indices)", &given);
+  UOpList indices = indices_of(given);
+  return result(call, tensor_gather(value_of(call), indices.items, indices.count));
+}
+
+METHOD(scatter) {
+  PyObject *a[3];
+  unpack(call, "_scatter(indices, values, op)", a);
+  UOpList indices = indices_of(a[0]);
+  UOp *node = value_of(call),
+      *values = tensor_convert(operand_of(tensor_of(a[1])), OP_CAST, node->dtype);
+  return result(call, tensor_scatter(node, values, indices.items, indices.count, op_of(a[2])));
+}
+
+METHOD(contiguous) {
+  unpack(call, "contiguous()", NULL);
+  return result(call, tensor_contiguous(value_of(call)));
+}
+
+METHOD(contiguous_backward) {
+  unpack(call, "contiguous_backward()", NULL);
+  return result(call, tensor_mark(value_of(call), OP_CONTIGUOUS_BACKWARD));
+}
+
+METHOD(alias) { return result(call, value_of(call)); }
+METHOD(clone_method) { return result(call, tensor_clone(value_of(call), OP_ALIAS)); }
+
+METHOD(copy_to) {
+  PyObject *device;
+  unpack(call, "_copy_to(device)", &device);
+  return result(call, tensor_copy_to(value_of(call), device_of(device)->name));
+}
+
+METHOD(detach) {
+  unpack(call, "detach()", NULL);
+  Tensor *self = self_of(call);
+  UOp *node = node_of(self);
+  Tensor *view =
+      new_view(self, self->root ? self->layout : plain_tracker(node), tensor_mark(node, OP_DETACH));
+  view->is_detached = true;
+  view->grad_request = GRAD_REFUSED;
+  return (PyObject *)view;
+}
+
+METHOD(assign_method) {
+  PyObject *given;
+  unpack(call, "_assign(x)", &given);
+  Tensor *self = self_of(call), *source = tensor_of(given);
+  // `x[i] += y` assigns the view, and then assigns that to the same view again.
+  if (root_of(self) != root_of(source) || self->layout != source->layout)
+    assign_value(self, operand_of(source));
+  return Py_NewRef(call->self);
+}
+
+METHOD(become) {
+  PyObject *given;
+  unpack(call, "_become(x)", &given);
+  UOp *node = tensor_alias(operand_of(tensor_of(given)));
+  Tensor *self = (Tensor *)call->self;
+  if (!self->node && !self->root) {
+    self->birthplace = recording ? retain(recording->birthplace) : NULL;
+  } else {
+    sever(self = self_of(call));
+    bool is_alike = tensors_alike_in_shape(node, self->node) && node->dtype == self->node->dtype &&
+                    node->tensor->device == self->node->tensor->device;
+    while (!is_alike && self->first_view) sever((Tensor *)own(Py_NewRef(self->first_view)));
+    if (!dtype_is_float(node->dtype) && self->grad_request == GRAD_REQUIRED)
+      self->grad_request = GRAD_UNSET;
+  }
+  set_value(self, node);
+  return Py_NewRef(call->self);
+}
+
+METHOD(realize_method) {
+  Tensor **tensors = SCRATCH(Tensor *, call->count + 1);
+  if (call->keywords) fail(ERROR_TYPE, "realize() takes no keywords");
+  tensors[0] = self_of(call);
+  for (Py_ssize_t i = 0; i < call->count; i++) tensors[i + 1] = tensor_of(call->args[i]);
+  realize_tensors(tensors, (size_t)call->count + 1);
+  return Py_NewRef(call->self);
+}
+
+METHOD(to_numpy) {
+  unpack(call, "numpy()", NULL);
+  return tensor_to_array((Tensor *)call->self);
+}
+
+// A stand-in has the same shape, dtype and device, so these need not make one.
+static UOp *any_node(const Call *call) { return node_of((Tensor *)call->self); }
+
+GETTER(get_lazydata) { return wrap_uop(node_of(self_of(call))); }
+GETTER(get_dtype) { return wrap_dtype(any_node(call)->dtype); }
+GETTER(get_device) { return wrap_arg(tensor_device(any_node(call))); }
+GETTER(get_ndim) { return PyLong_FromLong(tensor_view(any_node(call)).rank); }
+
+GETTER(get_shape) {
+  View view = tensor_view(any_node(call));
+  return wrap_sizes(view.shape, view.rank);
+}
+
+static Py_hash_t tensor_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
+
+PyTypeObject TensorType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "uopc._core.TensorBase",
+    .tp_basicsize = sizeof(Tensor),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_weaklistoffset = offsetof(Tensor, weak_references),
+    .tp_new = PyType_GenericNew,
+    .tp_dealloc = tensor_dealloc,
+    .tp_traverse = tensor_traverse,
+    .tp_clear = tensor_clear,
+    .tp_hash = tensor_hash,
+    .tp_richcompare = compare_tensors,
+    .tp_as_number = &tensor_operators,
+};
+
+static PyGetSetDef properties[] = {
+    PROPERTY("lazydata", get_lazydata, "The graph that describes the value."),
+    PROPERTY("uop", get_lazydata, "The same as lazydata."),
+    PROPERTY("shape", get_shape, "The length of each axis: an int, or an expression of Variables."),
+    PROPERTY("ndim", get_ndim, "The number of axes."),
+    PROPERTY("dtype", get_dtype, "The type of the elements."),
+    PROPERTY("device", get_device, "The name of the device that holds and computes the value."),
+    {0}};
+
+static PyMethodDef methods[] = {
+    ENTRY("realize", realize_method,
+          "realize($self, *lst)\n--\n\n"
+          "Computes this tensor and any others given, in one schedule, and returns this one."),
+    ENTRY("numpy", to_numpy,
+          "numpy($self)\n--\n\nThe value as a new NumPy array. bfloat16 becomes float32."),
+    ENTRY(
+        "contiguous", contiguous,
+        "contiguous($self)\n--\n\n"
+        "The same value, which will be stored in row-major order and not fused into its readers."),
+    ENTRY("contiguous_backward", contiguous_backward,
+          "contiguous_backward($self)\n--\n\nThe same value, whose gradient will be stored."),
+    ENTRY("detach", detach, "detach($self)\n--\n\nA view through which no gradient flows."),
+    ENTRY("_convert", convert, NULL),
+    ENTRY("_move", move, NULL),
+    ENTRY("_reduce", reduce, NULL),
+    ENTRY("_scan", scan, NULL),
+    ENTRY("_positions", positions, NULL),
+    ENTRY("_gather", gather, NULL),
+    ENTRY("_scatter", scatter, NULL),
+    ENTRY("_alias", alias, NULL),
+    ENTRY("_clone", clone_method, NULL),
+    ENTRY("_copy_to", copy_to, NULL),
+    ENTRY("_assign", assign_method, NULL),
+    ENTRY("_become", become, NULL),
+    {0}};
+
+// A type has one table of each kind, and several files contribute to this one's.
+bool init_tensor_type(void) {
+  static PyMethodDef all_methods[48];
+  static PyGetSetDef all_properties[16];
+  const PyMethodDef *const method_tables[] = {methods, operator_methods, creation_methods,
+                                              autograd_methods};
+  const PyGetSetDef *const property_tables[] = {properties, autograd_properties};
+  size_t count = 0;
+  for (size_t i = 0; i < COUNT_OF(method_tables); i++)
+    for (const PyMethodDef *entry = method_tables[i]; entry->ml_name; entry++)
+      all_methods[count++] = *entry;
+  count = 0;
+  for (size_t i = 0; i < COUNT_OF(property_tables); i++)
+    for (const PyGetSetDef *entry = property_tables[i]; entry->name; entry++)
+      all_properties[count++] = *entry;
+  TensorType.tp_methods = all_methods;
+  TensorType.tp_getset = all_properties;
+  return PyType_Ready(&TensorType) == 0;
+}

@@ -1,0 +1,110 @@
+#include "engine/jobs.h"
+
+#include "codegen/kernel.h"
+#include "engine/cache.h"
+
+static Cache programs;
+
+void forget_programs(void) { cache_clear(&programs); }
+
+typedef struct {
+  CacheKey key;
+  Program *program;
+} Lowering;
+
+static void lower(void *data) {
+  Lowering *lowering = data;
+  const Backend *backend = lowering->key.backend;
+  Kernel *kernel = kernel_new(lowering->key.graph, &backend->renderer()->target);
+  if (!lowering->key.skips_optimizing) kernel_optimize(kernel);
+  UOpList nodes = kernel_linearize(kernel);
+  Program *program = program_new(backend, kernel_name(kernel), NULL,
+                                 nodes.count ? nodes.items : &kernel->nest, nodes.count);
+  program->operations = kernel_operations(kernel);
+  program_note_sizes(program, lowering->key.graph);
+  lowering->program = retain(program);
+}
+
+// In a scope of its own, so that a long schedule does not pile up the garbage of every kernel.
+static Program *lowered(CacheKey key) {
+  Lowering lowering = {key, NULL};
+  scope_nest(lower, &lowering);
+  scope_adopt(&lowering.program->resource.object);
+  return lowering.program;
+}
+
+static CacheKey key_of(const Job *job, const RunOptions *options) {
+  return (CacheKey){job->ast, job->device->backend, options->skips_optimizing};
+}
+
+static bool lacks_program(const Job *job) { return !job->program && job->ast->op != OP_COPY; }
+
+static void compile_for(const Backend *backend, Job *jobs, size_t count,
+                        const RunOptions *options) {
+  Map by_ast = {0};
+  LIST(Program *) batch = {0};
+  for (Job *job = jobs; job < jobs + count; job++) {
+    if (!lacks_program(job) || job->device->backend != backend ||
+        (job->program = map_get(&by_ast, job->ast)))
+      continue;
+    host.poll();
+    job->program = lowered(key_of(job, options));
+    job->is_new = true;
+    map_set(&by_ast, job->ast, job->program);
+    LIST_PUSH(batch, job->program);
+  }
+  backend->build(batch.items, batch.count);
+  for (Job *job = jobs; job < jobs + count; job++)
+    if (job->is_new && job->device->backend == backend)
+      cache_put(&programs, key_of(job, options), job->program, job->program->listing->source_count);
+}
+
+void jobs_compile(Job *jobs, size_t count, const RunOptions *options) {
+  for (size_t i = 0; i < count; i++)
+    jobs[i].program = cache_get(&programs, key_of(&jobs[i], options));
+  for (size_t i = 0; i < count; i++)
+    if (lacks_program(&jobs[i])) compile_for(jobs[i].device->backend, jobs + i, count - i, options);
+}
+
+void transfer(Buffer *destination, const Buffer *source) {
+  size_t bytes = buffer_bytes(source), wanted = buffer_bytes(destination);
+  buffer_check_copy(source, bytes);
+  buffer_allocate(destination);
+  if (bytes == wanted && buffer_is_on_host(source)) {
+    buffer_copy_in(destination, source->memory, bytes);
+  } else if (bytes == wanted && buffer_is_on_host(destination)) {
+    buffer_copy_out(source, destination->memory, bytes);
+    destination->storage.is_filled = true;
+  } else {
+    void *staging = scratch(MAX(bytes, wanted));
+    buffer_copy_out(source, staging, bytes);
+    buffer_copy_in(destination, staging, wanted);
+    scratch_discard(staging, MAX(bytes, wanted));
+  }
+}
+
+void job_run(Job *job, Arguments arguments, const RunOptions *options) {
+  Program *program = job->program;
+  if (!program) {
+    if (arguments.buffer_count != 2 || arguments.buffers[0]->dtype != arguments.buffers[1]->dtype)
+      fail(ERROR_VALUE, "a COPY needs two buffers of one dtype");
+    transfer(arguments.buffers[0], arguments.buffers[1]);
+    return;
+  }
+  Buffer **buffers = scratch(program->buffer_count * sizeof(Buffer *));
+  for (size_t i = 0; i < program->buffer_count; i++) {
+    size_t number = (size_t)program->buffers[i].node->arg.integer;
+    if (number >= arguments.buffer_count)
+      fail(ERROR_VALUE, "%s uses buffer %zu, but was given only %zu", program->name, number,
+           arguments.buffer_count);
+    buffers[i] = arguments.buffers[number];
+    if (program->buffers[i].is_written) buffer_allocate(buffers[i]);
+  }
+  arguments.buffers = buffers;
+  arguments.buffer_count = program->buffer_count;
+  arguments.is_timed = options->observe;
+  double seconds = program_run(program, &arguments);
+  bool is_new = job->is_new;
+  job->is_new = false;
+  if (options->observe) options->observe(program, seconds, is_new);
+}

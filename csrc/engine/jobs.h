@@ -1,0 +1,26 @@
+// Compiling and running the items of a schedule.
+#pragma once
+
+#include "runtime/program.h"
+
+typedef struct {
+  bool skips_optimizing;
+  void (*observe)(Program *program, double seconds, bool is_new); // after each kernel; may be NULL
+} RunOptions;
+
+typedef struct {
+  UOp *ast; // a kernel, or a COPY
+  Device *device;
+  Program *program; // NULL for a COPY
+  bool is_new;      // it was compiled for this job, and has not run yet
+} Job;
+
+// Gives each job its program, building all that are not cached in one call for each back end.
+void jobs_compile(Job *jobs, size_t count, const RunOptions *options);
+void forget_programs(void);
+
+// Allocates the job's outputs, and runs it. The arguments' buffers are by parameter number.
+void job_run(Job *job, Arguments arguments, const RunOptions *options);
+
+// Copies as many elements as both have, between any devices. Allocates the destination.
+void transfer(Buffer *destination, const Buffer *source);

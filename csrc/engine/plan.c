@@ -1,0 +1,103 @@
+#include "engine/plan.h"
+
+#include <stdlib.h>
+
+#include "engine/cache.h"
+
+static Cache plans;
+
+void forget_plans(void) { cache_clear(&plans); }
+
+static void destroy_plan(Resource *resource) {
+  Plan *plan = (Plan *)resource;
+  for (size_t at = 0; at < plan->step_count; at++) {
+    release(plan->steps[at].job.program);
+    release(plan->steps[at].job.ast);
+    free(plan->steps[at].slots);
+  }
+  release(plan->graph);
+  free(plan->steps);
+  free(plan->last_uses);
+}
+
+static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
+  size_t bytes = item->slots.count * sizeof(size_t), at = plan->step_count;
+  size_t *slots = memcpy(heap_alloc(bytes), item->slots.items, bytes);
+  retain(job.ast);
+  retain(job.program);
+  plan->steps[plan->step_count++] = (Step){
+      job, slots, item->slots.count, item->first_value, item->value, item->dtype, item->size};
+  for (size_t i = 0; i < item->slots.count; i++) plan->last_uses[slots[i]] = at;
+  if (item->first_value >= 0) plan->last_uses[item->first_value] = at;
+}
+
+Plan *plan_for(const Canonical *canonical, const RunOptions *options) {
+  CacheKey key = {canonical->graph, NULL, options->skips_optimizing};
+  Plan *plan = cache_get(&plans, key);
+  if (plan) return plan;
+  Schedule schedule = schedule_create(canonical->graph, canonical->inputs.count);
+  Job *jobs = SCRATCH(Job, schedule.count);
+  for (size_t at = 0; at < schedule.count; at++)
+    jobs[at] =
+        (Job){.ast = schedule.items[at].ast, .device = device_named(schedule.items[at].device)};
+  jobs_compile(jobs, schedule.count, options);
+  plan = resource_new(sizeof *plan, destroy_plan);
+  plan->graph = retain(canonical->graph);
+  plan->input_count = canonical->inputs.count;
+  plan->steps = heap_alloc(schedule.count * sizeof(Step));
+  plan->last_uses = heap_alloc((plan->input_count + schedule.count) * sizeof(size_t));
+  size_t nodes = canonical->order.count;
+  for (size_t at = 0; at < schedule.count; at++) {
+    add_step(plan, &schedule.items[at], jobs[at]);
+    if (jobs[at].is_new) nodes += jobs[at].program->listing->source_count;
+  }
+  cache_put(&plans, key, plan, nodes);
+  return plan;
+}
+
+Map plan_slots(const Plan *plan) {
+  Map slots = {0};
+  for (size_t at = 0; at < plan->step_count; at++)
+    if (plan->steps[at].value) map_set_index(&slots, plan->steps[at].value, plan->input_count + at);
+  return slots;
+}
+
+static bool can_take_first_value(const Plan *plan, const Step *step, Buffer *const *slots,
+                                 const bool *is_kept) {
+  size_t first = (size_t)step->first_value;
+  for (size_t i = 0; i < step->slot_count; i++)
+    if (step->slots[i] == first) return false;
+  return !is_kept[first] && &plan->steps[plan->last_uses[first]] == step && slots[first]->memory &&
+         slots[first]->size == step->size;
+}
+
+void plan_run(Plan *plan, Buffer **slots, const bool *is_kept, const Map *values,
+              const RunOptions *options) {
+  bool can_start_again = true;
+  for (size_t at = 0; at < plan->step_count; at++) {
+    Step *step = &plan->steps[at];
+    if (at && can_start_again) host.poll();
+    Buffer *output = slots[step->slots[0]] = buffer_new(step->job.device, step->size, step->dtype);
+    if (step->first_value >= 0 && can_take_first_value(plan, step, slots, is_kept)) {
+      buffer_take(output, slots[step->first_value]);
+      can_start_again &= (size_t)step->first_value >= plan->input_count;
+    } else if (step->first_value >= 0) {
+      transfer(output, slots[step->first_value]);
+    }
+    buffer_allocate(output); // also where the kernel turns out to store nothing
+    Buffer **buffers = scratch(step->slot_count * sizeof(Buffer *));
+    for (size_t i = 0; i < step->slot_count; i++) buffers[i] = slots[step->slots[i]];
+    job_run(&step->job,
+            (Arguments){.buffers = buffers,
+                        .buffer_count = step->slot_count,
+                        .values = values,
+                        .is_in_reach = true},
+            options);
+    output->storage.is_filled = true;
+    for (size_t i = 0; i < step->slot_count + (step->first_value >= 0); i++) {
+      size_t slot = i < step->slot_count ? step->slots[i] : (size_t)step->first_value;
+      if (slot >= plan->input_count && !is_kept[slot] && plan->last_uses[slot] == at)
+        buffer_deallocate(slots[slot]);
+    }
+  }
+}

@@ -1,0 +1,13 @@
+// What the rest of the program still needs of a graph that is about to be computed.
+#pragma once
+
+#include "tensor/canonical.h"
+
+typedef struct {
+  UOpList kept;    // original nodes whose values must be stored, or else be computed again
+  bool *is_spared; // for each input: whether anything could read it afterwards
+} TensorLiveness;
+
+// `kernels` has the canonical nodes that get memory as keys. References are told apart by counting
+// them, so the scope must hold none to the nodes below the roots, or they will merely seem needed.
+TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels);

@@ -1,0 +1,88 @@
+"""Changing a tensor, and its gradients. An assignment shows through every view of the tensor,
+and never in what was computed from it before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from uopc._core import TensorBase
+from uopc._tensor.base import Base
+from uopc.device import Device
+from uopc.dtype import dtypes
+
+_Self = TypeVar("_Self", bound="Updates")
+
+
+def _kind(tensor: TensorBase) -> int:
+    return 2 if dtypes.is_float(tensor.dtype) else dtypes.is_int(tensor.dtype)
+
+
+def _in_place(name: str) -> Callable[[_Self, Any], _Self]:
+    def update(self: _Self, x: Any) -> _Self:
+        value = getattr(self, f"__{name}__")(x)
+        if value is NotImplemented:
+            return NotImplemented  # type: ignore[no-any-return]
+        if _kind(value) > _kind(self):
+            raise TypeError(f"cannot store a result of {value.dtype} in place in {self.dtype}")
+        return self._assign(value)
+
+    update.__name__ = f"__i{name}__"
+    return update
+
+
+class Updates(Base):
+    def _as_tensor(self: _Self, x: Any) -> _Self:
+        """Data as a tensor of this one's dtype and device. A tensor stays as it is."""
+        make: Any = type(self)
+        return cast("_Self", x if isinstance(x, TensorBase) else make(x, self.device, self.dtype))
+
+    def assign(self: _Self, x: Any) -> _Self:
+        """Overwrites the elements with `x`, broadcast and cast, and returns this tensor."""
+        return self._assign(self._as_tensor(x))
+
+    def replace(self: _Self, x: _Self) -> _Self:
+        """Takes the value, dtype and device of `x`, which has the same shape. A view becomes a
+        tensor of its own."""
+        if self.shape != x.shape:
+            raise ValueError(f"cannot replace a tensor of shape {self.shape} by one of {x.shape}")
+        return self._become(x)
+
+    def clone(self: _Self, device: str | None = None) -> _Self:
+        """A copy with memory of its own, here or on another device."""
+        moved = self if device is None else self.to(device)
+        return self._clone() if moved is self else moved
+
+    def to(self: _Self, device: str | None) -> _Self:
+        """The same value on another device, or this tensor if it is there already."""
+        name = Device.canonicalize(device)
+        return self if name == self.device else self._copy_to(name)
+
+    def to_(self: _Self, device: str | None) -> _Self:
+        """Moves this tensor, and its gradient, to a device."""
+        if Device.canonicalize(device) == self.device:
+            return self
+        if self.grad is not None:
+            self.grad = self.grad.to(device)
+        return self._become(self.to(device))
+
+    def gradient(self: _Self, *targets: _Self, gradient: _Self | None = None) -> list[_Self]:
+        """This tensor's gradient with respect to each target, which can be differentiated again.
+
+        `gradient` is that of this tensor itself, and is needed unless it is one number.
+        """
+        return self._gradient(targets, gradient)
+
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("sub")
+    __imul__ = _in_place("mul")
+    __itruediv__ = _in_place("truediv")
+    __ifloordiv__ = _in_place("floordiv")
+    __imod__ = _in_place("mod")
+    __ipow__ = _in_place("pow")
+    __imatmul__ = _in_place("matmul")
+    __iand__ = _in_place("and")
+    __ior__ = _in_place("or")
+    __ixor__ = _in_place("xor")
+    __ilshift__ = _in_place("lshift")
+    __irshift__ = _in_place("rshift")

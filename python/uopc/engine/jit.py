@@ -1,0 +1,59 @@
+"""Running a function's kernels again without its Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from uopc._core import JitBase, JitError
+from uopc.engine.schedule import ScheduleItem
+
+if TYPE_CHECKING:
+    from uopc.engine.realize import ExecItem
+
+__all__ = ["JitError", "TinyJit"]
+
+_Result = TypeVar("_Result")
+
+
+class TinyJit(JitBase, Generic[_Result]):
+    """Wraps a function of tensors. A call gives what a plain call would, already computed.
+
+    The first call with some shapes, dtypes and Python arguments runs the function, the second
+    records it, and later ones replay the recording in C. A replay reads the current values of the
+    tensors that the function captured, and repeats its assignments, gradients and random draws.
+    Other Python state is read, and changed, only while the function itself runs.
+    """
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> _Result: ...
+
+    def __init__(self, fxn: Callable[..., _Result]):
+        self._use(fxn)
+        self.fxn = fxn
+        functools.update_wrapper(self, fxn, updated=())
+
+    def __get__(self, instance: object, owner: type | None = None) -> TinyJit[_Result]:
+        """As a method, it has recordings for each instance, which go when the instance does."""
+        if instance is None:
+            return self
+        bound = self.fxn.__get__(instance, owner)
+        if not hasattr(instance, "__dict__"):
+            raise TypeError(f"a {type(instance).__name__} has no __dict__ to keep recordings in")
+        jits: dict[str, TinyJit[_Result]] = vars(instance)
+        name = f"_jit_{self.fxn.__qualname__}"
+        if name not in jits or jits[name].fxn != bound:  # a copy inherits the original's
+            jits[name] = TinyJit(bound)
+        return jits[name]
+
+    @property
+    def jit_cache(self) -> list[ExecItem]:
+        """The kernels of the latest recording, over buffers that stand for those of any call."""
+        from uopc.engine.realize import lower_schedule
+
+        return list(lower_schedule(map(ScheduleItem._make, self._schedule())))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TinyJit, (self.fxn,)
