@@ -255,6 +255,7 @@ static void weigh_candidates(Allocator *a, uint32_t loop) {
     uint32_t often = 1u << MAX(MIN(depth + 6, 21), 0);
     for (int i = 0; i < INPUTS; i++) {
       bool can_fold = instruction->foldable >> i & 1 && !instruction->in[BASE];
+      if (instruction->opcode == DO_COPY && info(a, instruction->in[i])->data) continue;
       add_weight(a, instruction->in[i], loop, can_fold ? often : 2 * often);
     }
     add_weight(a, instruction->out, loop, 32 * often);

@@ -68,7 +68,7 @@ static void add_scaled(Selector *s, Sum *sum, const Value *v, uint64_t factor) {
     for (int lane = 0; lane < lanes; lane++) sum->lanes[lane] += factor * lane_number(v, lane);
   } else if (node && sum->splits < MAX_SPLITS && can_split(s, node)) {
     sum->splits++;
-    const Value *second = node->source_count > 1 ? value_of(s, node->src[1]) : NULL;
+    const Value *second = value_of(s, node->src[node->source_count > 1]);
     uint64_t scale = node->op == OP_MUL   ? lane_number(second, 0)
                      : node->op == OP_SHL ? (uint64_t)1 << lane_number(second, 0)
                      : node->op == OP_NEG ? UINT64_MAX

@@ -136,8 +136,28 @@ static Reg saturated_to_same_size(Selector *s, DType to, DType t, Reg reg) {
   return blend(s, to, at_least(s, t, reg, 2 * middle), splat(s, to, UINT64_MAX), whole);
 }
 
-static Reg real_to_integer(Selector *s, DType to, DType t, Reg reg) {
+// Of floats whose whole parts fit in 32 bits. If those are signed, 2^31 wraps.
+static Reg whole_part(Selector *s, DType to, DType t, Reg reg, bool is_unsigned) {
   enum { TOWARD_ZERO = 0x0b };
+  if (!is_unsigned)
+    return resized(s, unary(s, is_double(t) ? X_CVTTPD2DQ : X_CVTTPS2DQ, t, reg),
+                   dtype_like(t, DT_INT32), to);
+  DType longs = dtype_like(t, DT_UINT64);
+  reg = binary(s, X_ADDPD, t, with_immediate(s, X_ROUNDPD, t, reg, TOWARD_ZERO),
+               splat_real(s, t, 0x1p52));
+  return dtype_bytes(to) == 8 ? bitwise(s, BIT_AND, longs, reg, splat(s, longs, UINT32_MAX))
+                              : resized(s, reg, longs, to);
+}
+
+Reg quotient_piece(Selector *s, DType t, Value *const *x, int first) {
+  DType reals = quotient_type(t);
+  Reg dividend = integer_to_real(s, x[0], first, reals);
+  Reg quotient = binary(s, X_DIVPS + is_double(reals), reals, dividend,
+                        integer_to_real(s, x[1], first, reals));
+  return whole_part(s, t, reals, quotient, !fits_in(x[0], DT_INT32));
+}
+
+static Reg real_to_integer(Selector *s, DType to, DType t, Reg reg) {
   if (dtype_bytes(to) > dtype_bytes(t)) {
     t = dtype_like(t, DT_FLOAT64);
     reg = unary(s, X_CVTPS2PD, t, reg);
@@ -147,12 +167,7 @@ static Reg real_to_integer(Selector *s, DType to, DType t, Reg reg) {
     reg = blend(s, t, compare_reals(s, REAL_ORDERED, t, reg, reg), reg, splat(s, t, 0));
   reg = limited(s, X_MINPS, t, limited(s, X_MAXPS, t, reg, (double)dtype_min(to)),
                 (double)dtype_max(to));
-  if (dtype_scalar(to) != DT_UINT32)
-    return resized(s, unary(s, is_double(t) ? X_CVTTPD2DQ : X_CVTTPS2DQ, t, reg),
-                   dtype_like(t, DT_INT32), to);
-  reg = binary(s, X_ADDPD, t, with_immediate(s, X_ROUNDPD, t, reg, TOWARD_ZERO),
-               splat_real(s, t, 0x1p52));
-  return resized(s, reg, dtype_like(t, DT_UINT64), to);
+  return whole_part(s, to, t, reg, dtype_scalar(to) == DT_UINT32);
 }
 
 static Reg converted_piece(Selector *s, const Value *v, int first, DType to) {

@@ -5,11 +5,15 @@
 static bool runs_in_general_registers(const UOp *node, Value *const *x) {
   if (dtype_lanes(node->dtype) > 1 || !dtype_is_exact(node->dtype)) return false;
   bool has_only_masks = dtype_is_bool(node->dtype); // as comparing floats leaves
-  for (uint32_t i = 0; i < node->source_count; i++) {
+  for (int i = 0; i < 3; i++) {
     if (!dtype_is_exact(x[i]->type)) return false;
     has_only_masks &= dtype_is_bool(x[i]->type) && !x[i]->general;
   }
   return !has_only_masks;
+}
+
+static bool divides_as_floats(Value *const *x) {
+  return dtype_bytes(x[0]->type) <= 4 || (fits_in(x[0], DT_UINT32) && fits_in(x[1], DT_UINT32));
 }
 
 // No vector instruction divides integers.
@@ -45,6 +49,8 @@ static int working_bytes(const UOp *node, DType t, Value *const *x) {
   case OP_WHERE:
   case OP_BITCAST:
   case OP_NEG: return dtype_bytes(t);
+  case OP_IDIV:
+  case OP_MOD: return dtype_bytes(dtype_is_int(t) ? quotient_type(t) : computed_type(t));
   case OP_SHL:
   case OP_SHR: return MAX(dtype_bytes(t), bounds_of(x[1]).low == bounds_of(x[1]).high ? 1 : 4);
   default: return dtype_bytes(computed_type(t));
@@ -70,17 +76,18 @@ Value *select_elementwise(Selector *s, const UOp *node) {
   if (expanded_ops() & op_bit(node->op))
     fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
          op_name(node->op));
-  Value *x[3] = {0};
-  for (uint32_t i = 0; i < node->source_count; i++) x[i] = value_of(s, node->src[i]);
+  Value *x[3]; // the last operand is repeated to fill it
+  for (uint32_t i = 0; i < 3; i++) x[i] = value_of(s, node->src[MIN(i, node->source_count - 1)]);
   if (runs_in_general_registers(node, x))
     return general_value(node->dtype, select_scalar(s, node, x));
   if (node->op == OP_CAST) return converted(s, x[0], dtype_scalar(node->dtype));
   DType t = node->src[node->op == OP_WHERE]->dtype;
   bool divides = node->op == OP_IDIV || node->op == OP_MOD;
   if (dtype_is_bool(t)) return on_masks(s, node, x);
-  if (divides && dtype_is_int(t)) return lane_by_lane(s, node, x);
+  if (divides && dtype_is_int(t) && !divides_as_floats(x)) return lane_by_lane(s, node, x);
   int bytes = working_bytes(node, t, x);
-  Value *result = parted_value(node->dtype, bytes, divides ? bytes : s->register_bytes);
+  Value *result =
+      parted_value(node->dtype, bytes, divides && dtype_is_float(t) ? bytes : s->register_bytes);
   if (op_is_comparison(node->op)) result->lane_bytes = bytes;
   for (int part = 0; part < part_count(result); part++)
     result->parts[part] =

@@ -27,7 +27,8 @@ Reg shifted(Selector *s, Op op, DType t, Reg a, int count) {
   Reg result =
       with_immediate(s, (op == OP_SHL ? X_PSLLW : X_PSRLW) + MAX(size - 1, 0), t, a, count);
   if (size) return result;
-  return bitwise(s, BIT_AND, t, result, splat(s, t, op == OP_SHL ? 0xff << count : 0xff >> count));
+  return bitwise(s, BIT_AND, t, result,
+                 splat(s, t, op == OP_SHL ? 0xffull << count : 0xffull >> count));
 }
 
 // The instructions treat a count that is negative or too large as the arithmetic table does.
@@ -64,11 +65,15 @@ static Reg product_of_bytes(Selector *s, DType t, Reg a, Reg b) {
   return bitwise(s, BIT_OR, t, even, odd);
 }
 
-static Reg product(Selector *s, DType t, Value *const *x, Reg a, Reg b) {
+// Of longs, only if both fit in 32 bits unsigned.
+static Reg short_product(Selector *s, DType t, Reg a, Reg b) {
   if (dtype_bytes(t) == 1) return product_of_bytes(s, t, a, b);
-  if (dtype_bytes(t) < 8) return binary(s, X_PMULLW + size_class(t) - 1, t, a, b);
+  return binary(s, dtype_bytes(t) == 8 ? X_PMULUDQ : X_PMULLW + size_class(t) - 1, t, a, b);
+}
+
+static Reg product(Selector *s, DType t, Value *const *x, Reg a, Reg b) {
   bool is_short[2] = {fits_in(x[0], DT_UINT32), fits_in(x[1], DT_UINT32)};
-  if (is_short[0] && is_short[1]) return binary(s, X_PMULUDQ, t, a, b);
+  if (dtype_bytes(t) < 8 || (is_short[0] && is_short[1])) return short_product(s, t, a, b);
   if (fits_in(x[0], DT_INT32) && fits_in(x[1], DT_INT32)) return binary(s, X_PMULDQ, t, a, b);
   if (s->has_avx512) return binary(s, X_PMULLQ, t, a, b);
   t = as_unsigned(t);
@@ -79,6 +84,15 @@ static Reg product(Selector *s, DType t, Value *const *x, Reg a, Reg b) {
     cross = cross ? add(s, t, cross, term) : term;
   }
   return add(s, t, binary(s, X_PMULUDQ, t, a, b), shifted(s, OP_SHL, t, cross, 32));
+}
+
+static Reg divided(Selector *s, Op op, DType t, Value *const *x, int first) {
+  Reg result = quotient_piece(s, t, x, first), divisor = piece_of(s, x[1], first, dtype_lanes(t));
+  if (op == OP_MOD)
+    result = subtract(s, t, piece_of(s, x[0], first, dtype_lanes(t)),
+                      short_product(s, t, result, divisor));
+  if (bounds_of(x[1]).low > 0) return result;
+  return blend(s, t, compare_unequal(s, t, divisor, splat(s, t, 0)), result, splat(s, t, 0));
 }
 
 // Looks up each half of each byte, and then adds neighbours up to the lane size.
@@ -109,8 +123,9 @@ static Reg less(Selector *s, DType t, Value *const *x, Reg a, Reg b) {
 
 Reg select_integer(Selector *s, Op op, DType t, Value *const *x, int first) {
   if (op == OP_SHL || op == OP_SHR) return select_shift(s, op, t, x, first);
+  if (op == OP_IDIV || op == OP_MOD) return divided(s, op, t, x, first);
   int lanes = dtype_lanes(t);
-  Reg a = piece_of(s, x[0], first, lanes), b = x[1] ? piece_of(s, x[1], first, lanes) : 0;
+  Reg a = piece_of(s, x[0], first, lanes), b = x[1] == x[0] ? a : piece_of(s, x[1], first, lanes);
   switch (op) {
   case OP_NEG: return subtract(s, t, splat(s, t, 0), a);
   case OP_ADD: return add(s, t, a, b);

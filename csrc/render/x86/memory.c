@@ -41,7 +41,7 @@ static Address lane_address(Selector *s, const Access *access, int lane) {
   if (!place->offsets)
     return displaced(s, address,
                      place->distance ? place->distance[lane] : lane * dtype_bytes(access->type));
-  address.index = general_of(s, lane_of(s, place->offsets, lane));
+  address.index = general_lane(s, place->offsets, lane);
   return address;
 }
 
@@ -204,8 +204,9 @@ static Value *load_stored(Selector *s, const Access *access, const UOp *index) {
   if (dtype_lanes(offset->dtype) == 1)
     return has_live_gate(access) && !can_mask(s, t) ? load_small_gated(s, access)
                                                     : load_spans(s, access);
-  if (dtype_bytes(t) < 4 || (access->place.distance && !has_live_gate(access)))
-    return load_lanes(s, access);
+  // AVX2's gather is slower than separate loads on AMD's processors, so it only saves branches.
+  bool gathers = has_live_gate(access) || (s->has_avx512 && !access->place.distance);
+  if (dtype_bytes(t) < 4 || !gathers) return load_lanes(s, access);
   Access from_start = *access;
   from_start.place.address = (Address){value_of(s, index->src[0])->general, 0, dtype_bytes(t), 0};
   return gather(s, &from_start, value_of(s, offset));

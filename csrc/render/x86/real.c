@@ -72,8 +72,9 @@ Reg select_real(Selector *s, Op op, DType t, Value *const *x, int first) {
   int lanes = dtype_lanes(t);
   if (op == OP_NEG)
     return bitwise(s, BIT_XOR, t, piece_of(s, x[0], first, lanes), splat_real(s, t, -0.0));
-  Reg in[3] = {0};
-  for (int i = 0; i < 3 && x[i]; i++) in[i] = widened_piece(s, x[i], first, lanes);
+  Reg in[3];
+  for (int i = 0; i < 3; i++)
+    in[i] = i && x[i] == x[i - 1] ? in[i - 1] : widened_piece(s, x[i], first, lanes);
   if (op_is_comparison(op))
     return compare_reals(s, op == OP_CMPLT ? REAL_LESS : REAL_UNEQUAL, computed_type(t), in[0],
                          in[1]);

@@ -3,6 +3,8 @@
 
 #include "ir/build.h"
 
+enum { MAX_UNROLLED_TRIPS = 8, MAX_UNROLLED_NODES = 96 };
+
 static bool is_accumulator(const UOp *node) {
   return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
 }
@@ -68,7 +70,8 @@ static Value *open_range(Selector *s, const UOp *range) {
   Test test = test_less(s, loop.start, loop.end, range->dtype == DT_UINT64);
   machine_open(&s->machine, repeats(range), range_is_entered(range) ? NULL : &test.instruction,
                test.condition ^ 1);
-  if (!repeats(range)) return general_value(range->dtype, loop.start);
+  // The copy keeps its users in the block, outside which the counter's bounds may not hold.
+  if (!repeats(range)) return general_value(range->dtype, machine_copy(&s->machine, loop.start));
   loop.block = machine_block(&s->machine);
   loop.strides[0] = (Stride){machine_counter(&s->machine, loop.block, loop.start), 1};
   LIST_PUSH(s->loops, loop);
@@ -152,6 +155,38 @@ static Reg arriving_in(Selector *s, int reg) {
                      BANK_GENERAL, 8);
 }
 
+static void record(Selector *s, const UOp *node, Value *result, Value *place) {
+  if (!result) return;
+  uint32_t uses = place->uses;
+  *place = *(is_accumulator(node) ? result : settled(s, result));
+  place->node = node;
+  place->uses = uses;
+  place->era = s->era;
+}
+
+// If the nodes start with an innermost loop that is best written out, the position of its end.
+static size_t end_of_short_loop(UOp *const *nodes) {
+  const UOp *range = nodes[0];
+  if (range->op != OP_RANGE || range->src[0]->op != OP_CONST || range->src[1]->op != OP_CONST)
+    return 0;
+  Wide trips = MAX(uop_min(range->src[1]) - uop_min(range->src[0]), 1);
+  for (size_t at = 1; trips <= MAX_UNROLLED_TRIPS && at * trips <= MAX_UNROLLED_NODES; at++)
+    if (nodes[at]->op == OP_RANGE || nodes[at]->op == OP_ENDRANGE)
+      return nodes[at]->op == OP_ENDRANGE ? at : 0;
+  return 0;
+}
+
+static void unroll_loop(Selector *s, UOp *const *nodes, Value *values, size_t end) {
+  const UOp *range = nodes[0];
+  for (Wide counter = uop_min(range->src[0]); counter < uop_min(range->src[1]); counter++) {
+    uint64_t *bits = SCRATCH(uint64_t, 1);
+    *bits = (uint64_t)counter & low_bits(dtype_bits(range->dtype));
+    record(s, range, constant_value(range->dtype, bits), values);
+    for (size_t at = 1; at < end; at++)
+      record(s, nodes[at], select_node(s, nodes[at]), values + at);
+  }
+}
+
 void select_program(Selector *s, UOp *const *nodes, size_t count) {
   Value *values = survey(s, nodes, count);
   s->buffers = arriving_in(s, RDI);
@@ -159,12 +194,11 @@ void select_program(Selector *s, UOp *const *nodes, size_t count) {
   s->scratch = arriving_in(s, RDX);
   s->group = arriving_in(s, RCX);
   for (size_t at = 0; at < count; at++) {
-    Value *result = select_node(s, nodes[at]);
-    if (!result) continue;
-    uint32_t uses = values[at].uses;
-    values[at] = *(is_accumulator(nodes[at]) ? result : settled(s, result));
-    values[at].node = nodes[at];
-    values[at].uses = uses;
-    values[at].era = s->era;
+    size_t end = end_of_short_loop(nodes + at);
+    if (end)
+      unroll_loop(s, nodes + at, values + at, end);
+    else
+      record(s, nodes[at], select_node(s, nodes[at]), values + at);
+    at += end;
   }
 }

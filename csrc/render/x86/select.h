@@ -137,6 +137,8 @@ Reg resized_piece(Selector *s, const Value *v, int first, DType t);
 Reg resized(Selector *s, Reg reg, DType from, DType to);
 Reg joined(Selector *s, Reg low, Reg high, int bytes_each);
 Value *lane_of(Selector *s, const Value *v, int lane);
+// Of an integer vector.
+Reg general_lane(Selector *s, const Value *v, int lane);
 Value *from_lanes(Selector *s, DType t, Value *const *lanes);
 Value *chosen_lanes(Selector *s, const Value *v, const UOp *gep);
 // The value as it is now, whatever is assigned later.
@@ -194,6 +196,12 @@ Reg select_extreme(Selector *s, const UOp *node, DType t, int first);
 static inline DType computed_type(DType t) {
   return dtype_in(t, SCALARS_SHORT_FLOAT) ? dtype_like(t, DT_FLOAT32) : t;
 }
+// A float in which the quotient of two integers of up to 32 bits never rounds up to a whole number.
+static inline DType quotient_type(DType t) {
+  return dtype_like(t, dtype_bytes(t) < 4 ? DT_FLOAT32 : DT_FLOAT64);
+}
+// Of such integers. A lane whose divisor is 0 holds anything.
+Reg quotient_piece(Selector *s, DType t, Value *const *x, int first);
 Reg widened_piece(Selector *s, const Value *v, int first, int lanes);
 Reg narrowed(Selector *s, DType t, Reg computed);
 Value *converted(Selector *s, Value *v, DType scalar);

@@ -76,7 +76,7 @@ Reg piece_of(Selector *s, const Value *v, int first, int lanes) {
     Reg scalar = piece_of(s, v->repeated, 0, 1);
     return lanes == 1 ? scalar : unary(s, X_REPEATB + size_class(t), t, scalar);
   }
-  if (!v->parts) return OP(s, bytes == 8 ? X_MOVQ : X_MOVD, .in = {v->general});
+  if (!v->part_lanes) return OP(s, bytes == 8 ? X_MOVQ : X_MOVD, .in = {v->general});
   if (lanes <= v->part_lanes)
     return from_offset(s, v->parts[first / v->part_lanes], v->part_lanes * bytes,
                        first % v->part_lanes * bytes, lanes * bytes);
@@ -152,6 +152,17 @@ Value *lane_of(Selector *s, const Value *v, int lane) {
   return span_of(s, v, lane, dtype_scalar(v->type));
 }
 
+// Lanes leave the vector unit eight bytes at a time.
+Reg general_lane(Selector *s, const Value *v, int lane) {
+  if (!v->parts) return general_of(s, lane_of(s, v, lane));
+  int lanes = MIN(16 / v->lane_bytes, v->part_lanes), bit = lane % lanes * dtype_bits(v->type);
+  Reg word = OP(s, bit < 64 ? X_MOVQ_OUT : X_PEXTRQ,
+                .in = {piece_of(s, v, lane - lane % lanes, lanes)}, .immediate = bit / 64);
+  if (bit % 64)
+    word = general_op(s, dtype_is_signed(v->type) ? X_SARX : X_SHRX, word, number(s, bit % 64));
+  return (bit + dtype_bits(v->type)) % 64 ? wrapped(s, v->type, word) : word;
+}
+
 Value *from_lanes(Selector *s, DType t, Value *const *lanes) {
   int count = dtype_lanes(t), constants = 0, repeats = 0;
   for (int lane = 0; lane < count; lane++) {
@@ -161,7 +172,7 @@ Value *from_lanes(Selector *s, DType t, Value *const *lanes) {
   if (repeats == count) return repeated_value(t, lanes[0]);
   if (constants == count) {
     uint64_t *bits = scratch(count * sizeof *bits);
-    for (int lane = 0; lane < count; lane++) bits[lane] = *lanes[lane]->bits;
+    for (int lane = 0; lane < count; lane++) bits[lane] = lane_bits(lanes[lane], 0);
     return constant_value(t, bits);
   }
   Value *v = parted_value(t, 1, 1);
@@ -170,12 +181,28 @@ Value *from_lanes(Selector *s, DType t, Value *const *lanes) {
   return span_of(s, v, 0, t);
 }
 
+// From one register to another: by bytes within 16, or else by dwords.
+static Value *permuted(Selector *s, const Value *v, const UOp *gep) {
+  int bytes = v->lane_bytes, width = MAX(v->part_lanes * bytes, 16), unit = width == 16 ? 1 : 4;
+  uint8_t order[64] = {0};
+  for (int at = 0; at < piece_bytes(gep->dtype); at += unit)
+    order[at] = (uint8_t)((arg_item(gep->arg, at / bytes).integer * bytes + at % bytes) / unit);
+  Reg control = machine_constant(&s->machine, BANK_VECTOR, order, width);
+  Value *result = parted_like(s, gep->dtype, bytes);
+  result->parts[0] = unit == 1 ? OP(s, X_PSHUFB, .in = {v->parts[0], control})
+                               : OP(s, X_PERMD, .width = width, .in = {control, v->parts[0]});
+  return result;
+}
+
 Value *chosen_lanes(Selector *s, const Value *v, const UOp *gep) {
   int count = dtype_lanes(gep->dtype), first = (int)arg_item(gep->arg, 0).integer;
   bool is_span = first % (1 << ceil_log2(count)) == 0;
   for (int lane = 1; lane < count; lane++)
     is_span &= arg_item(gep->arg, lane).integer == first + lane;
   if (is_span && (count == 1 || dtype_lanes(v->type) > 1)) return span_of(s, v, first, gep->dtype);
+  if (count > 1 && count <= v->part_lanes && part_count(v) == 1 && !dtype_is_bool(v->type) &&
+      (v->lane_bytes >= 4 || piece_bytes(v->type) <= 16))
+    return permuted(s, v, gep);
   Value **lanes = scratch(count * sizeof(Value *));
   for (int lane = 0; lane < count; lane++) {
     int64_t chosen = arg_item(gep->arg, lane).integer;
