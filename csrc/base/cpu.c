@@ -35,14 +35,18 @@ const char *cpu_level_name(CpuLevel level) {
   return (const char *[]){"baseline", "avx2", "avx512"}[level];
 }
 
+CpuLevel cpu_level_named(const char *name) {
+  for (CpuLevel level = CPU_BASELINE; level <= CPU_AVX512; level++)
+    if (strcasecmp(name, cpu_level_name(level)) == 0) return level;
+  fail(ERROR_VALUE, "UOPC_ISA must be baseline, avx2 or avx512, not '%s'", name);
+}
+
 CpuLevel cpu_level(void) {
   static int known = -1;
   if (known >= 0) return known;
   const char *wanted = getenv("UOPC_ISA");
-  CpuLevel cap = CPU_AVX512, detected = detect_level();
-  for (; wanted && *wanted && strcasecmp(wanted, cpu_level_name(cap)) != 0; cap--)
-    if (cap == CPU_BASELINE)
-      fail(ERROR_VALUE, "UOPC_ISA must be baseline, avx2 or avx512, not '%s'", wanted);
+  CpuLevel cap = wanted && *wanted ? cpu_level_named(wanted) : CPU_AVX512,
+           detected = detect_level();
   return known = (int)MIN(cap, detected);
 }
 

@@ -10,6 +10,7 @@ typedef enum {
 // What both the processor and the operating system support, capped by UOPC_ISA.
 CpuLevel cpu_level(void);
 const char *cpu_level_name(CpuLevel level);
+CpuLevel cpu_level_named(const char *name);
 static inline int cpu_vector_bytes(CpuLevel level) { return 16 << level; }
 
 enum { MAX_THREADS = 256 };

@@ -3,6 +3,7 @@
 #include "codegen/kernel.h"
 #include "codegen/linearize.h"
 #include "codegen/lower.h"
+#include "render/x86/x86.h"
 
 static PyObject *field(PyObject *renderer, const char *name) {
   return own(PyObject_GetAttrString(renderer, name));
@@ -99,6 +100,19 @@ METHOD(render) {
   return wrap_text(&(Text){(char *)source, strlen(source), 0});
 }
 
+// For any processor, so that code can be checked where it cannot run.
+METHOD(machine_code) {
+  PyObject *a[2];
+  unpack(call, "machine_code(uops, isa)", a);
+  UOpList nodes = program_of(a[0]);
+  CpuLevel level = cpu_level_named(string_of(a[1]));
+  if (level < CPU_AVX2) fail(ERROR_VALUE, "machine code needs at least AVX2");
+  Text listing = {0};
+  MachineCode code = x86_compile(nodes.items, nodes.count, level, &listing);
+  return Py_BuildValue("y#Ls", code.bytes, (Py_ssize_t)code.size, (long long)code.scratch_bytes,
+                       text_string(&listing));
+}
+
 METHOD(signature) {
   PyObject *given;
   unpack(call, "signature(uops)", &given);
@@ -144,6 +158,7 @@ PyMethodDef codegen_functions[] = {
     ENTRY("lower_kernel", lower_kernel, NULL),
     ENTRY("transform_names", transform_names, NULL),
     ENTRY("render", render, NULL),
+    ENTRY("machine_code", machine_code, NULL),
     ENTRY("signature", signature, NULL),
     ENTRY("renderer_details", renderer_details, NULL),
     {0},

@@ -16,8 +16,6 @@ typedef struct {
   int64_t level, scratch_bytes;
 } Header;
 
-static CpuLevel native_level(void) { return MIN(cpu_level(), CPU_AVX2); }
-
 static void destroy_native(Resource *resource) {
   Native *native = (Native *)resource;
   code_free(native->span);
@@ -39,7 +37,7 @@ static MachineCode code_in_image(const Program *program) {
   if (bytes > sizeof header) memcpy(&header, image, sizeof header);
   if (bytes <= sizeof header || header.checksum != checksum_of(image, bytes))
     fail(ERROR_COMPILE, "the binary for %s was not made for CPU by this version", program->name);
-  if (header.level > native_level())
+  if (header.level > cpu_level())
     fail(ERROR_COMPILE, "the binary for %s needs AVX-512", program->name);
   return (MachineCode){(const uint8_t *)image + sizeof header, bytes - sizeof header,
                        header.scratch_bytes};
@@ -49,14 +47,14 @@ static MachineCode code_in_image(const Program *program) {
 static void compile(void *data) {
   Program *program = data;
   const UOp *listing = program->listing;
-  MachineCode code = listing
-                         ? x86_compile(listing->src, listing->source_count, native_level(), NULL)
-                         : code_in_image(program);
-  Binary *binary = program->binary = retain(resource_new(sizeof(Native), destroy_native));
+  MachineCode code = listing ? x86_compile(listing->src, listing->source_count, cpu_level(), NULL)
+                             : code_in_image(program);
+  Binary *binary = resource_new(sizeof(Native), destroy_native);
+  program->binary = retain(binary);
   binary->image_bytes = sizeof(Header) + code.size;
   binary->image = heap_alloc(binary->image_bytes);
   Header *header = (Header *)binary->image;
-  *header = (Header){0, native_level(), code.scratch_bytes};
+  *header = (Header){0, cpu_level(), code.scratch_bytes};
   memcpy(header + 1, code.bytes, code.size);
   header->checksum = checksum_of(binary->image, binary->image_bytes);
   program->scratch_bytes = code.scratch_bytes;
@@ -90,8 +88,8 @@ static const char *render_assembly(const char *name, UOp *const *nodes, size_t c
   Text out = {0};
   text_put(&out, "# ");
   text_identifier(&out, name);
-  text_printf(&out, ": x86-64, %s\n", cpu_level_name(native_level()));
-  x86_compile(nodes, count, native_level(), &out);
+  text_printf(&out, ": x86-64, %s\n", cpu_level_name(cpu_level()));
+  x86_compile(nodes, count, cpu_level(), &out);
   return text_string(&out);
 }
 
@@ -99,15 +97,13 @@ static const Renderer *native_renderer(void) {
   static Renderer renderer;
   if (renderer.render) return &renderer;
   renderer = *c_renderer();
-  renderer.target.vector_bytes = cpu_vector_bytes(native_level());
-  renderer.target.vector_registers = native_level() == CPU_AVX512 ? 32 : 16;
   renderer.render = render_assembly;
   return &renderer;
 }
 
 static const char *describe(const Backend *self) {
   (void)self;
-  return format_string("x86-64 machine code, %s, %d threads", cpu_level_name(native_level()),
+  return format_string("x86-64 machine code, %s, %d threads", cpu_level_name(cpu_level()),
                        cpu_threads());
 }
 

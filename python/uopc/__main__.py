@@ -14,6 +14,11 @@ def main() -> int:
     for name in Device:
         absence = Device[name].why_absent
         print(f"  {name:8}{f'absent: {absence}' if absence else Device[name].description}")
+    if Device["CPU"].description == Device["CLANG"].description:
+        print(
+            "\nCPU falls back to CLANG, and so needs a C compiler: its own code needs x86-64 with"
+        )
+        print("AVX2, FMA, F16C and BMI2, which this processor lacks or UOPC_ISA rules out.")
 
     device = Device.DEFAULT
     if Device[device].why_absent:

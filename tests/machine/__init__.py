@@ -1,0 +1,1 @@
+"""What the tests of the CPU's machine code share."""
