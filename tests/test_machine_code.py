@@ -31,7 +31,7 @@ BOCHS_ERRATA = (
     r"vpsravq",  # by exactly 64
     r"vcvtuqq2pd",  # rounds from 2^63 up wrongly
     rf"gather.*{HIGH_REGISTER}\*",  # is refused
-    rf"vpinsrb .*{HIGH_REGISTER}.*ptr|vpextrw .*ptr.*{HIGH_REGISTER}",  # scale displacements wrongly
+    rf"vpinsrb .*{HIGH_REGISTER}.*ptr|vpextrw .*ptr.*{HIGH_REGISTER}",  # scale offsets wrongly
 )
 
 
