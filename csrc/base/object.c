@@ -1,6 +1,7 @@
 #include "base/object.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 // Small objects live in slabs that never move. Sanitizers can only see into malloc.
 #ifdef __SANITIZE_ADDRESS__
@@ -8,7 +9,8 @@ enum { SIZE_CLASSES = 1 };
 #else
 enum { SIZE_CLASSES = 64 };
 #endif
-enum { GRAIN = 8, SLAB_BYTES = 256 << 10, FIRST_BUCKETS = 4096 };
+enum { GRAIN = 8, SLAB_BYTES = 256 << 10, FIRST_BUCKETS = 4096, LARGE_TABLE = 1 << 20 };
+enum { FETCHED_AHEAD = 32, HUGE_PAGE = 2 << 20 };
 
 static void destroy_resource(Object *object, Object **dead) {
   (void)dead;
@@ -60,18 +62,35 @@ void *resource_new(size_t bytes, void (*destroy)(Resource *)) {
   return resource;
 }
 
+// Buckets are visited at random, so with small pages a large table would miss the TLB every time.
+static Object **new_buckets(size_t bytes) {
+  void *block = aligned_alloc(MIN(bytes, HUGE_PAGE), bytes);
+#ifdef MADV_HUGEPAGE
+  if (block && bytes >= HUGE_PAGE) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return block ? memset(block, 0, bytes) : NULL;
+}
+
 // A table that cannot grow only gets longer chains, so failure here is not an error.
 static void grow_table(void) {
-  size_t count = bucket_count * 4;
-  Object **grown = calloc(count, sizeof(Object *));
+  size_t count = bucket_count * (bucket_count < LARGE_TABLE ? 4 : 2);
+  Object **grown = new_buckets(count * sizeof(Object *));
   if (!grown) return;
-  for (size_t i = 0; i < bucket_count; i++) {
-    if (i + 8 < bucket_count) __builtin_prefetch(buckets[i + 8]);
-    for (Object *object = buckets[i], *next; object; object = next) {
+  // Each object is likely to miss the cache, so it waits in a queue while it is fetched.
+  Object *queue[FETCHED_AHEAD];
+  for (size_t i = 0, taken = 0, queued = 0; i < bucket_count || taken < queued;) {
+    Object *next;
+    if (i < bucket_count && queued - taken < FETCHED_AHEAD) {
+      next = buckets[i++];
+    } else {
+      Object *object = queue[taken++ % FETCHED_AHEAD];
       next = object->next;
       object->next = grown[object->hash & (count - 1)];
       grown[object->hash & (count - 1)] = object;
     }
+    if (!next) continue;
+    __builtin_prefetch(&next->next);
+    queue[queued++ % FETCHED_AHEAD] = next;
   }
   if (buckets != first_buckets) free(buckets);
   buckets = grown;

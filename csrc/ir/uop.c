@@ -34,7 +34,10 @@ UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
   uint64_t hash = arg_hash(arg) * 0xff51afd7ed558ccdu + ((uint64_t)dtype << 8 | op);
   for (size_t i = 0; i < count; i++) hash = (hash << 23 | hash >> 41) * 5 + sources[i]->object.hash;
   hash = hash_mix(hash, count);
-  for (Object *object = object_bucket(hash); object; object = object->next) {
+  // In a large graph each step along a bucket misses the cache, and the sources are at hand.
+  uint32_t user_bit = (uint32_t)1 << (hash >> 59), may_exist = user_bit;
+  for (size_t i = 0; i < count; i++) may_exist &= sources[i]->user_bits;
+  for (Object *object = may_exist ? object_bucket(hash) : NULL; object; object = object->next) {
     UOp *node = (UOp *)object;
     if (object->hash == hash && object->class_index == CLASS_UOP && node->written_op == op &&
         node->dtype == dtype && node->source_count == count && arg_same(node->arg, arg) &&
@@ -45,12 +48,16 @@ UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
   UOp *node = (UOp *)object_alloc(CLASS_UOP, sizeof(UOp) + count * sizeof(UOp *));
   node->written_op = op;
   node->settled = 0;
+  node->user_bits = 0;
   node->dtype = dtype;
   node->source_count = (uint32_t)count;
   node->arg = arg;
   node->tensor = NULL;
   retain(arg_object(arg));
-  for (size_t i = 0; i < count; i++) node->src[i] = retain(sources[i]);
+  for (size_t i = 0; i < count; i++) {
+    node->src[i] = retain(sources[i]);
+    sources[i]->user_bits |= user_bit;
+  }
   node->op = type_error(node) ? OP_ILL_TYPED : op;
   bounds_compute(node);
   object_intern(&node->object, hash);

@@ -26,6 +26,7 @@ struct UOp {
   uint16_t settled; // a bit for each built-in matcher known to leave this whole graph alone
   DType dtype;
   uint32_t source_count;
+  uint32_t user_bits; // one bit, picked by its hash, for each node that has had this as a source
   Arg arg;
   Scalar low, high; // inclusive bounds over all lanes
   TensorInfo *tensor;
