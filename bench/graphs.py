@@ -93,14 +93,16 @@ def compare() -> None:
     print_table(["work", "uopc", "tinygrad", "ratio"], rows)
 
 
-def long_graph(nodes: int, is_padded: bool) -> uopc.UOp:
+def long_graph(nodes: int, is_shared: bool, is_padded: bool) -> uopc.UOp:
     """Two nodes of each four are identities if it is padded, so a rewrite must rebuild them all."""
     rng = random.Random(0)
-    leaves = [uopc.UOp.variable(name, -1e9, 1e9, uopc.dtypes.float) for name in "abcd"]
-    x = leaves[0]
-    for _ in range(nodes // 4):
-        x = (x * 1 if is_padded else x) / rng.choice(leaves)
+    operands = [uopc.UOp.variable(name, -1e9, 1e9, uopc.dtypes.float) for name in "abcd"]
+    x = operands[0]
+    for step in range(nodes // 4):
+        x = (x * 1 if is_padded else x) / rng.choice(operands)
         x = (x + -0.0 if is_padded else x).sqrt()
+        if is_shared:
+            operands[step % 4] = x
     return x
 
 
@@ -110,42 +112,41 @@ def peak_bytes() -> int:
     )
 
 
-def measure_rewrite(nodes: int) -> None:
-    """Prints the seconds, and the growth of the process's peak memory: input, result and scratch."""
-    graph_rewrite(long_graph(4, True), symbolic)
+def measure_rewrite(shape: str, nodes: int) -> None:
+    """Prints the seconds, and the growth of peak memory: input, result and scratch together."""
+    graph_rewrite(long_graph(4, False, True), symbolic)
     before = peak_bytes()
-    graph = long_graph(nodes, True)
+    graph = long_graph(nodes, shape == "shared", True)
     start = time.process_time()
     result = graph_rewrite(graph, symbolic)
     seconds, grown = time.process_time() - start, peak_bytes() - before
-    if result is not long_graph(nodes, False):
+    if result is not long_graph(nodes, shape == "shared", False):
         raise AssertionError("the rewrite is wrong")
     print(seconds, grown)
 
 
 def scale() -> None:
-    runs: dict[int, list[list[float]]] = {100_000: [], 1_000_000: []}
-    for _, nodes in itertools.product(range(5), runs):
-        output = subprocess.check_output([sys.executable, __file__, str(nodes)])
-        runs[nodes].append([float(word) for word in output.split()])
-    least = min(runs[100_000])[0]
-    print_table(
-        ["nodes rewritten", "time", "ratio", "peak bytes a node"],
+    cases = list(itertools.product(("chain", "shared"), (100_000, 1_000_000)))
+    seconds, peaks = dict.fromkeys(cases, float("inf")), dict.fromkeys(cases, 0.0)
+    for case in cases * 5:
+        output = subprocess.check_output([sys.executable, __file__, *map(str, case)])
+        taken, grown = map(float, output.split())
+        seconds[case], peaks[case] = min(seconds[case], taken), max(peaks[case], grown)
+    rows = [
         [
-            [
-                f"{nodes:,}",
-                duration(min(found)[0]),
-                f"{min(found)[0] / least:.1f}x",
-                f"{max(grown for _, grown in found) / nodes:.0f}",
-            ]
-            for nodes, found in runs.items()
-        ],
-    )
+            f"{shape}, {nodes:,} nodes",
+            duration(seconds[shape, nodes]),
+            f"{seconds[shape, nodes] / seconds[shape, 100_000]:.1f}x",
+            f"{peaks[shape, nodes] / nodes:.0f}",
+        ]
+        for shape, nodes in cases
+    ]
+    print_table(["graph rewritten", "time", "ratio", "peak bytes a node"], rows)
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        measure_rewrite(int(sys.argv[1]))
+        measure_rewrite(sys.argv[1], int(sys.argv[2]))
     else:
         print_setting("tinygrad")
         scale()  # first, because a child starts with its parent's peak memory

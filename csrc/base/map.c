@@ -18,6 +18,11 @@ void map_reserve(Map *map, size_t count) {
   if (capacity > map->capacity) resize(map, capacity);
 }
 
+void map_clear(Map *map) {
+  if (map->count) memset(map->entries, 0, map->capacity * sizeof(MapEntry));
+  map->count = 0;
+}
+
 void map_discard(Map *map) {
   scratch_discard(map->entries, map->capacity * sizeof(MapEntry));
   *map = (Map){0};

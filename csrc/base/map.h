@@ -55,4 +55,5 @@ static inline void map_set_index(Map *map, const void *key, size_t index) {
 }
 
 void map_reserve(Map *map, size_t count);
+void map_clear(Map *map);
 void map_discard(Map *map);

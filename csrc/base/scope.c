@@ -199,6 +199,15 @@ void scope_adopt(Object *object) {
   self->held[self->held_count++] = object;
 }
 
+size_t scope_adopted_count(void) { return thread.held_count; }
+
+void scope_release(size_t first, size_t end) {
+  Thread *self = &thread;
+  for (size_t i = end; i-- > first;) release(self->held[i]);
+  memmove(self->held + first, self->held + end, (self->held_count - end) * sizeof(Object *));
+  self->held_count -= end - first;
+}
+
 static void *resize_large(Deferred *owner, size_t bytes) {
   LargeHeader *header = bytes < PTRDIFF_MAX ? realloc(owner->data, sizeof *header + bytes) : NULL;
   if (!header) out_of_memory(bytes);
@@ -223,6 +232,10 @@ void *scratch_grow(void *block, size_t bytes, size_t new_bytes) {
   if (bytes > LARGE_BYTES) return resize_large(((LargeHeader *)block)[-1].owner, new_bytes);
   void *grown = scratch(new_bytes);
   return bytes ? memcpy(grown, block, bytes) : grown;
+}
+
+void *scratch_shrink(void *block, size_t bytes, size_t new_bytes) {
+  return new_bytes > LARGE_BYTES ? scratch_grow(block, bytes, new_bytes) : block;
 }
 
 void scratch_discard(void *block, size_t bytes) {

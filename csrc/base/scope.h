@@ -45,11 +45,16 @@ void defer(void (*cleanup)(void *), void *data);
 // Takes over one reference to an Object until the scope ends.
 struct Object;
 void scope_adopt(struct Object *object);
+// References are numbered as they are adopted. Long work can give up a span of its own early, and
+// those after it move down.
+size_t scope_adopted_count(void);
+void scope_release(size_t first, size_t end);
 
-// Memory that lasts until the scope ends. Growing or discarding needs the size it was made with.
+// Memory that lasts until the scope ends. Resizing or discarding needs the size it was made with.
 void *scratch(size_t bytes);
 void *scratch_zeroed(size_t bytes);
 void *scratch_grow(void *block, size_t bytes, size_t new_bytes);
+void *scratch_shrink(void *block, size_t bytes, size_t new_bytes);
 void scratch_discard(void *block, size_t bytes);
 #define SCRATCH(type, count) ((type *)scratch_zeroed(sizeof(type) * (size_t)(count)))
 

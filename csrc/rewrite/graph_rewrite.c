@@ -8,6 +8,7 @@ enum {
   NESTED_REWRITES_PER_NODE = 4,
   POLL_INTERVAL = 1 << 14,
   RULES_BLAMED = 8,
+  TEMPORARIES_KEPT = 1 << 12,
 };
 
 typedef struct {
@@ -15,10 +16,10 @@ typedef struct {
   size_t next_source;
 } Frame;
 
-// The frame at `depth` gets the final form of `successor`, which `rule` made from `rewritten`.
+// The frame at `depth` gets the final form of the successor that `rule` made from `rewritten`.
 typedef struct {
   size_t depth;
-  UOp *rewritten, *successor;
+  UOp *rewritten;
   Rule *rule; // NULL if the successor is only the node over its new sources
 } Wait;
 
@@ -27,7 +28,14 @@ typedef struct {
   const Matcher *matcher;
   void *context;
   Map results;
+  // Built-in rules depend on nothing but the node, and mark what they have finished. With them,
+  // only the results of the input's shared nodes must last, and all else is forgotten now and then.
+  bool may_forget;
+  Map lasting_results;
+  UOpList survivors;      // results of the input's nodes, since temporaries were last forgotten
+  size_t first_temporary; // among the scope's references
   LIST(Frame) frames;
+  UOpList operands; // the results of the sources that each frame has passed
   LIST(Wait) waits;
   size_t wait_limit;
 } Rewriter;
@@ -50,6 +58,7 @@ static _Noreturn void blame(const Rewriter *rewriter, size_t first_wait, const c
 static inline UOp *result_of(const Rewriter *rewriter, UOp *node) {
   if (node->settled & rewriter->matcher->settle_bit) return node;
   UOp *result = map_get(&rewriter->results, node);
+  if (!result && node->object.references > 1) return map_get(&rewriter->lasting_results, node);
   if (result != &in_progress) return result;
   size_t first = 0;
   while (rewriter->waits.items[first].rewritten != node) first++;
@@ -64,7 +73,40 @@ static void record(Rewriter *rewriter, UOp *node, UOp *result) {
 }
 
 static void finish(Rewriter *rewriter, UOp *result) {
-  record(rewriter, rewriter->frames.items[--rewriter->frames.count].node, result);
+  UOp *node = rewriter->frames.items[--rewriter->frames.count].node;
+  LIST_PUSH(rewriter->operands, result);
+  if (!rewriter->may_forget || rewriter->waits.count || result == node) {
+    record(rewriter, node, result);
+    return;
+  }
+  if (node->object.references > 1) map_set(&rewriter->lasting_results, node, result);
+  if (!rewriter->survivors.count || LIST_LAST(rewriter->survivors) != result)
+    LIST_PUSH(rewriter->survivors, result);
+}
+
+static void forget_temporaries(Rewriter *rewriter) {
+  size_t end = scope_adopted_count();
+  if (end - rewriter->first_temporary < TEMPORARIES_KEPT) return;
+  for (size_t i = 0; i < rewriter->survivors.count; i++) hold(rewriter->survivors.items[i]);
+  scope_release(rewriter->first_temporary, end);
+  rewriter->first_temporary = scope_adopted_count();
+  rewriter->survivors.count = 0;
+  map_clear(&rewriter->results);
+  // The way back up a deep graph needs the memory that the way down took.
+  size_t bytes = rewriter->frames.capacity * sizeof(Frame);
+  if (rewriter->frames.count > rewriter->frames.capacity / 4) return;
+  rewriter->frames.items = scratch_shrink(rewriter->frames.items, bytes, bytes / 2);
+  rewriter->frames.capacity /= 2;
+}
+
+// Returns whether the node's result is among the operands already, or must be worked out first.
+static inline bool visit(Rewriter *rewriter, UOp *node) {
+  UOp *result = result_of(rewriter, node);
+  if (result)
+    LIST_PUSH(rewriter->operands, result);
+  else
+    LIST_PUSH(rewriter->frames, (Frame){node, 0});
+  return result;
 }
 
 static void wait_for(Rewriter *rewriter, UOp *rewritten, UOp *successor, Rule *rule) {
@@ -73,9 +115,9 @@ static void wait_for(Rewriter *rewriter, UOp *rewritten, UOp *successor, Rule *r
         NESTED_REWRITE_LIMIT + NESTED_REWRITES_PER_NODE * toposort(rewriter->root).count;
   if (rewriter->wait_limit && rewriter->waits.count == rewriter->wait_limit)
     blame(rewriter, rewriter->waits.count / 2, "keep making new nodes");
-  LIST_PUSH(rewriter->waits, (Wait){rewriter->frames.count, rewritten, successor, rule});
+  LIST_PUSH(rewriter->waits, (Wait){rewriter->frames.count, rewritten, rule});
   map_set(&rewriter->results, rewritten, &in_progress);
-  if (!result_of(rewriter, successor)) LIST_PUSH(rewriter->frames, (Frame){successor, 0});
+  visit(rewriter, successor);
 }
 
 static bool fire(Rewriter *rewriter, UOp *node) {
@@ -88,27 +130,20 @@ static bool fire(Rewriter *rewriter, UOp *node) {
 
 // Returns NULL after stacking a source that is not done yet.
 static UOp *over_new_sources(Rewriter *rewriter, Frame *frame) {
-  UOp *node = frame->node, *few[16];
-  while (frame->next_source < node->source_count) {
-    UOp *source = node->src[frame->next_source++];
-    if (result_of(rewriter, source)) continue;
-    LIST_PUSH(rewriter->frames, (Frame){source, 0});
-    return NULL;
-  }
-  UOp **sources = node->source_count <= COUNT_OF(few) ? few : SCRATCH(UOp *, node->source_count);
-  for (uint32_t i = 0; i < node->source_count; i++) sources[i] = result_of(rewriter, node->src[i]);
-  return uop_with_sources(node, sources);
+  UOp *node = frame->node;
+  while (frame->next_source < node->source_count)
+    if (!visit(rewriter, node->src[frame->next_source++])) return NULL;
+  if (!node->source_count) return node;
+  rewriter->operands.count -= node->source_count;
+  return uop_with_sources(node, rewriter->operands.items + rewriter->operands.count);
 }
 
 static void step(Rewriter *rewriter, RewriteOrder order) {
   Frame *frame = &LIST_LAST(rewriter->frames);
   UOp *node = frame->node;
   if (rewriter->waits.count && LIST_LAST(rewriter->waits).depth == rewriter->frames.count) {
-    Wait wait = LIST_LAST(rewriter->waits);
-    UOp *result = result_of(rewriter, wait.successor);
-    if (!result) fail(ERROR_RUNTIME, "a rewrite resumed before its successor was finished");
-    rewriter->waits.count--;
-    if (wait.rewritten != node) record(rewriter, wait.rewritten, result);
+    UOp *result = rewriter->operands.items[--rewriter->operands.count];
+    record(rewriter, rewriter->waits.items[--rewriter->waits.count].rewritten, result);
     finish(rewriter, result);
     return;
   }
@@ -127,14 +162,19 @@ static void step(Rewriter *rewriter, RewriteOrder order) {
 }
 
 UOp *graph_rewrite(UOp *root, const Matcher *matcher, void *context, RewriteOrder order) {
-  Rewriter rewriter = {.root = root, .matcher = matcher, .context = context};
-  if (!result_of(&rewriter, root)) LIST_PUSH(rewriter.frames, (Frame){root, 0});
+  Rewriter rewriter = {.root = root,
+                       .matcher = matcher,
+                       .context = context,
+                       .may_forget = matcher->settle_bit && order == SOURCES_FIRST,
+                       .first_temporary = scope_adopted_count()};
+  visit(&rewriter, root);
   for (size_t steps = 1; rewriter.frames.count; steps++) {
     if (steps % POLL_INTERVAL == 0) host.poll();
+    if (rewriter.survivors.count && !rewriter.waits.count) forget_temporaries(&rewriter);
     step(&rewriter, order);
   }
-  UOp *result = result_of(&rewriter, root);
   map_discard(&rewriter.results);
+  map_discard(&rewriter.lasting_results);
   scratch_discard(rewriter.frames.items, rewriter.frames.capacity * sizeof(Frame));
-  return result;
+  return rewriter.operands.items[0];
 }
