@@ -42,7 +42,7 @@ static bool shed_factor(Inequality *it) {
   }
   if (best == 1) return false;
   linear_split(&it->sum, best, &big, &small);
-  it->sum = big;
+  linear_copy(&it->sum, &big);
   it->limit = threshold;
   return true;
 }

@@ -263,13 +263,14 @@ bool recombine_digits(Linear *sum) {
     negated += is_digit && sum->terms[i].factor < 0;
   }
   if (digits < 2 && !negated) return false;
-  Linear joined = *sum;
+  Linear joined;
+  linear_copy(&joined, sum);
   for (int i = 0; i < sum->count; i++) {
     if (!join_any_digits(&joined, sum->terms[i]) && !take_complement(&joined, sum->terms[i]) &&
         (digits < 2 || !join_staggered_quotients(&joined, sum->terms[i])))
       continue;
     if (joined.is_truncated) return false;
-    *sum = joined;
+    linear_copy(sum, &joined);
     return true;
   }
   return false;

@@ -7,7 +7,7 @@
 #include "ir/bounds.h"
 
 // Longer sums are left as they are, so that each rule takes constant time.
-enum { MAX_TERMS = 32 };
+enum { MAX_TERMS = 128 };
 
 typedef struct {
   UOp *node;
@@ -27,6 +27,11 @@ static inline void linear_init(Linear *sum, DType dtype) {
   sum->count = 0;
   sum->is_truncated = false;
   sum->constant = 0;
+}
+
+// Plain assignment would copy the unused terms too.
+static inline void linear_copy(Linear *to, const Linear *from) {
+  memcpy(to, from, offsetof(Linear, terms) + from->count * sizeof(Term));
 }
 
 typedef enum { KEEP_PRODUCTS, DISTRIBUTE } Distribution;
