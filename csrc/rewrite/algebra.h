@@ -18,11 +18,16 @@ UOp *fold_comparison(UOp *comparison);
 // An AND without a clause that another implies, or false if two exclude each other.
 UOp *merge_clauses(UOp *gate);
 
-// symbolic_sizes.c: IDIV, MOD and CMPLT by an expression, and sums of products, whose terms these
-// are.
+// symbolic_sizes.c: IDIV, MOD and CMPLT where sizes are expressions.
 UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor);
+UOp *fold_division_of_remainder(Op op, UOp *remainder, UOp *divisor);
+// If the dividend is below the divisor, though its bounds do not show that.
+UOp *fold_small_dividend(Op op, UOp *dividend, Wide divisor);
 UOp *decide_comparison(UOp *comparison);
+// Multiplies a sum out, given its terms, if something then merges.
 UOp *merge_products(UOp *sum, const Linear *terms);
+bool product_hides_terms(const UOp *product);
+bool has_symbolic_digits(const Linear *sum);
 
 // assume.c: a simplified node that is equal wherever `gate` is true. Never NULL.
 UOp *simplify_assuming(UOp *node, UOp *gate);

@@ -161,7 +161,8 @@ UOp *fold_division(Op op, UOp *dividend, Wide divisor) {
   if (op == OP_MOD && (result = reduce_factors(&sum, divisor, true))) return result;
   if (op == OP_MOD && (result = reduce_factors(&sum, divisor, false))) return result;
   if ((result = split_small_terms(op, &sum, divisor))) return result;
-  return op == OP_IDIV ? merge_nested_division(&sum, divisor) : NULL;
+  if (op == OP_IDIV && (result = merge_nested_division(&sum, divisor))) return result;
+  return has_symbolic_digits(&sum) ? fold_small_dividend(op, dividend, divisor) : NULL;
 }
 
 static bool have_same_remainder(UOp *a, UOp *b, Wide divisor) {

@@ -67,10 +67,21 @@ static void expand_product(Polynomial *sum, UOp *node, const Monomial *scale, in
   for (int i = 0; i < right.count; i++) expand(sum, node->src[0], &right.terms[i], budget);
 }
 
+// A cast can move onto the operands of a constant, sum or product that does not wrap.
+static UOp *opened_cast(UOp *node) {
+  if (node->op != OP_CAST || !dtype_is_int(node->src[0]->dtype)) return node;
+  UOp *inner = node->src[0];
+  if (inner->op == OP_CONST) return uop_fold(node);
+  if ((inner->op != OP_ADD && inner->op != OP_MUL) || !bounds_prove_no_wrap(inner)) return node;
+  return uop_binary(inner->op, uop_cast(inner->src[0], node->dtype),
+                    uop_cast(inner->src[1], node->dtype));
+}
+
 // The budget bounds both the recursion and the time spent in a graph with shared parts.
 static void expand(Polynomial *sum, UOp *node, const Monomial *scale, int *budget) {
   if (--*budget < 0) sum->is_truncated = true;
   if (sum->is_truncated) return;
+  node = opened_cast(node);
   if (node->op == OP_CONST) {
     // An unsigned type's upper half reads as negative, as it does in a Linear.
     DType signed_type = dtype_integer(node->dtype, dtype_bytes(node->dtype), true);
@@ -94,6 +105,10 @@ bool polynomial_from(Polynomial *sum, UOp *node) {
   polynomial_init(sum, node->dtype);
   polynomial_add_node(sum, node, &(Monomial){.factor = 1});
   return !sum->is_truncated;
+}
+
+bool polynomial_from_exact(Polynomial *sum, UOp *node) {
+  return polynomial_from(sum, node) && polynomial_is_exact(sum);
 }
 
 bool monomial_divide(const Monomial *term, const Monomial *divisor, Monomial *quotient) {
@@ -148,54 +163,81 @@ bool polynomial_is_exact(const Polynomial *sum) {
 }
 
 // A loop that may be skipped is left out, so that what guards its body stays inside it.
-static bool has_symbolic_limit(const UOp *atom) {
+bool has_symbolic_limit(const UOp *atom) {
   if (atom->op != OP_RANGE && atom->op != OP_MOD) return false;
   return atom->src[1]->op != OP_CONST &&
          (atom->op == OP_RANGE ? range_is_entered(atom) : uop_min(atom->src[1]) > 0);
 }
 
-// If the sum only rises or only falls with the atom, puts in the atom's worst value.
-static bool eliminate(Polynomial *sum, UOp *atom) {
-  Polynomial slope, rest, worst;
-  polynomial_init(&slope, sum->dtype);
-  polynomial_init(&rest, sum->dtype);
+void polynomial_split(const Polynomial *sum, UOp *atom, Polynomial *slope, Polynomial *rest) {
+  polynomial_init(slope, sum->dtype);
+  polynomial_init(rest, sum->dtype);
   for (int i = 0; i < sum->count; i++) {
     Monomial part;
     bool has_atom = monomial_divide(&sum->terms[i], &(Monomial){1, 1, {atom}}, &part);
-    polynomial_add_term(has_atom ? &slope : &rest, has_atom ? &part : &sum->terms[i]);
+    polynomial_add_term(has_atom ? slope : rest, has_atom ? &part : &sum->terms[i]);
   }
+}
+
+static void add_times(Polynomial *sum, const Polynomial *a, const Polynomial *b) {
+  sum->is_truncated |= b->is_truncated;
+  for (int i = 0; i < b->count; i++) polynomial_add(sum, a, &b->terms[i]);
+}
+
+// Of a sum that falls with x//y. It is natural if y*sum + (y-1) is, and (x//y)*y is at most x.
+static bool relax_quotient(Polynomial *sum, UOp *atom, const Polynomial *slope,
+                           const Polynomial *rest) {
+  Polynomial worst, divisor, slack;
+  if (uop_min(atom->src[0]) < 0 || uop_min(atom->src[1]) <= 0 ||
+      !polynomial_from_exact(&worst, atom->src[0]) ||
+      !polynomial_from_exact(&divisor, atom->src[1]))
+    return false;
+  slack = divisor;
+  polynomial_add_constant(&slack, -1);
+  add_times(&slack, slope, &worst);
+  add_times(&slack, rest, &divisor);
+  if (!slack.is_truncated) *sum = slack;
+  return !slack.is_truncated;
+}
+
+// Counters go first, while the sizes that their limits cancel against are still there.
+typedef enum { COUNTERS, QUOTIENTS, ALL_ATOMS } Stage;
+
+// If the sum only rises or only falls with the atom, puts in the atom's worst value.
+static bool eliminate(Polynomial *sum, UOp *atom, Stage stage) {
+  if (stage == COUNTERS ? !has_symbolic_limit(atom) : stage == QUOTIENTS && atom->op != OP_IDIV)
+    return false;
+  Polynomial slope, rest, worst;
+  polynomial_split(sum, atom, &slope, &rest);
   Interval steepness = range_of(&slope);
-  if (steepness.low < 0 && steepness.high > 0) return false;
-  if (steepness.low < 0 && has_symbolic_limit(atom) && polynomial_from(&worst, atom->src[1]) &&
-      polynomial_is_exact(&worst)) {
+  bool is_falling = steepness.low < 0;
+  if (is_falling && steepness.high > 0) return false;
+  if (stage == QUOTIENTS) return is_falling && relax_quotient(sum, atom, &slope, &rest);
+  if (is_falling && has_symbolic_limit(atom) && polynomial_from_exact(&worst, atom->src[1])) {
     polynomial_add_constant(&worst, -1);
   } else {
     polynomial_init(&worst, sum->dtype);
-    polynomial_add_constant(&worst, steepness.low < 0 ? uop_max(atom) : uop_min(atom));
+    polynomial_add_constant(&worst, is_falling ? uop_max(atom) : uop_min(atom));
   }
-  rest.is_truncated |= worst.is_truncated;
-  for (int i = 0; i < worst.count; i++) polynomial_add(&rest, &slope, &worst.terms[i]);
+  add_times(&rest, &slope, &worst);
   *sum = rest;
   return true;
 }
 
-static bool eliminate_any(Polynomial *sum, bool only_limited) {
-  for (int i = 0; i < sum->count; i++) {
-    for (int k = 0; k < sum->terms[i].degree; k++) {
-      UOp *atom = sum->terms[i].atoms[k];
-      if ((!only_limited || has_symbolic_limit(atom)) && eliminate(sum, atom)) return true;
-    }
-  }
+static bool eliminate_any(Polynomial *sum) {
+  for (Stage stage = COUNTERS; stage <= ALL_ATOMS; stage++)
+    for (int i = 0; i < sum->count; i++)
+      for (int k = 0; k < sum->terms[i].degree; k++)
+        if (eliminate(sum, sum->terms[i].atoms[k], stage)) return true;
   return false;
 }
 
-// Counters go first, while the sizes that their limits cancel against are still there.
 bool polynomial_is_natural(const Polynomial *sum) {
   Polynomial least = *sum;
   for (int steps = 0; steps < MAX_STEPS && !least.is_truncated; steps++) {
     Interval range = range_of(&least);
     if (range.low >= 0 || range.high < 0) return range.low >= 0;
-    if (!eliminate_any(&least, true) && !eliminate_any(&least, false)) break;
+    if (!eliminate_any(&least)) break;
   }
   return false;
 }

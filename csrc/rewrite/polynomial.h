@@ -23,6 +23,8 @@ typedef struct {
 void polynomial_init(Polynomial *sum, DType dtype);
 // Returns false if the node is too large.
 bool polynomial_from(Polynomial *sum, UOp *node);
+// Also returns false unless it is exact.
+bool polynomial_from_exact(Polynomial *sum, UOp *node);
 void polynomial_add_term(Polynomial *sum, const Monomial *term);
 void polynomial_add_constant(Polynomial *sum, Wide value);
 // Adds `more` or the node, times `scale`.
@@ -35,10 +37,14 @@ bool monomial_divide(const Monomial *term, const Monomial *divisor, Monomial *qu
 // Long division, after which the dividend is what remains. Returns false if it went past a limit.
 bool polynomial_divide(Polynomial *dividend, const Polynomial *divisor, Polynomial *quotient);
 
+// sum = slope*atom + rest, where `rest` lacks the atom.
+void polynomial_split(const Polynomial *sum, UOp *atom, Polynomial *slope, Polynomial *rest);
+
+// Whether the atom is a counter or a remainder that stays below an expression, its second source.
+bool has_symbolic_limit(const UOp *atom);
 // Whether the true sum always fits the dtype.
 bool polynomial_is_exact(const Polynomial *sum);
-// Whether it is proven never to be negative, given that a loop counter stays below its end, and a
-// remainder below its divisor.
+// Whether it is proven never to be negative, given such limits and what quotients come from.
 bool polynomial_is_natural(const Polynomial *sum);
 // Whether a + gap <= b is proven in the same way.
 bool polynomial_is_below(const Polynomial *a, const Polynomial *b, int gap);

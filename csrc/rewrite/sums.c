@@ -7,7 +7,7 @@ static UOp *term_of(UOp *addend) {
 }
 
 static bool hides_terms(const UOp *term) {
-  if (term->op == OP_MUL) return term->src[0]->op == OP_ADD || term->src[1]->op == OP_ADD;
+  if (term->op == OP_MUL) return product_hides_terms(term);
   return term->op == OP_ADD || term->op == OP_IDIV || term->op == OP_MOD;
 }
 

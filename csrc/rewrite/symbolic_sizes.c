@@ -3,17 +3,13 @@
 #include "rewrite/algebra.h"
 #include "rewrite/polynomial.h"
 
-static bool exact_from(Polynomial *sum, UOp *node) {
-  return polynomial_from(sum, node) && polynomial_is_exact(sum);
-}
-
 // dividend = quotient * divisor + rest
 typedef struct {
   Polynomial quotient, rest;
   bool is_complete; // the rest is the remainder
 } Division;
 
-// Of a natural dividend. Returns false unless the rest is natural too.
+// Returns false unless the rest is natural.
 static bool divide(const Polynomial *dividend, const Polynomial *divisor, Division *it) {
   it->rest = *dividend;
   if (!polynomial_divide(&it->rest, divisor, &it->quotient)) return false;
@@ -27,20 +23,22 @@ static bool divide(const Polynomial *dividend, const Polynomial *divisor, Divisi
 }
 
 // With `small` in [0, g): (big*g + small) // (c*g) is big // c.
-static UOp *cancel_atom(Op op, const Polynomial *dividend, const Monomial *divisor, UOp *atom) {
-  Polynomial common = {dividend->dtype, 1, false, {{1, 1, {atom}}}}, other = common;
+static UOp *cancel_factor(Op op, const Polynomial *dividend, const Monomial *divisor, UOp *factor) {
+  Polynomial common, other = {.dtype = dividend->dtype, .count = 1};
   Division it;
-  if (uop_min(atom) <= 0 || !monomial_divide(divisor, common.terms, other.terms) ||
-      !divide(dividend, &common, &it) || !it.is_complete || !it.quotient.count)
+  if (uop_min(factor) <= 0 || !polynomial_from_exact(&common, factor) ||
+      !monomial_divide(divisor, common.terms, other.terms) || !divide(dividend, &common, &it) ||
+      !it.is_complete || !it.quotient.count)
     return NULL;
   UOp *result = uop_binary(op, polynomial_build(&it.quotient), polynomial_build(&other));
-  return op == OP_IDIV ? result : uop_add(uop_mul(result, atom), polynomial_build(&it.rest));
+  return op == OP_IDIV ? result : uop_add(uop_mul(result, factor), polynomial_build(&it.rest));
 }
 
 UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor) {
   Polynomial top, bottom;
   Division it;
-  if (uop_min(divisor) <= 0 || !exact_from(&top, dividend) || !exact_from(&bottom, divisor))
+  if (uop_min(divisor) <= 0 || !polynomial_from_exact(&top, dividend) ||
+      !polynomial_from_exact(&bottom, divisor))
     return NULL;
   it.rest = top;
   if (polynomial_divide(&it.rest, &bottom, &it.quotient) && !it.rest.count) // whatever the sign
@@ -57,46 +55,138 @@ UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor) {
   }
   UOp *result = NULL;
   for (int i = 0; !result && bottom.count == 1 && i < bottom.terms->degree; i++)
-    result = cancel_atom(op, &top, bottom.terms, bottom.terms->atoms[i]);
+    result = cancel_factor(op, &top, bottom.terms, bottom.terms->atoms[i]);
+  for (int i = 0; !result && bottom.count == 1 && i < top.count; i++) {
+    Wide common = gcd(top.terms[i].factor, bottom.terms->factor);
+    if (common > 1) result = cancel_factor(op, &top, bottom.terms, int_like(divisor, common));
+  }
   return result;
+}
+
+UOp *fold_division_of_remainder(Op op, UOp *remainder, UOp *divisor) {
+  Polynomial rest, bottom, times;
+  if (uop_min(remainder->src[1]) <= 0 || uop_min(divisor) <= 0 ||
+      !polynomial_from_exact(&rest, remainder->src[1]) ||
+      !polynomial_from_exact(&bottom, divisor) || !polynomial_divide(&rest, &bottom, &times) ||
+      rest.count)
+    return NULL;
+  UOp *inner = uop_binary(op, remainder->src[0], divisor);
+  return op == OP_MOD ? inner : uop_binary(OP_MOD, inner, polynomial_build(&times));
+}
+
+// With `small` in [0, n): big*n + small is negative exactly when `big` is.
+static UOp *shed_counter(const Polynomial *difference, const UOp *counter) {
+  Polynomial limit;
+  Division it;
+  if (!has_symbolic_limit(counter) || !polynomial_from_exact(&limit, counter->src[1]) ||
+      uop_min(counter->src[1]) <= 0 || !divide(difference, &limit, &it) || !it.is_complete ||
+      !polynomial_is_exact(&it.quotient))
+    return NULL;
+  return uop_by(OP_CMPLT, polynomial_build(&it.quotient), 0);
 }
 
 UOp *decide_comparison(UOp *comparison) {
   Polynomial left, right;
-  if (!exact_from(&left, comparison->src[0]) || !exact_from(&right, comparison->src[1]))
+  if (!polynomial_from_exact(&left, comparison->src[0]) ||
+      !polynomial_from_exact(&right, comparison->src[1]))
     return NULL;
   if (polynomial_is_below(&left, &right, 1)) return int_like(comparison, true);
-  return polynomial_is_below(&right, &left, 0) ? int_like(comparison, false) : NULL;
+  if (polynomial_is_below(&right, &left, 0)) return int_like(comparison, false);
+  polynomial_add(&left, &right, &(Monomial){.factor = -1});
+  UOp *result = NULL;
+  for (int i = 0; !result && i < left.count; i++)
+    if (left.terms[i].degree == 1) result = shed_counter(&left, left.terms[i].atoms[0]);
+  return result;
 }
 
-static bool is_symbolic_remainder(const UOp *node) {
-  return node->op == OP_MOD && node->src[1]->op != OP_CONST && uop_min(node->src[1]) > 0;
+static bool is_by_positive(const UOp *node, Op op) {
+  return node->op == op && uop_min(node->src[1]) > 0;
 }
 
-// Writes the term's x%n as x - (x//n)*n, if that cancels a multiple of x//n elsewhere in the sum.
-static bool open_remainder(Polynomial *sum, Monomial term) {
-  if (term.degree != 1 || !is_symbolic_remainder(term.atoms[0])) return false;
-  UOp *x = term.atoms[0]->src[0], *n = term.atoms[0]->src[1];
-  Polynomial opened = *sum;
-  polynomial_add_term(&opened, &(Monomial){-term.factor, 1, {term.atoms[0]}});
-  int count = opened.count;
-  polynomial_add_node(&opened, n, &(Monomial){-term.factor, 1, {uop_binary(OP_IDIV, x, n)}});
-  if (opened.count >= count) return false;
-  polynomial_add_node(&opened, x, &(Monomial){.factor = term.factor});
-  if (!opened.is_truncated) *sum = opened;
-  return !opened.is_truncated;
+// Whether the node is x//n, which the simplifier writes as y//(d*n) if x is y//d.
+static bool is_quotient(UOp *node, UOp *x, UOp *n) {
+  if (!is_by_positive(node, OP_IDIV)) return false;
+  if (node->src[0] == x) return node->src[1] == n;
+  Polynomial gap;
+  if (!is_by_positive(x, OP_IDIV) || node->src[0] != x->src[0]) return false;
+  UOp *product = uop_mul(x->src[1], n);
+  return bounds_prove_no_wrap(product) &&
+         polynomial_from(&gap, uop_subtract(node->src[1], product)) && !gap.count;
+}
+
+// `low` is x%n. If `high` is x//n this returns x, and if it is (x//n)%m it returns x%(n*m).
+static UOp *join_digits(UOp *low, UOp *high) {
+  UOp *x = low->src[0], *n = low->src[1];
+  if (is_quotient(high, x, n)) return x;
+  if (!is_by_positive(high, OP_MOD) || !is_quotient(high->src[0], x, n)) return NULL;
+  UOp *product = uop_mul(n, high->src[1]);
+  return bounds_prove_no_wrap(product) ? uop_binary(OP_MOD, x, product) : NULL;
+}
+
+// Joins them if the sum has `high` exactly n times for each time that it has `low`.
+static bool join_in_sum(Polynomial *sum, UOp *low, UOp *high) {
+  UOp *whole = join_digits(low, high);
+  if (!whole) return false;
+  Polynomial scale, joined, left, rest;
+  polynomial_split(sum, low, &scale, &joined);
+  UOp *excess = uop_negate(uop_mul(low->src[1], high));
+  for (int i = 0; i < scale.count; i++) polynomial_add_node(&joined, excess, &scale.terms[i]);
+  polynomial_split(&joined, high, &left, &rest);
+  if (left.count) return false;
+  for (int i = 0; i < scale.count; i++) polynomial_add_node(&joined, whole, &scale.terms[i]);
+  if (!joined.is_truncated) *sum = joined;
+  return !joined.is_truncated;
+}
+
+static bool join_any_digits(Polynomial *sum) {
+  UOp *digits[MAX_MONOMIALS * MAX_DEGREE];
+  int count = 0;
+  for (int i = 0; i < sum->count; i++) {
+    for (int k = 0; k < sum->terms[i].degree; k++) {
+      UOp *atom = sum->terms[i].atoms[k];
+      if (is_by_positive(atom, OP_MOD) || is_by_positive(atom, OP_IDIV)) digits[count++] = atom;
+    }
+  }
+  for (int low = 0; low < count; low++)
+    for (int high = 0; digits[low]->op == OP_MOD && high < count; high++)
+      if (join_in_sum(sum, digits[low], digits[high])) return true;
+  return false;
+}
+
+static bool is_compound(const UOp *node) {
+  return node->op == OP_ADD || node->op == OP_IDIV || node->op == OP_MOD;
+}
+
+bool product_hides_terms(const UOp *product) {
+  for (int i = 0; i < MAX_DEGREE && product->op == OP_MUL; i++, product = product->src[0])
+    if (is_compound(product->src[0]) || is_compound(product->src[1])) return true;
+  return false;
+}
+
+bool has_symbolic_digits(const Linear *sum) {
+  for (int i = 0; i < sum->count; i++) {
+    const UOp *term = sum->terms[i].node;
+    if ((term->op == OP_IDIV || term->op == OP_MOD) && term->src[1]->op != OP_CONST) return true;
+  }
+  return false;
 }
 
 UOp *merge_products(UOp *node, const Linear *terms) {
-  bool may_merge = false;
-  for (int i = 0; i < terms->count; i++) {
-    const UOp *term = terms->terms[i].node;
-    may_merge |= is_symbolic_remainder(term) ||
-                 (term->op == OP_MUL && (term->src[0]->op == OP_ADD || term->src[1]->op == OP_ADD));
-  }
+  bool may_merge = has_symbolic_digits(terms);
+  for (int i = 0; i < terms->count; i++) may_merge |= product_hides_terms(terms->terms[i].node);
   Polynomial sum;
   if (!may_merge || !polynomial_from(&sum, node)) return NULL;
-  for (int i = 0; i < sum.count; i++)
-    if (open_remainder(&sum, sum.terms[i])) return polynomial_build(&sum);
-  return sum.count < terms->count + (terms->constant != 0) ? polynomial_build(&sum) : NULL;
+  return join_any_digits(&sum) || sum.count < terms->count + (terms->constant != 0)
+             ? polynomial_build(&sum)
+             : NULL;
+}
+
+UOp *fold_small_dividend(Op op, UOp *dividend, Wide divisor) {
+  Polynomial top, bottom;
+  polynomial_init(&bottom, dividend->dtype);
+  polynomial_add_constant(&bottom, divisor);
+  if (!polynomial_from_exact(&top, dividend) || !polynomial_is_natural(&top) ||
+      !polynomial_is_below(&top, &bottom, 1))
+    return NULL;
+  return op == OP_IDIV ? int_like(dividend, 0) : dividend;
 }

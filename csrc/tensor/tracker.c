@@ -4,6 +4,7 @@
 #include "ir/graph.h"
 #include "ir/print.h"
 #include "rewrite/algebra.h"
+#include "rewrite/polynomial.h"
 #include "rewrite/simplify.h"
 
 typedef LIST(Arg) Views;
@@ -218,14 +219,19 @@ static bool narrow_mask(Draft *draft, UOp *valid, UOp *const *ranges) {
   return has_narrowed;
 }
 
-// Two views are one if, over the box that is valid, their index simplifies to a linear one.
-static Box *merge_by_index(Box *inner, View outer) {
-  Draft draft, unmasked;
-  draft_from(&draft, outer);
+static Box *under_unmasked(Box *inner, View outer) {
+  Draft unmasked;
   draft_init(&unmasked, outer.shape, outer.rank);
   unmasked.offset = outer.offset;
   memcpy(unmasked.strides, outer.strides, outer.rank * sizeof(Size));
-  Box *pair = box_new(ARG_TRACKER, (Arg[]){arg_box(inner), arg_box(draft_finish(&unmasked))}, 2);
+  return box_new(ARG_TRACKER, (Arg[]){arg_box(inner), arg_box(draft_finish(&unmasked))}, 2);
+}
+
+// Two views are one if, over the box that is valid, their index simplifies to a linear one.
+static Box *merge_by_index(Box *inner, View outer) {
+  Draft draft;
+  draft_from(&draft, outer);
+  Box *pair = under_unmasked(inner, outer);
   UOp *ranges[MAX_RANK];
   Position position;
   do {
@@ -251,13 +257,43 @@ static Box *merge_by_index(Box *inner, View outer) {
   return linear_axes == sum.count ? draft_finish(&draft) : NULL;
 }
 
+// Fails if the sum still has a RANGE in it.
+static bool read_size(const Polynomial *sum, Size *size) {
+  if (!polynomial_is_exact(sum)) return false;
+  UOp *node = polynomial_build(sum);
+  Order order = toposort(node);
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_RANGE) return false;
+  *size = size_from_uop(node);
+  return true;
+}
+
+// The same for symbolic views, where the inner one masks nothing that the outer one can reach.
+static Box *merge_symbolic(Box *inner, View outer) {
+  Box *pair = under_unmasked(inner, outer);
+  DType t = tracker_index_type(pair);
+  UOp **ranges = tracker_ranges(pair, t);
+  Position position = tracker_index(pair, ranges, t);
+  Polynomial sum, stride, rest;
+  if (!uop_equals(position.valid, true) || !polynomial_from_exact(&sum, position.offset))
+    return NULL;
+  Draft draft;
+  draft_from(&draft, outer);
+  for (int axis = 0; axis < draft.rank; axis++, sum = rest) {
+    polynomial_split(&sum, kernel_form(ranges[axis]), &stride, &rest);
+    if (!read_size(&stride, &draft.strides[axis])) return NULL;
+  }
+  return read_size(&sum, &draft.offset) ? draft_finish(&draft) : NULL;
+}
+
 static Box *merge_views(Box *inner, Box *outer) {
   View first = view_of(inner), second = view_of(outer);
   if (first.is_contiguous || size_is(size_product(second.shape, second.rank), 0)) return outer;
   if (second.is_contiguous &&
       arg_same(size_product(first.shape, first.rank), size_product(second.shape, second.rank)))
     return view_reshape(first, second.shape, second.rank);
-  return view_is_known(first) && view_is_known(second) ? merge_by_index(inner, second) : NULL;
+  return view_is_known(first) && view_is_known(second) ? merge_by_index(inner, second)
+                                                       : merge_symbolic(inner, second);
 }
 
 static void push_views(Views *views, const Box *tracker) {

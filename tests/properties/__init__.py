@@ -5,6 +5,7 @@ test_properties.py runs a few seeds of each; `python -m properties` in tests/ ru
 
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
+from .symbolic_views import check_symbolic_views
 from .updates import check_replays, check_updates
 from .views import check_views
 
@@ -12,6 +13,7 @@ CHECKS = [
     check_graphs,
     check_index_arithmetic,
     check_views,
+    check_symbolic_views,
     check_tensor_program,
     check_schedules,
     check_updates,

@@ -115,6 +115,12 @@ class Expressions:
                 lambda: (self.variable(dtype) * n + self.variable(dtype)) // n,
                 lambda: near % n + x // n * n,
                 lambda: x // n % b * n + near % n,
+                lambda: x // a % n * a + near % a,
+                lambda: x // a % n + near // (n * a) * n,
+                lambda: x % (n * b),
+                lambda: UOp.range(dtype, 0, n * a + rng.choice((0, 0, 1)), 91) // n,
+                lambda: UOp.range(dtype, 0, (n + a - rng.choice((0, 1))) // a, 92) * a % n,
+                lambda: self.variable(dtype) * n + UOp.range(dtype, 0, n, 93),
                 lambda: x.maximum(self.constant(dtype)),
             )
         )()
