@@ -295,9 +295,20 @@ METHOD(render) {
   return wrap_text(&out);
 }
 
+// A node in an argument, such as a variable's bound, goes as a NOOP that holds its row's number.
+static Arg by_row(Arg arg, const Order *order) {
+  if (arg.kind == ARG_UOP)
+    return arg_uop(
+        uop_new(OP_NOOP, DT_VOID, NULL, 0, arg_int((int64_t)order_position(order, arg.uop))));
+  if (arg.kind != ARG_TUPLE) return arg;
+  Arg *items = SCRATCH(Arg, arg.box->count);
+  for (uint32_t i = 0; i < arg.box->count; i++) items[i] = by_row(arg_item(arg, i), order);
+  return arg_tuple(items, arg.box->count);
+}
+
 // A flat table, so that pickle does not recurse. Ops go by name, as their numbers may change.
 METHOD(reduce) {
-  Order order = toposort(self_of(call));
+  Order order = toposort_with_args(self_of(call));
   PyObject *rows = own(PyList_New((Py_ssize_t)order.count));
   for (size_t at = 0; at < order.count; at++) {
     const UOp *node = order.items[at];
@@ -305,7 +316,7 @@ METHOD(reduce) {
     for (uint32_t i = 0; i < node->source_count; i++)
       sources[i] = arg_int((int64_t)order_position(&order, node->src[i]));
     Arg row[] = {arg_op(node->written_op), arg_dtype(node->dtype),
-                 arg_tuple(sources, node->source_count), node->arg};
+                 arg_tuple(sources, node->source_count), by_row(node->arg, &order)};
     PyList_SET_ITEM(rows, at, wrap_sizes(row, COUNT_OF(row)));
   }
   return Py_BuildValue(

@@ -21,13 +21,12 @@ UOp *merge_clauses(UOp *gate);
 // symbolic_sizes.c: IDIV, MOD and CMPLT where sizes are expressions.
 UOp *fold_symbolic_division(Op op, UOp *dividend, UOp *divisor);
 UOp *fold_division_of_remainder(Op op, UOp *remainder, UOp *divisor);
-// If the dividend is below the divisor, though its bounds do not show that.
-UOp *fold_small_dividend(Op op, UOp *dividend, Wide divisor);
 UOp *decide_comparison(UOp *comparison);
 // Multiplies a sum out, given its terms, if something then merges.
 UOp *merge_products(UOp *sum, const Linear *terms);
 bool product_hides_terms(const UOp *product);
-bool has_symbolic_digits(const Linear *sum);
+// Whether these may prove something about the sum that its terms' bounds do not.
+bool has_symbolic_sizes(const Linear *sum);
 
 // assume.c: a simplified node that is equal wherever `gate` is true. Never NULL.
 UOp *simplify_assuming(UOp *node, UOp *gate);

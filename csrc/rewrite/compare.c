@@ -71,7 +71,7 @@ static UOp *fold_against_constant(UOp *comparison) {
   Interval range = linear_range(&it.sum);
   if (range.high < it.limit || range.low >= it.limit)
     return int_like(comparison, (range.high < it.limit) != it.is_negated);
-  if (!has_changed && has_symbolic_digits(&it.sum)) return decide_comparison(comparison);
+  if (!has_changed && has_symbolic_sizes(&it.sum)) return decide_comparison(comparison);
   if (!has_changed || !linear_is_exact(&it.sum)) return NULL;
   UOp *subject = linear_build(&it.sum);
   return it.is_negated ? uop_less(int_like(subject, it.limit - 1), subject)

@@ -149,20 +149,26 @@ static UOp *merge_nested_division(const Linear *sum, Wide divisor) {
   return uop_by(OP_IDIV, uop_by(OP_ADD, inner->src[0], shift), first * divisor);
 }
 
+static UOp *fold_natural(Op op, const Linear *sum, Wide divisor) {
+  UOp *result = fold_congruence(op, sum, divisor);
+  if (result) return result;
+  if (op == OP_IDIV && (result = extract_multiples(sum, divisor))) return result;
+  if (op == OP_MOD && (result = reduce_factors(sum, divisor, true))) return result;
+  if (op == OP_MOD && (result = reduce_factors(sum, divisor, false))) return result;
+  if ((result = split_small_terms(op, sum, divisor))) return result;
+  return op == OP_IDIV ? merge_nested_division(sum, divisor) : NULL;
+}
+
 UOp *fold_division(Op op, UOp *dividend, Wide divisor) {
   UOp *result = fold_within_one_step(op, dividend, uop_interval(dividend), divisor);
   Linear sum;
   if (result || !linear_from(&sum, dividend) || !linear_is_exact(&sum)) return result;
   if ((result = cancel_common_factor(op, &sum, divisor))) return result;
   if ((result = fold_two_values(op, &sum, divisor))) return result;
-  if (linear_range(&sum).low < 0) return NULL;
-  if ((result = fold_congruence(op, &sum, divisor))) return result;
-  if (op == OP_IDIV && (result = extract_multiples(&sum, divisor))) return result;
-  if (op == OP_MOD && (result = reduce_factors(&sum, divisor, true))) return result;
-  if (op == OP_MOD && (result = reduce_factors(&sum, divisor, false))) return result;
-  if ((result = split_small_terms(op, &sum, divisor))) return result;
-  if (op == OP_IDIV && (result = merge_nested_division(&sum, divisor))) return result;
-  return has_symbolic_digits(&sum) ? fold_small_dividend(op, dividend, divisor) : NULL;
+  if (linear_range(&sum).low >= 0 && (result = fold_natural(op, &sum, divisor))) return result;
+  return has_symbolic_sizes(&sum)
+             ? fold_symbolic_division(op, dividend, int_like(dividend, divisor))
+             : NULL;
 }
 
 static bool have_same_remainder(UOp *a, UOp *b, Wide divisor) {

@@ -53,7 +53,7 @@ static void collect(Linear *sum, UOp *node, uint64_t factor, Distribution distri
 }
 
 void linear_add(Linear *sum, UOp *node, Wide factor, Distribution distribution) {
-  int budget = 3 * MAX_TERMS;
+  int budget = 6 * MAX_TERMS;
   collect(sum, node, (uint64_t)factor, distribution, &budget);
 }
 

@@ -7,7 +7,7 @@
 #include "ir/bounds.h"
 
 // Longer sums are left as they are, so that each rule takes constant time.
-enum { MAX_TERMS = 128 };
+enum { MAX_TERMS = 64 };
 
 typedef struct {
   UOp *node;

@@ -211,6 +211,10 @@ static bool eliminate(Polynomial *sum, UOp *atom, Stage stage) {
   polynomial_split(sum, atom, &slope, &rest);
   Interval steepness = range_of(&slope);
   bool is_falling = steepness.low < 0;
+  if (!rest.count && uop_min(atom) >= 0) { // a factor of the whole sum
+    *sum = slope;
+    return true;
+  }
   if (is_falling && steepness.high > 0) return false;
   if (stage == QUOTIENTS) return is_falling && relax_quotient(sum, atom, &slope, &rest);
   if (is_falling && has_symbolic_limit(atom) && polynomial_from_exact(&worst, atom->src[1])) {

@@ -60,7 +60,12 @@ static bool collect_chain(UOp *node, Op op, UOp **operands, size_t *count, int d
   return true;
 }
 
-// NULL where regrouping would unshare a product, or the chain is too long.
+static bool is_size(const UOp *node) {
+  if (node->op == OP_CAST) node = node->src[0];
+  return node->op == OP_DEFINE_VAR || node->op == OP_BIND;
+}
+
+// NULL where regrouping would unshare a power of more than a size, or the chain is too long.
 static UOp *sorted_chain(UOp *node) {
   UOp *operands[MAX_TERMS];
   size_t count = 0;
@@ -70,8 +75,8 @@ static UOp *sorted_chain(UOp *node) {
   for (size_t i = 1; i < count; i++) {
     UOp *operand = operands[i];
     if (operand == operands[i - 1] && !uop_is_const(operand)) {
-      if (node->op == OP_MUL || node->op == OP_XOR) return NULL;
-      continue;
+      if (node->op == OP_XOR || (node->op == OP_MUL && !is_size(operand))) return NULL;
+      if (node->op != OP_MUL) continue;
     }
     while (uop_is_const(operand) && i + 1 < count)
       operand = uop_fold(uop_binary(node->op, operand, operands[++i]));

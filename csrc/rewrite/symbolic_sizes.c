@@ -163,30 +163,26 @@ bool product_hides_terms(const UOp *product) {
   return false;
 }
 
-bool has_symbolic_digits(const Linear *sum) {
+static bool is_symbolic_digit(const UOp *term) {
+  return (term->op == OP_IDIV || term->op == OP_MOD) && term->src[1]->op != OP_CONST;
+}
+
+bool has_symbolic_sizes(const Linear *sum) {
   for (int i = 0; i < sum->count; i++) {
     const UOp *term = sum->terms[i].node;
-    if ((term->op == OP_IDIV || term->op == OP_MOD) && term->src[1]->op != OP_CONST) return true;
+    if (term->op == OP_MUL || is_symbolic_digit(term) || has_symbolic_limit(term)) return true;
   }
   return false;
 }
 
 UOp *merge_products(UOp *node, const Linear *terms) {
-  bool may_merge = has_symbolic_digits(terms);
-  for (int i = 0; i < terms->count; i++) may_merge |= product_hides_terms(terms->terms[i].node);
+  bool may_merge = false;
+  for (int i = 0; i < terms->count; i++)
+    may_merge |=
+        is_symbolic_digit(terms->terms[i].node) || product_hides_terms(terms->terms[i].node);
   Polynomial sum;
   if (!may_merge || !polynomial_from(&sum, node)) return NULL;
   return join_any_digits(&sum) || sum.count < terms->count + (terms->constant != 0)
              ? polynomial_build(&sum)
              : NULL;
-}
-
-UOp *fold_small_dividend(Op op, UOp *dividend, Wide divisor) {
-  Polynomial top, bottom;
-  polynomial_init(&bottom, dividend->dtype);
-  polynomial_add_constant(&bottom, divisor);
-  if (!polynomial_from_exact(&top, dividend) || !polynomial_is_natural(&top) ||
-      !polynomial_is_below(&top, &bottom, 1))
-    return NULL;
-  return op == OP_IDIV ? int_like(dividend, 0) : dividend;
 }

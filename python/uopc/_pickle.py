@@ -32,8 +32,14 @@ def load_dtype(version: int, name: str, lanes: int, space: int, pointer_lanes: i
 def load_uop(version: int, rows: Sequence[tuple[Ops, DType, tuple[int, ...], Any]]) -> UOp:
     _check(version, "UOp")
     nodes: list[UOp] = []
+
+    def with_nodes(arg: Any) -> Any:
+        if isinstance(arg, UOp):
+            return nodes[arg.arg]
+        return tuple(map(with_nodes, arg)) if type(arg) is tuple else arg
+
     for op, dtype, sources, arg in rows:
-        nodes.append(UOp(op, dtype, tuple(map(nodes.__getitem__, sources)), arg))
+        nodes.append(UOp(op, dtype, tuple(map(nodes.__getitem__, sources)), with_nodes(arg)))
     return nodes[-1]
 
 

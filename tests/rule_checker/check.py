@@ -242,7 +242,10 @@ def check_rule(subject, seed=0):
     rng, counts = np.random.default_rng(seed), Counter()
     # An approximation has one long form for each dtype, and its own tests of accuracy.
     effort = HELPER if subject.calls_helper and subject.promise == "EQUAL" else PLAIN
+    plainest = {}  # these go to z3 first, as their operands have the whole range of their types
     for root, holes in schemas(subject.pattern) if subject.promise != "ANSWER" else ():
+        if effort is HELPER and not holes and (after := subject.rule(root)) is not None:
+            plainest[root] = after
         if holes and all(holes.values()) and len(holes) == len(_operands_of(root)):
             counts["swept"] += _sweep_in_lanes(subject, root, holes)
         else:
@@ -253,7 +256,7 @@ def check_rule(subject, seed=0):
         raise NeverFires(f"{subject.rule} never fires: {cause}")
     if subject.promise == "ANSWER":
         return Counter(generated=len(firings))
-    for before, after in firings.items():
+    for before, after in (plainest | firings).items():
         _check_types(subject, before, after)
         if subject.promise == "CLOSE" and not is_real(before.dtype):
             raise _broken(subject, before, after, "only a float can be close")

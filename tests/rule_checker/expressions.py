@@ -69,7 +69,9 @@ class Expressions:
 
     def length(self, dtype):
         """A symbolic size."""
-        return UOp.variable(f"n{SCALARS.index(dtype)}", self.sizes[0] // 2, 7, dtype)
+        return UOp.variable(
+            f"n{SCALARS.index(dtype.scalar())}x{dtype.count}", self.sizes[0] // 2, 7, dtype
+        )
 
     def variable(self, dtype):
         pool = self.variables.setdefault(dtype, [])
@@ -128,7 +130,7 @@ class Expressions:
     def clause(self, dtype):
         rng = self.rng
         x = rng.choice((self.whole, self.whole, self.variable, self.value))(dtype)
-        limit = self.constant(dtype) if rng.random() < 0.8 else self.value(dtype)
+        limit = rng.choice((*[self.constant] * 6, self.value, self.length, self.length))(dtype)
         return rng.choice((x < limit, x < limit, x > limit, x >= limit, x != limit))
 
     def gate(self, dtype):
