@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from uopc._core import DType, UOp
-from uopc._tensor.creation import Creation
-from uopc._tensor.reductions import Reductions
-from uopc._tensor.updates import Updates
+from uopc._tensor.layers import Layers
+from uopc._tensor.losses import Losses
+from uopc._tensor.windows import Windows
 from uopc.device import Device
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 from uopc.engine.schedule import ScheduleItem, create_schedule
@@ -66,7 +66,7 @@ class _Modes(type):
     no_grad = _Switch(NO_GRAD)
 
 
-class Tensor(Reductions, Creation, Updates, metaclass=_Modes):
+class Tensor(Layers, Losses, Windows, metaclass=_Modes):
     """An array whose value is computed when it is asked for, with ops fused into few kernels.
 
     `data` is a number, nested sequences, bytes or a NumPy array, and is copied. Python's numbers
@@ -147,6 +147,22 @@ class Tensor(Reductions, Creation, Updates, metaclass=_Modes):
         """Cast to float16."""
         return self.cast(dtypes.float16)
 
+    def bfloat16(self) -> Tensor:
+        """Cast to bfloat16."""
+        return self.cast(dtypes.bfloat16)
+
+    def double(self) -> Tensor:
+        """Cast to float64."""
+        return self.cast(dtypes.float64)
+
+    def short(self) -> Tensor:
+        """Cast to int16."""
+        return self.cast(dtypes.int16)
+
+    def long(self) -> Tensor:
+        """Cast to int64."""
+        return self.cast(dtypes.int64)
+
     def int(self) -> Tensor:
         """Cast to int32."""
         return self.cast(dtypes.int32)
@@ -154,12 +170,6 @@ class Tensor(Reductions, Creation, Updates, metaclass=_Modes):
     def bool(self) -> Tensor:
         """Cast to bool."""
         return self.cast(dtypes.bool)
-
-    def __matmul__(self, other: Tensor | np.ndarray[Any, Any]) -> Tensor:
-        return self.dot(Tensor(other, self.device) if isinstance(other, np.ndarray) else other)
-
-    def __rmatmul__(self, other: np.ndarray[Any, Any]) -> Tensor:
-        return Tensor(other, self.device).dot(self)
 
     def __array__(
         self, dtype: Any = None, copy: builtins.bool | None = None

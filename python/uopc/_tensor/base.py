@@ -4,20 +4,50 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uopc._core import Ops, TensorBase, UOp
-from uopc.dtype import ConstType, DTypeLike, to_dtype
+from uopc._core import DType, Ops, TensorBase, UOp
+from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
-_Self = TypeVar("_Self", bound="Base")
 Axes = int | Sequence[int] | None
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     Operand = TensorBase | UOp | np.ndarray[Any, Any] | np.generic | bool | int | float
 else:
     Operand = Any
+
+
+FLOATS = frozenset(dtypes.floats)
+_ACCUMULATORS = {
+    **dict.fromkeys((dtypes.bool, dtypes.int8, dtypes.int16), dtypes.int32),
+    **dict.fromkeys((dtypes.uint8, dtypes.uint16), dtypes.uint32),
+    **dict.fromkeys((dtypes.float16, dtypes.bfloat16), dtypes.float32),
+}
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type of the same kind that has at least 32 bits."""
+    return _ACCUMULATORS.get(dtype, dtype)
+
+
+def most(size: int | UOp) -> int:
+    """The largest value of a size, which may be an expression of Variables."""
+    return int(size.vmax) if isinstance(size, UOp) else size
+
+
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    common = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(common) - len(shape)):
+            if common[axis] == 1:
+                common[axis] = size
+            elif size not in (1, common[axis]):
+                raise ValueError(f"cannot broadcast the shapes {' and '.join(map(str, shapes))}")
+    return tuple(common)
 
 
 def gathered(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -32,23 +62,48 @@ def gathered(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
 class Base(TensorBase):
     def _axis(self, axis: int, extra: int = 0) -> int:
         """Counted from the front. A 0-d tensor accepts 0 and -1."""
-        count = max(self.ndim + extra, 1)
-        if not -count <= operator.index(axis) < count:
+        count, axis = self.ndim + extra or 1, operator.index(axis)
+        if not -count <= axis < count:
             raise IndexError(f"axis {axis} is out of range for the shape {self.shape}")
         return axis % count
 
     def _axes(self, axes: Axes) -> tuple[int, ...]:
         if axes is None:
             return tuple(range(self.ndim))
-        found = tuple(map(self._axis, axes if isinstance(axes, Sequence) else (axes,)))
-        if len(set(found)) < len(found):
+        found: tuple[int, ...]
+        if isinstance(axes, int) or not isinstance(axes, Sequence):
+            found = (self._axis(axes),)
+        elif len(set(found := tuple(map(self._axis, axes)))) < len(found):
             raise ValueError(f"the axes {axes} name one twice")
         return found if self.ndim else ()
 
-    def cast(self: _Self, dtype: DTypeLike) -> _Self:
+    def _as_tensor(self, x: Any, dtype: DType | None = None) -> Self:
+        """Data as a tensor on this one's device. A tensor stays as it is."""
+        make: Any = type(self)
+        return x if isinstance(x, TensorBase) else make(x, self.device, dtype)  # type: ignore[return-value]
+
+    def _widened(self) -> Self:
+        """As float32 or float64, in which functions of several steps are computed."""
+        dtype = self.dtype
+        if dtype is dtypes.float32 or dtype is dtypes.float64:
+            return self
+        return self.cast(accumulator(dtype if dtype in FLOATS else dtypes.default_float))
+
+    def _narrowed(self, result: Self) -> Self:
+        """What was computed from `_widened()`, in this tensor's float type."""
+        dtype = self.dtype
+        if result.dtype is dtype:
+            return result
+        return result.cast(dtype if dtype in FLOATS else dtypes.default_float)
+
+    def _cast(self, dtype: DType) -> Self:
+        """Like cast(), but possibly this very tensor."""
+        return self if self.dtype is dtype else self._convert(Ops.CAST, dtype)
+
+    def cast(self, dtype: DTypeLike) -> Self:
         """Converts each value. Floats go to integers toward zero and saturate; NaN gives 0."""
         return self._convert(Ops.CAST, to_dtype(dtype))
 
-    def const_like(self: _Self, b: ConstType) -> _Self:
+    def const_like(self, b: ConstType) -> Self:
         """A constant with this tensor's shape, dtype and device."""
         return self._full(self.device, self.dtype, b, self.shape)

@@ -1,88 +1,99 @@
-"""Tensors that are computed from nothing. `device` and `dtype` default as in Tensor()."""
+"""New tensors. `device`, `dtype` and `requires_grad` are as in Tensor()."""
 
 from __future__ import annotations
 
 import math
-import os
+import operator
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from uopc import _core
 from uopc._tensor.base import gathered
 from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.movement import Movement
 from uopc.device import Device
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
-_Self = TypeVar("_Self", bound="Creation")
-
-_BITS_OF = {2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
-
-
-_core.manual_seed(int.from_bytes(os.urandom(8), "little"))
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
-def _shape(sizes: tuple[Any, ...]) -> tuple[int, ...]:
+def shape_of(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     return gathered(sizes[0], sizes[1:]) if sizes else ()
 
 
 class Creation(Elementwise, Movement):
+    def _as_leaf(self, requires_grad: bool | None) -> Self:
+        if requires_grad is None:
+            return self
+        leaf = self._alias()
+        leaf.requires_grad = requires_grad
+        return leaf
+
     @classmethod
     def full(
-        cls: type[_Self],
+        cls,
         shape: int | Sequence[int],
         fill_value: ConstType,
         *,
         device: str | None = None,
         dtype: DTypeLike | None = None,
-    ) -> _Self:
+        requires_grad: bool | None = None,
+    ) -> Self:
         """A constant, which takes no memory."""
         chosen = dtypes.from_py(fill_value) if dtype is None else to_dtype(dtype)
-        return cls._full(Device.canonicalize(device), chosen, fill_value, gathered(shape, ()))
+        filled = cls._full(Device.canonicalize(device), chosen, fill_value, gathered(shape, ()))
+        return filled._as_leaf(requires_grad)
 
     @classmethod
-    def zeros(cls: type[_Self], *shape: Any, **kwargs: Any) -> _Self:
+    def zeros(cls, *shape: Any, **kwargs: Any) -> Self:
         """A float constant of 0."""
-        return cls.full(_shape(shape), 0.0, **kwargs)
+        return cls.full(shape_of(shape), 0.0, **kwargs)
 
     @classmethod
-    def ones(cls: type[_Self], *shape: Any, **kwargs: Any) -> _Self:
+    def ones(cls, *shape: Any, **kwargs: Any) -> Self:
         """A float constant of 1."""
-        return cls.full(_shape(shape), 1.0, **kwargs)
+        return cls.full(shape_of(shape), 1.0, **kwargs)
 
-    def full_like(self: _Self, fill_value: ConstType, **kwargs: Any) -> _Self:
+    def full_like(self, fill_value: ConstType, **kwargs: Any) -> Self:
         """A constant of this shape, and by default of this dtype and device."""
-        return self.full(
-            self.shape, fill_value, **{"dtype": self.dtype, "device": self.device, **kwargs}
-        )
+        return self.full(self.shape, fill_value, **self._like(kwargs))
 
-    def zeros_like(self: _Self, **kwargs: Any) -> _Self:
+    def _like(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = {name: value for name, value in kwargs.items() if value is not None}
+        return {"dtype": self.dtype, "device": self.device, **given}
+
+    def zeros_like(self, **kwargs: Any) -> Self:
         """full_like(0)."""
         return self.full_like(0, **kwargs)
 
-    def ones_like(self: _Self, **kwargs: Any) -> _Self:
+    def ones_like(self, **kwargs: Any) -> Self:
         """full_like(1)."""
         return self.full_like(1, **kwargs)
 
     @classmethod
     def empty(
-        cls: type[_Self], *shape: Any, device: str | None = None, dtype: DTypeLike | None = None
-    ) -> _Self:
+        cls,
+        *shape: Any,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool | None = None,
+    ) -> Self:
         """New memory, holding whatever it held before."""
-        return cls._empty(
-            Device.canonicalize(device), to_dtype(dtype or dtypes.default_float), _shape(shape)
-        )
+        chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
+        memory = cls._empty(Device.canonicalize(device), chosen, shape_of(shape))
+        return memory._as_leaf(requires_grad)
 
     @classmethod
     def arange(
-        cls: type[_Self],
+        cls,
         start: float,
         stop: float | None = None,
         step: float = 1,
         *,
         device: str | None = None,
         dtype: DTypeLike | None = None,
-    ) -> _Self:
+        requires_grad: bool | None = None,
+    ) -> Self:
         """The values from `start` up to but not including `stop`; with one argument, from 0."""
         if stop is None:
             start, stop = 0, start
@@ -112,30 +123,37 @@ class Creation(Elementwise, Movement):
         indices = cls._iota(Device.canonicalize(device), counter, count)
         if is_real:
             indices = indices.cast(dtypes.float64)
-        return (indices * step + start).cast(chosen)
-
-    @staticmethod
-    def manual_seed(seed: int = 0) -> None:
-        """Restarts the random numbers. One seed gives the same bits on every device."""
-        _core.manual_seed(seed)
+        return (indices * step + start).cast(chosen)._as_leaf(requires_grad)
 
     @classmethod
-    def rand(
-        cls: type[_Self],
-        *shape: Any,
+    def linspace(
+        cls, start: float, stop: float, steps: int, *, dtype: DTypeLike | None = None, **kwargs: Any
+    ) -> Self:
+        """`steps` evenly spaced values from `start` to `stop` inclusive."""
+        chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
+        if steps < 0 or chosen is dtypes.bool:
+            raise ValueError(f"linspace() cannot make {steps} values of {chosen}")
+        wants_gradient = kwargs.pop("requires_grad", None)
+        at = cls.arange(operator.index(steps), dtype=dtypes.float64, **kwargs)
+        step = (float(stop) - float(start)) / max(steps - 1, 1)
+        values = (at < steps / 2).where(at * step + start, (at - (steps - 1)) * step + stop)
+        return values.cast(chosen)._as_leaf(wants_gradient)
+
+    @classmethod
+    def eye(
+        cls,
+        n: int,
+        m: int | None = None,
+        *,
         device: str | None = None,
         dtype: DTypeLike | None = None,
-        contiguous: bool = True,
-    ) -> _Self:
-        """Floats spread evenly over [0, 1). Unless `contiguous`, they may be fused into readers."""
-        like = cls.zeros(*shape, device=device, dtype=dtype or dtypes.default_float)
-        if not dtypes.is_float(like.dtype):
-            raise ValueError(f"rand() makes floats, not {like.dtype}")
-        key = cls._random_key(like.device)
-        counters = cls._iota(like.device, dtypes.uint64, math.prod(like.shape))
-        fraction = (counters.threefry(key) >> 64 - dtypes.finfo(like.dtype)[1]).cast(
-            _BITS_OF[like.dtype.itemsize]
-        )
-        exponent = (1 << dtypes.finfo(like.dtype)[0] - 1) - 1 << dtypes.finfo(like.dtype)[1]
-        values = ((fraction | exponent).bitcast(like.dtype) - 1).reshape(like.shape)
-        return values.contiguous() if contiguous else values
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """The identity matrix of `n` rows, and `m` or as many columns."""
+        frame = cls.zeros(n, n if m is None else m, device=device, dtype=dtype)
+        return frame._positions(0).eq(frame._positions(1)).cast(frame.dtype)._as_leaf(requires_grad)
+
+    def empty_like(self, dtype: DTypeLike | None = None, device: str | None = None) -> Self:
+        """New memory of this shape, and by default of this dtype and device."""
+        dtype = self.dtype if dtype is None else dtype
+        return self.empty(self.shape, dtype=dtype, device=device or self.device)

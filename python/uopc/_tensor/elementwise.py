@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 import math
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 from uopc._core import Ops
-from uopc._tensor.base import Base, Operand
+from uopc._tensor.base import FLOATS, Base, Operand
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
-_Self = TypeVar("_Self", bound="Elementwise")
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Elementwise(Base):
-    def bitcast(self: _Self, dtype: DTypeLike) -> _Self:
+    def bitcast(self, dtype: DTypeLike) -> Self:
         """The same bits as another type of the same size."""
         return self._convert(Ops.BITCAST, to_dtype(dtype))
 
-    def add(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def add(self, x: Operand, reverse: bool = False) -> Self:
         """`self + x`."""
         return self._elementwise(Ops.ADD, x, reverse)
 
-    def sub(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def sub(self, x: Operand, reverse: bool = False) -> Self:
         """`self - x`, or `x - self` if reversed."""
         return self._elementwise(Ops.SUB, x, reverse)
 
-    def mul(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def mul(self, x: Operand, reverse: bool = False) -> Self:
         """`self * x`."""
         return self._elementwise(Ops.MUL, x, reverse)
 
-    def div(
-        self: _Self, x: Operand, reverse: bool = False, rounding_mode: str | None = None
-    ) -> _Self:
+    def div(self, x: Operand, reverse: bool = False, rounding_mode: str | None = None) -> Self:
         """True division, or with `rounding_mode` "trunc" or "floor" a whole quotient."""
         if rounding_mode is None:
             return self._elementwise(Ops.FDIV, x, reverse)
@@ -41,36 +40,36 @@ class Elementwise(Base):
             )
         return self.idiv(x, reverse) if rounding_mode == "trunc" else self._floor_divide(x, reverse)
 
-    def idiv(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def idiv(self, x: Operand, reverse: bool = False) -> Self:
         """Division toward zero. An integer divided by zero is 0."""
         if dtypes.is_float(self._promoted_type(x)):
             return self.div(x, reverse).trunc()
         return self._elementwise(Ops.IDIV, x, reverse)
 
-    def fmod(self: _Self, x: Operand) -> _Self:
+    def fmod(self, x: Operand) -> Self:
         """The remainder with the sign of the dividend."""
         return self._elementwise(Ops.MOD, x)
 
-    def _alike(self: _Self, x: Operand) -> _Self:
+    def _alike(self, x: Operand) -> Self:
         """An operand as a tensor of this one's dtype, which must be at least as high."""
         return self.const_like(True).cast(dtypes.bool).where(x, self.const_like(False))
 
-    def _remainder(self: _Self, x: Operand, reverse: bool) -> tuple[_Self, _Self, _Self]:
+    def _remainder(self, x: Operand, reverse: bool) -> tuple[Self, Self, Self]:
         """The truncated remainder, the divisor, and where flooring gives another result."""
         rest = self._elementwise(Ops.MOD, x, reverse)
         divisor = self.cast(rest.dtype) if reverse else rest._alike(x)
         return rest, divisor, rest.ne(0) & ((rest < 0) != (divisor < 0))
 
-    def mod(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def mod(self, x: Operand, reverse: bool = False) -> Self:
         """The remainder with the sign of the divisor, as `%` gives."""
         rest, divisor, differs = self._remainder(x, reverse)
-        if dtypes.is_float(rest.dtype):
+        if rest.dtype in FLOATS:
             rest = rest.eq(0).where((divisor < 0).where(rest.const_like(-0.0), 0.0), rest)
         return differs.where(rest + divisor, rest)
 
-    def _floor_divide(self: _Self, x: Operand, reverse: bool) -> _Self:
+    def _floor_divide(self, x: Operand, reverse: bool) -> Self:
         rest, divisor, differs = self._remainder(x, reverse)
-        if not dtypes.is_float(rest.dtype):
+        if rest.dtype not in FLOATS:
             return self._elementwise(Ops.IDIV, x, reverse) - differs
         # The plain quotient could round up to a whole number, so the exact remainder goes first.
         exact = (rest.sub(x, reverse=True) if reverse else self - rest) / divisor - differs
@@ -78,102 +77,102 @@ class Elementwise(Base):
         nearest = exact.eq(0).where(plain * 0, whole + (exact - whole > 0.5))
         return divisor.eq(0).where(plain, nearest)
 
-    def __floordiv__(self: _Self, x: Operand) -> _Self:
+    def __floordiv__(self, x: Operand) -> Self:
         return self._floor_divide(x, False)
 
-    def __rfloordiv__(self: _Self, x: Operand) -> _Self:
+    def __rfloordiv__(self, x: Operand) -> Self:
         return self._floor_divide(x, True)
 
-    def __mod__(self: _Self, x: Operand) -> _Self:
+    def __mod__(self, x: Operand) -> Self:
         return self.mod(x)
 
-    def __rmod__(self: _Self, x: Operand) -> _Self:
+    def __rmod__(self, x: Operand) -> Self:
         return self.mod(x, reverse=True)
 
-    def neg(self: _Self) -> _Self:
+    def neg(self) -> Self:
         """`-self`, which for bools is logical not."""
         return -self
 
-    def maximum(self: _Self, x: Operand) -> _Self:
+    def maximum(self, x: Operand) -> Self:
         """The larger, or NaN if either is."""
         return self._elementwise(Ops.MAX, x)
 
-    def _mirrored(self: _Self) -> _Self:
+    def _mirrored(self) -> Self:
         """Reverses the order of all values of the dtype, which negation does only for floats."""
-        return -self if dtypes.is_float(self.dtype) else ~self
+        return -self if self.dtype in FLOATS else ~self
 
-    def minimum(self: _Self, x: Operand) -> _Self:
+    def minimum(self, x: Operand) -> Self:
         """The smaller, or NaN if either is."""
         own = self.cast(self._promoted_type(x))
         return own._mirrored().maximum(own._alike(x)._mirrored())._mirrored()
 
-    def eq(self: _Self, x: Operand) -> _Self:
+    def eq(self, x: Operand) -> Self:
         """`self == x`."""
         return self.ne(x).logical_not()
 
-    def ne(self: _Self, x: Operand) -> _Self:
+    def ne(self, x: Operand) -> Self:
         """`self != x`."""
         return self._elementwise(Ops.CMPNE, x)
 
-    def logical_not(self: _Self) -> _Self:
+    def logical_not(self) -> Self:
         """True where the value is zero."""
         return self.cast(dtypes.bool).ne(True)
 
-    def bitwise_not(self: _Self) -> _Self:
+    def bitwise_not(self) -> Self:
         """`~self`."""
         return self.logical_not() if self.dtype is dtypes.bool else self ^ -1
 
     __invert__ = bitwise_not
 
-    def bitwise_and(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def bitwise_and(self, x: Operand, reverse: bool = False) -> Self:
         """`self & x`."""
         return self._elementwise(Ops.AND, x, reverse)
 
-    def bitwise_or(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def bitwise_or(self, x: Operand, reverse: bool = False) -> Self:
         """`self | x`."""
         return self._elementwise(Ops.OR, x, reverse)
 
-    def bitwise_xor(self: _Self, x: Operand, reverse: bool = False) -> _Self:
+    def bitwise_xor(self, x: Operand, reverse: bool = False) -> Self:
         """`self ^ x`."""
         return self._elementwise(Ops.XOR, x, reverse)
 
-    def lshift(self: _Self, x: Operand) -> _Self:
+    def lshift(self, x: Operand) -> Self:
         """`self << x`. A negative count, or one of the width or more, gives 0."""
         return self._elementwise(Ops.SHL, x)
 
-    def rshift(self: _Self, x: Operand) -> _Self:
+    def rshift(self, x: Operand) -> Self:
         """`self >> x`. A negative count, or one of the width or more, leaves only the sign."""
         return self._elementwise(Ops.SHR, x)
 
-    def threefry(self: _Self, seed: Operand) -> _Self:
+    def threefry(self, seed: Operand) -> Self:
         """Threefry-2x32 of each uint64 counter, with `seed` as the key."""
         return self._elementwise(Ops.THREEFRY, seed)
 
-    def sqrt(self: _Self) -> _Self:
+    def sqrt(self) -> Self:
         """The square root. Like the other float functions, it converts integers first."""
         return self._elementwise(Ops.SQRT)
 
-    def reciprocal(self: _Self) -> _Self:
+    def reciprocal(self) -> Self:
         """`1 / self`."""
         return self._elementwise(Ops.RECIP)
 
-    def rsqrt(self: _Self) -> _Self:
+    def rsqrt(self) -> Self:
         """`1 / sqrt(self)`."""
         return self.sqrt().reciprocal()
 
-    def exp(self: _Self) -> _Self:
+    def exp(self) -> Self:
         """e to the power of each value."""
         return self._elementwise(Ops.EXP)
 
-    def exp2(self: _Self) -> _Self:
+    def exp2(self) -> Self:
         """2 to the power of each value."""
         return self._elementwise(Ops.EXP2)
 
-    def log2(self: _Self) -> _Self:
+    def log2(self) -> Self:
         """The logarithm to base 2."""
         return self._elementwise(Ops.LOG2)
 
-    def log(self: _Self) -> _Self:
+    def log(self) -> Self:
         """The natural logarithm."""
         if self.dtype in (dtypes.float16, dtypes.bfloat16):
             return self.cast(dtypes.float32).log().cast(self.dtype)
@@ -181,62 +180,132 @@ class Elementwise(Base):
         # As doubles, log2(e) is rounded less than ln(2), which keeps the error within 2 ulps.
         return power / math.log2(math.e) if power.dtype is dtypes.float64 else power * math.log(2)
 
-    def sin(self: _Self) -> _Self:
+    def sin(self) -> Self:
         """The sine of radians."""
         return self._elementwise(Ops.SIN)
 
-    def cos(self: _Self) -> _Self:
+    def cos(self) -> Self:
         """The cosine of radians."""
         return self._elementwise(Ops.COS)
 
-    def square(self: _Self) -> _Self:
+    def square(self) -> Self:
         """`self * self`."""
         return self * self
 
-    def abs(self: _Self) -> _Self:
+    def abs(self) -> Self:
         """The magnitude. The most negative integer stays as it is."""
         is_natural = self.dtype is dtypes.bool or dtypes.is_unsigned(self.dtype)
-        return self if is_natural else self.maximum(-self)
+        return self._alias() if is_natural else self.maximum(-self)
 
     __abs__ = abs
 
-    def relu(self: _Self) -> _Self:
-        """Negative values become 0."""
-        return self._raised_to(False, True)
-
-    def sigmoid(self: _Self) -> _Self:
-        """`1 / (1 + exp(-self))`."""
-        real = self if dtypes.is_float(self.dtype) else self.cast(dtypes.default_float)
-        return (1 + (-real).exp()).reciprocal()
-
-    def clamp(self: _Self, min_: Operand | None = None, max_: Operand | None = None) -> _Self:
+    def clamp(self, min_: Operand | None = None, max_: Operand | None = None) -> Self:
         """Limits the values to a range, of which one end may be left open."""
         if min_ is None and max_ is None:
             raise RuntimeError("clamp() needs min_, max_ or both")
-        raised = self if min_ is None else self.maximum(min_)
-        return raised if max_ is None else raised.minimum(max_)
+        raised = self if min_ is None else self._raised_to(min_, False)
+        if max_ is None:
+            return raised
+        own = raised._cast(raised._promoted_type(max_))
+        return own._mirrored()._raised_to(own._alike(max_)._mirrored(), False)._mirrored()
 
     clip = clamp
 
-    def isnan(self: _Self) -> _Self:
+    def isnan(self) -> Self:
         """True where the value is NaN."""
         return self.ne(self)
 
-    def trunc(self: _Self) -> _Self:
+    def isinf(self, detect_positive: bool = True, detect_negative: bool = True) -> Self:
+        """True where the value is infinite, with one of the chosen signs."""
+        x = self._widened()
+        return x.eq(math.inf) & bool(detect_positive) | x.eq(-math.inf) & bool(detect_negative)
+
+    def isfinite(self) -> Self:
+        """True where the value is neither infinite nor NaN."""
+        return self.abs() < math.inf if self.dtype in FLOATS else self.eq(self)
+
+    def isclose(
+        self, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+    ) -> Self:
+        """Where `|self - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
+        x = self.cast(self._promoted_type(other))
+        y = x._alike(other)
+        gap = (x._widened() - y._widened()).abs()
+        close = x.eq(y) | gap.isfinite() & (gap <= atol + rtol * y._widened().abs())
+        return close | x.isnan() & y.isnan() if equal_nan else close
+
+    def trunc(self) -> Self:
         """Rounds toward zero."""
-        if not dtypes.is_float(self.dtype):
-            return self
+        if self.dtype not in FLOATS:
+            return self._alias()
         whole = self.cast(dtypes.int64 if self.dtype is dtypes.float64 else dtypes.int32).cast(
             self.dtype
         )
         has_fraction = self.abs() < 2.0 ** dtypes.finfo(self.dtype)[1]
-        return has_fraction.where(whole.eq(0).where(self * 0, whole), self)
+        return has_fraction.where(whole.eq(0).where(self * 0, whole), self.detach())
 
-    def floor(self: _Self) -> _Self:
+    def floor(self) -> Self:
         """Rounds down."""
         whole = self.trunc()
-        return (self < whole).where(whole - 1, whole) if dtypes.is_float(self.dtype) else self
+        return (self < whole).where(whole - 1, whole) if self.dtype in FLOATS else whole
 
-    def ceil(self: _Self) -> _Self:
+    def ceil(self) -> Self:
         """Rounds up."""
-        return -(-self).floor() if dtypes.is_float(self.dtype) else self
+        return -(-self).floor() if self.dtype in FLOATS else self._alias()
+
+    def round(self) -> Self:
+        """Rounds to the nearest whole number, and halves to the even one."""
+        if self.dtype not in FLOATS:
+            return self._alias()
+        x = self._widened()
+        # From this magnitude on, floats are one apart, so the addition itself rounds.
+        limit, size = 2.0 ** dtypes.finfo(x.dtype)[1], x.detach().abs()
+        nearest = (size < limit).where(size + limit - limit, size)
+        return self._narrowed(nearest.copysign(x)._as_step_of(x))
+
+    def _as_step_of(self, x: Self) -> Self:
+        """The same value, as a function of `x` whose gradient is 0."""
+        return x._full(x.device, dtypes.bool, False, ()).where(x, self.detach())
+
+    def sign(self) -> Self:
+        """-1, 0 or 1. NaN gives 0."""
+        if self.dtype is dtypes.bool:
+            return self._alias()
+        return ((self > 0).cast(self.dtype) - (self < 0).cast(self.dtype))._as_step_of(self)
+
+    def _sign_bit(self) -> Self:
+        if self.dtype not in FLOATS:
+            return self < 0
+        return self.bitcast(f"int{8 * self.dtype.itemsize}") < 0
+
+    def copysign(self, other: Operand) -> Self:
+        """This magnitude with the sign of `other`, as a float."""
+        dtype = self._promoted_type(other)
+        x = self.cast(dtype if dtype in FLOATS else dtypes.default_float)
+        size = x.abs()
+        return x._alike(other)._sign_bit().where(-size, size)
+
+    def lerp(self, end: Operand, weight: Operand) -> Self:
+        """The point at the fraction `weight` of the way to `end`, exact at both ends."""
+        start = self.cast(self._promoted_type(end))
+        x = start._widened()
+        distance = x.sub(end, reverse=True)
+        part = distance._alike(weight)
+        near_end = (distance * (part - 1)).add(end)
+        return start._narrowed((part < 0.5).where(x + distance * part, near_end))
+
+    def masked_fill(self, mask: Operand, value: Operand) -> Self:
+        """`value`, in this dtype, where `mask` is true."""
+        return self._as_tensor(mask).where(value, self)._cast(self.dtype)
+
+    def clz(self) -> Self:
+        """The number of leading zero bits. 0 gives the width."""
+        return self._elementwise(Ops.CLZ)
+
+    def ctz(self) -> Self:
+        """The number of trailing zero bits. 0 gives the width."""
+        return self._elementwise(Ops.CTZ)
+
+    def popcount(self) -> Self:
+        """The number of bits that are set."""
+        return self._elementwise(Ops.POPCOUNT)

@@ -1,32 +1,22 @@
-"""Reductions and products. `axis` is one axis, several, or None for all."""
+"""Reductions and running reductions. `axis` is one axis, several, or None for all."""
 
 from __future__ import annotations
 
 import math
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
-from uopc._core import DType, Ops
-from uopc._tensor.base import Axes
-from uopc._tensor.elementwise import Elementwise
-from uopc._tensor.movement import Movement
-from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
+from uopc._core import Ops
+from uopc._tensor.activations import Activations
+from uopc._tensor.base import FLOATS, Axes, Operand, accumulator, most
+from uopc._tensor.joining import Joining
+from uopc.dtype import DTypeLike, dtypes, to_dtype
 
-_Self = TypeVar("_Self", bound="Reductions")
-
-
-def _accumulator(dtype: DType) -> DType:
-    floor = (
-        dtypes.float32
-        if dtypes.is_float(dtype)
-        else dtypes.uint32
-        if dtypes.is_unsigned(dtype)
-        else dtypes.int32
-    )
-    return least_upper_dtype(dtype, floor)
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
-class Reductions(Elementwise, Movement):
-    def _reduced(self: _Self, op: Ops, axis: Axes, keepdim: bool) -> _Self:
+class Reductions(Activations, Joining):
+    def _reduced(self, op: Ops, axis: Axes, keepdim: bool) -> Self:
         axes = self._axes(axis)
         result = self._reduce(op, axes)
         if keepdim:
@@ -35,74 +25,168 @@ class Reductions(Elementwise, Movement):
             Ops.RESHAPE, [size for i, size in enumerate(self.shape) if i not in axes]
         )
 
-    def _accumulated(
-        self: _Self, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None
-    ) -> _Self:
+    def _accumulated(self, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> Self:
         wanted = self.dtype if dtype is None else to_dtype(dtype)
-        total = self.cast(wanted).cast(_accumulator(wanted))._reduced(op, axis, keepdim)
-        return total if dtype is None and not dtypes.is_float(wanted) else total.cast(wanted)
+        total = self._cast(wanted)._cast(accumulator(wanted))._reduced(op, axis, keepdim)
+        return total if dtype is None and wanted not in FLOATS else total._cast(wanted)
 
-    def sum(
-        self: _Self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
-    ) -> _Self:
+    def _count(self, axis: Axes) -> int:
+        shape = self.shape
+        return math.prod([shape[i] for i in self._axes(axis)])
+
+    def sum(self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Self:
         """The sum, accumulated in at least 32 bits. Floats are then cast back."""
         return self._accumulated(Ops.ADD, axis, keepdim, dtype)
 
     def prod(
-        self: _Self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
-    ) -> _Self:
+        self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
+    ) -> Self:
         """The product, accumulated as sum() is."""
         return self._accumulated(Ops.MUL, axis, keepdim, dtype)
 
-    def max(self: _Self, axis: Axes = None, keepdim: bool = False) -> _Self:
+    def max(self, axis: Axes = None, keepdim: bool = False) -> Self:
         """The largest value, or NaN if there is one."""
         return self._reduced(Ops.MAX, axis, keepdim)
 
-    def min(self: _Self, axis: Axes = None, keepdim: bool = False) -> _Self:
+    def min(self, axis: Axes = None, keepdim: bool = False) -> Self:
         """The smallest value, or NaN if there is one."""
         return self._mirrored().max(axis, keepdim)._mirrored()
 
-    def any(self: _Self, axis: Axes = None, keepdim: bool = False) -> _Self:
+    def argmax(self, axis: int | None = None, keepdim: bool = False) -> Self:
+        """The index of the first largest value, or first NaN. With no axis, the flat index."""
+        if axis is None or not self.ndim:
+            found = self.flatten().argmax(0 if axis is None else axis)
+            return found.reshape((1,) * self.ndim) if keepdim else found
+        x = self.detach()
+        wins = x.eq(x.max(axis, keepdim=True)) | x.isnan()
+        places = x._positions(x._axis(axis))
+        return wins.where(places, dtypes.max(places.dtype)).min(axis, keepdim)
+
+    def argmin(self, axis: int | None = None, keepdim: bool = False) -> Self:
+        """The index of the first smallest value, or first NaN. With no axis, the flat index."""
+        return self._mirrored().argmax(axis, keepdim)
+
+    def any(self, axis: Axes = None, keepdim: bool = False) -> Self:
         """Whether some value is not zero."""
         return self.cast(dtypes.bool)._reduced(Ops.ADD, axis, keepdim)
 
-    def all(self: _Self, axis: Axes = None, keepdim: bool = False) -> _Self:
+    def all(self, axis: Axes = None, keepdim: bool = False) -> Self:
         """Whether no value is zero."""
         return self.cast(dtypes.bool)._reduced(Ops.MUL, axis, keepdim)
 
-    def mean(self: _Self, axis: Axes = None, keepdim: bool = False) -> _Self:
+    def allclose(
+        self, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+    ) -> Self:
+        """Whether isclose() holds everywhere, as a 0-d tensor."""
+        return self.isclose(other, rtol, atol, equal_nan).all()
+
+    def mean(self, axis: Axes = None, keepdim: bool = False) -> Self:
         """The average, which for integers is a float."""
-        dtype = self.dtype if dtypes.is_float(self.dtype) else dtypes.default_float
-        count = math.prod(self.shape[i] for i in self._axes(axis))
-        return (self.cast(_accumulator(dtype)).sum(axis, keepdim) / count).cast(dtype)
+        return self._narrowed(self._widened()._reduced(Ops.ADD, axis, keepdim) / self._count(axis))
 
-    def softmax(self: _Self, axis: int = -1, dtype: DTypeLike | None = None) -> _Self:
-        """Exponentials that sum to 1 along the axis."""
-        real = self.cast(
-            dtype or (self.dtype if dtypes.is_float(self.dtype) else dtypes.default_float)
-        )
-        if 0 in self.shape:
-            return real
-        weights = (real - real.max(axis, keepdim=True)).exp()
-        return weights / weights.sum(axis, keepdim=True)
+    def var(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
+        """The sum of squared distances from the mean, over the count less `correction`."""
+        x = self._widened()
+        total = (x - x.mean(axis, keepdim=True)).square().sum(axis, keepdim)
+        freedom = (total._alike(self._count(axis)) - correction).relu()
+        return self._narrowed(total / freedom)
 
-    def dot(self: _Self, w: _Self, dtype: DTypeLike | None = None) -> _Self:
-        """The matrix product. Leading axes broadcast, and a vector loses its axis."""
-        if not isinstance(w, Reductions):
-            raise TypeError(f"expected a Tensor, got {type(w).__name__}")
-        if not self.ndim or not w.ndim or self.shape[-1] != w.shape[-min(w.ndim, 2)]:
-            raise RuntimeError(f"cannot multiply matrices of shapes {self.shape} and {w.shape}")
-        result = least_upper_dtype(self.dtype, w.dtype) if dtype is None else to_dtype(dtype)
-        wide = result if result is dtypes.bool else _accumulator(result)
-        left, right = self.cast(result).cast(wide), w.cast(result).cast(wide)
-        if w.ndim > 1:
-            right = right.transpose(-1, -2)
-            if self.ndim > 1:
-                left, right = left.unsqueeze(-2), right.unsqueeze(-3)
-        return (left * right)._reduced(Ops.ADD, -1, False).cast(result)
+    def std(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
+        """The square root of var()."""
+        return self._narrowed(self._widened().var(axis, keepdim, correction)._root_flat_at_zero())
 
-    def matmul(
-        self: _Self, x: _Self, reverse: bool = False, dtype: DTypeLike | None = None
-    ) -> _Self:
-        """`self @ x`, or `x @ self` if reversed."""
-        return x.dot(self, dtype) if reverse else self.dot(x, dtype)
+    def _root_flat_at_zero(self, degree: float = 2) -> Self:
+        is_zero = self.eq(0)
+        return is_zero.where(0, is_zero.where(1, self) ** (1 / degree))
+
+    def var_mean(
+        self, axis: Axes = None, keepdim: bool = False, correction: float = 1
+    ) -> tuple[Self, Self]:
+        """var() and mean()."""
+        return self.var(axis, keepdim, correction), self.mean(axis, keepdim)
+
+    def std_mean(
+        self, axis: Axes = None, keepdim: bool = False, correction: float = 1
+    ) -> tuple[Self, Self]:
+        """std() and mean()."""
+        return self.std(axis, keepdim, correction), self.mean(axis, keepdim)
+
+    def normalize(self, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Self:
+        """Divides by the `p`-norm along `dim`, or by `eps` if that is larger."""
+        x = self._widened()
+        if p == 0:
+            norm = x.ne(0).sum(dim, keepdim=True).cast(x.dtype)
+        elif math.isinf(p):
+            norm = x.abs().max(dim, keepdim=True) if p > 0 else x.abs().min(dim, keepdim=True)
+        else:
+            norm = (x.abs() ** p).sum(dim, keepdim=True)._root_flat_at_zero(p)
+        return self._narrowed(x / norm.clamp(eps))
+
+    def _peak(self, axes: tuple[int, ...]) -> Self:
+        """The largest value, to subtract before exp(). It cancels, so it needs no gradient."""
+        op = Ops.ADD if 0 in self.shape else Ops.MAX
+        return self.detach()._reduce(op, axes)
+
+    def softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
+        """Exponentials that sum to 1 along the axis. The input is first cast to `dtype`."""
+        own = self if dtype is None else self.cast(dtype)
+        x, axes = own._widened(), self._axes(axis)
+        weights = (x - x._peak(axes)).exp()
+        return own._narrowed(weights / weights._reduce(Ops.ADD, axes))
+
+    def softmin(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
+        """softmax() of the negated values."""
+        own = self if dtype is None else self.cast(dtype)
+        return own._narrowed((-own._widened()).softmax(axis))
+
+    def log_softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
+        """The logarithm of softmax(), which stays finite where that would be 0."""
+        own = self if dtype is None else self.cast(dtype)
+        x, axes = own._widened(), self._axes(axis)
+        shifted = x - x._peak(axes)
+        return own._narrowed(shifted - shifted.exp()._reduce(Ops.ADD, axes).log())
+
+    def logsumexp(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """`log(sum(exp(self)))`, without overflow."""
+        x = self._widened()
+        peak = x._peak(self._axes(axis))
+        peak = peak.isfinite().where(peak, 0)
+        total = (x - peak).exp().sum(axis, keepdim)
+        return self._narrowed(total.log() + peak.reshape(total.shape))
+
+    def _scanned(self, op: Ops, axis: int) -> Self:
+        axis = self._axis(axis)
+        total = self._cast(accumulator(self.dtype))
+        total = total._scan(op, axis) if self.ndim else total._alias()
+        return total._cast(self.dtype) if self.dtype in FLOATS else total
+
+    def cumsum(self, axis: int = 0) -> Self:
+        """The running sum, accumulated as sum() is."""
+        return self._scanned(Ops.ADD, axis)
+
+    def cumprod(self, axis: int) -> Self:
+        """The running product, accumulated as sum() is."""
+        return self._scanned(Ops.MUL, axis)
+
+    def cummax(self, axis: int = 0) -> tuple[Self, Self]:
+        """The running maximum, and the index at which it was last seen."""
+        axis = self._axis(axis)
+        if not self.ndim:
+            return self._alias(), self.zeros_like(dtype=dtypes.int32)
+        values = self._scan(Ops.MAX, axis)
+        places = (self.eq(values) | self.isnan()).where(self._positions(axis), 0)
+        return values, places._scan(Ops.MAX, axis)
+
+    def cummin(self, axis: int = 0) -> tuple[Self, Self]:
+        """The running minimum, and the index at which it was last seen."""
+        values, places = self._mirrored().cummax(axis)
+        return values._mirrored(), places
+
+    def logcumsumexp(self, axis: int = 0) -> Self:
+        """`log(cumsum(exp(self)))`, without overflow or underflow."""
+        axis, x = self._axis(axis), self._widened()._alias()
+        # No one shift suits every prefix, so spans of doubling length are joined by logaddexp().
+        for level in range((most(self.shape[axis]) - 1).bit_length() if self.ndim else 0):
+            earlier = x._positions(axis) - (1 << level)
+            x = (earlier < 0).where(x, x.logaddexp(x._take(axis, earlier))).contiguous()
+        return self._narrowed(x)

@@ -4,18 +4,22 @@ and never in what was computed from it before."""
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from uopc._core import TensorBase
-from uopc._tensor.base import Base
+from uopc._tensor.base import FLOATS, Base
 from uopc.device import Device
 from uopc.dtype import dtypes
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 
 _Self = TypeVar("_Self", bound="Updates")
 
 
 def _kind(tensor: TensorBase) -> int:
-    return 2 if dtypes.is_float(tensor.dtype) else dtypes.is_int(tensor.dtype)
+    return 2 if tensor.dtype in FLOATS else dtypes.is_int(tensor.dtype)
 
 
 def _in_place(name: str) -> Callable[[_Self, Any], _Self]:
@@ -32,33 +36,28 @@ def _in_place(name: str) -> Callable[[_Self, Any], _Self]:
 
 
 class Updates(Base):
-    def _as_tensor(self: _Self, x: Any) -> _Self:
-        """Data as a tensor of this one's dtype and device. A tensor stays as it is."""
-        make: Any = type(self)
-        return cast("_Self", x if isinstance(x, TensorBase) else make(x, self.device, self.dtype))
-
-    def assign(self: _Self, x: Any) -> _Self:
+    def assign(self, x: Any) -> Self:
         """Overwrites the elements with `x`, broadcast and cast, and returns this tensor."""
-        return self._assign(self._as_tensor(x))
+        return self._assign(self._as_tensor(x, self.dtype))
 
-    def replace(self: _Self, x: _Self) -> _Self:
+    def replace(self, x: Self) -> Self:
         """Takes the value, dtype and device of `x`, which has the same shape. A view becomes a
         tensor of its own."""
         if self.shape != x.shape:
             raise ValueError(f"cannot replace a tensor of shape {self.shape} by one of {x.shape}")
         return self._become(x)
 
-    def clone(self: _Self, device: str | None = None) -> _Self:
+    def clone(self, device: str | None = None) -> Self:
         """A copy with memory of its own, here or on another device."""
         moved = self if device is None else self.to(device)
         return self._clone() if moved is self else moved
 
-    def to(self: _Self, device: str | None) -> _Self:
+    def to(self, device: str | None) -> Self:
         """The same value on another device, or this tensor if it is there already."""
         name = Device.canonicalize(device)
         return self if name == self.device else self._copy_to(name)
 
-    def to_(self: _Self, device: str | None) -> _Self:
+    def to_(self, device: str | None) -> Self:
         """Moves this tensor, and its gradient, to a device."""
         if Device.canonicalize(device) == self.device:
             return self
@@ -66,7 +65,7 @@ class Updates(Base):
             self.grad = self.grad.to(device)
         return self._become(self.to(device))
 
-    def gradient(self: _Self, *targets: _Self, gradient: _Self | None = None) -> list[_Self]:
+    def gradient(self, *targets: Self, gradient: Self | None = None) -> list[Self]:
         """This tensor's gradient with respect to each target, which can be differentiated again.
 
         `gradient` is that of this tensor itself, and is needed unless it is one number.

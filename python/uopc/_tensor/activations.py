@@ -1,0 +1,109 @@
+"""Activation functions. Those on 16-bit floats are computed in float32 and rounded once."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from uopc._tensor.functions import Functions
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+_GELU_SCALE = 2 * math.sqrt(2 / math.pi)
+
+
+class Activations(Functions):
+    def relu(self) -> Self:
+        """Negative values become 0."""
+        return self._raised_to(False, True)
+
+    def relu6(self) -> Self:
+        """relu(), limited to 6."""
+        return self.hardtanh(0, 6)
+
+    def hardtanh(self, min_val: float = -1, max_val: float = 1) -> Self:
+        """clamp(), but with a gradient of 0 at the limits."""
+        return (self <= min_val).where(min_val, (self >= max_val).where(max_val, self))
+
+    def leaky_relu(self, neg_slope: float = 0.01) -> Self:
+        """Negative values are multiplied by `neg_slope`."""
+        return (self > 0).where(self, self * neg_slope)
+
+    def sigmoid(self) -> Self:
+        """`1 / (1 + exp(-self))`."""
+        x = self._widened()
+        # The exponent is never positive, so neither the value nor its gradient overflows.
+        is_negative = x < 0
+        decay = is_negative.where(x, -x).exp()
+        return self._narrowed(is_negative.where(decay, 1) / (decay + 1))
+
+    def logsigmoid(self) -> Self:
+        """The logarithm of sigmoid(), accurate for any value."""
+        return self._narrowed(-(-self._widened()).softplus())
+
+    def hardsigmoid(self, alpha: float = 1 / 6, beta: float = 0.5) -> Self:
+        """`alpha * self + beta`, limited to [0, 1]."""
+        return self._narrowed((self._widened() * alpha + beta).hardtanh(0, 1))
+
+    def hardswish(self) -> Self:
+        """`self * relu6(self + 3) / 6`."""
+        x = self._widened()
+        return self._narrowed(x * ((x + 3).relu6() / 6))
+
+    def silu(self) -> Self:
+        """`self * sigmoid(self)`."""
+        x = self._widened()
+        return self._narrowed(x * x.sigmoid())
+
+    swish = silu
+
+    def gelu(self, approximate: str = "tanh") -> Self:
+        """The Gaussian error linear unit: by tanh, or exact if `approximate` is "none"."""
+        x = self._widened()
+        if approximate == "tanh":
+            gate = (x * (x * x * (_GELU_SCALE * 0.044715) + _GELU_SCALE)).sigmoid()
+        elif approximate == "none":
+            gate = (x * math.sqrt(0.5)).erf() * 0.5 + 0.5
+        else:
+            raise ValueError(f"approximate must be 'tanh' or 'none', not {approximate!r}")
+        return self._narrowed(x * gate)
+
+    def quick_gelu(self) -> Self:
+        """`self * sigmoid(1.702 * self)`."""
+        x = self._widened()
+        return self._narrowed(x * (x * 1.702).sigmoid())
+
+    def _exponential_unit(self, height: float, width: float) -> Self:
+        is_positive = self > 0
+        return is_positive.where(self, (is_positive.where(0, self) / width)._expm1() * height)
+
+    def elu(self, alpha: float = 1.0) -> Self:
+        """Negative values become `alpha * (exp(self) - 1)`."""
+        return self._narrowed(self._widened()._exponential_unit(alpha, 1))
+
+    def celu(self, alpha: float = 1.0) -> Self:
+        """Negative values become `alpha * (exp(self / alpha) - 1)`."""
+        return self._narrowed(self._widened()._exponential_unit(alpha, alpha))
+
+    def selu(self, alpha: float = 1.67326, gamma: float = 1.0507) -> Self:
+        """`gamma * elu(alpha)`."""
+        return self._narrowed(self._widened().elu(alpha) * gamma)
+
+    def softplus(self, beta: float = 1) -> Self:
+        """`log(1 + exp(beta * self)) / beta`, without overflow."""
+        x = self._widened() * beta
+        is_negative = x < 0
+        result = is_negative.where(0, x) + is_negative.where(x, -x).exp()._log1p()
+        return self._narrowed(result / beta)
+
+    def mish(self) -> Self:
+        """`self * tanh(softplus(self))`."""
+        x = self._widened()
+        return self._narrowed(x * x.softplus().tanh())
+
+    def softsign(self) -> Self:
+        """`self / (1 + |self|)`."""
+        x = self._widened()
+        return self._narrowed(x / (1 + x.abs()))

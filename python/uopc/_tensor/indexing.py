@@ -1,0 +1,361 @@
+"""Reading and writing by index.
+
+Indices that are Python or NumPy data are checked at once. Those in a Tensor are not known until it
+is computed: one that is out of range reads 0, and writes nothing.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uopc._core import Ops, TensorBase, UOp
+from uopc._tensor.base import FLOATS, Operand, broadcast_shape, most
+from uopc._tensor.reductions import Reductions
+from uopc.dtype import ConstType, dtypes, least_upper_dtype
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def _bound(given: Any, size: Any, default: Any) -> Any:
+    if given is None:
+        return default
+    if isinstance(given, UOp):
+        return given + size if given.vmax < 0 else given
+    given = operator.index(given)
+    if not isinstance(size, UOp):
+        return max(given + size, 0) if given < 0 else min(given, size)
+    return (
+        (size + max(given, -most(size))).maximum(0)
+        if given < 0
+        else size.minimum(min(given, most(size)))
+    )
+
+
+def _span(item: slice, size: Any) -> tuple[Any, Any, int]:
+    """The interval that a slice covers, and its step."""
+    if not any(isinstance(part, UOp) for part in (size, item.start, item.stop)):
+        chosen = range(size)[item]
+        if len(chosen) < 2:
+            return (chosen[0], chosen[0] + 1, 1) if chosen else (0, 0, 1)
+        return min(chosen[0], chosen[-1]), max(chosen[0], chosen[-1]) + 1, chosen.step
+    step = 1 if item.step is None else operator.index(item.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    first, last = item.start, item.stop
+    if step < 0:
+        first, last = (
+            None if end is None else most(size) if end == -1 else end + 1 for end in (last, first)
+        )
+    start, stop = _bound(first, size, 0), _bound(last, size, size)
+    if not isinstance(first, UOp) and not isinstance(last, UOp) and isinstance(stop - start, UOp):
+        stop = start + (stop - start).maximum(0)
+    return start, stop, step
+
+
+class Indexing(Reductions):
+    def _index_item(self, item: Any) -> Any:
+        """An integer, a UOp, an array or a tensor, of integers or bools."""
+        if isinstance(item, UOp):
+            return item
+        if isinstance(item, TensorBase):
+            if item.dtype in FLOATS:
+                raise IndexError(f"indices must be integers or bools, not {item.dtype}")
+            return item
+        if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+            array = np.asarray(item)
+            if array.size and array.dtype.kind not in "biu":
+                raise IndexError(f"indices must be integers or bools, not {array.dtype}")
+            return array if array.dtype.kind in "biu" else array.astype(np.int32)
+        if not hasattr(item, "__index__"):
+            raise IndexError(f"a {type(item).__name__} cannot index a tensor")
+        return operator.index(item)
+
+    def _select(self, indices: Any) -> tuple[Self, dict[int, Any], int]:
+        """Applies the indices that make a view.
+
+        Also gives the arrays and masks by the view's axis at which each starts, and the axis of
+        the result at which their shape goes.
+        """
+        items, used, has_ellipsis = [], 0, False
+        for item in indices if isinstance(indices, tuple) else (indices,):
+            if type(item) is int or type(item) is slice:
+                used += 1
+            elif item is Ellipsis:
+                if has_ellipsis:
+                    raise IndexError("an index can have only one Ellipsis")
+                has_ellipsis = True
+            elif item is not None:
+                item = self._index_item(item)
+                used += item.ndim if _is_mask(item) else 1
+            items.append(item)
+        sizes = self.shape
+        if used > len(sizes):
+            raise IndexError(f"too many indices for the shape {sizes}")
+        spans = [(0, size) for size in sizes]
+        steps = [1] * len(sizes)
+        picked: list[int] = []
+        axis, rank = 0, 0
+        added, dropped, arrays, place = [], [], {}, 0
+        for number, item in enumerate(items):
+            if item is None:
+                added.append(rank)
+                rank += 1
+            elif item is Ellipsis:
+                axis, rank = axis + len(sizes) - used, rank + len(sizes) - used
+            elif type(item) is slice:
+                if item.start is not None or item.stop is not None or item.step is not None:
+                    start, stop, steps[axis] = _span(item, sizes[axis])
+                    spans[axis] = (start, stop)
+                axis, rank = axis + 1, rank + 1
+            else:
+                place = place if picked else rank
+                picked.append(number)
+                if isinstance(item, int | UOp):
+                    at = self._position(item, axis)
+                    spans[axis] = (at, at + 1)
+                    dropped.append(axis)
+                    axis += 1
+                    continue
+                arrays[rank] = item
+                covered = item.ndim if _is_mask(item) else 1
+                if _is_mask(item) and item.shape != sizes[axis : axis + covered]:
+                    raise IndexError(
+                        f"a mask of shape {item.shape} does not suit axis {axis} of {sizes}"
+                    )
+                if not covered:
+                    added.append(rank)
+                axis, rank = axis + covered, rank + (covered or 1)
+        view = self._move(Ops.SHRINK, spans)
+        if steps.count(1) < len(steps):
+            view = view._move(Ops.STRIDE, steps)
+        if added or dropped:
+            shape = [size for i, size in enumerate(view.shape) if i not in dropped]
+            for axis in added:
+                shape.insert(axis, 1)
+            view = view._move(Ops.RESHAPE, shape)
+        are_adjacent = picked and picked[-1] - picked[0] == len(picked) - 1
+        return view, arrays, place if are_adjacent else 0
+
+    def _position(self, index: Any, axis: int) -> Any:
+        size = self.shape[axis]
+        if isinstance(index, int) and not -most(size) <= index < most(size):
+            raise IndexError(f"index {index} is out of range for axis {axis} of {self.shape}")
+        return index + size if most(index) < 0 else index
+
+    def _wrapped(self, index: Any, axis: int) -> Self:
+        """Indices along an axis as a tensor, with the negative ones counted from the end."""
+        size = self.shape[axis]
+        counter = dtypes.int32 if most(size) < 2**31 else dtypes.int64
+        if not isinstance(index, TensorBase):
+            array = np.asarray(index)
+            if array.size and array.dtype.kind not in "iu":
+                raise IndexError(f"indices must be integers, not {array.dtype}")
+            for extreme in (array.min(), array.max()) if array.size else ():
+                self._position(int(extreme), axis)
+            index = self._as_tensor(array.astype(f"i{counter.itemsize}"))
+        found: Self = index
+        if not dtypes.is_int(found.dtype):
+            raise IndexError(f"indices must be integers, not {found.dtype}")
+        if dtypes.is_unsigned(found.dtype):
+            return found
+        found = found._cast(least_upper_dtype(found.dtype, counter))
+        return (found < 0).where(found + size, found)
+
+    def _coordinates(self, arrays: dict[int, Any], place: int) -> list[Self]:
+        """For each axis, where each element of the result of indexing comes from."""
+        chosen: dict[int, Self] = {}
+        for axis, item in arrays.items():
+            if not _is_mask(item):
+                chosen[axis] = self._wrapped(item, axis)
+                continue
+            mask = item.reshape(item.shape or (1,))
+            rows: Any = (
+                mask.nonzero() if isinstance(mask, Indexing) else self._as_tensor(np.argwhere(mask))
+            )
+            chosen.update({axis + i: rows[:, i] for i in range(mask.ndim)})
+        try:
+            common = broadcast_shape(*(index.shape for index in chosen.values()))
+        except ValueError as error:
+            raise IndexError(f"the indices do not suit one another: {error}") from None
+        others = [axis for axis in range(self.ndim) if axis not in chosen]
+        shape = [self.shape[axis] for axis in others]
+        frame = self._full(
+            self.device, dtypes.bool, True, (*shape[:place], *common, *shape[place:])
+        )
+        for axis, index in chosen.items():
+            chosen[axis] = index.reshape(index.shape + (1,) * (len(shape) - place)).expand(
+                frame.shape
+            )
+        for i, axis in enumerate(others):
+            chosen[axis] = frame._positions(i if i < place else i + len(common))
+        return [chosen[axis] for axis in range(self.ndim)]
+
+    def __getitem__(self, indices: Any) -> Self:
+        """Indexes as NumPy does. The result is a view unless there are arrays or masks."""
+        view, arrays, place = self._select(indices)
+        return view._gather(view._coordinates(arrays, place)) if arrays else view
+
+    def __setitem__(self, indices: Any, value: Any) -> None:
+        """Assigns as NumPy does. Of several values for one element, the last stays."""
+        view, arrays, place = self._select(indices)
+        source = self._as_tensor(value, self.dtype)
+        if not arrays:
+            view._assign(source._fitted(view.shape))
+            return
+        (axis, first), *others = arrays.items()
+        if not others and _is_mask(first) and all(size == 1 for size in source.shape):
+            # One value needs no count of the mask, so nothing is read.
+            mask = self._as_tensor(first).reshape(
+                first.shape + (1,) * (view.ndim - axis - first.ndim)
+            )
+            view._assign(mask.where(source.reshape(()).cast(self.dtype), view))
+            return
+        coordinates = view._coordinates(arrays, place)
+        view._assign(view._scatter(coordinates, source._fitted(coordinates[0].shape), Ops.NOOP))
+
+    def _fitted(self, shape: tuple[int, ...]) -> Self:
+        """Broadcast to a shape, without any leading axes of length 1 that are too many."""
+        own = self.shape
+        while len(own) > len(shape) and own[0] == 1:
+            own = own[1:]
+        if own == self.shape == shape:
+            return self
+        if broadcast_shape(own, shape) != shape:
+            raise ValueError(f"cannot assign a value of shape {self.shape} to one of {shape}")
+        return self.reshape(own)._move(Ops.EXPAND, shape)
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self.ndim:
+            raise TypeError("a 0-d tensor cannot be iterated over")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def _index_along(self, dim: int, index: Any) -> list[Self]:
+        axis = self._axis(dim)
+        found = self._wrapped(index, axis)
+        pairs = enumerate(zip(found.shape, self.shape, strict=False))
+        if found.ndim != self.ndim or any(most(a) > most(b) for i, (a, b) in pairs if i != axis):
+            raise ValueError(
+                f"an index of shape {found.shape} does not suit axis {dim} of {self.shape}"
+            )
+        return found._along(axis)
+
+    def gather(self, dim: int, index: Any) -> Self:
+        """For `dim` 0, `result[i, j] = self[index[i, j], j]`, and likewise for other axes."""
+        if not self.ndim:
+            return (
+                self.reshape(1)
+                .gather(dim, self._as_tensor(index).flatten())
+                .reshape(np.shape(index))
+            )
+        return self._gather(self._index_along(dim, index))
+
+    def _scattered(self, dim: int, index: Any, src: Any, op: Ops) -> Self:
+        values = self._as_tensor(src, self.dtype)
+        if not self.ndim:
+            flat = self._as_tensor(index).flatten()
+            return self.reshape(1)._scattered(dim, flat, values, op).reshape(())
+        coordinates = self._index_along(dim, index)
+        shape = coordinates[0].shape
+        if values.ndim:
+            pairs = zip(shape, values.shape, strict=False)
+            if values.ndim != self.ndim or any(most(a) > most(b) for a, b in pairs):
+                raise ValueError(f"values of shape {values.shape} do not cover an index of {shape}")
+            values = values.shrink_to(shape)
+        return self._scatter(coordinates, values, op)
+
+    def scatter(self, dim: int, index: Any, src: Operand, reduce: str | None = None) -> Self:
+        """A copy in which, for `dim` 0, `result[index[i, j], j] = src[i, j]`.
+
+        `src` may be one number. `reduce` may be "add" or "multiply"; without it, the last of
+        several values for an element stays.
+        """
+        if reduce not in (None, "add", "multiply"):
+            raise ValueError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}")
+        if reduce is None:
+            return self._scattered(dim, index, src, Ops.NOOP)
+        return self.scatter_reduce(dim, index, src, "sum" if reduce == "add" else "prod")
+
+    def scatter_reduce(
+        self, dim: int, index: Any, src: Operand, reduce: str, include_self: bool = True
+    ) -> Self:
+        """scatter() that combines by "sum", "prod", "mean", "amax" or "amin".
+
+        Unless `include_self`, an element that gets values does not count its own.
+        """
+        values = self._as_tensor(src, self.dtype)._cast(self.dtype)
+        if reduce == "amin":
+            mirrored = self._mirrored()
+            return mirrored.scatter_reduce(
+                dim, index, values._mirrored(), "amax", include_self
+            )._mirrored()
+        if reduce not in ("sum", "prod", "mean", "amax"):
+            raise ValueError(
+                f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}"
+            )
+        op = {"prod": Ops.MUL, "amax": Ops.MAX}.get(reduce, Ops.ADD)
+        start = self._widened() if self.dtype in FLOATS else self
+        if not include_self:
+            identity = dtypes.min(self.dtype) if op is Ops.MAX else op is Ops.MUL
+            start = start._scattered(dim, index, identity, Ops.NOOP)
+        result = start._scattered(dim, index, values, op)
+        if reduce == "mean":
+            counts = self.full_like(include_self, dtype=dtypes.int32)
+            counts = counts._scattered(dim, index, 1, Ops.ADD).maximum(1)
+            result = (
+                result / counts if self.dtype in FLOATS else result // counts.cast(dtypes.int64)
+            )
+        return result._cast(self.dtype)
+
+    def _true_places(self, size: int | None) -> tuple[Self, Self]:
+        """The flat indices of the first `size` nonzero values, and which of them exist."""
+        mask = self.flatten().cast(dtypes.bool)
+        places = mask._positions(0)
+        count = int(mask.sum(dtype=places.dtype).numpy()) if size is None else size
+        ranks = mask.where(mask.cast(places.dtype).cumsum() - 1, -1)
+        found = places._full(self.device, places.dtype, -1, (count,))
+        found = found._scatter([ranks], places, Ops.NOOP)
+        return found, found >= 0
+
+    def masked_select(self, mask: Any, size: int | None = None, fill_value: ConstType = 0) -> Self:
+        """The elements where `mask` is true, as a vector.
+
+        Without `size`, the mask is counted at once. With it, the result is cut to that length or
+        filled up with `fill_value`.
+        """
+        chosen = self._as_tensor(mask)
+        if chosen.dtype is not dtypes.bool:
+            raise TypeError(f"a mask must hold bools, not {chosen.dtype}")
+        shape = broadcast_shape(self.shape, chosen.shape)
+        places, exists = chosen.expand(shape)._true_places(size)
+        return self.expand(shape).flatten()._gather([places]).masked_fill(~exists, fill_value)
+
+    def nonzero(self, size: int | None = None, fill_value: int = 0) -> Self:
+        """A row of indices for each value that is not zero. `size` is as in masked_select()."""
+        places, exists = self._true_places(size)
+        columns = [
+            places.idiv(math.prod(self.shape[axis + 1 :])).fmod(length)
+            for axis, length in enumerate(self.shape)
+        ]
+        rows = places.stack(*columns, dim=1)[:, 1:]
+        return exists.unsqueeze(1).where(rows, fill_value)
+
+    def one_hot(self, num_classes: int = -1) -> Self:
+        """Adds an axis that is 1 at each value and 0 elsewhere. -1 reads the largest at once."""
+        if not dtypes.is_int(self.dtype):
+            raise TypeError(f"classes must be integers, not {self.dtype}")
+        count = int(self.max().numpy()) + 1 if num_classes == -1 else num_classes
+        classes = self._full(self.device, dtypes.bool, True, (count,))._positions(0)
+        own = self.cast(dtypes.int64) if self.dtype is dtypes.uint64 else self
+        return own.unsqueeze(-1).eq(classes).cast(dtypes.default_int)
+
+
+def _is_mask(item: Any) -> bool:
+    if isinstance(item, np.ndarray):
+        return bool(item.dtype.kind == "b")
+    return isinstance(item, TensorBase) and item.dtype is dtypes.bool

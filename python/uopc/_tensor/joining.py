@@ -1,0 +1,226 @@
+"""Padding, joining and repeating. Each result is a new tensor, not a view."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from uopc._core import Ops, TensorBase, UOp
+from uopc._tensor.base import Axes, gathered, most
+from uopc._tensor.creation import Creation
+from uopc._tensor.updates import Updates
+from uopc.dtype import ConstType, dtypes, least_upper_dtype
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+_FUSED_PIECES = 8
+
+
+class Joining(Creation, Updates):
+    def _take(self, axis: int, index: Self) -> Self:
+        """Reads at `index` along one axis, and at each element's own position along the others."""
+        return self._gather(index._along(axis))
+
+    def _along(self, axis: int) -> list[Self]:
+        return [self if i == axis else self._positions(i) for i in range(self.ndim)]
+
+    def _frame(self, axis: int, length: int) -> Self:
+        """A constant that has this shape but for one axis."""
+        shape = list(self.shape)
+        shape[axis] = length
+        return self._full(self.device, dtypes.bool, True, shape)
+
+    def pad(
+        self,
+        padding: Sequence[Sequence[int] | None] | Sequence[int],
+        mode: str = "constant",
+        value: ConstType = 0.0,
+    ) -> Self:
+        """Adds elements around the axes; a negative amount removes them.
+
+        `padding` has (before, after) or None for each axis, or is flat and starts from the last
+        axis, as in PyTorch. `mode` is "constant", which adds `value`, or "reflect", "replicate"
+        or "circular".
+        """
+        given: Sequence[Any] = padding
+        if not any(item is None or isinstance(item, Sequence) for item in given):
+            if len(given) % 2 or len(given) > 2 * self.ndim:
+                raise ValueError(f"cannot pad the shape {self.shape} with {tuple(given)}")
+            flat = [*given, *[0] * (2 * self.ndim - len(given))]
+            given = [flat[i : i + 2] for i in range(0, len(flat), 2)][::-1]
+        pairs = [tuple(pair or (0, 0)) for pair in self._pairs(given, "pad")]
+        if mode == "constant":
+            return self._padded(pairs, value)
+        if mode not in ("reflect", "replicate", "circular"):
+            raise ValueError(
+                f"mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}"
+            )
+        result = self._alias()
+        for axis, pair in enumerate(pairs):
+            if pair != (0, 0):
+                result = result._extended(axis, pair[0], pair[1], mode)
+        return result
+
+    def _padded(self, pairs: Sequence[Sequence[int]], value: ConstType = 0) -> Self:
+        added = [tuple(n if isinstance(n, UOp) or n > 0 else 0 for n in pair) for pair in pairs]
+        padded = self._move(Ops.PAD, added)
+        if value != 0 or math.copysign(1, value) < 0:
+            inside = self._full(self.device, dtypes.bool, True, self.shape)._move(Ops.PAD, added)
+            padded = inside.where(padded, self._full(self.device, self.dtype, value, ()))
+        if added == pairs:
+            return padded
+        spans = zip(pairs, added, padded.shape, strict=True)
+        return padded.shrink([(a[0] - p[0], size + p[1] - a[1]) for p, a, size in spans])
+
+    def _extended(self, axis: int, before: int, after: int, mode: str) -> Self:
+        if mode == "circular" and min(before, after) < 0:
+            kept = self._narrow(axis, max(-before, 0), self.shape[axis] + min(after, 0))
+            return kept._extended(axis, max(before, 0), max(after, 0), mode)
+        size = self.shape[axis]
+        limit = {"reflect": size - 1, "circular": size}.get(mode, math.inf if size else 0)
+        if max(before, after) > limit:
+            raise ValueError(
+                f"axis {axis} of the shape {self.shape} is too short "
+                f"to {mode} pad by {(before, after)}"
+            )
+        at = self._frame(axis, before + size + after)._positions(axis) - before
+        if mode == "reflect":
+            return self._take(axis, size - 1 - (size - 1 - at.abs()).abs())
+        return self._take(
+            axis, (at + size).fmod(size) if mode == "circular" else at.clip(0, size - 1)
+        )
+
+    def pad_to(self, shape: Any, *args: int | None, value: ConstType = 0) -> Self:
+        """Pads the end of each axis up to these sizes. None leaves an axis as it is."""
+        sizes = gathered(shape, args)
+        extra = [
+            0 if new is None else new - old for new, old in zip(sizes, self.shape, strict=False)
+        ]
+        if len(sizes) != self.ndim or any(most(n) < 0 for n in extra):
+            raise ValueError(f"cannot pad the shape {self.shape} to {sizes}")
+        return self._padded([(0, n) for n in extra], value)
+
+    def cat(self, *args: Self, dim: int = 0) -> Self:
+        """Joins tensors along an axis. `Tensor.cat([a, b])` and `Tensor.cat(a, b)` work too."""
+        pieces = _tensors(self, args)
+        first = pieces[0]
+        axis, shape = first._axis(dim), first.shape
+        for piece in pieces:
+            own = piece.shape
+            if (
+                not own
+                or len(own) != len(shape)
+                or own[:axis] + own[axis + 1 :] != shape[:axis] + shape[axis + 1 :]
+            ):
+                raise ValueError(f"cannot join the shapes {shape} and {own} along axis {dim}")
+        dtype = least_upper_dtype(*{piece.dtype for piece in pieces})
+        pieces = [piece._cast(dtype) for piece in pieces]
+        while len(pieces) > _FUSED_PIECES:
+            groups = [pieces[i : i + _FUSED_PIECES] for i in range(0, len(pieces), _FUSED_PIECES)]
+            pieces = [group[0]._selected(group, axis).contiguous() for group in groups]
+        return first._selected(pieces, axis)
+
+    def _selected(self, pieces: Sequence[Self], axis: int) -> Self:
+        """Joins pieces by padding each to the whole, so that it fuses with what is around it."""
+        total = sum(piece.shape[axis] for piece in pieces)
+        places = self._frame(axis, total)._positions(axis)
+        pairs, start, result = [(0, 0)] * self.ndim, 0, None
+        for piece in pieces:
+            end = start + piece.shape[axis]
+            pairs[axis] = (start, total - end)
+            padded = piece._move(Ops.PAD, pairs)
+            result = padded if result is None else (places < start).where(result, padded)
+            start = end
+        assert result is not None
+        return result
+
+    def stack(self, *args: Self, dim: int = 0) -> Self:
+        """Joins tensors of one shape along a new axis. It takes them as cat() does."""
+        pieces = _tensors(self, args)
+        shape = pieces[0].shape
+        for piece in pieces:
+            if piece.shape != shape:
+                raise ValueError(f"cannot stack the shapes {shape} and {piece.shape}")
+        first, *rest = [piece.unsqueeze(dim) for piece in pieces]
+        return first.cat(*rest, dim=dim)
+
+    def repeat(self, repeats: int | Sequence[int], *args: int) -> Self:
+        """Tiles the tensor so many times along each axis. Further counts add leading axes."""
+        counts = gathered(repeats, args)
+        counts = (1,) * (self.ndim - len(counts)) + counts
+        if any(most(count) < 0 for count in counts):
+            raise ValueError(f"cannot repeat the shape {self.shape} by {counts}")
+        result = self.reshape((1,) * (len(counts) - self.ndim) + self.shape)
+        for axis, count in enumerate(counts):
+            result = result._repeated(axis, axis, count)
+        return result._alias()
+
+    def _repeated(self, axis: int, new_axis: int, count: int) -> Self:
+        shape = self.shape
+        spread = self.unsqueeze(new_axis)._move(
+            Ops.EXPAND, (*shape[:new_axis], count, *shape[new_axis:])
+        )
+        return spread.flatten(axis, axis + 1)
+
+    def repeat_interleave(self, repeats: Any, dim: int | None = None) -> Self:
+        """Repeats each element along `dim`, or of the flattened tensor.
+
+        `repeats` is a count, or one for each element, which is then read at once.
+        """
+        x = self.flatten() if dim is None or not self.ndim else self
+        axis = x._axis(dim or 0)
+        if isinstance(repeats, TensorBase | Sequence | np.ndarray):
+            sources = np.repeat(np.arange(x.shape[axis]), np.asarray(repeats))
+            index = x._as_tensor(sources).reshape(len(sources), *[1] * (x.ndim - axis - 1))
+            return x._take(axis, index.expand(x._frame(axis, len(sources)).shape))
+        if most(repeats) < 0:
+            raise ValueError(
+                f"cannot repeat the elements of the shape {self.shape} {repeats} times"
+            )
+        return x._repeated(axis, axis + 1, repeats)._alias()
+
+    def roll(self, shifts: int | Sequence[int], dims: Axes = None) -> Self:
+        """Rotates the elements along `dims`, or those of the flattened tensor."""
+        if dims is None:
+            return self.flatten().roll(shifts, 0).reshape(self.shape)
+        amounts, axes = gathered(shifts, ()), gathered(dims, ())
+        if len(amounts) != len(axes):
+            raise ValueError(f"the shifts {amounts} do not pair with the axes {axes}")
+        result = self._alias()
+        for amount, axis in zip(amounts, map(self._axis, axes), strict=True):
+            if self.ndim and most(size := self.shape[axis]):
+                cut = (size - amount % size) % size
+                result = result._narrow(axis, cut, size).cat(result._narrow(axis, 0, cut), dim=axis)
+        return result
+
+    def meshgrid(self, *args: Self, indexing: str = "ij") -> tuple[Self, ...]:
+        """Each vector spread along the axes of the others. "xy" exchanges the first two axes."""
+        vectors = _tensors(self, args)
+        if indexing not in ("ij", "xy"):
+            raise ValueError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
+        if any(vector.ndim > 1 for vector in vectors):
+            raise ValueError(f"meshgrid() takes vectors, not {[v.shape for v in vectors]}")
+        shape = [math.prod(vector.shape) for vector in vectors]
+        grids = [
+            vector.reshape(shape[i], *[1] * (len(shape) - i - 1)).expand(shape)
+            for i, vector in enumerate(vectors)
+        ]
+        return tuple((grid.T if indexing == "xy" else grid)._alias() for grid in grids)
+
+
+_Tensor = TypeVar("_Tensor", bound=Joining)
+
+
+def _tensors(first: _Tensor, rest: tuple[_Tensor, ...]) -> list[_Tensor]:
+    found = list(gathered(first, rest))
+    if not found:
+        raise ValueError("there must be at least one tensor")
+    for item in found:
+        if not isinstance(item, Joining):
+            raise TypeError(f"expected a Tensor, got {type(item).__name__}")
+    return found

@@ -1,0 +1,113 @@
+"""What the layers of networks compute."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from uopc._core import Ops, UOp
+from uopc._tensor.base import Axes
+from uopc._tensor.matrices import Matrices
+from uopc._tensor.sampling import Sampling
+from uopc.dtype import DTypeLike, dtypes
+from uopc.helpers import TRAINING
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Layers(Matrices, Sampling):
+    def linear(
+        self, weight: Self, bias: Self | None = None, dtype: DTypeLike | None = None
+    ) -> Self:
+        """`self @ weight + bias`. A weight that is a vector multiplies element by element."""
+        x = self
+        if dtype is not None:
+            x, weight, bias = (
+                x.cast(dtype),
+                weight.cast(dtype),
+                None if bias is None else bias.cast(dtype),
+            )
+        x = x * weight if weight.ndim == 1 else x.dot(weight)
+        return x if bias is None else x + bias
+
+    def sequential(self, ll: Sequence[Callable[[Any], Any]]) -> Any:
+        """Applies the functions one after another."""
+        return functools.reduce(lambda x, layer: layer(x), ll, self)
+
+    def layernorm(self, axis: Axes = -1, eps: float = 1e-05) -> Self:
+        """Shifts and scales to a mean of 0 and a variance of 1 along the axes."""
+        x, axes, shape = self._widened(), self._axes(axis), self.shape
+        count = math.prod([shape[i] for i in axes])
+        centred = x - x._reduce(Ops.ADD, axes) / count
+        variance = (centred * centred)._reduce(Ops.ADD, axes) / count
+        return self._narrowed(centred * (variance + eps).rsqrt())
+
+    def batchnorm(
+        self, weight: Self | None, bias: Self | None, mean: Self, invstd: Self, axis: Axes = 1
+    ) -> Self:
+        """`(self - mean) * invstd * weight + bias`, with the others laid along `axis`."""
+        axes = self._axes(axis)
+        shape = [size if i in axes else 1 for i, size in enumerate(self.shape)]
+        scale = invstd if invstd.ndim == self.ndim else invstd.reshape(shape)
+        if weight is not None:
+            scale = scale * weight.reshape(shape)
+        x = (self - mean.reshape(shape)) * scale
+        return x if bias is None else x + bias.reshape(shape)
+
+    def dropout(self, p: float = 0.5) -> Self:
+        """In training, zeroes each value with the chance `p` and scales the rest to make up."""
+        if not 0 <= p <= 1:
+            raise ValueError(f"the chance of dropping must be from 0 to 1, not {p}")
+        if not TRAINING or p == 0:
+            return self._alias()
+        is_kept = (self.rand_like(dtype=dtypes.float32, contiguous=False) >= p).contiguous()
+        return is_kept.where(self / (1 - p or 1), 0)
+
+    def scaled_dot_product_attention(
+        self,
+        key: Self,
+        value: Self,
+        attn_mask: Self | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        enable_gqa: bool = False,
+    ) -> Self:
+        """`softmax(self @ key.T / sqrt(width) + attn_mask) @ value` over the last two axes.
+
+        A mask of bools is true where a query may attend; a query that may attend nowhere gives
+        zeros. `is_causal` lets query i see the keys up to i. With `enable_gqa`, each head of the
+        keys and values, along axis -3, serves a group of the queries' heads.
+        """
+        if is_causal and attn_mask is not None:
+            raise RuntimeError("give either attn_mask or is_causal, not both")
+        if enable_gqa:
+            key, value = self._for_each_head(key), self._for_each_head(value)
+        query = self._widened()
+        scores = query.dot(key.transpose(-1, -2))
+        scores = (
+            scores * query._alike(self.shape[-1]).rsqrt()
+            if isinstance(self.shape[-1], UOp)
+            else scores * (self.shape[-1] or 1) ** -0.5
+        )
+        if is_causal:
+            scores = (scores._diagonal_numbers() > 0).where(-math.inf, scores)
+        if attn_mask is None:
+            weights = scores.softmax()
+        else:
+            is_flag = attn_mask.dtype is dtypes.bool
+            scores = attn_mask.where(scores, -math.inf) if is_flag else scores + attn_mask
+            axes = (scores.ndim - 1,)
+            peak = scores._peak(axes)
+            weights = (scores - peak.ne(-math.inf).where(peak, 0)).exp()
+            weights = weights / weights._reduce(Ops.ADD, axes)._raised_to(1, False)
+        if dropout_p:
+            weights = weights.dropout(dropout_p)
+        return self._narrowed(weights.dot(value))
+
+    def _for_each_head(self, shared: Self) -> Self:
+        if min(self.ndim, shared.ndim) < 3 or self.shape[-3] % shared.shape[-3]:
+            raise ValueError(f"the heads of {self.shape} cannot share those of {shared.shape}")
+        return shared.repeat_interleave(self.shape[-3] // shared.shape[-3], -3)

@@ -1,0 +1,116 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from uopc._tensor.base import Operand
+from uopc._tensor.indexing import Indexing
+from uopc.dtype import dtypes
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Losses(Indexing):
+    def _summary(self, reduction: str, weights: Self | None = None) -> Self:
+        if reduction not in ("mean", "sum", "none"):
+            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+        if reduction == "mean":
+            return self.mean() if weights is None else self.sum() / weights.sum()
+        return self.sum() if reduction == "sum" else self
+
+    def _targets(self, given: Any, shape: tuple[int, ...]) -> Self:
+        targets = self._as_tensor(given)
+        if targets.shape != shape:
+            raise ValueError(
+                f"an input of shape {self.shape} needs targets of {shape}, not {targets.shape}"
+            )
+        return targets
+
+    def binary_crossentropy(self, Y: Self, reduction: str = "mean") -> Self:
+        """The cross entropy of these probabilities with `Y`. Each logarithm is at least -100."""
+        x = self._widened()
+        y = self._targets(Y, self.shape).cast(x.dtype)
+        is_zero, is_one = x.eq(0), x.eq(1)
+        if_true = is_zero.where(-100, is_zero.where(1, x).log().clamp(-100))
+        if_false = is_one.where(-100, is_one.where(0, -x)._log1p())
+        return self._narrowed(((y - 1) * if_false - y * if_true)._summary(reduction))
+
+    def binary_crossentropy_logits(
+        self, Y: Self, reduction: str = "mean", pos_weight: Operand | None = None
+    ) -> Self:
+        """binary_crossentropy() of sigmoid(), with the positive term times `pos_weight`."""
+        x = self._widened()
+        y = self._targets(Y, self.shape).cast(x.dtype)
+        positive = y if pos_weight is None else y * pos_weight
+        losses = (1 - y) * x.softplus() + positive * (-x).softplus()
+        return self._narrowed(losses._summary(reduction))
+
+    def _class_loss(
+        self,
+        axis: int,
+        given: Any,
+        reduction: str,
+        ignored: int | None,
+        weight: Self | None = None,
+        smoothing: float = 0.0,
+    ) -> Self:
+        """Of log-probabilities, with the classes along `axis`."""
+        if not self.ndim:
+            raise ValueError("a tensor of shape () has no axis of classes")
+        labels = self._targets(given, self.shape[:axis] + self.shape[axis + 1 :])
+        labels = labels if labels.dtype is dtypes.int32 else labels.cast(dtypes.int64)
+        losses = -self._take(axis, labels.unsqueeze(axis)).squeeze(axis)
+        # A label that is no class cannot raise, as it is not known yet, but must not pass unseen.
+        losses = ((labels >= 0) & (labels < self.shape[axis])).where(losses, math.nan)
+        if smoothing:
+            losses = losses * (1 - smoothing) - self.mean(axis) * smoothing
+        counts = labels.ones_like(dtype=dtypes.bool) if ignored is None else labels.ne(ignored)
+        if weight is None:
+            return counts.where(losses, 0)._summary(reduction, counts)
+        if weight.shape != (self.shape[axis],):
+            raise ValueError(
+                f"weights of shape {weight.shape} do not suit the classes of {self.shape}"
+            )
+        weights = counts.where(weight._gather([labels]), 0).cast(self.dtype)
+        return (counts.where(losses, 0) * weights)._summary(reduction, weights)
+
+    def nll_loss(
+        self,
+        Y: Self,
+        weight: Self | None = None,
+        ignore_index: int | None = None,
+        reduction: str = "mean",
+    ) -> Self:
+        """The negated log-probability of each label in `Y`, with the classes along axis 1."""
+        axis = int(self.ndim > 1)
+        return self._narrowed(self._widened()._class_loss(axis, Y, reduction, ignore_index, weight))
+
+    def cross_entropy(self, Y: Self, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
+        """Of logits with the classes along axis 1.
+
+        `Y` holds probabilities, or labels, of which -100 is ignored.
+        """
+        _check_smoothing(label_smoothing)
+        axis, y = int(self.ndim > 1), self._as_tensor(Y)
+        logs = self._widened().log_softmax(axis)
+        if y.shape != self.shape:
+            return self._narrowed(logs._class_loss(axis, y, reduction, -100, None, label_smoothing))
+        y = y.cast(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis]
+        return self._narrowed((-(logs * y).sum(axis))._summary(reduction))
+
+    def sparse_categorical_crossentropy(
+        self, Y: Self, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
+    ) -> Self:
+        """The cross entropy of logits, with the classes along the last axis, and labels."""
+        _check_smoothing(label_smoothing)
+        logs = self._widened().log_softmax()
+        losses = logs._class_loss(self.ndim - 1, Y, reduction, ignore_index, None, label_smoothing)
+        return self._narrowed(losses)
+
+
+def _check_smoothing(amount: float) -> None:
+    if not 0 <= amount <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, not {amount}")

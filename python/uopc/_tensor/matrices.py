@@ -1,0 +1,91 @@
+"""Matrix products, triangles and diagonals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uopc._core import DType, Ops
+from uopc._tensor.base import accumulator
+from uopc._tensor.indexing import Indexing
+from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Matrices(Indexing):
+    def _factors(self, other: Self, dtype: DTypeLike | None) -> tuple[Self, Self, DType]:
+        """Both in the type in which their products are summed, and the type of the result."""
+        if not isinstance(other, Matrices):
+            raise TypeError(f"expected a Tensor, got {type(other).__name__}")
+        result = self.dtype
+        if dtype is None and result is dtypes.float32 is other.dtype:
+            return self, other, result
+        result = least_upper_dtype(result, other.dtype) if dtype is None else to_dtype(dtype)
+        wide = result if result is dtypes.bool else accumulator(result)
+        return self._cast(result)._cast(wide), other._cast(result)._cast(wide), result
+
+    def dot(self, w: Self, dtype: DTypeLike | None = None) -> Self:
+        """The matrix product. Leading axes broadcast, and a vector loses its axis."""
+        left, right, result = self._factors(w, dtype)
+        own, other = self.shape, w.shape
+        if not own or not other or not own[-1] == other[-2:][0]:
+            raise RuntimeError(f"cannot multiply matrices of shapes {own} and {other}")
+        if (rank := len(other)) > 1:
+            right = right._move(Ops.PERMUTE, (*range(rank - 2), rank - 1, rank - 2))
+            if len(own) > 1:
+                left = left._move(Ops.RESHAPE, (*own[:-1], 1, own[-1]))
+                right = right._move(Ops.RESHAPE, (*other[:-2], 1, other[-1], other[-2]))
+        try:
+            products = left * right
+        except ValueError:
+            raise RuntimeError(f"cannot multiply matrices of shapes {own} and {other}") from None
+        shape = products.shape[:-1]
+        return products._reduce(Ops.ADD, (len(shape),))._move(Ops.RESHAPE, shape)._cast(result)
+
+    def matmul(self, x: Self, reverse: bool = False, dtype: DTypeLike | None = None) -> Self:
+        """`self @ x`, or `x @ self` if reversed."""
+        return x.dot(self, dtype) if reverse else self.dot(x, dtype)
+
+    def __matmul__(self, other: Self | np.ndarray[Any, Any]) -> Self:
+        return self.dot(self._as_tensor(other) if isinstance(other, np.ndarray) else other)
+
+    def __rmatmul__(self, other: np.ndarray[Any, Any]) -> Self:
+        return self._as_tensor(other).dot(self)
+
+    def _diagonal_numbers(self) -> Self:
+        if self.ndim < 2:
+            raise ValueError(f"the shape {self.shape} is not that of a matrix")
+        frame = self._full(self.device, dtypes.bool, True, self.shape[-2:])
+        return frame._positions(1) - frame._positions(0)
+
+    def triu(self, diagonal: int = 0) -> Self:
+        """Zeros below a diagonal of the last two axes. Those above the main one count upward."""
+        return (self._diagonal_numbers() < diagonal).where(False, self)
+
+    def tril(self, diagonal: int = 0) -> Self:
+        """Zeros above a diagonal of the last two axes. Those above the main one count upward."""
+        return (self._diagonal_numbers() > diagonal).where(False, self)
+
+    def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
+        """A copy of a diagonal of two axes, which are replaced by a last one."""
+        first, second = self._axes((dim1, dim2))
+        x = self.permute(
+            [i for i in range(self.ndim) if i not in (first, second)] + [first, second]
+        )
+        x = x[..., max(-offset, 0) :, max(offset, 0) :]
+        rows, columns = x.shape[-2:]
+        length = rows if rows == columns else min(rows, columns)
+        frame = self._full(self.device, dtypes.bool, True, (*x.shape[:-2], length))
+        places = [frame._positions(axis) for axis in range(frame.ndim)]
+        return x._gather([*places, places[-1]])
+
+    def diag(self) -> Self:
+        """The matrix that has this vector as its diagonal, or the diagonal of this matrix."""
+        if self.ndim not in (1, 2):
+            raise ValueError(f"diag() takes a vector or a matrix, not the shape {self.shape}")
+        if self.ndim == 2:
+            return self.diagonal()
+        return self.expand(self.shape * 2)._diagonal_numbers().where(False, self)

@@ -1,0 +1,203 @@
+"""Random tensors. Each element is a hash of its index, keyed by the seed and the draw's number.
+
+Keywords that are not listed are `device`, `dtype` and `requires_grad`, as in Tensor().
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from typing import TYPE_CHECKING, Any
+
+from uopc import _core
+from uopc._core import DType
+from uopc._tensor.base import FLOATS, accumulator, most
+from uopc._tensor.creation import shape_of
+from uopc._tensor.sorting import Sorting
+from uopc.dtype import DTypeLike, dtypes, to_dtype
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+_core.manual_seed(int.from_bytes(os.urandom(8), "little"))
+
+
+def _fan_in(shape: tuple[Any, ...]) -> int:
+    return max(math.prod(shape_of(shape)[1:]), 1)
+
+
+def _float_type(dtype: DTypeLike | None) -> DType:
+    chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
+    if chosen not in FLOATS:
+        raise ValueError(f"this distribution makes floats, not {chosen}")
+    return chosen
+
+
+class Sampling(Sorting):
+    @staticmethod
+    def manual_seed(seed: int = 0) -> None:
+        """Restarts the random numbers. One seed gives the same bits on every device."""
+        _core.manual_seed(seed)
+
+    @classmethod
+    def _random_bits(cls, shape: tuple[Any, ...], device: str | None) -> Self:
+        like = cls.zeros(*shape, device=device)
+        sizes = [most(size) for size in like.shape]
+        counters = cls._iota(like.device, dtypes.uint64, math.prod(sizes))
+        return counters.reshape(sizes).shrink_to(like.shape).threefry(cls._random_key(like.device))
+
+    def _fraction(self, dtype: DType) -> Self:
+        """The leading bits of uint64 values as floats in [0, 1)."""
+        exponent, mantissa = dtypes.finfo(dtype)
+        bits = (self >> 64 - mantissa).cast(f"uint{8 * dtype.itemsize}")
+        return (bits | (1 << exponent - 1) - 1 << mantissa).bitcast(dtype) - 1
+
+    @classmethod
+    def rand(
+        cls,
+        *shape: Any,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        contiguous: bool = True,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """Floats spread evenly over [0, 1). Unless `contiguous`, they may be fused into readers."""
+        chosen = _float_type(dtype)
+        values = cls._random_bits(shape, device)._fraction(chosen)
+        return (values.contiguous() if contiguous else values)._as_leaf(requires_grad)
+
+    def rand_like(self, **kwargs: Any) -> Self:
+        """rand() of this shape, and by default of this dtype and device."""
+        return self.rand(self.shape, **self._like(kwargs))
+
+    @classmethod
+    def uniform(
+        cls,
+        *shape: Any,
+        low: float = 0.0,
+        high: float = 1.0,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """Values spread evenly from `low` to `high`."""
+        chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
+        if not low <= high:
+            raise ValueError(f"cannot draw from {low} up to {high}")
+        real = accumulator(chosen) if chosen in FLOATS else dtypes.float32
+        values = cls._random_bits(shape, device)._fraction(real) * (high - low) + low
+        # Rounding can reach the upper end, which is excluded.
+        values = (values if chosen in FLOATS else values.floor()).cast(chosen)
+        values = (values < high).where(values, values.const_like(low))
+        return values.contiguous()._as_leaf(requires_grad)
+
+    @classmethod
+    def normal(
+        cls,
+        *shape: Any,
+        mean: float = 0.0,
+        std: float = 1.0,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """Floats from a normal distribution."""
+        chosen = _float_type(dtype)
+        if not std >= 0:
+            raise ValueError(f"the standard deviation cannot be {std}")
+        real, bits = accumulator(chosen), cls._random_bits(shape, device)
+        more = cls._random_bits(shape, device) if real is dtypes.float64 else bits << 32
+        radius = ((1 - bits._fraction(real)).log() * -2).sqrt()
+        values = radius * (more._fraction(real) * (2 * math.pi)).cos() * std + mean
+        return values.cast(chosen).contiguous()._as_leaf(requires_grad)
+
+    @classmethod
+    def randn(cls, *shape: Any, dtype: DTypeLike | None = None, **kwargs: Any) -> Self:
+        """Floats from the standard normal distribution."""
+        return cls.normal(*shape, dtype=dtype, **kwargs)
+
+    def randn_like(self, dtype: DTypeLike | None = None, **kwargs: Any) -> Self:
+        """randn() of this shape, and by default of this dtype and device."""
+        return self.randn(self.shape, **self._like({"dtype": dtype, **kwargs}))
+
+    @classmethod
+    def randint(
+        cls,
+        *shape: Any,
+        low: int = 0,
+        high: int = 10,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """Integers from `low` up to but not including `high`."""
+        chosen = dtypes.default_int if dtype is None else to_dtype(dtype)
+        low, high = operator.index(low), operator.index(high)
+        holder = dtypes.int64 if chosen in FLOATS else chosen
+        if not dtypes.min(holder) <= low < high <= dtypes.max(holder) + 1:
+            raise ValueError(f"cannot draw {chosen} from {low} up to {high}")
+        values = cls._random_bits(shape, device)
+        if high - low < 2**64:
+            values = values.fmod(high - low)
+        values = (values + low).cast(holder).cast(chosen)
+        return values.contiguous()._as_leaf(requires_grad)
+
+    @classmethod
+    def randperm(
+        cls,
+        n: int,
+        device: str | None = None,
+        dtype: DTypeLike = dtypes.int32,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """The integers below `n` in random order."""
+        return cls._random_bits((n,), device).argsort().cast(dtype)._as_leaf(requires_grad)
+
+    @classmethod
+    def scaled_uniform(cls, *shape: Any, **kwargs: Any) -> Self:
+        """uniform() within plus or minus `1 / sqrt(numel)`."""
+        bound = max(math.prod(shape_of(shape)), 1) ** -0.5
+        return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
+
+    @classmethod
+    def glorot_uniform(cls, *shape: Any, **kwargs: Any) -> Self:
+        """uniform() within plus or minus `sqrt(6 / (shape[0] + prod(shape[1:])))`."""
+        bound = math.sqrt(6 / (sum(shape_of(shape)[:1]) + _fan_in(shape)))
+        return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
+
+    @classmethod
+    def kaiming_uniform(cls, *shape: Any, a: float = 0.01, **kwargs: Any) -> Self:
+        """He's uniform weights for a leaky relu of slope `a`. Axis 0 is the output."""
+        bound = math.sqrt(6 / (1 + a * a) / _fan_in(shape))
+        return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
+
+    @classmethod
+    def kaiming_normal(cls, *shape: Any, a: float = 0.01, **kwargs: Any) -> Self:
+        """He's normal weights for a leaky relu of slope `a`. Axis 0 is the output."""
+        return cls.normal(*shape, std=math.sqrt(2 / (1 + a * a) / _fan_in(shape)), **kwargs)
+
+    def multinomial(self, num_samples: int = 1, replacement: bool = False) -> Self:
+        """Draws indices along the last axis, with chances in proportion to these weights."""
+        if self.ndim not in (1, 2) or num_samples < 1 or not most(self.shape[-1]):
+            raise ValueError(f"cannot draw {num_samples} samples from the shape {self.shape}")
+        weights = self.detach()._widened()
+        if replacement and num_samples > 1:
+            return weights._searched(num_samples)
+        # The first of exponential clocks to ring is each one with a chance of its rate.
+        waits = -weights.rand_like(contiguous=False).maximum(2.0**-60).log()
+        scores = weights / weights.max(-1, keepdim=True) / waits
+        return scores.argmax(-1, keepdim=True) if num_samples == 1 else scores.topk(num_samples)[1]
+
+    def _searched(self, count: int) -> Self:
+        """Draws with replacement, by a binary search of the running sums."""
+        sums, axis = self.cumsum(-1), self.ndim - 1
+        shape = (*self.shape[:-1], count)
+        targets = self.rand(shape, dtype=self.dtype, device=self.device) * sums[..., -1:]
+        found = targets.zeros_like(dtype=dtypes.int32)
+        for bit in reversed(range(most(self.shape[-1]).bit_length())):
+            further = found + (1 << bit)
+            is_past = (further < self.shape[-1]) & (sums._take(axis, further - 1) <= targets)
+            found = is_past.where(further, found).contiguous()
+        return found

@@ -1,0 +1,71 @@
+"""Sorting. It is stable, and puts NaN above every number."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from uopc._tensor.base import FLOATS, accumulator, most
+from uopc._tensor.indexing import Indexing
+from uopc.dtype import dtypes
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Sorting(Indexing):
+    def _sort_key(self) -> Self:
+        """Unsigned integers of 32 or 64 bits that are in the same order as the values."""
+        x = self.detach().cast(accumulator(self.dtype))
+        if dtypes.is_unsigned(x.dtype):
+            return x
+        width = 8 * x.dtype.itemsize
+        bits, top = x.bitcast(f"uint{width}"), 1 << width - 1
+        if x.dtype not in FLOATS:
+            return bits ^ top
+        return x.isnan().where(2 * top - 1, (x < 0).where(~bits, bits | top))
+
+    def _falling_order(self, axis: int) -> Self:
+        """The indices that sort uint32 keys from the largest down, by a bitonic network."""
+        places = self._positions(axis)
+        # With its index below each key, no two are equal and ties keep their order.
+        items = (self.cast(dtypes.uint64) << 32 | ~places.cast(dtypes.uint32)).contiguous()
+        for level in range(1, (most(self.shape[axis]) - 1).bit_length() + 1):
+            for flip in ((1 << level) - 1, *(1 << bit for bit in range(level - 2, -1, -1))):
+                # As data, the flip leaves one kernel for all steps. A partner past the end reads
+                # as 0 and so never moves in, and the length need not be a power of two.
+                partners = places ^ self._from_array(np.array(flip, np.int32), self.device)
+                other = items._take(axis, partners)
+                items = ((places < partners) ^ (items < other)).where(items, other).contiguous()
+        return (~items.cast(dtypes.uint32)).cast(places.dtype)
+
+    def argsort(self, dim: int = -1, descending: bool = False) -> Self:
+        """The indices that sort along an axis."""
+        axis = self._axis(dim)
+        if not self.ndim:
+            return self.zeros_like(dtype=dtypes.int32)
+        if most(self.shape[axis]) > 2**31:
+            raise ValueError(f"cannot sort more than 2**31 elements, as in the shape {self.shape}")
+        key = self._sort_key() if descending else ~self._sort_key()
+        order = key.cast(dtypes.uint32)._falling_order(axis)
+        if key.dtype is dtypes.uint32:
+            return order
+        high = (key >> 32).cast(dtypes.uint32)._take(axis, order)
+        return order._take(axis, high._falling_order(axis))
+
+    def sort(self, dim: int = -1, descending: bool = False) -> tuple[Self, Self]:
+        """The values in order along an axis, and the indices that they had."""
+        order = self.argsort(dim, descending)
+        return self._take(self._axis(dim), order), order
+
+    def topk(
+        self, k: int, dim: int = -1, largest: bool = True, sorted_: bool = True
+    ) -> tuple[Self, Self]:
+        """The `k` largest or smallest values, and their indices. They are always in order."""
+        axis = self._axis(dim)
+        if not 0 <= k <= (most(self.shape[axis]) if self.ndim else 1):
+            raise ValueError(f"cannot take {k} values along axis {dim} of the shape {self.shape}")
+        order = self.argsort(dim, largest)
+        order = order._narrow(axis, 0, k) if self.ndim else order
+        return self._take(axis, order), order

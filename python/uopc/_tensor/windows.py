@@ -1,0 +1,258 @@
+"""Convolutions, pools and resampling, over any number of trailing axes.
+
+A stride or dilation is one number, or one for each axis. So is padding, which may also be flat
+pairs that start from the last axis, as in pad().
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from uopc._core import Ops
+from uopc._tensor.base import FLOATS, gathered, most
+from uopc._tensor.matrices import Matrices
+from uopc.dtype import ConstType, DTypeLike, dtypes, least_upper_dtype
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+_Sizes = int | Sequence[int]
+_Pairs = list[tuple[int, int]]
+
+
+def _each(given: _Sizes, count: int, name: str, least: int = 1) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, gathered(given, ())))
+    if len(sizes) not in (1, count) or min(sizes) < least:
+        raise ValueError(f"{name} must be 1 or {count} integers of at least {least}, not {given}")
+    return sizes * (count // len(sizes))
+
+
+def _padding(given: _Sizes, count: int) -> _Pairs:
+    sizes = tuple(map(operator.index, gathered(given, ())))
+    if len(sizes) == 2 * count:
+        return list(zip(sizes[-2::-2], sizes[::-2], strict=True))
+    if len(sizes) not in (1, count):
+        raise ValueError(f"padding must be 1, {count} or {2 * count} integers, not {given}")
+    return [(size, size) for size in sizes * (count // len(sizes))]
+
+
+class _Windows(NamedTuple):
+    lengths: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: _Pairs
+
+    @classmethod
+    def of(
+        cls, kernel: _Sizes, stride: _Sizes | None, dilation: _Sizes, padding: _Sizes
+    ) -> _Windows:
+        count = len(kernel) if isinstance(kernel, Sequence) else 2
+        lengths = _each(kernel, count, "the kernel's size")
+        strides = lengths if stride is None else _each(stride, count, "stride")
+        return cls(lengths, strides, _each(dilation, count, "dilation"), _padding(padding, count))
+
+    @property
+    def spans(self) -> list[int]:
+        return [(n - 1) * d + 1 for n, d in zip(self.lengths, self.dilations, strict=True)]
+
+    def rounded_up(self, shape: tuple[int, ...]) -> _Windows:
+        """With padding for a last, partial window, unless that would start in the padding."""
+        padding = []
+        for size, span, step, (before, after) in zip(
+            shape[-len(self.lengths) :], self.spans, self.strides, self.padding, strict=False
+        ):
+            last = min(-((span - size - before - after) // step), (size + before - 1) // step)
+            padding.append((before, max(after, last * step + span - size - before)))
+        return self._replace(padding=padding)
+
+
+class Windows(Matrices):
+    def _windows(self, windows: _Windows, fill: ConstType = 0) -> Self:
+        """The trailing axes count windows, and as many more run over each."""
+        first = self.ndim - len(windows.lengths)
+        fits = zip(self.shape[first:], windows.spans, windows.padding, strict=False)
+        if first < 0 or any(most(size) + sum(pair) < span for size, span, pair in fits):
+            raise ValueError(
+                f"a window that spans {tuple(windows.spans)} does not fit in the shape "
+                f"{self.shape} padded by {windows.padding}"
+            )
+        x = self
+        if any(map(any, windows.padding)):
+            x = x._padded([(0, 0)] * first + windows.padding, fill)
+        for axis, window in enumerate(zip(*windows[:3], strict=True), first):
+            x = x._move(Ops.UNFOLD, (axis, *window))
+        return x
+
+    def _check_filters(self, weight: Self, groups: int, is_transposed: bool) -> None:
+        if not (
+            self.ndim == weight.ndim >= 3
+            and groups > 0
+            and weight.shape[0] % groups == 0
+            and self.shape[1] == (weight.shape[0] if is_transposed else weight.shape[1] * groups)
+        ):
+            raise ValueError(
+                f"weights of shape {weight.shape} in {groups} groups do not suit an input of "
+                f"shape {self.shape}"
+            )
+
+    def conv2d(
+        self,
+        weight: Self,
+        bias: Self | None = None,
+        groups: int = 1,
+        stride: _Sizes = 1,
+        dilation: _Sizes = 1,
+        padding: _Sizes = 0,
+        dtype: DTypeLike | None = None,
+    ) -> Self:
+        """Correlates (batch, channels, ...) with weights of (outputs, channels / groups, ...).
+
+        The batch axis may be left out.
+        """
+        x, w, result = self._factors(weight, dtype)
+        if x.ndim == w.ndim - 1 >= 2:
+            return self.unsqueeze(0).conv2d(weight, bias, groups, stride, dilation, padding, dtype)[
+                0
+            ]
+        self._check_filters(weight, groups, is_transposed=False)
+        outputs, inputs, *kernel = w.shape
+        count = len(kernel)
+        x = x._windows(_Windows.of(kernel, stride, dilation, padding))
+        batch, _, *places = x.shape[: 2 + count]
+        x = x.reshape(batch, groups, 1, inputs, *places, *kernel)
+        x = x.permute(0, 1, 2, *range(4, 4 + count), 3, *range(4 + count, x.ndim))
+        w = w.reshape(groups, outputs // groups, *[1] * count, inputs, *kernel)
+        x = (x * w)._reduce(Ops.ADD, range(3 + count, x.ndim)).reshape(batch, outputs, *places)
+        if bias is None:
+            return x._cast(result)
+        if bias.shape != (outputs,):
+            raise ValueError(f"a bias of shape {bias.shape} does not suit {outputs} outputs")
+        result = least_upper_dtype(result, bias.dtype) if dtype is None else result
+        return (x + bias.reshape(outputs, *[1] * count))._cast(result)
+
+    def conv_transpose2d(
+        self,
+        weight: Self,
+        bias: Self | None = None,
+        groups: int = 1,
+        stride: _Sizes = 1,
+        dilation: _Sizes = 1,
+        padding: _Sizes = 0,
+        output_padding: _Sizes = 0,
+    ) -> Self:
+        """The transpose of conv2d(), with weights of (channels, outputs / groups, ...)."""
+        if self.ndim == weight.ndim - 1 >= 2:
+            arguments = (weight, bias, groups, stride, dilation, padding, output_padding)
+            return self.unsqueeze(0).conv_transpose2d(*arguments)[0]
+        self._check_filters(weight, groups, is_transposed=True)
+        windows = _Windows.of(weight.shape[2:], stride, dilation, padding)
+        extra = _each(output_padding, self.ndim - 2, "output_padding", least=0)
+        x = self
+        flat: list[int] = []
+        for axis, (step, span, (before, after), more) in enumerate(
+            zip(windows.strides, windows.spans, windows.padding, extra, strict=True), 2
+        ):
+            gaps = [(0, step - 1 if i == axis + 1 else 0) for i in range(x.ndim + 1)]
+            x = x.unsqueeze(axis + 1)._padded(gaps).flatten(axis, axis + 1)
+            flat[:0] = [span - 1 - before, span - after + more - step]
+        w = weight.unflatten(0, (groups, weight.shape[0] // groups)).transpose(1, 2).flatten(0, 1)
+        x = x.contiguous() if max(windows.strides) > 1 else x
+        return x.conv2d(w.flip(*range(2, w.ndim)), bias, groups, 1, dilation, flat)
+
+    def avg_pool2d(
+        self,
+        kernel_size: _Sizes = (2, 2),
+        stride: _Sizes | None = None,
+        dilation: _Sizes = 1,
+        padding: _Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> Self:
+        """The mean of each window. `ceil_mode` keeps windows that run over the end."""
+        given = _Windows.of(kernel_size, stride, dilation, padding)
+        windows = given.rounded_up(self.shape) if ceil_mode else given
+        axes = range(-len(given.lengths), 0)
+        x = self._widened()._windows(windows)
+        if count_include_pad and windows == given:
+            return self._narrowed(x.mean(axes))
+        counted = self._full(self.device, x.dtype, 1, self.shape[axes[0] :])
+        counted = counted._padded(given.padding, count_include_pad)
+        overrun = [(0, a[1] - b[1]) for a, b in zip(windows.padding, given.padding, strict=True)]
+        counts = counted._windows(windows._replace(padding=overrun)).sum(axes)
+        return self._narrowed(x.sum(axes) / counts)
+
+    def max_pool2d(
+        self,
+        kernel_size: _Sizes = (2, 2),
+        stride: _Sizes | None = None,
+        dilation: _Sizes = 1,
+        padding: _Sizes = 0,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The largest value of each window, and on request its flat index in the pooled axes.
+
+        Of equal values, the first is taken.
+        """
+        windows = _Windows.of(kernel_size, stride, dilation, padding)
+        windows = windows.rounded_up(self.shape) if ceil_mode else windows
+        axes = range(-len(windows.lengths), 0)
+        x = self._windows(windows, dtypes.min(self.dtype))
+        peak = x.detach().max(axes, keepdim=True)
+        image = self.shape[axes[0] :]
+        places = self._full(self.device, dtypes.bool, True, (math.prod(image),))._positions(0)
+        nowhere = dtypes.max(places.dtype)
+        places = places.reshape(image)._windows(windows, nowhere)
+        first = (x.eq(peak) | x.isnan()).where(places, nowhere).min(axes, keepdim=True)
+        shape = peak.shape[: axes[0]]
+        values = x.max(axes)
+        return (values, first.reshape(shape)) if return_indices else values
+
+    def max_unpool2d(
+        self,
+        indices: Self,
+        kernel_size: _Sizes = (2, 2),
+        stride: _Sizes | None = None,
+        dilation: _Sizes = 1,
+        padding: _Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Self:
+        """Puts the values of max_pool2d() back at their indices, among zeros."""
+        windows = _Windows.of(kernel_size, stride, dilation, padding)
+        count = len(windows.lengths)
+        if indices.shape != self.shape or self.ndim < count:
+            raise ValueError(f"cannot unpool the shape {self.shape} by indices of {indices.shape}")
+        axes = zip(
+            self.shape[-count:], windows.strides, windows.spans, windows.padding, strict=True
+        )
+        sizes = [(size - 1) * step + span - sum(pair) for size, step, span, pair in axes]
+        sizes = sizes if output_size is None else list(output_size[-count:])
+        zeros = self._full(self.device, self.dtype, 0, (*self.shape[:-count], math.prod(sizes)))
+        return zeros.scatter(-1, indices.flatten(-count), self.flatten(-count)).unflatten(-1, sizes)
+
+    def interpolate(self, size: _Sizes, mode: str = "linear", align_corners: bool = False) -> Self:
+        """Resamples the last axes to `size`, by "linear", "nearest" or "nearest-exact"."""
+        sizes = gathered(size, ())
+        if mode not in ("linear", "nearest", "nearest-exact"):
+            raise ValueError(f"mode must be 'linear', 'nearest' or 'nearest-exact', not {mode!r}")
+        if align_corners and mode != "linear":
+            raise ValueError(f"align_corners needs the mode 'linear', not {mode!r}")
+        if not 0 < len(sizes) <= self.ndim or min(*sizes, *self.shape[-len(sizes) :]) < 1:
+            raise ValueError(f"cannot resample the shape {self.shape} to {sizes}")
+        x = self._widened() if mode == "linear" else self
+        for axis, new in enumerate(sizes, self.ndim - len(sizes)):
+            old, at = self.shape[axis], x._frame(axis, new)._positions(axis)
+            at = at.cast(dtypes.int64) if 2 * old * new >= 2**31 else at
+            # Source positions are kept as exact fractions.
+            if mode != "linear":
+                x = x._take(axis, ((2 * at + (mode == "nearest-exact")) * old).idiv(2 * new))
+                continue
+            above = at * (old - 1) if align_corners else ((2 * at + 1) * old - new).maximum(0)
+            below = max(new - 1, 1) if align_corners else 2 * new
+            low, part = above.idiv(below), above.fmod(below).cast(x.dtype) / below
+            x = x._take(axis, low).lerp(x._take(axis, (low + 1).minimum(old - 1)), part)
+        return (x.round() if mode == "linear" and self.dtype not in FLOATS else x)._cast(self.dtype)
