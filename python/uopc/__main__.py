@@ -1,5 +1,10 @@
-"""`python -m uopc`: lists the devices, then compiles, runs and checks a computation."""
+"""`python -m uopc`: lists the devices, then compiles, runs and checks a computation.
 
+`python -m uopc run script.py` runs a program with `import tinygrad` meaning uopc.
+"""
+
+import argparse
+import os
 import sys
 import time
 
@@ -9,7 +14,7 @@ from uopc import Device, Tensor, __version__
 from uopc.engine.realize import lower_schedule
 
 
-def main() -> int:
+def _check() -> int:
     print(f"uopc {__version__}\n")
     for name in Device:
         absence = Device[name].why_absent
@@ -42,6 +47,26 @@ def main() -> int:
     print(f"  run     {run_seconds * 1e3:8.2f} ms  ({2 * size**3 / run_seconds / 1e9:.1f} GFLOP/s)")
     print(f"  {'matches' if is_right else 'DIFFERS FROM'} NumPy (largest error {error:.1e})")
     return 0 if is_right else 1
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "python -m uopc", description="With no command, lists the devices and checks a computation."
+    )
+    run = parser.add_subparsers(dest="command").add_parser(
+        "run", help="run a program with `import tinygrad` meaning uopc"
+    )
+    run.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
+    run.add_argument("program", nargs=argparse.PARSER, help="a script, and then its arguments")
+    options = parser.parse_args()
+    if options.command is None:
+        return _check()
+    from uopc import _tinygrad
+
+    if not options.is_module and not os.path.exists(options.program[0]):
+        run.error(f"there is no file {options.program[0]!r}")
+    _tinygrad.run(options.program, options.is_module)
+    return 0
 
 
 if __name__ == "__main__":
