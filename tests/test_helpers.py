@@ -110,7 +110,7 @@ def test_debug_prints_each_kernel_and_the_core_is_otherwise_silent(device, capfd
     with Context(DEBUG=2, NOOPT=1):
         assert DEBUG >= 2 and NOOPT
         (source + 2).realize()
-    assert re.fullmatch(r"E_5 .* us .* GFLOP/s\n", capfd.readouterr().out)
+    assert re.fullmatch(r"E_5 .* us .* GFLOP/s .*\n", capfd.readouterr().out)
 
 
 def test_timing(capsys):

@@ -86,4 +86,4 @@ def test_a_public_module_defines_no_public_name_that_it_does_not_export(name):
     module = importlib.import_module(name)
     exported = set(getattr(module, "__all__", ()))
     assert without("_", defined_in(ast.parse(Path(module.__file__).read_text()))) <= exported
-    assert exported <= set(vars(module))
+    assert all(hasattr(module, name) for name in exported)

@@ -100,7 +100,7 @@ extern PyTypeObject DTypeType, PtrDTypeType, UOpType, ViewType, TrackerType, Rul
 extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
-    random_functions[];
+    observe_functions[], random_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT];
 void install_host(void);
 bool init_arrays(void);
@@ -153,6 +153,12 @@ typedef enum {
 // In this thread.
 bool is_set(Setting setting);
 RunOptions current_options(void);
+
+// observe.c: whether a profile is open or DEBUG is set.
+bool is_observed(void);
+// Credits the user's current line with the nodes of a tensor graph that have no origin yet.
+void note_origin(UOp *node);
+void observe(const Job *job, const Arguments *arguments, double seconds);
 
 // tensor/arrays.c
 bool is_array(PyObject *value);

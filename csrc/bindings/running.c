@@ -50,7 +50,9 @@ METHOD(program_launch) {
   arguments.buffers = buffers_of(a[0], &arguments.buffer_count);
   double seconds = program_run(self_of(call), &arguments);
   RunOptions options = current_options();
-  if (options.observe) options.observe(self_of(call), seconds, false);
+  if (options.observe && arguments.buffer_count)
+    options.observe(&(Job){.device = arguments.buffers[0]->device, .program = self_of(call)},
+                    &arguments, seconds);
   return PyFloat_FromDouble(seconds);
 }
 

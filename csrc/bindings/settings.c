@@ -2,7 +2,7 @@
 #include "bindings/core.h"
 
 static const char *const keys[SETTING_COUNT] = {"NOOPT", "DEBUG", "JIT", "TRAINING", "NO_GRAD"};
-static PyObject *names[SETTING_COUNT], *overrides, *defaults, *debug_printer;
+static PyObject *names[SETTING_COUNT], *overrides, *defaults;
 
 bool is_set(Setting setting) {
   if (!overrides) fail(ERROR_RUNTIME, "uopc.helpers has not been imported");
@@ -14,22 +14,17 @@ bool is_set(Setting setting) {
   return truth_of(value && !PyLong_Check(value) ? own(Py_NewRef(value)) : value, false);
 }
 
-static void observe(Program *program, double seconds, bool is_new) {
-  own(PyObject_CallFunction(debug_printer, "Ndi", wrap(&ProgramType, program), seconds, is_new));
-}
-
 RunOptions current_options(void) {
-  return (RunOptions){is_set(SETTING_NOOPT), is_set(SETTING_DEBUG) ? observe : NULL};
+  return (RunOptions){is_set(SETTING_NOOPT), is_observed() ? observe : NULL};
 }
 
 METHOD(use_settings) {
-  PyObject *a[3];
-  unpack(call, "use_settings(overrides, defaults, printer)", a);
+  PyObject *a[2];
+  unpack(call, "use_settings(overrides, defaults)", a);
   for (size_t i = 0; i < SETTING_COUNT; i++)
     names[i] = checked(PyUnicode_InternFromString(keys[i]));
   Py_XSETREF(overrides, Py_NewRef(a[0]));
   Py_XSETREF(defaults, Py_NewRef(a[1]));
-  Py_XSETREF(debug_printer, Py_NewRef(a[2]));
   Py_RETURN_NONE;
 }
 

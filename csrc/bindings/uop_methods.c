@@ -324,6 +324,12 @@ METHOD(reduce) {
       1, rows);
 }
 
+METHOD(draw) {
+  unpack(call, "_repr_svg_()", NULL);
+  return PyObject_CallMethod(own(PyImport_ImportModule("uopc._display.graph")), "svg", "O",
+                             call->self);
+}
+
 PyMethodDef uop_methods[] = {
     STATIC_ENTRY("const", make_const, "A constant; a tuple gives a value for each lane."),
     STATIC_ENTRY("variable", make_variable, "A named value between two inclusive bounds."),
@@ -368,6 +374,7 @@ PyMethodDef uop_methods[] = {
     ENTRY("ssimplify", ssimplify, "Like simplify(), but gives a constant as a Python number."),
     ENTRY("substitute", substitute, "Makes all the replacements of a dict at once."),
     ENTRY("render", render, "The graph as a formula."),
+    ENTRY("_repr_svg_", draw, "The graph as a picture, or the part of a large one near this node."),
     ENTRY("__reduce__", reduce, NULL),
     {0},
 };

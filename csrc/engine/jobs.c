@@ -1,5 +1,6 @@
 #include "engine/jobs.h"
 
+#include "base/clock.h"
 #include "codegen/kernel.h"
 #include "engine/cache.h"
 
@@ -28,7 +29,9 @@ static void lower(void *data) {
 // In a scope of its own, so that a long schedule does not pile up the garbage of every kernel.
 static Program *lowered(CacheKey key) {
   Lowering lowering = {key, NULL};
+  double start = clock_seconds();
   scope_nest(lower, &lowering);
+  lowering.program->compile_seconds = clock_seconds() - start;
   scope_adopt(&lowering.program->resource.object);
   return lowering.program;
 }
@@ -39,8 +42,20 @@ static CacheKey key_of(const Job *job, const RunOptions *options) {
 
 static bool lacks_program(const Job *job) { return !job->program && job->ast->op != OP_COPY; }
 
+// Programs are built together, so each gets an equal share of the time that is not their lowering.
+static void share_compile_time(Program *const *programs, size_t count, double start) {
+  double shared = clock_seconds() - start;
+  for (size_t i = 0; i < count; i++) shared -= programs[i]->compile_seconds;
+  for (size_t i = 0; i < count; i++) {
+    programs[i]->compile_start = start;
+    programs[i]->compile_seconds += shared / (double)count;
+    start += programs[i]->compile_seconds;
+  }
+}
+
 static void compile_for(const Backend *backend, Job *jobs, size_t count,
                         const RunOptions *options) {
+  double start = clock_seconds();
   Map by_ast = {0};
   LIST(Program *) batch = {0};
   for (Job *job = jobs; job < jobs + count; job++) {
@@ -54,6 +69,7 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
     LIST_PUSH(batch, job->program);
   }
   backend->build(batch.items, batch.count);
+  share_compile_time(batch.items, batch.count, start);
   for (Job *job = jobs; job < jobs + count; job++)
     if (job->is_new && job->device->backend == backend)
       cache_put(&programs, key_of(job, options), job->program, job->program->listing->source_count);
@@ -104,7 +120,7 @@ void job_run(Job *job, Arguments arguments, const RunOptions *options) {
   arguments.buffer_count = program->buffer_count;
   arguments.is_timed = options->observe;
   double seconds = program_run(program, &arguments);
-  bool is_new = job->is_new;
+  Job finished = *job;
   job->is_new = false;
-  if (options->observe) options->observe(program, seconds, is_new);
+  if (options->observe) options->observe(&finished, &arguments, seconds);
 }

@@ -4,16 +4,18 @@
 #include "runtime/program.h"
 
 typedef struct {
-  bool skips_optimizing;
-  void (*observe)(Program *program, double seconds, bool is_new); // after each kernel; may be NULL
-} RunOptions;
-
-typedef struct {
   UOp *ast; // a kernel, or a COPY
   Device *device;
   Program *program; // NULL for a COPY
   bool is_new;      // it was compiled for this job, and has not run yet
+  Box *origin;      // that of the tensor which it computes, or NULL
 } Job;
+
+typedef struct {
+  bool skips_optimizing;
+  // After each kernel; may be NULL.
+  void (*observe)(const Job *job, const Arguments *arguments, double seconds);
+} RunOptions;
 
 // Gives each job its program, building all that are not cached in one call for each back end.
 void jobs_compile(Job *jobs, size_t count, const RunOptions *options);

@@ -13,6 +13,7 @@ static void destroy_plan(Resource *resource) {
   for (size_t at = 0; at < plan->step_count; at++) {
     release(plan->steps[at].job.program);
     release(plan->steps[at].job.ast);
+    release(plan->steps[at].job.origin);
     free(plan->steps[at].slots);
   }
   release(plan->graph);
@@ -31,7 +32,7 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
   if (item->first_value >= 0) plan->last_uses[item->first_value] = at;
 }
 
-Plan *plan_for(const Canonical *canonical, const RunOptions *options) {
+static Plan *find_or_compile(const Canonical *canonical, const RunOptions *options) {
   CacheKey key = {canonical->graph, NULL, options->skips_optimizing};
   Plan *plan = cache_get(&plans, key);
   if (plan) return plan;
@@ -52,6 +53,33 @@ Plan *plan_for(const Canonical *canonical, const RunOptions *options) {
     if (jobs[at].is_new) nodes += jobs[at].program->listing->source_count;
   }
   cache_put(&plans, key, plan, nodes);
+  return plan;
+}
+
+// A copy that the core made for itself has the origin of what it copies.
+static Box *origin_of(const UOp *node) {
+  while (node->op == OP_CONTIGUOUS && !node->tensor->origin) node = node->src[0]->tensor->base;
+  return node->tensor->origin;
+}
+
+static void note_origins(Plan *plan, const Canonical *canonical) {
+  Map origins = {0};
+  for (size_t at = 0; at < canonical->order.count; at++)
+    if (canonical->copies[at] && !tensor_is_leaf(canonical->order.items[at]))
+      map_set(&origins, canonical->copies[at], origin_of(canonical->order.items[at]));
+  Box *origin = NULL;
+  for (size_t at = plan->step_count; at--;) { // a step with no value is the first part of the next
+    Step *step = &plan->steps[at];
+    if (step->value) origin = map_get(&origins, step->value);
+    release(step->job.origin);
+    step->job.origin = retain(origin);
+  }
+}
+
+Plan *plan_for(const Canonical *canonical, const RunOptions *options) {
+  uint64_t cuts = tensor_cut_count;
+  Plan *plan = find_or_compile(canonical, options);
+  if (options->observe && cuts == tensor_cut_count) note_origins(plan, canonical);
   return plan;
 }
 

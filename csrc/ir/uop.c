@@ -15,6 +15,7 @@ static void destroy_uop(Object *object, Object **dead) {
   object_drop(tensor->device, dead);
   object_drop(tensor->constant, dead);
   object_drop(tensor->result, dead);
+  object_drop(tensor->origin, dead);
   object_drop(tensor->storage, dead);
   free(tensor);
 }

@@ -11,6 +11,7 @@ typedef struct {
   Box *device;
   UOp *constant;        // the CONST that fills it, if that is known
   UOp *result;          // the BUFFER that holds, or is to hold, this node's value
+  Box *origin;          // the (file, line) that made it; only noted while kernels are observed
   Resource *storage;    // of a BUFFER
   uint64_t lost_reader; // the hash of the last node that was cut off from this one
   bool is_tracked;      // it depends on a tensor that requires gradients

@@ -24,6 +24,7 @@ struct Program {
   double operations;       // negative if not known
   const char *given_image; // for the back end to use instead of compiling; borrowed while it builds
   size_t given_image_bytes;
+  double compile_start, compile_seconds; // by clock_seconds(), if it was made for a schedule
   Binary *binary;
   HostKernel entry; // if the back end runs it on the host
 };

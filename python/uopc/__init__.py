@@ -1,5 +1,8 @@
 """A tensor and kernel compiler with a C core and tinygrad's interface."""
 
+import importlib as _importlib
+import typing as _typing
+
 from uopc._core import version as __version__
 from uopc.device import Device
 from uopc.dtype import dtypes
@@ -21,4 +24,20 @@ __all__ = [
     "__version__",
     "dtypes",
     "getenv",
+    "profile",
 ]
+
+if _typing.TYPE_CHECKING:
+    from uopc._profile import profile
+else:
+    # These load on first use, which keeps importing uopc quick.
+    _HOMES = {"profile": "uopc._profile"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'uopc' has no attribute {name!r}")
+        module = _importlib.import_module(_HOMES[name])
+        return globals().setdefault(name, getattr(module, name, module))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

@@ -5,7 +5,9 @@ Each takes the version of its format first.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+import types
+from collections.abc import Callable, Sequence
 from pickle import UnpicklingError
 from typing import Any
 
@@ -67,6 +69,39 @@ def load_matcher(version: int, source: str | list[Any]) -> PatternMatcher:
     if isinstance(source, str):
         return builtin(source)
     return PatternMatcher(source)
+
+
+def load_jit(version: int, kind: Callable[[Any], object], function: object) -> object:
+    _check(version, "jitted function")
+    return kind(function)
+
+
+def reduce_jit(wrapper: Any, function: Any) -> tuple[Any, ...]:
+    """Only the function is pickled, so the copy records anew.
+
+    Functions are pickled by name, and a decorator has taken this one's. A twin of it is therefore
+    kept, and named, as an attribute of the wrapper.
+    """
+    if isinstance(function, types.FunctionType):
+        found: object = sys.modules.get(function.__module__)
+        for name in function.__qualname__.split("."):
+            found = getattr(found, name, None)
+        if found is wrapper and "_twin" not in vars(wrapper):
+            twin = types.FunctionType(
+                function.__code__,
+                function.__globals__,
+                function.__name__,
+                function.__defaults__,
+                function.__closure__,
+            )
+            twin.__dict__.update(function.__dict__)
+            twin.__kwdefaults__, twin.__doc__ = function.__kwdefaults__, function.__doc__
+            twin.__module__, twin.__qualname__ = (
+                function.__module__,
+                f"{function.__qualname__}._twin",
+            )
+            vars(wrapper)["_twin"] = twin
+    return load_jit, (1, type(wrapper), vars(wrapper).get("_twin", function))
 
 
 def load_rule(version: int, matcher: str, name: str) -> Rule:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from uopc import _core
@@ -36,6 +37,7 @@ class RuleTotals(NamedTuple):
 class RewriteTrace:
     """Records every rule that this thread tries inside a `with` block. Prints as a table.
 
+    In a notebook, and through save(), it is a page that steps through the rules that fired.
     A kernel that is already in the cache is not compiled again, and so records nothing.
     """
 
@@ -58,6 +60,19 @@ class RewriteTrace:
     def totals(self) -> list[RuleTotals]:
         """Each rule that was tried, the slowest first."""
         return sorted(map(RuleTotals._make, self._trace.totals()), key=lambda row: -row.seconds)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the first 10,000 steps as one HTML file, which needs nothing but a browser."""
+        from uopc._display.rewrites import page
+
+        text = page(self.steps, most=10_000)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+
+    def _repr_html_(self) -> str:
+        from uopc._display.rewrites import framed, page
+
+        return framed(page(self.steps, most=200))
 
     def __str__(self) -> str:
         lines = [f"{'rule':28} {'fired':>7} {'tried':>7} {'us':>9}  where"]

@@ -142,16 +142,8 @@ JIT = ContextVar("JIT", 1)
 TRAINING = ContextVar("TRAINING", 0)
 NO_GRAD = ContextVar("NO_GRAD", 0)
 
-
-def _print_kernel(program: _core.Program, seconds: float, is_new: int) -> None:
-    if is_new and DEBUG >= 4:
-        print(program.source)
-    if DEBUG >= 2:
-        rate = program.operations / max(seconds, 1e-9) / 1e9
-        print(f"{program.name:32} {seconds * 1e6:12.1f} us {rate:8.1f} GFLOP/s")
-
-
-_core.use_settings(_overrides, _defaults, _print_kernel)
+_core.use_settings(_overrides, _defaults)
+_core.set_package_folder(os.path.dirname(__file__) + os.sep)
 
 
 class _Counter(Generic[_T]):

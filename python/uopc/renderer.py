@@ -93,3 +93,8 @@ class ProgramSpec:
 
     def __repr__(self) -> str:
         return f"<ProgramSpec {self.name} for {self.device}>"
+
+    def _repr_html_(self) -> str:
+        from uopc._display.kernel import kernel_html
+
+        return kernel_html(self)

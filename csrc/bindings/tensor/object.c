@@ -31,6 +31,7 @@ UOp *operand_of(Tensor *tensor) {
 }
 
 PyObject *new_tensor(PyTypeObject *type, UOp *node) {
+  if (node && is_observed()) note_origin(hold(node));
   Tensor *tensor = (Tensor *)checked(type->tp_alloc(type, 0));
   tensor->node = retain(node);
   tensor->birthplace = recording ? retain(recording->birthplace) : NULL;
@@ -92,6 +93,7 @@ void forget_views(Tensor *root) {
 }
 
 void set_value(Tensor *root, UOp *node) {
+  if (is_observed()) note_origin(hold(node));
   if (root->grad_request == GRAD_REQUIRED) {
     // A tracked base is never cut off from its sources, so each update would keep all before it.
     node = node->tensor->base->tensor->is_tracked ? tensor_snapshot(node) : without_gradient(node);

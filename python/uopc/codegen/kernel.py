@@ -106,6 +106,17 @@ class Kernel:
         program._ast, program._operations = self.ast, int(self._detail()[2])
         return program
 
+    def __str__(self) -> str:
+        """The loop nest, with the work that each loop does."""
+        from uopc._display.kernel import loop_nest
+
+        return loop_nest(self.name, self._lower(linearizes=True))
+
+    def _repr_html_(self) -> str:
+        from uopc._display.kernel import kernel_html
+
+        return kernel_html(self.copy().to_program(), self.applied_opts)
+
     def copy(self) -> Kernel:
         twin = copy.copy(self)
         twin.applied_opts = list(self.applied_opts)

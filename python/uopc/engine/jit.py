@@ -56,4 +56,6 @@ class TinyJit(JitBase, Generic[_Result]):
         return list(lower_schedule(map(ScheduleItem._make, self._schedule())))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TinyJit, (self.fxn,)
+        from uopc._pickle import reduce_jit
+
+        return reduce_jit(self, self.fxn)

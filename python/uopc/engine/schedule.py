@@ -38,6 +38,14 @@ class ScheduleItem(NamedTuple):
         outputs = self.outputs
         return tuple(buffer for buffer in self.bufs if buffer not in outputs)
 
+    def _repr_html_(self) -> str | None:
+        from uopc.device import Device
+        from uopc.engine.realize import get_kernel
+
+        if self.ast.op is not Ops.SINK:
+            return None
+        return get_kernel(Device[self.bufs[0].device].renderer, self.ast)._repr_html_()
+
 
 def create_schedule(outs: Iterable[UOp]) -> list[ScheduleItem]:
     """The kernels that compute these tensors' `lazydata`, in an order that they can run in.

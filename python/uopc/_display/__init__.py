@@ -1,0 +1,1 @@
+"""Pictures and pages, for notebooks and browsers. Loaded when the first is asked for."""
