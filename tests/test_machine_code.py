@@ -1,5 +1,6 @@
 """Machine code for each instruction set agrees with INTERP, and stays inside its buffers."""
 
+import itertools
 import platform
 import re
 
@@ -126,6 +127,55 @@ def test_lanes_that_are_off_touch_no_memory(check, dtype, lanes):
                 check(case, guards_end=start == 0)
 
 
+@each_type
+@pytest.mark.parametrize("stride", [-2, -1, 0.5, 2, 3, 4, 5])
+def test_strided_lanes_read_nothing_past_the_last_that_is_on(check, dtype, stride):
+    for lanes, kind in itertools.product((2, 4, 7, 8, 16, 33), ("none", "known", "variable")):
+        count, limit = lanes if kind == "none" else lanes * 2 // 3, Variable("limit", 0, 64)
+        steps = np.floor(np.arange(lanes) * stride).astype(int)
+        steps -= steps[:count].min()
+        numbers, offsets = (
+            UOp.const(dtypes.int.vec(lanes), tuple(map(int, x))) for x in (range(lanes), steps)
+        )
+        gate = {
+            "none": None,
+            "known": UOp.const(dtypes.bool.vec(lanes), tuple(i < count for i in range(lanes))),
+            "variable": numbers < limit.broadcast(lanes),
+        }[kind]
+        value = parameter(1, dtype).index(offsets, gate).load(dtype=dtype.vec(lanes))
+        uops = linearize_uop(parameter(0, dtype).index(0).store(value).sink())
+        source = (np.arange(steps[:count].max() + 1) % 101).astype(storage(dtype))
+        arrays = {0: np.ones(lanes, source.dtype), 1: source}
+        for guards_end in (True, False):
+            check(Case(uops, arrays, {limit: count} if kind == "variable" else {}), guards_end)
+
+
+def scheduled(tensor, *opts):
+    """The one kernel of `tensor` under these opts, as a case."""
+    (item,) = tensor.schedule()
+    kernel = Kernel(item.ast, Device["CPU"].renderer)
+    for opt in opts:
+        kernel.apply_opt(Opt(*opt))
+    arrays = [np.zeros(item.bufs[0].size, storage(tensor.dtype))]
+    arrays += [np.frombuffer(buffer.as_buffer(), storage(buffer.dtype)) for buffer in item.bufs[1:]]
+    return Case(kernel.linearize().uops, dict(enumerate(arrays)))
+
+
+@pytest.mark.parametrize("name", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(64, 64), (75, 67)], ids=str)
+def test_a_tile_is_transposed_in_registers(check, name, shape):
+    array = np.random.default_rng(0).integers(0, 250, shape).astype(name)
+    sizes = [size // array.itemsize for size in (16, 32, 64)]
+    for lanes, columns in [*itertools.product(sizes, sizes), (sizes[1], sizes[0] * 3)]:
+        opts = (OptOps.VECTOR, 1, lanes), (OptOps.UPCAST, 0, columns)
+        case = scheduled(Tensor(array, "CPU").T.contiguous(), *opts)
+        np.testing.assert_array_equal(
+            case.on_processor(check.processor, check.isa)[0], array.T.ravel()
+        )
+        if shape[1] % columns == 0 and shape[0] % lanes == 0:
+            assert not re.search("vpinsr|vpextr|vpsrldq|gather", check.listing(case))
+
+
 def test_the_emulators_guards_work(bochs):
     copy = parameter(0).index(0).store(parameter(1).index(0).load(dtype=dtypes.int.vec(16)))
     case = Case(linearize_uop(copy.sink()), {0: np.zeros(16, "i4"), 1: np.zeros(15, "i4")})
@@ -138,14 +188,8 @@ def test_a_tiled_matmul_keeps_its_accumulators_in_registers(check, shape):
     rows, inner, columns = shape
     random, lanes = np.random.default_rng(0), check.register_bytes // 4
     a, b = (random.integers(-9, 9, size).astype("f4") for size in ((rows, inner), (inner, columns)))
-    (item,) = (Tensor(a, "CPU") @ Tensor(b, "CPU")).schedule()
-    kernel = Kernel(item.ast, Device["CPU"].renderer)
-    for opt in (OptOps.VECTOR, 1, lanes), (OptOps.UPCAST, 1, lanes // 4), (OptOps.UPCAST, 0, 6):
-        kernel.apply_opt(Opt(*opt))
-    kernel.apply_opt(Opt(OptOps.SWAP, 0, 1))
-    arrays = [np.zeros(rows * columns, "f4")]
-    arrays += [np.frombuffer(buffer.as_buffer(), "f4") for buffer in item.bufs[1:]]
-    case = Case(kernel.linearize().uops, dict(enumerate(arrays)))
+    tile = (OptOps.VECTOR, 1, lanes), (OptOps.UPCAST, 1, lanes // 4), (OptOps.UPCAST, 0, 6)
+    case = scheduled(Tensor(a, "CPU") @ Tensor(b, "CPU"), *tile, (OptOps.SWAP, 0, 1))
     np.testing.assert_array_equal(case.on_processor(check.processor, check.isa)[0], (a @ b).ravel())
     innermost = re.search(r"\.balign 32\n(.*?) jl ", check.listing(case), re.S)[1]
     assert innermost.count("vfmadd") == 6 * lanes // 4 and "rbp" not in innermost

@@ -140,6 +140,9 @@ UOpList kernel_linearize(const Kernel *kernel) {
   FixedRanges fixed = {0};
   UOp *nest = rewrite(build_nest(kernel, &fixed), &sym);
   nest = rewrite(unroll(vectorize(nest, &fixed), &fixed), &sym);
+  if (fixed.vector.count && fixed.unrolled.count && !kernel->has_order &&
+      !kernel->target->has_local)
+    nest = transpose_loads(nest, kernel->target->vector_bytes);
   int64_t accumulators = 0;
   if (kernel->axes.count > kernel->output_count) nest = graph_map(nest, accumulate, &accumulators);
   nest = spell_for(uop_sink(&nest, 1), kernel->target, &cheap_division);

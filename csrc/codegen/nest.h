@@ -15,5 +15,8 @@ UOp *build_nest(const Kernel *kernel, FixedRanges *fixed);
 UOp *vectorize(UOp *nest, const FixedRanges *fixed);
 UOp *unroll(UOp *nest, const FixedRanges *fixed);
 
+// transpose.c: loads a tile by rows where it is wanted by columns.
+UOp *transpose_loads(UOp *nest, int vector_bytes);
+
 // The nodes under `root` that vary with `range`, sources first. A closer of it does not.
 UOpList cone_of(UOp *root, const UOp *range);

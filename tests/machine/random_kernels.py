@@ -143,6 +143,14 @@ class Builder:
             lanes = [self.pick(scalar) for _ in range(rng.choice((1, self.lanes)))]
             self.keep(self.vector(lanes * (self.lanes // len(lanes))))
             return
+        if rng.random() < 0.3:
+            rows, lane = (
+                [self.pick(scalar.vec(self.lanes)) for _ in range(4)],
+                rng.randrange(self.lanes),
+            )
+            lanes = [UOp(Ops.GEP, scalar, (row,), (lane,)) for row in rows]
+            self.keep(self.vector(rng.choices(lanes, k=self.lanes)))
+            return
         count = rng.choice((1, 1, self.lanes, rng.randint(1, self.lanes)))
         chosen = tuple(rng.choices(range(self.lanes), k=count))
         self.keep(
@@ -165,7 +173,8 @@ class Builder:
         can_gate = allows_scalar_gate or count > 1
         offset, kind = self.offset(), rng.random()
         if kind < 0.15:
-            steps = [UOp.const(dtypes.int, lane * 2) for lane in range(count)]
+            stride = rng.choice((2, 2, 0.5, -0.2, 1.7))
+            steps = [UOp.const(dtypes.int, int(lane * stride)) for lane in range(count)]
             offset = self.vector([offset] * count) + self.vector(steps)
         elif kind < 0.3:
             offset = self.pick(integers) & self.number(integers, LENGTH - 1)

@@ -107,6 +107,15 @@ Reg blend(Selector *s, DType t, Reg mask, Reg if_on, Reg if_off) {
   return OP(s, opcode, .width = width_of(t), .in = {if_off, if_on, mask});
 }
 
+Reg blend_lanes(Selector *s, DType t, uint64_t lanes_on, Reg if_on, Reg if_off) {
+  if (s->has_avx512 || dtype_bytes(t) < 4)
+    return blend(s, t, constant_mask(s, t, lanes_on), if_on, if_off);
+  int dwords = 0;
+  for (int i = 0; i < width_of(t) / 4; i++)
+    dwords |= (int)(lanes_on >> i * 4 / dtype_bytes(t) & 1) << i;
+  return OP(s, X_PBLENDD, .width = width_of(t), .in = {if_off, if_on}, .immediate = dwords);
+}
+
 Reg select_mask_op(Selector *s, Op op, DType t, const Reg *x) {
   switch (op) {
   case OP_NEG: return mask_not(s, t, x[0]);

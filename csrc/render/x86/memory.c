@@ -1,5 +1,5 @@
-// Loads and stores. None touches a byte outside the lanes that are on, so the lanes that round a
-// vector up to a piece count as gated off.
+// Loads and stores. None touches a byte outside the lanes that are on, except that a load may read
+// between two of them. The lanes that round a vector up to a piece count as gated off.
 #include "ir/build.h"
 #include "render/x86/select.h"
 
@@ -69,6 +69,14 @@ Value *load_scalar(Selector *s, DType t, Address address) {
 
 static bool can_mask(const Selector *s, DType t) { return s->has_avx512 || dtype_bytes(t) >= 4; }
 
+static Reg load_masked(Selector *s, Address address, DType t, Reg mask) {
+  if (s->has_avx512)
+    return OP(s, X_KLOADB + size_class(t), .width = width_of(t), .in = {0, 0, mask},
+              .address = &address);
+  return OP(s, X_MASKLOADD + (dtype_bytes(t) == 8), .width = width_of(t), .in = {mask},
+            .address = &address);
+}
+
 // Consecutive elements. What cannot be masked has a constant gate, and is split where that changes.
 static Reg load_span(Selector *s, const Access *access, int first, DType t) {
   int lanes = dtype_lanes(t);
@@ -77,14 +85,7 @@ static Reg load_span(Selector *s, const Access *access, int first, DType t) {
   Address address = lane_address(s, access, first);
   if (on == low_bits(lanes) && !has_live_gate(access))
     return load_bytes(s, address, piece_bytes(t));
-  if (can_mask(s, t)) {
-    Reg mask = gate_mask(s, access, first, t);
-    if (s->has_avx512)
-      return OP(s, X_KLOADB + size_class(t), .width = width_of(t), .in = {0, 0, mask},
-                .address = &address);
-    return OP(s, X_MASKLOADD + (dtype_bytes(t) == 8), .width = width_of(t), .in = {mask},
-              .address = &address);
-  }
+  if (can_mask(s, t)) return load_masked(s, address, t, gate_mask(s, access, first, t));
   DType half = dtype_vector(t, lanes / 2);
   Reg low = load_span(s, access, first, half);
   return joined(s, low, load_span(s, access, first + lanes / 2, half), piece_bytes(half));
@@ -146,6 +147,101 @@ static Value *load_lanes(Selector *s, const Access *access) {
   return v;
 }
 
+// Consecutive elements, a piece of them, that some of a piece's lanes are picked from.
+typedef struct {
+  int64_t start;          // in bytes
+  uint64_t lanes, places; // a bit for each lane that it supplies, and for each element that is used
+} Window;
+
+enum { MAX_WINDOWS = 4, MAX_WINDOW_LANES = 16, MAX_DISTANCE = 1 << 30 };
+
+typedef struct {
+  Window windows[MAX_WINDOWS];
+  int count;
+  int places[MAX_WINDOW_LANES]; // of each lane in its window
+  bool is_masked, places_collide;
+} Cover;
+
+// Returns false if the lanes are too far apart. The last window is moved back to end with them.
+static bool find_cover(const Selector *s, const Access *access, int first, DType t, Cover *cover) {
+  const int64_t *distance = access->place.distance + first;
+  int lanes = dtype_lanes(t), bytes = dtype_bytes(t);
+  uint64_t left = lanes_on(access, first, lanes), used = 0;
+  int64_t low = MAX_DISTANCE, high = -MAX_DISTANCE;
+  for (int lane = 0; lane < lanes; lane++) {
+    if (!(left >> lane & 1)) continue;
+    if (distance[lane] > MAX_DISTANCE || distance[lane] < -MAX_DISTANCE) return false;
+    low = MIN(low, distance[lane]);
+    high = MAX(high, distance[lane] + bytes);
+  }
+  *cover = (Cover){.is_masked = has_live_gate(access) || high - low < piece_bytes(t)};
+  if (cover->is_masked && !can_mask(s, t)) return false;
+  for (int64_t start = low; left; start += piece_bytes(t)) {
+    if (cover->count == MIN(MAX_WINDOWS, lanes / 2)) return false;
+    Window *window = &cover->windows[cover->count++];
+    window->start = MAX(MIN(start, high - piece_bytes(t)), low);
+    for (int lane = 0; lane < lanes; lane++) {
+      if (!(left >> lane & 1) || distance[lane] >= start + piece_bytes(t)) continue;
+      int place = cover->places[lane] = (int)(distance[lane] - window->start) / bytes;
+      if (window->places >> place & 1 && has_live_gate(access)) return false;
+      window->lanes |= (uint64_t)1 << lane;
+      window->places |= (uint64_t)1 << place;
+    }
+    cover->places_collide |= (used & window->places) != 0;
+    used |= window->places;
+    left &= ~window->lanes;
+  }
+  return true;
+}
+
+static Reg window_mask(Selector *s, const Access *access, int first, DType t, const Cover *cover,
+                       const Window *window) {
+  Reg used = constant_mask(s, t, window->places);
+  if (!has_live_gate(access)) return used;
+  int owners[MAX_WINDOW_LANES] = {0};
+  for (int lane = 0; lane < dtype_lanes(t); lane++)
+    if (window->lanes >> lane & 1) owners[cover->places[lane]] = lane;
+  DType bits = with_bytes(t, dtype_bytes(t));
+  Reg gate = mask_of(s, access->gate, first, t), zero = splat(s, bits, 0);
+  if (s->has_avx512) gate = blend(s, bits, gate, splat(s, bits, UINT64_MAX), zero);
+  gate = permuted_piece(s, gate, width_of(t), t, owners);
+  return mask_logic(s, BIT_AND, t, s->has_avx512 ? compare_unequal(s, bits, gate, zero) : gate,
+                    used);
+}
+
+// Windows are blended first if they can be, so that one permutation does for all.
+static Reg load_cover(Selector *s, const Access *access, int first, DType t, const Cover *cover) {
+  Reg result = 0;
+  for (const Window *window = cover->windows; window < cover->windows + cover->count; window++) {
+    if (!window->lanes) continue;
+    Address address = displaced(s, access->place.address, window->start);
+    Reg reg = cover->is_masked
+                  ? load_masked(s, address, t, window_mask(s, access, first, t, cover, window))
+                  : load_bytes(s, address, piece_bytes(t));
+    if (cover->places_collide) reg = permuted_piece(s, reg, width_of(t), t, cover->places);
+    uint64_t taken = cover->places_collide ? window->lanes : window->places;
+    result = result ? blend_lanes(s, t, taken, reg, result) : reg;
+  }
+  if (!result) return splat(s, t, 0);
+  if (!cover->places_collide) result = permuted_piece(s, result, width_of(t), t, cover->places);
+  int lanes = MIN(dtype_lanes(t), dtype_lanes(access->type) - first);
+  uint64_t on = lanes_on(access, first, lanes);
+  return on == low_bits(lanes) ? result : blend_lanes(s, t, on, result, splat(s, t, 0));
+}
+
+// Lanes at small fixed distances, as a stride of 2 or -1 gives; otherwise NULL.
+static Value *load_near_lanes(Selector *s, const Access *access) {
+  int bytes = dtype_bytes(access->type);
+  Value *v = parted_value(access->type, bytes, bytes < 4 ? 16 : s->register_bytes);
+  DType t = dtype_vector(v->type, v->part_lanes);
+  Cover *covers = SCRATCH(Cover, part_count(v));
+  for (int i = 0; i < part_count(v); i++)
+    if (!find_cover(s, access, i * v->part_lanes, t, &covers[i])) return NULL;
+  for (int i = 0; i < part_count(v); i++)
+    v->parts[i] = load_cover(s, access, i * v->part_lanes, t, &covers[i]);
+  return v;
+}
+
 static void store_lanes(Selector *s, const Access *access, const Value *v) {
   int lanes = MIN(16 / dtype_bytes(v->type), 1 << ceil_log2(dtype_lanes(v->type)));
   for (int lane = 0; lane < dtype_lanes(v->type); lane++) {
@@ -204,6 +300,8 @@ static Value *load_stored(Selector *s, const Access *access, const UOp *index) {
   if (dtype_lanes(offset->dtype) == 1)
     return has_live_gate(access) && !can_mask(s, t) ? load_small_gated(s, access)
                                                     : load_spans(s, access);
+  Value *near = access->place.distance ? load_near_lanes(s, access) : NULL;
+  if (near) return near;
   // AVX2's gather is slower than separate loads on AMD's processors, so it only saves branches.
   bool gathers = has_live_gate(access) || (s->has_avx512 && !access->place.distance);
   if (dtype_bytes(t) < 4 || !gathers) return load_lanes(s, access);

@@ -26,6 +26,8 @@ static Value *constant_of(const UOp *node) {
 
 static Value *vector_of(Selector *s, const UOp *node) {
   if (uop_repeated((UOp *)node)) return repeated_value(node->dtype, value_of(s, node->src[0]));
+  Value *column = column_of(s, node);
+  if (column) return column;
   Value **lanes = scratch(node->source_count * sizeof(Value *));
   for (uint32_t i = 0; i < node->source_count; i++) lanes[i] = value_of(s, node->src[i]);
   return from_lanes(s, node->dtype, lanes);

@@ -146,6 +146,12 @@ Value *settled(Selector *s, Value *v);
 Value *new_variable(Selector *s, const Value *initial);
 void assign(Selector *s, const Value *variable, const Value *v);
 
+// shuffle.c
+// Lane i is lane sources[i] of a register of `width` bytes. Over 16, lanes have at least 4 bytes.
+Reg permuted_piece(Selector *s, Reg reg, int width, DType t, const int *sources);
+// Of a VECTORIZE that takes the same lane from each of some vectors; otherwise NULL.
+Value *column_of(Selector *s, const UOp *vector);
+
 // masks.c. A mask for a piece of type `t` has its lane size, or is in a mask register.
 typedef enum {
   REAL_LESS = 0x11,
@@ -158,6 +164,7 @@ typedef enum {
 
 Reg mask_of(Selector *s, const Value *v, int first, DType t);
 Reg constant_mask(Selector *s, DType t, uint64_t lanes_on);
+Reg blend_lanes(Selector *s, DType t, uint64_t lanes_on, Reg if_on, Reg if_off);
 Reg compare_reals(Selector *s, Predicate predicate, DType t, Reg a, Reg b);
 Reg compare_less(Selector *s, DType t, Reg a, Reg b);
 Reg compare_unequal(Selector *s, DType t, Reg a, Reg b);

@@ -181,16 +181,13 @@ Value *from_lanes(Selector *s, DType t, Value *const *lanes) {
   return span_of(s, v, 0, t);
 }
 
-// From one register to another: by bytes within 16, or else by dwords.
 static Value *permuted(Selector *s, const Value *v, const UOp *gep) {
-  int bytes = v->lane_bytes, width = MAX(v->part_lanes * bytes, 16), unit = width == 16 ? 1 : 4;
-  uint8_t order[64] = {0};
-  for (int at = 0; at < piece_bytes(gep->dtype); at += unit)
-    order[at] = (uint8_t)((arg_item(gep->arg, at / bytes).integer * bytes + at % bytes) / unit);
-  Reg control = machine_constant(&s->machine, BANK_VECTOR, order, width);
-  Value *result = parted_like(s, gep->dtype, bytes);
-  result->parts[0] = unit == 1 ? OP(s, X_PSHUFB, .in = {v->parts[0], control})
-                               : OP(s, X_PERMD, .width = width, .in = {control, v->parts[0]});
+  int sources[64];
+  for (int lane = 0; lane < dtype_lanes(gep->dtype); lane++)
+    sources[lane] = (int)arg_item(gep->arg, lane).integer;
+  Value *result = parted_like(s, gep->dtype, v->lane_bytes);
+  result->parts[0] =
+      permuted_piece(s, v->parts[0], MAX(v->part_lanes * v->lane_bytes, 16), gep->dtype, sources);
   return result;
 }
 
