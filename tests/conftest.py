@@ -7,6 +7,8 @@ import pytest
 
 _cache = tempfile.TemporaryDirectory(prefix="uopc-tests-")
 os.environ["UOPC_CACHE_DIR"] = _cache.name
+os.environ["POCL_CACHE_DIR"] = os.path.join(_cache.name, "pocl")
+os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles each kernel twice
 
 from uopc import Device  # noqa: E402
 
@@ -15,7 +17,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        help="devices to test, separated by commas; an absent one fails (default: all present)",
+        help="devices to test, separated by commas; an absent one fails "
+        "(default: those of the host that are present, and DEV)",
     )
 
 
@@ -23,7 +26,9 @@ def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         given = metafunc.config.getoption("--device")
         names = [Device[name].device for group in given or () for name in group.split(",")]
-        metafunc.parametrize("device", names or list(Device), indirect=True)
+        # A GPU's compiler takes up to a second for each of the suite's thousands of kernels.
+        usual = list(dict.fromkeys(["CPU", "CLANG", "INTERP", Device.DEFAULT]))
+        metafunc.parametrize("device", names or usual, indirect=True)
 
 
 def pytest_unconfigure():

@@ -123,6 +123,16 @@ def test_the_life_of_a_kernel(device):
     check_product(kernel, Ops.ADD)
 
 
+def test_a_sink_is_indexed_for_its_stores_and_a_kernel_takes_one(device):
+    ast = product_graph()
+    assert ast[0] is ast[-1] is ast.src[0]
+    check_product(Kernel(ast[0]), Ops.ADD)
+    with pytest.raises(IndexError):
+        ast[1]
+    with pytest.raises(TypeError, match="only a SINK"):
+        ast[0][0]
+
+
 def test_the_default_schedule_can_be_replayed_from_its_opts(device):
     chosen, replayed = Kernel(product_graph()).hand_coded_optimizations(), Kernel(product_graph())
     for opt in pickle.loads(pickle.dumps(chosen.applied_opts)):

@@ -22,11 +22,13 @@ static Target target_of(PyObject *renderer) {
   if (!PyObject_HasAttrString(renderer, "_backend")) wrong_type("a Renderer", renderer);
   PyObject *device = field(renderer, "_backend"), *extra = field(renderer, "extra_matcher");
   Target target = is_given(device) ? backend_renderer(device_of(device)->backend)->target
-                                   : (Target){.vector_bytes = 16};
+                                   : (Target){.vector_bytes = 16, .group_threads = 1024};
   if (!truth_of(field(renderer, "supports_float4"), true)) target.vector_bytes = 0;
   target.has_local = truth_of(field(renderer, "has_local"), false);
   read_limits(field(renderer, "global_max"), target.global_max);
   read_limits(field(renderer, "local_max"), target.local_max);
+  target.shared_max = integer_of(field(renderer, "shared_max"));
+  if (!truth_of(field(renderer, "tensor_cores"), false)) target.tensor_cores = 0;
   target.extra = is_given(extra) ? matcher_of(extra) : NULL;
   return target;
 }
@@ -95,8 +97,9 @@ METHOD(render) {
   PyObject *a[3];
   unpack(call, "render(device, name, uops)", a);
   UOpList nodes = program_of(a[2]);
-  const char *source =
-      backend_renderer(device_of(a[0])->backend)->render(string_of(a[1]), nodes.items, nodes.count);
+  const Renderer *renderer = backend_renderer(device_of(a[0])->backend);
+  require_supported(renderer, nodes.items, nodes.count);
+  const char *source = renderer->render(renderer, string_of(a[1]), nodes.items, nodes.count);
   return wrap_text(&(Text){(char *)source, strlen(source), 0});
 }
 
@@ -132,22 +135,27 @@ METHOD(signature) {
                          : NO_ARG));
 }
 
+static Arg dtypes_in(unsigned scalars) {
+  LIST(Arg) dtypes = {0};
+  for (DType t = 0; t < DT_SCALAR_COUNT; t++)
+    if (scalars >> t & 1) LIST_PUSH(dtypes, arg_dtype(t));
+  return arg_tuple(dtypes.items, dtypes.count);
+}
+
 METHOD(renderer_details) {
   PyObject *device;
   unpack(call, "renderer_details(device)", &device);
   const Renderer *renderer = backend_renderer(device_of(device)->backend);
   const Target *target = &renderer->target;
-  LIST(Arg) dtypes = {0}, ops = {0};
-  for (DType t = 0; t < DT_SCALAR_COUNT; t++)
-    if (renderer->scalars >> t & 1) LIST_PUSH(dtypes, arg_dtype(t));
+  LIST(Arg) ops = {0};
   for (Op op = OP_NOOP; op < OP_COUNT; op++)
     if (renderer->native_ops & op_bit(op)) LIST_PUSH(ops, arg_op(op));
   const int64_t *global = target->global_max, *local = target->local_max;
   return wrap_arg(TUPLE(arg_bool(target->has_local), arg_bool(target->vector_bytes),
                         TUPLE(arg_int(global[0]), arg_int(global[1]), arg_int(global[2])),
                         TUPLE(arg_int(local[0]), arg_int(local[1]), arg_int(local[2])),
-                        arg_int(target->shared_max), arg_tuple(dtypes.items, dtypes.count),
-                        arg_tuple(ops.items, ops.count)));
+                        arg_int(target->shared_max), dtypes_in(renderer->scalars),
+                        dtypes_in(target->tensor_cores), arg_tuple(ops.items, ops.count)));
 }
 
 PyMethodDef codegen_functions[] = {

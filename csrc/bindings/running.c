@@ -1,5 +1,7 @@
 // Programs, devices and counters.
 #include "bindings/core.h"
+#include "runtime/gpu/compilers.h"
+#include "runtime/gpu/gpu.h"
 
 static Program *self_of(const Call *call) { return wrapped(call->self); }
 
@@ -8,6 +10,7 @@ CONSTRUCTOR(program_create) {
   unpack(call, "Program(device, name, source, uops, [image, ast, operations])", a);
   const Backend *backend = device_of(a[0])->backend;
   UOpList nodes = is_given(a[3]) ? program_of(a[3]) : (UOpList){0};
+  require_supported(backend_renderer(backend), nodes.items, nodes.count);
   Program *program =
       program_new(backend, string_of(a[1]), string_of(a[2]), nodes.items, nodes.count);
   if (is_given(a[4])) {
@@ -42,14 +45,15 @@ static const Size *launch_sizes_of(PyObject *given) {
 }
 
 METHOD(program_launch) {
-  PyObject *a[4];
-  unpack(call, "run(buffers, var_vals, global_size, local_size)", a);
+  PyObject *a[5];
+  unpack(call, "run(buffers, var_vals, global_size, local_size, [wait])", a);
   Map values = values_of(a[1]);
   Arguments arguments = {
       .values = &values, .global_size = launch_sizes_of(a[2]), .local_size = launch_sizes_of(a[3])};
   arguments.buffers = buffers_of(a[0], &arguments.buffer_count);
-  double seconds = program_run(self_of(call), &arguments);
   RunOptions options = current_options();
+  arguments.is_timed = options.observe || truth_of(a[4], false);
+  double seconds = program_run(self_of(call), &arguments);
   if (options.observe && arguments.buffer_count)
     options.observe(&(Job){.device = arguments.buffers[0]->device, .program = self_of(call)},
                     &arguments, seconds);
@@ -90,6 +94,25 @@ METHOD(compile_source) {
   backend->build(&program, 1);
   return PyBytes_FromStringAndSize(program->binary->image,
                                    (Py_ssize_t)program->binary->image_bytes);
+}
+
+METHOD(compile_hip) {
+  PyObject *a[2];
+  unpack(call, "compile_hip(source, architecture)", a);
+  Gpu *gpu = gpu_of(device_named(arg_string("HIP"))->backend);
+  if (!is_given(a[1])) gpu_probe(gpu);
+  Text code = comgr_compile(string_of(a[0]), is_given(a[1]) ? string_of(a[1]) : gpu->architecture);
+  return PyBytes_FromStringAndSize(code.chars, (Py_ssize_t)code.length);
+}
+
+METHOD(synchronize) {
+  PyObject *name;
+  unpack(call, "synchronize([name])", &name);
+  if (!name)
+    gpus_synchronize();
+  else if (gpu_of(device_of(name)->backend))
+    gpu_synchronize(gpu_of(device_of(name)->backend));
+  Py_RETURN_NONE;
 }
 
 METHOD(release_device) {
@@ -141,6 +164,8 @@ METHOD(counter) {
 
 PyMethodDef runtime_functions[] = {
     ENTRY("compile_source", compile_source, NULL),
+    ENTRY("compile_hip", compile_hip, NULL),
+    ENTRY("synchronize", synchronize, NULL),
     ENTRY("release_device", release_device, NULL),
     ENTRY("clear_programs", clear_programs, NULL),
     ENTRY("canonical_device", canonical_device, NULL),

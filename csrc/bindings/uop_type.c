@@ -76,6 +76,17 @@ static PyObject *compare(PyObject *self, PyObject *other, int op) {
   return guarded(apply_operator, NULL, (PyObject *[]){self, other}, selectors[op], NULL);
 }
 
+static PyObject *store_at(const Call *call) {
+  const UOp *sink = self_of(call);
+  if (sink->written_op != OP_SINK)
+    fail(ERROR_TYPE, "only a SINK can be indexed, not Ops.%s", op_name(sink->written_op));
+  return PyObject_GetItem(own(wrap_uops(sink->src, sink->source_count)), call->args[0]);
+}
+
+static PyObject *subscript(PyObject *self, PyObject *index) {
+  return guarded(store_at, self, &index, 1, NULL);
+}
+
 UNARY(negate) { return wrap_uop(uop_negate(self_of(call))); }
 
 static PyObject *only_value(const Call *call) {
@@ -225,6 +236,7 @@ PyTypeObject UOpType = {
     .tp_hash = uop_hash,
     .tp_richcompare = compare,
     .tp_methods = uop_methods,
+    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = subscript},
     .tp_as_number = &(PyNumberMethods){.nb_add = add,
                                        .nb_subtract = subtract,
                                        .nb_multiply = multiply,

@@ -19,4 +19,12 @@ void verify_linear_node(const UOp *node);
 // Checks all of the above that a back end relies on, for a list that came from elsewhere.
 void verify_linear(UOp *const *nodes, size_t count);
 
+// WMMA(a, b, c) is a 16 x 16 by 16 x 8 product plus c, made by a warp: 32 threads in a row. Thread
+// 4 * g + t holds, as PTX's mma.m16n8k16 has it,
+//   in lane i of a, row g + (i & 2) * 4 and column 2 * t + (i & 1) + (i & 4) * 2;
+//   in lane i of b, row 2 * t + (i & 1) + (i & 2) * 4 and column g;
+//   in lane i of c, row g + (i & 2) * 4 and column 2 * t + (i & 1).
+enum { WARP_THREADS = 32 };
+static inline Arg wmma_shape(void) { return TUPLE(arg_int(16), arg_int(8), arg_int(16)); }
+
 extern Builtin spec;

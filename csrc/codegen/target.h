@@ -6,8 +6,11 @@
 typedef struct {
   int vector_bytes; // of the widest register; 0 if all arithmetic must be scalar
   int vector_registers;
-  int threads;    // that run work groups at once; 0 leaves loops as they were written
-  bool has_local; // work groups have more than one thread
+  int threads;           // that run work groups at once; 0 leaves loops as they were written
+  bool has_local;        // work groups have more than one thread
+  bool is_gpu;           // the default schedule spreads outputs over those threads
+  int group_threads;     // the most in one work group
+  unsigned tensor_cores; // the scalar types that WMMA takes
   int64_t global_max[3], local_max[3], shared_max;
   Builtin *expansions;  // replace the ops that the device lacks; may be NULL
   const Matcher *extra; // a user's own rules, applied last; may be NULL

@@ -46,6 +46,15 @@ void verify_linear_node(const UOp *node) {
   }
 }
 
+static void verify_tiles(const UOp *node) {
+  DType t = node->src[0]->dtype;
+  if (!dtype_in(t, SCALARS_SHORT_FLOAT) || dtype_lanes(t) != 8 ||
+      node->src[1]->dtype != dtype_vector(t, 4) || node->dtype != dtype_vector(DT_FLOAT32, 4) ||
+      !arg_same(node->arg, wmma_shape()))
+    fail(ERROR_RUNTIME, "an Ops.WMMA must have arg (16, 8, 16), 8 and 4 lanes of float16 or "
+                        "bfloat16, then 4 of float32");
+}
+
 typedef struct Block {
   const UOp *opener;
   struct Block *outer;
@@ -69,7 +78,7 @@ void verify_linear(UOp *const *nodes, size_t count) {
     const UOp *node = nodes[at];
     const char *name = op_name(node->written_op);
     verify_linear_node(node);
-    if (node->op == OP_WMMA) fail(ERROR_RUNTIME, "no device can run Ops.WMMA");
+    if (node->op == OP_WMMA) verify_tiles(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       const Block *home = map_get(&homes, node->src[i]);
       if (!is_only_named(node, i) && (!home || home->has_ended || node->src[i]->op == OP_NOOP))

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "codegen/kernel.h"
 #include "engine/cache.h"
+#include "runtime/gpu/gpu.h"
 
 static Cache programs;
 
@@ -16,7 +17,7 @@ typedef struct {
 static void lower(void *data) {
   Lowering *lowering = data;
   const Backend *backend = lowering->key.backend;
-  Kernel *kernel = kernel_new(lowering->key.graph, &backend->renderer()->target);
+  Kernel *kernel = kernel_new(lowering->key.graph, &backend_renderer(backend)->target);
   if (!lowering->key.skips_optimizing) kernel_optimize(kernel);
   UOpList nodes = kernel_linearize(kernel);
   Program *program = program_new(backend, kernel_name(kernel), NULL,
@@ -90,6 +91,9 @@ void transfer(Buffer *destination, const Buffer *source) {
     buffer_copy_in(destination, source->memory, bytes);
   } else if (bytes == wanted && buffer_is_on_host(destination)) {
     buffer_copy_out(source, destination->memory, bytes);
+    destination->storage.is_filled = true;
+  } else if (source->device == destination->device && !buffer_is_on_host(source)) {
+    gpu_copy(destination->memory, source->memory, MIN(bytes, wanted));
     destination->storage.is_filled = true;
   } else {
     void *staging = scratch(MAX(bytes, wanted));

@@ -41,19 +41,25 @@ static const char *numbered(const char *prefix, Wide value) {
 
 const char *c_number(Wide value) { return numbered("", value); }
 
+const char *c_joined(const char *const *names, int count) {
+  Text out = {0};
+  for (int i = 0; i < count; i++) c_expand(&out, i ? ", $0" : "$0", &names[i]);
+  return text_string(&out);
+}
+
 const char *c_literal(DType t, Scalar value) {
   t = dtype_scalar(t);
   if (dtype_in(t, SCALARS_SHORT_FLOAT)) return c_number(scalar_to_bits(t, value));
   if (dtype_is_float(t)) {
+    if (!isfinite(value.f))
+      return format_string(t == DT_FLOAT32 ? "as_f32(0x%llxu)" : "as_f64(0x%llxul)",
+                           (unsigned long long)scalar_to_bits(t, value));
     Text digits = {0};
-    if (isfinite(value.f)) text_double(&digits, fabs(value.f));
-    const char *pattern = isfinite(value.f) ? "$0$1"
-                          : isnan(value.f)  ? "__builtin_nan$1(\"\")"
-                                            : "__builtin_inf$1()";
-    const char *magnitude = FORMAT(pattern, text_string(&digits), t == DT_FLOAT32 ? "f" : "");
+    text_double(&digits, fabs(value.f));
+    const char *magnitude = FORMAT("$0$1", text_string(&digits), t == DT_FLOAT32 ? "f" : "");
     return signbit(value.f) ? FORMAT("(-$0)", magnitude) : magnitude;
   }
-  const char *suffix = t == DT_UINT32 ? "u" : t == DT_INT64 ? "ll" : t == DT_UINT64 ? "ull" : "";
+  const char *suffix = t == DT_UINT32 ? "u" : t == DT_INT64 ? "l" : t == DT_UINT64 ? "ul" : "";
   Wide exact = scalar_exact(t, value);
   // C has no negative literals, and the negation of the most negative value has a wider type.
   if (exact < 0 && exact == dtype_min(t)) return FORMAT("($0$1 - 1)", c_number(exact + 1), suffix);
@@ -154,15 +160,20 @@ static const char *variable(CPrinter *printer, const UOp *node) {
   return c_define(printer, node->dtype, value);
 }
 
-static const char *open_block(CPrinter *printer, const UOp *node) {
+const char *c_open_block(CPrinter *printer, const UOp *opener, const char *const *operands) {
   const char *counter = numbered("r", printer->next_variable++);
-  if (node->op == OP_IF)
-    LINE(printer, "if ($0) {", c_name(printer, node->src[0]));
+  if (opener->op == OP_IF)
+    LINE(printer, "if ($0) {", operands[0]);
   else
-    LINE(printer, "for ($0 $1 = $2; $1 < $3; $1++) {", c_type(printer, node->dtype), counter,
-         c_name(printer, node->src[0]), c_name(printer, node->src[1]));
+    LINE(printer, "for ($0 $1 = $2; $1 < $3; $1++) {", c_type(printer, opener->dtype), counter,
+         operands[0], operands[1]);
   printer->depth++;
   return counter;
+}
+
+void c_close_block(CPrinter *printer) {
+  printer->depth--;
+  c_line(printer, "}", NULL);
 }
 
 // Prints a node, and returns its name if it has a value.
@@ -184,13 +195,12 @@ static const char *print_node(CPrinter *printer, UOp *node) {
       fail(ERROR_VALUE, "the CPU has no work groups, so it cannot run %s", uop_name(node));
     return c_define(printer, node->dtype,
                     FORMAT("group[$0]", c_number(launch_axis_of(node).dimension)));
-  case OP_RANGE:
-  case OP_IF: return open_block(printer, node);
+  case OP_RANGE: operands[1] = c_name(printer, node->src[1]); // fall through
+  case OP_IF:
+    operands[0] = c_name(printer, node->src[0]);
+    return c_open_block(printer, node, operands);
   case OP_ENDRANGE:
-  case OP_ENDIF:
-    printer->depth--;
-    c_line(printer, "}", NULL);
-    return NULL;
+  case OP_ENDIF: c_close_block(printer); return NULL;
   case OP_DEFINE_ACC: return c_define(printer, node->dtype, c_name(printer, node->src[0]));
   case OP_ASSIGN:
     LINE(printer, "$0 = $1;", c_name(printer, node->src[0]), c_name(printer, node->src[1]));
@@ -217,11 +227,28 @@ static int mask_bytes_for(UOp *const *nodes, size_t count) {
   return bytes;
 }
 
-static void define_types(const CPrinter *printer, Text *out) {
-  text_put(out,
-           "typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;\n"
-           "typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;\n"
-           "typedef unsigned long long u64; typedef float f32; typedef double f64;\n");
+void c_define_once(Text *out, const char *name, const char *definition) {
+  c_expand(out, "#ifndef HAS_$0\n#define HAS_$0\n$1#endif\n", STRINGS(name, definition));
+}
+
+void append_renamed_kernel(Text *file, const char *symbol, const char *source) {
+  c_define_once(
+      file, symbol,
+      FORMAT("#define " C_KERNEL_NAME " $0\n$1\n#undef " C_KERNEL_NAME "\n", symbol, source));
+}
+
+Text c_begin_source(const CPrinter *printer, const char *name) {
+  Text out = {0};
+  text_reserve(&out, printer->body.length + 4096);
+  text_put(&out, "// ");
+  text_identifier(&out, name);
+  text_char(&out, '\n');
+  c_define_once(&out, "prelude", printer->dialect->prelude);
+  c_define_helpers(printer, &out);
+  return out;
+}
+
+static void define_vectors(const CPrinter *printer, Text *out) {
   for (DType t = 0; t < DT_SCALAR_COUNT; t++)
     for (int size = 1; size < LANE_SIZES; size++)
       if (printer->type_names[t][size])
@@ -232,9 +259,12 @@ static void define_types(const CPrinter *printer, Text *out) {
                          c_number(dtype_bytes(t) << size)));
 }
 
-static const char *render_c(const char *name, UOp *const *nodes, size_t count) {
+static const char *render_c(const Renderer *self, const char *name, UOp *const *nodes,
+                            size_t count) {
+  (void)self;
   Signature signature = signature_of(nodes, count);
-  CPrinter printer = {.signature = &signature,
+  CPrinter printer = {.dialect = &c_dialect,
+                      .signature = &signature,
                       .level = cpu_level(),
                       .depth = 1,
                       .mask_bytes = mask_bytes_for(nodes, count)};
@@ -242,13 +272,8 @@ static const char *render_c(const char *name, UOp *const *nodes, size_t count) {
   text_reserve(&printer.body, count * 48);
   for (size_t at = 0; at < count; at++)
     map_set(&printer.names, nodes[at], (void *)print_node(&printer, nodes[at]));
-  Text out = {0};
-  text_reserve(&out, printer.body.length + 2048);
-  text_put(&out, "// ");
-  text_identifier(&out, name);
-  text_char(&out, '\n');
-  define_types(&printer, &out);
-  c_define_helpers(&printer, &out);
+  Text out = c_begin_source(&printer, name);
+  define_vectors(&printer, &out);
   c_expand(&out,
            "void " C_KERNEL_NAME
            "(void *const *buffers, const void *values, char *scratch, const int *group) {\n$0}\n",
@@ -259,6 +284,9 @@ static const char *render_c(const char *name, UOp *const *nodes, size_t count) {
 const Renderer *c_renderer(void) {
   static Renderer renderer;
   if (!renderer.render)
-    renderer = (Renderer){host_target(), SCALARS_ALL, alu_ops() & ~expanded_ops(), render_c};
+    renderer = (Renderer){.target = host_target(),
+                          .scalars = SCALARS_ALL,
+                          .native_ops = alu_ops() & ~expanded_ops(),
+                          .render = render_c};
   return &renderer;
 }

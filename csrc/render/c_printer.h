@@ -1,4 +1,4 @@
-// What the files of the C renderer share.
+// What the files of the C-family printer share.
 //
 // Each node becomes one variable. float16 and bfloat16 are held as their 16 bits. A scalar bool is
 // 0 or 1, and a vector of them is a mask whose lanes are 0 or -1.
@@ -18,10 +18,34 @@ typedef enum {
   HELPER_STICKY,
   HELPER_FUSED_FLOAT,
   HELPER_FUSED_DOUBLE,
+  HELPER_ADD_HALVES,
+  HELPER_SUBTRACT_HALVES,
+  HELPER_MULTIPLY_HALVES,
+  HELPER_HALF_TILES,
+  HELPER_BFLOAT_TILES,
   HELPER_COUNT
 } Helper;
 
+// One language of the C family. All but the first three fields are for those of GPUs.
 typedef struct {
+  // Defines the scalar types, the bit casts such as as_f32, and the functions that c_scalar.c
+  // names.
+  const char *prelude;
+  const char *function;              // the qualifiers of a helper, which its definition has as $0
+  const char *helpers[HELPER_COUNT]; // NULL for the portable definition
+  const char *kernel;                // all before its name, with the group size as $0
+  const char *group_size;            // from the count of threads, then that along each axis
+  const char *vector_type;           // from its name, unit, count, bytes and members
+  const char *vector;                // from its type and lanes
+  const char *spaces[2];             // the qualifiers of global and of local memory
+  const char *local;                 // from its type, name and length
+  const char *indices[2]; // of a group and of a thread, from the axis's number and letter
+  const char *barrier;
+} Dialect;
+extern const Dialect c_dialect, opencl_dialect, cuda_dialect, hip_dialect;
+
+typedef struct {
+  const Dialect *dialect;
   Text body;
   Map names;
   const Signature *signature;
@@ -42,6 +66,7 @@ void c_line(CPrinter *printer, const char *pattern, const char *const *arguments
 #define LINE(printer, pattern, ...) c_line(printer, pattern, STRINGS(__VA_ARGS__))
 
 const char *c_number(Wide value);
+const char *c_joined(const char *const *names, int count);
 const char *c_literal(DType t, Scalar value);
 // Vectors are padded to a power of two.
 const char *c_type(CPrinter *printer, DType t);
@@ -54,8 +79,17 @@ const char *c_lane(const CPrinter *printer, const UOp *node, const char *lane);
 // A bool vector as a mask with lanes of `bytes` bytes.
 const char *c_mask(CPrinter *printer, const UOp *node, int bytes);
 
+// A RANGE with its ends, or an IF with its gate. Returns the counter.
+const char *c_open_block(CPrinter *printer, const UOp *opener, const char *const *operands);
+void c_close_block(CPrinter *printer);
+// Guarded, since several kernels can share one file.
+void c_define_once(Text *out, const char *name, const char *definition);
+// The kernel's name as a comment, the prelude, and the helpers that the body has used.
+Text c_begin_source(const CPrinter *printer, const char *name);
+
 // c_scalar.c: an expression for one lane of an elementwise node.
 const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands);
+const char *c_call(CPrinter *printer, Helper helper, const char *arguments);
 void c_define_helpers(const CPrinter *printer, Text *out);
 
 // c_vector.c: the name of a variable that holds an elementwise node with several lanes.

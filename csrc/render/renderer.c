@@ -21,7 +21,41 @@ OpSet alu_ops(void) {
   return ops;
 }
 
-static const char *render_listing(const char *name, UOp *const *nodes, size_t count) {
+void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count) {
+  for (size_t at = 0; at < count; at++) {
+    const UOp *node = nodes[at];
+    DType t = dtype_scalar(node->dtype);
+    if (t != DT_VOID && !dtype_in(t, renderer->scalars))
+      fail(ERROR_TYPE, "the device cannot compute with %s", dtype_string(t));
+    if (node->op == OP_WMMA && !dtype_in(node->src[0]->dtype, renderer->target.tensor_cores))
+      fail(ERROR_RUNTIME, "the device has no tensor cores to run Ops.WMMA");
+  }
+}
+
+void require_expanded(const UOp *node) {
+  if (expanded_ops() & op_bit(node->op))
+    fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
+         op_name(node->op));
+}
+
+Renderer gpu_renderer(Render *render) {
+  return (Renderer){.target = {.vector_bytes = 16,
+                               .has_local = true,
+                               .is_gpu = true,
+                               .group_threads = 1024,
+                               .global_max = {INT32_MAX, UINT16_MAX, UINT16_MAX},
+                               .local_max = {1024, 1024, 64},
+                               .shared_max = 48 << 10,
+                               .expansions = &expansions},
+                    .scalars = SCALARS_ALL,
+                    .native_ops = alu_ops() & ~expanded_ops(),
+                    .render = render,
+                    .has_packed_half = true};
+}
+
+static const char *render_listing(const Renderer *self, const char *name, UOp *const *nodes,
+                                  size_t count) {
+  (void)self;
   Text out = {0};
   text_put(&out, "# ");
   text_identifier(&out, name);
@@ -35,7 +69,9 @@ const Renderer *listing_renderer(void) {
                                          .has_local = true,
                                          .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},
                                          .local_max = {1024, 1024, 1024},
-                                         .shared_max = INT32_MAX},
+                                         .shared_max = INT32_MAX,
+                                         .group_threads = 1024,
+                                         .tensor_cores = SCALARS_SHORT_FLOAT},
                               .scalars = SCALARS_ALL,
                               .render = render_listing};
   if (!renderer.native_ops) renderer.native_ops = alu_ops();

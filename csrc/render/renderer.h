@@ -4,13 +4,22 @@
 #include "codegen/signature.h"
 #include "codegen/target.h"
 
-typedef struct {
+typedef struct Renderer Renderer;
+// The nodes have passed verify_linear(). The text is in scratch memory.
+typedef const char *Render(const Renderer *self, const char *name, UOp *const *nodes, size_t count);
+
+struct Renderer {
   Target target;
   unsigned scalars; // the types that it supports
   OpSet native_ops;
-  // The nodes have passed verify_linear(). The text is in scratch memory.
-  const char *(*render)(const char *name, UOp *const *nodes, size_t count);
-} Renderer;
+  Render *render;
+  bool has_packed_half; // it computes on two float16 lanes at once
+};
+
+// Fails if the program needs a type or tensor cores that the device lacks.
+void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count);
+// Fails if the op is one that `expansions` replaces.
+void require_expanded(const UOp *node);
 
 // How the runtime calls a kernel on the host, once for each work group. Buffers and values are in
 // the order of the Signature, and `scratch` is this thread's, aligned to SCRATCH_ALIGNMENT.
@@ -24,6 +33,13 @@ OpSet alu_ops(void);
 // C for gcc and clang, defining a HostKernel named C_KERNEL_NAME.
 const Renderer *c_renderer(void);
 #define C_KERNEL_NAME "uopc_kernel"
+// Adds source in any of the C family to a file of several kernels, unless it is there already.
+void append_renamed_kernel(Text *file, const char *symbol, const char *source);
+
+// A GPU with the limits of NVIDIA's, for a driver to correct. Its kernel, named C_KERNEL_NAME,
+// takes a pointer for each buffer, then the bits of each variable in a uint64.
+Renderer gpu_renderer(Render *render);
+Render render_opencl, render_cuda, render_hip, render_ptx;
 
 // A listing of the program, for the interpreter.
 const Renderer *listing_renderer(void);

@@ -67,10 +67,7 @@ static void link_given_image(Program *program) {
 static void compile_together(Program *const *programs, const char *const *keys, size_t count) {
   Text file = {0};
   for (size_t i = 0; i < count; i++)
-    text_printf(&file,
-                "#ifndef HAS_%s\n#define HAS_%s\n#define " C_KERNEL_NAME
-                " %s\n%s\n#undef " C_KERNEL_NAME "\n#endif\n",
-                keys[i], keys[i], symbol_of(programs[i]), program_source(programs[i]));
+    append_renamed_kernel(&file, symbol_of(programs[i]), program_source(programs[i]));
   Text image = c_compile(text_string(&file));
   Library *library = load_library(image.chars, image.length);
   for (size_t i = 0; i < count; i++) link_or_fail(programs[i], library);

@@ -1,6 +1,9 @@
 #include "runtime/device.h"
 
+#include <stdlib.h>
+
 #include "base/cpu.h"
+#include "runtime/gpu/gpu.h"
 
 static const Backend *clang(void) { return &clang_backend; }
 static const Backend *cpu(void) { return cpu_level() >= CPU_AVX2 ? &native_backend : clang(); }
@@ -8,10 +11,21 @@ static const Backend *interp(void) { return &interp_backend; }
 
 static const struct {
   const char *name, *alias;
-  const Backend *(*backend)(void);
-} kinds[] = {{"CPU", NULL, cpu}, {"CLANG", NULL, clang}, {"INTERP", "PYTHON", interp}};
+  const Backend *(*backend)(void); // that all devices of the kind share
+  const Driver *driver;            // or else
+} kinds[] = {
+    {"CPU", .backend = cpu},
+    {"CLANG", .backend = clang},
+    {"INTERP", "PYTHON", .backend = interp},
+    {"CL", "GPU", .driver = &opencl_driver},
+    {"CUDA", .driver = &cuda_driver},
+    {"PTX", .driver = &ptx_driver},
+    {"HIP", .driver = &hip_driver},
+};
 
-const Renderer *backend_renderer(const Backend *backend) { return backend->renderer(); }
+const Renderer *backend_renderer(const Backend *backend) {
+  return backend->renderer ? backend->renderer() : gpu_probe(gpu_of(backend));
+}
 
 const char *device_kind(size_t index) { return index < COUNT_OF(kinds) ? kinds[index].name : NULL; }
 
@@ -57,7 +71,10 @@ Device *device_named(Arg name) {
     text_printf(&known, "%s%s", i ? ", " : "", kinds[i].name);
     if (!is_plain_text || !is_of_kind(canonical, kinds[i].name) || !has_valid_index(canonical))
       continue;
-    const Backend *backend = kinds[i].backend();
+    const char *colon = strchr(canonical, ':');
+    int index = colon ? (int)strtol(colon + 1, NULL, 10) : 0;
+    const Backend *backend =
+        kinds[i].driver ? gpu_backend_new(kinds[i].driver, canonical, index) : kinds[i].backend();
     device = heap_alloc(sizeof *device);
     *device = (Device){arg_box(retain(key.box)), backend, devices};
     return devices = device;

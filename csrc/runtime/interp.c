@@ -2,6 +2,7 @@
 // checks every access. The threads of a work group take turns from one barrier to the next.
 #include <stdlib.h>
 
+#include "codegen/linearize.h"
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "runtime/program.h"
@@ -170,12 +171,13 @@ static bool is_before_end(const Instruction *range, const Scalar *registers) {
   return scalar_exact(t, registers[range->place]) < scalar_exact(t, registers[range->inputs[1]]);
 }
 
-// Runs until just after a barrier, or to the end.
+// Runs until just after a barrier or a WMMA, or to the end.
 static void run_thread(Machine *machine, const Bytecode *code, Thread *thread) {
   Scalar *registers = thread->registers;
   while (thread->next < code->count) {
     const Instruction *instruction = &code->instructions[thread->next++];
     switch (instruction->node->op) {
+    case OP_WMMA:
     case OP_BARRIER: return;
     case OP_NOOP:
     case OP_DEFINE_GLOBAL:
@@ -205,6 +207,22 @@ static void run_thread(Machine *machine, const Bytecode *code, Thread *thread) {
   thread->next = NOWHERE;
 }
 
+static void multiply_tiles(const Instruction *instruction, Thread *warp) {
+  for (int thread = 0; thread < WARP_THREADS; thread++) {
+    for (int lane = 0; lane < 4; lane++) {
+      int row = thread / 4 + (lane & 2) * 4, column = thread % 4 * 2 + (lane & 1);
+      Scalar *registers = warp[thread].registers;
+      double sum = registers[instruction->inputs[2] + lane].f;
+      for (int k = 0; k < 16; k++) {
+        const Scalar *a = warp[row % 8 * 4 + k % 8 / 2].registers + instruction->inputs[0],
+                     *b = warp[column * 4 + k % 8 / 2].registers + instruction->inputs[1];
+        sum += a[k % 2 + row / 8 * 2 + k / 8 * 4].f * b[k % 2 + k / 8 * 2].f;
+      }
+      registers[instruction->place + lane] = scalar_round(DT_FLOAT32, sum);
+    }
+  }
+}
+
 static void run_group(Machine *machine, const Bytecode *code, Thread *threads, size_t count) {
   // A read of shared memory that nothing wrote then shows as NaN or -1.
   memset(machine->shared, 0xff, (size_t)machine->program->scratch_bytes);
@@ -216,6 +234,13 @@ static void run_group(Machine *machine, const Bytecode *code, Thread *threads, s
         fail(ERROR_RUNTIME, "the threads of %s do not all reach the same barrier",
              machine->program->name);
     }
+    const Instruction *last =
+        threads[0].next == NOWHERE ? NULL : &code->instructions[threads[0].next - 1];
+    if (!last || last->node->op != OP_WMMA) continue;
+    if (count % WARP_THREADS)
+      fail(ERROR_VALUE, "%s has an Ops.WMMA, which needs whole warps of %d threads",
+           machine->program->name, WARP_THREADS);
+    for (size_t i = 0; i < count; i += WARP_THREADS) multiply_tiles(last, &threads[i]);
   }
   count_iteration(machine);
 }

@@ -84,7 +84,9 @@ static void launch_native(const Program *program, const Launch *launch) {
   code_leave(span);
 }
 
-static const char *render_assembly(const char *name, UOp *const *nodes, size_t count) {
+static const char *render_assembly(const Renderer *self, const char *name, UOp *const *nodes,
+                                   size_t count) {
+  (void)self;
   Text out = {0};
   text_put(&out, "# ");
   text_identifier(&out, name);

@@ -44,10 +44,10 @@ Program *program_new(const Backend *backend, const char *name, const char *sourc
 }
 
 const char *program_source(Program *program) {
-  if (!program->source)
-    program->source = heap_string(
-        backend_renderer(program->backend)
-            ->render(program->name, program->listing->src, program->listing->source_count));
+  if (program->source) return program->source;
+  const Renderer *renderer = backend_renderer(program->backend);
+  program->source = heap_string(renderer->render(renderer, program->name, program->listing->src,
+                                                 program->listing->source_count));
   return program->source;
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -47,7 +48,7 @@ class Compiled:
     """One device. Nothing here needs it to be present, except compiling and running."""
 
     def __init__(self, device: str):
-        self.device = _core.device_details(device)[0]
+        self.device = Buffer(device, 0, dtypes.uint8).device  # checks the name, loading no driver
         self.compiler = Compiler(self.device)
         self.allocator = Allocator(self.device)
 
@@ -66,9 +67,10 @@ class Compiled:
 
     def synchronize(self) -> None:
         """Waits for the device's kernels. Those that run on the host are done when they return."""
+        _core.synchronize(self.device)
 
     def release(self) -> None:
-        """Frees what the device keeps for reuse. Tensors and compiled kernels stay valid."""
+        """Frees its context and the memory kept for reuse. Tensors and kernels stay valid."""
         _core.release_device(self.device)
 
     def __repr__(self) -> str:
@@ -111,6 +113,9 @@ class _Devices:
 
 
 Device = _Devices()
+
+# A driver whose threads are still at work can crash as the process is torn down.
+atexit.register(_core.synchronize)
 
 
 def is_dtype_supported(dtype: DTypeLike, device: str | None = None) -> bool:

@@ -17,7 +17,8 @@ class Renderer:
     """What a device can do, and how its programs are written. Subclass it for a target of your own.
 
     `extra_matcher` is applied after all built-in lowering. `code_for_op` has a key for each op that
-    the target runs natively; its values write that op as a formula.
+    the target runs natively; its values write that op as a formula. `tensor_cores` has the types
+    that WMMA can multiply.
     """
 
     device = ""
@@ -27,7 +28,7 @@ class Renderer:
     global_max: tuple[int, ...] | None = None
     local_max: tuple[int, ...] | None = None
     shared_max = 32768
-    tensor_cores: Sequence[object] = ()
+    tensor_cores: Sequence[DType] = ()
     extra_matcher: PatternMatcher | None = None
     code_for_op: dict[Ops, Callable[..., str]] = {}
     _backend: str | None = None
@@ -50,7 +51,7 @@ class _DeviceRenderer(Renderer):
         self.device = self._backend = device
         details = _core.renderer_details(device)
         self.has_local, self.supports_float4, self.global_max, self.local_max = details[:4]
-        self.shared_max, self._dtypes, ops = details[4:]
+        self.shared_max, self._dtypes, self.tensor_cores, ops = details[4:]
         self.code_for_op = {op: partial(_formula, op) for op in ops}
 
     def supported_dtypes(self) -> set[DType]:

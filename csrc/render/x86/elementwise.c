@@ -1,5 +1,5 @@
 // Decides where an elementwise op runs, and in pieces of how many lanes.
-#include "codegen/expand.h"
+#include "render/renderer.h"
 #include "render/x86/select.h"
 
 static bool runs_in_general_registers(const UOp *node, Value *const *x) {
@@ -73,9 +73,7 @@ static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int
 }
 
 Value *select_elementwise(Selector *s, const UOp *node) {
-  if (expanded_ops() & op_bit(node->op))
-    fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
-         op_name(node->op));
+  require_expanded(node);
   Value *x[3]; // the last operand is repeated to fill it
   for (uint32_t i = 0; i < 3; i++) x[i] = value_of(s, node->src[MIN(i, node->source_count - 1)]);
   if (runs_in_general_registers(node, x))

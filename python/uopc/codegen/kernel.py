@@ -10,6 +10,7 @@ from uopc import _core
 from uopc._core import KernelOptError, UOp
 from uopc._enums import make_enum
 from uopc.device import Device
+from uopc.ops import Ops
 from uopc.renderer import ProgramSpec, Renderer
 
 __all__ = ["Kernel", "KernelOptError", "Opt", "OptOps"]
@@ -52,7 +53,7 @@ class Kernel:
     def __init__(self, ast: UOp, opts: Renderer | None = None):
         if not isinstance(ast, UOp):
             raise TypeError(f"expected a UOp, got {type(ast).__name__}")
-        self.ast = ast
+        self.ast = ast.sink() if ast.op is Ops.STORE else ast
         self.opts = Device[Device.DEFAULT].renderer if opts is None else opts
         self.applied_opts: list[Opt] = []
         self._details: tuple[str, tuple[int | UOp, ...], float] | None = None

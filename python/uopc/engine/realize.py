@@ -69,7 +69,7 @@ class CompiledRunner(Runner):
         self, rawbufs: Sequence[Buffer], var_vals: _Values | None = None, wait: bool = False
     ) -> float | None:
         """Runs on the buffers of `p.globals`, in order. With `wait`, returns the seconds taken."""
-        seconds = self._program.run(rawbufs, var_vals, self.p.global_size, self.p.local_size)
+        seconds = self._program.run(rawbufs, var_vals, self.p.global_size, self.p.local_size, wait)
         return seconds if wait else None
 
 

@@ -1,0 +1,288 @@
+#include "render/lanes.h"
+
+#include "ir/build.h"
+
+enum { ANY_ALIGNMENT = 16 };
+
+typedef struct {
+  const char **lanes;
+  size_t uses;
+  int low_zeros; // bits that are certain to be 0 at the bottom of an integer
+  bool is_fused; // a MUL that its one user computes
+} Value;
+
+// Kept for the low lane that came out of a word, so that the pair need not be packed again.
+typedef struct {
+  const char *word, *high;
+} Origin;
+
+typedef struct {
+  Emitter *emitter;
+  const Renderer *renderer;
+  Map values, origins;
+} Walk;
+
+static Value *value_of(const Walk *walk, const UOp *node) { return map_get(&walk->values, node); }
+
+// A scalar is the same in every lane.
+static const char *lane_of(const Walk *walk, const UOp *node, int lane) {
+  const char *name = value_of(walk, node)->lanes[dtype_lanes(node->dtype) > 1 ? lane : 0];
+  if (!name) fail(ERROR_RUNTIME, "an Ops.%s is used where it has no value", op_name(node->op));
+  return name;
+}
+
+static UOp *unknown(DType t) { return uop_new(OP_DEFINE_VAR, t, NULL, 0, NO_ARG); }
+
+// An op that the program does not have, on operands of type `from`.
+static const char *extra(const Walk *walk, Op op, DType to, DType from,
+                         const char *const *operands) {
+  if (op_is_cast(op) && to == from) return operands[0];
+  UOp *sources[] = {unknown(op == OP_WHERE ? DT_BOOL : from), unknown(from), unknown(from)};
+  return walk->emitter->compute(
+      walk->emitter, uop_new(op, to, sources, op_infos[op].most_sources, NO_ARG), operands);
+}
+#define EXTRA(walk, op, to, from, ...)                                                             \
+  extra(walk, op, to, from, (const char *const[3]){__VA_ARGS__})
+
+static const char *packed(const Walk *walk, DType t, const char *const pair[2]) {
+  const Origin *origin = map_get(&walk->origins, pair[0]);
+  return origin && origin->high == pair[1] ? origin->word
+                                           : walk->emitter->pack(walk->emitter, t, pair);
+}
+
+static void unpack(Walk *walk, DType t, const char *word, const char *pair[2]) {
+  walk->emitter->unpack(walk->emitter, t, word, pair);
+  Origin *origin = SCRATCH(Origin, 1);
+  *origin = (Origin){word, pair[1]};
+  map_set(&walk->origins, pair[0], origin);
+}
+
+static int low_zeros(const Walk *walk, const UOp *node) {
+  if (!dtype_is_int(node->dtype) || dtype_lanes(node->dtype) > 1) return 0;
+  if (node->op == OP_CONST) return __builtin_ctzll(node->low.u | 1 << ANY_ALIGNMENT);
+  if (!op_is_elementwise(node->op)) return 0;
+  const UOp *right = node->src[node->source_count - 1];
+  int a = value_of(walk, node->src[node->op == OP_WHERE])->low_zeros,
+      b = value_of(walk, right)->low_zeros;
+  switch (node->op) {
+  case OP_CAST:
+  case OP_NEG:
+  case OP_ADD:
+  case OP_SUB:
+  case OP_MAX:
+  case OP_WHERE: return MIN(a, b);
+  case OP_AND: return MAX(a, b);
+  case OP_MUL: return MIN(a + b, ANY_ALIGNMENT);
+  case OP_SHL: return (int)MIN(a + MAX(uop_min(right), 0), ANY_ALIGNMENT);
+  default: return 0;
+  }
+}
+
+typedef struct {
+  const UOp *index;
+  DType stored;
+  bool is_store;
+  int count;
+  const char **lanes, **gates;
+} Access;
+
+static void move_piece(Walk *walk, const Access *access, int first, int count, const char *gate,
+                       const char **lanes) {
+  const UOp *memory = access->index->src[0], *offset = access->index->src[1];
+  bool has_words = count > 1 && dtype_bytes(access->stored) == 2;
+  Piece piece = {.memory = memory,
+                 .pointer = lane_of(walk, memory, 0),
+                 .offset = lane_of(walk, offset, first),
+                 .gate = gate,
+                 .offset_type = dtype_scalar(offset->dtype),
+                 .skipped = dtype_lanes(offset->dtype) > 1 ? 0 : first,
+                 .unit = has_words ? DT_UINT32 : access->stored,
+                 .count = has_words ? count / 2 : count};
+  const char *words[PIECE_UNITS], **units = has_words ? words : lanes;
+  for (int i = 0; has_words && access->is_store && i < piece.count; i++)
+    words[i] = packed(walk, access->stored, lanes + 2 * i);
+  if (access->is_store) {
+    walk->emitter->store(walk->emitter, &piece, units);
+    return;
+  }
+  walk->emitter->load(walk->emitter, &piece, units);
+  for (int i = 0; has_words && i < piece.count; i++)
+    unpack(walk, access->stored, words[i], lanes + 2 * i);
+}
+
+// Lanes with gates of their own are mostly all open, so the whole piece is tried first.
+static void move_gated_piece(Walk *walk, const Access *access, int first, int count) {
+  const char **lanes = access->lanes + first, **gates = access->gates + first, *all = gates[0];
+  for (int i = 1; i < count; i++)
+    if (gates[i] != gates[i - 1]) all = EXTRA(walk, OP_AND, DT_BOOL, DT_BOOL, all, gates[i]);
+  move_piece(walk, access, first, count, all, lanes);
+  for (int i = 0; all != gates[0] && i < count; i++) {
+    const char *alone = EXTRA(walk, OP_CMPLT, DT_BOOL, DT_BOOL, all, gates[i]), *lane = lanes[i];
+    move_piece(walk, access, first + i, 1, alone, &lane);
+    if (!access->is_store)
+      lanes[i] = EXTRA(walk, OP_WHERE, access->stored, access->stored, all, lanes[i], lane);
+  }
+}
+
+static void move(Walk *walk, const UOp *node) {
+  const UOp *index = node->src[0], *value = node->op == OP_STORE ? node->src[1] : node;
+  bool is_bool = dtype_is_bool(value->dtype);
+  Access access = {.index = index,
+                   .stored = is_bool ? DT_UINT8 : dtype_scalar(value->dtype),
+                   .is_store = node->op == OP_STORE,
+                   .count = dtype_lanes(value->dtype)};
+  access.lanes = SCRATCH(const char *, access.count);
+  access.gates = SCRATCH(const char *, access.count);
+  for (int i = 0; i < access.count; i++) {
+    if (index_gate(index)) access.gates[i] = lane_of(walk, index_gate(index), i);
+    if (access.is_store)
+      access.lanes[i] =
+          EXTRA(walk, OP_CAST, access.stored, dtype_scalar(value->dtype), lane_of(walk, value, i));
+  }
+  int bytes = dtype_bytes(access.stored),
+      width = MIN(bytes == 1 ? PIECE_UNITS : PIECE_BYTES / bytes,
+                  1 << value_of(walk, index->src[1])->low_zeros);
+  for (int first = 0; first < access.count; first += width) {
+    while (first + width > access.count) width /= 2;
+    move_gated_piece(walk, &access, first, width);
+  }
+  for (int i = 0; !access.is_store && i < access.count; i++)
+    value_of(walk, node)->lanes[i] =
+        EXTRA(walk, OP_CAST, dtype_scalar(node->dtype), access.stored, access.lanes[i]);
+}
+
+static bool can_change(const UOp *node) {
+  return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
+}
+
+// The GPUs' compilers are told not to fuse, since they would also fuse float16.
+static void choose_fusion(const Walk *walk, const UOp *node) {
+  if (node->op != OP_ADD || !dtype_is_float(node->dtype) || dtype_bytes(node->dtype) < 4) return;
+  for (int i = 2; i-- > 0;) {
+    const UOp *product = node->src[i];
+    Value *value = value_of(walk, product);
+    value->is_fused = product->op == OP_MUL && value->uses == 1 && !can_change(product->src[0]) &&
+                      !can_change(product->src[1]);
+    if (value->is_fused) return;
+  }
+}
+
+static const char *computed_lane(const Walk *walk, const UOp *node, int lane) {
+  const char *operands[3] = {0};
+  DType t = dtype_scalar(node->dtype);
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    const UOp *source = node->src[i];
+    if (value_of(walk, source)->is_fused)
+      return EXTRA(walk, OP_MULACC, t, t, lane_of(walk, source->src[0], lane),
+                   lane_of(walk, source->src[1], lane), lane_of(walk, node->src[1 - i], lane));
+  }
+  for (uint32_t i = 0; i < node->source_count; i++) operands[i] = lane_of(walk, node->src[i], lane);
+  return walk->emitter->compute(walk->emitter, node, operands);
+}
+
+static void compute(Walk *walk, const UOp *node, const char **lanes) {
+  require_expanded(node);
+  int count = dtype_lanes(node->dtype), lane = 0;
+  bool is_packed = walk->renderer->has_packed_half && dtype_scalar(node->dtype) == DT_FLOAT16 &&
+                   (node->op == OP_ADD || node->op == OP_SUB || node->op == OP_MUL);
+  for (; is_packed && lane + 1 < count; lane += 2) {
+    const char *words[2];
+    for (int i = 0; i < 2; i++)
+      words[i] = packed(walk, DT_FLOAT16, value_of(walk, node->src[i])->lanes + lane);
+    unpack(walk, DT_FLOAT16, walk->emitter->compute_packed(walk->emitter, node->op, words),
+           lanes + lane);
+  }
+  for (; lane < count; lane++) lanes[lane] = computed_lane(walk, node, lane);
+}
+
+static void multiply_tiles(const Walk *walk, const UOp *node, const char **lanes) {
+  const char *operands[10], **next = operands;
+  DType t = dtype_scalar(node->src[0]->dtype);
+  for (int i = 0; i < 2; i++)
+    for (int lane = 0; lane < dtype_lanes(node->src[i]->dtype); lane += 2)
+      *next++ = packed(walk, t, value_of(walk, node->src[i])->lanes + lane);
+  for (int lane = 0; lane < 4; lane++) *next++ = lane_of(walk, node->src[2], lane);
+  walk->emitter->multiply_tiles(walk->emitter, t, operands, lanes);
+}
+
+static const char *chosen_lane(const Walk *walk, const UOp *source, int lane) {
+  const char *name = lane_of(walk, source, lane);
+  return can_change(source) ? walk->emitter->copy(walk->emitter, dtype_scalar(source->dtype), name)
+                            : name;
+}
+
+static const char *variable(const Walk *walk, const UOp *node) {
+  DType t = node->dtype, bits = t == DT_BOOL ? t : dtype_integer(t, dtype_bytes(t), false);
+  return EXTRA(walk, OP_BITCAST, t, bits,
+               EXTRA(walk, OP_CAST, bits, DT_UINT64, walk->emitter->leaf(walk->emitter, node)));
+}
+
+// Of the nodes whose lanes are made one at a time, with no arithmetic.
+static const char *plain_lane(const Walk *walk, const UOp *node, int lane) {
+  Emitter *emitter = walk->emitter;
+  DType t = dtype_scalar(node->dtype);
+  switch (node->op) {
+  case OP_CONST:
+  case OP_VCONST: return emitter->constant(emitter, t, uop_const_lane(node, lane));
+  case OP_VECTORIZE: return chosen_lane(walk, node->src[lane], 0);
+  case OP_GEP: return chosen_lane(walk, node->src[0], (int)arg_item(node->arg, lane).integer);
+  case OP_DEFINE_GLOBAL:
+  case OP_DEFINE_LOCAL: return emitter->leaf(emitter, node);
+  case OP_DEFINE_VAR: return variable(walk, node);
+  case OP_SPECIAL: return EXTRA(walk, OP_CAST, t, DT_UINT32, emitter->leaf(emitter, node));
+  case OP_DEFINE_ACC: return emitter->copy(emitter, t, lane_of(walk, node->src[0], lane));
+  case OP_ASSIGN:
+    emitter->assign(emitter, t, lane_of(walk, node->src[0], lane),
+                    lane_of(walk, node->src[1], lane));
+    return lane_of(walk, node->src[0], lane);
+  default: return NULL;
+  }
+}
+
+static void emit_node(Walk *walk, const UOp *node) {
+  Emitter *emitter = walk->emitter;
+  Value *value = value_of(walk, node);
+  const char *operands[2] = {0};
+  value->low_zeros = low_zeros(walk, node);
+  switch (node->op) {
+  case OP_RANGE: operands[1] = lane_of(walk, node->src[1], 0); // fall through
+  case OP_IF:
+    operands[0] = lane_of(walk, node->src[0], 0);
+    value->lanes[0] = emitter->open(emitter, node, operands);
+    break;
+  case OP_ENDRANGE:
+  case OP_ENDIF: emitter->close(emitter, node->src[0], lane_of(walk, node->src[0], 0)); break;
+  case OP_BARRIER: emitter->barrier(emitter); break;
+  case OP_LOAD:
+  case OP_STORE: move(walk, node); break;
+  case OP_WMMA: multiply_tiles(walk, node, value->lanes); break;
+  default:
+    if (!op_is_elementwise(node->op))
+      for (int lane = 0; lane < dtype_lanes(node->dtype); lane++)
+        value->lanes[lane] = plain_lane(walk, node, lane);
+    else if (!value->is_fused)
+      compute(walk, node, value->lanes);
+  }
+}
+
+void emit_lanes(Emitter *emitter, const Renderer *renderer, UOp *const *nodes, size_t count) {
+  Walk walk = {.emitter = emitter, .renderer = renderer};
+  Value *values = SCRATCH(Value, count);
+  require_supported(renderer, nodes, count);
+  map_reserve(&walk.values, count);
+  for (size_t at = 0; at < count; at++) {
+    values[at].lanes = SCRATCH(const char *, dtype_lanes(nodes[at]->dtype));
+    map_set(&walk.values, nodes[at], &values[at]);
+    for (uint32_t i = 0; i < nodes[at]->source_count; i++) {
+      Value *source = value_of(&walk, nodes[at]->src[i]);
+      if (source) source->uses++;
+    }
+  }
+  for (size_t at = 0; at < count; at++) choose_fusion(&walk, nodes[at]);
+  for (size_t at = 0; at < count; at++) emit_node(&walk, nodes[at]);
+}
+
+int64_t fixed_group_threads(const Signature *signature) {
+  Size threads = size_product(signature->local_size, 3);
+  return sizes_known(signature->local_size, 3) ? threads.integer : 0;
+}

@@ -1,0 +1,1 @@
+"""Parts of devices that are of use on their own."""

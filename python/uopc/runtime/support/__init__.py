@@ -1,0 +1,1 @@
+"""Vendors' compilers, which need no GPU."""
