@@ -92,7 +92,7 @@ static void replace_run(Map *replacements, const Map *by_key, Column *next, int 
     Column *run[MAX_VECTOR_LANES];
     int length = 0;
     for (; next && length < most; next = map_get(by_key, key_of(next, 1))) run[length++] = next;
-    for (int at = 0, size = most; size * bytes >= SHORTEST_ROW_BYTES; size /= 2) {
+    for (int at = 0, size = most; at < length && size * bytes >= SHORTEST_ROW_BYTES; size /= 2) {
       if (at + size > length) continue;
       replace_tile(replacements, run + at, size);
       at += size;
@@ -101,6 +101,7 @@ static void replace_run(Map *replacements, const Map *by_key, Column *next, int 
 }
 
 UOp *transpose_loads(UOp *nest, int vector_bytes) {
+  if (vector_bytes < SHORTEST_ROW_BYTES) return nest;
   Order order = toposort(nest);
   LIST(Column) columns = {0};
   Map by_key = {0}, replacements = {0};
