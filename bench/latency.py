@@ -7,6 +7,7 @@ a NumPy result, and is the median of several.
 from __future__ import annotations
 
 import argparse
+import compileall
 import importlib
 import json
 import os
@@ -21,6 +22,8 @@ from typing import Any
 import numpy as np
 from timing import best_times, check, duration, print_setting, print_table
 from transformer import Transformer
+
+import uopc
 
 LIBRARIES = "uopc", "tinygrad", "jax", "numba"
 PROCESSES = 3
@@ -91,6 +94,8 @@ def import_time(name: str) -> dict[str, float]:
 
 def main() -> None:
     print_setting(*LIBRARIES[1:])
+    # Installing makes bytecode, which the other libraries have and a source tree may lack.
+    compileall.compile_dir(os.path.dirname(uopc.__file__), quiet=1)
     samples: dict[str, dict[str, list[float]]] = {}
     for _ in range(PROCESSES):
         results = [
