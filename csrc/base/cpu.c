@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/scope.h"
 
@@ -48,6 +49,16 @@ CpuLevel cpu_level(void) {
   CpuLevel cap = wanted && *wanted ? cpu_level_named(wanted) : CPU_AVX512,
            detected = detect_level();
   return known = (int)MIN(cap, detected);
+}
+
+long cpu_cache_bytes(void) {
+  enum { LEAST = 256 << 10, MOST = 2 << 20 }; // more than that is shared between cores
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return MIN(MAX(bytes, LEAST), MOST);
+#else
+  return LEAST;
+#endif
 }
 
 int cpu_threads(void) {

@@ -13,6 +13,9 @@ const char *cpu_level_name(CpuLevel level);
 CpuLevel cpu_level_named(const char *name);
 static inline int cpu_vector_bytes(CpuLevel level) { return 16 << level; }
 
+// Of one core's second-level cache.
+long cpu_cache_bytes(void);
+
 enum { MAX_THREADS = 256 };
 
 // UOPC_THREADS, or else the number of processors that the process may run on.

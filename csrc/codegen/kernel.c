@@ -156,20 +156,42 @@ static void bind_to_groups(Kernel *kernel, Axis *axis, Opt opt) {
   axis->group_iterations = iterations;
 }
 
+bool kernel_can_stage(const Kernel *kernel) {
+  size_t *enclosed = SCRATCH(size_t, kernel->nodes.count), reductions = 0;
+  for (size_t at = 0; at < kernel->nodes.count; at++) {
+    const UOp *node = kernel->nodes.items[at];
+    for (uint32_t i = 0; i < node->source_count; i++)
+      enclosed[at] |= enclosed[order_position(&kernel->nodes, node->src[i])];
+    if (node->op != OP_REDUCE) continue;
+    if (enclosed[at]) return false;
+    enclosed[at] = ++reductions;
+  }
+  return reductions && !kernel->has_order;
+}
+
 static void stage(Kernel *kernel, Axis *axis, Opt opt) {
   require(!has_stage(kernel) && !total_parts(kernel, PART_LOCAL, NULL).count, opt,
           "the kernel already uses scratch memory or work groups");
-  require(count_reductions(kernel) == 1, opt, "the kernel must have exactly one reduction");
-  double bytes = sizeof(double);
-  for (size_t a = 0; a < kernel->axes.count; a++) {
-    const Axis *other = &kernel->axes.items[a];
-    bool is_reduced = a >= kernel->output_count;
-    require(!is_reduced || (size_is_known(other->length) && other->step == 1 && !other->padding),
-            opt, "the reduced axes must be whole and of fixed length");
-    if (other != axis) bytes *= (double)(is_reduced ? other->length.integer : other->step);
+  require(kernel_can_stage(kernel), opt,
+          "the kernel must have a reduction, none inside another, and no axis that runs in order");
+  require(opt.amount <= MAX_STAGED_AT_ONCE, opt, "the amount must be at most 16");
+  double outputs = 1, steps = 0, product = 1;
+  for (const Axis *other = kernel->axes.items; other < kernel->axes.items + kernel->axes.count;
+       other++) {
+    double iterations = (double)size_max(axis_iterations(other));
+    if (other->owner == kernel->nest) {
+      if (other->group_iterations) iterations = (double)other->group_iterations;
+      if (other != axis) outputs *= (double)other->step * (other > axis ? iterations : 1);
+      continue;
+    }
+    require(other->step == 1 && !other->padding, opt, "the reduced axes must be whole");
+    product = other > kernel->axes.items && other[-1].owner == other->owner ? product * iterations
+                                                                            : iterations;
+    steps = MAX(steps, product);
   }
-  require(bytes <= MAX_STAGE_BYTES, opt, "the copy would be too large");
+  require(outputs * steps <= MAX_STAGED_ELEMENTS, opt, "the copy would be too large");
   axis->is_staged = true;
+  axis->staged_at_once = opt.amount;
 }
 
 // UPCAST means lanes where they come free, as users of that name expect.
@@ -212,6 +234,7 @@ void kernel_apply(Kernel *kernel, Opt opt) {
             "the amount must be another output axis");
     Axis other = kernel->axes.items[opt.amount];
     require(!other.is_ordered, opt, "the other axis must run in order");
+    require(!has_stage(kernel), opt, "STAGE must come after all swaps");
     kernel->axes.items[opt.amount] = *axis;
     *axis = other;
   }

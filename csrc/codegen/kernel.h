@@ -40,7 +40,8 @@ typedef struct {
   int64_t length;
 } Part;
 
-enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64, MAX_STAGE_BYTES = 16 << 20 };
+enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64 };
+enum { MAX_STAGED_ELEMENTS = 16 << 20, MAX_STAGED_AT_ONCE = 16 };
 
 // An index is step * iteration + the parts as digits. The last iteration may be partly empty.
 typedef struct {
@@ -48,7 +49,7 @@ typedef struct {
   Size length;
   Part parts[MAX_PARTS]; // innermost first
   int part_count;
-  int64_t step, padding, group_iterations;
+  int64_t step, padding, group_iterations, staged_at_once;
   bool is_staged, is_ordered;
 } Axis;
 
@@ -69,6 +70,8 @@ Size axis_iterations(const Axis *axis);
 const Part *axis_part(const Axis *axis, PartKind kind);
 // Whether this axis could have vector lanes besides those that others already have.
 bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis);
+// Whether its loops allow STAGE, whatever their schedule.
+bool kernel_can_stage(const Kernel *kernel);
 // "E" or "r", then the length of each axis.
 const char *kernel_name(const Kernel *kernel);
 // Arithmetic on values, counting each at its most if sizes are symbolic.

@@ -1,40 +1,13 @@
-#include "codegen/nest.h"
-
 #include "codegen/loopify.h"
+#include "codegen/nest_builder.h"
 #include "ir/alu.h"
-#include "ir/build.h"
 #include "rewrite/simplify.h"
 
 // Rounding error grows with the adds made into one accumulator, so long float sums are summed in
 // blocks, and the blocks in blocks. A register tile gets longer ones, as each level must spill it.
-enum { SUM_BLOCK = 16, TILED_SUM_BLOCK = 256, LARGE_TILE = 8, MAX_LEVELS = 16 };
-
-// An axis as nodes.
-typedef struct {
-  const Axis *axis;
-  UOp *digits[MAX_PARTS];
-  UOp *inner;     // the digits as a number below the step
-  UOp *iteration; // a RANGE, or a SPECIAL if each work group has one iteration
-  UOp *index;
-  UOp *levels[MAX_LEVELS]; // the loops that `iteration` runs in, innermost first
-  int level_count;
-  bool is_peeled, is_gated;
-} Loop;
-
-typedef struct {
-  const Kernel *kernel;
-  FixedRanges *fixed;
-  Loop *loops;
-  Map by_range;
-  DType index_type;
-  int64_t next_number, sum_block;
-  int group_dimensions, local_dimensions;
-} Builder;
+enum { SUM_BLOCK = 16, TILED_SUM_BLOCK = 256, LARGE_TILE = 8 };
 
 static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
-static UOp *constant(const Builder *builder, Wide value) {
-  return uop_int(builder->index_type, value);
-}
 static UOp *counter(Builder *builder, int64_t length) {
   return uop_range(constant(builder, 0), constant(builder, length), builder->next_number++);
 }
@@ -54,20 +27,30 @@ static UOp *block_of(UOp *outer, int64_t length, UOp *limit, int64_t number) {
   return uop_range(tidy(start), tidy(is_even ? end : uop_minimum(end, limit)), number);
 }
 
+// A block of an axis is shorter by the adds that the loops inside it make into its accumulator.
+static int64_t first_block(const Builder *builder, const Axis *axis) {
+  const Axis *end = builder->kernel->axes.items + builder->kernel->axes.count;
+  Wide adds = 1;
+  for (const Axis *inner = axis + 1; inner < end && inner->owner == axis->owner; inner++)
+    adds = MIN(adds * MAX(size_max(axis_iterations(inner)), 1), builder->sum_block);
+  return adds * 4 <= builder->sum_block ? builder->sum_block / (int64_t)adds : builder->sum_block;
+}
+
 // Fills in the loops that count to `count`, and returns the innermost.
 static UOp *make_levels(Builder *builder, Loop *loop, Size count) {
   Size counts[MAX_LEVELS];
   counts[0] = count;
   int top = 0;
-  for (; is_float_sum(loop->axis->owner) && size_max(counts[top]) > 2 * (Wide)builder->sum_block;
-       top++)
-    counts[top + 1] = size_ceil_div(counts[top], builder->sum_block);
+  int64_t first = is_float_sum(loop->axis->owner) ? first_block(builder, loop->axis) : 0;
+  for (int64_t block = first; block && size_max(counts[top]) > 2 * (Wide)block;
+       block = builder->sum_block, top++)
+    counts[top + 1] = size_ceil_div(counts[top], block);
   loop->level_count = top + 1;
   loop->levels[top] = uop_range(constant(builder, 0), size_to_uop(counts[top], builder->index_type),
                                 builder->next_number++);
   while (top-- > 0)
     loop->levels[top] =
-        block_of(loop->levels[top + 1], builder->sum_block,
+        block_of(loop->levels[top + 1], top ? builder->sum_block : first,
                  size_to_uop(counts[top], builder->index_type), builder->next_number++);
   return loop->levels[0];
 }
@@ -91,12 +74,18 @@ static void make_iteration(Builder *builder, Loop *loop) {
                builder->next_number++);
 }
 
-static void make_loop(Builder *builder, Loop *loop, const Axis *axis) {
+static void make_loop(Builder *builder, Loop *loop, const Axis *axis, const Loop *like) {
   *loop = (Loop){.axis = axis, .inner = constant(builder, 0)};
   bool is_ragged = !arg_same(size_mul(axis_iterations(axis), arg_int(axis->step)), axis->length);
   loop->is_gated = is_ragged && (axis->padding || builder->kernel->target->has_local);
   loop->is_peeled = is_ragged && !loop->is_gated;
-  make_iteration(builder, loop);
+  if (like) {
+    loop->levels[0] = loop->iteration =
+        uop_range(like->iteration->src[0], like->iteration->src[1], builder->next_number++);
+    loop->level_count = like->level_count;
+  } else {
+    make_iteration(builder, loop);
+  }
   for (int64_t i = 0, weight = 1; i < axis->part_count; weight *= axis->parts[i++].length) {
     Part part = axis->parts[i];
     UOp *digit = part.kind == PART_LOCAL
@@ -110,7 +99,12 @@ static void make_loop(Builder *builder, Loop *loop, const Axis *axis) {
   }
   loop->index = axis->part_count ? uop_add(uop_by(OP_MUL, loop->iteration, axis->step), loop->inner)
                                  : loop->iteration;
-  map_set(&builder->by_range, axis->range, loop);
+}
+
+Loop *another_loop(Builder *builder, const Axis *axis, const Loop *like) {
+  Loop *loop = SCRATCH(Loop, 1);
+  make_loop(builder, loop, axis, like);
+  return loop;
 }
 
 // Adds the gate to each access to global memory that varies along the loop.
@@ -147,7 +141,7 @@ static bool is_fixed(const Builder *builder, const UOp *range) {
   return map_get(&builder->fixed->vector, range) || map_get(&builder->fixed->unrolled, range);
 }
 
-static UOp *new_scratch(Builder *builder, DType t, int64_t length) {
+UOp *new_scratch(Builder *builder, DType t, int64_t length) {
   Arg name = arg_string(format_string("scratch%lld", (long long)builder->next_number++));
   return uop_new(OP_DEFINE_LOCAL, dtype_pointer(t, SPACE_LOCAL), NULL, 0,
                  TUPLE(name, arg_int(length)));
@@ -170,8 +164,8 @@ static UOp *clone_node(UOp *original, UOp *copy, void *context) {
                    cloning->first_number + copy->arg.integer - cloning->lowest_number);
 }
 
-static void own_inner_loops(Cloning *cloning, const UOp *node) {
-  if (node->op == OP_STORE && node->src[0]->src[0]->op == OP_DEFINE_LOCAL)
+static void own_inner_loops(Cloning *cloning, const UOp *node, const Map *changed) {
+  if (node->op == OP_LOAD && node->source_count > 1 && map_get(changed, node->src[1]))
     map_set(&cloning->owned, node->src[0]->src[0], cloning);
   for (uint32_t i = 1; is_closer(node) && i < node->source_count; i++) {
     if (node->src[i]->op != OP_RANGE || is_fixed(cloning->builder, node->src[i])) continue;
@@ -197,7 +191,7 @@ static UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new) {
         changes = map_get(&changed, node->src[i]);
       if (!changes) continue;
       map_set(&changed, node, node);
-      own_inner_loops(&cloning, node);
+      own_inner_loops(&cloning, node, &changed);
     }
   }
   builder->next_number += MAX(cloning.highest_number - cloning.lowest_number + 1, 0);
@@ -210,8 +204,8 @@ static UOp *substituted(UOp *root, UOp *old, UOp *new) {
   return graph_substitute(root, &replacements);
 }
 
-static UOp *close_levels(const Loop *loop, UOp *body) {
-  for (int level = 0; level < loop->level_count; level++)
+static UOp *close_levels(const Loop *loop, UOp *body, int first) {
+  for (int level = first; level < loop->level_count; level++)
     body = close_loops(loop->axis->owner, body, &loop->levels[level], 1);
   return body;
 }
@@ -235,9 +229,20 @@ static UOp *close_peeled(Builder *builder, Loop *loop, UOp *body) {
     make_levels(builder, loop, whole);
   else
     loop->levels[loop->level_count++] = uop_range(start, limit, all->arg.integer);
-  UOp *main = close_levels(loop, substituted(body, all, loop->levels[0]));
+  UOp *main = close_levels(loop, substituted(body, all, loop->levels[0]), 0);
   return axis->owner->op == OP_END ? uop_sink(SOURCES(main, tail))
                                    : uop_binary((Op)axis->owner->arg.bits, main, tail);
+}
+
+static UOp *with_gate(const Builder *builder, const Loop *loop, UOp *body) {
+  if (!loop->is_gated) return body;
+  return gate_body(body, loop, loop->iteration,
+                   uop_less(loop->index, size_to_uop(loop->axis->length, builder->index_type)));
+}
+
+UOp *close_loop(Builder *builder, Loop *loop, UOp *body) {
+  return loop->is_peeled ? close_peeled(builder, loop, body)
+                         : close_levels(loop, with_gate(builder, loop, body), 0);
 }
 
 // Closes the owner's loops from the inside out. Short ones share an accumulator.
@@ -246,22 +251,20 @@ static UOp *close_owned_loops(Builder *builder, const UOp *owner, UOp *body) {
   for (size_t a = builder->kernel->axes.count; a-- > 0;) {
     Loop *loop = &builder->loops[a];
     if (loop->axis->owner != owner) continue;
-    Wide trips = size_max(axis_iterations(loop->axis));
-    if (loop->is_gated)
-      body = gate_body(body, loop, loop->iteration,
-                       uop_less(loop->index, size_to_uop(loop->axis->length, builder->index_type)));
-    bool is_plain = owner->op == OP_REDUCE && !loop->is_peeled && loop->level_count == 1;
+    bool is_plain = owner->op == OP_REDUCE && !loop->is_peeled;
+    Wide trips = is_plain && loop->level_count > 1 ? first_block(builder, loop->axis)
+                                                   : size_max(axis_iterations(loop->axis));
     if (is_plain && adds && !loop->is_gated &&
         (!is_float_sum(owner) || adds * trips <= 2 * (Wide)builder->sum_block)) {
       UOpList ranges = {0};
       LIST_PUSH(ranges, loop->iteration);
       for (uint32_t i = 1; i < body->source_count; i++) LIST_PUSH(ranges, body->src[i]);
-      body = close_loops(owner, body->src[0], ranges.items, ranges.count);
-      adds = MIN(adds * trips, INT32_MAX);
+      body = close_levels(loop, close_loops(owner, body->src[0], ranges.items, ranges.count), 1);
     } else {
-      body = loop->is_peeled ? close_peeled(builder, loop, body) : close_levels(loop, body);
-      adds = is_plain ? trips : 0;
+      body = close_loop(builder, loop, body);
+      adds = 1;
     }
+    adds = is_plain && loop->level_count == 1 ? MIN(adds * trips, INT32_MAX) : 0;
   }
   return body;
 }
@@ -276,74 +279,9 @@ static UOpList digits_of(const Builder *builder, const UOp *owner, PartKind kind
   return digits;
 }
 
-// A place in scratch memory for each combination of some counters, the last added being nearest.
-typedef struct {
-  UOp *offset;
-  int64_t length;
-} Layout;
-
 static void lay_out(Layout *layout, UOpList counters) {
-  for (size_t i = 0; i < counters.count; i++) {
-    int64_t length = (int64_t)uop_max(counters.items[i]) + 1;
-    layout->offset = uop_add(uop_by(OP_MUL, layout->offset, length), counters.items[i]);
-    layout->length *= length;
-  }
-}
-
-static bool varies_with(UOp *node, const UOp *range) { return cone_of(node, range).count; }
-
-static UOp *stage_value(Builder *builder, const UOp *reduce, UOp *value) {
-  const Kernel *kernel = builder->kernel;
-  UOpList read_at = {0}, written_at = {0};
-  Map to_copy = {0};
-  for (size_t a = kernel->output_count; a < kernel->axes.count; a++) {
-    const Loop *loop = &builder->loops[a];
-    if (loop->axis->owner != reduce || !varies_with(value, loop->iteration)) continue;
-    LIST_PUSH(read_at, loop->iteration);
-    LIST_PUSH(written_at, counter(builder, loop->axis->length.integer));
-    map_set(&to_copy, loop->iteration, LIST_LAST(written_at));
-  }
-  if (!read_at.count) return value;
-  for (PartKind kind = PART_UNROLL; kind <= PART_VECTOR; kind++) {
-    UOpList digits = digits_of(builder, kernel->nest, kind);
-    for (size_t i = 0; i < digits.count; i++) {
-      if (!varies_with(value, digits.items[i])) continue;
-      LIST_PUSH(read_at, digits.items[i]);
-      LIST_PUSH(written_at, digits.items[i]);
-    }
-  }
-  Layout read = {constant(builder, 0), 1}, written = read;
-  lay_out(&read, read_at);
-  lay_out(&written, written_at);
-  UOp *memory = new_scratch(builder, value->dtype, written.length);
-  UOp *store = UOP(OP_STORE, DT_VOID, uop_index(memory, written.offset, NULL),
-                   graph_substitute(value, &to_copy));
-  UOp *copied = UOP(OP_BARRIER, DT_VOID,
-                    close_loops(kernel->nest, store, written_at.items, written_at.count));
-  return UOP(OP_LOAD, value->dtype, uop_index(memory, read.offset, NULL), copied);
-}
-
-static bool reads_memory(UOp *node) {
-  Order order = toposort(node);
-  for (size_t at = 0; at < order.count; at++)
-    if (order.items[at]->op == OP_LOAD) return true;
-  return false;
-}
-
-// Stages each largest part of the value that is the same in every iteration of `row`.
-static UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *value, const Loop *row) {
-  UOpList cone = cone_of(value, row->index);
-  Map in_cone = {0}, staged = {0};
-  for (size_t at = 0; at < cone.count; at++) map_set(&in_cone, cone.items[at], cone.items[at]);
-  for (size_t at = 0; at < cone.count; at++) {
-    const UOp *node = cone.items[at];
-    for (uint32_t i = 0; op_is_alu(node->op) && i < node->source_count; i++) {
-      UOp *operand = node->src[i];
-      if (!map_get(&in_cone, operand) && !map_get(&staged, operand) && reads_memory(operand))
-        map_set(&staged, operand, stage_value(builder, reduce, operand));
-    }
-  }
-  return graph_substitute(value, &staged);
+  for (size_t i = 0; i < counters.count; i++)
+    layout_add(layout, counters.items[i], (int64_t)uop_max(counters.items[i]) + 1);
 }
 
 // Each thread leaves its partial result in shared memory, and each then combines them all.
@@ -368,6 +306,13 @@ static UOp *combine_group(Builder *builder, const UOp *reduce, UOp *partial, UOp
 static UOp *close_digits(const Builder *builder, const UOp *owner, UOp *body) {
   UOpList unrolled = digits_of(builder, owner, PART_UNROLL),
           lanes = digits_of(builder, owner, PART_VECTOR);
+  // What varies with the first digit is held in registers while the others go by.
+  for (size_t i = 1; owner->op == OP_END && i < unrolled.count; i++)
+    for (UOp **at = unrolled.items + i; at > unrolled.items && uop_max(at[-1]) > uop_max(*at); at--) {
+      UOp *shorter = *at;
+      *at = at[-1];
+      at[-1] = shorter;
+    }
   return close_loops(owner, close_loops(owner, body, unrolled.items, unrolled.count), lanes.items,
                      lanes.count);
 }
@@ -375,8 +320,7 @@ static UOp *close_digits(const Builder *builder, const UOp *owner, UOp *body) {
 // Digits close outside the loops, which gives each copy and lane an accumulator of its own.
 static UOp *close_reduction(Builder *builder, const UOp *reduce, UOp *value) {
   for (size_t a = 0; a < builder->kernel->output_count; a++)
-    if (builder->loops[a].axis->is_staged)
-      value = stage_operands(builder, reduce, value, &builder->loops[a]);
+    if (builder->loops[a].axis->is_staged) value = stage_operands(builder, reduce, value, a);
   value = close_digits(builder, reduce, close_owned_loops(builder, reduce, value));
   UOpList threads = digits_of(builder, reduce, PART_LOCAL);
   return threads.count ? combine_group(builder, reduce, value, threads) : value;
@@ -420,7 +364,9 @@ UOp *build_nest(const Kernel *kernel, FixedRanges *fixed) {
       if (kernel->axes.items[a].parts[i].kind == PART_UNROLL)
         tile *= kernel->axes.items[a].parts[i].length;
   builder.sum_block = tile >= LARGE_TILE ? TILED_SUM_BLOCK : SUM_BLOCK;
-  for (size_t a = 0; a < kernel->axes.count; a++)
-    make_loop(&builder, &builder.loops[a], &kernel->axes.items[a]);
+  for (size_t a = 0; a < kernel->axes.count; a++) {
+    make_loop(&builder, &builder.loops[a], &kernel->axes.items[a], NULL);
+    map_set(&builder.by_range, kernel->axes.items[a].range, &builder.loops[a]);
+  }
   return graph_map(kernel->nest, build_node, &builder);
 }

@@ -6,6 +6,7 @@
 typedef struct {
   int vector_bytes; // of the widest register; 0 if all arithmetic must be scalar
   int vector_registers;
+  int64_t cache_bytes;   // of the largest cache that a thread has to itself
   int threads;           // that run work groups at once; 0 leaves loops as they were written
   bool has_local;        // work groups have more than one thread
   bool is_gpu;           // the default schedule spreads outputs over those threads

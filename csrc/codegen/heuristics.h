@@ -1,0 +1,21 @@
+// The parts of the default schedule for processors with vector registers and a few threads.
+#pragma once
+
+#include "codegen/survey.h"
+
+// sharing.c: dividing the outputs between work groups.
+typedef struct {
+  Survey *survey;
+  int64_t wanted, made;
+  int free_dimensions;
+} Sharing;
+
+// Wants no more groups than the work repays.
+Sharing sharing_of(Survey *survey, int groups_per_thread);
+// Cuts the axis into as many pieces as are still wanted, of between `least` and `most` iterations.
+void share_out(Sharing *sharing, size_t axis, int64_t least, int64_t most);
+int64_t iterations_of(const Survey *survey, size_t axis);
+
+// contraction.c: schedules a kernel whose reductions read each value for many outputs, as a matrix
+// product does. Returns false, having done nothing, for any other.
+bool schedule_contraction(Survey *survey);

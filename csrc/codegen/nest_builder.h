@@ -1,0 +1,54 @@
+// What nest.c shares with the files that help it to build a nest.
+#pragma once
+
+#include "codegen/nest.h"
+#include "ir/build.h"
+
+enum { MAX_LEVELS = 16 };
+
+// An axis as nodes.
+typedef struct {
+  const Axis *axis;
+  UOp *digits[MAX_PARTS];
+  UOp *inner;     // the digits as a number below the step
+  UOp *iteration; // a RANGE, or a SPECIAL if each work group has one iteration
+  UOp *index;
+  UOp *levels[MAX_LEVELS]; // the loops that `iteration` runs in, innermost first
+  int level_count;
+  bool is_peeled, is_gated;
+} Loop;
+
+typedef struct {
+  const Kernel *kernel;
+  FixedRanges *fixed;
+  Loop *loops;
+  Map by_range;
+  DType index_type;
+  int64_t next_number, sum_block;
+  int group_dimensions, local_dimensions;
+} Builder;
+
+static inline UOp *constant(const Builder *builder, Wide value) {
+  return uop_int(builder->index_type, value);
+}
+UOp *new_scratch(Builder *builder, DType t, int64_t length);
+
+// The axis must not be bound to work groups unless `like` is a loop of it, whose span it takes.
+Loop *another_loop(Builder *builder, const Axis *axis, const Loop *like);
+// Closes the iterations, but not the digits, and deals with the tail.
+UOp *close_loop(Builder *builder, Loop *loop, UOp *body);
+
+// A place in scratch memory for each combination of some numbers, the last added being nearest.
+typedef struct {
+  UOp *offset;
+  int64_t length;
+} Layout;
+
+static inline void layout_add(Layout *layout, UOp *number, int64_t count) {
+  layout->offset = uop_add(uop_by(OP_MUL, layout->offset, count), number);
+  layout->length *= count;
+}
+
+// stage.c: the summand of `reduce`, reading from scratch memory each largest part of it that is the
+// same in every iteration of the output axis `staged`.
+UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand, size_t staged);
