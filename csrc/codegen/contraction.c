@@ -69,8 +69,8 @@ static double access_cycles(const Survey *survey, const Access *access, size_t l
 
 // A panel that is read in place crosses many pages and few cache sets.
 static double scattering(const Survey *survey, const Tile *tile, const Access *access) {
-  double bytes =
-      access->bytes * survey_extent(survey, access->axes & (pair_of(tile, COLUMN) | survey->reduced));
+  double bytes = access->bytes *
+                 survey_extent(survey, access->axes & (pair_of(tile, COLUMN) | survey->reduced));
   if (tile->has_summed_lanes || bytes <= FIRST_LEVEL_BYTES) return 1;
   return bytes <= (double)survey->kernel->target->cache_bytes / 2 ? 1.5 : 2.5;
 }
@@ -83,8 +83,8 @@ static double panel_bytes(const Survey *survey, const Tile *tile, int side) {
   for (size_t i = 0; i < survey->accesses.count; i++) {
     const Access *access = &survey->accesses.items[i];
     if (!(access->axes & survey->reduced) || access->axes & pair_of(tile, ROW - side)) continue;
-    int element = tile->is_staged ? survey->kernel->target->vector_bytes / survey->lanes
-                                  : access->bytes;
+    int element =
+        tile->is_staged ? survey->kernel->target->vector_bytes / survey->lanes : access->bytes;
     bytes += width * element * survey_extent(survey, access->axes & survey->reduced);
   }
   return MAX(bytes, 1);
@@ -103,7 +103,8 @@ static double cycles_of(const Search *search, const Tile *tile) {
     accumulators *= mean[side];
     if (length > step && length % step) versions *= 2;
   }
-  double results = vectors_in(survey, survey->outputs, output_lanes), tiles = results / accumulators;
+  double results = vectors_in(survey, survey->outputs, output_lanes),
+         tiles = results / accumulators;
   for (size_t s = 0; s < search->sums.count; s++) {
     AxisSet sum = search->sums.items[s];
     size_t lanes = lane_axis(tile, sum);
@@ -143,7 +144,8 @@ static void consider(Search *search, Tile tile) {
 
 // The shorter side is held in registers, and the longer goes by in one more.
 static bool fits(const Search *search, int64_t columns, int64_t rows) {
-  return columns * rows + MIN(columns, rows) + 1 <= search->survey->kernel->target->vector_registers &&
+  return columns * rows + MIN(columns, rows) + 1 <=
+             search->survey->kernel->target->vector_registers &&
          rows <= (search->is_symbolic ? MOST_MOVING_ROWS : MOST_ROWS);
 }
 
@@ -214,7 +216,8 @@ static double tiles_on(const Survey *survey, const Tile *tile, int side) {
          (double)iterations_of(survey, tile->axes[side + 1]);
 }
 
-// One side's loops go innermost, in blocks whose panels stay in the cache as the other side goes by.
+// One side's loops go innermost, in blocks whose panels stay in the cache as the other side goes
+// by.
 static void arrange_loops(Survey *survey, const Tile *tile) {
   bool has_fewer_rows = panel_bytes(survey, tile, ROW) * tiles_on(survey, tile, ROW) <
                         panel_bytes(survey, tile, COLUMN) * tiles_on(survey, tile, COLUMN);
@@ -246,7 +249,8 @@ static void arrange_loops(Survey *survey, const Tile *tile) {
   int threads = survey->kernel->target->threads;
   for (int side = passing + 1; side >= passing; side--) {
     int64_t least = tile->is_staged ? ROW_TILES_PER_COPY : 1;
-    if (sharing.made % threads) least = MIN(least, iterations_of(survey, tile->axes[side]) / threads);
+    if (sharing.made % threads)
+      least = MIN(least, iterations_of(survey, tile->axes[side]) / threads);
     share_out(&sharing, tile->axes[side], MAX(least, 1), INT64_MAX);
   }
 }

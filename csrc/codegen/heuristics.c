@@ -59,7 +59,8 @@ static bool prefers_reduced_lanes(const Survey *survey, size_t column, AxisSet r
 
 static bool is_small_window(const Survey *survey) {
   for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
-    if (!size_is_known(survey_axis(survey, a)->length) || size_is(survey_axis(survey, a)->length, 0))
+    if (!size_is_known(survey_axis(survey, a)->length) ||
+        size_is(survey_axis(survey, a)->length, 0))
       return false;
   return survey_extent(survey, survey->reduced) <= SMALL_WINDOW &&
          survey_extent(survey, survey->outputs) >= 64 * survey->lanes;
@@ -88,8 +89,8 @@ static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
   bool shares = has_access(survey, reduced, axis_bit(row)) &&
                 survey->lengths[row] >= 4 * (int64_t)ACCUMULATORS &&
                 survey_extent(survey, reduced) >= LONG_SUM;
-  if (shares) survey_apply(survey, OPT_UPCAST, row, ACCUMULATORS);
   vectorize_reductions(survey, shares ? 2 : ACCUMULATORS);
+  if (shares) survey_apply(survey, OPT_UPCAST, row, ACCUMULATORS);
 }
 
 // An access that crosses the lanes' way through memory, and so uses one element of each cache line.
@@ -122,6 +123,22 @@ static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) 
   return true;
 }
 
+// The last output axis, unless a long reduction reads memory in order only along another.
+static size_t choose_column(Survey *survey) {
+  size_t last = innermost_of(survey->outputs);
+  if (last == NO_AXIS || survey->kernel->has_order ||
+      survey_extent(survey, survey->reduced) < (double)survey->lanes ||
+      streams_along(survey, last, survey->reduced) ||
+      streams_along(survey, innermost_of(survey->reduced), survey->reduced))
+    return last;
+  for (size_t a = last; a-- > 0;) {
+    if (!streams_along(survey, a, survey->reduced)) continue;
+    survey_move_innermost(survey, a);
+    return a;
+  }
+  return last;
+}
+
 void kernel_optimize(Kernel *kernel) {
   if (kernel->applied.count || !kernel->target->threads || !kernel->axes.count ||
       kernel->axes.count > MAX_AXES)
@@ -129,7 +146,7 @@ void kernel_optimize(Kernel *kernel) {
   Survey survey = survey_of(kernel);
   if (schedule_contraction(&survey)) return;
   Sharing sharing = sharing_of(&survey, GROUPS_PER_THREAD);
-  size_t column = innermost_of(survey.outputs);
+  size_t column = choose_column(&survey);
   AxisSet along_column = 0; // the reduced axes that are read together with the column
   for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
     if (survey_depends(&survey, survey_axis(&survey, a)->owner) & axis_bit(column))
@@ -146,5 +163,7 @@ void kernel_optimize(Kernel *kernel) {
     sum_down_columns(&survey, column, along_column);
     if (!is_small_window(&survey)) vectorize_reductions(&survey, ACCUMULATORS);
   }
-  for (size_t a = 0; a < kernel->output_count; a++) share_out(&sharing, a, 1, INT64_MAX);
+  for (size_t a = 0; a < kernel->output_count; a++)
+    if (a != column) share_out(&sharing, a, 1, INT64_MAX);
+  share_out(&sharing, column, 1, INT64_MAX);
 }

@@ -308,7 +308,8 @@ static UOp *close_digits(const Builder *builder, const UOp *owner, UOp *body) {
           lanes = digits_of(builder, owner, PART_VECTOR);
   // What varies with the first digit is held in registers while the others go by.
   for (size_t i = 1; owner->op == OP_END && i < unrolled.count; i++)
-    for (UOp **at = unrolled.items + i; at > unrolled.items && uop_max(at[-1]) > uop_max(*at); at--) {
+    for (UOp **at = unrolled.items + i; at > unrolled.items && uop_max(at[-1]) > uop_max(*at);
+         at--) {
       UOp *shorter = *at;
       *at = at[-1];
       at[-1] = shorter;

@@ -25,19 +25,22 @@ static void add_access(Survey *survey, UOp *index) {
   LIST_PUSH(survey->accesses, access);
 }
 
+// Gates count as 32 bits at most, since wider ones are seldom in the innermost loop.
 static int widest_lane(const Kernel *kernel) {
-  bool *is_value = SCRATCH(bool, kernel->nodes.count);
-  int widest = 1;
-  is_value[kernel->nodes.count - 1] = true;
+  int *most_bytes = SCRATCH(int, kernel->nodes.count), widest = 1;
+  most_bytes[kernel->nodes.count - 1] = 8;
   for (size_t at = kernel->nodes.count; at-- > 0;) {
     const UOp *node = kernel->nodes.items[at];
-    if (!is_value[at]) continue;
+    int most = node->op == OP_INDEX ? MIN(most_bytes[at], 4) : most_bytes[at];
     if (dtype_is_value(node->dtype))
       widest =
-          MAX(widest, dtype_in(node->dtype, SCALARS_SHORT_FLOAT) ? 4 : dtype_bytes(node->dtype));
+          MAX(widest,
+              MIN(most, dtype_in(node->dtype, SCALARS_SHORT_FLOAT) ? 4 : dtype_bytes(node->dtype)));
     for (uint32_t i = node->op == OP_INDEX ? 2 : 0; i < (is_closer(node) ? 1 : node->source_count);
-         i++)
-      is_value[order_position(&kernel->nodes, node->src[i])] = true;
+         i++) {
+      int *source = &most_bytes[order_position(&kernel->nodes, node->src[i])];
+      *source = MAX(*source, most);
+    }
   }
   return widest;
 }

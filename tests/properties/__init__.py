@@ -3,6 +3,7 @@
 test_properties.py runs a few seeds of each; `python -m properties` in tests/ runs them for longer.
 """
 
+from .contractions import check_contractions, check_staging
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
 from .symbolic_views import check_symbolic_views
@@ -16,6 +17,8 @@ CHECKS = [
     check_symbolic_views,
     check_tensor_program,
     check_schedules,
+    check_contractions,
+    check_staging,
     check_updates,
     check_replays,
 ]

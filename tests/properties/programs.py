@@ -119,6 +119,12 @@ def random_schedule(rng, ast, renderer):
     return kernel
 
 
+def run_kernel(kernel, item, device):
+    uops = kernel.linearize().uops
+    spec = ProgramSpec("k", Device[device].renderer.render("k", uops), device, uops)
+    CompiledRunner(spec).exec([item.bufs[number].ensure_allocated() for number in spec.globals])
+
+
 def check_schedules(seed, device):
     with np.errstate(over="ignore"):
         program = Program(seed, device)
@@ -127,11 +133,8 @@ def check_schedules(seed, device):
     for item in program.tensor.schedule():
         # INTERP also runs the schedules of the CPU, to check their every access.
         target = rng.choice((device, "CPU")) if device == "INTERP" else device
-        kernel = random_schedule(rng, item.ast, Device[target].renderer).linearize()
+        kernel = random_schedule(rng, item.ast, Device[target].renderer)
         applied.append(kernel.applied_opts)
-        spec = ProgramSpec(
-            "k", Device[device].renderer.render("k", kernel.uops), device, kernel.uops
-        )
-        CompiledRunner(spec).exec([item.bufs[number].ensure_allocated() for number in spec.globals])
+        run_kernel(kernel, item, device)
     assert program.tensor.lazydata.base.realized is not None or not applied
     program.check(applied)
