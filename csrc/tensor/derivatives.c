@@ -72,6 +72,33 @@ static UOp *product_of_others(UOp *factor, UOp *product, UOp *zeros) {
   return unless(binary(OP_CMPNE, zeros, is_zero(factor)), over(product, zeros_as_ones(factor)));
 }
 
+static UOp *whole_number(UOp *like_node, int64_t value) {
+  return tensor_literal(tensor_device(like_node), uop_int(like_node->dtype, value),
+                        tensor_shape(like_node));
+}
+
+// Counts down in row-major order over the axes, to 1 at the least.
+static UOp *countdown(UOp *x, uint32_t axes) {
+  View view = tensor_view(x);
+  Draft draft;
+  draft_init(&draft, view.shape, view.rank);
+  int64_t count = 1;
+  for (int axis = view.rank; axis-- > 0;) {
+    draft.strides[axis] = arg_int(axes >> axis & 1 ? count : 0);
+    if (axes >> axis & 1) count *= (int64_t)size_max(view.shape[axis]);
+  }
+  UOp *counter = tensor_iota(tensor_device(x), count > INT32_MAX / 2 ? DT_INT64 : DT_INT32, count);
+  UOp *ranks = tensor_through(counter, tracker_of(draft_finish(&draft)));
+  return binary(OP_SUB, whole_number(ranks, count), ranks);
+}
+
+static UOp *to_first_largest(UOp *x, UOp *value, UOp *gradient, uint32_t axes) {
+  UOp *ranks = countdown(x, axes), *none = whole_number(ranks, 0);
+  UOp *claims =
+      choose(binary(OP_CMPNE, x, value), choose(binary(OP_CMPNE, x, x), ranks, none), ranks);
+  return unless(binary(OP_CMPNE, ranks, tensor_reduce(claims, OP_MAX, axes)), gradient);
+}
+
 static UOp *of_reduction(UOp *node, UOp *value, UOp *gradient) {
   UOp *x = node->src[0];
   uint32_t axes = reduced_axes(node, tensor_view(x).rank);
@@ -79,6 +106,7 @@ static UOp *of_reduction(UOp *node, UOp *value, UOp *gradient) {
   if (arg_item(node->arg, 0).bits == OP_MUL)
     return times(gradient, product_of_others(x, tensor_reduce(zeros_as_ones(x), OP_MUL, axes),
                                              summed(is_zero(x), axes)));
+  if (x->op == OP_FIRST_WINS) return to_first_largest(x, value, gradient, axes);
   UOp *share = like(over(widened(gradient), summed(is_equal(x, value), axes)), x);
   return unless(binary(OP_CMPNE, x, value), share);
 }
@@ -143,11 +171,6 @@ static UOp *of_scatter(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   UOp *share = like(over(widened(gradient), winners), target);
   return source ? unless(binary(OP_CMPNE, values, reached), tensor_gather(share, indices, count))
                 : unless(binary(OP_CMPNE, target, value), share);
-}
-
-static UOp *whole_number(UOp *like_node, int64_t value) {
-  return tensor_literal(tensor_device(like_node), uop_int(like_node->dtype, value),
-                        tensor_shape(like_node));
 }
 
 // Each element sums what the windows that hold it got.
@@ -234,6 +257,7 @@ UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   if (!dtype_is_float(x->dtype)) return NULL;
   switch (node->op) {
   case OP_ALIAS:
+  case OP_FIRST_WINS:
   case OP_TRACK:
   case OP_CONTIGUOUS: return gradient;
   case OP_CONTIGUOUS_BACKWARD: return tensor_contiguous(gradient);

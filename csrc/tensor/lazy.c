@@ -237,6 +237,10 @@ UOp *tensor_scatter(UOp *node, UOp *values, UOp *const *indices, size_t count, O
   return scatter(node, values, indices, count, op, false);
 }
 
+UOp *tensor_scatter_apart(UOp *node, UOp *values, UOp *const *indices, size_t count, Op op) {
+  return scatter(node, values, indices, count, op, true);
+}
+
 UOp *tensor_offsets(UOp *node, Box *tracker) {
   return tensor_through(counting_to(tensor_device(node), tensor_size(node)), tracker);
 }

@@ -33,6 +33,7 @@ UOp *tensor_clone(UOp *node, Op marker);
 static inline UOp *tensor_snapshot(UOp *node) { return tensor_clone(node, OP_DETACH); }
 
 // ALIAS passes gradients on, DETACH stops them and CONTIGUOUS_BACKWARD stores them.
+// A MAX reduction of a FIRST_WINS gives its gradient to the first of equal values, not to all.
 UOp *tensor_mark(UOp *node, Op marker);
 // The same value, for another tensor to have.
 static inline UOp *tensor_alias(UOp *node) {
@@ -57,6 +58,8 @@ UOp *tensor_scan(UOp *node, Op op, int axis);
 UOp *tensor_gather(UOp *node, UOp *const *indices, size_t count);
 // Combines by ADD, MUL or MAX in row-major order. With NOOP, the last value replaces the others.
 UOp *tensor_scatter(UOp *node, UOp *values, UOp *const *indices, size_t count, Op op);
+// The same where no two values have the same indices, so that they may be written in any order.
+UOp *tensor_scatter_apart(UOp *node, UOp *values, UOp *const *indices, size_t count, Op op);
 // The same at the elements that a tracker reads. With NOOP it must not read any twice.
 UOp *tensor_update(UOp *node, Box *tracker, UOp *values, Op op);
 // The row-major offset of each element that an unmasked tracker reads from `node`.

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from uopc._core import DType, UOp
+from uopc._tensor.decompositions import Decompositions
+from uopc._tensor.formulas import Formulas
 from uopc._tensor.layers import Layers
 from uopc._tensor.losses import Losses
 from uopc._tensor.windows import Windows
@@ -66,7 +68,7 @@ class _Modes(type):
     no_grad = _Switch(NO_GRAD)
 
 
-class Tensor(Layers, Losses, Windows, metaclass=_Modes):
+class Tensor(Layers, Losses, Windows, Decompositions, Formulas, metaclass=_Modes):
     """An array whose value is computed when it is asked for, with ops fused into few kernels.
 
     `data` is a number, nested sequences, bytes or a NumPy array, and is copied. Python's numbers

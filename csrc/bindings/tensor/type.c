@@ -79,12 +79,13 @@ METHOD(gather) {
 }
 
 METHOD(scatter) {
-  PyObject *a[3];
-  unpack(call, "_scatter(indices, values, op)", a);
+  PyObject *a[4];
+  unpack(call, "_scatter(indices, values, op, [is_unique])", a);
   UOpList indices = indices_of(a[0]);
   UOp *node = value_of(call),
       *values = tensor_convert(operand_of(tensor_of(a[1])), OP_CAST, node->dtype);
-  return result(call, tensor_scatter(node, values, indices.items, indices.count, op_of(a[2])));
+  return result(call, (truth_of(a[3], false) ? tensor_scatter_apart : tensor_scatter)(
+                          node, values, indices.items, indices.count, op_of(a[2])));
 }
 
 METHOD(contiguous) {
@@ -97,6 +98,7 @@ METHOD(contiguous_backward) {
   return result(call, tensor_mark(value_of(call), OP_CONTIGUOUS_BACKWARD));
 }
 
+METHOD(first_wins) { return result(call, tensor_mark(value_of(call), OP_FIRST_WINS)); }
 METHOD(alias) { return result(call, value_of(call)); }
 METHOD(clone_method) { return result(call, tensor_clone(value_of(call), OP_ALIAS)); }
 
@@ -218,6 +220,7 @@ static PyMethodDef methods[] = {
     ENTRY("_positions", positions, NULL),
     ENTRY("_gather", gather, NULL),
     ENTRY("_scatter", scatter, NULL),
+    ENTRY("_first_wins", first_wins, NULL),
     ENTRY("_alias", alias, NULL),
     ENTRY("_clone", clone_method, NULL),
     ENTRY("_copy_to", copy_to, NULL),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-_FUSED_PIECES = 8
+_FUSED_PIECES = 8  # each costs a masked read for every element of the result
 
 
 class Joining(Creation, Updates):
@@ -107,7 +107,7 @@ class Joining(Creation, Updates):
 
     def cat(self, *args: Self, dim: int = 0) -> Self:
         """Joins tensors along an axis. `Tensor.cat([a, b])` and `Tensor.cat(a, b)` work too."""
-        pieces = _tensors(self, args)
+        pieces = tensors_in(self, args)
         first = pieces[0]
         axis, shape = first._axis(dim), first.shape
         for piece in pieces:
@@ -120,10 +120,26 @@ class Joining(Creation, Updates):
                 raise ValueError(f"cannot join the shapes {shape} and {own} along axis {dim}")
         dtype = least_upper_dtype(*{piece.dtype for piece in pieces})
         pieces = [piece._cast(dtype) for piece in pieces]
-        while len(pieces) > _FUSED_PIECES:
-            groups = [pieces[i : i + _FUSED_PIECES] for i in range(0, len(pieces), _FUSED_PIECES)]
-            pieces = [group[0]._selected(group, axis).contiguous() for group in groups]
-        return first._selected(pieces, axis)
+        join = first._selected if len(pieces) <= _FUSED_PIECES else first._placed
+        return join(pieces, axis)
+
+    def _placed(self, pieces: Sequence[Self], axis: int) -> Self:
+        """Joins pieces by writing each into the whole, which takes linear time."""
+        frame = self._frame(axis, sum(piece.shape[axis] for piece in pieces))
+        counter = frame._positions(axis).dtype
+        # Adding to -0 changes no value and, unlike replacing, passes the gradient on untouched.
+        result, start = self._full(self.device, pieces[0].dtype, -0.0, frame.shape), 0
+        for piece in pieces:
+            # With the start as data, pieces of one shape share a kernel.
+            offset = (
+                start
+                if isinstance(start, UOp)
+                else self._from_array(np.array(start, counter.fmt), self.device)
+            )
+            places = (piece._positions(axis)._cast(counter) + offset)._along(axis)
+            result = result._scatter(places, piece, Ops.ADD, True)
+            start += piece.shape[axis]
+        return result
 
     def _selected(self, pieces: Sequence[Self], axis: int) -> Self:
         """Joins pieces by padding each to the whole, so that it fuses with what is around it."""
@@ -141,7 +157,7 @@ class Joining(Creation, Updates):
 
     def stack(self, *args: Self, dim: int = 0) -> Self:
         """Joins tensors of one shape along a new axis. It takes them as cat() does."""
-        pieces = _tensors(self, args)
+        pieces = tensors_in(self, args)
         shape = pieces[0].shape
         for piece in pieces:
             if piece.shape != shape:
@@ -200,7 +216,7 @@ class Joining(Creation, Updates):
 
     def meshgrid(self, *args: Self, indexing: str = "ij") -> tuple[Self, ...]:
         """Each vector spread along the axes of the others. "xy" exchanges the first two axes."""
-        vectors = _tensors(self, args)
+        vectors = tensors_in(self, args)
         if indexing not in ("ij", "xy"):
             raise ValueError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
         if any(vector.ndim > 1 for vector in vectors):
@@ -216,7 +232,7 @@ class Joining(Creation, Updates):
 _Tensor = TypeVar("_Tensor", bound=Joining)
 
 
-def _tensors(first: _Tensor, rest: tuple[_Tensor, ...]) -> list[_Tensor]:
+def tensors_in(first: _Tensor, rest: tuple[_Tensor, ...]) -> list[_Tensor]:
     found = list(gathered(first, rest))
     if not found:
         raise ValueError("there must be at least one tensor")

@@ -196,21 +196,22 @@ class Windows(Matrices):
     ) -> Any:
         """The largest value of each window, and on request its flat index in the pooled axes.
 
-        Of equal values, the first is taken.
+        Of equal values, the first is taken, and gets the whole gradient.
         """
         windows = _Windows.of(kernel_size, stride, dilation, padding)
         windows = windows.rounded_up(self.shape) if ceil_mode else windows
         axes = range(-len(windows.lengths), 0)
         x = self._windows(windows, dtypes.min(self.dtype))
-        peak = x.detach().max(axes, keepdim=True)
+        values = x._first_wins().max(axes)
+        if not return_indices:
+            return values
         image = self.shape[axes[0] :]
         places = self._full(self.device, dtypes.bool, True, (math.prod(image),))._positions(0)
         nowhere = dtypes.max(places.dtype)
-        places = places.reshape(image)._windows(windows, nowhere)
-        first = (x.eq(peak) | x.isnan()).where(places, nowhere).min(axes, keepdim=True)
-        shape = peak.shape[: axes[0]]
-        values = x.max(axes)
-        return (values, first.reshape(shape)) if return_indices else values
+        wins = x.eq(values.reshape(values.shape + (1,) * len(axes))) | x.isnan()
+        return values, wins.where(places.reshape(image)._windows(windows, nowhere), nowhere).min(
+            axes
+        )
 
     def max_unpool2d(
         self,

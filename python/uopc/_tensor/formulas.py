@@ -1,0 +1,128 @@
+"""Ops that name their axes in a formula."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import TYPE_CHECKING, Any
+
+from uopc._core import Ops
+from uopc._tensor.base import accumulator
+from uopc._tensor.joining import tensors_in
+from uopc._tensor.matrices import Matrices
+from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+_NAME = r"\w+|\.\.\."
+_GROUP = re.compile(rf"\((?:[\w\s]|\.\.\.)*\)|{_NAME}|\S")
+
+
+def _labels(term: str, unnamed: int) -> list[str]:
+    """The axes under an ellipsis are numbered from the last, which is how they broadcast."""
+    before, dots, after = term.partition("...")
+    return [*before, *map(str, range(unnamed if dots else 0, 0, -1)), *after]
+
+
+def _groups(side: str, unnamed: int) -> list[list[str]]:
+    groups: list[list[str]] = []
+    hidden = [f".{i}" for i in range(unnamed)]
+    for token in _GROUP.findall(side):
+        names = [name for name in re.findall(_NAME, token) if name != "1"]
+        is_valid = re.fullmatch(_NAME, token) or (token[0] == "(" and token[-1] == ")")
+        if not is_valid or not all(name == "..." or name.isidentifier() for name in names):
+            raise ValueError(f"cannot read {token!r} in {side!r}")
+        if token == "...":
+            groups += [[name] for name in hidden]
+        else:
+            groups.append([one for name in names for one in (hidden if name == "..." else [name])])
+    return groups
+
+
+class Formulas(Matrices):
+    @classmethod
+    def einsum(cls, formula: str, *operands: Any, dtype: DTypeLike | None = None) -> Self:
+        """Sums products as NumPy's einsum does, taking the operands in pairs from the left."""
+        tensors: list[Self] = tensors_in(operands[0], operands[1:]) if operands else []
+        inputs, arrow, output = "".join(formula.split()).partition("->")
+        terms = inputs.split(",")
+        shapes = [tensor.shape for tensor in tensors]
+        mistake = f"the formula {formula!r} does not suit the shapes {shapes}"
+        if len(terms) != len(tensors) or not all(map(_TERM.fullmatch, (*terms, output))):
+            raise ValueError(mistake)
+        unnamed = [len(s) - len(t.replace("...", "")) for s, t in zip(shapes, terms, strict=True)]
+        labels = list(map(_labels, terms, unnamed))
+        sizes: dict[str, int] = {}
+        for own, shape in zip(labels, shapes, strict=True):
+            if len(own) != len(shape):
+                raise ValueError(mistake)
+            for label, size in zip(own, shape, strict=True):
+                if sizes.get(label, 1) == 1:
+                    sizes[label] = size
+                if size not in (1, sizes[label]) or not size == shape[own.index(label)]:
+                    raise ValueError(mistake)
+        if not arrow:
+            output = "..." + "".join(
+                c for c in sorted(inputs) if c.isalpha() and inputs.count(c) == 1
+            )
+        wanted = _labels(output, max(unnamed))
+        if len(set(wanted)) < len(wanted) or not set(wanted) <= set(sizes):
+            raise ValueError(mistake)
+        result = (
+            least_upper_dtype(*{t.dtype for t in tensors}) if dtype is None else to_dtype(dtype)
+        )
+        wide = result if result is dtypes.bool else accumulator(result)
+        total, names = tensors[0].cast(result)._cast(wide)._without_repeats(labels[0])
+        for at in range(1, len(tensors)):
+            factor, own = tensors[at]._cast(result)._cast(wide)._without_repeats(labels[at])
+            needed = [*wanted, *(label for later in labels[at + 1 :] for label in later)]
+            kept = [label for label in dict.fromkeys(needed) if label in names or label in own]
+            order = list(dict.fromkeys(kept + names + own))
+            total = total._arranged(names, order) * factor._arranged(own, order)
+            total, names = total._reduced(Ops.ADD, range(len(kept), len(order)), False), kept
+        order = list(dict.fromkeys(wanted + names))
+        total = total._arranged(names, order)._reduced(
+            Ops.ADD, range(len(wanted), len(order)), False
+        )
+        return total._cast(result)
+
+    def _without_repeats(self, labels: list[str]) -> tuple[Self, list[str]]:
+        for second, label in enumerate(labels):
+            if (first := labels.index(label)) < second:
+                rest = [other for i, other in enumerate(labels) if i not in (first, second)]
+                return self.diagonal(0, first, second)._without_repeats([*rest, label])
+        return self, labels
+
+    def _arranged(self, labels: list[str], order: list[str]) -> Self:
+        sizes = dict(zip(labels, self.shape, strict=True))
+        moved = self.permute([labels.index(label) for label in order if label in sizes])
+        return moved.reshape([sizes.get(label, 1) for label in order])
+
+    def rearrange(self, formula: str, **sizes: int) -> Self:
+        """Splits, reorders and joins axes, as in `"b (h d) ... -> (b h) ... d"` with `h=4`."""
+        left, arrow, right = formula.partition("->")
+        unnamed = self.ndim - len(_groups(left, 0))
+        before, after = _groups(left, unnamed), _groups(right, unnamed)
+        names, order = ([name for group in side for name in group] for side in (before, after))
+        if (
+            not arrow
+            or sorted({*names, *sizes}) != sorted(order)
+            or len(names) != len(order)
+            or ("..." in right) > ("..." in left)
+        ):
+            raise ValueError(f"each side of {formula!r} must name every axis once")
+        mistake = f"the formula {formula!r} with {sizes} does not suit the shape {self.shape}"
+        if len(before) != self.ndim:
+            raise ValueError(mistake)
+        x = self
+        try:
+            for axis, group in reversed(list(enumerate(before))):
+                x = x.unflatten(axis, [sizes.get(name, -1) for name in group])
+        except ValueError:
+            raise ValueError(mistake) from None
+        found = dict(zip(names, x.shape, strict=True))
+        x = x.permute([names.index(name) for name in order])
+        return x.reshape([math.prod(found[name] for name in group) for group in after])
