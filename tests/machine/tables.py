@@ -48,6 +48,12 @@ def op_cases(dtype, lanes):
     yield Ops.WHERE, case(triples, lambda a, b, c: a.ne(b).where(b, c))
     yield "least", case(pairs, lambda a, b: (a < b).where(a, b))
     yield "greatest", case(pairs, lambda a, b: (a < b).where(b, a))
+    if dtype != dtypes.bool:
+        yield "magnitude", case(singles, lambda x: x.alu(Ops.MAX, x.alu(Ops.NEG)))
+    width = 8 * dtype.itemsize
+    for left, right in [(3, width - 3), (3, width - 4)] if dtypes.is_int(dtype) else []:
+        build = lambda x, a=left, b=right: (x << a) | (x >> b)  # noqa: E731
+        yield ("two shifts", left, right), case(singles, build, is_lowered=True)
     for to in ALL_TYPES:
         yield to, case(singles, lambda x, to=to: UOp(Ops.CAST, to.vec(lanes), (x,)))
     for op, constant in itertools.product((Ops.SHL, Ops.SHR, Ops.IDIV, Ops.MAX), (0, 1, 7, 64)):

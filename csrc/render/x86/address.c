@@ -58,6 +58,7 @@ static bool can_split(const Selector *s, const UOp *node) {
 
 // Its depth is at most MAX_SPLITS.
 static void add_scaled(Selector *s, Sum *sum, const Value *v, uint64_t factor) {
+  if (!factor) return;
   if (v->repeated) v = v->repeated;
   const UOp *node = v->node;
   int lanes = dtype_lanes(v->type);

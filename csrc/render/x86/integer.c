@@ -110,9 +110,24 @@ static Reg population(Selector *s, DType t, Reg a) {
 }
 
 static Reg leading_zeros(Selector *s, DType t, Reg a) {
+  if (s->has_avx512 && dtype_bytes(t) >= 4)
+    return unary(s, X_PLZCNTD + (dtype_bytes(t) == 8), t, a);
   for (int count = 1; count < dtype_bits(t); count *= 2)
     a = bitwise(s, BIT_OR, t, a, shifted(s, OP_SHR, as_unsigned(t), a, count));
   return population(s, t, bitwise(s, BIT_XOR, t, a, splat(s, t, UINT64_MAX)));
+}
+
+// Two shifts of the same lanes that together rotate them are one instruction in AVX-512.
+static Reg disjunction(Selector *s, DType t, Reg a, Reg b) {
+  int is_long = dtype_bytes(t) == 8;
+  for (int i = 0; i < 2 && s->has_avx512 && dtype_bytes(t) >= 4; i++) {
+    const Instruction *left = machine_definition(&s->machine, i ? a : b),
+                      *right = machine_definition(&s->machine, i ? b : a);
+    if (left && right && left->opcode == X_PSLLD + is_long && right->opcode == X_PSRLD + is_long &&
+        left->in[0] == right->in[0] && left->immediate + right->immediate == dtype_bits(t))
+      return with_immediate(s, X_PROLD + is_long, t, left->in[0], left->immediate);
+  }
+  return bitwise(s, BIT_OR, t, a, b);
 }
 
 static Reg less(Selector *s, DType t, Value *const *x, Reg a, Reg b) {
@@ -132,7 +147,7 @@ Reg select_integer(Selector *s, Op op, DType t, Value *const *x, int first) {
   case OP_SUB: return subtract(s, t, a, b);
   case OP_MUL: return product(s, t, x, a, b);
   case OP_AND: return bitwise(s, BIT_AND, t, a, b);
-  case OP_OR: return bitwise(s, BIT_OR, t, a, b);
+  case OP_OR: return disjunction(s, t, a, b);
   case OP_XOR: return bitwise(s, BIT_XOR, t, a, b);
   case OP_CMPLT: return less(s, t, x, a, b);
   case OP_CMPNE: return compare_unequal(s, t, a, b);

@@ -25,19 +25,30 @@ static bool is_known(const Value *v, double *value) {
   return bits && !isnan(*value);
 }
 
+static bool is_negation(Selector *s, DType t, Reg reg, Reg of) {
+  const Instruction *definition = machine_definition(&s->machine, reg);
+  return definition && definition->opcode == X_XORPS && definition->in[0] == of &&
+         definition->in[1] == splat_real(s, t, -0.0);
+}
+
 // The instruction gives its second operand if the two are equal or unordered.
 static Reg maximum(Selector *s, DType t, Value *const *x, const Reg *operands) {
   for (int i = 0; i < 2; i++) {
     double known;
     Reg constant = operands[i], other = operands[!i];
+    if (is_negation(s, t, operands[i], other))
+      return bitwise(s, BIT_AND_NOT, t, splat_real(s, t, -0.0), other);
     if (!is_known(x[i], &known)) continue;
     if (known != 0 || signbit(known)) return arithmetic(s, X_MAXPS, t, constant, other);
     return blend(s, t, compare_reals(s, REAL_NOT_AT_MOST, t, other, constant), other, constant);
   }
-  // Both orders together prefer +0 to -0, and a lane of all ones is a NaN.
+  // VRANGE prefers +0 to -0, as do both orders together, and a lane of all ones is a NaN.
+  enum { GREATER_WITH_ITS_SIGN = 5 };
   Reg a = operands[0], b = operands[1];
-  Reg greater =
-      bitwise(s, BIT_AND, t, arithmetic(s, X_MAXPS, t, a, b), arithmetic(s, X_MAXPS, t, b, a));
+  Reg greater = s->has_avx512 ? OP(s, X_RANGEPS + (dtype_bytes(t) == 8), .width = width_of(t),
+                                   .in = {a, b}, .immediate = GREATER_WITH_ITS_SIGN)
+                              : bitwise(s, BIT_AND, t, arithmetic(s, X_MAXPS, t, a, b),
+                                        arithmetic(s, X_MAXPS, t, b, a));
   return blend(s, t, compare_reals(s, REAL_UNORDERED, t, a, b), splat(s, t, UINT64_MAX), greater);
 }
 

@@ -131,6 +131,7 @@ Reg select_scalar(Selector *s, const UOp *node, Value *const *x) {
   DType t = dtype_scalar(node->dtype);
   Op op = node->op;
   if (op == OP_WHERE) return either(s, test_of(s, x[0]), general_of(s, x[1]), general_of(s, x[2]));
+  if (op == OP_CMPNE && x[0]->type == DT_BOOL) op = OP_XOR;
   if (op_is_comparison(op)) return truth_of(s, test_compared(s, op, x[0], x[1]));
   Reg a = general_of(s, x[0]), b = node->source_count > 1 ? general_of(s, x[1]) : 0, result;
   if (t == DT_BOOL) {
