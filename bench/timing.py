@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,9 @@ from typing import Any
 import numpy as np
 
 from uopc import Device
+
+# tinygrad reads this too, and would otherwise take any OpenCL driver that it finds.
+os.environ.setdefault("DEV", "CPU")
 
 # A library's threads spin for a while after its call, and would slow whichever is timed next.
 SETTLE_SECONDS = 0.25

@@ -14,6 +14,7 @@ from uopc import Device  # noqa: E402
 
 
 def pytest_addoption(parser):
+    parser.addoption("--pretrained", action="store_true", help="download and test real models")
     parser.addoption(
         "--device",
         action="append",
