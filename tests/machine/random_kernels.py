@@ -187,7 +187,9 @@ class Builder:
 
     def load(self):
         dtype = self.any_type()
-        self.keep(self.address(dtype, True).load(dtype=dtype))
+        value = self.keep(self.address(dtype, True).load(dtype=dtype))
+        if dtype.count == 1:
+            self.keep(self.vector([value] * self.lanes))
 
     def store(self):
         dtype = self.any_type()

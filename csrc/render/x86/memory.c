@@ -310,6 +310,21 @@ static Value *load_stored(Selector *s, const Access *access, const UOp *index) {
   return gather(s, &from_start, value_of(s, offset));
 }
 
+// Broadcasting from memory is free, whereas after the branch it would compete with arithmetic.
+static Value *load_filled(Selector *s, const Access *access, const Value *gate, int bytes) {
+  DType t = dtype_vector(access->type, bytes / dtype_bytes(access->type));
+  Reg variable = machine_variable(&s->machine, splat(s, t, 0), bytes);
+  open_if(s, gate);
+  machine_assign(
+      &s->machine, variable,
+      OP(s, X_REPEATB + size_class(t), .width = bytes, .address = &access->place.address));
+  close_if(s);
+  Value *v = parted_value(access->type, 1, 1);
+  v->parts[0] = machine_copy(&s->machine, variable);
+  v->filled_bytes = bytes;
+  return v;
+}
+
 static Access access_of(Selector *s, const UOp *index, DType t) {
   const UOp *gate = index_gate(index);
   return (Access){dtype_is_bool(t) ? dtype_like(t, DT_UINT8) : t, place_of(s, index),
@@ -320,6 +335,9 @@ Value *select_load(Selector *s, const UOp *load) {
   const UOp *index = load->src[0], *gate = index_gate(index);
   Access access = access_of(s, index, load->dtype);
   Value *v;
+  int filled_bytes = value_of(s, load)->filled_bytes;
+  if (gate && filled_bytes && dtype_is_float(load->dtype))
+    return load_filled(s, &access, value_of(s, gate), filled_bytes);
   if (gate && !access.gate) {
     v = new_variable(s, zeros(access.type));
     open_if(s, value_of(s, gate));

@@ -4,6 +4,8 @@
 #include "ir/build.h"
 
 enum { MAX_UNROLLED_TRIPS = 8, MAX_UNROLLED_NODES = 96 };
+// The shortest loops gain the most, as the tests of a window's edges then leave the loops around.
+enum { FEW_TRIPS = 3, MAX_NODES_IN_FEW_TRIPS = 320 };
 
 static bool is_accumulator(const UOp *node) {
   return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
@@ -146,6 +148,10 @@ static Value *survey(Selector *s, UOp *const *nodes, size_t count) {
       Value *product = node->src[i]->op == OP_MUL ? value_of(s, node->src[i]) : NULL;
       if (product) product->uses++;
     }
+    if (node->op == OP_VECTORIZE && node->src[0]->op == OP_LOAD && uop_repeated((UOp *)node)) {
+      int *filled = &value_of(s, node->src[0])->filled_bytes;
+      *filled = MAX(*filled, MIN(1 << ceil_log2(width_of(node->dtype)), s->register_bytes));
+    }
     if (dtype_lanes(node->dtype) > 1 && (op_is_comparison(node->op) || node->op == OP_WHERE))
       s->mask_bytes = MAX(s->mask_bytes, dtype_bytes(computed_type(node->src[1]->dtype)));
   }
@@ -172,7 +178,8 @@ static size_t end_of_short_loop(UOp *const *nodes) {
   if (range->op != OP_RANGE || range->src[0]->op != OP_CONST || range->src[1]->op != OP_CONST)
     return 0;
   Wide trips = MAX(uop_min(range->src[1]) - uop_min(range->src[0]), 1);
-  for (size_t at = 1; trips <= MAX_UNROLLED_TRIPS && at * trips <= MAX_UNROLLED_NODES; at++)
+  int most = trips <= FEW_TRIPS ? MAX_NODES_IN_FEW_TRIPS : MAX_UNROLLED_NODES;
+  for (size_t at = 1; trips <= MAX_UNROLLED_TRIPS && at * trips <= most; at++)
     if (nodes[at]->op == OP_RANGE || nodes[at]->op == OP_ENDRANGE)
       return nodes[at]->op == OP_ENDRANGE ? at : 0;
   return 0;

@@ -18,6 +18,8 @@ typedef struct Value {
   struct Value *repeated; // the scalar in every lane
   const uint64_t *bits;   // of each lane of a constant
   uint32_t uses, era;
+  // Of its part, by copies of a scalar. Before a load is selected, how many its users would like.
+  int filled_bytes;
 } Value;
 
 // A multiple of a loop's counter that is kept by adding.

@@ -74,7 +74,8 @@ Reg piece_of(Selector *s, const Value *v, int first, int lanes) {
   if (is_constant(v)) return constant_piece(s, v, first, t);
   if (v->repeated) {
     Reg scalar = piece_of(s, v->repeated, 0, 1);
-    return lanes == 1 ? scalar : unary(s, X_REPEATB + size_class(t), t, scalar);
+    bool is_filled = lanes == 1 || v->repeated->filled_bytes >= piece_bytes(t);
+    return is_filled ? scalar : unary(s, X_REPEATB + size_class(t), t, scalar);
   }
   if (!v->part_lanes) return OP(s, bytes == 8 ? X_MOVQ : X_MOVD, .in = {v->general});
   if (lanes <= v->part_lanes)
