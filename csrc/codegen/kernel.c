@@ -28,10 +28,12 @@ static void mark_ordered(Kernel *kernel, UOp *ordered) {
   kernel->has_order = true;
 }
 
-Kernel *kernel_new(UOp *ast, const Target *target) {
+Kernel *kernel_new(UOp *ast, const Target *target) { return kernel_of_nest(loopify(ast), target); }
+
+Kernel *kernel_of_nest(UOp *nest, const Target *target) {
   Kernel *kernel = SCRATCH(Kernel, 1);
   kernel->target = target;
-  kernel->nest = loopify(ast);
+  kernel->nest = nest;
   kernel->nodes = toposort(kernel->nest);
   if (kernel->nest->op == OP_END) add_axes(kernel, kernel->nest);
   kernel->output_count = kernel->axes.count;
@@ -139,7 +141,7 @@ static void split(Kernel *kernel, Axis *axis, Opt opt, PartKind kind) {
                                       total_parts(kernel, kind, axis).count == totals.count),
             opt, "the kernel has several reductions");
   }
-  axis->parts[axis->part_count++] = (Part){kind, length};
+  axis->parts[axis->part_count++] = (Part){.kind = kind, length};
   axis->step *= length;
 }
 
@@ -151,8 +153,10 @@ static void bind_to_groups(Kernel *kernel, Axis *axis, Opt opt) {
           "each of at most three axes can be bound once");
   Wide most = MAX(size_max(axis_iterations(axis)), 1);
   int64_t iterations = (int64_t)(opt.amount ? MIN(opt.amount, most) : most);
-  require(ceil_div(most, iterations) <= kernel->target->global_max[bound], opt,
+  const int64_t *limits = kernel->target->global_max;
+  require(ceil_div(most, iterations) <= limits[bound] || !size_is_known(axis->length), opt,
           "there would be too many work groups");
+  axis->most_groups = MAX(MIN(MIN(limits[0], limits[1]), limits[2]), 1);
   axis->group_iterations = iterations;
 }
 
@@ -243,6 +247,7 @@ void kernel_apply(Kernel *kernel, Opt opt) {
 }
 
 const char *kernel_name(const Kernel *kernel) {
+  if (kernel->name) return kernel->name;
   Text name = {0};
   text_char(&name, kernel->axes.count > kernel->output_count ? 'r' : 'E');
   for (size_t a = 0; a < MIN(kernel->axes.count, 8); a++) {

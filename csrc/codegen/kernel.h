@@ -38,6 +38,7 @@ typedef enum { PART_UNROLL, PART_VECTOR, PART_LOCAL } PartKind;
 typedef struct {
   PartKind kind;
   int64_t length;
+  int place; // of a PART_LOCAL: its dimension counted from 1, or 0 for the next
 } Part;
 
 enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64 };
@@ -45,16 +46,19 @@ enum { MAX_STAGED_ELEMENTS = 16 << 20, MAX_STAGED_AT_ONCE = 16 };
 
 // An index is step * iteration + the parts as digits. The last iteration may be partly empty.
 typedef struct {
-  UOp *range, *owner; // the owner is the END or REDUCE that lists the range
-  Size length;
+  UOp *range, *owner;    // the owner is the END or REDUCE that lists the range
+  Size length;           // may depend on the ranges of earlier axes that have no parts
   Part parts[MAX_PARTS]; // innermost first
   int part_count;
   int64_t step, padding, group_iterations, staged_at_once;
+  int64_t most_groups; // beyond which groups get more iterations, if the length is symbolic
+  int group_place;     // like a Part's place
   bool is_staged, is_ordered;
 } Axis;
 
 typedef struct {
   const Target *target;
+  const char *name; // may be NULL
   UOp *nest;
   Order nodes;
   LIST(Axis) axes; // the output axes, outermost first, then those of each reduction
@@ -64,6 +68,8 @@ typedef struct {
 } Kernel;
 
 Kernel *kernel_new(UOp *ast, const Target *target);
+// The same for a simplified nest, as loopify.h describes one.
+Kernel *kernel_of_nest(UOp *nest, const Target *target);
 // Fails, having changed nothing, if the transform is not legal.
 void kernel_apply(Kernel *kernel, Opt opt);
 Size axis_iterations(const Axis *axis);
@@ -72,7 +78,7 @@ const Part *axis_part(const Axis *axis, PartKind kind);
 bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis);
 // Whether its loops allow STAGE, whatever their schedule.
 bool kernel_can_stage(const Kernel *kernel);
-// "E" or "r", then the length of each axis.
+// Its own name, or else "E" or "r" and the length of each axis.
 const char *kernel_name(const Kernel *kernel);
 // Arithmetic on values, counting each at its most if sizes are symbolic.
 double kernel_operations(const Kernel *kernel);

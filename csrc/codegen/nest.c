@@ -55,6 +55,22 @@ static UOp *make_levels(Builder *builder, Loop *loop, Size count) {
   return loop->levels[0];
 }
 
+// Each of at most `most_groups` groups gets a share whose length is found at run time.
+static void share_out(Builder *builder, Loop *loop, Size count, int dimension) {
+  const Axis *axis = loop->axis;
+  Size share =
+      size_apply(OP_MAX, size_ceil_div(count, axis->most_groups), arg_int(axis->group_iterations));
+  Size groups = size_apply(OP_IDIV, size_add(count, size_sub(share, arg_int(1))), share);
+  UOp *group = special(builder, "gidx", dimension, groups),
+      *length = size_to_uop(share, builder->index_type),
+      *limit = size_to_uop(count, builder->index_type);
+  // These limits never bind. They give the loop bounds under which nothing wraps.
+  UOp *start = uop_by(OP_MAX, uop_minimum(uop_mul(group, length), limit), 0);
+  UOp *end = uop_add(start, uop_minimum(length, uop_subtract(limit, start)));
+  loop->levels[loop->level_count++] = loop->iteration =
+      uop_range(tidy(start), tidy(uop_minimum(end, limit)), builder->next_number++);
+}
+
 static void make_iteration(Builder *builder, Loop *loop) {
   const Axis *axis = loop->axis;
   Size count = axis_iterations(axis);
@@ -65,8 +81,13 @@ static void make_iteration(Builder *builder, Loop *loop) {
                           : make_levels(builder, loop, count);
     return;
   }
-  UOp *group = special(builder, "gidx", builder->group_dimensions++,
-                       size_ceil_div(count, axis->group_iterations));
+  int dimension = axis->group_place ? axis->group_place - 1 : builder->group_dimensions++;
+  Size groups = size_ceil_div(count, axis->group_iterations);
+  if (!size_is_known(groups) && size_max(groups) > axis->most_groups) {
+    share_out(builder, loop, count, dimension);
+    return;
+  }
+  UOp *group = special(builder, "gidx", dimension, groups);
   loop->iteration = group;
   if (axis->group_iterations == 1 && !loop->is_peeled && size_is_known(count)) return;
   loop->levels[loop->level_count++] = loop->iteration =
@@ -88,9 +109,11 @@ static void make_loop(Builder *builder, Loop *loop, const Axis *axis, const Loop
   }
   for (int64_t i = 0, weight = 1; i < axis->part_count; weight *= axis->parts[i++].length) {
     Part part = axis->parts[i];
-    UOp *digit = part.kind == PART_LOCAL
-                     ? special(builder, "lidx", builder->local_dimensions++, arg_int(part.length))
-                     : counter(builder, part.length);
+    UOp *digit =
+        part.kind == PART_LOCAL
+            ? special(builder, "lidx", part.place ? part.place - 1 : builder->local_dimensions++,
+                      arg_int(part.length))
+            : counter(builder, part.length);
     if (part.kind != PART_LOCAL)
       map_set(part.kind == PART_VECTOR ? &builder->fixed->vector : &builder->fixed->unrolled, digit,
               digit);
@@ -356,7 +379,15 @@ static UOp *build_node(UOp *original, UOp *copy, void *context) {
   return close_owned_loops(builder, original, gate ? UOP(OP_BARRIER, DT_VOID, body) : body);
 }
 
-UOp *build_nest(const Kernel *kernel, FixedRanges *fixed) {
+static UOp *outer_index(UOp *original, UOp *copy, void *builder) {
+  const Loop *loop = map_get(&((Builder *)builder)->by_range, original);
+  return loop ? loop->index : copy;
+}
+
+UOp *build_nest(const Kernel *given, FixedRanges *fixed) {
+  Kernel own = *given, *kernel = &own; // its lengths come to be in terms of the new loops
+  own.axes.items = SCRATCH(Axis, own.axes.count);
+  for (size_t a = 0; a < own.axes.count; a++) own.axes.items[a] = given->axes.items[a];
   Builder builder = {.kernel = kernel, .fixed = fixed, .loops = SCRATCH(Loop, kernel->axes.count)};
   builder.index_type = kernel->axes.count ? kernel->axes.items[0].range->dtype : DT_INT32;
   int64_t tile = 1;
@@ -366,6 +397,9 @@ UOp *build_nest(const Kernel *kernel, FixedRanges *fixed) {
         tile *= kernel->axes.items[a].parts[i].length;
   builder.sum_block = tile >= LARGE_TILE ? TILED_SUM_BLOCK : SUM_BLOCK;
   for (size_t a = 0; a < kernel->axes.count; a++) {
+    Size *length = &kernel->axes.items[a].length;
+    if (!size_is_known(*length))
+      *length = size_from_uop(graph_map(length->uop, outer_index, &builder));
     make_loop(&builder, &builder.loops[a], &kernel->axes.items[a], NULL);
     map_set(&builder.by_range, kernel->axes.items[a].range, &builder.loops[a]);
   }
