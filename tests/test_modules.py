@@ -31,6 +31,7 @@ PROMISED = {
     ".engine.realize": "CompiledRunner Runner ExecItem lower_schedule_item lower_schedule "
     "run_schedule get_kernel",
     ".tensor": "Tensor _to_np_dtype",
+    ".func": "Func Var Param",
     ".helpers": "Context ContextVar getenv CI DEBUG NOOPT BEAM JIT GlobalCounters Timing prod "
     "all_same flatten",
 }

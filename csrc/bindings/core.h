@@ -96,11 +96,11 @@ static inline void *wrapped(PyObject *self) { return ((Wrapper *)self)->object; 
 void *unwrap(PyTypeObject *type, PyObject *value);
 
 extern PyTypeObject DTypeType, PtrDTypeType, UOpType, ViewType, TrackerType, RuleType, MatcherType,
-    TraceType, BufferType, ProgramType, TensorType, JitType;
+    TraceType, BufferType, ProgramType, TensorType, JitType, SourceType;
 extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
-    observe_functions[], random_functions[];
+    observe_functions[], random_functions[], func_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT];
 void install_host(void);
 bool init_arrays(void);

@@ -1,5 +1,6 @@
 // Programs, devices and counters.
 #include "bindings/core.h"
+#include "func/run.h"
 #include "runtime/gpu/compilers.h"
 #include "runtime/gpu/gpu.h"
 
@@ -124,6 +125,7 @@ METHOD(release_device) {
 }
 
 METHOD(clear_programs) {
+  forget_func_plans();
   forget_plans();
   forget_programs();
   Py_RETURN_NONE;

@@ -1,5 +1,6 @@
 // The methods of UOp, and the functions that take one.
 #include "bindings/core.h"
+#include "func/source.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "rewrite/linear.h"
@@ -179,6 +180,9 @@ UNARY_METHOD(sine, uop_unary(OP_SIN, x))
 UNARY_METHOD(power_of_two, uop_unary(OP_EXP2, x))
 UNARY_METHOD(binary_logarithm, uop_unary(OP_LOG2, x))
 UNARY_METHOD(reciprocal, uop_unary(OP_RECIP, x))
+UNARY_METHOD(leading_zeros, uop_unary(OP_CLZ, x))
+UNARY_METHOD(trailing_zeros, uop_unary(OP_CTZ, x))
+UNARY_METHOD(set_bits, uop_unary(OP_POPCOUNT, x))
 UNARY_METHOD(logical_not, uop_not(x))
 UNARY_METHOD(simplified, simplify(x))
 BINARY_METHOD(ne, uop_binary(OP_CMPNE, x, y))
@@ -186,6 +190,24 @@ BINARY_METHOD(eq, uop_not(uop_binary(OP_CMPNE, x, y)))
 BINARY_METHOD(maximum, uop_binary(OP_MAX, x, y))
 BINARY_METHOD(minimum, uop_minimum(x, y))
 BINARY_METHOD(threefry, uop_binary(OP_THREEFRY, x, y))
+
+METHOD(clamp) {
+  PyObject *a[2];
+  unpack(call, "clamp(low, high)", a);
+  UOp *x = self_of(call), *high = operand(x, a[1]);
+  return wrap_uop(uop_binary(OP_MAX, uop_minimum(x, high), operand(x, a[0])));
+}
+
+static PyObject *reduced(const Call *call, Op op) {
+  refuse_keywords(call, "this method()");
+  UOpList vars = {0};
+  for (Py_ssize_t i = 0; i < call->count; i++) LIST_PUSH(vars, uop_of(call->args[i]));
+  return wrap_uop(reduce_over(op, self_of(call), vars));
+}
+
+METHOD(sum_over) { return reduced(call, OP_ADD); }
+METHOD(product_over) { return reduced(call, OP_MUL); }
+METHOD(maximum_over) { return reduced(call, OP_MAX); }
 
 METHOD(where) {
   PyObject *a[2];
@@ -356,6 +378,13 @@ PyMethodDef uop_methods[] = {
     ENTRY("exp2", power_of_two, NULL),
     ENTRY("log2", binary_logarithm, NULL),
     ENTRY("reciprocal", reciprocal, NULL),
+    ENTRY("clz", leading_zeros, "The zero bits above the highest one; the width for 0."),
+    ENTRY("ctz", trailing_zeros, "The zero bits below the lowest one; the width for 0."),
+    ENTRY("popcount", set_bits, "The number of bits that are one."),
+    ENTRY("clamp", clamp, "The nearest value from `low` to `high`."),
+    ENTRY("sum", sum_over, "In a Func: the sum over these Vars."),
+    ENTRY("prod", product_over, "In a Func: the product over these Vars."),
+    ENTRY("max", maximum_over, "In a Func: the largest value over these Vars."),
     ENTRY("logical_not", logical_not, NULL),
     ENTRY("ne", ne, NULL),
     ENTRY("eq", eq, NULL),

@@ -1,7 +1,6 @@
 #include "engine/jobs.h"
 
 #include "base/clock.h"
-#include "codegen/kernel.h"
 #include "engine/cache.h"
 #include "runtime/gpu/gpu.h"
 
@@ -11,25 +10,34 @@ void forget_programs(void) { cache_clear(&programs); }
 
 typedef struct {
   CacheKey key;
+  KernelMaker make_kernel;
   Program *program;
 } Lowering;
+
+static Kernel *kernel_of_views(UOp *ast, const Target *target, bool optimizes) {
+  Kernel *kernel = kernel_new(ast, target);
+  if (optimizes) kernel_optimize(kernel);
+  return kernel;
+}
 
 static void lower(void *data) {
   Lowering *lowering = data;
   const Backend *backend = lowering->key.backend;
-  Kernel *kernel = kernel_new(lowering->key.graph, &backend_renderer(backend)->target);
-  if (!lowering->key.skips_optimizing) kernel_optimize(kernel);
+  Kernel *kernel = lowering->make_kernel(lowering->key.graph, &backend_renderer(backend)->target,
+                                         !lowering->key.skips_optimizing);
   UOpList nodes = kernel_linearize(kernel);
   Program *program = program_new(backend, kernel_name(kernel), NULL,
                                  nodes.count ? nodes.items : &kernel->nest, nodes.count);
-  program->operations = kernel_operations(kernel);
-  program_note_sizes(program, lowering->key.graph);
+  bool has_views = lowering->make_kernel == kernel_of_views;
+  // The sizes of other kernels have no bounds that could serve as an estimate.
+  if (has_views || !program->variable_count) program->operations = kernel_operations(kernel);
+  if (has_views) program_note_sizes(program, lowering->key.graph);
   lowering->program = retain(program);
 }
 
 // In a scope of its own, so that a long schedule does not pile up the garbage of every kernel.
-static Program *lowered(CacheKey key) {
-  Lowering lowering = {key, NULL};
+static Program *lowered(CacheKey key, KernelMaker make_kernel) {
+  Lowering lowering = {key, make_kernel ? make_kernel : kernel_of_views, NULL};
   double start = clock_seconds();
   scope_nest(lower, &lowering);
   lowering.program->compile_seconds = clock_seconds() - start;
@@ -64,7 +72,7 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
         (job->program = map_get(&by_ast, job->ast)))
       continue;
     host.poll();
-    job->program = lowered(key_of(job, options));
+    job->program = lowered(key_of(job, options), job->make_kernel);
     job->is_new = true;
     map_set(&by_ast, job->ast, job->program);
     LIST_PUSH(batch, job->program);

@@ -1,14 +1,18 @@
 // Compiling and running the items of a schedule.
 #pragma once
 
+#include "codegen/kernel.h"
 #include "runtime/program.h"
+
+typedef Kernel *(*KernelMaker)(UOp *ast, const Target *target, bool optimizes);
 
 typedef struct {
   UOp *ast; // a kernel, or a COPY
   Device *device;
-  Program *program; // NULL for a COPY
-  bool is_new;      // it was compiled for this job, and has not run yet
-  Box *origin;      // that of the tensor which it computes, or NULL
+  Program *program;        // NULL for a COPY
+  bool is_new;             // it was compiled for this job, and has not run yet
+  Box *origin;             // that of the tensor which it computes, or NULL
+  KernelMaker make_kernel; // NULL if `ast` is a graph of views
 } Job;
 
 typedef struct {

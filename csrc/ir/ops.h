@@ -47,6 +47,7 @@ typedef enum {
   TYPE_REDUCE_AXIS,
   TYPE_GATHER,
   TYPE_SCATTER,
+  TYPE_READ,
   TYPE_BUFFER,
   TYPE_MOVEMENT,
 } TypeRule;

@@ -223,6 +223,8 @@ static bool print_leaf(Text *out, UOp *node) {
     text_append(out, uop_name(node), arg_item(node->arg, 0).box->count);
   } else if (uop_is_const(node)) {
     print_arg(out, node->arg);
+  } else if (node->op == OP_RANGE && node->arg.kind == ARG_STRING) {
+    text_append(out, arg_chars(node->arg), node->arg.box->count);
   } else if (node->op == OP_RANGE || node->op == OP_DEFINE_GLOBAL) {
     text_put(out, node->op == OP_RANGE ? "ridx" : "data");
     print_arg(out, node->arg);
@@ -252,10 +254,18 @@ static void open_formula(Text *out, UOp *node, Pieces *pending) {
     print_arg(&detail, node->op == OP_GEP ? node->arg : arg_dtype(node->dtype));
     LIST_PUSH(*pending, (Piece){NULL, text_string(&detail)});
   }
+  if (node->op == OP_READ) {
+    Arg axis = arg_item(node->arg, 1);
+    LIST_LAST(*pending).text = "]";
+    print_arg(out, arg_item(node->arg, 0));
+    text_put(out, axis.kind == ARG_INT ? ".shape[" : "[");
+    if (axis.kind == ARG_INT) print_arg(out, axis);
+  }
   for (uint32_t i = node->source_count; i-- > 0;) {
     LIST_PUSH(*pending, (Piece){node->src[i], NULL});
     if (i) LIST_PUSH(*pending, (Piece){NULL, symbol ? symbol : ", "});
   }
+  if (node->op == OP_READ) return;
   for (const char *c = op_name(node->written_op); !symbol && *c; c++)
     text_char(out, (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c));
   text_char(out, '(');

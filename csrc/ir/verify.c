@@ -172,6 +172,18 @@ static const char *check_indexed(const UOp *node, uint32_t values) {
   return NULL;
 }
 
+static const char *check_read(const UOp *node) {
+  REQUIRE(arg_is_tuple(node->arg, 2) && arg_item(node->arg, 0).kind == ARG_FOREIGN,
+          "arg must be (a Func or a Param, None or an axis)");
+  Arg axis = arg_item(node->arg, 1);
+  REQUIRE(axis.kind == ARG_NONE ||
+              (is_count(axis) && !node->source_count && node->dtype == DT_INT32),
+          "the size of an axis must be an int32 with no sources");
+  for (uint32_t i = 0; i < node->source_count; i++)
+    REQUIRE(is_scalar_in(node->src[i]->dtype, SCALARS_INT), "its indices must be integers");
+  return NULL;
+}
+
 static const char *check_buffer(const UOp *node) {
   const char *message = "it must be a pointer with arg (serial, (device, size, dtype))";
   REQUIRE(is_pointer(node->dtype) && arg_is_tuple(node->arg, 2), message);
@@ -246,6 +258,7 @@ const char *type_error(const UOp *node) {
   case TYPE_REDUCE_AXIS: error = check_reduce_axis(node); break;
   case TYPE_GATHER: error = check_indexed(node, 1); break;
   case TYPE_SCATTER: error = check_indexed(node, 2); break;
+  case TYPE_READ: error = check_read(node); break;
   case TYPE_OVER_LOOPS: error = check_loops(node); break;
   case TYPE_REDUCE:
     error = is_reduction(node->arg) ? check_loops(node) : "arg must be ADD, MUL or MAX";

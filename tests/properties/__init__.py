@@ -4,6 +4,7 @@ test_properties.py runs a few seeds of each; `python -m properties` in tests/ ru
 """
 
 from .contractions import check_contractions, check_staging
+from .funcs import check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
 from .symbolic_views import check_symbolic_views
@@ -21,4 +22,5 @@ CHECKS = [
     check_staging,
     check_updates,
     check_replays,
+    check_funcs,
 ]

@@ -155,6 +155,12 @@ static bool is_sole_reader(Tensor *tensor, const Buffer *buffer) {
          buffer->storage.resource.object.references == 2;
 }
 
+Buffer *buffer_to_overwrite(Tensor *tensor, int64_t size) {
+  UOp *node = peek_node(tensor);
+  Buffer *buffer = node->tensor->is_tracked ? NULL : contiguous_buffer(node, size);
+  return buffer && buffer->memory && is_sole_reader(tensor, hold(buffer)) ? buffer : NULL;
+}
+
 static Buffer **run_plan(const Replay *replay, Tensor *const *inputs, Rebinder *rebinder) {
   Plan *plan = replay->plan;
   int64_t *sizes = scratch(replay->input_count * sizeof(int64_t));

@@ -101,3 +101,5 @@ PyObject *replay_finish(const Replay *replay, const JitCall *call, Tensor *const
 
 // A buffer with each tensor's elements in order, or NULL for one that is NULL or empty.
 Buffer **contiguous_buffers(Tensor *const *tensors, const int64_t *sizes, size_t count);
+// The buffer that has the tensor's elements in order, if nothing else can read it; otherwise NULL.
+Buffer *buffer_to_overwrite(Tensor *tensor, int64_t size);

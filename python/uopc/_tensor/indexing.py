@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from uopc._core import Ops, TensorBase, UOp
+from uopc._core import Ops, TensorBase, UOp, is_func_expression
 from uopc._tensor.base import FLOATS, Operand, broadcast_shape, most
+from uopc._tensor.func_inputs import input_for
 from uopc._tensor.reductions import Reductions
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
 
@@ -196,8 +197,18 @@ class Indexing(Reductions):
             chosen[axis] = frame._positions(i if i < place else i + len(common))
         return [chosen[axis] for axis in range(self.ndim)]
 
-    def __getitem__(self, indices: Any) -> Self:
-        """Indexes as NumPy does. The result is a view unless there are arrays or masks."""
+    @overload
+    def __getitem__(self, indices: UOp | tuple[UOp, ...]) -> Any: ...
+    @overload
+    def __getitem__(self, indices: Any) -> Self: ...
+    def __getitem__(self, indices: Any) -> Any:
+        """Indexes as NumPy does. The result is a view unless there are arrays or masks.
+
+        Indexed by expressions of a Func's Vars, it gives an expression that reads it.
+        """
+        for item in indices if isinstance(indices, tuple) else (indices,):
+            if type(item) is UOp and is_func_expression(item):
+                return input_for(self)._read(indices)
         view, arrays, place = self._select(indices)
         return view._gather(view._coordinates(arrays, place)) if arrays else view
 

@@ -1,0 +1,309 @@
+// The base class of Func and Param.
+#include "bindings/jit/recording.h"
+#include "func/loops.h"
+#include "func/run.h"
+
+typedef struct {
+  PyObject_HEAD
+  Source source;
+  PyObject *tensor; // that an input is set to, or NULL
+} SourceObject;
+
+static Source *source_of(void *value) {
+  return PyObject_TypeCheck((PyObject *)value, &SourceType) ? &((SourceObject *)value)->source
+                                                            : NULL;
+}
+
+static SourceObject *object_of(const Source *source) {
+  return (SourceObject *)((char *)source - offsetof(SourceObject, source));
+}
+
+static Source *self_of(const Call *call) { return source_of(call->self); }
+static bool is_same_object(void *a, void *b) { return a == b; }
+static void keep_object(void *value) { Py_INCREF((PyObject *)value); }
+
+static Arg handle_of(const Call *call) {
+  return arg_foreign(call->self, (uint64_t)PyBaseObject_Type.tp_hash(call->self), is_same_object,
+                     keep_object);
+}
+
+CONSTRUCTOR(source_create) {
+  source_of_foreign = source_of;
+  Box *name = arg_string("").box;
+  PyTypeObject *type = (PyTypeObject *)call->self;
+  SourceObject *self = (SourceObject *)checked(type->tp_alloc(type, 0));
+  self->source.name = retain(name);
+  return (PyObject *)self;
+}
+
+static int source_traverse(PyObject *self, visitproc visit, void *arg) {
+  Py_VISIT(((SourceObject *)self)->tensor);
+  return 0;
+}
+
+static int source_drop_tensor(PyObject *self) {
+  Py_CLEAR(((SourceObject *)self)->tensor);
+  return 0;
+}
+
+static void source_dealloc(PyObject *self) {
+  PyObject_GC_UnTrack(self);
+  source_drop_tensor(self);
+  source_clear(source_of(self));
+  Py_TYPE(self)->tp_free(self);
+}
+
+METHOD(set_name) {
+  PyObject *given;
+  unpack(call, "_set_name(name)", &given);
+  Box *name = retain(arg_string(string_of(given)).box);
+  release(self_of(call)->name);
+  self_of(call)->name = name;
+  Py_RETURN_NONE;
+}
+
+METHOD(declare) {
+  PyObject *a[2];
+  unpack(call, "_declare(dtype, sizes)", a);
+  source_declare(self_of(call), dtype_of(a[0]), arg_of(items_of(a[1])).box);
+  Py_RETURN_NONE;
+}
+
+METHOD(define) {
+  PyObject *a[2];
+  unpack(call, "_define(axes, value)", a);
+  source_define(self_of(call), uops_of(a[0]), uop_of(a[1]));
+  Py_RETURN_NONE;
+}
+
+// A plain integer is an int32.
+static UOp *index_of(PyObject *given) {
+  if (Py_IS_TYPE(given, &UOpType)) return wrapped(given);
+  if (!PyIndex_Check(given) || PyBool_Check(given) || is_tensor(given))
+    wrong_type("an integer or an expression of Vars", given);
+  int64_t value = integer_of(given);
+  if (value != (int32_t)value) fail(ERROR_OVERFLOW, "%lld does not fit in int32", (long long)value);
+  return uop_int(DT_INT32, value);
+}
+
+METHOD(read_method) {
+  PyObject *given;
+  unpack(call, "_read(indices)", &given);
+  UOpList indices = {0};
+  bool is_tuple = PyTuple_Check(given);
+  for (Py_ssize_t i = 0; i < (is_tuple ? PyTuple_GET_SIZE(given) : 1); i++)
+    LIST_PUSH(indices, index_of(is_tuple ? PyTuple_GET_ITEM(given, i) : given));
+  return wrap_uop(read_element(handle_of(call), indices));
+}
+
+METHOD(size_method) {
+  PyObject *axis;
+  unpack(call, "_size(axis)", &axis);
+  return wrap_uop(read_size(handle_of(call), integer_of(axis)));
+}
+
+static void check_input(const Source *input, UOp *node) {
+  if (node->dtype != input->dtype)
+    fail(ERROR_TYPE, "%s must hold %s, not %s", source_title(input), dtype_string(input->dtype),
+         dtype_string(node->dtype));
+  if (tensor_view(node).rank != input->rank)
+    fail(ERROR_VALUE, "%s has %d axes, so it cannot have the shape %s", source_title(input),
+         input->rank, tensor_shape_string(node));
+}
+
+METHOD(set_tensor) {
+  PyObject *given;
+  unpack(call, "_set(tensor)", &given);
+  refuse_in_recording("use a Func");
+  if (!self_of(call)->sizes) fail(ERROR_TYPE, "only an input can be set");
+  check_input(self_of(call), node_of(tensor_of(given)));
+  Py_XSETREF(((SourceObject *)call->self)->tensor, Py_NewRef(given));
+  Py_RETURN_NONE;
+}
+
+static Source *defined_self(const Call *call) {
+  if (!self_of(call)->value) fail(ERROR_VALUE, "%s has no definition", source_title(self_of(call)));
+  return self_of(call);
+}
+
+// Takes all of the directives or none.
+METHOD(schedule) {
+  Source *func = defined_self(call);
+  Arg *all = SCRATCH(Arg, func->directives->count + call->count);
+  const Box *before = hold(func->directives);
+  memcpy(all, before->items, before->count * sizeof(Arg));
+  for (Py_ssize_t i = 0; i < call->count; i++) all[before->count + i] = arg_of(call->args[i]);
+  Box *directives = box_new(ARG_TUPLE, all, before->count + (size_t)call->count);
+  schedule_for(func, directives);
+  source_set_directives(func, directives);
+  Py_RETURN_NONE;
+}
+
+static Box *known_shape(Tensor *tensor) {
+  View view = tensor_view(peek_node(tensor));
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++) shape[axis] = size_as_bound(view.shape[axis]);
+  return box_new(ARG_TUPLE, shape, (size_t)view.rank);
+}
+
+// The members' tensors, as they are when a run starts.
+typedef struct {
+  Tensor **tensors;
+  const Box **shapes;
+  int64_t *sizes;
+  Box *device; // NULL until something decides it
+} Operands;
+
+static void note_device(Operands *operands, const Source *source, Tensor *tensor) {
+  Box *device = peek_node(tensor)->tensor->device;
+  if (operands->device && operands->device != device)
+    fail(ERROR_RUNTIME, "%s is on %s, but the Func is to run on %s", source_title(source),
+         arg_chars(arg_box(device)), arg_chars(arg_box(operands->device)));
+  if (!operands->device) operands->device = hold(device);
+}
+
+static void gather_inputs(Operands *operands, const Source *func) {
+  for (size_t slot = 1; slot < func->member_count; slot++) {
+    const Source *input = func->members[slot];
+    if (!input->sizes) continue;
+    PyObject *given = object_of(input)->tensor;
+    if (!given) fail(ERROR_VALUE, "%s has not been set", source_title(input));
+    Tensor *tensor = operands->tensors[slot] = (Tensor *)own(Py_NewRef(given));
+    check_input(input, peek_node(tensor));
+    note_device(operands, input, tensor);
+    operands->shapes[slot] = known_shape(tensor);
+    operands->sizes[slot] = tensor_size(peek_node(tensor));
+  }
+}
+
+static void check_output(const Source *func, Tensor *out) {
+  if (peek_node(out)->dtype != func->dtype)
+    fail(ERROR_TYPE, "%s gives %s, but the output holds %s", source_title(func),
+         dtype_string(func->dtype), dtype_string(peek_node(out)->dtype));
+}
+
+// `target` is a Tensor to assign, a shape, or None.
+METHOD(realize_func) {
+  PyObject *a[4];
+  unpack(call, "_realize(target, device, default_device, tensor_type)", a);
+  refuse_in_recording("use a Func");
+  Source *func = self_of(call);
+  source_find_members(func);
+  Tensor *out = is_tensor(a[0]) ? (Tensor *)a[0] : NULL;
+  Operands operands = {
+      SCRATCH(Tensor *, func->member_count), SCRATCH(const Box *, func->member_count),
+      SCRATCH(int64_t, func->member_count), is_given(a[1]) ? device_of(a[1])->name.box : NULL};
+  if (out) {
+    check_output(func, out);
+    note_device(&operands, func, out);
+  } else if (!PyType_Check(a[3]) || !PyType_IsSubtype((PyTypeObject *)a[3], &TensorType)) {
+    wrong_type("a class of tensors", a[3]);
+  }
+  operands.shapes[0] = out ? known_shape(out) : is_given(a[0]) ? sizes_of(a[0]).box : NULL;
+  gather_inputs(&operands, func);
+  Device *device = operands.device ? device_named(arg_box(operands.device)) : device_of(a[2]);
+  RunOptions options = current_options();
+  FuncPlan *plan = func_plan_for(func, operands.shapes, device, &options);
+  if (!plan->step_count) {
+    if (out) return Py_NewRef(out);
+    return new_tensor((PyTypeObject *)a[3],
+                      tensor_filled(device->name, uop_int(func->dtype, 0), arg_box(plan->shape)));
+  }
+  Buffer **slots = contiguous_buffers(operands.tensors, operands.sizes, func->member_count);
+  int64_t size = plan->steps[plan->step_count - 1].size;
+  Buffer *reused = out ? buffer_to_overwrite(out, size) : NULL;
+  slots[0] = reused ? reused : buffer_new(device, size, func->dtype);
+  func_plan_run(plan, slots, &options);
+  if (reused) return Py_NewRef(out);
+  UOp *node = tensor_move(node_of_buffer(slots[0]), OP_RESHAPE, arg_box(plan->shape));
+  if (!out) return new_tensor((PyTypeObject *)a[3], node);
+  assign_value(out, tensor_move(node, OP_RESHAPE, tensor_shape(node_of(out))));
+  return Py_NewRef(out);
+}
+
+static const Target *target_for(const Call *call, const char *signature) {
+  PyObject *device;
+  unpack(call, signature, &device);
+  return &backend_renderer(device_of(device)->backend)->target;
+}
+
+METHOD(lower) {
+  size_t count;
+  const FuncListing *listings = func_listings(self_of(call), target_for(call, "_lower(device)"),
+                                              !is_set(SETTING_NOOPT), &count);
+  PyObject *result = own(PyList_New((Py_ssize_t)count));
+  for (size_t i = 0; i < count; i++)
+    PyList_SET_ITEM(result, i,
+                    checked(Py_BuildValue(
+                        "OO", own(wrap_arg(arg_string(listings[i].name))),
+                        own(list_of_uops(listings[i].nodes.items, listings[i].nodes.count)))));
+  return Py_NewRef(result);
+}
+
+METHOD(loop_nest) {
+  Text out = {0};
+  print_pipeline(&out, pipeline_new(self_of(call)), target_for(call, "_loop_nest(device)"),
+                 !is_set(SETTING_NOOPT));
+  return wrap_text(&out);
+}
+
+GETTER(get_name) { return wrap_arg(arg_box(self_of(call)->name)); }
+
+static const Source *complete_self(const Call *call) {
+  return self_of(call)->serial ? self_of(call) : defined_self(call);
+}
+GETTER(get_dtype) { return wrap_dtype(complete_self(call)->dtype); }
+GETTER(get_ndim) { return PyLong_FromLong(complete_self(call)->rank); }
+
+PyTypeObject SourceType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "uopc._core.Source",
+    .tp_basicsize = sizeof(SourceObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = source_create,
+    .tp_dealloc = source_dealloc,
+    .tp_traverse = source_traverse,
+    .tp_clear = source_drop_tensor,
+    .tp_getset = (PyGetSetDef[]){PROPERTY("name", get_name, "The name that messages use."),
+                                 PROPERTY("dtype", get_dtype, "The type of the elements."),
+                                 PROPERTY("ndim", get_ndim, "The number of axes."),
+                                 {0}},
+    .tp_methods = (PyMethodDef[]){ENTRY("_set_name", set_name, NULL),
+                                  ENTRY("_declare", declare, NULL),
+                                  ENTRY("_define", define, NULL),
+                                  ENTRY("_read", read_method, NULL),
+                                  ENTRY("_size", size_method, NULL),
+                                  ENTRY("_set", set_tensor, NULL),
+                                  ENTRY("_schedule", schedule, NULL),
+                                  ENTRY("_realize", realize_func, NULL),
+                                  ENTRY("_lower", lower, NULL),
+                                  ENTRY("_loop_nest", loop_nest, NULL),
+                                  {0}},
+};
+
+METHOD(make_var) {
+  PyObject *a[2];
+  unpack(call, "make_var(name, extent)", a);
+  Arg name = arg_string(string_of(a[0]));
+  UOp *extent = is_given(a[1]) ? index_of(a[1]) : NULL;
+  if (extent && extent->op == OP_CONST && uop_min(extent) < 0)
+    fail(ERROR_VALUE, "the extent of '%.100s' is negative", arg_chars(name));
+  return wrap_uop(var_new(name, extent));
+}
+
+METHOD(var_name) {
+  PyObject *given;
+  unpack(call, "var_name(var)", &given);
+  if (!Py_IS_TYPE(given, &UOpType) || !is_var(wrapped(given))) wrong_type("a Var", given);
+  return wrap_arg(uop_of(given)->arg);
+}
+
+METHOD(is_func_expression) {
+  PyObject *given;
+  unpack(call, "is_func_expression(node)", &given);
+  return PyBool_FromLong(belongs_to_func(uop_of(given)));
+}
+
+PyMethodDef func_functions[] = {ENTRY("make_var", make_var, NULL),
+                                ENTRY("var_name", var_name, NULL),
+                                ENTRY("is_func_expression", is_func_expression, NULL),
+                                {0}};

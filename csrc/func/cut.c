@@ -1,0 +1,183 @@
+// A Kernel's axis is one loop with digits of fixed length inside it. A Var that was split in any
+// other way becomes several axes.
+#include "codegen/loopify.h"
+#include "codegen/nest.h"
+#include "func/loops.h"
+#include "ir/alu.h"
+#include "ir/build.h"
+#include "rewrite/simplify.h"
+
+// A work group of a loop whose length is not known: alone, and beside another such loop.
+enum { THREADS_ALONE = 256, THREADS_BESIDE = 8 };
+
+// What becomes of one of the nest's ranges.
+typedef struct {
+  UOp *index, *gate;
+  LIST(Piece *) pieces;
+} Cut;
+
+typedef struct {
+  ScheduledStage *stage;
+  const Target *target;
+  Map cuts, gates; // by range, and by INDEX
+} Cutter;
+
+// A loop that is still to be cut, counted in iterations of its innermost digit.
+typedef struct {
+  Piece piece; // has the digits so far
+  UOp *length;
+  int64_t step;       // the product of the digits
+  int64_t iterations; // of the loop itself, or 0 if that is known only at run time
+} Span;
+
+static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
+
+static bool is_digits(const Cutter *cutter, const NamedLoop *loop, int64_t length) {
+  if (!loop->inner) return loop_is_fixed(kind_on(cutter->target, loop));
+  return length % loop->factor == 0 && is_digits(cutter, loop->inner, loop->factor) &&
+         is_digits(cutter, loop->outer, length / loop->factor);
+}
+
+static int64_t checked_step(const Cutter *cutter, const NamedLoop *loop, Wide step) {
+  if (step > LONGEST_STEP)
+    refuse_schedule(cutter->stage->schedule, loop->inner ? "split" : loop_verb(loop), loop->name,
+                    "the loops inside it would have over 2**28 iterations");
+  return (int64_t)step;
+}
+
+static void add_digits(const Cutter *cutter, Span *span, const NamedLoop *loop, int64_t length) {
+  if (loop->inner) {
+    add_digits(cutter, span, loop->inner, loop->factor);
+    add_digits(cutter, span, loop->outer, length / loop->factor);
+    return;
+  }
+  if (span->piece.digit_count == MAX_PARTS - 1)
+    refuse_schedule(cutter->stage->schedule, loop_verb(loop), loop->name,
+                    "a Var can have at most five unrolled, vectorized and thread loops");
+  span->piece.digits[span->piece.digit_count] = loop;
+  span->piece.lengths[span->piece.digit_count++] = length;
+  span->step = checked_step(cutter, loop, (Wide)span->step * length);
+}
+
+static int64_t whole_length(const Cutter *cutter, const NamedLoop *loop, int64_t iterations) {
+  const LoopSchedule *schedule = cutter->stage->schedule;
+  if (iterations) return iterations;
+  if (loop->kind != LOOP_THREAD)
+    refuse_schedule(schedule, loop_verb(loop), loop->name,
+                    "its length is known only at run time, so give a factor or bound() it");
+  for (size_t i = 0; i < schedule->running.count; i++)
+    if (schedule->running.items[i] != loop && schedule->running.items[i]->kind == LOOP_THREAD)
+      return THREADS_BESIDE;
+  return MIN(THREADS_ALONE, cutter->target->local_max[loop->dimension]);
+}
+
+static UOp *add_piece(Cutter *cutter, Cut *cut, const NamedLoop *loop, Span span) {
+  if (loop && loop_is_fixed(kind_on(cutter->target, loop)))
+    add_digits(cutter, &span, loop, whole_length(cutter, loop, span.iterations));
+  Piece *piece = memcpy(scratch(sizeof(Piece)), &span.piece, sizeof(Piece));
+  piece->loop = loop;
+  piece->range =
+      uop_range(int_like(span.length, 0), span.length, (int64_t)cutter->stage->pieces.count);
+  LIST_PUSH(cutter->stage->pieces, piece);
+  LIST_PUSH(cut->pieces, piece);
+  return piece->range;
+}
+
+typedef struct {
+  size_t first, last;
+  bool has_fixed, has_groups;
+} Leaves;
+
+static Leaves leaves_of(const NamedLoop *loop) {
+  if (!loop->inner)
+    return (Leaves){loop->place, loop->place, loop_is_fixed(loop->kind),
+                    loop->kind == LOOP_PARALLEL || loop->kind == LOOP_BLOCK};
+  Leaves a = leaves_of(loop->outer), b = leaves_of(loop->inner);
+  return (Leaves){MIN(a.first, b.first), MAX(a.last, b.last), a.has_fixed || b.has_fixed,
+                  a.has_groups || b.has_groups};
+}
+
+// Whether the inner loop starts anew for each value of the outer, and so can stop short.
+static bool can_shorten(const NamedLoop *loop) {
+  Leaves outer = leaves_of(loop->outer), inner = leaves_of(loop->inner);
+  return outer.last < inner.first && !outer.has_fixed && !inner.has_groups;
+}
+
+// Returns the index. Recursion is bounded by the limit on a schedule's loops.
+static UOp *cut_span(Cutter *cutter, Cut *cut, const NamedLoop *loop, Span span) {
+  for (; loop && loop->inner && is_digits(cutter, loop->inner, loop->factor); loop = loop->outer) {
+    add_digits(cutter, &span, loop->inner, loop->factor);
+    span.iterations = (int64_t)ceil_div(span.iterations, loop->factor);
+  }
+  if (!loop || !loop->inner) return add_piece(cutter, cut, loop, span);
+  int64_t block = checked_step(cutter, loop, (Wide)span.step * loop->factor);
+  UOp *length = span.length,
+      *count = tidy(uop_by(OP_IDIV, uop_by(OP_ADD, length, block - 1), block));
+  Span outer = {.length = count, 1, (int64_t)ceil_div(span.iterations, loop->factor)};
+  UOp *start = uop_by(OP_MUL, cut_span(cutter, cut, loop->outer, outer), block);
+  bool is_ragged = !uop_equals(tidy(uop_by(OP_MOD, length, block)), 0);
+  bool is_shortened = is_ragged && can_shorten(loop);
+  span.iterations = loop->factor;
+  span.length = int_like(length, block);
+  if (is_shortened)
+    span.length = tidy(uop_by(OP_MAX, uop_minimum(uop_subtract(length, start), span.length), 1));
+  UOp *index = uop_add(start, cut_span(cutter, cut, loop->inner, span));
+  if (is_ragged && !is_shortened) cut->gate = gate_and(cut->gate, uop_less(index, length));
+  return index;
+}
+
+static void plan_cut(Cutter *cutter, UOp *closer, UOp *range, Arg name) {
+  Cut *cut = SCRATCH(Cut, 1);
+  UOp *length = range->src[1];
+  Span span = {.length = length, 1, length->op == OP_CONST ? (int64_t)MAX(uop_min(length), 1) : 0};
+  cut->index = cut_span(cutter, cut, schedule_root(cutter->stage->schedule, name), span);
+  map_set(&cutter->cuts, range, cut);
+  UOpList varying = cut->gate ? cone_of(closer->src[0], range) : (UOpList){0};
+  for (size_t i = 0; i < varying.count; i++)
+    if (varying.items[i]->op == OP_INDEX)
+      map_set(&cutter->gates, varying.items[i],
+              gate_and(map_get(&cutter->gates, varying.items[i]), cut->gate));
+}
+
+static UOp *cut_closer(const Cutter *cutter, const UOp *closer, UOp *body) {
+  LIST(Piece *) pieces = {0};
+  for (uint32_t i = 1; i < closer->source_count; i++) {
+    const Cut *cut = map_get(&cutter->cuts, closer->src[i]);
+    for (size_t k = 0; cut && k < cut->pieces.count; k++) {
+      Piece *piece = cut->pieces.items[k];
+      LIST_PUSH(pieces, piece);
+      Piece **at = &LIST_LAST(pieces);
+      for (; piece->loop && at > pieces.items && at[-1]->loop->place > piece->loop->place; at--)
+        *at = at[-1];
+      *at = piece;
+    }
+    if (cut && cut->gate && closer->op == OP_REDUCE)
+      body = uop_where(cut->gate, body,
+                       uop_scalar(body->dtype, alu_identity((Op)closer->arg.bits, body->dtype)));
+  }
+  UOp **sources = SCRATCH(UOp *, pieces.count + 1);
+  sources[0] = body;
+  for (size_t i = 0; i < pieces.count; i++) sources[1 + i] = pieces.items[i]->range;
+  if (closer->op == OP_REDUCE && !pieces.count) return body;
+  return uop_new(closer->op, closer->dtype, sources, pieces.count + 1, closer->arg);
+}
+
+static UOp *cut_node(UOp *original, UOp *copy, void *context) {
+  const Cutter *cutter = context;
+  if (original->op == OP_RANGE) return ((Cut *)map_get(&cutter->cuts, original))->index;
+  if (is_closer(original)) return cut_closer(cutter, original, copy->src[0]);
+  UOp *gate = map_get(&cutter->gates, original);
+  return gate ? uop_index(copy->src[0], copy->src[1], gate) : copy;
+}
+
+UOp *cut_loops(ScheduledStage *stage, UOp *nest, const Box *range_names, const Target *target) {
+  Cutter cutter = {.stage = stage, target};
+  Order order = toposort(nest);
+  for (size_t at = order.count; at-- > 0;) {
+    UOp *node = order.items[at];
+    for (uint32_t i = 1; is_closer(node) && i < node->source_count; i++)
+      if (node->src[i]->op == OP_RANGE)
+        plan_cut(&cutter, node, node->src[i], range_names->items[node->src[i]->arg.integer]);
+  }
+  return tidy(graph_map(nest, cut_node, &cutter));
+}

@@ -1,0 +1,234 @@
+// From a Func's expression to a loop nest, as codegen/loopify.h describes one.
+#include "func/pipeline.h"
+#include "ir/build.h"
+#include "rewrite/linear.h"
+#include "rewrite/simplify.h"
+
+// Inlining can take exponential time, if each stage reads the one before at unlike indices.
+enum { MOST_INLINED_NODES = 1 << 17 };
+
+// A Func with values for some of its Vars, which are the sources of `key`. The others are `unset`.
+typedef struct {
+  size_t slot;
+  UOp *key;
+  Map values;
+} Site;
+
+typedef struct {
+  UOp *node;
+  Site *site, *inner; // `inner` is where a READ or a REDUCE finds its value
+} Task;
+
+typedef struct {
+  Order order;
+  uint64_t *sets;
+} FreeVars;
+
+typedef struct {
+  const Pipeline *pipeline;
+  size_t stage;
+  DType index_type;
+  UOp *unset;
+  Map sites;
+  FreeVars *free_vars;   // for each member, made on first use
+  LIST(Arg) range_names; // by number; None for a loop of a Func that is inlined
+} Inliner;
+
+static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
+
+static const UOp *vars_at(const Inliner *state, size_t slot) {
+  return state->pipeline->members[slot].source->vars;
+}
+
+static Site *site_at(Inliner *state, size_t slot, UOp *const *values) {
+  UOp *key =
+      uop_new(OP_NOOP, DT_VOID, values, vars_at(state, slot)->source_count, arg_int((int64_t)slot));
+  Site *site = map_get(&state->sites, key);
+  if (!site) {
+    site = SCRATCH(Site, 1);
+    *site = (Site){slot, key, {0}};
+    map_set(&state->sites, key, site);
+  }
+  return site;
+}
+
+static Site *site_of_element(Inliner *state, size_t slot, UOp *const *indices) {
+  UOp *values[MAX_VARS];
+  for (int i = 0; i < (int)vars_at(state, slot)->source_count; i++)
+    values[i] = i < state->pipeline->members[slot].source->rank ? indices[i] : state->unset;
+  return site_at(state, slot, values);
+}
+
+static uint32_t position_of(const UOp *vars, const UOp *var) {
+  uint32_t position = 0;
+  while (vars->src[position] != var) position++;
+  return position;
+}
+
+static UOp *new_loop(Inliner *state, size_t slot, const UOp *var, UOp *length) {
+  LIST_PUSH(state->range_names, slot == state->stage ? var->arg : NO_ARG);
+  return uop_range(int_like(length, 0), length, (int64_t)state->range_names.count - 1);
+}
+
+static UOp *with_sizes(UOp *original, UOp *copy, void *context) {
+  const Pipeline *pipeline = ((const Inliner *)context)->pipeline;
+  if (original->op != OP_READ) return copy;
+  return uop_cast(member_size(pipeline, slot_read_by(pipeline, original),
+                              (int)arg_item(original->arg, 1).integer),
+                  DT_INT32);
+}
+
+// Sums are widened term by term, so that consecutive elements can still be seen to be that.
+static UOp *as_index(const Inliner *state, UOp *index) {
+  Linear sum;
+  if (state->index_type == DT_INT32 || !linear_from(&sum, index) || !linear_is_exact(&sum))
+    return uop_cast(index, state->index_type);
+  UOp *wide = uop_int(DT_INT64, sum.constant);
+  for (int i = 0; i < sum.count; i++) {
+    UOp *term = sum.terms[i].node, *source = term->op == OP_CAST ? term->src[0] : term;
+    bool is_narrowed =
+        source->dtype == DT_INT64 && dtype_holds(DT_INT32, uop_min(source), uop_max(source));
+    wide = uop_add(
+        wide, uop_by(OP_MUL, is_narrowed ? source : uop_cast(term, DT_INT64), sum.terms[i].factor));
+  }
+  return wide;
+}
+
+// The limits hold already. Stating them gives the loop its bounds.
+static UOp *reduced_length(Inliner *state, const UOp *var) {
+  UOp *length = tidy(graph_map(var_extent(var), with_sizes, state));
+  if (length->op == OP_CONST) return uop_int(state->index_type, MAX(uop_min(length), 0));
+  if (uop_min(length) < 1) length = uop_by(OP_MAX, length, 1);
+  if (!state->pipeline->is_large && uop_max(length) > SMALL_SIZE)
+    length = uop_minimum(length, int_like(length, SMALL_SIZE));
+  return tidy(as_index(state, length));
+}
+
+// `offsets` count from the start of each axis.
+static UOp *address_of(const Inliner *state, size_t slot, UOp *const *offsets) {
+  const Source *source = state->pipeline->members[slot].source;
+  UOp *offset = uop_int(state->index_type, 0);
+  for (int axis = 0; axis < source->rank; axis++)
+    offset = axis
+                 ? uop_add(uop_mul(offset, member_size(state->pipeline, slot, axis)), offsets[axis])
+                 : offsets[axis];
+  return uop_index(uop_new(OP_DEFINE_GLOBAL, dtype_pointer(source->dtype, SPACE_GLOBAL), NULL, 0,
+                           arg_int((int64_t)slot)),
+                   offset, NULL);
+}
+
+// Returns the LOAD of a source that is stored. Otherwise it finds the site of the element.
+static UOp *begin_read(Inliner *state, Task *task) {
+  const Pipeline *pipeline = state->pipeline;
+  const UOp *read = task->node;
+  size_t slot = slot_read_by(pipeline, read);
+  bool is_stored = !pipeline->members[slot].value || member_has_kernel(pipeline, slot);
+  UOp *indices[MAX_VARS];
+  for (uint32_t axis = 0; axis < read->source_count; axis++) {
+    indices[axis] = tidy(uop_cast(map_get(&task->site->values, read->src[axis]), DT_INT32));
+    if (is_stored)
+      indices[axis] =
+          uop_subtract(as_index(state, indices[axis]), member_start(pipeline, slot, (int)axis));
+  }
+  if (is_stored) return UOP(OP_LOAD, read->dtype, address_of(state, slot, indices));
+  task->inner = site_of_element(state, slot, indices);
+  return NULL;
+}
+
+// A reduction is made at the site that has only the Vars which it uses, so that it is made once.
+static Site *home_of(Inliner *state, const UOp *reduce, const Site *site) {
+  FreeVars *known = &state->free_vars[site->slot];
+  if (!known->sets) {
+    known->order = toposort(state->pipeline->members[site->slot].value);
+    known->sets = free_vars(&known->order, vars_at(state, site->slot));
+  }
+  uint64_t used = known->sets[order_position(&known->order, reduce)];
+  UOp *values[MAX_VARS];
+  for (uint32_t i = 0; i < site->key->source_count; i++)
+    values[i] = used >> i & 1 ? site->key->src[i] : state->unset;
+  return site_at(state, site->slot, values);
+}
+
+static Site *inside_loops(Inliner *state, const UOp *reduce, const Site *site) {
+  UOp *values[MAX_VARS];
+  memcpy(values, site->key->src, site->key->source_count * sizeof(UOp *));
+  for (uint32_t i = 1; i < reduce->source_count; i++) {
+    const UOp *var = reduce->src[i];
+    values[position_of(vars_at(state, site->slot), var)] =
+        uop_cast(new_loop(state, site->slot, var, reduced_length(state, var)), DT_INT32);
+  }
+  return site_at(state, site->slot, values);
+}
+
+static UOp *closed_reduction(const Inliner *state, const UOp *reduce, const Site *inner) {
+  UOp *sources[MAX_VARS + 1] = {map_get(&inner->values, reduce->src[0])};
+  for (uint32_t i = 1; i < reduce->source_count; i++) {
+    UOp *value = inner->key->src[position_of(vars_at(state, inner->slot), reduce->src[i])];
+    sources[i] = value->op == OP_CAST ? value->src[0] : value;
+  }
+  return uop_new(OP_REDUCE, reduce->dtype, sources, reduce->source_count, reduce->arg);
+}
+
+// Returns the node's value, or else NULL and what must be evaluated first.
+static UOp *advance(Inliner *state, Task *task, Task *needed) {
+  UOp *node = task->node;
+  Site *site = task->site;
+  if (node->op == OP_RANGE) return site->key->src[position_of(vars_at(state, site->slot), node)];
+  if (node->op == OP_READ && reads_size(node)) return with_sizes(node, node, state);
+  if (node->op == OP_REDUCE) {
+    if (task->inner) return closed_reduction(state, node, task->inner);
+    Site *home = home_of(state, node, site);
+    if (home == site) task->inner = inside_loops(state, node, site);
+    *needed = home == site ? (Task){.node = node->src[0], task->inner} : (Task){.node = node, home};
+    return map_get(&home->values, node);
+  }
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    *needed = (Task){.node = node->src[i], site};
+    if (!map_get(&site->values, node->src[i])) return NULL;
+  }
+  if (node->op != OP_READ) return uop_remap(node, &site->values);
+  UOp *load = task->inner ? NULL : begin_read(state, task);
+  if (load) return load;
+  *needed = (Task){.node = state->pipeline->members[task->inner->slot].value, task->inner};
+  return map_get(&task->inner->values, needed->node);
+}
+
+static UOp *evaluate(Inliner *state, UOp *root, Site *site) {
+  LIST(Task) tasks = {0};
+  LIST_PUSH(tasks, (Task){.node = root, site});
+  for (size_t inlined = 0; tasks.count;) {
+    Task *task = &LIST_LAST(tasks), needed = {0};
+    UOp *value = advance(state, task, &needed);
+    if (!value) {
+      LIST_PUSH(tasks, needed);
+      continue;
+    }
+    map_set(&task->site->values, task->node, value);
+    tasks.count--;
+    if (task->site->slot != state->stage && ++inlined > MOST_INLINED_NODES)
+      fail(ERROR_VALUE, "inlining makes %s too large: apply compute_root() to Funcs that it reads",
+           source_title(state->pipeline->members[state->stage].source));
+  }
+  return map_get(&site->values, root);
+}
+
+UOp *stage_of(const Pipeline *pipeline, size_t slot) {
+  const Source *func = pipeline->members[slot].source;
+  Inliner state = {pipeline, slot, pipeline->is_large ? DT_INT64 : DT_INT32, uop_sink(NULL, 0),
+                   .free_vars = SCRATCH(FreeVars, pipeline->count)};
+  UOp *loops[MAX_VARS + 1], *indices[MAX_VARS];
+  for (int axis = 0; axis < func->rank; axis++) {
+    loops[1 + axis] =
+        new_loop(&state, slot, func->vars->src[axis], member_size(pipeline, slot, axis));
+    indices[axis] =
+        tidy(uop_cast(uop_add(loops[1 + axis], member_start(pipeline, slot, axis)), DT_INT32));
+  }
+  UOp *value =
+      evaluate(&state, pipeline->members[slot].value, site_of_element(&state, slot, indices));
+  loops[0] = uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, address_of(&state, slot, loops + 1), value)));
+  UOp *nest = tidy(uop_new(OP_END, DT_VOID, loops, func->rank + 1, NO_ARG));
+  return uop_new(OP_NOOP, DT_VOID, &nest, 1,
+                 TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->rank),
+                       arg_box(func->directives),
+                       arg_tuple(state.range_names.items, state.range_names.count)));
+}

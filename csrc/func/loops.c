@@ -1,0 +1,186 @@
+#include "func/loops.h"
+
+#include "ir/build.h"
+#include "rewrite/simplify.h"
+
+// Enough that threads finish together, and few enough that handing them out costs nothing.
+enum { GROUPS_PER_THREAD = 16 };
+
+typedef struct {
+  const Kernel *kernel;
+  Opt opt;
+} Trial;
+
+static void try_on_copy(void *data) {
+  const Trial *trial = data;
+  Kernel copy = *trial->kernel;
+  size_t bytes = copy.axes.count * sizeof(Axis);
+  copy.axes.items = memcpy(scratch(bytes), copy.axes.items, bytes);
+  copy.axes.capacity = copy.axes.count;
+  copy.applied.capacity = copy.applied.count = 0;
+  copy.applied.items = NULL;
+  kernel_apply(&copy, trial->opt);
+}
+
+// Returns NULL, or why the transform is not legal.
+static const char *try_to_apply(Kernel *kernel, Opt opt) {
+  ErrorKind error = scope_run(try_on_copy, &(Trial){kernel, opt});
+  if (error == ERROR_KERNEL_OPT) {
+    const char *reason = strstr(error_message(), ": ");
+    return format_string("%s", reason ? reason + 2 : error_message());
+  }
+  if (error) fail(error, "%s", error_message());
+  kernel_apply(kernel, opt);
+  return NULL;
+}
+
+static void apply_for(const ScheduledStage *stage, const NamedLoop *loop, Opt opt) {
+  const char *reason = try_to_apply(stage->kernel, opt);
+  if (reason)
+    refuse_schedule(stage->schedule, loop_verb(loop), loop->name,
+                    opt.kind == OPT_THREAD ? reason
+                                           : format_string("it has %lld iterations, and %s",
+                                                           (long long)opt.amount, reason));
+}
+
+// Lanes become copies on a device without vectors, and around a reduction that has lanes already.
+static Opt part_for(const Kernel *kernel, size_t a, const NamedLoop *digit, int64_t length) {
+  bool is_reduced = a >= kernel->output_count;
+  int64_t among_its_kind = (int64_t)(is_reduced ? a - kernel->output_count : a);
+  if (digit->kind == LOOP_VECTOR && kernel_can_vectorize(kernel, &kernel->axes.items[a]))
+    return (Opt){OPT_VECTOR, (int64_t)a, (int64_t)1 << ceil_log2(length)};
+  if (digit->kind == LOOP_THREAD)
+    return (Opt){is_reduced ? OPT_GROUP : OPT_LOCAL, among_its_kind, length};
+  return (Opt){is_reduced ? OPT_UNROLL : OPT_UPCAST, among_its_kind, length};
+}
+
+static void apply_digits(const ScheduledStage *stage, size_t a) {
+  const Target *target = stage->kernel->target;
+  Target without_lanes = *target; // on which UPCAST always means copies
+  without_lanes.vector_bytes = 0;
+  Axis *axis = &stage->kernel->axes.items[a];
+  Piece *piece = piece_of(stage, axis->range);
+  for (int i = 0; i < piece->digit_count; i++) {
+    const NamedLoop *digit = piece->digits[i];
+    int64_t length = (int64_t)MIN(piece->lengths[i], size_max(axis_iterations(axis)));
+    if (length < 2) continue;
+    if (digit->kind == LOOP_VECTOR && length > MAX_VECTOR_LANES)
+      refuse_schedule(stage->schedule, "vectorize", digit->name,
+                      format_string("it has %lld iterations, and a vector has at most 64 lanes",
+                                    (long long)length));
+    if (digit->kind == LOOP_THREAD && length > target->local_max[digit->dimension])
+      refuse_schedule(stage->schedule, loop_verb(digit), digit->name,
+                      format_string("it has %lld iterations, and the device allows %lld",
+                                    (long long)length,
+                                    (long long)target->local_max[digit->dimension]));
+    Opt opt = part_for(stage->kernel, a, digit, length);
+    stage->kernel->target = opt.kind == OPT_UPCAST ? &without_lanes : target;
+    apply_for(stage, digit, opt);
+    stage->kernel->target = target;
+    piece->parts[axis->part_count - 1] = digit;
+    if (digit->kind == LOOP_THREAD) axis->parts[axis->part_count - 1].place = digit->dimension + 1;
+  }
+}
+
+// Neighbouring threads read neighbouring elements, which is what lanes do too.
+static void give_threads_lanes(const ScheduledStage *stage) {
+  Kernel *kernel = stage->kernel;
+  for (size_t a = 0; !kernel->target->has_local && a < kernel->axes.count; a++) {
+    const Axis *axis = &kernel->axes.items[a];
+    const NamedLoop *loop = piece_of(stage, axis->range)->loop;
+    int64_t lanes =
+        MIN(kernel->target->vector_bytes / 4, (int64_t)1 << ceil_log2(size_max(axis->length)));
+    if (loop && loop->kind == LOOP_THREAD && !loop->dimension && !axis->part_count)
+      try_to_apply(kernel, (Opt){OPT_VECTOR, (int64_t)a, MAX(lanes, 1)});
+  }
+}
+
+static int64_t most_groups(const Target *target, int dimension) {
+  return target->has_local ? target->global_max[dimension]
+                           : (int64_t)MAX(target->threads, 1) * GROUPS_PER_THREAD;
+}
+
+// The axis that is bound to this dimension, or else the innermost parallel one that is left.
+static Axis *axis_for_groups(const ScheduledStage *stage, int dimension) {
+  Axis *found = NULL;
+  for (size_t a = 0; a < stage->kernel->output_count; a++) {
+    Axis *axis = &stage->kernel->axes.items[a];
+    const NamedLoop *loop = piece_of(stage, axis->range)->loop;
+    if (axis->group_iterations) continue;
+    if (loop->kind == LOOP_BLOCK && loop->dimension == dimension) return axis;
+    if (loop->kind == LOOP_PARALLEL) found = axis;
+  }
+  return found;
+}
+
+static void apply_groups(const ScheduledStage *stage) {
+  Kernel *kernel = stage->kernel;
+  for (int dimension = 0; dimension < 3; dimension++) {
+    Axis *axis = axis_for_groups(stage, dimension);
+    if (!axis) continue;
+    Size count = axis_iterations(axis);
+    int64_t most = most_groups(kernel->target, dimension);
+    apply_for(stage, piece_of(stage, axis->range)->loop,
+              (Opt){OPT_THREAD, axis - kernel->axes.items,
+                    size_is_known(count) ? (int64_t)MAX(ceil_div(count.integer, most), 1) : 1});
+    axis->most_groups = most;
+    // A processor's threads go through the last dimension first, so it must stay the innermost.
+    if (kernel->target->has_local) axis->group_place = dimension + 1;
+  }
+}
+
+static void check_order(const LoopSchedule *schedule) {
+  const NamedLoop *reduced = NULL;
+  for (size_t i = 0; i < schedule->running.count; i++) {
+    const NamedLoop *loop = schedule->running.items[i];
+    if (loop_is_fixed(loop->kind)) continue;
+    if (loop->is_reduced)
+      reduced = loop;
+    else if (reduced)
+      refuse_schedule(schedule, "reorder", loop->name,
+                      format_string("only a loop that is unrolled or vectorized can be inside "
+                                    "the reduction over '%.100s'",
+                                    arg_chars(reduced->name)));
+  }
+}
+
+static UOp *with_typical_size(UOp *original, UOp *copy, void *size) {
+  if (original->op != OP_DEFINE_VAR) return copy;
+  return int_like(original, uop_min(original) > 0 ? *(const int64_t *)size : 0);
+}
+
+// The default schedule needs sizes, so it is chosen for a stand-in of about a million iterations.
+static void apply_default(Kernel *kernel) {
+  int unknown = 0, unknown_reduction = 0;
+  for (size_t a = 0; a < kernel->axes.count; a++) {
+    unknown += a < kernel->output_count && !size_is_known(kernel->axes.items[a].length);
+    unknown_reduction |= a >= kernel->output_count && !size_is_known(kernel->axes.items[a].length);
+  }
+  int64_t typical = (int64_t)1 << MAX(20 / MAX(unknown + unknown_reduction, 1), 6);
+  Kernel *stand_in = kernel_of_nest(
+      rewrite(graph_map(kernel->nest, with_typical_size, &typical), &sym), kernel->target);
+  kernel_optimize(stand_in);
+  for (size_t i = 0; i < stand_in->applied.count; i++)
+    try_to_apply(kernel, stand_in->applied.items[i]);
+  for (size_t a = 0; !kernel->target->has_local && a < kernel->output_count; a++)
+    kernel->axes.items[a].most_groups = most_groups(kernel->target, 0);
+}
+
+ScheduledStage schedule_stage(UOp *given, const Target *target, bool optimizes) {
+  const Arg *details = given->arg.box->items;
+  ScheduledStage stage = {.schedule = schedule_of(details[STAGE_NAME], details[STAGE_VAR_NAMES].box,
+                                                  (int)details[STAGE_RANK].integer,
+                                                  details[STAGE_DIRECTIVES].box)};
+  check_order(stage.schedule);
+  stage.kernel = kernel_of_nest(
+      cut_loops(&stage, given->src[0], details[STAGE_RANGE_NAMES].box, target), target);
+  stage.kernel->name = format_string("func_%.100s", arg_chars(details[STAGE_NAME]));
+  if (stage.schedule->is_automatic) {
+    if (optimizes) apply_default(stage.kernel);
+    return stage;
+  }
+  for (size_t a = 0; a < stage.kernel->axes.count; a++) apply_digits(&stage, a);
+  give_threads_lanes(&stage);
+  apply_groups(&stage);
+  return stage;
+}

@@ -1,0 +1,53 @@
+// A Func with all that it reads. Each member's position is its parameter number in every kernel,
+// so the output is 0. A pipeline lives in scratch memory.
+#pragma once
+
+#include "func/schedule.h"
+#include "func/source.h"
+#include "ir/bounds.h"
+
+// Indices are int32 while no buffer or loop is longer than this, and no start beyond half of it.
+enum { SMALL_SIZE = 1 << 30 };
+
+typedef struct {
+  const Source *source;
+  const LoopSchedule *schedule; // of a Func
+  UOp *value;                   // of a Func, without the reductions that are empty
+  Interval *region;             // for each axis: what is computed of a Func, or all of an input
+  Interval values;              // that the elements of an integer Func can have
+  bool is_needed;               // some element of it is read
+} Member;
+
+typedef struct {
+  Member *members;
+  size_t count;
+  Map slots;
+  bool is_sized; // otherwise nothing is checked, and every size is taken to be small but not 0
+  bool is_large;
+} Pipeline;
+
+Pipeline *pipeline_new(Source *output);
+static inline size_t slot_read_by(const Pipeline *pipeline, const UOp *read) {
+  return (size_t)map_get_index(&pipeline->slots, source_read_by(read));
+}
+// Whether it is a Func that is not inlined into its readers.
+static inline bool member_has_kernel(const Pipeline *pipeline, size_t slot) {
+  const Member *member = &pipeline->members[slot];
+  return member->value && member->is_needed && (!slot || member->source->directives->count);
+}
+static inline int64_t interval_length(Interval span) { return (int64_t)(span.high - span.low + 1); }
+LoopSchedule *schedule_for(const Source *func, const Box *directives);
+
+// The start or the length of an axis in memory: a CONST where no run can change it, otherwise a
+// variable. Both have the type of indices.
+UOp *member_start(const Pipeline *pipeline, size_t slot, int axis);
+UOp *member_size(const Pipeline *pipeline, size_t slot, int axis);
+
+// regions.c: finds what is needed of each Func, and fails if a read could leave its input.
+// `shapes` has a tuple for each input, and for the output unless its Vars give its shape.
+void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes);
+
+// inline.c: all that the kernel of a member depends on, as a node that holds no Source. It is a
+// NOOP of the loop nest, whose arg has these items.
+enum { STAGE_NAME, STAGE_VAR_NAMES, STAGE_RANK, STAGE_DIRECTIVES, STAGE_RANGE_NAMES };
+UOp *stage_of(const Pipeline *pipeline, size_t slot);

@@ -1,0 +1,112 @@
+// Prints what the Kernel will do, so an automatic schedule shows too.
+#include "ir/print.h"
+#include "func/loops.h"
+
+enum { DEEPEST_INDENT = 40 };
+
+typedef struct {
+  Text *out;
+  const ScheduledStage *stage;
+  const Kernel *kernel;
+} Printer;
+
+static void begin_line(const Printer *printer, int depth, const char *verb, const char *name) {
+  text_printf(printer->out, "%*s%s %s", 2 * MIN(depth, DEEPEST_INDENT), "", verb, name);
+}
+
+static const char *name_of(const Piece *piece) {
+  return piece->loop ? arg_chars(piece->loop->name) : "(inlined)";
+}
+
+// Returns the depth of what is inside it.
+static int print_iteration(const Printer *printer, const Axis *axis, int depth) {
+  const Piece *piece = piece_of(printer->stage, axis->range);
+  Size count = axis_iterations(axis);
+  if (size_is(count, 1) && axis->part_count) return depth;
+  const char *verb = axis->group_iterations ? "parallel" : "for";
+  if (axis->group_place) verb = format_string("blockIdx.%c", 'x' + axis->group_place - 1);
+  if (axis->owner->op == OP_REDUCE)
+    verb = axis->owner->arg.bits == OP_ADD   ? "sum over"
+           : axis->owner->arg.bits == OP_MUL ? "prod over"
+                                             : "max over";
+  begin_line(printer, depth, verb, name_of(piece));
+  if (size_is_known(count)) text_printf(printer->out, " < %lld", (long long)count.integer);
+  text_put(printer->out, ":\n");
+  return depth + 1;
+}
+
+static int print_parts(const Printer *printer, const Axis *axis, int depth) {
+  static const char *const verbs[] = {
+      [PART_UNROLL] = "unrolled", [PART_VECTOR] = "vectorized", [PART_LOCAL] = "threads"};
+  const Piece *piece = piece_of(printer->stage, axis->range);
+  for (int i = axis->part_count; i-- > 0;) {
+    Part part = axis->parts[i];
+    begin_line(printer, depth++,
+               part.place ? format_string("threadIdx.%c", 'x' + part.place - 1) : verbs[part.kind],
+               piece->parts[i] ? arg_chars(piece->parts[i]->name)
+                               : format_string("%s.%d", name_of(piece), i + 1));
+    text_printf(printer->out, " < %lld:\n", (long long)part.length);
+  }
+  return depth;
+}
+
+static int print_loops(const Printer *printer, const UOp *owner, int depth) {
+  const Axis *first = printer->kernel->axes.items, *end = first + printer->kernel->axes.count;
+  for (const Axis *axis = first; axis < end; axis++)
+    if (axis->owner == owner) depth = print_iteration(printer, axis, depth);
+  for (const Axis *axis = first; axis < end; axis++)
+    if (axis->owner == owner) depth = print_parts(printer, axis, depth);
+  return depth;
+}
+
+// The innermost reduction on whose loops this one depends, or else the nest.
+static const UOp *enclosing(const Kernel *kernel, size_t first_axis) {
+  UOp *reduce = kernel->axes.items[first_axis].owner;
+  Order order = toposort(reduce);
+  for (size_t a = first_axis; a < kernel->axes.count; a++) {
+    const Axis *axis = &kernel->axes.items[a];
+    if (map_get(&order.positions, axis->range) && !map_get(&order.positions, axis->owner))
+      return axis->owner;
+  }
+  return kernel->nest;
+}
+
+typedef struct {
+  const UOp *owner;
+  int depth;
+} Pending;
+
+static int print_nest(const Printer *printer) {
+  const Kernel *kernel = printer->kernel;
+  const UOp **parents = SCRATCH(const UOp *, kernel->axes.count);
+  for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
+    if (!a || kernel->axes.items[a].owner != kernel->axes.items[a - 1].owner)
+      parents[a] = enclosing(kernel, a);
+  LIST(Pending) pending = {0};
+  LIST_PUSH(pending, (Pending){kernel->nest, 1});
+  int store_depth = 0;
+  while (pending.count) {
+    Pending next = pending.items[--pending.count];
+    int depth = print_loops(printer, next.owner, next.depth);
+    if (!store_depth) store_depth = depth;
+    for (size_t a = kernel->axes.count; a-- > 0;)
+      if (parents[a] == next.owner)
+        LIST_PUSH(pending, (Pending){kernel->axes.items[a].owner, depth});
+  }
+  return store_depth;
+}
+
+void print_pipeline(Text *out, const Pipeline *pipeline, const Target *target, bool optimizes) {
+  for (size_t slot = pipeline->count; slot-- > 0;) {
+    if (!member_has_kernel(pipeline, slot)) continue;
+    const Source *func = pipeline->members[slot].source;
+    ScheduledStage stage = schedule_stage(stage_of(pipeline, slot), target, optimizes);
+    Printer printer = {out, &stage, stage.kernel};
+    text_printf(out, "compute %s:\n", source_name(func));
+    begin_line(&printer, print_nest(&printer), "store", source_name(func));
+    text_char(out, '[');
+    for (int axis = 0; axis < func->rank; axis++)
+      text_printf(out, "%s%s", axis ? ", " : "", arg_chars(func->vars->src[axis]->arg));
+    text_put(out, func->rank ? "]\n" : "()]\n");
+  }
+}

@@ -1,0 +1,190 @@
+// Bounds inference. The sizes of one run are known, so this is interval arithmetic on numbers: each
+// Var and each element that is read becomes a variable, and the simplifier gives the bounds.
+#include "func/pipeline.h"
+#include "ir/alu.h"
+#include "ir/build.h"
+#include "ir/print.h"
+#include "rewrite/simplify.h"
+
+static const char *interval_string(Interval span) {
+  Text text = {0};
+  text_int(&text, span.low);
+  text_put(&text, " to ");
+  text_int(&text, span.high);
+  return span.low <= span.high ? text_string(&text) : "nothing";
+}
+
+static UOp *size_read(const Pipeline *pipeline, const UOp *read) {
+  const Member *input = &pipeline->members[slot_read_by(pipeline, read)];
+  return uop_int(DT_INT32, interval_length(input->region[arg_item(read->arg, 1).integer]));
+}
+
+static UOp *with_sizes(UOp *original, UOp *copy, void *pipeline) {
+  return original->op == OP_READ ? size_read(pipeline, original) : copy;
+}
+
+static Interval span_of_var(Pipeline *pipeline, const UOp *var) {
+  UOp *extent = simplify(graph_map(var_extent(var), with_sizes, pipeline));
+  if (extent->op != OP_CONST)
+    fail(ERROR_VALUE, "the extent of '%.100s' does not evaluate to an integer",
+         arg_chars(var->arg));
+  pipeline->is_large |= uop_min(extent) > SMALL_SIZE;
+  return (Interval){0, MAX(uop_min(extent), 0) - 1};
+}
+
+// What an empty reduction would read need not exist, and a read could be hoisted out of its loop.
+static UOp *without_empty_reductions(UOp *original, UOp *copy, void *pipeline) {
+  for (uint32_t i = 1; original->op == OP_REDUCE && i < original->source_count; i++)
+    if (!interval_length(span_of_var(pipeline, original->src[i])))
+      return uop_scalar(copy->dtype, alu_identity((Op)copy->arg.bits, copy->dtype));
+  return copy;
+}
+
+typedef struct {
+  Pipeline *pipeline;
+  const Member *member;
+  bool is_within_region; // then reads are noted too; otherwise the axes can have any value
+  int64_t unknowns;
+} Walk;
+
+static Interval all_of(DType t) {
+  return dtype_is_exact(t) ? (Interval){dtype_min(t), dtype_max(t)} : (Interval){0, 0};
+}
+
+static UOp *unknown(Walk *walk, DType t, Interval span) {
+  Arg name = arg_string(format_string("%lld", (long long)walk->unknowns++));
+  return dtype_is_exact(t)
+             ? uop_variable(t, name, arg_wide(span.low), arg_wide(span.high))
+             : uop_variable(t, name, arg_float(-__builtin_inf()), arg_float(__builtin_inf()));
+}
+
+static bool is_within(Interval part, Interval whole) {
+  return part.low >= whole.low && part.high <= whole.high;
+}
+
+// Returns false if the axis goes on for ever.
+static bool find_limits(Pipeline *pipeline, const Member *member, int axis, Interval *limits) {
+  if (!member->schedule) {
+    *limits = member->region[axis];
+    return true;
+  }
+  const NamedLoop *root = member->schedule->roots.items[axis];
+  const UOp *var = member->source->vars->src[axis];
+  *limits = var_extent(var) ? span_of_var(pipeline, var) : all_of(DT_INT32);
+  if (!root->is_bound) return var_extent(var);
+  Interval bound = {root->start, root->start + root->extent - 1};
+  if (!is_within(bound, *limits))
+    refuse_schedule(member->schedule, "bound", root->name,
+                    format_string("the Var has only %s", interval_string(*limits)));
+  *limits = bound;
+  return true;
+}
+
+static void note_read(const Walk *walk, const UOp *read, const UOp *bounded) {
+  Member *target = &walk->pipeline->members[slot_read_by(walk->pipeline, read)];
+  for (int axis = 0; axis < target->source->rank; axis++) {
+    Interval span = uop_interval(simplify(bounded->src[axis])), limits;
+    find_limits(walk->pipeline, target, axis, &limits);
+    if (!is_within(span, limits)) {
+      Text index = {0};
+      print_formula(&index, read->src[axis]);
+      fail(ERROR_INDEX, "%s reads %s along axis %d of %s, which has %s; the index is %.100s",
+           source_title(walk->member->source), interval_string(span), axis,
+           source_title(target->source), interval_string(limits), text_string(&index));
+    }
+    Interval *region = &target->region[axis];
+    if (target->schedule)
+      *region = target->is_needed
+                    ? (Interval){MIN(region->low, span.low), MAX(region->high, span.high)}
+                    : span;
+  }
+  target->is_needed = true;
+}
+
+static UOp *bounded(UOp *original, UOp *copy, void *context) {
+  Walk *walk = context;
+  const Source *func = walk->member->source;
+  if (original->op == OP_REDUCE) return unknown(walk, copy->dtype, all_of(copy->dtype));
+  if (original->op == OP_RANGE) {
+    for (int axis = 0; axis < func->rank; axis++)
+      if (func->vars->src[axis] == original)
+        return unknown(walk, DT_INT32,
+                       walk->is_within_region ? walk->member->region[axis] : all_of(DT_INT32));
+    return unknown(walk, DT_INT32, span_of_var(walk->pipeline, original));
+  }
+  if (original->op != OP_READ) return copy;
+  if (reads_size(original)) return size_read(walk->pipeline, original);
+  if (walk->is_within_region) note_read(walk, original, copy);
+  return unknown(walk, copy->dtype,
+                 walk->pipeline->members[slot_read_by(walk->pipeline, original)].values);
+}
+
+static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
+  Member *member = &pipeline->members[slot];
+  const Source *source = member->source;
+  if (shape && (int)shape->count != source->rank)
+    fail(ERROR_VALUE, "%s has %d axes, so it cannot have the shape %s", source_title(source),
+         source->rank, sizes_string(shape->items, shape->count));
+  for (int axis = 0; axis < source->rank; axis++) {
+    Interval limits = {0};
+    bool is_limited = !slot && find_limits(pipeline, member, axis, &limits);
+    if (!shape && !is_limited)
+      fail(ERROR_VALUE, "%s needs a shape, because its axis '%.100s' is not bound",
+           source_title(source), arg_chars(source->vars->src[axis]->arg));
+    Arg size = shape ? shape->items[axis] : arg_int(interval_length(limits));
+    if (size.kind != ARG_INT || size.bits > INT32_MAX)
+      fail(ERROR_VALUE, "each size of %s must be from 0 to 2**31 - 1, not %s", source_title(source),
+           sizes_string(shape->items, shape->count));
+    member->region[axis] = (Interval){0, size.integer - 1};
+    if (is_limited && (limits.low || limits.high != size.integer - 1))
+      fail(ERROR_VALUE, "the axis '%.100s' of %s is bound to %s, but the output has %s",
+           arg_chars(source->vars->src[axis]->arg), source_title(source), interval_string(limits),
+           interval_string(member->region[axis]));
+    if (slot && source->sizes->items[axis].kind == ARG_INT &&
+        !arg_same(source->sizes->items[axis], size))
+      fail(ERROR_VALUE, "%s has changed to the shape %s since it was read", source_title(source),
+           sizes_string(shape->items, shape->count));
+  }
+}
+
+static void note_storage(Pipeline *pipeline, const Member *member) {
+  double elements = 1;
+  for (int axis = 0; axis < member->source->rank; axis++) {
+    Interval span = member->region[axis];
+    if (interval_length(span) > INT32_MAX)
+      fail(ERROR_INDEX, "%s is read from %s along its axis '%.100s', which is too much to store",
+           source_title(member->source), interval_string(span),
+           arg_chars(member->source->vars->src[axis]->arg));
+    elements *= (double)MAX(interval_length(span), 1);
+    pipeline->is_large |= wide_abs(span.low) > SMALL_SIZE / 2;
+  }
+  pipeline->is_large |= elements > SMALL_SIZE;
+}
+
+void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
+  pipeline->is_sized = true;
+  for (size_t slot = pipeline->count; slot-- > 0;) {
+    Member *member = &pipeline->members[slot];
+    member->is_needed = !slot;
+    member->values = all_of(member->source->dtype);
+    if (!member->value || !slot) set_shape(pipeline, slot, shapes[slot]);
+    if (!member->value) continue;
+    if ((int)member->source->vars->source_count > member->source->rank)
+      member->value = graph_map(member->value, without_empty_reductions, pipeline);
+    if (slot && dtype_is_exact(member->source->dtype))
+      member->values = uop_interval(
+          simplify(graph_map(member->value, bounded, &(Walk){pipeline, member, 0, 0})));
+  }
+  for (int axis = 0; axis < pipeline->members->source->rank; axis++)
+    pipeline->members->is_needed &= interval_length(pipeline->members->region[axis]) > 0;
+  for (size_t slot = 0; slot < pipeline->count; slot++) {
+    Member *member = &pipeline->members[slot];
+    bool has_kernel = member_has_kernel(pipeline, slot);
+    Interval limits;
+    for (int axis = 0; has_kernel && axis < member->source->rank; axis++)
+      if (find_limits(pipeline, member, axis, &limits)) member->region[axis] = limits;
+    if (has_kernel || !member->value) note_storage(pipeline, member);
+    if (member->value && member->is_needed)
+      graph_map(member->value, bounded, &(Walk){pipeline, member, true, 0});
+  }
+}

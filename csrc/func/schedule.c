@@ -1,0 +1,214 @@
+#include "func/schedule.h"
+
+#include "base/text.h"
+#include "codegen/kernel.h"
+
+enum { MAX_NAMED_LOOPS = 128 };
+
+static const struct {
+  const char *verb;
+  LoopKind kind;
+  int dimension;
+} markings[] = {
+    {"parallel", LOOP_PARALLEL, 0},  {"unroll", LOOP_UNROLLED, 0},
+    {"vectorize", LOOP_VECTOR, 0},   {"blockIdx.x", LOOP_BLOCK, 0},
+    {"blockIdx.y", LOOP_BLOCK, 1},   {"blockIdx.z", LOOP_BLOCK, 2},
+    {"threadIdx.x", LOOP_THREAD, 0}, {"threadIdx.y", LOOP_THREAD, 1},
+    {"threadIdx.z", LOOP_THREAD, 2},
+};
+
+const char *loop_verb(const NamedLoop *loop) {
+  for (size_t i = 0; i < COUNT_OF(markings); i++)
+    if (markings[i].kind == loop->kind && markings[i].dimension == loop->dimension)
+      return markings[i].verb;
+  return "for";
+}
+
+void refuse_schedule(const LoopSchedule *schedule, const char *verb, Arg name, const char *reason) {
+  fail(ERROR_KERNEL_OPT, "cannot apply %.20s to '%.100s' of the Func '%.100s': %s", verb,
+       arg_chars(name), arg_chars(schedule->func_name), reason);
+}
+
+typedef struct {
+  LoopSchedule *schedule;
+  const char *verb;
+  const Box *names, *numbers;
+} Directive;
+
+static void require(const Directive *directive, bool condition, const char *reason) {
+  if (!condition)
+    refuse_schedule(directive->schedule, directive->verb, directive->names->items[0], reason);
+}
+
+NamedLoop *schedule_root(const LoopSchedule *schedule, Arg name) {
+  for (size_t i = 0; i < schedule->roots.count; i++)
+    if (arg_same(schedule->roots.items[i]->name, name)) return schedule->roots.items[i];
+  return NULL;
+}
+
+static NamedLoop *running_loop(const LoopSchedule *schedule, Arg name) {
+  for (size_t i = 0; i < schedule->running.count; i++)
+    if (arg_same(schedule->running.items[i]->name, name)) return schedule->running.items[i];
+  return NULL;
+}
+
+static NamedLoop *loop_named(const Directive *directive, uint32_t which) {
+  const LoopSchedule *schedule = directive->schedule;
+  NamedLoop *loop = running_loop(schedule, directive->names->items[which]);
+  if (loop) return loop;
+  Text reason = {0};
+  text_put(&reason, "it has no such loop, only (");
+  for (size_t i = 0; i < schedule->running.count; i++)
+    text_printf(&reason, "%s%.20s", i ? ", " : "", arg_chars(schedule->running.items[i]->name));
+  text_char(&reason, ')');
+  refuse_schedule(schedule, directive->verb, directive->names->items[which], text_string(&reason));
+}
+
+static NamedLoop *new_loop(NamedLoop loop) {
+  return memcpy(scratch(sizeof loop), &loop, sizeof loop);
+}
+
+static void require_kind(const Directive *directive, const NamedLoop *loop, bool condition) {
+  if (!condition)
+    require(directive, false, format_string("it has had %s applied", loop_verb(loop)));
+}
+
+// The outer loop stays parallel if this one was.
+static NamedLoop *split(const Directive *directive, NamedLoop *loop, Arg outer, Arg inner) {
+  LoopSchedule *schedule = directive->schedule;
+  int64_t factor = directive->numbers->items[0].integer;
+  if (factor < 1 || factor > LONGEST_STEP)
+    require(directive, false,
+            format_string("the factor must be from 1 to 2**28, not %lld", (long long)factor));
+  require_kind(directive, loop, !loop_is_fixed(loop->kind));
+  require(directive, schedule->running.count < MAX_NAMED_LOOPS, "there would be over 128 loops");
+  const NamedLoop *taken[] = {running_loop(schedule, outer), running_loop(schedule, inner)};
+  require(directive,
+          !arg_same(outer, inner) && (!taken[0] || taken[0] == loop) &&
+              (!taken[1] || taken[1] == loop),
+          "the two new loops need names that no other loop has");
+  loop->factor = factor;
+  loop->outer = new_loop((NamedLoop){outer, .kind = loop->kind, .dimension = loop->dimension,
+                                     .is_reduced = loop->is_reduced});
+  loop->inner = new_loop((NamedLoop){inner, .is_reduced = loop->is_reduced});
+  LIST_PUSH(schedule->running, NULL);
+  NamedLoop **at = &LIST_LAST(schedule->running);
+  for (; at[-1] != loop; at--) *at = at[-1];
+  at[-1] = loop->outer;
+  return *at = loop->inner;
+}
+
+static Arg unused_name(const LoopSchedule *schedule, Arg like) {
+  for (int number = 1;; number++) {
+    Arg name = arg_string(format_string("%s.%d", arg_chars(like), number));
+    if (!running_loop(schedule, name)) return name;
+  }
+}
+
+// With a number, the loop is split first: the outer one is parallel, or else the inner is marked.
+static void mark(const Directive *directive, LoopKind kind, int dimension) {
+  const LoopSchedule *schedule = directive->schedule;
+  NamedLoop *loop = loop_named(directive, 0);
+  if (directive->numbers->count) {
+    NamedLoop *inner = split(directive, loop, loop->name, unused_name(schedule, loop->name));
+    if (kind == LOOP_VECTOR && (!is_power_of_two(loop->factor) || loop->factor > MAX_VECTOR_LANES))
+      require(directive, false,
+              format_string("lanes must be a power of two, at most 64, not %lld",
+                            (long long)loop->factor));
+    loop = kind == LOOP_PARALLEL ? loop->outer : inner;
+  }
+  require_kind(directive, loop, loop->kind == LOOP_SERIAL);
+  require(directive, !loop->is_reduced || loop_is_fixed(kind),
+          "the iterations of a reduction would race");
+  for (size_t i = 0; i < schedule->running.count; i++) {
+    const NamedLoop *other = schedule->running.items[i];
+    if (kind != LOOP_PARALLEL && kind != LOOP_UNROLLED && other->kind == kind &&
+        other->dimension == dimension &&
+        !(kind == LOOP_VECTOR && other->is_reduced && loop->is_reduced))
+      require(directive, false,
+              format_string("'%.100s' has had that applied", arg_chars(other->name)));
+  }
+  loop->kind = kind;
+  loop->dimension = dimension;
+}
+
+// The loops keep their set of places, and the first that is named takes the innermost.
+static void reorder(const Directive *directive) {
+  Map named = {0};
+  NamedLoop **loops = SCRATCH(NamedLoop *, directive->names->count);
+  for (uint32_t i = 0; i < directive->names->count; i++) {
+    loops[i] = loop_named(directive, i);
+    if (map_get(&named, loops[i]))
+      refuse_schedule(directive->schedule, "reorder", loops[i]->name, "it is named twice");
+    map_set(&named, loops[i], loops[i]);
+  }
+  NamedLoop **running = directive->schedule->running.items;
+  for (size_t at = directive->schedule->running.count; at-- > 0;)
+    if (map_get(&named, running[at])) running[at] = *loops++;
+}
+
+static void bound(const Directive *directive) {
+  NamedLoop *root = schedule_root(directive->schedule, directive->names->items[0]);
+  require(directive, root && !root->is_reduced, "it is not one of the Func's axes");
+  require(directive, !root->is_bound, "it is already bound");
+  root->is_bound = true;
+  root->start = directive->numbers->items[0].integer;
+  root->extent = directive->numbers->items[1].integer;
+  require(directive,
+          root->extent > 0 && root->extent <= INT32_MAX && root->start >= INT32_MIN &&
+              root->start <= INT32_MAX - root->extent,
+          "the extent must be positive, and the range must fit in int32");
+}
+
+static bool is_tuple_of(Arg tuple, ArgKind kind) {
+  for (uint32_t i = 0; tuple.kind == ARG_TUPLE && i < tuple.box->count; i++)
+    if (arg_item(tuple, i).kind != kind) return false;
+  return tuple.kind == ARG_TUPLE;
+}
+
+static bool is_call(const Directive *directive, const char *verb, uint32_t names,
+                    uint32_t numbers) {
+  return strcmp(directive->verb, verb) == 0 && directive->names->count == names &&
+         directive->numbers->count == numbers;
+}
+
+static void follow(LoopSchedule *schedule, Arg given) {
+  if (!arg_is_tuple(given, 3) || arg_item(given, 0).kind != ARG_STRING ||
+      !is_tuple_of(arg_item(given, 1), ARG_STRING) || !is_tuple_of(arg_item(given, 2), ARG_INT))
+    fail(ERROR_KERNEL_OPT, "the numbers in the schedule of the Func '%.100s' must fit in 64 bits",
+         arg_chars(schedule->func_name));
+  Directive directive = {schedule, arg_chars(arg_item(given, 0)), arg_item(given, 1).box,
+                         arg_item(given, 2).box};
+  const Arg *names = directive.names->items;
+  if (is_call(&directive, "compute_root", 0, 0)) return;
+  if (is_call(&directive, "bound", 1, 2)) {
+    bound(&directive);
+    return;
+  }
+  schedule->is_automatic = false;
+  if (is_call(&directive, "split", 3, 1)) {
+    split(&directive, loop_named(&directive, 0), names[1], names[2]);
+  } else if (is_call(&directive, "reorder", directive.names->count, 0)) {
+    reorder(&directive);
+  } else {
+    size_t i = 0;
+    while (i < COUNT_OF(markings) && !is_call(&directive, markings[i].verb, 1, 0) &&
+           !is_call(&directive, markings[i].verb, 1, 1))
+      i++;
+    if (i == COUNT_OF(markings)) fail(ERROR_TYPE, "'%.20s' is not a directive", directive.verb);
+    mark(&directive, markings[i].kind, markings[i].dimension);
+  }
+}
+
+LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *directives) {
+  LoopSchedule *schedule = SCRATCH(LoopSchedule, 1);
+  *schedule = (LoopSchedule){func_name, .is_automatic = true};
+  for (int i = 0; i < (int)names->count; i++) {
+    if (schedule_root(schedule, names->items[i])) continue;
+    LIST_PUSH(schedule->roots, new_loop((NamedLoop){names->items[i], .is_reduced = i >= rank}));
+    LIST_PUSH(schedule->running, LIST_LAST(schedule->roots));
+  }
+  for (uint32_t i = 0; i < directives->count; i++) follow(schedule, directives->items[i]);
+  for (size_t at = 0; at < schedule->running.count; at++) schedule->running.items[at]->place = at;
+  return schedule;
+}

@@ -1,0 +1,49 @@
+// A Func's schedule: the loops that its directives make of its Vars, before sizes or a device are
+// known. A directive is (verb, names, numbers). A schedule lives in scratch memory.
+#pragma once
+
+#include "ir/arg.h"
+
+// Those from LOOP_UNROLLED on never count at run time.
+typedef enum {
+  LOOP_SERIAL,
+  LOOP_PARALLEL,
+  LOOP_BLOCK,
+  LOOP_UNROLLED,
+  LOOP_VECTOR,
+  LOOP_THREAD
+} LoopKind;
+
+// No split, with those inside it, takes steps longer than this, so that indices cannot wrap.
+enum { LONGEST_STEP = 1 << 28 };
+
+// One that has been split counts `outer * factor + inner`, and only the others run.
+typedef struct NamedLoop NamedLoop;
+struct NamedLoop {
+  Arg name;
+  NamedLoop *outer, *inner;
+  int64_t factor;
+  LoopKind kind;
+  int dimension; // of a block or a thread
+  size_t place;  // among those that run, outermost first
+  bool is_reduced, is_bound;
+  int64_t start, extent; // if it is bound
+};
+
+typedef struct {
+  Arg func_name;
+  LIST(NamedLoop *) roots; // one for each name of a Var, the axes first
+  LIST(NamedLoop *) running;
+  bool is_automatic; // no directive has touched the loops
+} LoopSchedule;
+
+// Fails if a directive is not legal. `names` are those of the Func's Vars.
+LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *directives);
+// NULL if no Var has that name.
+NamedLoop *schedule_root(const LoopSchedule *schedule, Arg name);
+
+static inline bool loop_is_fixed(LoopKind kind) { return kind >= LOOP_UNROLLED; }
+// What the directive that gave the loop its kind is called.
+const char *loop_verb(const NamedLoop *loop);
+_Noreturn void refuse_schedule(const LoopSchedule *schedule, const char *verb, Arg name,
+                               const char *reason);

@@ -1,0 +1,205 @@
+"""Kernels that are scheduled by hand: say what is computed, then how. See docs/func.rst."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from uopc import _core
+from uopc._core import DType, KernelOptError, UOp
+from uopc.device import Device
+from uopc.dtype import ConstType, dtypes
+from uopc.renderer import ProgramSpec
+from uopc.tensor import Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+__all__ = ["Func", "Param", "Var"]
+
+_Index = UOp | int
+_Directive = tuple[str, tuple[str, ...], tuple[int, ...]]
+_GPU_AXES = {
+    name.lower(): name for kind in ("block", "thread") for name in (f"{kind}Idx.{d}" for d in "xyz")
+}
+
+
+def Var(name: str, extent: _Index | None = None) -> UOp:
+    """An int32 loop variable. One with an extent counts from 0, and can be reduced over."""
+    return _core.make_var(name, extent)
+
+
+def _directive(verb: str, loops: Sequence[UOp], *numbers: int) -> _Directive:
+    return verb, tuple(map(_core.var_name, loops)), tuple(map(operator.index, numbers))
+
+
+class _Readable(_core.Source):
+    def __getitem__(self, indices: _Index | tuple[_Index, ...]) -> UOp:
+        """The element at these indices, as an expression."""
+        return self._read(indices)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} cannot be iterated over")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+class Param(_Readable):
+    """An input of some dtype and rank, whose sizes and elements are given at run time."""
+
+    def __init__(self, dtype: DType, rank: int, name: str = "input"):
+        if not 0 <= operator.index(rank) <= 32:
+            raise ValueError(f"the rank of a Param must be from 0 to 32, not {rank}")
+        self._set_name(name)
+        self._declare(dtype, (None,) * rank)
+
+    @property
+    def shape(self) -> tuple[UOp, ...]:
+        """The size of each axis, as an expression."""
+        return tuple(map(self._size, range(self.ndim)))
+
+    def clamped(self, *indices: _Index) -> UOp:
+        """The element at these indices, or the nearest one on the edge."""
+        inside = self._read(indices).src
+        return self._read(
+            tuple(
+                index.cast(dtypes.int32).clamp(0, size - 1)
+                if index.dtype.itemsize < 4 or index.dtype == dtypes.int32
+                else index.clamp(0, (size - 1).cast(index.dtype))
+                for index, size in zip(inside, self.shape, strict=True)
+            )
+        )
+
+    def set(self, value: Tensor | np.ndarray[Any, Any] | ConstType) -> Self:
+        """Gives it a Tensor, which is read at each run. Anything else is copied to one."""
+        if not isinstance(value, Tensor):
+            value = Tensor(value, dtype=None if isinstance(value, np.ndarray) else self.dtype)
+        self._set(value)
+        return self
+
+
+class Func(_Readable):
+    """A value for each point of a grid, defined once by `f[y, x] = expression`.
+
+    The methods that schedule it return it, and never change its values. One that is not legal
+    raises KernelOptError, and changes nothing.
+    """
+
+    def __init__(self, name: str = "f"):
+        self._set_name(name)
+
+    def __setitem__(self, axes: UOp | tuple[UOp, ...], value: UOp | ConstType) -> None:
+        if isinstance(value, np.generic):
+            value = UOp.const(Tensor(np.asarray(value), "INTERP").dtype, value.item())
+        elif isinstance(value, int | float):
+            value = UOp.const(dtypes.from_py(value), value)
+        self._define(axes if isinstance(axes, tuple) else (axes,), value)
+
+    def _with(self, *directives: _Directive) -> Self:
+        self._schedule(*directives)
+        return self
+
+    def compute_root(self) -> Self:
+        """Computes it in a kernel of its own, as any other directive does, and not inline."""
+        return self._with(_directive("compute_root", ()))
+
+    def bound(self, x: UOp, start: int, extent: int) -> Self:
+        """Computes exactly this much of the axis, whose length is then known when compiling."""
+        return self._with(_directive("bound", (x,), start, extent))
+
+    def split(self, x: UOp, outer: UOp, inner: UOp, factor: int) -> Self:
+        """Counts x as `outer * factor + inner`. The factor need not divide the length."""
+        return self._with(_directive("split", (x, outer, inner), factor))
+
+    def reorder(self, *loops: UOp) -> Self:
+        """Rearranges these loops among their places, innermost first."""
+        return self._with(_directive("reorder", loops))
+
+    def _tiling(self, x: UOp, y: UOp, *rest: Any) -> list[_Directive]:
+        xo, yo = rest[:2] if len(rest) == 6 else (x, y)
+        xi, yi, width, height = rest[-4:]
+        return [
+            _directive("split", (x, xo, xi), width),
+            _directive("split", (y, yo, yi), height),
+            _directive("reorder", (xi, yi, xo, yo)),
+        ]
+
+    def tile(self, x: UOp, y: UOp, *rest: UOp | int) -> Self:
+        """`tile(x, y, xo, yo, xi, yi, width, height)`; without xo and yo, those keep the names."""
+        if len(rest) not in (4, 6):
+            raise TypeError("tile() takes (x, y, [xo, yo,] xi, yi, width, height)")
+        return self._with(*self._tiling(x, y, *rest))
+
+    def _mark(self, verb: str, x: UOp, factor: int | None) -> Self:
+        return self._with(_directive(verb, (x,), *(() if factor is None else (factor,))))
+
+    def unroll(self, x: UOp, factor: int | None = None) -> Self:
+        """Writes out the loop, or so many iterations of it, after which x names the outer loop."""
+        return self._mark("unroll", x, factor)
+
+    def vectorize(self, x: UOp, lanes: int | None = None) -> Self:
+        """Runs the loop, or so many iterations of it, in lanes. Then x names the outer loop."""
+        return self._mark("vectorize", x, lanes)
+
+    def parallel(self, x: UOp, factor: int | None = None) -> Self:
+        """Shares the loop out among threads, in runs of `factor` iterations if that is given."""
+        return self._mark("parallel", x, factor)
+
+    def bind(self, x: UOp, axis: str) -> Self:
+        """Runs the loop along an axis of a GPU's grid: from "blockIdx.x" to "threadIdx.z"."""
+        if not isinstance(axis, str) or axis.lower() not in _GPU_AXES:
+            raise KernelOptError(
+                f"cannot bind a loop of the Func {self.name!r} to {axis!r}: "
+                f"the axes are {', '.join(_GPU_AXES.values())}"
+            )
+        return self._mark(_GPU_AXES[axis.lower()], x, None)
+
+    def gpu_tile(self, x: UOp, *rest: Any) -> Self:
+        """`gpu_tile(x, xi, n)` or `gpu_tile(x, y, xi, yi, width, height)`: a block a tile."""
+        if len(rest) == 2:
+            blocks, threads = [x], [rest[0]]
+            tiling = [_directive("split", (x, x, rest[0]), rest[1])]
+        elif len(rest) == 5:
+            blocks, threads, tiling = [x, rest[0]], list(rest[1:3]), self._tiling(x, *rest)
+        else:
+            raise TypeError("gpu_tile() takes (x, xi, n) or (x, y, xi, yi, width, height)")
+        for block, thread, axis in zip(blocks, threads, "xy", strict=False):
+            tiling += [_directive(f"blockIdx.{axis}", (block,))]
+            tiling += [_directive(f"threadIdx.{axis}", (thread,))]
+        return self._with(*tiling)
+
+    def realize(
+        self, out: Tensor | Sequence[int] | int | None = None, device: str | None = None
+    ) -> Tensor:
+        """Computes it now, into a Tensor or into a new one of some shape, and returns that.
+
+        With neither, bounds or the extents of the axes give the shape. The device is that of the
+        output and the inputs, or else the default one.
+        """
+        if not isinstance(out, Tensor) and isinstance(out, int | np.integer):
+            out = (operator.index(out),)
+        return self._realize(out, device, Device.DEFAULT, Tensor)
+
+    def compile_stages(self, device: str | None = None) -> list[ProgramSpec]:
+        """The program of each kernel, in the order they run. It needs no hardware."""
+        renderer = Device[device or Device.DEFAULT].renderer
+        return [
+            ProgramSpec(name, renderer.render(name, uops), renderer.device, uops)
+            for name, uops in self._lower(renderer.device)
+        ]
+
+    def compile(self, device: str | None = None) -> ProgramSpec:
+        """The program of this Func's own kernel, with its source. It needs no hardware."""
+        return self.compile_stages(device)[-1]
+
+    def loop_nest(self, device: str | None = None) -> str:
+        """The loops of each kernel, as they would run on the device."""
+        return self._loop_nest(device or Device.DEFAULT)
+
+    def print_loop_nest(self, device: str | None = None) -> None:
+        """Prints loop_nest()."""
+        print(self.loop_nest(device), end="")
