@@ -1,20 +1,13 @@
 """Every case of tensor_cases.py, against NumPy, finite differences and PyTorch."""
 
-import importlib
-import os
-
 import numpy as np
 import pytest
+from optional import package
 from tensor_cases import CASES, evaluate
 
 from uopc import Tensor, dtypes
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.ours)
-
-
-@pytest.fixture(scope="module")
-def torch():
-    return (importlib.import_module if os.environ.get("CI") else pytest.importorskip)("torch")
 
 
 def ours(case, inputs):
@@ -106,8 +99,8 @@ def test_two_orders_of_gradient_match_finite_differences(case):
 
 
 @every_case
-def test_values_and_gradients_match_pytorch(case, torch):
-    arrays = case.arrays()
+def test_values_and_gradients_match_pytorch(case):
+    torch, arrays = package("torch"), case.arrays()
     inputs = [torch.tensor(array, requires_grad=True) for array in arrays]
     results = evaluate(case.torch, inputs, torch=torch, F=torch.nn.functional, lift=torch.tensor)
     expected = [result.detach().numpy() for result in results]

@@ -100,7 +100,7 @@ extern PyTypeObject DTypeType, PtrDTypeType, UOpType, ViewType, TrackerType, Rul
 extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
-    observe_functions[], random_functions[], func_functions[];
+    observe_functions[], random_functions[], func_functions[], dlpack_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT];
 void install_host(void);
 bool init_arrays(void);

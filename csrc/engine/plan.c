@@ -96,7 +96,7 @@ static bool can_take_first_value(const Plan *plan, const Step *step, Buffer *con
   for (size_t i = 0; i < step->slot_count; i++)
     if (step->slots[i] == first) return false;
   return !is_kept[first] && &plan->steps[plan->last_uses[first]] == step && slots[first]->memory &&
-         slots[first]->size == step->size;
+         !slots[first]->lender && slots[first]->size == step->size;
 }
 
 void plan_run(Plan *plan, Buffer **slots, const bool *is_kept, const Map *values,

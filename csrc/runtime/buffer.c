@@ -2,7 +2,10 @@
 
 Counters counters;
 
-static void destroy_buffer(Resource *buffer) { buffer_deallocate((Buffer *)buffer); }
+static void destroy_buffer(Resource *buffer) {
+  buffer_deallocate((Buffer *)buffer);
+  release(((Buffer *)buffer)->lender);
+}
 
 Buffer *buffer_new(Device *device, int64_t size, DType dtype) {
   if (!dtype_is_value(dtype)) fail(ERROR_TYPE, "a buffer cannot hold %s", dtype_string(dtype));
@@ -32,7 +35,14 @@ void *buffer_allocate_to_fill(Buffer *buffer) {
   return contents;
 }
 
+void buffer_borrow(Buffer *buffer, void *memory, Resource *lender) {
+  buffer->memory = memory;
+  buffer->lender = retain(lender);
+  buffer->storage.is_filled = true;
+}
+
 void buffer_deallocate(Buffer *buffer) {
+  if (buffer->lender) return;
   if (!buffer->memory) return;
   buffer->device->backend->allocator->free(buffer->memory, buffer_bytes(buffer));
   buffer->memory = NULL;

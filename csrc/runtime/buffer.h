@@ -9,7 +9,8 @@ typedef struct {
   Device *device;
   DType dtype;
   int64_t size;
-  void *memory; // NULL until it is allocated; a mere handle unless buffer_is_on_host()
+  void *memory;     // NULL until it is allocated; a mere handle unless buffer_is_on_host()
+  Resource *lender; // owns the memory if the buffer does not; no plan writes to such memory
 } Buffer;
 
 Buffer *buffer_new(Device *device, int64_t size, DType dtype);
@@ -20,6 +21,8 @@ static inline size_t buffer_bytes(const Buffer *buffer) {
 void buffer_allocate(Buffer *buffer);
 // Of a buffer that is not allocated: host memory to write its first contents to, at once.
 void *buffer_allocate_to_fill(Buffer *buffer);
+// Of a host buffer that is not allocated: reads another's memory, and keeps that alive.
+void buffer_borrow(Buffer *buffer, void *memory, Resource *lender);
 void buffer_deallocate(Buffer *buffer);
 // Moves the memory of a buffer to one like it that has none.
 void buffer_take(Buffer *buffer, Buffer *giver);

@@ -71,6 +71,12 @@ UOp *tensor_raised_to(UOp *node, Arg limit, bool limit_wins_ties) {
                            limit_wins_ties);
 }
 
+UOp *tensor_multiply_add(UOp *node, Arg factor, Arg term) {
+  UOp *second = as_tensor(factor, node->dtype, node, true),
+      *third = as_tensor(term, node->dtype, node, true);
+  return tensor_alu(OP_MULACC, SOURCES(node, second, third));
+}
+
 UOp *tensor_unary(Op op, UOp *operand) {
   operand = tensor_convert(operand, OP_CAST, float_if_needed(op, operand->dtype));
   check_defined(op, operand->dtype);

@@ -11,5 +11,7 @@ UOp *tensor_binary(Op op, Arg left, Arg right);
 // A number does not widen a tensor of its own kind or of a higher one.
 DType common_type(Arg left, Arg right);
 UOp *tensor_raised_to(UOp *node, Arg limit, bool limit_wins_ties);
+// MULACC in the node's own dtype.
+UOp *tensor_multiply_add(UOp *node, Arg factor, Arg term);
 UOp *tensor_unary(Op op, UOp *operand);
 UOp *tensor_where(UOp *condition, Arg chosen, Arg otherwise);

@@ -11,9 +11,12 @@ from collections.abc import Callable, Sequence
 from pickle import UnpicklingError
 from typing import Any
 
+import numpy as np
+
 from uopc._core import DType, Ops, Rule, ShapeTracker, UOp, View
 from uopc._patterns import PatternMatcher, UPat, builtin
 from uopc.dtype import dtypes
+from uopc.tensor import Tensor
 
 _GLOBAL, _LOCAL = 1, 2
 
@@ -43,6 +46,24 @@ def load_uop(version: int, rows: Sequence[tuple[Ops, DType, tuple[int, ...], Any
     for op, dtype, sources, arg in rows:
         nodes.append(UOp(op, dtype, tuple(map(nodes.__getitem__, sources)), with_nodes(arg)))
     return nodes[-1]
+
+
+def load_tensor(
+    version: int,
+    kind: type[Tensor],
+    array: np.ndarray[Any, Any],
+    dtype: DType,
+    device: str,
+    requires_grad: bool | None,
+    grad: Tensor | None,
+) -> Tensor:
+    """`array` holds bfloat16 as uint16."""
+    _check(version, "Tensor")
+    tensor = kind._from_array(array, device)
+    if dtype is dtypes.bfloat16:
+        tensor = tensor.bitcast(dtype).realize()
+    tensor.requires_grad, tensor.grad = requires_grad, grad
+    return tensor
 
 
 def load_view(version: int, views: Sequence[tuple[Any, ...]]) -> View:

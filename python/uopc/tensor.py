@@ -10,6 +10,7 @@ import numpy as np
 
 from uopc._core import DType, UOp
 from uopc._tensor.decompositions import Decompositions
+from uopc._tensor.exchange import Exchange
 from uopc._tensor.formulas import Formulas
 from uopc._tensor.layers import Layers
 from uopc._tensor.losses import Losses
@@ -31,7 +32,7 @@ def _to_np_dtype(dtype: DType) -> type[np.generic] | None:
 
 def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType | None]:
     """The data as an array, and the type that it is then to be cast to."""
-    if isinstance(data, np.ndarray | np.generic):
+    if hasattr(data, "__array__") or isinstance(data, memoryview):
         return np.asarray(data), dtype
     if isinstance(data, bytes | bytearray):
         if dtype is dtypes.bfloat16:
@@ -68,11 +69,11 @@ class _Modes(type):
     no_grad = _Switch(NO_GRAD)
 
 
-class Tensor(Layers, Losses, Windows, Decompositions, Formulas, metaclass=_Modes):
+class Tensor(Layers, Losses, Windows, Decompositions, Formulas, Exchange, metaclass=_Modes):
     """An array whose value is computed when it is asked for, with ops fused into few kernels.
 
-    `data` is a number, nested sequences, bytes or a NumPy array, and is copied. Python's numbers
-    become `dtypes.default_int` or `dtypes.default_float`; an array keeps its type.
+    `data` is a number, nested sequences, bytes or any library's array, and is copied. Python's
+    numbers become `dtypes.default_int` or `dtypes.default_float`; an array keeps its type.
 
     `Tensor.training` is the setting TRAINING. `Tensor.no_grad` is NO_GRAD, under which results
     carry no gradients.
@@ -113,17 +114,6 @@ class Tensor(Layers, Losses, Windows, Decompositions, Formulas, metaclass=_Modes
     def schedule(self, *lst: Tensor) -> list[ScheduleItem]:
         """The kernels that realize() would run for this tensor and the others."""
         return create_schedule([tensor.lazydata for tensor in (self, *lst)])
-
-    def item(self) -> ConstType:
-        """The one element, as a Python number."""
-        if self.numel() != 1:
-            raise ValueError(f"a tensor of shape {self.shape} is not one number")
-        value: ConstType = self.numpy().item()
-        return value
-
-    def tolist(self) -> Any:
-        """The value as nested lists."""
-        return self.numpy().tolist()
 
     def numel(self) -> builtins.int:
         """The number of elements."""
@@ -173,13 +163,6 @@ class Tensor(Layers, Losses, Windows, Decompositions, Formulas, metaclass=_Modes
         """Cast to bool."""
         return self.cast(dtypes.bool)
 
-    def __array__(
-        self, dtype: Any = None, copy: builtins.bool | None = None
-    ) -> np.ndarray[Any, Any]:
-        if copy is False:
-            raise ValueError("a Tensor cannot become an array without a copy")
-        return np.asarray(self.numpy(), dtype)
-
     def __len__(self) -> builtins.int:
         if not self.ndim:
             raise TypeError("a 0-d tensor has no length")
@@ -187,6 +170,3 @@ class Tensor(Layers, Losses, Windows, Decompositions, Formulas, metaclass=_Modes
 
     def __bool__(self) -> builtins.bool:
         raise TypeError("a Tensor has no truth value: use item(), any() or all()")
-
-    def __repr__(self) -> str:
-        return f"<Tensor {self.shape} {self.dtype} on {self.device}>"

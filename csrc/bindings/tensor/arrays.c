@@ -9,7 +9,7 @@ static const int numpy_types[DT_SCALAR_COUNT] = {
     [DT_VOID] = NPY_NOTYPE,     [DT_BOOL] = NPY_BOOL,       [DT_INT8] = NPY_INT8,
     [DT_UINT8] = NPY_UINT8,     [DT_INT16] = NPY_INT16,     [DT_UINT16] = NPY_UINT16,
     [DT_INT32] = NPY_INT32,     [DT_UINT32] = NPY_UINT32,   [DT_INT64] = NPY_INT64,
-    [DT_UINT64] = NPY_UINT64,   [DT_FLOAT16] = NPY_FLOAT16, [DT_BFLOAT16] = NPY_NOTYPE,
+    [DT_UINT64] = NPY_UINT64,   [DT_FLOAT16] = NPY_FLOAT16, [DT_BFLOAT16] = NPY_UINT16,
     [DT_FLOAT32] = NPY_FLOAT32, [DT_FLOAT64] = NPY_FLOAT64,
 };
 
@@ -17,12 +17,16 @@ bool init_arrays(void) { return PyArray_ImportNumPyAPI() == 0; }
 
 bool is_array(PyObject *value) { return PyArray_Check(value); }
 
+static bool is_ml_bfloat16(const PyTypeObject *type) {
+  return !strcmp(type->tp_name, "ml_dtypes.bfloat16");
+}
+
 bool read_numpy_number(PyObject *value, Arg *number) {
   if (PyArray_IsScalar(value, Bool))
     *number = arg_bool(truth_of(value, false));
   else if (PyArray_IsScalar(value, Integer))
     return read_number(own(PyNumber_Index(value)), number);
-  else if (PyArray_IsScalar(value, Floating))
+  else if (PyArray_IsScalar(value, Floating) || is_ml_bfloat16(Py_TYPE(value)))
     return read_number(own(PyNumber_Float(value)), number);
   else
     return false;
@@ -30,8 +34,10 @@ bool read_numpy_number(PyObject *value, Arg *number) {
 }
 
 static DType dtype_of_array(PyArrayObject *array) {
+  if (is_ml_bfloat16(PyArray_DESCR(array)->typeobj)) return DT_BFLOAT16;
   for (DType t = 0; t < DT_SCALAR_COUNT; t++)
-    if (numpy_types[t] != NPY_NOTYPE && PyArray_EquivTypenums(PyArray_TYPE(array), numpy_types[t]))
+    if (t != DT_VOID && t != DT_BFLOAT16 &&
+        PyArray_EquivTypenums(PyArray_TYPE(array), numpy_types[t]))
       return t;
   fail(ERROR_TYPE, "a tensor cannot hold NumPy's %s",
        string_of(own(PyObject_Str((PyObject *)PyArray_DESCR(array)))));
@@ -48,19 +54,33 @@ UOp *allocated_tensor(const Device *device, DType dtype, Arg shape) {
   return tensor;
 }
 
-// Over memory that the array does not own, or over new memory if that is NULL.
-static PyArrayObject *array_like(UOp *tensor, void *memory) {
+static int64_t bound_size(UOp *tensor, Size size) {
+  size = size_as_bound(size);
+  if (!size_is_known(size))
+    fail(ERROR_VALUE, "a tensor of shape %s has a variable with no value",
+         tensor_shape_string(tensor));
+  return size.integer;
+}
+
+// Over memory that the array does not own, or over new memory if that is NULL. Without strides it
+// is in row-major order.
+static PyArrayObject *strided_array_like(UOp *tensor, void *memory, const npy_intp *strides) {
   View view = tensor_view(tensor);
   npy_intp shape[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++) {
-    Size length = size_as_bound(view.shape[axis]);
-    if (!size_is_known(length))
-      fail(ERROR_VALUE, "the shape %s has a variable with no value", tensor_shape_string(tensor));
-    shape[axis] = length.integer;
-  }
+  for (int axis = 0; axis < view.rank; axis++) shape[axis] = bound_size(tensor, view.shape[axis]);
   return (PyArrayObject *)own(PyArray_New(&PyArray_Type, view.rank, shape,
-                                          numpy_types[tensor->dtype], NULL, memory, 0,
+                                          numpy_types[tensor->dtype], strides, memory, 0,
                                           memory ? NPY_ARRAY_CARRAY : 0, NULL));
+}
+
+static PyArrayObject *array_like(UOp *tensor, void *memory) {
+  return strided_array_like(tensor, memory, NULL);
+}
+
+// The buffer is wrapped only to give the array an owner.
+static PyObject *owned_by(Buffer *buffer, PyArrayObject *array) {
+  check_python(PyArray_SetBaseObject(array, wrap(&BufferType, buffer)) == 0);
+  return Py_NewRef(array);
 }
 
 static Buffer *host_buffer_like(const Buffer *like) {
@@ -69,14 +89,12 @@ static Buffer *host_buffer_like(const Buffer *like) {
   return buffer;
 }
 
-UOp *tensor_from_array(PyObject *object, const Device *device) {
-  PyArrayObject *array = (PyArrayObject *)object;
+static UOp *copy_of_array(PyArrayObject *array, const Device *device, DType dtype) {
   Size shape[MAX_RANK];
   check_rank((size_t)PyArray_NDIM(array));
   for (int axis = 0; axis < PyArray_NDIM(array); axis++)
     shape[axis] = arg_int(PyArray_DIM(array, axis));
-  UOp *tensor = unallocated_tensor(device, dtype_of_array(array),
-                                   arg_tuple(shape, (size_t)PyArray_NDIM(array)));
+  UOp *tensor = unallocated_tensor(device, dtype, arg_tuple(shape, (size_t)PyArray_NDIM(array)));
   if (!tensor_size(tensor)) return tensor;
   // NumPy can put any layout and byte order straight into the host's memory.
   Buffer *buffer = buffer_of(tensor->tensor->base);
@@ -85,15 +103,51 @@ UOp *tensor_from_array(PyObject *object, const Device *device) {
   return tensor;
 }
 
-// Only the call that asks for the array refers to the tensor, so nothing will read it again.
-// If that is wrong, the tensor merely stays lazy.
-static bool is_temporary(const Tensor *tensor) { return Py_REFCNT(tensor) == 1; }
+UOp *tensor_from_array(PyObject *object, const Device *device) {
+  PyArrayObject *array = (PyArrayObject *)object;
+  DType dtype = dtype_of_array(array);
+  if (dtype == DT_BFLOAT16) {
+    const char *bits = PyArray_ISNOTSWAPPED(array) ? "=u2" : PY_LITTLE_ENDIAN ? ">u2" : "<u2";
+    array = (PyArrayObject *)own(PyObject_CallMethod(object, "view", "s", bits));
+  }
+  return copy_of_array(array, device, dtype);
+}
 
-PyObject *tensor_to_array(Tensor *tensor) {
-  refuse_in_recording("read the value of a tensor");
-  if (!is_temporary(tensor)) realize_tensors(&tensor, 1);
-  UOp *node = node_of(tensor);
-  node = tensor_convert(node, OP_CAST, node->dtype == DT_BFLOAT16 ? DT_FLOAT32 : node->dtype);
+typedef struct {
+  Resource resource;
+  PyObject *array;
+} Lender;
+
+static void destroy_lender(Resource *lender) { Py_XDECREF(((Lender *)lender)->array); }
+
+UOp *tensor_over_array(PyObject *object, const Device *device, bool is_bfloat16) {
+  PyArrayObject *array = (PyArrayObject *)object;
+  DType dtype = dtype_of_array(array);
+  if (is_bfloat16 && dtype == DT_UINT16) dtype = DT_BFLOAT16;
+  if (device->backend->allocator != &host_allocator || !PyArray_SIZE(array) ||
+      !PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array))
+    return copy_of_array(array, device, dtype);
+  int rank = PyArray_NDIM(array);
+  check_rank((size_t)rank);
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < rank; axis++) shape[axis] = arg_int(PyArray_DIM(array, axis));
+  Draft draft;
+  draft_init(&draft, shape, rank);
+  int64_t width = PyArray_ITEMSIZE(array), lowest = 0, highest = 0;
+  for (int axis = 0; axis < rank; axis++) {
+    int64_t stride = PyArray_STRIDE(array, axis) / width;
+    draft.strides[axis] = arg_int(stride);
+    *(stride < 0 ? &lowest : &highest) += stride * (shape[axis].integer - 1);
+  }
+  draft.offset = arg_int(-lowest);
+  UOp *memory = buffer_node(device->name, highest - lowest + 1, dtype);
+  Lender *lender = resource_new(sizeof *lender, destroy_lender);
+  lender->array = Py_NewRef(object);
+  buffer_borrow(buffer_of(memory), PyArray_BYTES(array) + lowest * width, &lender->resource);
+  return tensor_through(memory, tracker_of(draft_finish(&draft)));
+}
+
+static PyObject *copy_of_tensor(UOp *node) {
   if (!tensor_size(node)) return Py_NewRef(array_like(node, NULL));
   UOp *base = node->tensor->base;
   bool is_whole = !tensor_is_implicit(node) && tensor_is_whole(node);
@@ -110,8 +164,62 @@ PyObject *tensor_to_array(Tensor *tensor) {
     Buffer *original = buffer;
     transfer(buffer = host_buffer_like(original), original);
   }
-  PyArrayObject *array = array_like(node, buffer->memory);
-  // The buffer is wrapped only to give the array an owner.
-  check_python(PyArray_SetBaseObject(array, wrap(&BufferType, buffer)) == 0);
-  return Py_NewRef(array);
+  return owned_by(buffer, array_like(node, buffer->memory));
 }
+
+// Only the call that asks for the array refers to the tensor, so nothing will read it again.
+// If that is wrong, the tensor merely stays lazy.
+static bool is_temporary(const Tensor *tensor) { return Py_REFCNT(tensor) == 1; }
+
+PyObject *tensor_to_array(Tensor *tensor) {
+  refuse_in_recording("read the value of a tensor");
+  if (!is_temporary(tensor)) realize_tensors(&tensor, 1);
+  UOp *node = node_of(tensor);
+  return copy_of_tensor(
+      tensor_convert(node, OP_CAST, node->dtype == DT_BFLOAT16 ? DT_FLOAT32 : node->dtype));
+}
+
+// While the array refers to the buffer, no plan takes that for an update in place.
+PyObject *array_over_tensor(Tensor *tensor, bool may_copy) {
+  refuse_in_recording("read the value of a tensor");
+  realize_tensors(&tensor, 1);
+  UOp *node = node_of(tensor);
+  if (!tensor_size(node)) return copy_of_tensor(node);
+  Box *tracker = tracker_simplify(node->tensor->tracker);
+  bool is_strided = !tensor_is_implicit(node) && tracker->count == 1 && !tracker_has_mask(tracker);
+  UOp *stored = is_strided ? tensor_stored(node->tensor->base) : NULL;
+  Buffer *buffer = stored ? hold(buffer_of(stored)) : NULL;
+  if (!buffer || !buffer->memory || !buffer_is_on_host(buffer))
+    return may_copy ? copy_of_tensor(node) : Py_NewRef(Py_None);
+  View view = tracker_view(tracker);
+  npy_intp strides[MAX_RANK], width = dtype_bytes(node->dtype);
+  for (int axis = 0; axis < view.rank; axis++)
+    strides[axis] = bound_size(node, view.strides[axis]) * width;
+  char *start = (char *)buffer->memory + bound_size(node, view.offset) * width;
+  PyArrayObject *array = strided_array_like(node, start, strides);
+  const Lender *lender = (Lender *)buffer->lender;
+  if (lender && !PyArray_ISWRITEABLE((PyArrayObject *)lender->array))
+    PyArray_CLEARFLAGS(array, NPY_ARRAY_WRITEABLE);
+  return owned_by(buffer, array);
+}
+
+static PyObject *read_only_array(const Call *call) {
+  PyObject *array = array_over_tensor((Tensor *)call->self, true);
+  PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
+  return array;
+}
+
+static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
+  const Tensor *root = root_of((Tensor *)self);
+  view->obj = NULL;
+  if (root->node && root->node->dtype == DT_BFLOAT16) {
+    PyErr_SetString(PyExc_BufferError, "a buffer has no format for bfloat16: cast or bitcast it");
+    return -1;
+  }
+  PyObject *array = guarded(read_only_array, self, NULL, 0, NULL);
+  int status = array ? PyObject_GetBuffer(array, view, flags) : -1;
+  Py_XDECREF(array);
+  return status;
+}
+
+PyBufferProcs tensor_buffer_procs = {.bf_getbuffer = get_buffer};

@@ -71,6 +71,13 @@ METHOD(from_array) {
   return instance(call, tensor_from_array(a[0], device_of(a[1])));
 }
 
+METHOD(over_array) {
+  PyObject *a[3];
+  unpack(call, "_over_array(array, device, is_bfloat16)", a);
+  if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
+  return instance(call, tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false)));
+}
+
 METHOD(from_uop) {
   PyObject *a[2];
   unpack(call, "_from_uop(uop, device)", a);
@@ -98,6 +105,7 @@ PyMethodDef creation_methods[] = {CLASS_ENTRY("_full", full),
                                   CLASS_ENTRY("_iota", iota),
                                   CLASS_ENTRY("_empty", empty),
                                   CLASS_ENTRY("_from_array", from_array),
+                                  CLASS_ENTRY("_over_array", over_array),
                                   CLASS_ENTRY("_from_uop", from_uop),
                                   CLASS_ENTRY("_random_key", random_key),
                                   {0}};

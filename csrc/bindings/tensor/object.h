@@ -86,6 +86,11 @@ extern PyMethodDef autograd_methods[];
 UOp *allocated_tensor(const Device *device, DType dtype, Arg shape);
 UOp *tensor_from_array(PyObject *array, const Device *device);
 PyObject *tensor_to_array(Tensor *tensor);
+// These two share memory where they can, and otherwise copy. bfloat16 comes out as uint16, and
+// goes in as that if `is_bfloat16`. The second gives None where it would copy and may not.
+UOp *tensor_over_array(PyObject *array, const Device *device, bool is_bfloat16);
+PyObject *array_over_tensor(Tensor *tensor, bool may_copy);
+extern PyBufferProcs tensor_buffer_procs;
 
 // random.c: one uint64 that depends only on the seed and on how many were drawn before it.
 Buffer *draw_key(Device *device);

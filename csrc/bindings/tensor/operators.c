@@ -101,6 +101,14 @@ METHOD(where) {
   return derived(tensor_of(call->self), tensor_where(self_of(call), chosen, otherwise));
 }
 
+METHOD(multiply_add) {
+  PyObject *a[2];
+  unpack(call, "_multiply_add(factor, term)", a);
+  Tensor *self = tensor_of(call->self);
+  return derived(self, tensor_multiply_add(self_of(call), required_operand(a[0], self),
+                                           required_operand(a[1], self)));
+}
+
 METHOD(promoted_type) {
   PyObject *other;
   unpack(call, "_promoted_type(other)", &other);
@@ -131,6 +139,7 @@ PyMethodDef operator_methods[] = {
     ENTRY("where", where,
           "where($self, x, y)\n--\n\n`x` where this tensor is true, otherwise `y`."),
     ENTRY("_elementwise", elementwise, NULL),
+    ENTRY("_multiply_add", multiply_add, NULL),
     ENTRY("_promoted_type", promoted_type, NULL),
     ENTRY("_raised_to", raised_to, NULL),
     {0}};

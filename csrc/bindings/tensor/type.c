@@ -162,6 +162,12 @@ METHOD(to_numpy) {
   return tensor_to_array((Tensor *)call->self);
 }
 
+METHOD(as_array) {
+  PyObject *may_copy;
+  unpack(call, "_as_array(may_copy)", &may_copy);
+  return array_over_tensor((Tensor *)call->self, truth_of(may_copy, true));
+}
+
 // A stand-in has the same shape, dtype and device, so these need not make one.
 static UOp *any_node(const Call *call) { return node_of((Tensor *)call->self); }
 
@@ -188,6 +194,7 @@ PyTypeObject TensorType = {
     .tp_clear = tensor_clear,
     .tp_hash = tensor_hash,
     .tp_richcompare = compare_tensors,
+    .tp_as_buffer = &tensor_buffer_procs,
     .tp_as_number = &tensor_operators,
 };
 
@@ -221,6 +228,7 @@ static PyMethodDef methods[] = {
     ENTRY("_gather", gather, NULL),
     ENTRY("_scatter", scatter, NULL),
     ENTRY("_first_wins", first_wins, NULL),
+    ENTRY("_as_array", as_array, NULL),
     ENTRY("_alias", alias, NULL),
     ENTRY("_clone", clone_method, NULL),
     ENTRY("_copy_to", copy_to, NULL),

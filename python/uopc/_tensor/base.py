@@ -21,6 +21,7 @@ else:
     Operand = Any
 
 
+_SEQUENCES = (tuple, list, range)
 FLOATS = frozenset(dtypes.floats)
 _ACCUMULATORS = {
     **dict.fromkeys((dtypes.bool, dtypes.int8, dtypes.int16), dtypes.int32),
@@ -50,9 +51,26 @@ def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
     return tuple(common)
 
 
+def plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's, whose arithmetic does not wrap."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """Of two sizes, which may be expressions of Variables."""
+    if isinstance(b, UOp):
+        a, b = b, a
+    return a.minimum(b).ssimplify() if isinstance(a, UOp) else min(a, b)
+
+
+def numbers(first: Any, rest: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+    """gathered(), each made plain()."""
+    return tuple(map(plain, gathered(first, rest)))
+
+
 def gathered(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
     """Sizes or axes that were given either as one sequence or one by one."""
-    if isinstance(first, tuple | list):
+    if isinstance(first, _SEQUENCES) or (isinstance(first, np.ndarray) and first.ndim):
         if rest:
             raise TypeError(f"give either a sequence or separate values, not {(first, *rest)}")
         return tuple(first)
@@ -67,13 +85,18 @@ class Base(TensorBase):
             raise IndexError(f"axis {axis} is out of range for the shape {self.shape}")
         return axis % count
 
+    def _length(self, axis: int) -> int:
+        if not self.ndim:
+            raise IndexError(f"axis {axis} is out of range for the shape ()")
+        return self.shape[self._axis(axis)]
+
     def _axes(self, axes: Axes) -> tuple[int, ...]:
         if axes is None:
             return tuple(range(self.ndim))
         found: tuple[int, ...]
-        if isinstance(axes, int) or not isinstance(axes, Sequence):
+        if type(axes) is int:
             found = (self._axis(axes),)
-        elif len(set(found := tuple(map(self._axis, axes)))) < len(found):
+        elif len(set(found := tuple(map(self._axis, gathered(axes, ()))))) < len(found):
             raise ValueError(f"the axes {axes} name one twice")
         return found if self.ndim else ()
 

@@ -7,7 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from uopc._tensor.base import gathered
+from uopc._core import UOp
+from uopc._tensor.base import gathered, numbers
 from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.movement import Movement
 from uopc.device import Device
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def shape_of(sizes: tuple[Any, ...]) -> tuple[int, ...]:
-    return gathered(sizes[0], sizes[1:]) if sizes else ()
+    return numbers(sizes[0], sizes[1:]) if sizes else ()
 
 
 class Creation(Elementwise, Movement):
@@ -33,13 +34,17 @@ class Creation(Elementwise, Movement):
     def full(
         cls,
         shape: int | Sequence[int],
-        fill_value: ConstType,
+        fill_value: ConstType | UOp,
         *,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
     ) -> Self:
         """A constant, which takes no memory."""
+        if isinstance(fill_value, UOp):
+            value = cls._from_uop(fill_value, Device.canonicalize(device))
+            value = value.cast(value.dtype if dtype is None else dtype).expand(shape)
+            return value._alias()._as_leaf(requires_grad)
         chosen = dtypes.from_py(fill_value) if dtype is None else to_dtype(dtype)
         filled = cls._full(Device.canonicalize(device), chosen, fill_value, gathered(shape, ()))
         return filled._as_leaf(requires_grad)
@@ -97,8 +102,15 @@ class Creation(Elementwise, Movement):
         """The values from `start` up to but not including `stop`; with one argument, from 0."""
         if stop is None:
             start, stop = 0, start
+        start, stop, step = numbers((start, stop, step))
         if step == 0:
             raise ValueError("the step of arange() cannot be 0")
+        if isinstance(start, UOp) or isinstance(stop, UOp):
+            length: Any = ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
+            places = cls.zeros(length.maximum(0), device=device)._positions(0)
+            chosen = dtypes.default_int if dtype is None else to_dtype(dtype)
+            values = places.mul(step).add(start)
+            return values.cast(chosen)._as_leaf(requires_grad)
         natural = dtypes.from_py((start, stop, step))
         chosen = natural if dtype is None else to_dtype(dtype)
         is_real = dtypes.is_float(natural)
@@ -123,7 +135,8 @@ class Creation(Elementwise, Movement):
         indices = cls._iota(Device.canonicalize(device), counter, count)
         if is_real:
             indices = indices.cast(dtypes.float64)
-        return (indices * step + start).cast(chosen)._as_leaf(requires_grad)
+        values = indices.mul(step).add(start)
+        return values.cast(chosen)._as_leaf(requires_grad)
 
     @classmethod
     def linspace(
@@ -134,7 +147,8 @@ class Creation(Elementwise, Movement):
         if steps < 0 or chosen is dtypes.bool:
             raise ValueError(f"linspace() cannot make {steps} values of {chosen}")
         wants_gradient = kwargs.pop("requires_grad", None)
-        at = cls.arange(operator.index(steps), dtype=dtypes.float64, **kwargs)
+        steps = operator.index(steps)
+        at = cls.arange(steps, dtype=dtypes.float64, **kwargs)
         step = (float(stop) - float(start)) / max(steps - 1, 1)
         values = (at < steps / 2).where(at * step + start, (at - (steps - 1)) * step + stop)
         return values.cast(chosen)._as_leaf(wants_gradient)

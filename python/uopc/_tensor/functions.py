@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -33,11 +33,9 @@ def _tanh_fraction(depth: int) -> tuple[list[float], list[float]]:
 @functools.cache
 def _erfc_fit(degree: int) -> list[float]:
     """exp(x * x) * erfc(x) for x from 1 to 6, as a polynomial in 8 / (x + 2) - 2."""
-
-    def scaled(points: Any) -> Any:
-        return [math.exp(x * x) * math.erfc(x) for x in 8 / (points + 2) - 2]
-
-    fit = np.polynomial.Chebyshev.interpolate(scaled, degree, (-1, 2 / 3))
+    points = np.polynomial.chebyshev.chebpts1(512) * 5 / 6 - 1 / 6
+    values = [math.exp(x * x) * math.erfc(x) for x in 8 / (points + 2) - 2]
+    fit = np.polynomial.Chebyshev.fit(points, values, degree)
     return [*map(float, fit.convert(kind=np.polynomial.Polynomial).coef[::-1])]
 
 
@@ -74,9 +72,10 @@ class Functions(Elementwise):
         An integer to a negative power is 0, unless it is 1 or -1; a negative Python integer as
         its exponent raises RuntimeError.
         """
+        x = x.item() if isinstance(x, np.generic) else x
         dtype = self._promoted_type(x)
         own = self._cast(dtype)
-        if not reverse and isinstance(x, int | float | np.number):
+        if not reverse and isinstance(x, int | float):
             if dtype not in FLOATS:
                 if x < 0:
                     raise RuntimeError(f"{self.dtype} cannot be raised to the negative power {x}")
@@ -208,7 +207,7 @@ class Functions(Elementwise):
         is_negative, size = self._widened()._magnitude()
         is_huge = size > 2.0**28
         x = is_huge.where(0, size)
-        excess = is_huge.where(size, x + x * x / (1 + (1 + x * x).sqrt()))
+        excess = is_huge.where(size - 1, x + x * x / (1 + (1 + x * x).sqrt()))
         result = excess._log1p() + is_huge.cast(x.dtype) * math.log(2)
         return self._narrowed(is_negative.where(-result, result))
 
@@ -217,7 +216,7 @@ class Functions(Elementwise):
         wide = self._widened()
         is_huge = wide > 2.0**28
         x = is_huge.where(1, wide - 1)
-        excess = is_huge.where(wide, x + x.sqrt() * (x + 2).sqrt())
+        excess = is_huge.where(wide - 1, x + x.sqrt() * (x + 2).sqrt())
         return self._narrowed(excess._log1p() + is_huge.cast(x.dtype) * math.log(2))
 
     def atanh(self) -> Self:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from uopc._core import Ops, TensorBase, UOp
-from uopc._tensor.base import Axes, gathered, most
+from uopc._tensor.base import Axes, gathered, most, numbers
 from uopc._tensor.creation import Creation
 from uopc._tensor.updates import Updates
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
@@ -47,13 +47,13 @@ class Joining(Creation, Updates):
         axis, as in PyTorch. `mode` is "constant", which adds `value`, or "reflect", "replicate"
         or "circular".
         """
-        given: Sequence[Any] = padding
+        given: Sequence[Any] = numbers(padding)
         if not any(item is None or isinstance(item, Sequence) for item in given):
             if len(given) % 2 or len(given) > 2 * self.ndim:
                 raise ValueError(f"cannot pad the shape {self.shape} with {tuple(given)}")
             flat = [*given, *[0] * (2 * self.ndim - len(given))]
             given = [flat[i : i + 2] for i in range(0, len(flat), 2)][::-1]
-        pairs = [tuple(pair or (0, 0)) for pair in self._pairs(given, "pad")]
+        pairs = [numbers(pair or (0, 0)) for pair in self._pairs(given, "pad")]
         if mode == "constant":
             return self._padded(pairs, value)
         if mode not in ("reflect", "replicate", "circular"):
@@ -97,7 +97,7 @@ class Joining(Creation, Updates):
 
     def pad_to(self, shape: Any, *args: int | None, value: ConstType = 0) -> Self:
         """Pads the end of each axis up to these sizes. None leaves an axis as it is."""
-        sizes = gathered(shape, args)
+        sizes = numbers(shape, args)
         extra = [
             0 if new is None else new - old for new, old in zip(sizes, self.shape, strict=False)
         ]
@@ -167,7 +167,7 @@ class Joining(Creation, Updates):
 
     def repeat(self, repeats: int | Sequence[int], *args: int) -> Self:
         """Tiles the tensor so many times along each axis. Further counts add leading axes."""
-        counts = gathered(repeats, args)
+        counts = numbers(repeats, args)
         counts = (1,) * (self.ndim - len(counts)) + counts
         if any(most(count) < 0 for count in counts):
             raise ValueError(f"cannot repeat the shape {self.shape} by {counts}")
@@ -191,7 +191,10 @@ class Joining(Creation, Updates):
         x = self.flatten() if dim is None or not self.ndim else self
         axis = x._axis(dim or 0)
         if isinstance(repeats, TensorBase | Sequence | np.ndarray):
-            sources = np.repeat(np.arange(x.shape[axis]), np.asarray(repeats))
+            counts = np.asarray(repeats)
+            if counts.shape not in ((), (1,), (x.shape[axis],)) or (counts < 0).any():
+                raise ValueError(f"cannot repeat along axis {axis} of {x.shape} by {counts}")
+            sources = np.repeat(np.arange(x.shape[axis]), counts)
             index = x._as_tensor(sources).reshape(len(sources), *[1] * (x.ndim - axis - 1))
             return x._take(axis, index.expand(x._frame(axis, len(sources)).shape))
         if most(repeats) < 0:
@@ -204,7 +207,7 @@ class Joining(Creation, Updates):
         """Rotates the elements along `dims`, or those of the flattened tensor."""
         if dims is None:
             return self.flatten().roll(shifts, 0).reshape(self.shape)
-        amounts, axes = gathered(shifts, ()), gathered(dims, ())
+        amounts, axes = numbers(shifts), numbers(dims)
         if len(amounts) != len(axes):
             raise ValueError(f"the shifts {amounts} do not pair with the axes {axes}")
         result = self._alias()

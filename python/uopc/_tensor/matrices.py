@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uopc._core import DType, Ops
-from uopc._tensor.base import accumulator
+from uopc._tensor.base import accumulator, plain, smaller
 from uopc._tensor.indexing import Indexing
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
@@ -71,13 +71,14 @@ class Matrices(Indexing):
 
     def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
         """A copy of a diagonal of two axes, which are replaced by a last one."""
-        first, second = self._axes((dim1, dim2))
+        if self.ndim < 2:
+            raise ValueError(f"the shape {self.shape} is not that of a matrix")
+        (first, second), offset = self._axes((dim1, dim2)), plain(offset)
         x = self.permute(
             [i for i in range(self.ndim) if i not in (first, second)] + [first, second]
         )
         x = x[..., max(-offset, 0) :, max(offset, 0) :]
-        rows, columns = x.shape[-2:]
-        length = rows if rows == columns else min(rows, columns)
+        length = smaller(*x.shape[-2:])
         frame = self._full(self.device, dtypes.bool, True, (*x.shape[:-2], length))
         places = [frame._positions(axis) for axis in range(frame.ndim)]
         return x._gather([*places, places[-1]])

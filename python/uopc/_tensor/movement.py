@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from uopc._core import Ops, UOp
-from uopc._tensor.base import Base, gathered
+from uopc._tensor.base import Base, gathered, numbers, plain
 from uopc.dtype import dtypes
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Movement(Base):
 
     def _inferred(self, sizes: tuple[Any, ...]) -> tuple[int, ...]:
         old: list[Any] = list(self.shape)
+        sizes = numbers(sizes)
         given = list(sizes)
         given.remove(-1)
         for size in sizes:
@@ -92,17 +94,16 @@ class Movement(Base):
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the length of one axis."""
-        return self.shape if dim is None else self.shape[self._axis(dim)]
+        return self.shape if dim is None else self._length(dim)
 
     def split(self, sizes: _Shape, dim: int = 0) -> tuple[Self, ...]:
         """Views of consecutive pieces, of the given lengths or all but the last of one length."""
-        axis = self._axis(dim)
-        length = self.shape[axis]
+        axis, length, sizes = self._axis(dim), self._length(dim), plain(sizes)
         if not isinstance(sizes, Sequence):
             if sizes < 0 or (sizes == 0 and length):
                 raise ValueError(f"cannot split the shape {self.shape} into pieces of {sizes}")
             sizes = [min(sizes, length - at) for at in range(0, length or 1, sizes or 1)]
-        ends = list(itertools.accumulate(sizes, initial=0))
+        ends = list(itertools.accumulate(map(plain, sizes), initial=0))
         if isinstance(rest := length - ends[-1], UOp):
             rest = rest.ssimplify()
         if not rest == 0:
@@ -113,7 +114,7 @@ class Movement(Base):
         """split() into at most `chunks` pieces."""
         if chunks <= 0:
             raise ValueError(f"cannot split the shape {self.shape} into {chunks} chunks")
-        length = self.shape[self._axis(dim)]
+        length, chunks = self._length(dim), operator.index(chunks)
         return self.split(-(-length // chunks) if length else [0] * chunks, dim)
 
     def unfold(self, dim: int, size: int, step: int) -> Self:

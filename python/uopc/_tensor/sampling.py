@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from uopc import _core
 from uopc._core import DType
-from uopc._tensor.base import FLOATS, accumulator, most
+from uopc._tensor.base import FLOATS, accumulator, most, numbers
 from uopc._tensor.creation import shape_of
 from uopc._tensor.sorting import Sorting
 from uopc.dtype import DTypeLike, dtypes, to_dtype
@@ -54,6 +54,32 @@ class Sampling(Sorting):
         bits = (self >> 64 - mantissa).cast(f"uint{8 * dtype.itemsize}")
         return (bits | (1 << exponent - 1) - 1 << mantissa).bitcast(dtype) - 1
 
+    # Devices may differ in the last bit of log() and sin(), and in whether they fuse a product
+    # into a sum. These two spell out every rounding, so that a seed means the same everywhere.
+    def _odd_series(self, coefficients: list[float]) -> Self:
+        square, total = self * self, self.const_like(coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            total = total._multiply_add(square, coefficient)
+        return total * self
+
+    def _exact_log(self) -> Self:
+        """Of normal, positive floats."""
+        whole, mantissa = f"int{8 * self.dtype.itemsize}", dtypes.finfo(self.dtype)[1]
+        bits = self.bitcast(whole)
+        exponent = bits - self.const_like(math.sqrt(0.5)).bitcast(whole) >> mantissa
+        near_one = (bits - (exponent << mantissa)).bitcast(self.dtype)
+        series = [2 / (2 * k + 1) for k in range(self._terms(5, 11))]
+        rest = ((near_one - 1) / (near_one + 1))._odd_series(series)
+        return exponent.cast(self.dtype)._multiply_add(math.log(2), rest)
+
+    def _high_product(self, factor: int) -> Self:
+        """The upper 64 bits of the product of uint64 values and a factor of at most 2**64."""
+        mask = 2**32 - 1
+        low, high = self & mask, self >> 32
+        middle = high * (factor & mask) + (low * (factor & mask) >> 32)
+        crossed = low * (factor >> 32) + (middle & mask)
+        return high * (factor >> 32) + (middle >> 32) + (crossed >> 32)
+
     @classmethod
     def rand(
         cls,
@@ -84,13 +110,17 @@ class Sampling(Sorting):
     ) -> Self:
         """Values spread evenly from `low` to `high`."""
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
+        low, high = numbers((low, high))
         if not low <= high:
             raise ValueError(f"cannot draw from {low} up to {high}")
         real = accumulator(chosen) if chosen in FLOATS else dtypes.float32
-        values = cls._random_bits(shape, device)._fraction(real) * (high - low) + low
+        values: Self = (
+            cls._random_bits(shape, device)._fraction(real)._multiply_add(high - low, low)
+        )
         # Rounding can reach the upper end, which is excluded.
         values = (values if chosen in FLOATS else values.floor()).cast(chosen)
-        values = (values < high).where(values, values.const_like(low))
+        is_inside: Self = values < high
+        values = is_inside.where(values, values.const_like(low))
         return values.contiguous()._as_leaf(requires_grad)
 
     @classmethod
@@ -109,8 +139,10 @@ class Sampling(Sorting):
             raise ValueError(f"the standard deviation cannot be {std}")
         real, bits = accumulator(chosen), cls._random_bits(shape, device)
         more = cls._random_bits(shape, device) if real is dtypes.float64 else bits << 32
-        radius = ((1 - bits._fraction(real)).log() * -2).sqrt()
-        values = radius * (more._fraction(real) * (2 * math.pi)).cos() * std + mean
+        radius = ((1 - bits._fraction(real))._exact_log() * -2).sqrt()
+        angle = (more._fraction(real) - 0.5) * math.pi
+        series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(angle._terms(6, 10) + 1)]
+        values = (radius * angle._odd_series(series))._multiply_add(std, mean)
         return values.cast(chosen).contiguous()._as_leaf(requires_grad)
 
     @classmethod
@@ -138,9 +170,12 @@ class Sampling(Sorting):
         holder = dtypes.int64 if chosen in FLOATS else chosen
         if not dtypes.min(holder) <= low < high <= dtypes.max(holder) + 1:
             raise ValueError(f"cannot draw {chosen} from {low} up to {high}")
-        values = cls._random_bits(shape, device)
-        if high - low < 2**64:
-            values = values.fmod(high - low)
+        bits, count = cls._random_bits(shape, device), high - low
+        values = bits._high_product(count)
+        if 2**32 < count < 2**64:
+            # 64 bits would favour some values of so wide a range, so the fraction gets 64 more.
+            rest = bits * count
+            values = values + (rest + cls._random_bits(shape, device)._high_product(count) < rest)
         values = (values + low).cast(holder).cast(chosen)
         return values.contiguous()._as_leaf(requires_grad)
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uopc._core import Ops
-from uopc._tensor.base import FLOATS, gathered, most
+from uopc._tensor.base import FLOATS, gathered, most, numbers, plain
 from uopc._tensor.matrices import Matrices
 from uopc.dtype import ConstType, DTypeLike, dtypes, least_upper_dtype
 
@@ -50,7 +50,7 @@ class _Windows(NamedTuple):
     def of(
         cls, kernel: _Sizes, stride: _Sizes | None, dilation: _Sizes, padding: _Sizes
     ) -> _Windows:
-        count = len(kernel) if isinstance(kernel, Sequence) else 2
+        count = len(kernel) if isinstance(kernel := plain(kernel), Sequence) else 2
         lengths = _each(kernel, count, "the kernel's size")
         strides = lengths if stride is None else _each(stride, count, "stride")
         return cls(lengths, strides, _each(dilation, count, "dilation"), _padding(padding, count))
@@ -231,13 +231,13 @@ class Windows(Matrices):
             self.shape[-count:], windows.strides, windows.spans, windows.padding, strict=True
         )
         sizes = [(size - 1) * step + span - sum(pair) for size, step, span, pair in axes]
-        sizes = sizes if output_size is None else list(output_size[-count:])
+        sizes = sizes if output_size is None else list(numbers(output_size)[-count:])
         zeros = self._full(self.device, self.dtype, 0, (*self.shape[:-count], math.prod(sizes)))
         return zeros.scatter(-1, indices.flatten(-count), self.flatten(-count)).unflatten(-1, sizes)
 
     def interpolate(self, size: _Sizes, mode: str = "linear", align_corners: bool = False) -> Self:
         """Resamples the last axes to `size`, by "linear", "nearest" or "nearest-exact"."""
-        sizes = gathered(size, ())
+        sizes = numbers(size)
         if mode not in ("linear", "nearest", "nearest-exact"):
             raise ValueError(f"mode must be 'linear', 'nearest' or 'nearest-exact', not {mode!r}")
         if align_corners and mode != "linear":
