@@ -1,5 +1,7 @@
 """What gets fused, what is stored, what is cached and what is freed."""
 
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -153,3 +155,41 @@ def test_a_view_that_repeats_elements_cannot_be_assigned():
     row = ones(3)
     with pytest.raises(ValueError, match=r"\(2, 3\) that repeats"):
         row.expand(2, 3).assign(0)
+
+
+@pytest.fixture
+def processor(device):
+    if Device[device].renderer.has_local or len(os.sched_getaffinity(0)) > 16:
+        pytest.skip("rows are fused on processors, where there are enough of them for the threads")
+    return device
+
+
+@pytest.mark.parametrize("shape", [(1024, 256), (1021, 67), (5, 509, 131)])
+def test_the_passes_over_a_row_are_one_kernel(shape, processor):
+    data = np.random.default_rng(0).standard_normal(shape, np.float32)
+    x = Tensor(data, processor).realize()
+    weights, normal = x.softmax(), x.layernorm()
+    assert kernels_run(weights.realize) == kernels_run(normal.realize) == 1
+    exact = np.exp(data.astype(np.float64))
+    assert_allclose(weights.numpy(), exact / exact.sum(-1, keepdims=True), rtol=1e-5)
+    centred = data - data.mean(-1, np.float64, keepdims=True)
+    assert_allclose(normal.numpy(), centred / centred.std(-1, keepdims=True), atol=1e-4)
+
+
+@pytest.mark.parametrize("length", [1024, 1021])
+def test_attention_never_stores_all_its_scores(length, processor, monkeypatch):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 20, length, 8), np.float32)
+    query, key, value = (Tensor(each, processor).realize() for each in (q, k, v))
+    result = (query @ key.transpose(1, 2)).softmax() @ value
+    assert peak_bytes(result.realize, monkeypatch) == v.nbytes
+    weights = np.exp(q[-1].astype(np.float64) @ k[-1].T)
+    assert_allclose(result[-1].numpy(), weights / weights.sum(-1)[:, None] @ v[-1], atol=1e-4)
+
+
+def test_a_row_s_intermediate_is_stored_if_it_is_asked_for(processor):
+    x = Tensor(np.arange(1 << 18, dtype=np.float32).reshape(-1, 64), processor)
+    peaks = x.max(1, keepdim=True)
+    Tensor.realize(shifted := x - peaks, peaks)
+    assert kernels_run(peaks.numpy) == 0
+    assert_array_equal(peaks.numpy()[:, 0], np.arange(63, 1 << 18, 64))
+    assert_array_equal(shifted.numpy(), np.tile(np.arange(-63, 1), (4096, 1)))

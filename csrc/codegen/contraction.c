@@ -8,13 +8,13 @@ enum {
   MOST_MOVING_ROWS = 6, // where each also needs a register for its address
   FIRST_LEVEL_BYTES = 24 << 10,
   MOST_PANEL_BYTES = 8 << 20,
-  TRANSPOSED_AT_ONCE = 4,
+  TRANSPOSED_AT_ONCE = 8,
   ROW_TILES_PER_COPY = 32, // with which staging the same columns in another group costs little
 };
 
 // Cycles, on a processor that starts two multiply-adds and two loads in each.
 static const double MULTIPLY_ADD = 0.5, LATENCY = 4, SCALAR_LOAD = 0.5, GATE = 1.5, PER_LANE = 1,
-                    LANE_SUM = 8, PER_TILE = 20, PER_NODE_OF_CODE = 2;
+                    TRANSPOSE = 6, LANE_SUM = 8, PER_TILE = 20, PER_NODE_OF_CODE = 2;
 
 enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
 
@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
   Survey *survey;
   LIST(AxisSet) sums; // the axes of each reduction
-  bool can_stage, is_symbolic;
+  bool rows_move;     // the distance between them is not a constant
   Tile best;
 } Search;
 
@@ -65,6 +65,13 @@ static double access_cycles(const Survey *survey, const Access *access, size_t l
     return streaming_cycles(survey, access, lanes) + (access->gated ? GATE : 0);
   bool is_plain = access->regular & axis_bit(lanes) && !access->gated;
   return (double)survey_lanes(survey, lanes) * (is_plain ? PER_LANE : 2 * PER_LANE);
+}
+
+// Whether a copy can read it along the sum, and turn it in registers.
+static bool is_transposed(const Survey *survey, const Access *access, size_t lanes) {
+  size_t summed = innermost_of(access->axes & survey->reduced);
+  return !access->gated && access->regular & ~access->contiguous & axis_bit(lanes) &&
+         access->contiguous & axis_bit(summed) && survey->lengths[summed] >= TRANSPOSED_AT_ONCE;
 }
 
 // A panel that is read in place crosses many pages and few cache sets.
@@ -116,6 +123,7 @@ static double cycles_of(const Search *search, const Tile *tile) {
       if (access->axes & axis_bit(lanes) && access->contiguous & axis_bit(lanes))
         each *= scattering(survey, tile, access);
       if (tile->is_staged && !(access->axes & axis_bit(tile->axes[ROW]))) {
+        if (is_transposed(survey, access, lanes)) each = TRANSPOSE;
         cycles += (each + 1) * vectors_in(survey, access->axes, lanes);
         each = streaming_cycles(survey, access, lanes);
       }
@@ -134,7 +142,7 @@ static double cycles_of(const Search *search, const Tile *tile) {
 }
 
 static void consider(Search *search, Tile tile) {
-  for (int is_staged = 0; is_staged <= (search->can_stage && !tile.has_summed_lanes); is_staged++) {
+  for (int is_staged = 0; is_staged <= !tile.has_summed_lanes; is_staged++) {
     tile.is_staged = is_staged;
     if (is_staged && panel_bytes(search->survey, &tile, COLUMN) > MOST_PANEL_BYTES) break;
     tile.cycles = cycles_of(search, &tile);
@@ -146,7 +154,7 @@ static void consider(Search *search, Tile tile) {
 static bool fits(const Search *search, int64_t columns, int64_t rows) {
   return columns * rows + MIN(columns, rows) + 1 <=
              search->survey->kernel->target->vector_registers &&
-         rows <= (search->is_symbolic ? MOST_MOVING_ROWS : MOST_ROWS);
+         rows <= (search->rows_move ? MOST_MOVING_ROWS : MOST_ROWS);
 }
 
 static void consider_rows(Search *search, Tile tile) {
@@ -189,11 +197,23 @@ static AxisSet across(const Survey *survey, AxisSet axes) {
   return read & axes ? read & ~read_together & survey->outputs : 0;
 }
 
+bool is_contraction(const Survey *survey) {
+  for (size_t a = 0; a < survey->kernel->output_count; a++)
+    if (across(survey, axis_bit(a))) return true;
+  return false;
+}
+
 static void consider_column(Search *search, size_t column) {
   AxisSet rows = across(search->survey, axis_bit(column));
   if (!rows) return;
   AxisSet columns = across(search->survey, rows) & ~axis_bit(column);
   size_t row = innermost_of(rows);
+  search->rows_move = false;
+  for (size_t i = 0; i < search->survey->accesses.count; i++) {
+    const Access *access = &search->survey->accesses.items[i];
+    search->rows_move |=
+        access->axes & search->survey->reduced && access->axes & ~access->regular & rows;
+  }
   Tile tile = {.axes = {column, innermost_of(columns), row, innermost_of(rows & ~axis_bit(row))}};
   if (search->survey->lanes > 1) consider_sizes(search, tile);
   tile.has_summed_lanes = true;
@@ -255,27 +275,18 @@ static void arrange_loops(Survey *survey, const Tile *tile) {
   }
 }
 
-static bool stages_across_memory(const Survey *survey, const Tile *tile) {
-  for (size_t i = 0; i < survey->accesses.count; i++) {
-    const Access *access = &survey->accesses.items[i];
-    AxisSet summed = access->axes & survey->reduced;
-    if (summed && access->axes & axis_bit(tile->axes[COLUMN]) && !access->gated &&
-        access->contiguous & axis_bit(innermost_of(summed)) &&
-        !(access->contiguous & axis_bit(tile->axes[COLUMN])) &&
-        survey->lengths[innermost_of(summed)] >= TRANSPOSED_AT_ONCE)
-      return true;
-  }
+static bool stages_transposed(const Survey *survey, const Tile *tile) {
+  for (size_t i = 0; i < survey->accesses.count; i++)
+    if (is_transposed(survey, &survey->accesses.items[i], tile->axes[COLUMN])) return true;
   return false;
 }
 
 bool schedule_contraction(Survey *survey) {
   Kernel *kernel = survey->kernel;
-  if (kernel->output_count < 2 || !survey->reduced || !kernel_can_stage(kernel)) return false;
-  Search search = {survey, .can_stage = true};
+  if (!is_contraction(survey) || !kernel_can_stage(kernel)) return false;
+  Search search = {.survey = survey};
   for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
     LIST_PUSH(search.sums, survey_siblings(survey, innermost_of(left)));
-  for (size_t a = 0; a < kernel->axes.count; a++)
-    search.is_symbolic |= !size_is_known(kernel->axes.items[a].length);
   for (size_t column = kernel->output_count; column-- > 0;) consider_column(&search, column);
   const Tile *tile = &search.best;
   if (!tile->cycles) return false;
@@ -283,6 +294,6 @@ bool schedule_contraction(Survey *survey) {
   arrange_loops(survey, tile);
   if (tile->is_staged)
     survey_apply(survey, OPT_STAGE, tile->axes[ROW],
-                 stages_across_memory(survey, tile) ? TRANSPOSED_AT_ONCE : 0);
+                 stages_transposed(survey, tile) ? TRANSPOSED_AT_ONCE : 0);
   return true;
 }

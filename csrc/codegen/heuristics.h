@@ -16,6 +16,7 @@ Sharing sharing_of(Survey *survey, int groups_per_thread);
 void share_out(Sharing *sharing, size_t axis, int64_t least, int64_t most);
 int64_t iterations_of(const Survey *survey, size_t axis);
 
-// contraction.c: schedules a kernel whose reductions read each value for many outputs, as a matrix
-// product does. Returns false, having done nothing, for any other.
+// contraction.c: whether the reductions read each value for many outputs, as a matrix product does.
+bool is_contraction(const Survey *survey);
+// Returns false, having done nothing, if it is not one.
 bool schedule_contraction(Survey *survey);

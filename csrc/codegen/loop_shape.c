@@ -6,7 +6,7 @@
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 
-enum { MAX_CUTS = 16 };
+enum { MAX_CUTS = 16, WHOLE_VECTORS = 16, LONG_ROW = 128 };
 
 static int64_t length_of(const UOp *range) {
   return range->op == OP_RANGE && range->src[1]->op == OP_CONST ? (int64_t)uop_min(range->src[1])
@@ -81,6 +81,12 @@ static void rule_out_joins(const Linear *sum, const UOpList *closers, Map *kept_
   }
 }
 
+// The sums that are read whole are the sources of nodes that are not themselves part of a sum.
+static bool is_whole_sum(const UOp *node, uint32_t i) {
+  return !is_linear_op(node) && (!i || !is_closer(node)) &&
+         (is_linear_op(node->src[i]) || node->src[i]->op == OP_RANGE);
+}
+
 static void plan_joins(const Order *order, Map *changes) {
   UOpList closers = {0};
   for (size_t at = 0; at < order->count; at++)
@@ -89,9 +95,8 @@ static void plan_joins(const Order *order, Map *changes) {
   Map kept_apart = {0};
   for (size_t at = 0; closers.count && at < order->count; at++) {
     const UOp *node = order->items[at];
-    for (uint32_t i = 0; !is_linear_op(node) && i < (is_closer(node) ? 1 : node->source_count);
-         i++) {
-      if (!is_linear_op(node->src[i]) && node->src[i]->op != OP_RANGE) continue;
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      if (!is_whole_sum(node, i)) continue;
       Linear sum;
       linear_from(&sum, node->src[i]);
       rule_out_joins(&sum, &closers, &kept_apart);
@@ -114,6 +119,78 @@ static void plan_joins(const Order *order, Map *changes) {
   }
 }
 
+typedef struct {
+  UOp *outer, *inner, *joined;
+} Pair;
+
+static bool steps_as_one(const Pair *pair, UOp *node) {
+  Linear sum;
+  return linear_from(&sum, node) &&
+         linear_factor_of(&sum, pair->outer) ==
+             linear_factor_of(&sum, pair->inner) * length_of(pair->inner);
+}
+
+static bool only_comparisons_differ(const Order *order, const Pair *pair) {
+  for (size_t at = 0; at < order->count; at++) {
+    const UOp *node = order->items[at];
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      Linear sum;
+      if (is_whole_sum(node, i) && !steps_as_one(pair, node->src[i]) &&
+          (node->op != OP_CMPLT || !linear_from(&sum, node->src[i])))
+        return false;
+    }
+  }
+  return true;
+}
+
+static UOp *joined_sum(const Pair *pair, UOp *node) {
+  Linear sum;
+  linear_from(&sum, node);
+  Wide outer = linear_factor_of(&sum, pair->outer), inner = linear_factor_of(&sum, pair->inner),
+       length = length_of(pair->inner);
+  if (!outer && !inner) return node;
+  linear_add_term(&sum, pair->outer, -outer);
+  linear_add_term(&sum, pair->inner, -inner);
+  UOp *rest = linear_build(&sum);
+  if (outer == inner * length) return uop_add(rest, uop_by(OP_MUL, pair->joined, inner));
+  return uop_add(uop_add(rest, uop_by(OP_MUL, uop_by(OP_IDIV, pair->joined, length), outer)),
+                 uop_by(OP_MUL, uop_by(OP_MOD, pair->joined, length), inner));
+}
+
+static UOp *join_pair(UOp *original, UOp *copy, void *context) {
+  const Pair *pair = context;
+  UOpList sources = {0};
+  for (uint32_t i = 0; i < copy->source_count; i++) {
+    UOp *source = copy->src[i];
+    if (is_whole_sum(original, i)) source = joined_sum(pair, source);
+    if (!is_closer(original) || source != pair->outer)
+      LIST_PUSH(sources, is_closer(original) && source == pair->inner ? pair->joined : source);
+  }
+  return sources.count ? uop_new(copy->op, copy->dtype, sources.items, sources.count, copy->arg)
+                       : copy;
+}
+
+// The rows of a padded image follow one another in memory, and only the gates tell them apart. As
+// one loop they fill every vector, for a division that a reduction repays.
+static UOp *join_short_rows(UOp *nest) {
+  Order order = toposort(nest);
+  bool reduces = false;
+  for (size_t at = 0; at < order.count; at++) {
+    const UOp *closer = order.items[at];
+    reduces |= closer->op == OP_REDUCE;
+    if (!reduces || !is_closer(closer) || closer->source_count < 3) continue;
+    Pair pair = {closer->src[closer->source_count - 2], closer->src[closer->source_count - 1],
+                 NULL};
+    int64_t row = length_of(pair.inner), length = row * length_of(pair.outer);
+    if (row % WHOLE_VECTORS == 0 || row > LONG_ROW || !length ||
+        !only_comparisons_differ(&order, &pair))
+      continue;
+    pair.joined = loop_like(pair.inner, length, pair.inner->arg.integer);
+    return rewrite(graph_map(nest, join_pair, &pair), &sym);
+  }
+  return nest;
+}
+
 UOp *reshape_loops(UOp *nest, int64_t next_number) {
   for (int cuts = 0;; cuts++) {
     Order order = toposort(nest);
@@ -121,6 +198,6 @@ UOp *reshape_loops(UOp *nest, int64_t next_number) {
     bool is_cut = cuts < MAX_CUTS && plan_cut(&order, &changes, next_number + cuts);
     if (!is_cut) plan_joins(&order, &changes);
     if (changes.count) nest = rewrite(graph_map(nest, apply_change, &changes), &sym);
-    if (!is_cut) return nest;
+    if (!is_cut) return join_short_rows(nest);
   }
 }

@@ -136,15 +136,22 @@ static UOp *pinned(UOp *original, UOp *copy, void *context) {
   return original->op == OP_ORDERED ? uop_by(OP_MUL, copy->src[0], 0) : copy;
 }
 
-UOpList kernel_linearize(const Kernel *kernel) {
+UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
   FixedRanges fixed = {0};
-  UOp *nest = rewrite(build_nest(kernel, &fixed), &sym);
+  UOp *nest = rewrite(build_nest(kernel, &fixed, next_number), &sym);
   nest = rewrite(unroll(vectorize(nest, &fixed), &fixed), &sym);
   if (fixed.vector.count && fixed.unrolled.count && !kernel->has_order &&
       !kernel->target->has_local)
     nest = transpose_loads(nest, kernel->target->vector_bytes);
-  int64_t accumulators = 0;
-  if (kernel->axes.count > kernel->output_count) nest = graph_map(nest, accumulate, &accumulators);
-  nest = spell_for(uop_sink(&nest, 1), kernel->target, &cheap_division);
-  return linearize(kernel->has_order ? graph_map(nest, pinned, NULL) : nest, true);
+  return kernel->axes.count > kernel->output_count ? graph_map(nest, accumulate, next_number)
+                                                   : nest;
+}
+
+UOpList linearize_loops(UOp *nest, const Target *target, bool has_order) {
+  nest = spell_for(uop_sink(&nest, 1), target, &cheap_division);
+  return linearize(has_order ? graph_map(nest, pinned, NULL) : nest, true);
+}
+
+UOpList kernel_linearize(const Kernel *kernel) {
+  return linearize_loops(lower_loops(kernel, &(int64_t){0}), kernel->target, kernel->has_order);
 }

@@ -384,11 +384,14 @@ static UOp *outer_index(UOp *original, UOp *copy, void *builder) {
   return loop ? loop->index : copy;
 }
 
-UOp *build_nest(const Kernel *given, FixedRanges *fixed) {
+UOp *build_nest(const Kernel *given, FixedRanges *fixed, int64_t *next_number) {
   Kernel own = *given, *kernel = &own; // its lengths come to be in terms of the new loops
   own.axes.items = SCRATCH(Axis, own.axes.count);
   for (size_t a = 0; a < own.axes.count; a++) own.axes.items[a] = given->axes.items[a];
-  Builder builder = {.kernel = kernel, .fixed = fixed, .loops = SCRATCH(Loop, kernel->axes.count)};
+  Builder builder = {.kernel = kernel,
+                     .fixed = fixed,
+                     .loops = SCRATCH(Loop, kernel->axes.count),
+                     .next_number = *next_number};
   builder.index_type = kernel->axes.count ? kernel->axes.items[0].range->dtype : DT_INT32;
   int64_t tile = 1;
   for (size_t a = 0; a < kernel->output_count; a++)
@@ -403,5 +406,7 @@ UOp *build_nest(const Kernel *given, FixedRanges *fixed) {
     make_loop(&builder, &builder.loops[a], &kernel->axes.items[a], NULL);
     map_set(&builder.by_range, kernel->axes.items[a].range, &builder.loops[a]);
   }
-  return graph_map(kernel->nest, build_node, &builder);
+  UOp *nest = graph_map(kernel->nest, build_node, &builder);
+  *next_number = builder.next_number;
+  return nest;
 }

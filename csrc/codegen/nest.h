@@ -9,7 +9,8 @@ typedef struct {
 } FixedRanges;
 
 // nest.c: applies the table of axes, with tails peeled or gated.
-UOp *build_nest(const Kernel *kernel, FixedRanges *fixed);
+// Loops and scratch memory are numbered from `next_number`, which moves on.
+UOp *build_nest(const Kernel *kernel, FixedRanges *fixed, int64_t *next_number);
 
 // vectorize.c and unroll.c: each removes its kind of range.
 UOp *vectorize(UOp *nest, const FixedRanges *fixed);
@@ -17,6 +18,10 @@ UOp *unroll(UOp *nest, const FixedRanges *fixed);
 
 // transpose.c: loads a tile by rows where it is wanted by columns.
 UOp *transpose_loads(UOp *nest, int vector_bytes);
+
+// lower.c: all of those passes, and then the rest of kernel_linearize().
+UOp *lower_loops(const Kernel *kernel, int64_t *next_number);
+UOpList linearize_loops(UOp *nest, const Target *target, bool has_order);
 
 // The nodes under `root` that vary with `range`, sources first. A closer of it does not.
 UOpList cone_of(UOp *root, const UOp *range);

@@ -5,8 +5,6 @@
 #include "codegen/loopify.h"
 #include "codegen/nest_builder.h"
 
-enum { LONG_LOOP = 8 }; // repays moving the gates out of it
-
 typedef struct {
   Builder *builder;
   UOp *value;
@@ -70,18 +68,18 @@ static void move_innermost(Copy *copy, size_t at) {
   LIST_LAST(copy->loops) = moved;
 }
 
-static void keep_gates_outside(Copy *copy, UOp *value) {
+// Returns false if there are none.
+static bool keep_gates_outside(Copy *copy, UOp *value) {
   Order nodes = toposort(value), gates = {0};
   for (size_t at = 0; at < nodes.count; at++)
     if (nodes.items[at]->op == OP_INDEX && index_gate(nodes.items[at]))
       order_extend(&gates, index_gate(nodes.items[at]), NULL);
   for (size_t at = copy->loops.count; gates.count && at-- > 0;) {
-    const Loop *loop = copy->loops.items[at];
-    if (size_max(loop->axis->length) >= LONG_LOOP && !map_get(&gates.positions, loop->iteration)) {
-      move_innermost(copy, at);
-      return;
-    }
+    if (map_get(&gates.positions, copy->loops.items[at]->iteration)) continue;
+    move_innermost(copy, at);
+    break;
   }
+  return gates.count;
 }
 
 static UOp *stage_value(Builder *builder, const UOp *reduce, UOp *value, size_t staged) {
@@ -107,10 +105,10 @@ static UOp *stage_value(Builder *builder, const UOp *reduce, UOp *value, size_t 
     for (size_t a = 0; a < kernel->output_count; a++)
       if (twins[a]) add_digits(&copy, &loops[a], twins[a], kind);
 
-  // Memory is read along the outputs, unless several steps of the reduction are taken at once.
-  for (size_t i = 0; at_once == 1 && i < inner_outputs; i++) move_innermost(&copy, 0);
   UOp *copied = graph_substitute(value, &copy.to_copy);
-  keep_gates_outside(&copy, copied);
+  // Memory is read along the outputs, unless several steps of the reduction are taken at once.
+  if (!keep_gates_outside(&copy, copied) && at_once == 1)
+    for (size_t i = 0; i < inner_outputs; i++) move_innermost(&copy, 0);
   UOp *memory = new_scratch(builder, value->dtype, copy.written.length);
   UOp *body = UOP(OP_STORE, DT_VOID, uop_index(memory, copy.written.offset, NULL), copied);
   body = close_loops(kernel->nest, body, copy.digits.items, copy.digits.count);

@@ -9,7 +9,8 @@ AxisSet survey_depends(const Survey *survey, const UOp *node) {
 }
 
 static void add_access(Survey *survey, UOp *index) {
-  Access access = {.axes = survey_depends(survey, index),
+  Access access = {.index = index,
+                   .axes = survey_depends(survey, index),
                    .gated = index_gate(index) ? survey_depends(survey, index_gate(index)) : 0,
                    .bytes = scalar_infos[dtype_scalar(index->dtype)].bytes};
   AxisSet irregular = 0;

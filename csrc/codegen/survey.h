@@ -12,6 +12,7 @@ static inline size_t innermost_of(AxisSet axes) {
 }
 
 typedef struct {
+  UOp *index;
   AxisSet axes;       // that its address or gate depends on
   AxisSet contiguous; // along which it steps by one element
   AxisSet regular;    // along which it steps by a constant
@@ -22,8 +23,8 @@ typedef struct {
 // Axes keep the numbers that they had when it was made, whatever is swapped later.
 typedef struct {
   Kernel *kernel;
-  AxisSet *dependence; // for each node
-  LIST(Access) accesses;
+  AxisSet *dependence;   // for each node
+  LIST(Access) accesses; // a store comes after the loads that it needs
   AxisSet outputs, reduced;
   int64_t lengths[MAX_AXES]; // at their most
   UOp *ranges[MAX_AXES];

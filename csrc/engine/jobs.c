@@ -1,6 +1,7 @@
 #include "engine/jobs.h"
 
 #include "base/clock.h"
+#include "codegen/band.h"
 #include "engine/cache.h"
 #include "runtime/gpu/gpu.h"
 
@@ -20,17 +21,24 @@ static Kernel *kernel_of_views(UOp *ast, const Target *target, bool optimizes) {
   return kernel;
 }
 
+static LinearKernel linear_kernel(const Lowering *lowering) {
+  CacheKey key = lowering->key;
+  const Target *target = &backend_renderer(key.backend)->target;
+  if (lowering->make_kernel == kernel_of_views && is_band(key.graph))
+    return band_linearize(key.graph, target);
+  Kernel *kernel = lowering->make_kernel(key.graph, target, !key.skips_optimizing);
+  return (LinearKernel){kernel_linearize(kernel), kernel_name(kernel), kernel_operations(kernel)};
+}
+
 static void lower(void *data) {
   Lowering *lowering = data;
-  const Backend *backend = lowering->key.backend;
-  Kernel *kernel = lowering->make_kernel(lowering->key.graph, &backend_renderer(backend)->target,
-                                         !lowering->key.skips_optimizing);
-  UOpList nodes = kernel_linearize(kernel);
-  Program *program = program_new(backend, kernel_name(kernel), NULL,
-                                 nodes.count ? nodes.items : &kernel->nest, nodes.count);
+  LinearKernel linear = linear_kernel(lowering);
+  Program *program = program_new(lowering->key.backend, linear.name, NULL,
+                                 linear.nodes.count ? linear.nodes.items : &lowering->key.graph,
+                                 linear.nodes.count);
   bool has_views = lowering->make_kernel == kernel_of_views;
   // The sizes of other kernels have no bounds that could serve as an estimate.
-  if (has_views || !program->variable_count) program->operations = kernel_operations(kernel);
+  if (has_views || !program->variable_count) program->operations = linear.operations;
   if (has_views) program_note_sizes(program, lowering->key.graph);
   lowering->program = retain(program);
 }

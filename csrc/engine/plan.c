@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/banding.h"
 #include "engine/cache.h"
 
 static Cache plans;
@@ -37,6 +38,8 @@ static Plan *find_or_compile(const Canonical *canonical, const RunOptions *optio
   Plan *plan = cache_get(&plans, key);
   if (plan) return plan;
   Schedule schedule = schedule_create(canonical->graph, canonical->inputs.count);
+  if (!options->skips_optimizing)
+    schedule = schedule_with_bands(schedule, canonical->graph, canonical->inputs.count);
   Job *jobs = SCRATCH(Job, schedule.count);
   for (size_t at = 0; at < schedule.count; at++)
     jobs[at] =

@@ -7,6 +7,7 @@ from .contractions import check_contractions, check_staging
 from .funcs import check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
+from .rows import check_rows
 from .symbolic_views import check_symbolic_views
 from .updates import check_replays, check_updates
 from .views import check_views
@@ -20,6 +21,7 @@ CHECKS = [
     check_schedules,
     check_contractions,
     check_staging,
+    check_rows,
     check_updates,
     check_replays,
     check_funcs,

@@ -20,11 +20,7 @@ LENGTHS = (1, 2, 3, 4, 5, 8, 13, 16, 17, 31, 40, 67, 130)
 
 class Program:
     def __init__(self, seed, device):
-        self.rng, self.data, self.device = random.Random(seed), np.random.default_rng(seed), device
-        self.dtype = self.rng.choice(
-            (np.float32, np.float32, np.int32, np.float64, np.int64, np.int8, np.uint16)
-        )
-        self.steps = []
+        self.start(seed, device)
         shape = [self.rng.choice(LENGTHS) for _ in range(self.rng.randint(1, 3))]
         while np.prod(shape) > 3000:
             shape[self.rng.randrange(len(shape))] = self.rng.choice(LENGTHS[:6])
@@ -41,6 +37,13 @@ class Program:
                     self.centre,
                 )
             )()
+
+    def start(self, seed, device):
+        self.rng, self.data, self.device = random.Random(seed), np.random.default_rng(seed), device
+        self.dtype = self.rng.choice(
+            (np.float32, np.float32, np.int32, np.float64, np.int64, np.int8, np.uint16)
+        )
+        self.steps = []
 
     def input(self, shape):
         self.steps.append(("input", tuple(shape)))

@@ -94,18 +94,19 @@ class Layers(Matrices, Sampling):
         )
         if is_causal:
             scores = (scores._diagonal_numbers() > 0).where(-math.inf, scores)
-        if attn_mask is None:
-            weights = scores.softmax()
-        else:
+        if attn_mask is not None:
             is_flag = attn_mask.dtype is dtypes.bool
             scores = attn_mask.where(scores, -math.inf) if is_flag else scores + attn_mask
-            axes = (scores.ndim - 1,)
-            peak = scores._peak(axes)
-            weights = (scores - peak.ne(-math.inf).where(peak, 0)).exp()
-            weights = weights / weights._reduce(Ops.ADD, axes)._raised_to(1, False)
+        axes = (scores.ndim - 1,)
+        peak = scores._peak(axes)
+        if attn_mask is not None:
+            peak = peak.ne(-math.inf).where(peak, 0)
+        weights = (scores - peak).exp()
+        # The results are fewer than the weights, so it is they that are scaled to the total.
+        scale = weights._reduce(Ops.ADD, axes)._raised_to(1, False).reciprocal()
         if dropout_p:
             weights = weights.dropout(dropout_p)
-        return self._narrowed(weights.dot(value))
+        return self._narrowed(weights.dot(value) * scale)
 
     def _for_each_head(self, shared: Self) -> Self:
         if min(self.ndim, shared.ndim) < 3 or self.shape[-3] % shared.shape[-3]:

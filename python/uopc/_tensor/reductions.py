@@ -132,7 +132,7 @@ class Reductions(Activations, Joining):
         own = self if dtype is None else self.cast(dtype)
         x, axes = own._widened(), self._axes(axis)
         weights = (x - x._peak(axes)).exp()
-        return own._narrowed(weights / weights._reduce(Ops.ADD, axes))
+        return own._narrowed(weights * weights._reduce(Ops.ADD, axes).reciprocal())
 
     def softmin(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
         """softmax() of the negated values."""
