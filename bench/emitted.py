@@ -5,13 +5,15 @@ Each time is that of the kernels alone, on the same buffers.
 
 from __future__ import annotations
 
-import sys
+import argparse
+import math
 import time
 from collections.abc import Callable
 
 import numpy as np
 import workloads
 from timing import check, duration, print_setting, print_table
+from transformer import Transformer
 
 from uopc import Device, Tensor
 from uopc.engine.realize import CompiledRunner, ExecItem, lower_schedule
@@ -33,6 +35,26 @@ WORKLOADS = [
     workloads.convolution(32, 32),
     workloads.convolution(64, 57),
 ]
+
+
+def transformer() -> workloads.Workload:
+    model = Transformer()
+
+    def on_tensors() -> object:
+        weights = {key: Tensor(value, "CPU").realize() for key, value in model.weights.items()}
+        return model.on_tensors(weights, Tensor(model.input, "CPU").realize())
+
+    return workloads.Workload("four-layer transformer", (), on_tensors, model.expected, 1)
+
+
+def of_libraries() -> list[workloads.Workload]:
+    from library_workloads import GROUPS  # imports PyTorch and JAX
+
+    return [
+        workloads.Workload(f"{group}, {case.name}", case.shapes, case.uopc, case.numpy, 1)
+        for group, (_, cases) in GROUPS.items()
+        for case in cases
+    ]
 
 
 def through_c(item: ExecItem) -> ExecItem:
@@ -72,11 +94,17 @@ def measure(workload: workloads.Workload) -> dict[str, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="time only the workloads with all in their name")
+    parser.add_argument("--libraries", action="store_true", help="those of libraries.py instead")
+    parser.add_argument("--largest", type=float, default=math.inf, help="input, in elements")
+    options = parser.parse_args()
     print_setting()
     print(f"CLANG: {Device['CLANG'].description}\n")
     rows = []
-    for workload in WORKLOADS:
-        if all(word in workload.name for word in sys.argv[1:]):
+    for workload in of_libraries() if options.libraries else [*WORKLOADS, transformer()]:
+        is_named = all(word in workload.name for word in options.words)
+        if is_named and all(math.prod(shape) <= options.largest for shape in workload.shapes):
             times = measure(workload)
             ratio = f"{times['compiled'] / times['emitted']:.2f}"
             rows.append([workload.name, *map(duration, times.values()), ratio])
