@@ -207,7 +207,7 @@ def test_an_amount_of_zero_takes_the_whole_axis(device):
         (Opt(SWAP, 0, 0), "another output axis"),
         (Opt(SWAP, 0, 2), "another output axis"),
         (Opt(OptOps.VECTOR, 1, 3), "power of two"),
-        (Opt(OptOps.TC, 0, 1), "tensor cores"),
+        (Opt(OptOps.TC, 0, 1), "no tensor cores|not a matrix product"),
     ],
     ids=str,
 )

@@ -25,6 +25,7 @@ static Target target_of(PyObject *renderer) {
                                    : (Target){.vector_bytes = 16, .group_threads = 1024};
   if (!truth_of(field(renderer, "supports_float4"), true)) target.vector_bytes = 0;
   target.has_local = truth_of(field(renderer, "has_local"), false);
+  target.is_gpu &= target.has_local;
   read_limits(field(renderer, "global_max"), target.global_max);
   read_limits(field(renderer, "local_max"), target.local_max);
   target.shared_max = integer_of(field(renderer, "shared_max"));

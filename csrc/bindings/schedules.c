@@ -61,8 +61,9 @@ METHOD(create_schedule) {
   }
   Canonical canonical = canonical_of(roots.items, roots.count);
   size_t inputs = canonical.inputs.count;
-  Schedule schedule =
-      canonical.roots.count ? schedule_create(canonical.graph, inputs) : (Schedule){0};
+  Schedule schedule = canonical.roots.count
+                          ? schedule_create(canonical.graph, inputs, device_is_gpu)
+                          : (Schedule){0};
   Buffer **buffers = SCRATCH(Buffer *, inputs + schedule.count);
   for (size_t slot = 0; slot < inputs + schedule.count; slot++)
     buffers[slot] = slot < inputs ? hold(buffer_of(canonical.inputs.items[slot]))

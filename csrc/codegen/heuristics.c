@@ -1,5 +1,6 @@
 // The default schedule for kernels whose speed is that of memory: lanes go the way that it is read.
 #include "codegen/heuristics.h"
+#include "codegen/work_groups.h"
 
 enum {
   ACCUMULATORS = 4, // enough to hide the latency of an add
@@ -140,9 +141,9 @@ static size_t choose_column(Survey *survey) {
 }
 
 void kernel_optimize(Kernel *kernel) {
-  if (kernel->applied.count || !kernel->target->threads || !kernel->axes.count ||
-      kernel->axes.count > MAX_AXES)
-    return;
+  if (kernel->applied.count || !kernel->axes.count || kernel->axes.count > MAX_AXES) return;
+  if (kernel->target->is_gpu) schedule_for_gpu(kernel);
+  if (!kernel->target->threads) return;
   Survey survey = survey_of(kernel);
   if (schedule_contraction(&survey)) return;
   Sharing sharing = sharing_of(&survey, GROUPS_PER_THREAD);

@@ -1,6 +1,8 @@
 #include "codegen/kernel.h"
 
 #include "codegen/loopify.h"
+#include "codegen/tiles.h"
+#include "codegen/work_groups.h"
 #include "ir/build.h"
 
 const char *const opt_names[OPT_COUNT] = {
@@ -34,6 +36,7 @@ Kernel *kernel_of_nest(UOp *nest, const Target *target) {
   Kernel *kernel = SCRATCH(Kernel, 1);
   kernel->target = target;
   kernel->nest = nest;
+  for (int i = 0; i < 3; i++) kernel->threads[i] = 1, kernel->groups[i] = arg_int(1);
   kernel->nodes = toposort(kernel->nest);
   if (kernel->nest->op == OP_END) add_axes(kernel, kernel->nest);
   kernel->output_count = kernel->axes.count;
@@ -85,7 +88,7 @@ static PartTotals total_parts(const Kernel *kernel, PartKind kind, const Axis *n
   return totals;
 }
 
-static bool reads_axis(const Kernel *kernel, const Axis *reader, const Axis *axis) {
+bool axis_reads(const Kernel *kernel, const Axis *reader, const Axis *axis) {
   if (reader->owner == kernel->nest) return reader->owner == axis->owner;
   Order order = toposort(reader->owner);
   return map_get(&order.positions, axis->range) &&
@@ -95,9 +98,7 @@ static bool reads_axis(const Kernel *kernel, const Axis *reader, const Axis *axi
 bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis) {
   for (size_t a = 0; a < kernel->axes.count; a++) {
     const Axis *other = &kernel->axes.items[a];
-    if (axis_part(other, PART_VECTOR) &&
-        (reads_axis(kernel, axis, other) || reads_axis(kernel, other, axis)))
-      return false;
+    if (axis_part(other, PART_VECTOR) && axes_meet(kernel, axis, other)) return false;
   }
   return kernel->target->vector_bytes && !axis->is_ordered;
 }
@@ -106,13 +107,6 @@ static bool has_stage(const Kernel *kernel) {
   for (size_t a = 0; a < kernel->output_count; a++)
     if (kernel->axes.items[a].is_staged) return true;
   return false;
-}
-
-static size_t count_reductions(const Kernel *kernel) {
-  size_t count = 0;
-  for (size_t at = 0; at < kernel->nodes.count; at++)
-    count += kernel->nodes.items[at]->op == OP_REDUCE;
-  return count;
 }
 
 static void split(Kernel *kernel, Axis *axis, Opt opt, PartKind kind) {
@@ -133,30 +127,44 @@ static void split(Kernel *kernel, Axis *axis, Opt opt, PartKind kind) {
             "lanes must be a power of two, at most 64");
     require(kernel_can_vectorize(kernel, axis), opt, "a value can have lanes along only one axis");
   }
+  int dimension = NO_DIMENSION;
   if (kind == PART_LOCAL) {
     require(kernel->target->has_local, opt, "the device has no work groups");
-    require(totals.count < 3 && totals.product * length <= kernel->target->local_max[totals.count],
-            opt, "the work group would be too large");
-    require(opt.kind != OPT_GROUP || (count_reductions(kernel) == 1 &&
-                                      total_parts(kernel, kind, axis).count == totals.count),
-            opt, "the kernel has several reductions");
+    dimension = thread_dimension_for(kernel, axis, length);
+    require(dimension != NO_DIMENSION, opt, "the work group would be too large");
+    require(opt.kind != OPT_GROUP || kernel_can_group(kernel, axis), opt,
+            "the reduction is inside another");
+    kernel->threads[dimension] = length;
   }
-  axis->parts[axis->part_count++] = (Part){.kind = kind, length};
+  Part *part = &axis->parts[axis->part_count++];
+  *part = (Part){kind, length, part->place, dimension};
   axis->step *= length;
+}
+
+static void place_in_launch(Kernel *kernel, Axis *axis, Opt opt, Size groups) {
+  int dimension = group_dimension_for(kernel, axis, groups);
+  require(dimension != NO_DIMENSION, opt, "there would be too many work groups");
+  axis->most_groups = kernel->target->global_max[dimension];
+  axis->group_dimension = dimension;
+  axis->group_weight = kernel->groups[dimension].integer;
+  kernel->groups[dimension] = size_mul(kernel->groups[dimension], groups);
 }
 
 static void bind_to_groups(Kernel *kernel, Axis *axis, Opt opt) {
   size_t bound = 0;
   for (size_t a = 0; a < kernel->output_count; a++)
     bound += kernel->axes.items[a].group_iterations != 0;
-  require(bound < 3 && !axis->group_iterations, opt,
+  require((bound < 3 || kernel->target->has_local) && !axis->group_iterations, opt,
           "each of at most three axes can be bound once");
   Wide most = MAX(size_max(axis_iterations(axis)), 1);
   int64_t iterations = (int64_t)(opt.amount ? MIN(opt.amount, most) : most);
   const int64_t *limits = kernel->target->global_max;
-  require(ceil_div(most, iterations) <= limits[bound] || !size_is_known(axis->length), opt,
-          "there would be too many work groups");
   axis->most_groups = MAX(MIN(MIN(limits[0], limits[1]), limits[2]), 1);
+  if (kernel->target->has_local)
+    place_in_launch(kernel, axis, opt, size_ceil_div(axis_iterations(axis), iterations));
+  else
+    require(ceil_div(most, iterations) <= limits[bound] || !size_is_known(axis->length), opt,
+            "there would be too many work groups");
   axis->group_iterations = iterations;
 }
 
@@ -207,8 +215,20 @@ static PartKind upcast_kind(const Kernel *kernel, const Axis *axis, Opt opt) {
   return is_innermost && fits && kernel_can_vectorize(kernel, axis) ? PART_VECTOR : PART_UNROLL;
 }
 
+static void tile(Kernel *kernel, Opt opt) {
+  const char *reason = why_not_tiled(kernel, opt);
+  require(!reason, opt, reason);
+  require(!kernel->applied.count, opt, "it must be the only transform");
+  kernel->is_tiled = true;
+  LIST_PUSH(kernel->applied, opt);
+}
+
 void kernel_apply(Kernel *kernel, Opt opt) {
-  require(opt.kind != OPT_TC, opt, "the device has no tensor cores");
+  require(!kernel->is_tiled, opt, "the kernel is tiled already");
+  if (opt.kind == OPT_TC || opt.kind == OPT_TILE) {
+    tile(kernel, opt);
+    return;
+  }
   size_t first = opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP ? kernel->output_count : 0;
   size_t end = first || opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP || opt.kind == OPT_PADTO ||
                        opt.kind == OPT_VECTOR

@@ -14,10 +14,11 @@
   X(GROUP)  /* spread a reduction over `amount` threads; counts reduced axes */                    \
   X(PADTO)  /* round up to a multiple of `amount` with gates; counts all axes */                   \
   X(SWAP)   /* exchange with the axis `amount` */                                                  \
-  X(TC)     /* use tensor cores */                                                                 \
+  X(TC)     /* TILE, on tensor cores */                                                            \
   X(VECTOR) /* use `amount` lanes; counts all axes */                                              \
   X(THREAD) /* give each work group `amount` iterations */                                         \
-  X(STAGE)  /* copy what reductions read alike in every iteration to scratch memory */
+  X(STAGE)  /* copy what reductions read alike in every iteration to scratch memory */             \
+  X(TILE)   /* give each work group a square of a matrix product, of side `amount` */
 
 typedef enum {
 #define X(name) OPT_##name,
@@ -38,7 +39,8 @@ typedef enum { PART_UNROLL, PART_VECTOR, PART_LOCAL } PartKind;
 typedef struct {
   PartKind kind;
   int64_t length;
-  int place; // of a PART_LOCAL: its dimension counted from 1, or 0 for the next
+  int place;     // of a PART_LOCAL: set beforehand, it asks for a dimension, counted from 1
+  int dimension; // that it got
 } Part;
 
 enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64 };
@@ -54,6 +56,8 @@ typedef struct {
   int64_t most_groups; // beyond which groups get more iterations, if the length is symbolic
   int group_place;     // like a Part's place
   bool is_staged, is_ordered;
+  int group_dimension; // with `group_weight`, its digit of a group's index, if the target has_local
+  int64_t group_weight;
 } Axis;
 
 typedef struct {
@@ -63,7 +67,9 @@ typedef struct {
   Order nodes;
   LIST(Axis) axes; // the output axes, outermost first, then those of each reduction
   size_t output_count;
-  bool has_order;
+  bool has_order, is_tiled;
+  int64_t threads[3]; // with `groups`, the launch so far, if the target has_local
+  Size groups[3];
   LIST(Opt) applied;
 } Kernel;
 
@@ -74,6 +80,11 @@ Kernel *kernel_of_nest(UOp *nest, const Target *target);
 void kernel_apply(Kernel *kernel, Opt opt);
 Size axis_iterations(const Axis *axis);
 const Part *axis_part(const Axis *axis, PartKind kind);
+// Whether the loop of `reader` computes something that varies with `axis`.
+bool axis_reads(const Kernel *kernel, const Axis *reader, const Axis *axis);
+static inline bool axes_meet(const Kernel *kernel, const Axis *a, const Axis *b) {
+  return axis_reads(kernel, a, b) || axis_reads(kernel, b, a);
+}
 // Whether this axis could have vector lanes besides those that others already have.
 bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis);
 // Whether its loops allow STAGE, whatever their schedule.

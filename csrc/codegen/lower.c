@@ -3,6 +3,7 @@
 #include "codegen/linearize.h"
 #include "codegen/loopify.h"
 #include "codegen/nest.h"
+#include "codegen/tiles.h"
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "rewrite/simplify.h"
@@ -137,11 +138,12 @@ static UOp *pinned(UOp *original, UOp *copy, void *context) {
 }
 
 UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
+  if (kernel->is_tiled) return build_tiles(kernel);
   FixedRanges fixed = {0};
   UOp *nest = rewrite(build_nest(kernel, &fixed, next_number), &sym);
   nest = rewrite(unroll(vectorize(nest, &fixed), &fixed), &sym);
   if (fixed.vector.count && fixed.unrolled.count && !kernel->has_order &&
-      !kernel->target->has_local)
+      (!kernel->target->has_local || kernel->target->is_gpu))
     nest = transpose_loads(nest, kernel->target->vector_bytes);
   return kernel->axes.count > kernel->output_count ? graph_map(nest, accumulate, next_number)
                                                    : nest;

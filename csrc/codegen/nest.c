@@ -8,13 +8,8 @@
 enum { SUM_BLOCK = 16, TILED_SUM_BLOCK = 256, LARGE_TILE = 8 };
 
 static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
-static UOp *counter(Builder *builder, int64_t length) {
+UOp *new_counter(Builder *builder, int64_t length) {
   return uop_range(constant(builder, 0), constant(builder, length), builder->next_number++);
-}
-
-static UOp *special(const Builder *builder, const char *prefix, int dimension, Size length) {
-  Arg name = arg_string(format_string("%s%d", prefix, dimension));
-  return uop_cast(uop_new(OP_SPECIAL, DT_INT32, NULL, 0, TUPLE(name, length)), builder->index_type);
 }
 
 static bool is_float_sum(const UOp *owner) {
@@ -61,7 +56,7 @@ static void share_out(Builder *builder, Loop *loop, Size count, int dimension) {
   Size share =
       size_apply(OP_MAX, size_ceil_div(count, axis->most_groups), arg_int(axis->group_iterations));
   Size groups = size_apply(OP_IDIV, size_add(count, size_sub(share, arg_int(1))), share);
-  UOp *group = special(builder, "gidx", dimension, groups),
+  UOp *group = launch_index("gidx", dimension, groups, builder->index_type),
       *length = size_to_uop(share, builder->index_type),
       *limit = size_to_uop(count, builder->index_type);
   // These limits never bind. They give the loop bounds under which nothing wraps.
@@ -81,15 +76,22 @@ static void make_iteration(Builder *builder, Loop *loop) {
                           : make_levels(builder, loop, count);
     return;
   }
-  int dimension = axis->group_place ? axis->group_place - 1 : builder->group_dimensions++;
+  bool has_local = builder->kernel->target->has_local;
+  int dimension = has_local ? axis->group_dimension : builder->group_dimensions++;
   Size groups = size_ceil_div(count, axis->group_iterations);
   if (!size_is_known(groups) && size_max(groups) > axis->most_groups) {
     share_out(builder, loop, count, dimension);
     return;
   }
-  UOp *group = special(builder, "gidx", dimension, groups);
-  loop->iteration = group;
-  if (axis->group_iterations == 1 && !loop->is_peeled && size_is_known(count)) return;
+  UOp *group = has_local ? group_index(builder, axis, groups)
+                         : launch_index("gidx", dimension, groups, builder->index_type);
+  if (axis->group_iterations == 1 && !loop->is_peeled && size_is_known(count)) {
+    const int64_t *threads = builder->kernel->threads;
+    bool has_threads = threads[0] * threads[1] * threads[2] > 1;
+    loop->iteration = has_threads ? new_counter(builder, count.integer) : group;
+    if (has_threads) map_set(&builder->launch_indices, loop->iteration, group);
+    return;
+  }
   loop->levels[loop->level_count++] = loop->iteration =
       block_of(group, axis->group_iterations, size_to_uop(count, builder->index_type),
                builder->next_number++);
@@ -109,12 +111,10 @@ static void make_loop(Builder *builder, Loop *loop, const Axis *axis, const Loop
   }
   for (int64_t i = 0, weight = 1; i < axis->part_count; weight *= axis->parts[i++].length) {
     Part part = axis->parts[i];
-    UOp *digit =
-        part.kind == PART_LOCAL
-            ? special(builder, "lidx", part.place ? part.place - 1 : builder->local_dimensions++,
-                      arg_int(part.length))
-            : counter(builder, part.length);
-    if (part.kind != PART_LOCAL)
+    UOp *digit = new_counter(builder, part.length);
+    if (part.kind == PART_LOCAL)
+      map_set(&builder->launch_indices, digit, thread_index(builder, part.dimension));
+    else
       map_set(part.kind == PART_VECTOR ? &builder->fixed->vector : &builder->fixed->unrolled, digit,
               digit);
     loop->digits[i] = digit;
@@ -302,30 +302,6 @@ static UOpList digits_of(const Builder *builder, const UOp *owner, PartKind kind
   return digits;
 }
 
-static void lay_out(Layout *layout, UOpList counters) {
-  for (size_t i = 0; i < counters.count; i++)
-    layout_add(layout, counters.items[i], (int64_t)uop_max(counters.items[i]) + 1);
-}
-
-// Each thread leaves its partial result in shared memory, and each then combines them all.
-static UOp *combine_group(Builder *builder, const UOp *reduce, UOp *partial, UOpList threads) {
-  Layout place = {constant(builder, 0), 1};
-  lay_out(&place, threads);
-  UOp *other = counter(builder, place.length);
-  Layout other_place = {other, 1};
-  static const PartKind kinds[] = {PART_LOCAL, PART_UNROLL, PART_VECTOR};
-  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-    lay_out(&place, digits_of(builder, builder->kernel->nest, kinds[i]));
-    lay_out(&other_place, digits_of(builder, builder->kernel->nest, kinds[i]));
-  }
-  UOp *memory = new_scratch(builder, partial->dtype, place.length);
-  UOp *written = UOP(OP_BARRIER, DT_VOID,
-                     UOP(OP_STORE, DT_VOID, uop_index(memory, place.offset, NULL), partial));
-  return close_loops(
-      reduce, UOP(OP_LOAD, partial->dtype, uop_index(memory, other_place.offset, NULL), written),
-      &other, 1);
-}
-
 static UOp *close_digits(const Builder *builder, const UOp *owner, UOp *body) {
   UOpList unrolled = digits_of(builder, owner, PART_UNROLL),
           lanes = digits_of(builder, owner, PART_VECTOR);
@@ -346,20 +322,7 @@ static UOp *close_reduction(Builder *builder, const UOp *reduce, UOp *value) {
   for (size_t a = 0; a < builder->kernel->output_count; a++)
     if (builder->loops[a].axis->is_staged) value = stage_operands(builder, reduce, value, a);
   value = close_digits(builder, reduce, close_owned_loops(builder, reduce, value));
-  UOpList threads = digits_of(builder, reduce, PART_LOCAL);
-  return threads.count ? combine_group(builder, reduce, value, threads) : value;
-}
-
-// Of the threads that share a reduction, only the first stores it.
-static UOp *first_thread_gate(const Builder *builder) {
-  UOp *gate = NULL;
-  for (size_t a = builder->kernel->output_count; a < builder->kernel->axes.count; a++) {
-    const Loop *loop = &builder->loops[a];
-    for (int i = 0; i < loop->axis->part_count; i++)
-      if (loop->axis->parts[i].kind == PART_LOCAL)
-        gate = gate_and(gate, uop_by(OP_CMPLT, loop->digits[i], 1));
-  }
-  return gate;
+  return combine_threads(builder, reduce, value);
 }
 
 static UOp *build_node(UOp *original, UOp *copy, void *context) {
@@ -367,16 +330,16 @@ static UOp *build_node(UOp *original, UOp *copy, void *context) {
   const Loop *loop = map_get(&builder->by_range, original);
   if (loop) return loop->index;
   if (original->op == OP_REDUCE) return close_reduction(builder, original, copy->src[0]);
-  UOp *gate =
-      original->op == OP_STORE || original->op == OP_END ? first_thread_gate(builder) : NULL;
-  if (original->op == OP_STORE && gate)
+  UOp *gate = original->op == OP_STORE ? first_thread_gate(builder) : NULL;
+  if (gate)
     return uop_with_source(copy, 0,
                            uop_index(copy->src[0]->src[0], copy->src[0]->src[1],
                                      gate_and(index_gate(copy->src[0]), gate)));
   if (original->op != OP_END) return copy;
   UOp *body = close_digits(builder, original, copy->src[0]);
   // Shared memory is not written again until every thread has read it.
-  return close_owned_loops(builder, original, gate ? UOP(OP_BARRIER, DT_VOID, body) : body);
+  if (reuses_shared_memory(builder->kernel)) body = UOP(OP_BARRIER, DT_VOID, body);
+  return close_owned_loops(builder, original, body);
 }
 
 static UOp *outer_index(UOp *original, UOp *copy, void *builder) {
@@ -408,5 +371,5 @@ UOp *build_nest(const Kernel *given, FixedRanges *fixed, int64_t *next_number) {
   }
   UOp *nest = graph_map(kernel->nest, build_node, &builder);
   *next_number = builder.next_number;
-  return nest;
+  return builder.launch_indices.count ? graph_substitute(nest, &builder.launch_indices) : nest;
 }

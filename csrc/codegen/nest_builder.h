@@ -25,12 +25,15 @@ typedef struct {
   Map by_range;
   DType index_type;
   int64_t next_number, sum_block;
-  int group_dimensions, local_dimensions;
+  int group_dimensions;
+  // Counters stand for these until the end, since axes can share one but must be gated apart.
+  Map launch_indices;
 } Builder;
 
 static inline UOp *constant(const Builder *builder, Wide value) {
   return uop_int(builder->index_type, value);
 }
+UOp *new_counter(Builder *builder, int64_t length);
 UOp *new_scratch(Builder *builder, DType t, int64_t length);
 
 // The axis must not be bound to work groups unless `like` is a loop of it, whose span it takes.
@@ -52,3 +55,15 @@ static inline void layout_add(Layout *layout, UOp *number, int64_t count) {
 // stage.c: the summand of `reduce`, reading from scratch memory each largest part of it that is the
 // same in every iteration of the output axis `staged`.
 UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand, size_t staged);
+
+// work_groups.c
+UOp *launch_index(const char *prefix, int dimension, Size length, DType t);
+UOp *thread_index(const Builder *builder, int dimension);
+// Of an axis that has `count` groups.
+UOp *group_index(const Builder *builder, const Axis *axis, Size count);
+// The whole reduction, in every thread that has a part of it.
+UOp *combine_threads(Builder *builder, const UOp *reduce, UOp *partial);
+// Of the threads that have the same outputs, only the first stores them. May be NULL.
+UOp *first_thread_gate(const Builder *builder);
+// Whether a work group combines its threads' results again and again.
+bool reuses_shared_memory(const Kernel *kernel);

@@ -37,7 +37,7 @@ static Plan *find_or_compile(const Canonical *canonical, const RunOptions *optio
   CacheKey key = {canonical->graph, NULL, options->skips_optimizing};
   Plan *plan = cache_get(&plans, key);
   if (plan) return plan;
-  Schedule schedule = schedule_create(canonical->graph, canonical->inputs.count);
+  Schedule schedule = schedule_create(canonical->graph, canonical->inputs.count, device_is_gpu);
   if (!options->skips_optimizing)
     schedule = schedule_with_bands(schedule, canonical->graph, canonical->inputs.count);
   Job *jobs = SCRATCH(Job, schedule.count);

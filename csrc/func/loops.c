@@ -1,5 +1,6 @@
 #include "func/loops.h"
 
+#include "codegen/tiles.h"
 #include "ir/build.h"
 #include "rewrite/simplify.h"
 
@@ -75,10 +76,11 @@ static void apply_digits(const ScheduledStage *stage, size_t a) {
                                     (long long)target->local_max[digit->dimension]));
     Opt opt = part_for(stage->kernel, a, digit, length);
     stage->kernel->target = opt.kind == OPT_UPCAST ? &without_lanes : target;
+    if (digit->kind == LOOP_THREAD && axis->part_count < MAX_PARTS)
+      axis->parts[axis->part_count].place = digit->dimension + 1;
     apply_for(stage, digit, opt);
     stage->kernel->target = target;
     piece->parts[axis->part_count - 1] = digit;
-    if (digit->kind == LOOP_THREAD) axis->parts[axis->part_count - 1].place = digit->dimension + 1;
   }
 }
 
@@ -120,12 +122,12 @@ static void apply_groups(const ScheduledStage *stage) {
     if (!axis) continue;
     Size count = axis_iterations(axis);
     int64_t most = most_groups(kernel->target, dimension);
+    // A processor's threads go through the last dimension first, so it must stay the innermost.
+    if (kernel->target->has_local) axis->group_place = dimension + 1;
     apply_for(stage, piece_of(stage, axis->range)->loop,
               (Opt){OPT_THREAD, axis - kernel->axes.items,
                     size_is_known(count) ? (int64_t)MAX(ceil_div(count.integer, most), 1) : 1});
     axis->most_groups = most;
-    // A processor's threads go through the last dimension first, so it must stay the innermost.
-    if (kernel->target->has_local) axis->group_place = dimension + 1;
   }
 }
 
@@ -157,8 +159,12 @@ static void apply_default(Kernel *kernel) {
     unknown_reduction |= a >= kernel->output_count && !size_is_known(kernel->axes.items[a].length);
   }
   int64_t typical = (int64_t)1 << MAX(20 / MAX(unknown + unknown_reduction, 1), 6);
-  Kernel *stand_in = kernel_of_nest(
-      rewrite(graph_map(kernel->nest, with_typical_size, &typical), &sym), kernel->target);
+  Target target = *kernel->target;
+  // Tiles would leave the kernel with no schedule at all if only the stand-in could take them.
+  if (target.is_gpu && why_not_tiled(kernel, (Opt){OPT_TILE, 0, SMALLEST_TILE}))
+    target.shared_max = 0;
+  Kernel *stand_in =
+      kernel_of_nest(rewrite(graph_map(kernel->nest, with_typical_size, &typical), &sym), &target);
   kernel_optimize(stand_in);
   for (size_t i = 0; i < stand_in->applied.count; i++)
     try_to_apply(kernel, stand_in->applied.items[i]);

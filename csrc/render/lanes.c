@@ -70,6 +70,7 @@ static int low_zeros(const Walk *walk, const UOp *node) {
   case OP_ADD:
   case OP_SUB:
   case OP_MAX:
+  case OP_MOD:
   case OP_WHERE: return MIN(a, b);
   case OP_AND: return MAX(a, b);
   case OP_MUL: return MIN(a + b, ANY_ALIGNMENT);

@@ -82,3 +82,7 @@ Device *device_named(Arg name) {
   fail(ERROR_VALUE, "unknown device '%s': the devices are %s", arg_chars(name),
        text_string(&known));
 }
+
+bool device_is_gpu(Arg name) {
+  return name.kind != ARG_NONE && gpu_of(device_named(name)->backend);
+}

@@ -57,3 +57,4 @@ const char *device_canonical_name(const char *name);
 Device *device_named(Arg name);
 // The kinds of device, counted from 0; NULL after the last.
 const char *device_kind(size_t index);
+bool device_is_gpu(Arg name);

@@ -2,13 +2,19 @@
 //
 // A use is one way of reading a node: from one kernel, through one chain of views. Uses are pushed
 // from the outputs towards the inputs, and a node that gets a kernel starts again with one.
+//
+// On a GPU, what is computed once for each row of a kernel's output stays in that kernel, although
+// the whole row reads it: a work group takes the row, so a softmax or a norm is one kernel.
 #include "tensor/schedule.h"
 
 enum {
   MAX_USES = 4,
   MAX_KERNEL_NODES = 1024,
   SPARE_COST = 8, // repeated simple ops for each element that are cheaper than storing it
+  GPU_SPARE_COST = 48,
   REDUCTION_COST = 1 << 20,
+  SHORTEST_ROW = 32,
+  LONGEST_ROW = 1 << 15,
 };
 
 typedef struct {
@@ -16,6 +22,10 @@ typedef struct {
   double times; // that each element is computed, on average
   size_t kernel;
   bool is_enclosed; // inside a reduction or a mask
+  bool is_repeated; // by a broadcast, since the nearest reduction
+  // Cut into this many equal runs, the node and the kernel's output have each run read only its
+  // counterpart. 0 if that is not known, or not of use.
+  int64_t rows;
 } Use;
 
 typedef struct {
@@ -23,7 +33,7 @@ typedef struct {
   size_t kernel_nodes;
   int use_count;
   Use uses[MAX_USES];
-  bool is_kernel;
+  bool is_kernel, is_on_gpu;
 } Plan;
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
@@ -65,17 +75,58 @@ static void add_use(Plan *plan, Use use) {
     plan->uses[plan->use_count++] = use;
 }
 
-static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans) {
+static int64_t rows_through_view(const TensorInfo *source, int64_t rows) {
+  View view = tracker_view(source->tracker);
+  if (source->tracker->count > 1 || view.mask || !tracker_is_known(source->tracker)) return 0;
+  int64_t run = 1;
+  for (int axis = view.rank; axis-- > 0;) {
+    if (size_is(view.shape[axis], 1) || (run == 1 && size_is(view.strides[axis], 0))) continue;
+    if (!size_is(view.strides[axis], run)) return 0;
+    run *= view.shape[axis].integer;
+  }
+  return run == tensor_size(source->base) ? (int64_t)gcd(rows, run) : 0;
+}
+
+static bool reduces_last_axes(UOp *node) {
+  if (node->op != OP_REDUCE_AXIS) return false;
+  View view = tensor_view(node->src[0]);
+  uint32_t axes = reduced_axes(node, view.rank);
+  for (int axis = 0; axis < view.rank; axis++)
+    if (!(axes >> axis & 1) && axes & ((1u << axis) - 1) && !size_is(view.shape[axis], 1))
+      return false;
+  return true;
+}
+
+static bool is_once_a_row(const Order *order, UOp *node, const Plan *plan) {
+  int64_t rows = tensor_size(node);
+  bool is_repeated = false;
+  for (int i = 0; i < plan->use_count; i++) {
+    if (!rows || plan->uses[i].rows != rows || plan->uses[i].kernel != plan->uses[0].kernel)
+      return false;
+    is_repeated |= plan->uses[i].is_repeated;
+  }
+  if (!is_repeated || plan->cost < REDUCTION_COST) return false;
+  if (node->op != OP_REDUCE_AXIS) return true;
+  int64_t terms = tensor_size(node->src[0]);
+  return reduces_last_axes(node) && terms / rows >= SHORTEST_ROW && terms / rows <= LONGEST_ROW &&
+         tensor_size(order->items[plan->uses[0].kernel]) <= terms;
+}
+
+static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is_hoisted) {
   double times = 0;
   for (int i = 0; i < plan->use_count; i++) {
     const Use *use = &plan->uses[i];
-    if (node->op == OP_REDUCE_AXIS && use->is_enclosed) return true;
     if (plans[use->kernel].kernel_nodes >= MAX_KERNEL_NODES) return true;
+    if (is_hoisted) return false;
+    if (node->op == OP_REDUCE_AXIS &&
+        (use->is_enclosed || (use->is_repeated && plans[use->kernel].is_on_gpu)))
+      return true;
     times += use->times;
   }
   // One value is hoisted out of the loops, however often it is read.
   if (tensor_size(node) == 1 && plan->cost < REDUCTION_COST) return false;
-  return (times - 1) * plan->cost > SPARE_COST;
+  return (times - 1) * plan->cost >
+         (plans[plan->uses[0].kernel].is_on_gpu ? GPU_SPARE_COST : SPARE_COST);
 }
 
 static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
@@ -83,6 +134,8 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
     use.path = hash_mix(use.path, node->object.hash);
     use.is_enclosed = true;
+    use.is_repeated = false;
+    use.rows = use.rows && reduces_last_axes(node) ? use.rows : 0;
   }
   for (uint32_t i = 0; i < node->source_count; i++) {
     const TensorInfo *source = node->src[i]->tensor;
@@ -92,11 +145,14 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
       inner.path = hash_mix(use.path, source->tracker->object.hash);
       inner.times *= reads_per_element(node->src[i]);
       inner.is_enclosed |= tracker_has_mask(source->tracker);
+      inner.is_repeated |= reads_per_element(node->src[i]) >= 2;
+      inner.rows = use.rows ? rows_through_view(source, use.rows) : 0;
     }
     if (node->op == OP_GATHER && i == 0) {
       inner.path = hash_mix(inner.path, node->object.hash);
       inner.times *= (double)tensor_size(node) / (double)MAX(tensor_size(node->src[0]), 1);
       inner.is_enclosed = true;
+      inner.rows = 0;
     }
     Plan *plan = &plans[order_position(order, source->base)];
     add_use(plan, inner);
@@ -106,7 +162,7 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   }
 }
 
-Map choose_kernels(const Order *order, UOp *const *roots, size_t count) {
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count, IsGpu *is_gpu) {
   Plan *plans = SCRATCH(Plan, order->count);
   Map kernels = {0};
   estimate_costs(order, plans);
@@ -115,10 +171,17 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count) {
     UOp *node = order->items[at];
     Plan *plan = &plans[at];
     if (!plan->is_kernel && !plan->use_count) continue;
-    if (plan->is_kernel || op_is_stored(node->op) || needs_kernel(node, plan, plans)) {
+    bool is_hoisted = is_once_a_row(order, node, plan);
+    if (plan->is_kernel || op_is_stored(node->op) || needs_kernel(node, plan, plans, is_hoisted)) {
       map_set(&kernels, node, node);
       plan->use_count = 1;
-      plan->uses[0] = (Use){hash_mix(at, 0), 1, at, false};
+      plan->is_on_gpu = is_gpu(arg_box(node->tensor->device));
+      plan->uses[0] =
+          (Use){hash_mix(at, 0), 1, at, .rows = plan->is_on_gpu ? tensor_size(node) : 0};
+    } else if (is_hoisted) {
+      plan->use_count = 1;
+      plan->uses[0].times = 1;
+      plan->uses[0].is_repeated = true;
     }
     for (int i = 0; !tensor_is_generated(node) && i < plan->use_count; i++)
       push_uses(order, plans, node, plan->uses[i]);

@@ -123,14 +123,16 @@ static Order order_of(UOp *const *roots, size_t count) {
 }
 
 // Replaces the roots, and returns the original of each base that has changed.
-static Map split_reductions(const Order *order, UOp **roots, size_t count) {
+static Map split_reductions(const Order *order, UOp **roots, size_t count, IsGpu *is_gpu) {
   Map replacements = {0}, originals = {0};
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (tensor_is_generated(node)) continue;
     UOp *copy = replacements.count ? uop_remap(node, &replacements) : node;
     tensor_info(copy);
-    UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy) : NULL;
+    UOp *split = copy->op == OP_REDUCE_AXIS
+                     ? split_reduction(copy, is_gpu(arg_box(copy->tensor->device)))
+                     : NULL;
     if (!split && copy == node) continue;
     map_set(&replacements, node, split ? split : copy);
     if (node == node->tensor->base) map_set(&originals, (split ? split : copy)->tensor->base, node);
@@ -142,13 +144,13 @@ static Map split_reductions(const Order *order, UOp **roots, size_t count) {
   return originals;
 }
 
-Schedule schedule_create(UOp *graph, size_t input_count) {
+Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu) {
   size_t count = graph->source_count;
   UOp **roots = memcpy(SCRATCH(UOp *, count), graph->src, count * sizeof(UOp *));
   Order given = order_of(roots, count);
-  Map originals = split_reductions(&given, roots, count), slots = {0};
+  Map originals = split_reductions(&given, roots, count, is_gpu), slots = {0};
   Order order = originals.count ? order_of(roots, count) : given;
-  Map kernels = choose_kernels(&order, roots, count);
+  Map kernels = choose_kernels(&order, roots, count, is_gpu);
   Schedule schedule = {0};
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at], *original = map_get(&originals, node);

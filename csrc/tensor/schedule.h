@@ -17,8 +17,11 @@ typedef struct {
 
 typedef LIST(ScheduleItem) Schedule;
 
+// A GPU needs far more parallel work in a kernel, and can afford more arithmetic to save memory.
+typedef bool IsGpu(Arg device);
+
 // The kernels that compute the sources of a SINK, in an order they can run in.
-Schedule schedule_create(UOp *graph, size_t input_count);
+Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu);
 
 // The `ast` of an item that copies its second buffer to its first, on any devices.
 static inline UOp *copy_item(void) { return uop_new(OP_COPY, DT_VOID, NULL, 0, NO_ARG); }
@@ -27,8 +30,8 @@ static inline UOp *copy_item(void) { return uop_new(OP_COPY, DT_VOID, NULL, 0, N
 extern Builtin to_si;
 
 // fusion.c: the nodes of `order` that get a kernel of their own, as the keys of a map.
-Map choose_kernels(const Order *order, UOp *const *roots, size_t count);
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count, IsGpu *is_gpu);
 
 // split_reduce.c: the same value by way of partial results that can be computed in parallel, or
 // NULL if the reduction has enough outputs already.
-UOp *split_reduction(UOp *reduce_axis);
+UOp *split_reduction(UOp *reduce_axis, bool is_on_gpu);

@@ -1,6 +1,15 @@
 #include "tensor/schedule.h"
 
 enum { FEW_OUTPUTS = 64, LONG_REDUCTION = 1 << 16, PIECES = 64, PIECE_ALIGNMENT = 64 };
+// On a GPU each partial result may be a work group's, or just one in a tile of a product.
+enum { GPU_PARTIALS = 1 << 17, GPU_MOST_PIECES = 1024, GPU_PIECE = 4096, GPU_FEWEST_PIECES = 8 };
+
+// 0 if the reduction is better left whole.
+static int64_t wanted_pieces(int64_t outputs, int64_t terms, bool is_on_gpu) {
+  if (!is_on_gpu) return outputs < FEW_OUTPUTS && terms >= LONG_REDUCTION ? PIECES : 0;
+  int64_t pieces = MIN(MIN(GPU_PARTIALS / outputs, GPU_MOST_PIECES), terms / GPU_PIECE);
+  return pieces >= GPU_FEWEST_PIECES ? (int64_t)1 << (ceil_log2(pieces + 1) - 1) : 0;
+}
 
 static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
   View view = tensor_view(node);
@@ -11,21 +20,20 @@ static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
   return tensor_move(node, OP_SHRINK, arg_tuple(spans, view.rank));
 }
 
-UOp *split_reduction(UOp *reduce) {
+UOp *split_reduction(UOp *reduce, bool is_on_gpu) {
   UOp *source = reduce->src[0];
   View view = tensor_view(source);
   int64_t outputs = tensor_size(reduce);
-  if (outputs >= FEW_OUTPUTS || tensor_size(source) < LONG_REDUCTION * outputs ||
-      view.rank == MAX_RANK || !sizes_known(view.shape, view.rank))
-    return NULL;
+  int64_t wanted = outputs ? wanted_pieces(outputs, tensor_size(source) / outputs, is_on_gpu) : 0;
+  if (!wanted || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank)) return NULL;
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   uint32_t axes = reduced_axes(reduce, view.rank);
   // The outermost axis that is long enough keeps each piece in one run of memory.
   int cut = 0;
   while (!(axes >> cut & 1)) cut++;
-  for (int axis = cut; axis < view.rank && view.shape[cut].integer < PIECES; axis++)
+  for (int axis = cut; axis < view.rank && view.shape[cut].integer < wanted; axis++)
     if (axes >> axis & 1 && view.shape[axis].integer > view.shape[cut].integer) cut = axis;
-  int64_t length = view.shape[cut].integer, piece = MAX(length / PIECES, 1);
+  int64_t length = view.shape[cut].integer, piece = MAX(length / wanted, 1);
   if (piece > 2 * (int64_t)PIECE_ALIGNMENT) piece -= piece % PIECE_ALIGNMENT;
   int64_t pieces = length / piece;
 

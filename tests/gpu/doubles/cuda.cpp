@@ -16,7 +16,8 @@ static int current_gpu() {
 static Call call_of(CUfunction function, Index groups, Index threads, void **arguments) {
   REQUIRE(threads.z <= 64);
   Call call = {function, groups, threads, {}};
-  for (size_t i = 0; i < arity_of(function); i++) call.arguments.push_back(*(Address *)arguments[i]);
+  for (size_t i = 0; i < arity_of(function); i++)
+    call.arguments.push_back(*(Address *)arguments[i]);
   return call;
 }
 
@@ -53,7 +54,8 @@ DEFINE(cuGetErrorName, (CUresult error, const char **name),
                                                    : nullptr)
 DEFINE(cuDeviceGetCount, (int *count), REQUIRE(machine.is_started); *count = GPU_COUNT)
 DEFINE(cuDeviceGet, (CUdevice * device, int index), REQUIRE(index < GPU_COUNT); *device = index)
-DEFINE(cuDeviceGetName, (char *name, int room, CUdevice gpu), snprintf(name, room, "Double %d", gpu))
+DEFINE(cuDeviceGetName, (char *name, int room, CUdevice gpu),
+       snprintf(name, room, "Double %d", gpu))
 DEFINE(cuDeviceTotalMem_v2, (size_t * bytes, CUdevice), *bytes = machine.capacity)
 // The first GPU is an sm_86, and the second an sm_75.
 DEFINE(cuDeviceGetAttribute, (int *value, CUdevice_attribute what, CUdevice gpu),
@@ -64,7 +66,8 @@ DEFINE(cuDeviceGetAttribute, (int *value, CUdevice_attribute what, CUdevice gpu)
 DEFINE(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice gpu), retained[gpu]++;
        *context = (CUcontext)&retained[gpu])
 DEFINE(cuDevicePrimaryCtxRelease_v2, (CUdevice gpu), REQUIRE(retained[gpu]-- > 0);
-       for (auto &entry : machine.resources) REQUIRE(retained[gpu] || entry.second.gpu != gpu))
+       for (auto &entry
+            : machine.resources) REQUIRE(retained[gpu] || entry.second.gpu != gpu))
 DEFINE(cuCtxPushCurrent_v2, (CUcontext context), REQUIRE(contexts.empty());
        contexts.push_back((int *)context); current_gpu())
 DEFINE(cuCtxPopCurrent_v2, (CUcontext * context), current_gpu();
@@ -89,7 +92,8 @@ DEFINE(cuLaunchKernel,
        launch(call_of(function, {gx, gy, gz}, {tx, ty, tz}, arguments)))
 DEFINE(cuStreamSynchronize, (CUstream), finish())
 
-DEFINE(cuEventCreate, (CUevent * event, unsigned flags), REQUIRE(!(flags & CU_EVENT_DISABLE_TIMING));
+DEFINE(cuEventCreate, (CUevent * event, unsigned flags),
+       REQUIRE(!(flags & CU_EVENT_DISABLE_TIMING));
        *event = (CUevent)create_event())
 DEFINE(cuEventRecord, (CUevent event, CUstream), record_event(event))
 DEFINE(cuEventSynchronize, (CUevent event), resource(event, EVENT); finish())
@@ -127,8 +131,9 @@ DEFINE(cuGraphAddKernelNode,
        *node = (CUgraphNode)graph->nodes.back())
 DEFINE(cuGraphInstantiateWithFlags, (CUgraphExec * made, CUgraph graph, unsigned long long),
        resource(graph, GRAPH);
-       *made = add(new CUgraphExec_st{graph, {}}, EXECUTABLE_GRAPH);
-       for (Call *node : graph->nodes) (*made)->calls.push_back(*node))
+       *made = add(new CUgraphExec_st{graph, {}}, EXECUTABLE_GRAPH); for (Call * node
+                                                                          : graph->nodes)(*made)
+                                                                         ->calls.push_back(*node))
 DEFINE(cuGraphExecKernelNodeSetParams,
        (CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v1 *parameters),
        resource(graph, EXECUTABLE_GRAPH);
@@ -136,5 +141,6 @@ DEFINE(cuGraphExecKernelNodeSetParams,
        while (graph->origin->nodes.at(at) != (Call *)node) at++;
        graph->calls[at] = call_of(parameters))
 DEFINE(cuGraphLaunch, (CUgraphExec graph, CUstream), resource(graph, EXECUTABLE_GRAPH);
-       for (const Call &call : graph->calls) launch(call))
+       for (const Call &call
+            : graph->calls) launch(call))
 DEFINE(cuGraphExecDestroy, (CUgraphExec graph), remove(graph, EXECUTABLE_GRAPH))

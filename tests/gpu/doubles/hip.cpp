@@ -38,7 +38,8 @@ DEFINE(hipSetDevice, (int gpu), REQUIRE(gpu < GPU_COUNT); current = gpu)
 
 DEFINE(hipMalloc, (void **memory, size_t bytes), return (Result)allocate(memory, bytes))
 DEFINE(hipFree, (void *memory), free_memory(memory))
-DEFINE(hipMemcpyHtoD, (hipDeviceptr_t to, void *from, size_t bytes), upload((Address)to, from, bytes))
+DEFINE(hipMemcpyHtoD, (hipDeviceptr_t to, void *from, size_t bytes),
+       upload((Address)to, from, bytes))
 DEFINE(hipMemcpyDtoH, (void *to, hipDeviceptr_t from, size_t bytes),
        download(to, (Address)from, bytes))
 DEFINE(hipMemcpyDtoD, (hipDeviceptr_t to, hipDeviceptr_t from, size_t bytes),

@@ -26,8 +26,9 @@ enum { GPU_COUNT = 2, ALIGNMENT = 256, PAGE = 4096, OUT_OF_MEMORY = 2, NOT_FOUND
 enum Kind { MEMORY, MODULE, FUNCTION, EVENT, LINKER, GRAPH, EXECUTABLE_GRAPH };
 
 #define REQUIRE(condition)                                                                         \
-  ((condition) ? (void)0                                                                           \
-               : (fprintf(stderr, "protocol broken in %s: %s\n", __func__, #condition), _exit(70)))
+  ((condition)                                                                                     \
+       ? (void)0                                                                                   \
+       : (fprintf(stderr, "protocol broken in %s: %s\n", __func__, #condition), _exit(70)))
 
 // The start of every function of the library.
 #define CALLED                                                                                     \
@@ -146,8 +147,12 @@ static void *load_module(const char *image) {
     FILE *out = fopen(file.c_str(), "w");
     fputs(source + 1, out);
     fclose(out);
-    const char *command[] = {getenv("DOUBLES_PYTHON"), "-IS",        getenv("DOUBLES_TRANSLATOR"),
-                             language.c_str(),         file.c_str(), library.c_str(),
+    const char *command[] = {getenv("DOUBLES_PYTHON"),
+                             "-IS",
+                             getenv("DOUBLES_TRANSLATOR"),
+                             language.c_str(),
+                             file.c_str(),
+                             library.c_str(),
                              nullptr};
     pid_t child;
     int status = posix_spawn(&child, command[0], 0, 0, (char **)command, environ);

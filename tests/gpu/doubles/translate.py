@@ -164,7 +164,9 @@ def main(language, source_file, library):
     # A GPU's compiler may do anything with what C++ leaves undefined, and PTX's integers wrap.
     checks = "-fsanitize=undefined,float-cast-overflow -fsanitize-undefined-trap-on-error"
     options = "-fwrapv" if language == "PTX" else checks
-    command = f"g++ -x c++ - -std=c++20 -w -shared -fPIC -ffp-contract=off -fno-gnu-unique {options}"
+    command = (
+        f"g++ -x c++ - -std=c++20 -w -shared -fPIC -ffp-contract=off -fno-gnu-unique {options}"
+    )
     return subprocess.run(
         [*command.split(), f"-DSHIM_{language}", "-I", Path(__file__).parent, "-o", library],
         input="\n".join(['#include "shim.h"', '#include "ptx.h"', source, *exports]).encode(),
