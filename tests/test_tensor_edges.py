@@ -132,6 +132,9 @@ def test_ordering_and_joining_in_every_dtype(dtype):
     np.testing.assert_array_equal(
         x.max_pool2d((3,)).numpy(), array.reshape(-1, 3).max(1), strict=True
     )
+    for k in 0, 3, len(array):
+        assert x.topk(k)[1].tolist() == (-ranks).argsort(stable=True)[:k].tolist()
+        assert x.topk(k, largest=False)[1].tolist() == ranks.argsort(stable=True)[:k].tolist()
     for count in 2, 10:
         assert_same(Tensor.cat([x] * count).numpy(), np.tile(array, count), 0)
     assert x.diag().triu().dtype is x.sort()[0].dtype is x.pad((1, 1), "reflect").dtype is dtype
@@ -166,6 +169,16 @@ def test_decompositions_of_awkward_matrices(array):
     np.testing.assert_allclose(s, np.linalg.svd(array)[1], atol=tolerance)
     for product in u[:, : len(s)] * s @ v[: len(s)], q @ r:
         np.testing.assert_allclose(product, array, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
+def test_views_of_padding_around_nothing(dtype):
+    some = Tensor(np.ones((3, 4), dtype))
+    for empty in Tensor(np.ones((0, 4), dtype)), some[:0], (some * some)[3:], some.ones_like()[:0]:
+        padded = empty.pad((1, 0, 0, 2))
+        for view in padded[:, 1:], padded.T.pad((0, 1))[1:, :2].T, padded.detach()[:, ::-1][:, :4]:
+            assert view.tolist() == (view * view).tolist() == [[0] * 4] * 2
+        assert empty.cat(some).tolist() == some.tolist()
 
 
 def test_pools_have_the_shapes_and_values_of_pytorch():

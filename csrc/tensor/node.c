@@ -143,8 +143,11 @@ static UOp *constant_of(UOp *node, const Box *tracker) {
     return node->op == OP_REDUCE_AXIS
                ? uop_scalar(node->dtype, alu_identity((Op)arg_item(node->arg, 0).bits, node->dtype))
                : uop_int(node->dtype, 0);
+  // Zeros must stay constant: those around an empty view have a base that is never looked at.
   if (op_is_movement(node->op) || op_is_marker(node->op) || node->op == OP_VIEW)
-    return tracker_has_mask(tracker) ? NULL : first->constant;
+    return tracker_has_mask(tracker) && first->constant != uop_int(node->dtype, 0)
+               ? NULL
+               : first->constant;
   if (!op_is_elementwise(node->op) || node->op == OP_BITCAST) return NULL;
   UOp *constants[3];
   for (uint32_t i = 0; i < node->source_count; i++)
