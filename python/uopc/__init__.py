@@ -24,16 +24,18 @@ __all__ = [
     "__version__",
     "dtypes",
     "getenv",
+    "jit",
     "nn",
     "profile",
 ]
 
 if _typing.TYPE_CHECKING:
     from uopc import nn
+    from uopc._numpy.jit import jit
     from uopc._profile import profile
 else:
     # These load on first use, which keeps importing uopc quick.
-    _HOMES = {"nn": "uopc.nn", "profile": "uopc._profile"}
+    _HOMES = {"jit": "uopc._numpy.jit", "nn": "uopc.nn", "profile": "uopc._profile"}
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

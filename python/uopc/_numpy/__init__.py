@@ -1,0 +1,1 @@
+"""Functions written for NumPy, run as fused kernels."""

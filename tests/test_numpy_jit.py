@@ -1,0 +1,230 @@
+"""A function under uopc.jit gives what it gives without: values, dtypes and shapes."""
+
+import copy
+import math
+import pickle
+import subprocess
+import sys
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from optional import package
+
+import uopc
+from uopc import GlobalCounters, Tensor, TinyJit
+from uopc._numpy.ufuncs import UFUNCS
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+SPECIAL = [0.0, -0.0, 1e-6, 0.3, -0.75, 1, -1, 2.5, -3, 7, np.inf, -np.inf, np.nan]
+TOLERANCES = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-13}
+Pair = namedtuple("Pair", "low high")
+WEIGHTS = np.float32([1, 2, 3, 4])
+
+
+def same(got, expected, floor=0.0):
+    assert type(got) is type(expected)
+    if isinstance(expected, dict):
+        same(list(got.items()), list(expected.items()), floor)
+    elif isinstance(expected, tuple | list):
+        for pair in zip(got, expected, strict=True):
+            same(*pair, floor)
+    elif isinstance(expected, np.ndarray | np.generic):
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        if tolerance := TOLERANCES.get(expected.dtype.name):
+            assert_allclose(got, expected, rtol=tolerance, atol=floor * tolerance)
+        else:
+            assert got.tolist() == expected.tolist()
+    else:
+        assert got == expected
+
+
+def values(dtype):
+    if np.dtype(dtype).kind == "f":
+        return np.array(SPECIAL, dtype)
+    return np.array([0, 1, 2, 3, 7, -1, -5]).astype(dtype)
+
+
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_a_ufunc_gives_numpys_values_and_dtypes(ufunc):
+    cases = [[values(t)] for t in ("?", "u1", "i4", "f2", "f4", "f8")]
+    if ufunc.nin == 2:
+        pairs = ("?", "?"), ("u1", "i1"), ("i4", "u1"), ("i4", "f4"), ("f4", "f4"), ("f8", "f8")
+        cases = [[values(a)[:, None], values(b)[None]] for a, b in pairs]
+        cases += [[values("i1"), 3], [values("f4"), 0.3], [2, values("f2")], [values("u1"), 1.5]]
+    checked = 0
+    for arguments in cases:
+        try:
+            expected = ufunc(*arguments)
+        except (TypeError, ValueError):
+            continue
+        same(uopc.jit(ufunc)(*arguments), expected)
+        checked += 1
+    assert checked >= 3
+
+
+def updates(x):
+    y = x * 2
+    row, corner, total = y[0], y[0, 0], x.sum()
+    before = total
+    y[1:] += y[:-1]
+    y[y > 9] = 1
+    row *= 3
+    total += 0.5
+    out = np.zeros_like(x, shape=(2, 4))
+    np.add(x[0], row, out=out[1])
+    return y, row, corner, before, total, out
+
+
+EXPRESSIONS = [
+    updates,
+    lambda x: [f(x) for f in (np.sum, np.prod, np.mean, np.amax, np.min, np.std, np.argmax, np.all)],
+    lambda x: [x.sum(0), x.mean((0, 1), keepdims=True), x.var(1, ddof=1), x.argmin(1), x.any(0)],
+    lambda x: [x.sum(dtype=np.float64), x.cumsum(), np.cumprod(x, 1), np.linalg.norm(x, axis=1)],
+    lambda x: [np.where(x > 2, x, 0.5), np.where(x, 1, 2), x.clip(1, 4), np.clip(x, None, 2.5)],
+    lambda x: [x @ x.T, np.dot(x, x[0]), x.dot(2), np.outer(x[0], [1, 2]), WEIGHTS @ x.T],
+    lambda x: [np.einsum("ij,kj->ik", x, x), np.round(x / 7, 2), x.round(), np.sort(-x)],
+    lambda x: [np.concatenate([x, WEIGHTS[None]]), np.stack([x, x + 0.5], -1), np.roll(x, 1, 1)],
+    lambda x: [x.reshape(2, -1), np.reshape(x, (6, 2)), x.ravel(), x.flatten(), np.flip(x)],
+    lambda x: [np.expand_dims(x, (0, 2)), x[None].squeeze(), x.swapaxes(0, 1), np.transpose(x)],
+    lambda x: [np.diff(x), np.diff(x, 2, axis=0), np.broadcast_to(x[0], (2, 4)), list(x)],
+    lambda x: [x[::-1, 1::2], x[[2, 0]], x[..., x.argmax(1)], x[1, 2], x.astype(np.int8)],
+    lambda x: [np.ones_like(x, bool), np.full_like(x, x[1, 1]), x * WEIGHTS, x * np.float64(2)],
+    lambda x: {"pair": Pair(x.min(), x), "sizes": (len(x), x.size, np.shape(x)), "none": None},
+]
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize("function", EXPRESSIONS)
+def test_a_function_gives_numpys_result_on_every_call(function, dtype):
+    jitted = uopc.jit(function)
+    for seed in range(3):
+        x = np.random.default_rng(seed).uniform(0, 6, (3, 4)).astype(dtype)
+        same(jitted(x), function(x), floor=1)
+
+
+@uopc.jit
+def scaled(x, factor=2, *, shift=0):
+    """Its docstring."""
+    return np.tanh(x * factor) + shift
+
+
+@TinyJit
+def doubled(x):
+    return x * 2
+
+
+def test_a_call_is_one_kernel_and_no_python(device):
+    calls, x = [], np.linspace(0, 1, 50, dtype=np.float32)
+    outer = uopc.jit(lambda x, shift: calls.append(1) or scaled(x, shift=shift) * x)
+    for shift in np.float32([1, 2, 3, 4]):
+        before = GlobalCounters.kernel_count
+        same(outer(x, shift), (np.tanh(x * 2) + shift) * x)
+        assert GlobalCounters.kernel_count == before + 1
+    assert len(calls) == 2 and scaled.__doc__ == "Its docstring."
+
+
+def test_any_layout_gives_the_same_result():
+    x = np.linspace(0, 1, 24).reshape(4, 6)
+    unaligned = np.frombuffer(b"." + x.tobytes(), offset=1).reshape(4, 6)
+    for array in (x, x[::-1, ::2], x.T, x.astype(">f8"), unaligned, x[:0], x[0, 0]) * 3:
+        same(scaled(array, 3), np.tanh(array * 3))
+
+
+def test_results_are_the_callers_own():
+    several = uopc.jit(lambda x: (x, x[1:], x + 1, x + 1, np.zeros_like(x), WEIGHTS))
+    x, kept = np.float32([1, 2, 3]), []
+    for _ in range(4):
+        results = several(x)
+        for result, expected in zip(results, (x, x[1:], x + 1, x + 1, x * 0, WEIGHTS), strict=True):
+            same(result, expected)
+            result[:] = len(kept)
+            kept.append(result)
+    assert x.tolist() == [1, 2, 3] and [r[-1] for r in kept] == list(range(len(kept)))
+
+
+def test_nothing_is_copied_on_the_cpu():
+    x, before = np.ones(1 << 16, np.float32), GlobalCounters.mem_used
+    for _ in range(3):
+        result = scaled(x)
+        assert not result.flags.owndata and GlobalCounters.mem_used - before == x.nbytes
+    x[:] = 0
+    assert not scaled(x).any()
+
+
+def test_threads_share_a_function():
+    arrays = [np.full(100 + i % 3, i / 50) for i in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        same(list(pool.map(scaled, arrays)), [np.tanh(x * 2) for x in arrays])
+
+
+def assign_to(x):
+    x.T[0] = 1
+
+
+def fill(x):
+    np.zeros((2, 2))[:] = x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, "branch"),
+        (lambda x: x[x > 0], "np.where"),
+        (lambda x: math.exp(x[0, 0]), "Python number"),
+        (np.linalg.inv, "np.linalg.inv"),
+        (np.add.reduce, "np.add.reduce"),
+        (lambda x: np.exp(x, where=x > 0, out=x.copy()), "with where"),
+        (lambda x: x.sum(where=x > 0), r"np.sum\(\).*'where'"),
+        (lambda x: np.reshape(x, 4, order="F"), "order"),
+        (lambda x: x.astype(np.int64) < x.astype(np.uint64), "int64 and uint64"),
+        (lambda x: x * np.ma.ones(2), "MaskedArray"),
+        (lambda x: x * 1j, "complex"),
+        (assign_to, "changing an argument"),
+        (lambda x: x.__iadd__(1), "changing an argument"),
+        (lambda x: x.astype(int).__iadd__(0.5), "Cannot cast"),
+        (fill, "zeros_like"),
+    ],
+)
+def test_what_cannot_be_recorded_is_named(function, message):
+    with pytest.raises(TypeError, match=message):
+        uopc.jit(function)(np.ones((2, 2)))
+
+
+class Scale:
+    def __init__(self):
+        self.weight = Tensor([3.0])
+
+    @TinyJit
+    def apply(self, x):
+        return x * self.weight
+
+
+@pytest.mark.parametrize("again", [lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy])
+def test_jitted_functions_pickle(again):
+    model = Scale()
+    for _ in range(3):
+        assert model.apply(Tensor([2.0])).item() == 6
+    twin = again(model)
+    twin.weight += 1
+    assert twin.apply(Tensor([2.0])).item() == 8 and again(model.apply)(Tensor([2.0])).item() == 6
+    assert again(again(doubled))(Tensor([4])).item() == 8
+    same(again(again(scaled))(WEIGHTS, shift=1), np.tanh(WEIGHTS * 2) + 1)
+    same(again(uopc.jit(np.exp))(WEIGHTS), np.exp(WEIGHTS))
+    loader, (version, *rest) = scaled.__reduce__()
+    with pytest.raises(pickle.UnpicklingError, match="format 2"):
+        loader(version + 1, *rest)
+
+
+def test_a_function_from_a_notebook_travels_by_value():
+    package("cloudpickle")
+    sender = (
+        "import cloudpickle, sys, uopc\n"
+        "@uopc.jit\n"
+        "def power(x, n=3): return x if n == 1 else x * power(x, n - 1)\n"
+        "sys.stdout.buffer.write(cloudpickle.dumps(power))"
+    )
+    same(pickle.loads(subprocess.check_output([sys.executable, "-c", sender]))(WEIGHTS), WEIGHTS**3)
