@@ -1,10 +1,11 @@
-# Rebuilds only what changed, in place, for work on the core. Installing uses setup.py.
+# Rebuilds only what changed, in place, for work on the core. `pip install -e .` runs this too.
 #   make -j && PYTHONPATH=python python -m pytest
 PYTHON ?= python3
-BUILD ?= build/objects
 CFLAGS ?= -O2 -g
 
 config = $(shell $(PYTHON) -c 'import sysconfig, numpy; print($(1))')
+SUFFIX := $(call config,sysconfig.get_config_var("EXT_SUFFIX"))
+BUILD ?= build/objects$(basename $(SUFFIX))
 INCLUDES := -Icsrc -isystem $(call config,sysconfig.get_path("include")) \
 	-isystem $(call config,numpy.get_include())
 VERSION := $(shell sed -n 's/^version = //p' pyproject.toml)
@@ -13,7 +14,7 @@ FLAGS := -std=c11 -Wall -Wextra -fPIC -fvisibility=hidden -fno-strict-aliasing -
 SOURCES := $(shell find csrc -name '*.c')
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
-python/uopc/_core$(call config,sysconfig.get_config_var("EXT_SUFFIX")): $(OBJECTS)
+python/uopc/_core$(SUFFIX): $(OBJECTS)
 	@$(CC) -shared $(CFLAGS) $^ -o $@ -lm -ldl -lpthread
 
 $(BUILD)/%.o: %.c

@@ -1,6 +1,8 @@
 """Builds the C core. Everything else about the package is in pyproject.toml."""
 
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,6 +24,12 @@ FLAGS = [
 
 class ParallelBuild(build_ext):
     """Compiles the files of the one extension side by side."""
+
+    def run(self) -> None:
+        if self.editable_mode:  # make keeps the objects, and knows which are out of date
+            subprocess.run(["make", f"-j{os.cpu_count()}", f"PYTHON={sys.executable}"], check=True)
+        else:
+            super().run()
 
     def build_extension(self, ext: Extension) -> None:
         ext.define_macros.append(("UOPC_VERSION", f'"{self.distribution.get_version()}"'))
