@@ -32,7 +32,9 @@ def test_the_tour_runs_and_shows_its_pictures():
     client = package("nbclient").NotebookClient
     notebook = package("nbformat").read(DOCS / "tour.ipynb", 4)
     client(notebook, timeout=300).execute()
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
+    ]
     pages = "".join(data.get("text/html", "") for data in shown)
     assert any("image/svg+xml" in data for data in shown)
     assert "<iframe" in pages and "<table" in pages and "Source for" in pages

@@ -56,13 +56,15 @@ def code_mappings():
 @needs_machine_code
 def test_no_page_is_ever_writable_and_executable(tmp_path):
     code = """
+        import ctypes, mmap
+        mmap.mmap(-1, 12345)  # a mark in the log, because some builds of ctypes make such a page
         from test_machine_code_runtime import run, storing
         assert all(run(storing(k), [0]) == [[k]] for k in range(50))
     """
     log = tmp_path / "log"
     python("-c", code, under=[tool("strace"), "-f", "-e", "mmap,mprotect", "-o", log])
     assert len(re.findall(r"mprotect.*PROT_EXEC", log.read_text())) >= 50
-    assert "PROT_WRITE|PROT_EXEC" not in log.read_text()
+    assert "PROT_WRITE|PROT_EXEC" not in log.read_text().split("NULL, 12345,")[1]
 
 
 @needs_machine_code

@@ -81,7 +81,9 @@ def updates(x):
 
 EXPRESSIONS = [
     updates,
-    lambda x: [f(x) for f in (np.sum, np.prod, np.mean, np.amax, np.min, np.std, np.argmax, np.all)],
+    lambda x: [
+        f(x) for f in (np.sum, np.prod, np.mean, np.amax, np.min, np.std, np.argmax, np.all)
+    ],
     lambda x: [x.sum(0), x.mean((0, 1), keepdims=True), x.var(1, ddof=1), x.argmin(1), x.any(0)],
     lambda x: [x.sum(dtype=np.float64), x.cumsum(), np.cumprod(x, 1), np.linalg.norm(x, axis=1)],
     lambda x: [np.where(x > 2, x, 0.5), np.where(x, 1, 2), x.clip(1, 4), np.clip(x, None, 2.5)],

@@ -16,7 +16,7 @@ def softmax(x):
 
 
 if __name__ == "__main__":
-    x = da.random.default_rng(0).standard_normal((2000, 500), np.float32, chunks=(300, -1))
+    x = da.random.default_rng(0).standard_normal((2000, 500), chunks=(300, -1)).astype("f4")
     # The function goes to the workers as a pickle, and each compiles it for its own processor.
     # They are the parallelism here, so each runs its kernels on one thread.
     workers = {"n_workers": 2, "threads_per_worker": 1, "env": {"UOPC_THREADS": "1"}}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copyreg
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from uopc import _core
@@ -284,9 +284,11 @@ class _BuiltinMatcher(PatternMatcher):
         return f"<built-in PatternMatcher {self._name}>"
 
 
-@cache
+_builtins: dict[str, PatternMatcher] = {}
+
+
 def builtin(name: str) -> PatternMatcher:
-    return _BuiltinMatcher(name)
+    return _builtins.setdefault(name, _BuiltinMatcher(name))
 
 
 def _reduce_rule(rule: Rule) -> tuple[Any, ...]:

@@ -86,7 +86,12 @@ def _where(condition: Any, x: Any, y: Any) -> Traced:
 
 @_serves(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    for limit, ufunc in (a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum):
+    for limit, ufunc in (
+        (a_min, np.maximum),
+        (min, np.maximum),
+        (a_max, np.minimum),
+        (max, np.minimum),
+    ):
         a = a if limit is None else ufunc(a, limit)
     return np.copy(a)
 
@@ -143,10 +148,10 @@ def _sort(a: Traced, axis: int = -1) -> Traced:
 def _diff(a: Traced, n: int = 1, axis: int = -1) -> Any:
     if n < 0:
         raise ValueError(f"the order of a difference cannot be {n}")
-    x = np.swapaxes(a, axis, 0)  # type: ignore[call-overload]
+    x = a.swapaxes(axis, 0)
     for _ in range(n):
         x = x[1:] != x[:-1] if a.dtype == bool else x[1:] - x[:-1]
-    return np.swapaxes(x, axis, 0)
+    return x.swapaxes(axis, 0)
 
 
 @_serves(np.copy)

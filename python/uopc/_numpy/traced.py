@@ -111,7 +111,9 @@ class Traced(NDArrayOperatorsMixin):
 
     def transpose(self, *axes: Any) -> Traced:
         is_reversed = not axes or axes[0] is None
-        return self._view(self._tensor.permute(*([[*range(self.ndim)][::-1]] if is_reversed else axes)))
+        return self._view(
+            self._tensor.permute(*([[*range(self.ndim)][::-1]] if is_reversed else axes))
+        )
 
     def reshape(self, *shape: Any) -> Traced:
         return self._view(self._tensor.reshape(*shape))

@@ -38,7 +38,7 @@ def _logical(op: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor
 _ALIKE = (
     "add abs acos acosh asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil "
     "copysign cos cosh exp exp2 floor fmod isfinite isinf isnan log log10 log2 logaddexp "
-    "logical_not matmul maximum minimum mod pow sign sin sinh sqrt square tan tanh trunc"
+    "logical_not matmul maximum minimum mod pow sin sinh sqrt square tan tanh trunc"
 )
 
 UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
@@ -61,6 +61,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.logical_or: _logical(operator.or_),
     np.logical_xor: _logical(operator.xor),
     np.fabs: Tensor.abs,
+    np.sign: lambda x: x.isnan().where(x, x.sign()),
     np.rint: Tensor.round,
     np.fmax: lambda a, b: (b.isnan() | (a > b)).where(a, b),
     np.fmin: lambda a, b: (b.isnan() | (a < b)).where(a, b),

@@ -41,7 +41,7 @@ class Linear:
 class Conv2d:
     """A convolution of (batch, channels, height, width), or of as many axes as `kernel_size` has.
 
-    `weight` has the shape (out_channels, in_channels // groups, *kernel_size). `padding` is as in
+    `weight` has the shape `(out_channels, in_channels // groups, *kernel_size)`. `padding` is as in
     Tensor.conv2d(), or "valid" for none, or "same" to keep the size.
     """
 
@@ -106,7 +106,7 @@ class Conv1d(Conv2d):
 
 
 class ConvTranspose2d(Conv2d):
-    """The transpose of Conv2d. `weight` is (in_channels, out_channels // groups, *kernel_size)."""
+    """The transpose of Conv2d. `weight`: `(in_channels, out_channels // groups, *kernel_size)`."""
 
     def __init__(
         self,
