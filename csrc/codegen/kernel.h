@@ -55,6 +55,7 @@ typedef struct {
   int64_t step, padding, group_iterations, staged_at_once;
   int64_t most_groups; // beyond which groups get more iterations, if the length is symbolic
   int group_place;     // like a Part's place
+  bool has_interior;   // of an output: look for iterations in which no address is clamped
   bool is_staged, is_ordered;
   int group_dimension; // with `group_weight`, its digit of a group's index, if the target has_local
   int64_t group_weight;

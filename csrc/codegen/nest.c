@@ -152,12 +152,29 @@ static UOp *gate_accesses(UOp *body, const Loop *loop, UOp *iteration, UOp *gate
   return gated ? gated : body;
 }
 
-static UOp *gate_body(UOp *body, const Loop *loop, UOp *iteration, UOp *gate) {
+UOp *gate_body(UOp *body, const Loop *loop, UOp *iteration, UOp *gate) {
   const UOp *owner = loop->axis->owner;
   body = gate_accesses(body, loop, iteration, gate);
   if (owner->op == OP_END) return body;
   return uop_where(gate, body,
                    uop_scalar(body->dtype, alu_identity((Op)owner->arg.bits, body->dtype)));
+}
+
+UOp *gate_hoistable(UOp *body, UOp *iteration, UOp *is_entered) {
+  UOpList cone = uop_min(is_entered) ? (UOpList){0} : cone_of(body, iteration);
+  Map irregular = {0}, copies = {0};
+  for (size_t at = 1; at < cone.count; at++) {
+    UOp *node = cone.items[at], *copy = uop_remap(node, &copies);
+    bool is_irregular = node->op != OP_ADD && node->op != OP_MUL && node->op != OP_CAST;
+    for (uint32_t i = 0; i < node->source_count; i++)
+      is_irregular |= map_get(&irregular, node->src[i]) != NULL;
+    if (is_irregular) map_set(&irregular, node, node);
+    if (node->op == OP_INDEX && node->src[0]->op == OP_DEFINE_GLOBAL &&
+        map_get(&irregular, node->src[1]))
+      copy = uop_index(copy->src[0], copy->src[1], gate_and(index_gate(copy), is_entered));
+    map_set(&copies, node, copy);
+  }
+  return cone.count > 1 ? map_get(&copies, body) : body;
 }
 
 static bool is_fixed(const Builder *builder, const UOp *range) {
@@ -198,9 +215,9 @@ static void own_inner_loops(Cloning *cloning, const UOp *node, const Map *change
   }
 }
 
-// The body for another loop. Whatever changes gets inner loops of its own, numbered in the same
-// order, and that in turn changes all that depends on those.
-static UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new) {
+// Whatever changes gets inner loops of its own, numbered in the same order, and that in turn
+// changes all that depends on those.
+UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new) {
   Cloning cloning = {builder, old, new, .first_number = builder->next_number,
                      .lowest_number = builder->next_number};
   Order order = toposort(body);
@@ -221,7 +238,7 @@ static UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new) {
   return graph_map(body, clone_node, &cloning);
 }
 
-static UOp *substituted(UOp *root, UOp *old, UOp *new) {
+UOp *substituted(UOp *root, UOp *old, UOp *new) {
   Map replacements = {0};
   map_set(&replacements, old, new);
   return graph_substitute(root, &replacements);
@@ -246,6 +263,7 @@ static UOp *close_peeled(Builder *builder, Loop *loop, UOp *body) {
       gate_body(clone_body(builder, body, all, last), loop, last, uop_less(loop->inner, rest));
   tail = close_loops(axis->owner, tail, &last, 1);
   if (size_is(whole, 0)) return tail;
+  body = gate_hoistable(body, all, uop_less(constant(builder, 0), limit));
   if (axis->group_iterations)
     loop->levels[0] = uop_range(start, tidy(uop_minimum(end, limit)), all->arg.integer);
   else if (is_float_sum(axis->owner))
@@ -264,6 +282,8 @@ static UOp *with_gate(const Builder *builder, const Loop *loop, UOp *body) {
 }
 
 UOp *close_loop(Builder *builder, Loop *loop, UOp *body) {
+  UOp *closed = loop->axis->has_interior ? close_around_interior(builder, loop, body) : NULL;
+  if (closed) return closed;
   return loop->is_peeled ? close_peeled(builder, loop, body)
                          : close_levels(loop, with_gate(builder, loop, body), 0);
 }

@@ -40,6 +40,17 @@ UOp *new_scratch(Builder *builder, DType t, int64_t length);
 Loop *another_loop(Builder *builder, const Axis *axis, const Loop *like);
 // Closes the iterations, but not the digits, and deals with the tail.
 UOp *close_loop(Builder *builder, Loop *loop, UOp *body);
+// The body with `new` for the loop counter `old`, to go in another loop.
+UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new);
+// The body with no effect where `gate` is false. `iteration` is the counter that it runs in.
+UOp *gate_body(UOp *body, const Loop *loop, UOp *iteration, UOp *gate);
+// An address such as `index % step` loses its counter, and is then read before a loop that may be
+// empty. This gates every access that could.
+UOp *gate_hoistable(UOp *body, UOp *iteration, UOp *is_entered);
+UOp *substituted(UOp *root, UOp *old, UOp *new);
+
+// interior.c: does what close_loop() does, for an output axis. NULL if it has no clamps to remove.
+UOp *close_around_interior(Builder *builder, const Loop *loop, UOp *body);
 
 // A place in scratch memory for each combination of some numbers, the last added being nearest.
 typedef struct {
