@@ -140,7 +140,7 @@ def main() -> None:
         }
     }
     for name, make in {
-        "70 kernels, cached": lambda: {name: define() for name, define in colds.items()},
+        "70 kernels, cached": lambda: {side: define() for side, define in colds.items()},
         "blur, uint16, two kernels": lambda: blur("uint16", False),
         "blur, uint16, tiled": lambda: blur("uint16", True),
         "blur, float32, two kernels": lambda: blur("float32", False),

@@ -113,12 +113,13 @@ static void check_input(const Source *input, UOp *node) {
 
 METHOD(set_tensor) {
   PyObject *given;
-  unpack(call, "_set(tensor)", &given);
+  unpack(call, "set(value)", &given);
+  if (!is_tensor(given)) given = own(PyObject_CallMethod(call->self, "_as_tensor", "(O)", given));
   refuse_in_recording("use a Func");
   if (!self_of(call)->sizes) fail(ERROR_TYPE, "only an input can be set");
   check_input(self_of(call), node_of(tensor_of(given)));
   Py_XSETREF(((SourceObject *)call->self)->tensor, Py_NewRef(given));
-  Py_RETURN_NONE;
+  return Py_NewRef(call->self);
 }
 
 static Source *defined_self(const Call *call) {
@@ -182,32 +183,43 @@ static void check_output(const Source *func, Tensor *out) {
          dtype_string(func->dtype), dtype_string(peek_node(out)->dtype));
 }
 
-// `target` is a Tensor to assign, a shape, or None.
+static const Box *given_shape(PyObject *given) {
+  if (!is_given(given)) return NULL;
+  return PySequence_Check(given) ? sizes_of(given).box : TUPLE(arg_int(integer_of(given))).box;
+}
+
+static PyObject *result_tensor(const Call *call, UOp *node) {
+  PyObject *type = own(PyObject_GetAttrString(call->self, "_tensor_type"));
+  if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, &TensorType))
+    wrong_type("a class of tensors", type);
+  return new_tensor((PyTypeObject *)type, node);
+}
+
 METHOD(realize_func) {
-  PyObject *a[4];
-  unpack(call, "_realize(target, device, default_device, tensor_type)", a);
+  PyObject *a[2];
+  unpack(call, "realize([out, device])", a);
   refuse_in_recording("use a Func");
   Source *func = self_of(call);
   source_find_members(func);
-  Tensor *out = is_tensor(a[0]) ? (Tensor *)a[0] : NULL;
+  Tensor *out = a[0] && is_tensor(a[0]) ? (Tensor *)a[0] : NULL;
   Operands operands = {
       SCRATCH(Tensor *, func->member_count), SCRATCH(const Box *, func->member_count),
       SCRATCH(int64_t, func->member_count), is_given(a[1]) ? device_of(a[1])->name.box : NULL};
   if (out) {
     check_output(func, out);
     note_device(&operands, func, out);
-  } else if (!PyType_Check(a[3]) || !PyType_IsSubtype((PyTypeObject *)a[3], &TensorType)) {
-    wrong_type("a class of tensors", a[3]);
   }
-  operands.shapes[0] = out ? known_shape(out) : is_given(a[0]) ? sizes_of(a[0]).box : NULL;
+  operands.shapes[0] = out ? known_shape(out) : given_shape(a[0]);
   gather_inputs(&operands, func);
-  Device *device = operands.device ? device_named(arg_box(operands.device)) : device_of(a[2]);
+  Device *device = operands.device
+                       ? device_named(arg_box(operands.device))
+                       : device_of(own(PyObject_CallMethod(call->self, "_default_device", NULL)));
   RunOptions options = current_options();
   FuncPlan *plan = func_plan_for(func, operands.shapes, device, &options);
   if (!plan->step_count) {
     if (out) return Py_NewRef(out);
-    return new_tensor((PyTypeObject *)a[3],
-                      tensor_filled(device->name, uop_int(func->dtype, 0), arg_box(plan->shape)));
+    return result_tensor(
+        call, tensor_filled(device->name, uop_int(func->dtype, 0), arg_box(plan->shape)));
   }
   Buffer **slots = contiguous_buffers(operands.tensors, operands.sizes, func->member_count);
   int64_t size = plan->steps[plan->step_count - 1].size;
@@ -216,7 +228,7 @@ METHOD(realize_func) {
   func_plan_run(plan, slots, &options);
   if (reused) return Py_NewRef(out);
   UOp *node = tensor_move(node_of_buffer(slots[0]), OP_RESHAPE, arg_box(plan->shape));
-  if (!out) return new_tensor((PyTypeObject *)a[3], node);
+  if (!out) return result_tensor(call, node);
   assign_value(out, tensor_move(node, OP_RESHAPE, tensor_shape(node_of(out))));
   return Py_NewRef(out);
 }
@@ -267,17 +279,27 @@ PyTypeObject SourceType = {
                                  PROPERTY("dtype", get_dtype, "The type of the elements."),
                                  PROPERTY("ndim", get_ndim, "The number of axes."),
                                  {0}},
-    .tp_methods = (PyMethodDef[]){ENTRY("_set_name", set_name, NULL),
-                                  ENTRY("_declare", declare, NULL),
-                                  ENTRY("_define", define, NULL),
-                                  ENTRY("_read", read_method, NULL),
-                                  ENTRY("_size", size_method, NULL),
-                                  ENTRY("_set", set_tensor, NULL),
-                                  ENTRY("_schedule", schedule, NULL),
-                                  ENTRY("_realize", realize_func, NULL),
-                                  ENTRY("_lower", lower, NULL),
-                                  ENTRY("_loop_nest", loop_nest, NULL),
-                                  {0}},
+    .tp_methods =
+        (PyMethodDef[]){
+            ENTRY("_set_name", set_name, NULL),
+            ENTRY("_declare", declare, NULL),
+            ENTRY("_define", define, NULL),
+            ENTRY("_read", read_method, NULL),
+            ENTRY("_size", size_method, NULL),
+            ENTRY("_set", set_tensor,
+                  "_set($self, value)\n--\n\n"
+                  "Gives it a Tensor, which is read at each run. Anything else is copied to one."),
+            ENTRY("_schedule", schedule, NULL),
+            ENTRY("_realize", realize_func,
+                  "_realize($self, out=None, device=None)\n--\n\n"
+                  "Computes it now, into a Tensor or into a new one of some shape, and returns "
+                  "that.\n\n"
+                  "With neither, bounds or the extents of the axes give the shape. The device is "
+                  "that of\n"
+                  "the output and the inputs, or else the default one."),
+            ENTRY("_lower", lower, NULL),
+            ENTRY("_loop_nest", loop_nest, NULL),
+            {0}},
 };
 
 METHOD(make_var) {

@@ -91,7 +91,7 @@ typedef struct {
 static Leaves leaves_of(const NamedLoop *loop) {
   if (!loop->inner)
     return (Leaves){loop->place, loop->place, loop_is_fixed(loop->kind),
-                    loop->kind == LOOP_PARALLEL || loop->kind == LOOP_BLOCK};
+                    loop_has_groups(loop->kind)};
   Leaves a = leaves_of(loop->outer), b = leaves_of(loop->inner);
   return (Leaves){MIN(a.first, b.first), MAX(a.last, b.last), a.has_fixed || b.has_fixed,
                   a.has_groups || b.has_groups};

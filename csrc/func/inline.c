@@ -169,6 +169,15 @@ static UOp *closed_reduction(const Inliner *state, const UOp *reduce, const Site
   return uop_new(OP_REDUCE, reduce->dtype, sources, reduce->source_count, reduce->arg);
 }
 
+// A minimum of Vars is spelled with complements, as they could have any value. Index arithmetic can
+// see through the same thing as a sum.
+static UOp *as_arithmetic(UOp *node) {
+  if (node->op != OP_XOR || node->dtype != DT_INT32 || !uop_equals(node->src[1], -1) ||
+      uop_min(node->src[0]) == INT32_MIN)
+    return node;
+  return uop_by(OP_ADD, uop_negate(node->src[0]), -1);
+}
+
 // Returns the node's value, or else NULL and what must be evaluated first.
 static UOp *advance(Inliner *state, Task *task, Task *needed) {
   UOp *node = task->node;
@@ -186,7 +195,7 @@ static UOp *advance(Inliner *state, Task *task, Task *needed) {
     *needed = (Task){.node = node->src[i], site};
     if (!map_get(&site->values, node->src[i])) return NULL;
   }
-  if (node->op != OP_READ) return uop_remap(node, &site->values);
+  if (node->op != OP_READ) return as_arithmetic(uop_remap(node, &site->values));
   UOp *load = task->inner ? NULL : begin_read(state, task);
   if (load) return load;
   *needed = (Task){.node = state->pipeline->members[task->inner->slot].value, task->inner};

@@ -172,6 +172,13 @@ static void apply_default(Kernel *kernel) {
     kernel->axes.items[a].most_groups = most_groups(kernel->target, 0);
 }
 
+static void look_for_interior(Kernel *kernel) {
+  for (size_t a = 0; a < kernel->output_count; a++)
+    if (kernel->axes.items[a].is_staged) return;
+  for (size_t a = 0; a < kernel->output_count; a++)
+    kernel->axes.items[a].has_interior = axis_part(&kernel->axes.items[a], PART_VECTOR);
+}
+
 ScheduledStage schedule_stage(UOp *given, const Target *target, bool optimizes) {
   const Arg *details = given->arg.box->items;
   ScheduledStage stage = {.schedule = schedule_of(details[STAGE_NAME], details[STAGE_VAR_NAMES].box,
@@ -181,12 +188,13 @@ ScheduledStage schedule_stage(UOp *given, const Target *target, bool optimizes) 
   stage.kernel = kernel_of_nest(
       cut_loops(&stage, given->src[0], details[STAGE_RANGE_NAMES].box, target), target);
   stage.kernel->name = format_string("func_%.100s", arg_chars(details[STAGE_NAME]));
-  if (stage.schedule->is_automatic) {
-    if (optimizes) apply_default(stage.kernel);
-    return stage;
+  if (!stage.schedule->is_automatic) {
+    for (size_t a = 0; a < stage.kernel->axes.count; a++) apply_digits(&stage, a);
+    give_threads_lanes(&stage);
+    apply_groups(&stage);
+  } else if (optimizes) {
+    apply_default(stage.kernel);
   }
-  for (size_t a = 0; a < stage.kernel->axes.count; a++) apply_digits(&stage, a);
-  give_threads_lanes(&stage);
-  apply_groups(&stage);
+  look_for_interior(stage.kernel);
   return stage;
 }

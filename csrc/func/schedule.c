@@ -120,14 +120,17 @@ static void mark(const Directive *directive, LoopKind kind, int dimension) {
   require_kind(directive, loop, loop->kind == LOOP_SERIAL);
   require(directive, !loop->is_reduced || loop_is_fixed(kind),
           "the iterations of a reduction would race");
+  int groups = loop_has_groups(kind);
   for (size_t i = 0; i < schedule->running.count; i++) {
     const NamedLoop *other = schedule->running.items[i];
+    groups += loop_has_groups(other->kind);
     if (kind != LOOP_PARALLEL && kind != LOOP_UNROLLED && other->kind == kind &&
         other->dimension == dimension &&
         !(kind == LOOP_VECTOR && other->is_reduced && loop->is_reduced))
       require(directive, false,
               format_string("'%.100s' has had that applied", arg_chars(other->name)));
   }
+  require(directive, groups <= 3, "at most three loops can be parallel or bound to blocks");
   loop->kind = kind;
   loop->dimension = dimension;
 }

@@ -43,6 +43,9 @@ LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *
 NamedLoop *schedule_root(const LoopSchedule *schedule, Arg name);
 
 static inline bool loop_is_fixed(LoopKind kind) { return kind >= LOOP_UNROLLED; }
+static inline bool loop_has_groups(LoopKind kind) {
+  return kind == LOOP_PARALLEL || kind == LOOP_BLOCK;
+}
 // What the directive that gave the loop its kind is called.
 const char *loop_verb(const NamedLoop *loop);
 _Noreturn void refuse_schedule(const LoopSchedule *schedule, const char *verb, Arg name,

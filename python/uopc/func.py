@@ -74,12 +74,14 @@ class Param(_Readable):
             )
         )
 
-    def set(self, value: Tensor | np.ndarray[Any, Any] | ConstType) -> Self:
-        """Gives it a Tensor, which is read at each run. Anything else is copied to one."""
-        if not isinstance(value, Tensor):
-            value = Tensor(value, dtype=None if isinstance(value, np.ndarray) else self.dtype)
-        self._set(value)
-        return self
+    def _as_tensor(self, value: Any) -> Tensor:
+        return Tensor(value, dtype=None if isinstance(value, np.ndarray) else self.dtype)
+
+    if TYPE_CHECKING:
+
+        def set(self, value: Tensor | np.ndarray[Any, Any] | ConstType) -> Self: ...
+    else:
+        set = _core.Source._set
 
 
 class Func(_Readable):
@@ -172,17 +174,18 @@ class Func(_Readable):
             tiling += [_directive(f"threadIdx.{axis}", (thread,))]
         return self._with(*tiling)
 
-    def realize(
-        self, out: Tensor | Sequence[int] | int | None = None, device: str | None = None
-    ) -> Tensor:
-        """Computes it now, into a Tensor or into a new one of some shape, and returns that.
+    _tensor_type = Tensor
 
-        With neither, bounds or the extents of the axes give the shape. The device is that of the
-        output and the inputs, or else the default one.
-        """
-        if not isinstance(out, Tensor) and isinstance(out, int | np.integer):
-            out = (operator.index(out),)
-        return self._realize(out, device, Device.DEFAULT, Tensor)
+    def _default_device(self) -> str:
+        return Device.DEFAULT
+
+    if TYPE_CHECKING:
+
+        def realize(
+            self, out: Tensor | Sequence[int] | int | None = None, device: str | None = None
+        ) -> Tensor: ...
+    else:
+        realize = _core.Source._realize
 
     def compile_stages(self, device: str | None = None) -> list[ProgramSpec]:
         """The program of each kernel, in the order they run. It needs no hardware."""
