@@ -31,8 +31,3 @@ static inline size_t plan_slot_count(const Plan *plan) {
 }
 // The slot of each canonical node that gets memory, for map_get_index().
 Map plan_slots(const Plan *plan);
-
-// `slots` has the inputs, and gets each step's output. Outputs that are not kept are freed after
-// their last use, and an update takes over the memory of an input that is not kept.
-void plan_run(Plan *plan, Buffer **slots, const bool *is_kept, const Map *values,
-              const RunOptions *options);

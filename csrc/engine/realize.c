@@ -1,5 +1,6 @@
 #include "engine/realize.h"
 
+#include "engine/plan_run.h"
 #include "tensor/liveness.h"
 
 UOp *node_of_buffer(Buffer *buffer) {
@@ -8,32 +9,95 @@ UOp *node_of_buffer(Buffer *buffer) {
   return node;
 }
 
-void realize(UOp *const *tensors, size_t count, const RunOptions *options) {
-  Canonical canonical;
-  Plan *plan;
-  uint64_t cuts;
-  do { // while this thread compiles, another may compute part of the same graph
-    cuts = tensor_cut_count;
-    canonical = canonical_of(tensors, count);
-    if (!canonical.roots.count) return;
-    plan = plan_for(&canonical, options);
-  } while (cuts != tensor_cut_count);
+typedef struct {
+  UOp *node;
+  size_t slot;
+} Result;
 
-  Map slot_numbers = plan_slots(plan), values = canonical_values(&canonical);
-  TensorLiveness liveness = tensor_liveness(&canonical, &slot_numbers);
-  Buffer **slots = SCRATCH(Buffer *, plan_slot_count(plan));
-  bool *is_kept = SCRATCH(bool, plan_slot_count(plan));
-  size_t *kept_slots = SCRATCH(size_t, liveness.kept.count);
+typedef struct {
+  PlanRun *run;
+  Map values;
+  const RunOptions *options;
+  LIST(Result) results; // those to keep, and then those that only a failure makes worth keeping
+  size_t kept_count;
+} Realizing;
+
+static void store_results(const Realizing *realizing, size_t count) {
+  for (const Result *result = realizing->results.items; count--; result++) {
+    Buffer *buffer = realizing->run->slots[result->slot];
+    if (buffer->memory && buffer->storage.is_filled)
+      tensor_store(result->node, node_of_buffer(buffer));
+  }
+}
+
+static void run_and_store(void *data) {
+  const Realizing *realizing = data;
+  plan_run(realizing->run, &realizing->values, realizing->options);
+  store_results(realizing, realizing->kept_count);
+}
+
+// An update destroys the input that the graph starts from, so after a failure the graph is made to
+// start from what had been computed by then.
+static void run_or_save(Realizing *realizing, const Canonical *canonical, const Map *slots) {
+  for (size_t at = 0; at < canonical->order.count; at++) {
+    ptrdiff_t slot = canonical->copies[at] ? map_get_index(slots, canonical->copies[at]) : -1;
+    if (slot >= 0)
+      LIST_PUSH(realizing->results, (Result){hold(canonical->order.items[at]), (size_t)slot});
+  }
+  ErrorKind error = scope_run(run_and_store, realizing);
+  if (!error) return;
+  store_results(realizing, realizing->results.count);
+  fail(error, "%s", error_message());
+}
+
+static bool waited_for_an_input(const Canonical *canonical) {
+  for (size_t i = 0; i < canonical->inputs.count; i++)
+    if (yield_to_taker(buffer_of(canonical->inputs.items[i]))) return true;
+  return false;
+}
+
+typedef struct {
+  UOp *const *tensors;
+  size_t count;
+  const RunOptions *options;
+  bool must_start_again;
+} Request;
+
+static void try_to_realize(void *data) {
+  Request *request = data;
+  uint64_t cuts = tensor_cut_count;
+  Canonical canonical = canonical_of(request->tensors, request->count);
+  if (!canonical.roots.count) return;
+  Plan *plan = plan_for(&canonical, request->options);
+  // While this thread compiles or waits, another may compute part of the same graph.
+  request->must_start_again = cuts != tensor_cut_count || waited_for_an_input(&canonical);
+  if (request->must_start_again) return;
+
+  Map slots = plan_slots(plan);
+  Realizing realizing = {
+      plan_run_new(plan), canonical_values(&canonical), request->options, {0}, 0};
+  TensorLiveness liveness = tensor_liveness(&canonical, &slots);
   for (size_t i = 0; i < plan->input_count; i++) {
-    slots[i] = hold(buffer_of(canonical.inputs.items[i]));
-    is_kept[i] = liveness.is_spared[i];
+    realizing.run->slots[i] = hold(buffer_of(canonical.inputs.items[i]));
+    realizing.run->is_kept[i] = liveness.is_spared[i];
   }
   for (size_t i = 0; i < liveness.kept.count; i++) {
-    UOp *copy = canonical_copy(&canonical, hold(liveness.kept.items[i]));
-    kept_slots[i] = (size_t)map_get_index(&slot_numbers, copy);
-    is_kept[kept_slots[i]] = true;
+    UOp *node = hold(liveness.kept.items[i]);
+    size_t slot = (size_t)map_get_index(&slots, canonical_copy(&canonical, node));
+    LIST_PUSH(realizing.results, (Result){node, slot});
+    realizing.run->is_kept[slot] = true;
   }
-  plan_run(plan, slots, is_kept, &values, options);
-  for (size_t i = 0; i < liveness.kept.count; i++)
-    tensor_store(liveness.kept.items[i], node_of_buffer(slots[kept_slots[i]]));
+  realizing.kept_count = liveness.kept.count;
+  if (plan_run_may_take_input(realizing.run))
+    run_or_save(&realizing, &canonical, &slots);
+  else
+    run_and_store(&realizing);
+}
+
+void realize(UOp *const *tensors, size_t count, const RunOptions *options) {
+  Request request = {tensors, count, options, true};
+  while (request.must_start_again) {
+    request.must_start_again = false;
+    scope_nest(try_to_realize, &request);
+  }
 }

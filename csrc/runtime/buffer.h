@@ -9,8 +9,10 @@ typedef struct {
   Device *device;
   DType dtype;
   int64_t size;
-  void *memory;     // NULL until it is allocated; a mere handle unless buffer_is_on_host()
-  Resource *lender; // owns the memory if the buffer does not; no plan writes to such memory
+  void *memory;      // NULL until it is allocated; a mere handle unless buffer_is_on_host()
+  Resource *lender;  // owns the memory if the buffer does not; no plan writes to such memory
+  const void *taker; // the thread whose run of a plan has taken the memory, until that run ends
+  unsigned forks_when_taken;
 } Buffer;
 
 Buffer *buffer_new(Device *device, int64_t size, DType dtype);

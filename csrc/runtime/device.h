@@ -26,7 +26,8 @@ typedef struct {
   const int64_t *sizes; // of the buffers, in elements
   const Scalar *values;
   int global_size[3], local_size[3];
-  double *seconds; // unless NULL, a device that runs on its own waits, and puts its time here
+  double *seconds;  // unless NULL, a device that runs on its own waits, and puts its time here
+  bool must_finish; // no signal may end it half done
 } Launch;
 
 struct Backend {

@@ -163,7 +163,7 @@ static Scalar lane_value(const Machine *machine, const Thread *thread,
 static void count_iteration(Machine *machine) {
   if (++machine->iterations % POLL_INTERVAL) return;
   host.relock(host.unlock());
-  host.poll();
+  if (!machine->launch->must_finish) host.poll();
 }
 
 static bool is_before_end(const Instruction *range, const Scalar *registers) {

@@ -141,6 +141,7 @@ double program_run(const Program *program, const Arguments *arguments) {
                    .buffer_count = count,
                    .sizes = sizes,
                    .values = values,
+                   .must_finish = arguments->must_finish,
                    .seconds = arguments->is_timed ? &seconds : NULL};
   for (int dimension = 0; dimension < 3; dimension++) {
     launch.global_size[dimension] = launch_size(program, arguments->global_size,

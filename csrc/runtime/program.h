@@ -42,6 +42,7 @@ typedef struct {
   const Size *global_size, *local_size; // NULL for the program's own
   bool is_timed;    // otherwise a GPU is not waited for, and the time is only that of the launch
   bool is_in_reach; // the caller knows that the buffers are large enough
+  bool must_finish; // no signal may end it half done
 } Arguments;
 
 // Checks the arguments, runs the program, and returns the seconds that it took.

@@ -1,5 +1,7 @@
 #include "bindings/jit/replay.h"
 
+#include "engine/plan_run.h"
+
 static void destroy_replay(Resource *resource) {
   Replay *replay = (Replay *)resource;
   for (size_t i = 0; i < replay->kept_count; i++) release(replay->kept[i]);
@@ -161,6 +163,38 @@ Buffer *buffer_to_overwrite(Tensor *tensor, int64_t size) {
   return buffer && buffer->memory && is_sole_reader(tensor, hold(buffer)) ? buffer : NULL;
 }
 
+// Whether the input's new value is its old one after updates, and so can have its memory.
+static bool is_updated(const Replay *replay, size_t slot) {
+  const Plan *plan = replay->plan;
+  ptrdiff_t product = replay->inputs[replay->feeds[slot].input].new_value;
+  if (product < 0 || replay->products[product].empty) return false;
+  size_t source = replay->products[product].slot;
+  while (source >= plan->input_count && plan->steps[source - plan->input_count].first_value >= 0)
+    source = (size_t)plan->steps[source - plan->input_count].first_value;
+  return source == slot;
+}
+
+typedef struct {
+  PlanRun *run;
+  size_t slot;
+  const Tensor *tensor;
+  const UOp *node;
+} Loan;
+
+// After a failure a tensor gets its memory back, with the updates that had been made by then.
+static void end_loan(void *data) {
+  const Loan *loan = data;
+  size_t holder = loan->run->holders[loan->slot];
+  if (holder && loan->tensor->node == loan->node)
+    buffer_take(loan->run->slots[loan->slot], loan->run->slots[holder]);
+}
+
+static void lend(PlanRun *run, size_t slot, const Tensor *tensor) {
+  Loan *loan = scratch(sizeof *loan);
+  *loan = (Loan){run, slot, tensor, hold(tensor->node)};
+  defer(end_loan, loan);
+}
+
 static Buffer **run_plan(const Replay *replay, Tensor *const *inputs, Rebinder *rebinder) {
   Plan *plan = replay->plan;
   int64_t *sizes = scratch(replay->input_count * sizeof(int64_t));
@@ -171,23 +205,23 @@ static Buffer **run_plan(const Replay *replay, Tensor *const *inputs, Rebinder *
     if (replay->inputs[i].kind == INPUT_DRAW)
       buffers[i] = draw_key(device_named(arg_box(replay->inputs[i].traits.device)));
   if (!plan) return NULL;
-  Buffer **slots = SCRATCH(Buffer *, plan_slot_count(plan));
-  bool *is_kept = SCRATCH(bool, plan_slot_count(plan));
+  PlanRun *run = plan_run_new(plan);
   for (size_t i = 0; i < plan->input_count; i++) {
     Feed feed = replay->feeds[i];
-    slots[i] = feed.constant ? feed.constant : buffers[feed.input];
-    is_kept[i] = feed.constant || replay->inputs[feed.input].new_value < 0 ||
-                 !is_sole_reader(inputs[feed.input], slots[i]);
+    run->slots[i] = feed.constant ? feed.constant : buffers[feed.input];
+    run->is_kept[i] = feed.constant || !is_updated(replay, i) ||
+                      !is_sole_reader(inputs[feed.input], run->slots[i]);
+    if (!run->is_kept[i]) lend(run, i, inputs[feed.input]);
   }
   for (size_t i = 0; i < replay->product_count; i++)
-    if (!replay->products[i].empty) is_kept[replay->products[i].slot] = true;
+    if (!replay->products[i].empty) run->is_kept[replay->products[i].slot] = true;
   Map values = {0};
   for (uint32_t i = 0; i < replay->variables->count; i += 2)
     map_set(&values, replay->variables->items[i].uop,
             rebind(rebinder, replay->variables->items[i + 1].uop)->src[1]);
   RunOptions options = current_options();
-  plan_run(plan, slots, is_kept, &values, &options);
-  return slots;
+  plan_run(run, &values, &options);
+  return run->slots;
 }
 
 PyObject *replay_run(const Replay *replay, const JitCall *call, Tensor *const *inputs) {
