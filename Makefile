@@ -2,6 +2,7 @@
 #   make -j && PYTHONPATH=python python -m pytest
 PYTHON ?= python3
 CFLAGS ?= -O2 -g
+PACKAGE ?= python/uopc
 
 config = $(shell $(PYTHON) -c 'import sysconfig, numpy; print($(1))')
 SUFFIX := $(call config,sysconfig.get_config_var("EXT_SUFFIX"))
@@ -14,7 +15,7 @@ FLAGS := -std=c11 -Wall -Wextra -fPIC -fvisibility=hidden -fno-strict-aliasing -
 SOURCES := $(shell find csrc -name '*.c')
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
-python/uopc/_core$(SUFFIX): $(OBJECTS)
+$(PACKAGE)/_core$(SUFFIX): $(OBJECTS)
 	@$(CC) -shared $(CFLAGS) $^ -o $@ -lm -ldl -lpthread
 
 $(BUILD)/%.o: %.c

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from uopc import Context, GlobalCounters, Tensor, TinyJit, Variable, dtypes
+from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, Variable, dtypes
 from uopc.engine.jit import JitError
 from uopc.engine.realize import ExecItem
 
@@ -314,3 +314,10 @@ def test_threads_record_and_replay_over_the_same_weights():
         thread.join()
     for seed in range(4):
         assert_array_equal(results[seed], [floats(64, 64, seed=seed) @ floats(64, 64)] * 20)
+
+
+def test_a_recording_is_for_one_default_device(monkeypatch):
+    jitted = TinyJit(lambda: Tensor.arange(3) * 2)
+    for name in ("CPU", "INTERP", "CPU"):
+        monkeypatch.setattr(Device, "DEFAULT", name)
+        assert [jitted().device for _ in range(3)] == [name] * 3

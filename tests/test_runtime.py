@@ -4,11 +4,7 @@ import array
 import os
 import shlex
 import shutil
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,8 +21,8 @@ from handbuilt import (
     spec_of,
     special,
 )
+from processes import in_new_process
 
-import uopc
 from uopc import Device, GlobalCounters, Tensor, Variable, _core, dtypes
 from uopc.device import Buffer, is_dtype_supported
 from uopc.dtype import DTYPES_DICT
@@ -35,20 +31,6 @@ from uopc.ops import GroupOp, Ops
 from uopc.renderer import ProgramSpec, Renderer
 
 out, source = parameter(0), parameter(1)
-
-
-def in_new_process(code, **environment):
-    """What the code prints."""
-    path = str(Path(uopc.__file__).parents[1])
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        env={**os.environ, "PYTHONPATH": path, "UOPC_THREADS": "", **environment},
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 def doubling(length):

@@ -8,13 +8,17 @@
 
 #include "base/object.h"
 
-enum {
-  CHUNK_BYTES = 256 << 10,
-  LARGE_BYTES = 64 << 10, // larger blocks come from malloc, so that they can grow in place
-  SPARE_CHUNKS = 8,
-  HELD_KEPT = 1 << 16,
-  MESSAGE_BYTES = 8192,
-};
+// Blocks past LARGE_BYTES come from malloc, so that they can grow in place. Sanitizers can only see
+// into malloc.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+enum { CHUNK_BYTES = 1024, LARGE_BYTES = 0, SPARE_CHUNKS = 0, FIRST_HELD = 8, HELD_KEPT = 8 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { CHUNK_BYTES = 256 << 10, LARGE_BYTES = 64 << 10, SPARE_CHUNKS = 8 };
+enum { FIRST_HELD = 1024, HELD_KEPT = 1 << 16 };
+#endif
+enum { MESSAGE_BYTES = 8192 };
 
 typedef struct Chunk {
   struct Chunk *previous;
@@ -43,6 +47,7 @@ typedef struct {
 } Thread;
 
 Host host;
+size_t allocations_until_failure;
 static _Thread_local Thread thread;
 static pthread_key_t exit_key;
 
@@ -157,7 +162,7 @@ static bool add_chunk(Thread *self) {
   if (chunk) {
     self->spare = chunk->previous;
     self->spare_count--;
-  } else if (!(chunk = malloc(sizeof *chunk))) {
+  } else if (allocation_fails() || !(chunk = malloc(sizeof *chunk))) {
     return false;
   }
   chunk->previous = self->chunk;
@@ -187,8 +192,8 @@ void defer(void (*cleanup)(void *), void *data) {
 void scope_adopt(Object *object) {
   Thread *self = &thread;
   if (self->held_count == self->held_capacity) {
-    size_t capacity = MAX(self->held_capacity * 2, 1024);
-    Object **held = realloc(self->held, capacity * sizeof(Object *));
+    size_t capacity = MAX(self->held_capacity * 2, FIRST_HELD);
+    Object **held = allocation_fails() ? NULL : realloc(self->held, capacity * sizeof(Object *));
     if (!held) {
       release(object);
       out_of_memory(capacity * sizeof(Object *));
@@ -209,11 +214,18 @@ void scope_release(size_t first, size_t end) {
 }
 
 static void *resize_large(Deferred *owner, size_t bytes) {
-  LargeHeader *header = bytes < PTRDIFF_MAX ? realloc(owner->data, sizeof *header + bytes) : NULL;
+  LargeHeader *header = bytes < PTRDIFF_MAX && !allocation_fails()
+                            ? realloc(owner->data, sizeof *header + bytes)
+                            : NULL;
   if (!header) out_of_memory(bytes);
   owner->data = header;
   header->owner = owner;
+  ASAN_POISON_MEMORY_REGION(header, sizeof *header);
   return header + 1;
+}
+
+__attribute__((no_sanitize_address)) static Deferred *owner_of(void *block) {
+  return ((LargeHeader *)block)[-1].owner;
 }
 
 void *scratch(size_t bytes) {
@@ -229,7 +241,7 @@ void *scratch(size_t bytes) {
 void *scratch_zeroed(size_t bytes) { return memset(scratch(bytes), 0, bytes); }
 
 void *scratch_grow(void *block, size_t bytes, size_t new_bytes) {
-  if (bytes > LARGE_BYTES) return resize_large(((LargeHeader *)block)[-1].owner, new_bytes);
+  if (bytes > LARGE_BYTES) return resize_large(owner_of(block), new_bytes);
   void *grown = scratch(new_bytes);
   return bytes ? memcpy(grown, block, bytes) : grown;
 }
@@ -240,7 +252,7 @@ void *scratch_shrink(void *block, size_t bytes, size_t new_bytes) {
 
 void scratch_discard(void *block, size_t bytes) {
   if (bytes <= LARGE_BYTES) return;
-  Deferred *owner = ((LargeHeader *)block)[-1].owner;
+  Deferred *owner = owner_of(block);
   free(owner->data);
   owner->data = NULL;
 }
@@ -253,7 +265,7 @@ void *list_grow(void *items, size_t *capacity, size_t item_bytes) {
 }
 
 void *heap_alloc(size_t bytes) {
-  void *block = calloc(1, MAX(bytes, 1));
+  void *block = allocation_fails() ? NULL : calloc(1, MAX(bytes, 1));
   if (!block) out_of_memory(bytes);
   return block;
 }

@@ -62,6 +62,12 @@ void scratch_discard(void *block, size_t bytes);
 void *heap_alloc(size_t bytes);
 char *heap_string(const char *text);
 
+// So that tests can reach every failure: unless this is 0, it counts down to one that is refused.
+extern size_t allocations_until_failure;
+static inline bool allocation_fails(void) {
+  return allocations_until_failure && !--allocations_until_failure;
+}
+
 // Appends to an array for free(), which starts as NULL and has room up to the next power of two.
 #define HEAP_PUSH(items, count, item)                                                              \
   ((items) = heap_make_room(items, count, sizeof(__typeof__(*(items)))),                           \

@@ -153,6 +153,7 @@ typedef enum {
 // In this thread.
 bool is_set(Setting setting);
 RunOptions current_options(void);
+extern const Device *assigned_default_device; // NULL until Device.DEFAULT is assigned
 
 // observe.c: whether a profile is open or DEBUG is set.
 bool is_observed(void);

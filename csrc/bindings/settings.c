@@ -3,6 +3,7 @@
 
 static const char *const keys[SETTING_COUNT] = {"NOOPT", "DEBUG", "JIT", "TRAINING", "NO_GRAD"};
 static PyObject *names[SETTING_COUNT], *overrides, *defaults;
+const Device *assigned_default_device;
 
 bool is_set(Setting setting) {
   if (!overrides) fail(ERROR_RUNTIME, "uopc.helpers has not been imported");
@@ -28,4 +29,23 @@ METHOD(use_settings) {
   Py_RETURN_NONE;
 }
 
-PyMethodDef settings_functions[] = {ENTRY("use_settings", use_settings, NULL), {0}};
+METHOD(note_default_device) {
+  PyObject *name;
+  unpack(call, "note_default_device(name)", &name);
+  assigned_default_device = device_of(name);
+  Py_RETURN_NONE;
+}
+
+// Returns what was left of the previous count.
+METHOD(fail_allocation) {
+  PyObject *number;
+  unpack(call, "fail_allocation(number)", &number);
+  size_t left = allocations_until_failure;
+  allocations_until_failure = (size_t)integer_of(number);
+  return PyLong_FromSize_t(left);
+}
+
+PyMethodDef settings_functions[] = {ENTRY("use_settings", use_settings, NULL),
+                                    ENTRY("note_default_device", note_default_device, NULL),
+                                    ENTRY("fail_allocation", fail_allocation, NULL),
+                                    {0}};

@@ -36,7 +36,9 @@ static void start_chunk(size_t least_bytes) {
   size_t bytes = MAX(round_up(least_bytes, PAGE), CHUNK_BYTES);
   CodeChunk *chunk = heap_alloc(sizeof *chunk + bytes / PAGE);
   chunk->bytes = bytes;
-  chunk->start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  chunk->start = allocation_fails() ? MAP_FAILED
+                                    : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (chunk->start == MAP_FAILED) {
     free(chunk);
     fail(ERROR_MEMORY, "could not allocate %zu bytes for code", bytes);

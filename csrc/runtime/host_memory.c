@@ -58,14 +58,19 @@ static void drop_oldest(void) {
   unmap_block(take_kept(0), bytes);
 }
 
+static _Noreturn void refuse(size_t bytes) {
+  fail(ERROR_MEMORY, "could not allocate a buffer of %zu bytes", bytes);
+}
+
 static void *allocate(const Allocator *self, size_t wanted) {
   (void)self;
   size_t bytes = block_bytes(wanted);
+  if (allocation_fails()) refuse(wanted);
   for (size_t i = kept_count; bytes >= SMALLEST_KEPT && i-- > 0;)
     if (kept[i].bytes == bytes) return take_kept(i);
   void *memory;
   while (!(memory = map_block(bytes)) && kept_count) drop_oldest();
-  if (!memory) fail(ERROR_MEMORY, "could not allocate a buffer of %zu bytes", wanted);
+  if (!memory) refuse(wanted);
   return memory;
 }
 

@@ -94,6 +94,7 @@ class _Devices:
     @DEFAULT.setter
     def DEFAULT(self, name: str) -> None:
         self._default = self[name].device
+        _core.note_default_device(self._default)
 
     def canonicalize(self, device: str | None) -> str:
         """The name in upper case and without ":0". None is the default device."""

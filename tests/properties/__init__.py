@@ -4,6 +4,7 @@ test_properties.py runs a few seeds of each; `python -m properties` in tests/ ru
 """
 
 from .contractions import check_contractions, check_staging
+from .differential import check_against_numpy
 from .funcs import check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
@@ -19,6 +20,7 @@ CHECKS = [
     check_symbolic_views,
     check_tensor_program,
     check_schedules,
+    check_against_numpy,
     check_contractions,
     check_staging,
     check_rows,

@@ -43,6 +43,7 @@ static bool make_key(JitCall *call) {
   if (call->keywords) structure_add(&call->structure, call->keywords);
   LIST_PUSH(call->key, arg_int(default_int << 16 | default_float << 8 | is_set(SETTING_NOOPT) << 2 |
                                is_set(SETTING_TRAINING) << 1 | is_set(SETTING_NO_GRAD)));
+  LIST_PUSH(call->key, arg_int((intptr_t)assigned_default_device));
   for (size_t i = 0; i < call->structure.form.count; i++)
     LIST_PUSH(call->key, call->structure.form.items[i]);
   Rebinder variables = {.replace = free_variable};
