@@ -3,6 +3,8 @@
 import ast
 import importlib
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -88,3 +90,13 @@ def test_a_public_module_defines_no_public_name_that_it_does_not_export(name):
     exported = set(getattr(module, "__all__", ()))
     assert without("_", defined_in(ast.parse(Path(module.__file__).read_text()))) <= exported
     assert all(hasattr(module, name) for name in exported)
+
+
+def test_importing_uopc_leaves_the_rest_for_first_use():
+    code = f"import sys; sys.path.insert(0, {str(Path(uopc.__file__).parents[1])!r}); import uopc"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True
+    )
+    later = {"uopc.nn", "uopc._numpy", "uopc._profile", "uopc._display", "uopc._tinygrad"}
+    assert "uopc.tensor" in loaded.split() and not later & set(loaded.split())
+    assert set(uopc.__all__) <= set(dir(uopc)) and not hasattr(uopc, "absent")
