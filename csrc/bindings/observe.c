@@ -2,6 +2,8 @@
 #include "base/clock.h"
 #include "bindings/core.h"
 
+#include <frameobject.h> // Python.h lacks it in 3.10
+
 static PyObject *package_folder;
 static bool has_profiles;
 
