@@ -1,4 +1,7 @@
+#include <math.h>
+
 #include "codegen/band.h"
+#include "codegen/heuristics.h"
 #include "rewrite/linear.h"
 
 enum {
@@ -82,22 +85,25 @@ typedef struct {
   double bytes; // that every chunk reads again
 } Repetition;
 
-// What a product reads for every row, it must pack again for every chunk. Returns false if no chunk
-// is long enough to repay that.
+// What a product reads for several chunks, it must load and pack again for each. Returns false if
+// no chunk is long enough to repay that.
 static bool add_repetition(Repetition *repetition, const BandStage *stage, BandShape shape) {
   const Survey *survey = &stage->survey;
   RowLoop loop = row_loop(stage, shape.rows);
   AxisSet outer = axis_bit(loop.axis) - 1, inner = survey->outputs & ~outer & ~axis_bit(loop.axis);
-  for (size_t i = 0; i < survey->accesses.count; i++) {
+  for (size_t i = 0; is_contraction(survey) && i < survey->accesses.count; i++) {
     const Access *access = &survey->accesses.items[i];
-    if (!(access->axes & survey->reduced) || !(access->axes & inner) ||
-        access->axes & axis_bit(loop.axis))
-      continue;
-    double reuse = (double)loop.iterations_per_row * survey_extent(survey, inner & ~access->axes),
-           rows = LEAST_REUSE / reuse;
-    if (rows > (double)shape.period && shape.period < loop.period) return false;
-    repetition->least_rows = MAX(repetition->least_rows, MIN(rows, (double)shape.period));
-    if (rows < (double)loop.period || !(access->axes & outer))
+    if (!(access->axes & survey->reduced)) continue;
+    double whole = survey_extent(survey, survey->outputs & ~access->axes),
+           wanted = MIN(whole, LEAST_REUSE), reuse = survey_extent(survey, inner & ~access->axes);
+    if (!(access->axes & axis_bit(loop.axis))) {
+      reuse *= (double)loop.iterations_per_row;
+      double rows = MIN(ceil(wanted / reuse), (double)shape.period);
+      repetition->least_rows = MAX(repetition->least_rows, rows);
+      reuse *= rows;
+    }
+    if (reuse < wanted) return false;
+    if (reuse < whole)
       repetition->bytes += access->bytes * survey_extent(survey, access->axes & ~outer);
   }
   return true;

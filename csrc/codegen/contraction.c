@@ -14,7 +14,7 @@ enum {
 
 // Cycles, on a processor that starts two multiply-adds and two loads in each.
 static const double MULTIPLY_ADD = 0.5, LATENCY = 4, SCALAR_LOAD = 0.5, GATE = 1.5, PER_LANE = 1,
-                    TRANSPOSE = 6, LANE_SUM = 8, PER_TILE = 20, PER_NODE_OF_CODE = 2;
+                    TRANSPOSE = 6, CONDITION = 3, LANE_SUM = 8, PER_TILE = 20, PER_NODE_OF_CODE = 2;
 
 enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
 
@@ -60,9 +60,10 @@ static double streaming_cycles(const Survey *survey, const Access *access, size_
 }
 
 static double access_cycles(const Survey *survey, const Access *access, size_t lanes) {
-  if (!(access->axes & axis_bit(lanes))) return access->gated ? SCALAR_LOAD + GATE : SCALAR_LOAD;
-  if (access->contiguous & axis_bit(lanes))
-    return streaming_cycles(survey, access, lanes) + (access->gated ? GATE : 0);
+  double gate = access->gated ? GATE : 0, whole = streaming_cycles(survey, access, lanes) + gate;
+  if (!(access->axes & axis_bit(lanes))) return SCALAR_LOAD + gate / 2;
+  if (access->contiguous & axis_bit(lanes)) return whole;
+  if (access->near & axis_bit(lanes) && access->axes & survey->reduced) return NEAR_STRIDE * whole;
   bool is_plain = access->regular & axis_bit(lanes) && !access->gated;
   return (double)survey_lanes(survey, lanes) * (is_plain ? PER_LANE : 2 * PER_LANE);
 }
@@ -70,7 +71,7 @@ static double access_cycles(const Survey *survey, const Access *access, size_t l
 // Whether a copy can read it along the sum, and turn it in registers.
 static bool is_transposed(const Survey *survey, const Access *access, size_t lanes) {
   size_t summed = innermost_of(access->axes & survey->reduced);
-  return !access->gated && access->regular & ~access->contiguous & axis_bit(lanes) &&
+  return !access->gated && access->regular & ~access->near & axis_bit(lanes) &&
          access->contiguous & axis_bit(summed) && survey->lengths[summed] >= TRANSPOSED_AT_ONCE;
 }
 
@@ -119,17 +120,20 @@ static double cycles_of(const Search *search, const Tile *tile) {
     for (size_t i = 0; i < survey->accesses.count; i++) {
       const Access *access = &survey->accesses.items[i];
       if (!(access->axes & sum)) continue;
-      double each = access_cycles(survey, access, lanes);
+      double each = access_cycles(survey, access, lanes), gates = access->gated & sum ? CONDITION : 0;
       if (access->axes & axis_bit(lanes) && access->contiguous & axis_bit(lanes))
         each *= scattering(survey, tile, access);
       if (tile->is_staged && !(access->axes & axis_bit(tile->axes[ROW]))) {
         if (is_transposed(survey, access, lanes)) each = TRANSPOSE;
         cycles += (each + 1) * vectors_in(survey, access->axes, lanes);
         each = streaming_cycles(survey, access, lanes);
+        gates = 0;
       }
-      for (int side = 0; side < SIDES; side++)
+      for (int side = 0; side < SIDES; side++) {
         if (access->axes & axis_bit(tile->axes[side])) each *= mean[side];
-      loading += each;
+        if (access->gated & axis_bit(tile->axes[side])) gates *= mean[side];
+      }
+      loading += each + gates;
     }
     double step = MAX(MAX(accumulators * MULTIPLY_ADD, LATENCY), loading) + loading / 8;
     cycles += tiles * (PER_TILE + step * vectors_in(survey, sum, lanes));
@@ -207,17 +211,19 @@ static void consider_column(Search *search, size_t column) {
   AxisSet rows = across(search->survey, axis_bit(column));
   if (!rows) return;
   AxisSet columns = across(search->survey, rows) & ~axis_bit(column);
-  size_t row = innermost_of(rows);
   search->rows_move = false;
   for (size_t i = 0; i < search->survey->accesses.count; i++) {
     const Access *access = &search->survey->accesses.items[i];
     search->rows_move |=
         access->axes & search->survey->reduced && access->axes & ~access->regular & rows;
   }
-  Tile tile = {.axes = {column, innermost_of(columns), row, innermost_of(rows & ~axis_bit(row))}};
-  if (search->survey->lanes > 1) consider_sizes(search, tile);
-  tile.has_summed_lanes = true;
-  if (column > row && column > innermost_of(columns | 1)) consider_sizes(search, tile);
+  for (AxisSet left = rows; left; left &= ~axis_bit(innermost_of(left))) {
+    size_t row = innermost_of(left);
+    Tile tile = {.axes = {column, innermost_of(columns), row, innermost_of(rows & ~axis_bit(row))}};
+    if (search->survey->lanes > 1) consider_sizes(search, tile);
+    tile.has_summed_lanes = true;
+    if (column > row) consider_sizes(search, tile);
+  }
 }
 
 static void split_tile(const Search *search, const Tile *tile) {

@@ -98,7 +98,7 @@ static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
 static const Access *crossing_access(const Survey *survey, size_t column) {
   for (size_t i = 0; i < survey->accesses.count; i++) {
     const Access *access = &survey->accesses.items[i];
-    if (access->regular & ~access->contiguous & axis_bit(column) &&
+    if (access->regular & ~access->near & axis_bit(column) &&
         access->contiguous & survey->outputs && !(access->axes & survey->reduced))
       return access;
   }
@@ -112,6 +112,7 @@ static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) 
       survey_extent(survey, survey->outputs) < 64 * survey->lanes)
     return false;
   size_t row = innermost_of(crossing->contiguous & survey->outputs);
+  if (survey_axis(survey, row)->part_count) return false;
   int64_t rows = MIN(MIN(CACHE_LINE / crossing->bytes, 16), survey->lengths[row]);
   if (survey->kernel->nodes.count > 64) rows = MIN(rows, ACCUMULATORS);
   survey_apply(survey, OPT_UPCAST, row, rows);
@@ -124,9 +125,18 @@ static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) 
   return true;
 }
 
-// The last output axis, unless a long reduction reads memory in order only along another.
+// The last output axis, unless that would fill few lanes, or a long reduction reads memory in order
+// only along another.
 static size_t choose_column(Survey *survey) {
   size_t last = innermost_of(survey->outputs);
+  if (last != NO_AXIS && last > 0 && !survey->kernel->has_order && !survey->reduced &&
+      size_is(survey_axis(survey, last)->length, survey->lengths[last]) &&
+      survey->lengths[last] <= NEAR_STRIDE && survey->lengths[last - 1] >= survey->lanes / 2 &&
+      survey->lanes > 4) {
+    vectorize(survey, last - 1);
+    survey_apply(survey, OPT_UPCAST, last, survey->lengths[last]);
+    return last - 1;
+  }
   if (last == NO_AXIS || survey->kernel->has_order ||
       survey_extent(survey, survey->reduced) < (double)survey->lanes ||
       streams_along(survey, last, survey->reduced) ||

@@ -44,6 +44,8 @@ typedef struct {
 } Part;
 
 enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64 };
+// Up to this, it is cheaper to load whole vectors and pick lanes from them than to load each lane.
+enum { NEAR_STRIDE = 3 };
 enum { MAX_STAGED_ELEMENTS = 16 << 20, MAX_STAGED_AT_ONCE = 16 };
 
 // An index is step * iteration + the parts as digits. The last iteration may be partly empty.

@@ -20,9 +20,11 @@ static void add_access(Survey *survey, UOp *index) {
     AxisSet axes = survey_depends(survey, term.node);
     *(term.node->op == OP_RANGE ? &access.regular : &irregular) |= axes;
     if (term.factor == 1) access.contiguous |= axes;
+    if (wide_abs(term.factor) <= NEAR_STRIDE) access.near |= axes;
   }
   access.regular &= ~irregular;
   access.contiguous &= access.regular;
+  access.near &= access.regular;
   LIST_PUSH(survey->accesses, access);
 }
 

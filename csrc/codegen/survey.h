@@ -15,6 +15,7 @@ typedef struct {
   UOp *index;
   AxisSet axes;       // that its address or gate depends on
   AxisSet contiguous; // along which it steps by one element
+  AxisSet near;       // along which it steps by so few that whole vectors are still worth loading
   AxisSet regular;    // along which it steps by a constant
   AxisSet gated;      // that its gate depends on
   int bytes;          // of an element

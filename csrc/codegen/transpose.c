@@ -6,7 +6,6 @@
 
 enum {
   SHORTEST_ROW_BYTES = 16,
-  NEAR_STRIDE = 3, // up to which it is cheaper to load whole vectors and pick lanes from them
   MAX_DEPTH = 8,
 };
 

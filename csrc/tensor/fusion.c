@@ -13,6 +13,7 @@ enum {
   SPARE_COST = 8, // repeated simple ops for each element that are cheaper than storing it
   GPU_SPARE_COST = 48,
   REDUCTION_COST = 1 << 20,
+  SHORT_FOLD = 8,
   SHORTEST_ROW = 32,
   LONGEST_ROW = 1 << 15,
 };
@@ -38,8 +39,15 @@ typedef struct {
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
 
-static double own_cost(const UOp *node) {
-  if (node->op == OP_REDUCE_AXIS) return REDUCTION_COST;
+// A sum of a few gathered values, as the gradient of windows is along each axis. It costs no more
+// than a few adds, so it can go inside another.
+static bool is_short_fold(UOp *node) {
+  return node->op == OP_REDUCE_AXIS && node->src[0]->tensor->base->op == OP_GATHER &&
+         tensor_size(node->src[0]) <= SHORT_FOLD * tensor_size(node);
+}
+
+static double own_cost(UOp *node) {
+  if (node->op == OP_REDUCE_AXIS) return is_short_fold(node) ? SHORT_FOLD : REDUCTION_COST;
   if (op_is_transcendental(node->op) || node->op == OP_THREEFRY) return 16;
   if (node->op == OP_FDIV || node->op == OP_IDIV || node->op == OP_MOD || node->op == OP_SQRT ||
       node->op == OP_RECIP)
@@ -58,7 +66,7 @@ static void estimate_costs(const Order *order, Plan *plans) {
     double cost = own_cost(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       // What is broadcast will be either stored or cheap.
-      bool is_counted =
+      bool is_counted = !is_short_fold(node) &&
           reads_per_element(node->src[i]) < 2 && (i == 0 || node->src[i] != node->src[0]);
       if (is_counted) cost += plans[order_position(order, node->src[i]->tensor->base)].cost;
     }
@@ -118,7 +126,7 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is
     const Use *use = &plan->uses[i];
     if (plans[use->kernel].kernel_nodes >= MAX_KERNEL_NODES) return true;
     if (is_hoisted) return false;
-    if (node->op == OP_REDUCE_AXIS &&
+    if (node->op == OP_REDUCE_AXIS && !is_short_fold(node) &&
         (use->is_enclosed || (use->is_repeated && plans[use->kernel].is_on_gpu)))
       return true;
     times += use->times;

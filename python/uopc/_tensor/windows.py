@@ -124,9 +124,10 @@ class Windows(Matrices):
         x = x._windows(_Windows.of(kernel, stride, dilation, padding))
         batch, _, *places = x.shape[: 2 + count]
         x = x.reshape(batch, groups, 1, inputs, *places, *kernel)
-        x = x.permute(0, 1, 2, *range(4, 4 + count), 3, *range(4 + count, x.ndim))
-        w = w.reshape(groups, outputs // groups, *[1] * count, inputs, *kernel)
-        x = (x * w)._reduce(Ops.ADD, range(3 + count, x.ndim)).reshape(batch, outputs, *places)
+        # With the places last, the gradient of the windows lies in memory as the images do.
+        x = x.permute(0, 1, 2, 3, *range(4 + count, x.ndim), *range(4, 4 + count))
+        w = w.reshape(groups, outputs // groups, inputs, *kernel, *[1] * count)
+        x = (x * w)._reduce(Ops.ADD, range(3, 4 + count)).reshape(batch, outputs, *places)
         if bias is None:
             return x._cast(result)
         if bias.shape != (outputs,):
