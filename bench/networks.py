@@ -1,7 +1,7 @@
 """How fast whole models run, and in how much memory, beside PyTorch.
 
-Each library runs each model in a process of its own, so that its peak memory is its alone. uopc runs
-under TinyJit. The weights of GPT-2 and ResNet-18 are downloaded on first use.
+Each library runs each model in a process of its own, so that its peak memory is its alone.
+uopc runs under TinyJit. The weights of GPT-2 and ResNet-18 are downloaded on first use.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ enum {
   FIRST_LEVEL_BYTES = 24 << 10,
   MOST_PANEL_BYTES = 8 << 20,
   TRANSPOSED_AT_ONCE = 8,
+  MANY_COLUMN_TILES = 8,
   ROW_TILES_PER_COPY = 32, // with which staging the same columns in another group costs little
 };
 
@@ -21,7 +22,7 @@ enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
 typedef struct {
   size_t axes[SIDES];    // NO_AXIS where there is none
   int64_t copies[SIDES]; // of a vector, for the axis that has the lanes
-  bool has_summed_lanes, is_staged;
+  bool has_summed_lanes, is_staged, stages_rows;
   double cycles;
 } Tile;
 
@@ -120,7 +121,8 @@ static double cycles_of(const Search *search, const Tile *tile) {
     for (size_t i = 0; i < survey->accesses.count; i++) {
       const Access *access = &survey->accesses.items[i];
       if (!(access->axes & sum)) continue;
-      double each = access_cycles(survey, access, lanes), gates = access->gated & sum ? CONDITION : 0;
+      double each = access_cycles(survey, access, lanes),
+             gates = access->gated & sum ? CONDITION : 0;
       if (access->axes & axis_bit(lanes) && access->contiguous & axis_bit(lanes))
         each *= scattering(survey, tile, access);
       if (tile->is_staged && !(access->axes & axis_bit(tile->axes[ROW]))) {
@@ -247,9 +249,11 @@ static double tiles_on(const Survey *survey, const Tile *tile, int side) {
 static void arrange_loops(Survey *survey, const Tile *tile) {
   bool has_fewer_rows = panel_bytes(survey, tile, ROW) * tiles_on(survey, tile, ROW) <
                         panel_bytes(survey, tile, COLUMN) * tiles_on(survey, tile, COLUMN);
-  int kept = !tile->is_staged && has_fewer_rows ? ROW : COLUMN, passing = ROW - kept;
+  int kept = tile->stages_rows || (!tile->is_staged && has_fewer_rows) ? ROW : COLUMN,
+      passing = ROW - kept;
   int64_t panels = (int64_t)MAX(
       (double)survey->kernel->target->cache_bytes / 2 / panel_bytes(survey, tile, kept), 1);
+  if (tile->stages_rows) panels = MAX(panels, ROW_TILES_PER_COPY);
   size_t inner = tile->axes[kept], outer = tile->axes[kept + 1];
   bool keeps_outer = outer != NO_AXIS && iterations_of(survey, inner) <= panels;
   size_t blocked = keeps_outer ? outer : inner;
@@ -269,12 +273,14 @@ static void arrange_loops(Survey *survey, const Tile *tile) {
   for (size_t a = 0; a < others && sharing.free_dimensions > 1; a++)
     if (!(moved & axis_bit(a))) share_out(&sharing, a, 1, INT64_MAX);
   sharing.made /= blocks;
-  share_out(&sharing, blocked, 1, panels);
+  share_out(&sharing, blocked, tile->stages_rows ? ROW_TILES_PER_COPY / 2 : 1, panels);
   if (keeps_outer) share_out(&sharing, inner, 1, INT64_MAX);
   // Each group stages its own copy, which is a small loss beside leaving a thread idle.
   int threads = survey->kernel->target->threads;
   for (int side = passing + 1; side >= passing; side--) {
-    int64_t least = tile->is_staged ? ROW_TILES_PER_COPY : 1;
+    int64_t least = tile->stages_rows ? MANY_COLUMN_TILES
+                    : tile->is_staged ? ROW_TILES_PER_COPY
+                                      : 1;
     if (sharing.made % threads)
       least = MIN(least, iterations_of(survey, tile->axes[side]) / threads);
     share_out(&sharing, tile->axes[side], MAX(least, 1), INT64_MAX);
@@ -287,6 +293,27 @@ static bool stages_transposed(const Survey *survey, const Tile *tile) {
   return false;
 }
 
+// Rows that take a new cache line at every step of the sum are worth packing for many columns.
+static bool stages_rows(const Survey *survey, const Tile *tile) {
+  if (!tile->is_staged || tiles_on(survey, tile, COLUMN) < MANY_COLUMN_TILES ||
+      panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > MOST_PANEL_BYTES)
+    return false;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (access->axes & survey->reduced && access->axes & axis_bit(tile->axes[ROW]) &&
+        !(access->near & survey->reduced) &&
+        access->bytes * survey_extent(survey, access->axes) >
+            (double)survey->kernel->target->cache_bytes / 2)
+      return true;
+  }
+  return false;
+}
+
+static void stage_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
+  if (kernel_stage_fits(survey->kernel, survey_axis(survey, axis)))
+    survey_apply(survey, OPT_STAGE, axis, at_once);
+}
+
 bool schedule_contraction(Survey *survey) {
   Kernel *kernel = survey->kernel;
   if (!is_contraction(survey) || !kernel_can_stage(kernel)) return false;
@@ -294,12 +321,14 @@ bool schedule_contraction(Survey *survey) {
   for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
     LIST_PUSH(search.sums, survey_siblings(survey, innermost_of(left)));
   for (size_t column = kernel->output_count; column-- > 0;) consider_column(&search, column);
-  const Tile *tile = &search.best;
+  Tile *tile = &search.best;
   if (!tile->cycles) return false;
   split_tile(&search, tile);
+  tile->stages_rows = stages_rows(survey, tile);
   arrange_loops(survey, tile);
+  if (tile->stages_rows) stage_if_it_fits(survey, tile->axes[COLUMN], 0);
   if (tile->is_staged)
-    survey_apply(survey, OPT_STAGE, tile->axes[ROW],
-                 stages_transposed(survey, tile) ? TRANSPOSED_AT_ONCE : 0);
+    stage_if_it_fits(survey, tile->axes[ROW],
+                     stages_transposed(survey, tile) ? TRANSPOSED_AT_ONCE : 0);
   return true;
 }

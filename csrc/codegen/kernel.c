@@ -55,6 +55,13 @@ Size axis_iterations(const Axis *axis) {
   return axis->step == 1 ? length : size_ceil_div(length, axis->step);
 }
 
+Wide axis_share(const Axis *axis) {
+  Size count = axis_iterations(axis);
+  if (!axis->group_iterations) return size_max(count);
+  return MAX(axis->group_iterations,
+             size_is_known(count) ? 1 : ceil_div(size_max(count), axis->most_groups));
+}
+
 const Part *axis_part(const Axis *axis, PartKind kind) {
   for (int i = 0; i < axis->part_count; i++)
     if (axis->parts[i].kind == kind) return &axis->parts[i];
@@ -181,27 +188,32 @@ bool kernel_can_stage(const Kernel *kernel) {
   return reductions && !kernel->has_order;
 }
 
-static void stage(Kernel *kernel, Axis *axis, Opt opt) {
-  require(!has_stage(kernel) && !total_parts(kernel, PART_LOCAL, NULL).count, opt,
-          "the kernel already uses scratch memory or work groups");
-  require(kernel_can_stage(kernel), opt,
-          "the kernel must have a reduction, none inside another, and no axis that runs in order");
-  require(opt.amount <= MAX_STAGED_AT_ONCE, opt, "the amount must be at most 16");
+bool kernel_stage_fits(const Kernel *kernel, const Axis *axis) {
   double outputs = 1, steps = 0, product = 1;
   for (const Axis *other = kernel->axes.items; other < kernel->axes.items + kernel->axes.count;
        other++) {
-    double iterations = (double)size_max(axis_iterations(other));
+    double iterations = (double)axis_share(other);
     if (other->owner == kernel->nest) {
-      if (other->group_iterations) iterations = (double)other->group_iterations;
       if (other != axis) outputs *= (double)other->step * (other > axis ? iterations : 1);
       continue;
     }
-    require(other->step == 1 && !other->padding, opt, "the reduced axes must be whole");
     product = other > kernel->axes.items && other[-1].owner == other->owner ? product * iterations
                                                                             : iterations;
     steps = MAX(steps, product);
   }
-  require(outputs * steps <= MAX_STAGED_ELEMENTS, opt, "the copy would be too large");
+  return outputs * steps <= MAX_STAGED_ELEMENTS;
+}
+
+static void stage(Kernel *kernel, Axis *axis, Opt opt) {
+  require(!axis->is_staged && !total_parts(kernel, PART_LOCAL, NULL).count, opt,
+          "the axis is already staged, or the kernel uses work groups");
+  require(kernel_can_stage(kernel), opt,
+          "the kernel must have a reduction, none inside another, and no axis that runs in order");
+  require(opt.amount <= MAX_STAGED_AT_ONCE, opt, "the amount must be at most 16");
+  for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
+    require(kernel->axes.items[a].step == 1 && !kernel->axes.items[a].padding, opt,
+            "the reduced axes must be whole");
+  require(kernel_stage_fits(kernel, axis), opt, "the copy would be too large");
   axis->is_staged = true;
   axis->staged_at_once = opt.amount;
 }

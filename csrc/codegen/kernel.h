@@ -82,6 +82,8 @@ Kernel *kernel_of_nest(UOp *nest, const Target *target);
 // Fails, having changed nothing, if the transform is not legal.
 void kernel_apply(Kernel *kernel, Opt opt);
 Size axis_iterations(const Axis *axis);
+// The most iterations that one work group runs.
+Wide axis_share(const Axis *axis);
 const Part *axis_part(const Axis *axis, PartKind kind);
 // Whether the loop of `reader` computes something that varies with `axis`.
 bool axis_reads(const Kernel *kernel, const Axis *reader, const Axis *axis);
@@ -92,6 +94,8 @@ static inline bool axes_meet(const Kernel *kernel, const Axis *a, const Axis *b)
 bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis);
 // Whether its loops allow STAGE, whatever their schedule.
 bool kernel_can_stage(const Kernel *kernel);
+// Whether the copy is certain to be small enough, under the schedule so far.
+bool kernel_stage_fits(const Kernel *kernel, const Axis *axis);
 // Its own name, or else "E" or "r" and the length of each axis.
 const char *kernel_name(const Kernel *kernel);
 // Arithmetic on values, counting each at its most if sizes are symbolic.

@@ -339,8 +339,7 @@ static UOp *close_digits(const Builder *builder, const UOp *owner, UOp *body) {
 
 // Digits close outside the loops, which gives each copy and lane an accumulator of its own.
 static UOp *close_reduction(Builder *builder, const UOp *reduce, UOp *value) {
-  for (size_t a = 0; a < builder->kernel->output_count; a++)
-    if (builder->loops[a].axis->is_staged) value = stage_operands(builder, reduce, value, a);
+  value = stage_operands(builder, reduce, value);
   value = close_digits(builder, reduce, close_owned_loops(builder, reduce, value));
   return combine_threads(builder, reduce, value);
 }

@@ -64,8 +64,8 @@ static inline void layout_add(Layout *layout, UOp *number, int64_t count) {
 }
 
 // stage.c: the summand of `reduce`, reading from scratch memory each largest part of it that is the
-// same in every iteration of the output axis `staged`.
-UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand, size_t staged);
+// same in every iteration of a staged axis.
+UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand);
 
 // work_groups.c
 UOp *launch_index(const char *prefix, int dimension, Size length, DType t);

@@ -36,8 +36,7 @@ static const Loop *add_inner_output(Copy *copy, const Loop *original) {
   const Loop *loop = add_loop(copy, original, axis, original);
   UOp *start = loop->iteration->src[0];
   add_coordinate(copy, uop_subtract(original->iteration, start),
-                 uop_subtract(loop->iteration, start),
-                 axis->group_iterations ? axis->group_iterations : size_max(axis_iterations(axis)));
+                 uop_subtract(loop->iteration, start), axis_share(axis));
   return loop;
 }
 
@@ -124,17 +123,24 @@ static bool reads_memory(UOp *node) {
   return false;
 }
 
-UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand, size_t staged) {
+static void stage_along(Builder *builder, const UOp *reduce, UOp *summand, size_t staged,
+                        Map *copies) {
   UOpList cone = cone_of(summand, builder->loops[staged].index);
-  Map in_cone = {0}, copies = {0};
+  Map in_cone = {0};
   for (size_t at = 0; at < cone.count; at++) map_set(&in_cone, cone.items[at], cone.items[at]);
   for (size_t at = 0; at < cone.count; at++) {
     const UOp *node = cone.items[at];
     for (uint32_t i = 0; op_is_alu(node->op) && i < node->source_count; i++) {
       UOp *operand = node->src[i];
-      if (!map_get(&in_cone, operand) && !map_get(&copies, operand) && reads_memory(operand))
-        map_set(&copies, operand, stage_value(builder, reduce, operand, staged));
+      if (!map_get(&in_cone, operand) && !map_get(copies, operand) && reads_memory(operand))
+        map_set(copies, operand, stage_value(builder, reduce, operand, staged));
     }
   }
-  return graph_substitute(summand, &copies);
+}
+
+UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand) {
+  Map copies = {0};
+  for (size_t a = 0; a < builder->kernel->output_count; a++)
+    if (builder->loops[a].axis->is_staged) stage_along(builder, reduce, summand, a, &copies);
+  return copies.count ? graph_substitute(summand, &copies) : summand;
 }

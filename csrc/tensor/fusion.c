@@ -66,8 +66,8 @@ static void estimate_costs(const Order *order, Plan *plans) {
     double cost = own_cost(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       // What is broadcast will be either stored or cheap.
-      bool is_counted = !is_short_fold(node) &&
-          reads_per_element(node->src[i]) < 2 && (i == 0 || node->src[i] != node->src[0]);
+      bool is_counted = !is_short_fold(node) && reads_per_element(node->src[i]) < 2 &&
+                        (i == 0 || node->src[i] != node->src[0]);
       if (is_counted) cost += plans[order_position(order, node->src[i]->tensor->base)].cost;
     }
     plans[at].cost = MIN(cost, REDUCTION_COST);

@@ -74,7 +74,7 @@ def check_contractions(seed, device):
 def staged_schedule(rng, ast, renderer):
     kernel = Kernel(ast, renderer)
     steps = (OptOps.VECTOR, OptOps.UPCAST, OptOps.UPCAST, OptOps.PADTO, OptOps.SWAP, OptOps.SWAP)
-    for op in (*steps, OptOps.THREAD, OptOps.THREAD, OptOps.STAGE):
+    for op in (*steps, OptOps.THREAD, OptOps.THREAD, OptOps.STAGE, OptOps.STAGE):
         amounts = range(4) if op is OptOps.SWAP else (2, 4, 8) if op is OptOps.VECTOR else (1, 2, 3)
         try:
             kernel.apply_opt(Opt(op, rng.randrange(3), rng.choice(amounts)))

@@ -160,6 +160,7 @@ typedef struct {
   int count;
   int places[MAX_WINDOW_LANES]; // of each lane in its window
   bool is_masked, places_collide;
+  bool places_repeat; // two lanes read the same element
 } Cover;
 
 // Returns false if the lanes are too far apart. The last window is moved back to end with them.
@@ -183,7 +184,7 @@ static bool find_cover(const Selector *s, const Access *access, int first, DType
     for (int lane = 0; lane < lanes; lane++) {
       if (!(left >> lane & 1) || distance[lane] >= start + piece_bytes(t)) continue;
       int place = cover->places[lane] = (int)(distance[lane] - window->start) / bytes;
-      if (window->places >> place & 1 && has_live_gate(access)) return false;
+      cover->places_repeat |= window->places >> place & 1;
       window->lanes |= (uint64_t)1 << lane;
       window->places |= (uint64_t)1 << place;
     }
@@ -198,15 +199,24 @@ static Reg window_mask(Selector *s, const Access *access, int first, DType t, co
                        const Window *window) {
   Reg used = constant_mask(s, t, window->places);
   if (!has_live_gate(access)) return used;
-  int owners[MAX_WINDOW_LANES] = {0};
-  for (int lane = 0; lane < dtype_lanes(t); lane++)
-    if (window->lanes >> lane & 1) owners[cover->places[lane]] = lane;
   DType bits = with_bytes(t, dtype_bytes(t));
-  Reg gate = mask_of(s, access->gate, first, t), zero = splat(s, bits, 0);
+  Reg gate = mask_of(s, access->gate, first, t), zero = splat(s, bits, 0), wanted = 0;
   if (s->has_avx512) gate = blend(s, bits, gate, splat(s, bits, UINT64_MAX), zero);
-  gate = permuted_piece(s, gate, width_of(t), t, owners);
-  return mask_logic(s, BIT_AND, t, s->has_avx512 ? compare_unequal(s, bits, gate, zero) : gate,
-                    used);
+  // A place is loaded if any of the lanes that read it is on. Each round asks one more of them.
+  int owners[MAX_WINDOW_LANES] = {0};
+  for (uint64_t left = window->lanes; left;) {
+    for (uint64_t lanes = left, asked = 0; lanes; lanes &= lanes - 1) {
+      int lane = __builtin_ctzll(lanes), place = cover->places[lane];
+      if (asked >> place & 1) continue;
+      owners[place] = lane;
+      asked |= (uint64_t)1 << place;
+      left ^= (uint64_t)1 << lane;
+    }
+    Reg mask = permuted_piece(s, gate, width_of(t), t, owners);
+    if (s->has_avx512) mask = compare_unequal(s, bits, mask, zero);
+    wanted = wanted ? mask_logic(s, BIT_OR, t, wanted, mask) : mask;
+  }
+  return mask_logic(s, BIT_AND, t, wanted, used);
 }
 
 // Windows are blended first if they can be, so that one permutation does for all.
@@ -224,6 +234,8 @@ static Reg load_cover(Selector *s, const Access *access, int first, DType t, con
   }
   if (!result) return splat(s, t, 0);
   if (!cover->places_collide) result = permuted_piece(s, result, width_of(t), t, cover->places);
+  if (cover->places_repeat && has_live_gate(access))
+    return blend(s, t, gate_mask(s, access, first, t), result, splat(s, t, 0));
   int lanes = MIN(dtype_lanes(t), dtype_lanes(access->type) - first);
   uint64_t on = lanes_on(access, first, lanes);
   return on == low_bits(lanes) ? result : blend_lanes(s, t, on, result, splat(s, t, 0));
