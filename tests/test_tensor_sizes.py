@@ -53,6 +53,15 @@ def test_every_slice_of_an_axis_that_varies():
         assert found.tolist() == list(range(value))[slice(*parts)], (value, parts)
 
 
+@pytest.mark.parametrize("index", [2, -3, [0, 2], [-3]])
+def test_an_index_past_an_axis_that_varies_raises_in_replays_too(index):
+    pick, n = TinyJit(lambda x, n: x[:n][index] + 1), Variable("n", 1, 5)
+    for _ in range(3):
+        pick(Tensor.arange(5), n.bind(4))
+    with pytest.raises(ValueError, match="values of the variables"):
+        pick(Tensor.arange(5), n.bind(2))
+
+
 def test_a_cache_grows_without_compiling_again(device):
     cache, runs = Tensor.zeros(2, 8, 4).contiguous(), []
 

@@ -158,7 +158,8 @@ class Indexing(Reductions):
             if array.size and array.dtype.kind not in "iu":
                 raise IndexError(f"indices must be integers, not {array.dtype}")
             for extreme in (array.min(), array.max()) if array.size else ():
-                self._position(int(extreme), axis)
+                at = self._position(int(extreme), axis)
+                self._narrow(axis, at, at + 1)  # raises if a Variable makes the axis too short
             index = self._as_tensor(array.astype(f"i{counter.itemsize}"))
         found: Self = index
         if not dtypes.is_int(found.dtype):
