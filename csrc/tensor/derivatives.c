@@ -120,9 +120,9 @@ static UOp *sums_from_the_end(UOp *a, int axis) {
 }
 
 static UOpList positions_of(UOp *a, int count) {
-  UOpList indices = {0};
+  UOpList indices = {SCRATCH(UOp *, count), (size_t)count, (size_t)count};
   for (int axis = 0; axis < count; axis++)
-    LIST_PUSH(indices, tensor_positions(tensor_device(a), tensor_shape(a), axis));
+    indices.items[axis] = tensor_positions(tensor_device(a), tensor_shape(a), axis);
   return indices;
 }
 

@@ -206,9 +206,10 @@ UOp *tensor_copy_to(UOp *node, Arg device) {
 
 static UOpList with_indices(UOp *const *values, size_t value_count, UOp *const *indices,
                             size_t count) {
-  UOpList sources = {0};
-  for (size_t i = 0; i < value_count + count; i++)
-    LIST_PUSH(sources, i < value_count ? values[i] : indices[i - value_count]);
+  size_t total = value_count + count;
+  UOpList sources = {SCRATCH(UOp *, total), total, total};
+  for (size_t i = 0; i < total; i++)
+    sources.items[i] = i < value_count ? values[i] : indices[i - value_count];
   broadcast_together(sources.items + 1, sources.count - 1);
   return sources;
 }

@@ -213,7 +213,7 @@ static void describe(UOp *node) {
                : is_leaf               ? buffer_node_device(node->src[0])
                                        : tensor_device(node->src[0]);
   node->tensor = heap_alloc(sizeof(TensorInfo));
-  *node->tensor = (TensorInfo){.tracker = retain(tracker),
+  *node->tensor = (TensorInfo){.tracker = retain(&tracker->object),
                                .base = is_view ? node->src[0]->tensor->base : node,
                                .device = retain(device.box),
                                .constant = retain(constant),
