@@ -148,6 +148,7 @@ typedef enum {
   SETTING_JIT,
   SETTING_TRAINING,
   SETTING_NO_GRAD,
+  SETTING_BEAM,
   SETTING_COUNT
 } Setting;
 // In this thread.

@@ -1,22 +1,40 @@
 // The settings of uopc.helpers that the core reads.
 #include "bindings/core.h"
 
-static const char *const keys[SETTING_COUNT] = {"NOOPT", "DEBUG", "JIT", "TRAINING", "NO_GRAD"};
+static const char *const keys[SETTING_COUNT] = {"NOOPT",    "DEBUG",   "JIT",
+                                                "TRAINING", "NO_GRAD", "BEAM"};
 static PyObject *names[SETTING_COUNT], *overrides, *defaults;
 const Device *assigned_default_device;
 
-bool is_set(Setting setting) {
+static PyObject *value_of_setting(Setting setting) {
   if (!overrides) fail(ERROR_RUNTIME, "uopc.helpers has not been imported");
   PyObject *open;
   check_python(PyContextVar_Get(overrides, NULL, &open) == 0);
   PyObject *value = PyDict_GetItem(PyTuple_GET_ITEM(open, 0), names[setting]);
   Py_DECREF(open); // the variable still has it
   if (!value) value = PyDict_GetItem(defaults, names[setting]);
-  return truth_of(value && !PyLong_Check(value) ? own(Py_NewRef(value)) : value, false);
+  return value && !PyLong_Check(value) ? own(Py_NewRef(value)) : value;
+}
+
+bool is_set(Setting setting) { return truth_of(value_of_setting(setting), false); }
+
+static void show_search(const SearchProgress *progress) {
+  PySys_WriteStderr("\rsearching %-28.100s %4d schedules: %10.1f us -> %10.1f us%s", progress->name,
+                    progress->tried, progress->default_seconds * 1e6, progress->best_seconds * 1e6,
+                    progress->is_done ? "\n" : "");
+}
+
+static int current_effort(void) {
+  if (is_set(SETTING_NOOPT)) return UNSCHEDULED;
+  PyObject *value = value_of_setting(SETTING_BEAM);
+  int64_t width = value ? integer_of(value) : 0;
+  if (width < 0 || width > MAX_BEAM)
+    fail(ERROR_VALUE, "BEAM must be from 0 to %d, not %lld", MAX_BEAM, (long long)width);
+  return (int)width;
 }
 
 RunOptions current_options(void) {
-  return (RunOptions){is_set(SETTING_NOOPT), is_observed() ? observe : NULL};
+  return (RunOptions){current_effort(), show_search, is_observed() ? observe : NULL};
 }
 
 METHOD(use_settings) {

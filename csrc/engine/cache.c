@@ -20,8 +20,7 @@ void *cache_get(Cache *cache, CacheKey key) {
   CacheEntry *set = set_for(cache, key);
   for (size_t way = 0; way < CACHE_WAYS; way++) {
     CacheKey held = set[way].key;
-    if (held.graph != key.graph || held.backend != key.backend ||
-        held.skips_optimizing != key.skips_optimizing)
+    if (held.graph != key.graph || held.backend != key.backend || held.effort != key.effort)
       continue;
     move_to_front(set, way, set[way]);
     return hold(set[0].resource);

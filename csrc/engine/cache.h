@@ -6,7 +6,7 @@
 typedef struct {
   UOp *graph;
   const Backend *backend; // may be NULL
-  bool skips_optimizing;
+  int effort;
 } CacheKey;
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "codegen/band.h"
 #include "engine/cache.h"
+#include "engine/search.h"
 #include "runtime/gpu/gpu.h"
 
 static Cache programs;
@@ -12,6 +13,8 @@ void forget_programs(void) { cache_clear(&programs); }
 typedef struct {
   CacheKey key;
   KernelMaker make_kernel;
+  const Job *job;
+  const RunOptions *options;
   Program *program;
 } Lowering;
 
@@ -26,7 +29,9 @@ static LinearKernel linear_kernel(const Lowering *lowering) {
   const Target *target = &backend_renderer(key.backend)->target;
   if (lowering->make_kernel == kernel_of_views && is_band(key.graph))
     return band_linearize(key.graph, target);
-  Kernel *kernel = lowering->make_kernel(key.graph, target, !key.skips_optimizing);
+  Kernel *kernel = key.effort > 0 && lowering->make_kernel == kernel_of_views
+                       ? searched_kernel(lowering->job, lowering->options)
+                       : lowering->make_kernel(key.graph, target, key.effort != UNSCHEDULED);
   return (LinearKernel){kernel_linearize(kernel), kernel_name(kernel), kernel_operations(kernel)};
 }
 
@@ -43,18 +48,19 @@ static void lower(void *data) {
   lowering->program = retain(program);
 }
 
+static CacheKey key_of(const Job *job, const RunOptions *options) {
+  return (CacheKey){job->ast, job->device->backend, options->effort};
+}
+
 // In a scope of its own, so that a long schedule does not pile up the garbage of every kernel.
-static Program *lowered(CacheKey key, KernelMaker make_kernel) {
-  Lowering lowering = {key, make_kernel ? make_kernel : kernel_of_views, NULL};
+static Program *lowered(const Job *job, const RunOptions *options) {
+  Lowering lowering = {key_of(job, options), job->make_kernel ? job->make_kernel : kernel_of_views,
+                       job, options, NULL};
   double start = clock_seconds();
   scope_nest(lower, &lowering);
   lowering.program->compile_seconds = clock_seconds() - start;
   scope_adopt(&lowering.program->resource.object);
   return lowering.program;
-}
-
-static CacheKey key_of(const Job *job, const RunOptions *options) {
-  return (CacheKey){job->ast, job->device->backend, options->skips_optimizing};
 }
 
 static bool lacks_program(const Job *job) { return !job->program && job->ast->op != OP_COPY; }
@@ -80,7 +86,7 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
         (job->program = map_get(&by_ast, job->ast)))
       continue;
     host.poll();
-    job->program = lowered(key_of(job, options), job->make_kernel);
+    job->program = lowered(job, options);
     job->is_new = true;
     map_set(&by_ast, job->ast, job->program);
     LIST_PUSH(batch, job->program);

@@ -16,7 +16,17 @@ typedef struct {
 } Job;
 
 typedef struct {
-  bool skips_optimizing;
+  const char *name;
+  int tried;
+  double default_seconds, best_seconds;
+  bool is_done;
+} SearchProgress;
+
+enum { UNSCHEDULED = -1, MAX_BEAM = 1000 };
+
+typedef struct {
+  int effort; // UNSCHEDULED, 0 for default schedules, or the width of a search for better ones
+  void (*report)(const SearchProgress *progress);
   // After each kernel; may be NULL.
   void (*observe)(const Job *job, const Arguments *arguments, double seconds);
 } RunOptions;

@@ -34,11 +34,11 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
 }
 
 static Plan *find_or_compile(const Canonical *canonical, const RunOptions *options) {
-  CacheKey key = {canonical->graph, NULL, options->skips_optimizing};
+  CacheKey key = {canonical->graph, NULL, options->effort};
   Plan *plan = cache_get(&plans, key);
   if (plan) return plan;
   Schedule schedule = schedule_create(canonical->graph, canonical->inputs.count, device_is_gpu);
-  if (!options->skips_optimizing)
+  if (options->effort != UNSCHEDULED)
     schedule = schedule_with_bands(schedule, canonical->graph, canonical->inputs.count);
   Job *jobs = SCRATCH(Job, schedule.count);
   for (size_t at = 0; at < schedule.count; at++)

@@ -93,7 +93,7 @@ FuncPlan *func_plan_for(Source *func, const Box *const *shapes, Device *device,
     if (shapes[slot]) items[count++] = arg_box((Box *)shapes[slot]);
   }
   CacheKey key = {uop_new(OP_NOOP, DT_VOID, NULL, 0, arg_tuple(items, count)), NULL,
-                  options->skips_optimizing};
+                  options->effort};
   FuncPlan *plan = cache_get(&plans, key);
   if (plan) return plan;
   Pipeline *pipeline = pipeline_new(func);
