@@ -309,3 +309,11 @@ def test_what_spec_accepts():
     unnamed = UOp(Ops.DEFINE_VAR, dtypes.float)
     for node in (ONE << count, UOp(Ops.WMMA, tile.dtype, (tile,) * 3, ("tile",)), unnamed):
         assert spec.rewrite(node) is True and linearize_uop(node.sink())[-1] is node
+
+
+def test_a_barrier_in_a_loop_waits_for_a_store_that_was_hoisted_out_of_it(device):
+    shared, step = local("shared", 2), loop(3)
+    first, second = shared.index(integer(0)), shared.index(integer(1))
+    met = barrier(first.store(integer(7)), second.store(step))
+    total = first.load(met) + second.load(met)
+    assert run(compiled(device, parameter(0).index(step).store(total)), [0] * 3) == [[7, 8, 9]]

@@ -18,6 +18,7 @@ typedef struct {
   int parent, depth;
   Positions needs; // the steps that finish it
   Positions accumulators, block;
+  bool awaits_stores; // a BARRIER in it waits for a STORE that is outside it
 } Loop;
 
 typedef struct {
@@ -214,6 +215,25 @@ static void nest_loops(Linearizer *state) {
   }
 }
 
+static void find_awaited_stores(Linearizer *state) {
+  int *least_depth = SCRATCH(int, state->order.count); // of the STOREs that a node stands for
+  for (size_t at = 0; at < state->order.count; at++) {
+    const UOp *node = state->order.items[at];
+    int scope = state->scope_of[at];
+    least_depth[at] = node->op != OP_STORE ? MAX_LOOPS
+                      : scope == NO_LOOP   ? -1
+                                           : state->loops[scope].depth;
+    if (node->op != OP_SINK && node->op != OP_END && node->op != OP_BARRIER) continue;
+    for (uint32_t i = 0; i < node->source_count; i++)
+      least_depth[at] = MIN(least_depth[at], least_depth[source_at(state, at, i)]);
+    if (node->op != OP_BARRIER) continue;
+    for (; scope != NO_LOOP && state->loops[scope].depth > least_depth[at];
+         scope = state->loops[scope].parent)
+      state->loops[scope].awaits_stores = true;
+    least_depth[at] = MAX_LOOPS;
+  }
+}
+
 // What a step needs first. For a user outside a closer's loop, that is the whole loop.
 static bool need_of(const Linearizer *state, size_t step, size_t index, size_t *need) {
   if (step >= state->order.count) {
@@ -350,6 +370,7 @@ static void emit_all(Linearizer *state) {
     size_t step = top->block->items[top->next++];
     if (step >= state->order.count) {
       const Loop *loop = &state->loops[step - state->order.count];
+      if (loop->awaits_stores) emit_delayed(state, top->first_delayed);
       for (size_t i = 0; i < loop->accumulators.count; i++)
         LIST_PUSH(state->program, state->order.items[loop->accumulators.items[i]]);
       LIST_PUSH(state->program, loop->range);
@@ -410,6 +431,7 @@ UOpList linearize(UOp *sink, bool is_checked) {
     sink = uop_with_sources(sink, results);
   }
   nest_loops(&state);
+  find_awaited_stores(&state);
   uint8_t *progress = SCRATCH(uint8_t, state.order.count + state.loop_count);
   place_leaves(&state, sink, progress);
   place_all(&state, state.order.count - 1, progress);
