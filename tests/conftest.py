@@ -12,6 +12,8 @@ os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles each kern
 
 from uopc import Device  # noqa: E402
 
+HOST_DEVICES = ("CPU", "CLANG", "INTERP")
+
 
 def pytest_addoption(parser):
     parser.addoption("--pretrained", action="store_true", help="download and test real models")
@@ -24,11 +26,14 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
+    given = metafunc.config.getoption("--device")
+    names = [Device[name].device for group in given or () for name in group.split(",")]
+    if "gpu" in metafunc.fixturenames:
+        gpus = [name for name in names or Device if name.partition(":")[0] not in HOST_DEVICES]
+        metafunc.parametrize("gpu", gpus, indirect=True)
     if "device" in metafunc.fixturenames:
-        given = metafunc.config.getoption("--device")
-        names = [Device[name].device for group in given or () for name in group.split(",")]
         # A GPU's compiler takes up to a second for each of the suite's thousands of kernels.
-        usual = list(dict.fromkeys(["CPU", "CLANG", "INTERP", Device.DEFAULT]))
+        usual = list(dict.fromkeys([*HOST_DEVICES, Device.DEFAULT]))
         metafunc.parametrize("device", names or usual, indirect=True)
 
 
@@ -36,14 +41,24 @@ def pytest_unconfigure():
     _cache.cleanup()
 
 
-@pytest.fixture
-def device(request):
-    """The name of a device, which is also the default one during the test."""
+def _as_default(request):
     if absence := Device[request.param].why_absent:
         (pytest.fail if request.config.getoption("--device") else pytest.skip)(absence)
     before, Device.DEFAULT = Device.DEFAULT, request.param
     yield request.param
     Device.DEFAULT = before
+
+
+@pytest.fixture
+def device(request):
+    """The name of a device, which is also the default one during the test."""
+    yield from _as_default(request)
+
+
+@pytest.fixture
+def gpu(request):
+    """The same for the devices that have a driver. Unless some are named, all are tried."""
+    yield from _as_default(request)
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """Packages and programs that only some tests need. Those skip without them, except in CI."""
 
+import ctypes.util
 import importlib
 import importlib.util
+import os
 import shutil
 
 import pytest
@@ -19,6 +21,14 @@ def package(name):
     if importlib.util.find_spec(name.partition(".")[0]) is None:
         _lacking(name)
     return importlib.import_module(name)
+
+
+def file(path):
+    return path if os.path.exists(path) else _lacking(path)
+
+
+def library(name):
+    return ctypes.util.find_library(name) or _lacking(f"lib{name}")
 
 
 def program(name):

@@ -401,7 +401,8 @@ UOp *build_tiles(const Kernel *kernel) {
   }
   Pass pass = loops_over_depth(&tiler);
   pass.half = uop_by(OP_MOD, pass.step, 2);
-  pass.ready = UOP(OP_BARRIER, DT_VOID, copy_slices(&tiler, number(&tiler, 0)), uop_sink(&pass.step, 1));
+  pass.ready =
+      UOP(OP_BARRIER, DT_VOID, copy_slices(&tiler, number(&tiler, 0)), uop_sink(&pass.step, 1));
   UOp *fetch = uop_sink(SOURCES(pass.ready, copy_slices(&tiler, plus(pass.step, 1))));
   fetch = close_loops(kernel->nest, fetch, &pass.step, 1);
   UOpList stores = {0};

@@ -18,6 +18,7 @@ static void destroy_plan(Resource *resource) {
     free(plan->steps[at].slots);
   }
   release(plan->graph);
+  release(plan->launches);
   free(plan->steps);
   free(plan->last_uses);
 }

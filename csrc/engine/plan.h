@@ -19,7 +19,8 @@ typedef struct {
   UOp *graph;
   size_t input_count, step_count;
   Step *steps;
-  size_t *last_uses; // for each slot, the last step that reads or writes it
+  size_t *last_uses;            // for each slot, the last step that reads or writes it
+  struct LaunchGraph *launches; // of its last replay, on a GPU that has such graphs
 } Plan;
 
 // Cached. Compiling lets other threads run.

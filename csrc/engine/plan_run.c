@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "runtime/gpu/gpu.h"
+
 static _Thread_local char this_thread;
 static unsigned forks;
 
@@ -95,7 +97,7 @@ static void take_first_value(Progress *progress, const Step *step) {
   progress->taking = step;
 }
 
-void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
+static void run_steps(PlanRun *run, const Map *values, const RunOptions *options, bool polls) {
   Plan *plan = run->plan;
   Buffer **slots = run->slots;
   Progress *progress = scratch(sizeof *progress);
@@ -104,7 +106,7 @@ void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
   for (size_t at = 0; at < plan->step_count; at++) {
     Step *step = &plan->steps[at];
     Buffer *output = slots[step->slots[0]];
-    if (at) host.poll();
+    if (at && polls) host.poll();
     if (step->first_value >= 0 && can_take_first_value(run, at)) {
       take_first_value(progress, step);
     } else if (step->first_value >= 0) {
@@ -130,4 +132,35 @@ void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
         buffer_deallocate(slots[slot]);
     }
   }
+}
+
+void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
+  run_steps(run, values, options, true);
+}
+
+typedef struct {
+  PlanRun *run;
+  const Map *values;
+  const RunOptions *options;
+} GraphRun;
+
+// A signal's handler must not add its own launches to the graph.
+static void run_steps_of_graph(void *data) {
+  const GraphRun *graph = data;
+  run_steps(graph->run, graph->values, graph->options, false);
+}
+
+void plan_replay(PlanRun *run, const Map *values, const RunOptions *options) {
+  Plan *plan = run->plan;
+  const Device *device = plan->step_count > 1 ? plan->steps[plan->step_count - 1].job.device : NULL;
+  Gpu *gpu = device ? gpu_of(device->backend) : NULL;
+  if (!gpu || !gpu->driver->build_graph || options->observe) {
+    plan_run(run, values, options);
+    return;
+  }
+  // An upload among the launches would end the graph.
+  for (size_t i = 0; i < plan->input_count; i++)
+    if (run->slots[i] && run->slots[i]->device == device && run->slots[i]->memory)
+      gpu_memory_handle(run->slots[i]->memory);
+  gpu_run_as_graph(gpu, &plan->launches, run_steps_of_graph, &(GraphRun){run, values, options});
 }

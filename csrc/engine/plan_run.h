@@ -18,6 +18,8 @@ PlanRun *plan_run_new(Plan *plan);
 bool plan_run_may_take_input(const PlanRun *run);
 // Once the scope has ended, even in failure, each output that is allocated and filled is right.
 void plan_run(PlanRun *run, const Map *values, const RunOptions *options);
+// The same for a plan that will run again and again, which a GPU may be given as a whole.
+void plan_replay(PlanRun *run, const Map *values, const RunOptions *options);
 
 // If another thread's run has taken the buffer's memory, lets that go on a while and returns true.
 bool yield_to_taker(const Buffer *buffer);

@@ -48,8 +48,8 @@ def source_of(result):
     return kernel.to_program().src
 
 
-def test_every_kind_of_kernel(device):
-    samples.check_all(device)
+def test_every_kind_of_kernel(gpu):
+    samples.check_all(gpu)
 
 
 @pytest.mark.parametrize("name", samples.CASES)

@@ -220,7 +220,7 @@ static Buffer **run_plan(const Replay *replay, Tensor *const *inputs, Rebinder *
     map_set(&values, replay->variables->items[i].uop,
             rebind(rebinder, replay->variables->items[i + 1].uop)->src[1]);
   RunOptions options = current_options();
-  plan_run(run, &values, &options);
+  plan_replay(run, &values, &options);
   return run->slots;
 }
 

@@ -115,10 +115,8 @@ void gpu_run_as_graph(Gpu *gpu, LaunchGraph **kept, void (*body)(void *), void *
   body(data);
   if (held.graph && held.status == status && held.calls.count) {
     Status refusal = has_same_kernels(graph) ? update(graph) : build(graph);
-    if (!refusal) {
-      held.graph = NULL;
-      *status = gpu->driver->launch_graph(gpu, graph->handles);
-    }
+    if (!refusal) refusal = gpu->driver->launch_graph(gpu, graph->handles);
+    if (!refusal) held.graph = NULL;
   }
   start_if_held(status);
   gpu_check(gpu, *status, "replay its kernels");

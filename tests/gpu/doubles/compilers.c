@@ -14,7 +14,7 @@ int nvrtcCreateProgram(char **code, const char *source) {
   return asprintf(code, "CUDA\n%s", source) < 0;
 }
 int nvrtcCompileProgram(char *code, int count, char **options) {
-  assert(strstr(options[0], "=sm_86") || strstr(options[0], "=sm_75"));
+  assert(strstr(options[0], "=sm_"));
   compiles++;
   return !strstr(code, "__global__");
 }
@@ -65,7 +65,7 @@ int amd_comgr_action_data_get_data(Data *set, int kind, size_t index, Data **dat
 }
 int amd_comgr_action_info_set_language(Data *info, int language) { return language != HIP; }
 int amd_comgr_action_info_set_isa_name(Data *info, const char *name) {
-  return strcmp(name, "amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-");
+  return strstr(name, "amdgcn-amd-amdhsa--gfx90a") != name;
 }
 int amd_comgr_action_info_set_logging(Data *info, _Bool is_on) { return 0; }
 int amd_comgr_action_info_set_option_list(Data *info, char **options, size_t count) { return 0; }
