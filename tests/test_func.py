@@ -136,13 +136,16 @@ def test_the_interior_of_a_clamped_loop_loads_whole_vectors():
     assert sorted(load.src[0].src[1].dtype.count for load in loads) == [1, 1, 8, 8]
 
 
-def test_no_read_is_hoisted_out_of_a_loop_that_may_be_empty():
-    table = Tensor([7], "INTERP")  # which checks each access
-    for schedule in lambda f: f.unroll(x, 4), lambda f: f.vectorize(x, 4):
-        assert schedule(define(x, table[x % 4 * 1000])).realize(1).tolist() == [7]
-    source = Param(dtypes.int32, 1).set(table)
-    func = define(x, source[x.clamp(0, source.shape[0] - 1) % 4]).vectorize(x, 4)
-    assert func.realize(9).tolist() == [7] * 9
+def test_no_read_is_hoisted_out_of_a_loop_that_may_be_empty(device):
+    source = Param(dtypes.int32, 1).set([7])
+    for index in x, x.clamp(0, source.shape[0] - 1):
+        for schedule in Func.unroll, Func.vectorize:
+            func = schedule(define(x, source[index % 4 * 10**8]), x, 4)
+            assert func.realize(1).tolist() == [7]
+            depth = 0
+            for node in func.compile().uops:
+                depth += (node.op is Ops.RANGE) - (node.op is Ops.ENDRANGE)
+                assert depth or node.op is not Ops.LOAD or len(node.src[0].src) == 3
 
 
 def test_reductions(device):

@@ -139,6 +139,8 @@ static void plan_cut(Cutter *cutter, UOp *closer, UOp *range, Arg name) {
               gate_and(map_get(&cutter->gates, varying.items[i]), cut->gate));
 }
 
+static size_t place_of(const Piece *piece) { return piece->loop ? piece->loop->place : 0; }
+
 static UOp *cut_closer(const Cutter *cutter, const UOp *closer, UOp *body) {
   LIST(Piece *) pieces = {0};
   for (uint32_t i = 1; i < closer->source_count; i++) {
@@ -147,8 +149,7 @@ static UOp *cut_closer(const Cutter *cutter, const UOp *closer, UOp *body) {
       Piece *piece = cut->pieces.items[k];
       LIST_PUSH(pieces, piece);
       Piece **at = &LIST_LAST(pieces);
-      for (; piece->loop && at > pieces.items && at[-1]->loop->place > piece->loop->place; at--)
-        *at = at[-1];
+      for (; at > pieces.items && place_of(at[-1]) > place_of(piece); at--) *at = at[-1];
       *at = piece;
     }
     if (cut && cut->gate && closer->op == OP_REDUCE)

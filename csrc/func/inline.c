@@ -123,7 +123,7 @@ static UOp *begin_read(Inliner *state, Task *task) {
   const UOp *read = task->node;
   size_t slot = slot_read_by(pipeline, read);
   bool is_stored = !pipeline->members[slot].value || member_has_kernel(pipeline, slot);
-  UOp *indices[MAX_VARS];
+  UOp *indices[MAX_VARS] = {0};
   for (uint32_t axis = 0; axis < read->source_count; axis++) {
     indices[axis] = tidy(uop_cast(map_get(&task->site->values, read->src[axis]), DT_INT32));
     if (is_stored)
@@ -225,7 +225,7 @@ UOp *stage_of(const Pipeline *pipeline, size_t slot) {
   const Source *func = pipeline->members[slot].source;
   Inliner state = {pipeline, slot, pipeline->is_large ? DT_INT64 : DT_INT32, uop_sink(NULL, 0),
                    .free_vars = SCRATCH(FreeVars, pipeline->count)};
-  UOp *loops[MAX_VARS + 1], *indices[MAX_VARS];
+  UOp *loops[MAX_VARS + 1] = {0}, *indices[MAX_VARS] = {0};
   for (int axis = 0; axis < func->rank; axis++) {
     loops[1 + axis] =
         new_loop(&state, slot, func->vars->src[axis], member_size(pipeline, slot, axis));

@@ -132,7 +132,7 @@ static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
       fail(ERROR_VALUE, "%s needs a shape, because its axis '%.100s' is not bound",
            source_title(source), arg_chars(source->vars->src[axis]->arg));
     Arg size = shape ? shape->items[axis] : arg_int(interval_length(limits));
-    if (size.kind != ARG_INT || size.bits > INT32_MAX)
+    if (shape && (size.kind != ARG_INT || size.bits > INT32_MAX))
       fail(ERROR_VALUE, "each size of %s must be from 0 to 2**31 - 1, not %s", source_title(source),
            sizes_string(shape->items, shape->count));
     member->region[axis] = (Interval){0, size.integer - 1};
@@ -140,7 +140,7 @@ static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
       fail(ERROR_VALUE, "the axis '%.100s' of %s is bound to %s, but the output has %s",
            arg_chars(source->vars->src[axis]->arg), source_title(source), interval_string(limits),
            interval_string(member->region[axis]));
-    if (slot && source->sizes->items[axis].kind == ARG_INT &&
+    if (shape && slot && source->sizes->items[axis].kind == ARG_INT &&
         !arg_same(source->sizes->items[axis], size))
       fail(ERROR_VALUE, "%s has changed to the shape %s since it was read", source_title(source),
            sizes_string(shape->items, shape->count));

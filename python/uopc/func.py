@@ -79,7 +79,7 @@ class Param(_Readable):
 
     if TYPE_CHECKING:
 
-        def set(self, value: Tensor | np.ndarray[Any, Any] | ConstType) -> Self: ...
+        def set(self, value: Tensor | np.ndarray[Any, Any] | Sequence[Any] | ConstType) -> Self: ...
     else:
         set = _core.Source._set
 
