@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "engine/trial.h"
 #include "ir/print.h"
 #include "runtime/disk_cache.h"
@@ -12,6 +13,7 @@
 enum { MOST_ROUNDS = 8, MOST_NODES = 20000, REMATCHES = 5 };
 // Of the time to beat: under the first is a gain and not noise, and over the second is no contest.
 static const double GAIN = 0.97, HOPELESS = 2;
+static const double REPORT_SECONDS = 0.1;
 
 typedef struct {
   OptList opts;
@@ -27,6 +29,7 @@ typedef struct {
   LIST(Contender) beam; // fastest first
   Map seen;             // by a node that stands for the transforms
   SearchProgress progress;
+  double next_report;
 } Search;
 
 static const Target *target_of(const Job *job) {
@@ -77,6 +80,8 @@ static bool is_first_sight(Search *search, OptList opts) {
 
 static void report(Search *search, double best_seconds) {
   search->progress.best_seconds = best_seconds;
+  if (!search->progress.is_done && clock_seconds() < search->next_report) return;
+  search->next_report = clock_seconds() + REPORT_SECONDS;
   search->options->report(&search->progress);
 }
 
