@@ -7,6 +7,7 @@ enum {
   GROUPS_PER_THREAD = 16,
   SMALL_WINDOW = 32,
   LONG_SUM = 64,
+  LONG_ROW = 512,
   CACHE_LINE = 64,
   TRANSPOSED_BLOCK = 256, // elements each way, so that the pages on both sides stay mapped
 };
@@ -35,6 +36,16 @@ static int64_t vectorize(Survey *survey, size_t axis) {
   if (kernel_can_vectorize(survey->kernel, survey_axis(survey, axis)))
     survey_apply(survey, OPT_VECTOR, axis, survey_lanes(survey, axis));
   return iterations_of(survey, axis);
+}
+
+// A function such as exp is a long chain of dependent steps. Two registers make two chains.
+static void widen_for_long_chains(Survey *survey, size_t column) {
+  const Order *nodes = &survey->kernel->nodes;
+  bool has_chain = false;
+  for (size_t at = 0; at < nodes->count; at++)
+    has_chain |= op_is_transcendental(nodes->items[at]->op) || nodes->items[at]->op == OP_THREEFRY;
+  if (has_chain && !survey->reduced && survey->lengths[column] >= LONG_ROW)
+    survey->lanes = MIN(2 * survey->lanes, MAX_VECTOR_LANES);
 }
 
 static void vectorize_reductions(Survey *survey, int64_t accumulators) {
@@ -165,6 +176,7 @@ void kernel_optimize(Kernel *kernel) {
   if (column == NO_AXIS) {
     vectorize_reductions(&survey, ACCUMULATORS);
   } else if (!along_column || kernel->has_order) {
+    widen_for_long_chains(&survey, column);
     vectorize(&survey, column);
     vectorize_reductions(&survey, ACCUMULATORS);
     if (transpose_in_tiles(&survey, column, &sharing)) return;
