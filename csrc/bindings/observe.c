@@ -1,8 +1,9 @@
 // Telling Python about each kernel that runs, and about the line that asked for it.
-#include "base/clock.h"
 #include "bindings/core.h"
 
 #include <frameobject.h> // Python.h lacks it in 3.10
+
+#include "base/clock.h"
 
 static PyObject *package_folder;
 static bool has_profiles;
