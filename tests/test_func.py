@@ -145,7 +145,9 @@ def test_no_read_is_hoisted_out_of_a_loop_that_may_be_empty(device):
             depth = 0
             for node in func.compile().uops:
                 depth += (node.op is Ops.RANGE) - (node.op is Ops.ENDRANGE)
-                assert depth or node.op is not Ops.LOAD or len(node.src[0].src) == 3
+                if node.op is Ops.LOAD and not depth:
+                    _, offset, *gate = node.src[0].src
+                    assert gate or offset.vmax == 0
 
 
 def test_reductions(device):
