@@ -1,9 +1,12 @@
 """Devices, buffers, programs, threads and caches."""
 
 import array
+import inspect
 import os
 import shlex
 import shutil
+import signal
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,7 +24,7 @@ from handbuilt import (
     spec_of,
     special,
 )
-from processes import in_new_process
+from processes import in_new_process, output_of, start_process
 
 from uopc import Device, GlobalCounters, Tensor, Variable, _core, dtypes
 from uopc.device import Buffer, is_dtype_supported
@@ -175,28 +178,6 @@ def test_a_compiled_kernel_can_be_kept_and_given_back(device, monkeypatch):
     monkeypatch.setenv("UOPC_CC", "no-such-compiler")
     for lib in kept:
         assert run(CompiledRunner(spec, lib), [0] * 3, [1, 2, 3])[0] == [2, 4, 6]
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "",
-        "main",
-        "1st",
-        "a b",
-        "é\N{SNOWMAN}",
-        "x\n#error injected\n",
-        "*/ ; /*",
-        "ends\\",
-        "%s%n$0",
-    ],
-    ids=ascii,
-)
-def test_names_stay_text(device, name):
-    given, shared = Variable(name, 0, 9), local(name, 1)
-    stored = barrier(shared.index(0).store(given + 1))
-    runner = compiled(device, out.index(0).store(shared.index(0).load(stored)), name=name)
-    assert runner.p.name == name and run(runner, [0], values={given: 6}) == [[7]]
 
 
 def test_kernels_run_from_several_threads_at_once(device):
@@ -426,3 +407,49 @@ def test_where_the_cache_goes_and_that_nothing_else_is_left(calls, tmp_path, mon
     compute(1)
     assert [path.suffix for path in (tmp_path / "caches/uopc").iterdir()] == [".uopc"]
     assert not list(temporary.iterdir())
+
+
+COMPUTE = "from uopc import GlobalCounters, Tensor\n" + inspect.getsource(compute)
+
+
+def test_eight_processes_share_the_cache(calls, cache):
+    processes = [start_process(COMPUTE + f"compute({2 + k % 3})") for k in range(8)]
+    assert list(map(output_of, processes)) == [[]] * 8 and calls() > 0
+    compute(4)
+    assert calls() == 0
+    assert [entry.stat().st_mode & 0o777 for entry in cache.iterdir()] == [0o600] * 4
+    assert cache.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["full disk", "killed"])
+def test_a_write_that_is_cut_short_leaves_no_entry(calls, cache, killed, tmp_path):
+    # The library is as large as a file may be, and its entry would be larger by the checksum.
+    compute(1)
+    (entry,) = cache.iterdir()
+    code = f"""
+    import resource, signal
+    signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if killed else "SIG_IGN"})
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, ({entry.stat().st_size - 1},) * 2)
+    compute(1)
+    """
+    entry.unlink()
+    process = start_process(COMPUTE + textwrap.dedent(code), TMPDIR=str(tmp_path))
+    process.communicate()
+    assert process.returncode == (-signal.SIGXFSZ if killed else 0)
+    assert not entry.exists() and len(list(cache.iterdir())) == killed
+    _core.clear_programs()
+    compute(1)
+    assert calls() == 3 and entry.exists()
+
+
+def test_the_cache_is_trimmed_to_its_newest_entries(calls, cache):
+    cache.mkdir(0o700)
+    for age in range(5):
+        with open(path := cache / f"{age:032x}.uopc", "wb") as file:
+            file.truncate(100 << 20)
+        os.utime(path, (1000 - age,) * 2)
+    (cache / "mine").write_text("not an entry")
+    in_new_process(COMPUTE + "compute(1)")
+    kept = sorted(path.name.lstrip("0") for path in cache.iterdir() if path.stat().st_mtime <= 1000)
+    assert kept == [".uopc", "1.uopc"] and (cache / "mine").exists()

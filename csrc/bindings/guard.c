@@ -1,6 +1,10 @@
 // Between Python's calls, references and exceptions and the core's scopes.
 #include "bindings/core.h"
 
+#include <pthread.h>
+
+enum { USUAL_DEPTH = 4, STACK_RESERVE = 256 << 10 };
+
 PyObject *error_classes[ERROR_KIND_COUNT];
 
 typedef struct {
@@ -9,15 +13,36 @@ typedef struct {
   PyObject *result;
 } Invocation;
 
+static _Thread_local int depth;
+
+// Callbacks that call back in can use up a thread's stack before Python's own limit stops them.
+static void check_stack(void) {
+  static _Thread_local uintptr_t lowest, reserve;
+  pthread_attr_t attributes;
+  if (!lowest && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+    void *start;
+    size_t bytes;
+    pthread_attr_getstack(&attributes, &start, &bytes);
+    pthread_attr_destroy(&attributes);
+    lowest = (uintptr_t)start;
+    reserve = MIN(bytes / 2, STACK_RESERVE);
+  }
+  if ((uintptr_t)__builtin_frame_address(0) - lowest < reserve)
+    fail(ERROR_RECURSION, "callbacks into uopc are nested too deeply for this thread's stack");
+}
+
 static void invoke(void *data) {
   Invocation *invocation = data;
+  if (depth > USUAL_DEPTH) check_stack();
   invocation->result = invocation->body(&invocation->call);
 }
 
 PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
                   PyObject *keywords) {
   Invocation invocation = {body, {self, args, count, keywords}, NULL};
+  depth++;
   ErrorKind error = scope_run(invoke, &invocation);
+  depth--;
   if (error > ERROR_HOST) PyErr_Format(error_classes[error], "%s", error_message());
   return invocation.result;
 }

@@ -70,17 +70,24 @@ static Box *moved_layout(Box *layout, Op op, Arg arg) {
   return tracker_move(layout, op, arg);
 }
 
+// Each index passes through every view, so a long chain of them costs more than a copy.
+static PyObject *moved_copy(Tensor *source, UOp *moved) {
+  enum { MOST_VIEWS = 16 };
+  bool is_deep = moved->tensor->tracker->count > MOST_VIEWS;
+  return new_tensor(Py_TYPE(source), is_deep ? tensor_contiguous(moved) : moved);
+}
+
 // As in NumPy, padding copies, and so does a reshape that strides cannot express.
 PyObject *moved_tensor(Tensor *source, Op op, Arg arg) {
   UOp *node = operand_of(source);
   UOp *moved = op == OP_EXPAND ? tensor_broadcast_to(node, arg) : tensor_move(node, op, arg);
   if (recording) note_movement(moved);
   if (moved == node) moved = tensor_alias(node);
-  if (op == OP_PAD) return new_tensor(Py_TYPE(source), moved);
+  if (op == OP_PAD) return moved_copy(source, moved);
   Box *before = source->root ? source->layout : plain_tracker(node);
   Box *layout =
       before == node->tensor->tracker ? moved->tensor->tracker : moved_layout(before, op, arg);
-  if (layout->count > 1) return new_tensor(Py_TYPE(source), moved);
+  if (layout->count > 1) return moved_copy(source, moved);
   bool repeats = repeats_elements(op, arg, tracker_view(before), tracker_view(layout));
   Tensor *view = new_view(source, layout, moved);
   view->is_read_only |= repeats;

@@ -1,0 +1,238 @@
+"""Threads, other processes, signals and the end of the interpreter."""
+
+import itertools
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from handbuilt import live_nodes
+from processes import in_new_process, output_of, start_process
+from properties import check_against_numpy
+
+from uopc import Context, GlobalCounters, Tensor, TinyJit, Variable, _core, dtypes
+from uopc.helpers import NOOPT
+from uopc.ops import Ops, PatternMatcher, UPat, graph_rewrite
+
+THREADS = 8
+
+
+@pytest.fixture
+def frequent_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
+
+
+def together(work):
+    """What work(k) gives in each thread."""
+    start = threading.Barrier(THREADS)
+
+    def run(k):
+        start.wait()
+        return work(k)
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        return list(threads.map(run, range(THREADS)))
+
+
+def test_threads_compile_and_run_at_once(device, frequent_switches):
+    def work(k):
+        for seed in range(2 if device == "CLANG" else 12):
+            check_against_numpy(500 + seed + k // 2 * 12, device)  # two threads to each program
+            if k == 0:
+                _core.clear_programs()
+
+    together(work)
+
+
+def test_threads_share_a_lazy_graph_with_updates_in_place(device, frequent_switches):
+    def steps(x):
+        for row in range(3):
+            x[row] += x.sum(0) % 7
+        return x
+
+    start = np.arange(4 * (2_000 if device == "INTERP" else 50_000)).reshape(4, -1)
+    expected = steps(start.copy())
+    for _ in range(10 if device == "CPU" else 2):
+        x = steps(Tensor(start))
+
+        def read(k, x=x):
+            time.sleep(k * 1e-4)
+            return (x + k if k % 2 else x).numpy() - k % 2 * k
+
+        for found in together(read):
+            assert np.array_equal(found, expected)
+
+
+def test_a_thread_waits_for_an_update_that_another_has_begun(monkeypatch):
+    x, seen = Tensor([1, 2, 3]), []
+    x[0] = 7
+    reader = threading.Thread(target=lambda: seen.append(x.tolist()))
+
+    def after_the_kernel(*_):
+        with pytest.raises(RuntimeError, match="its caller is updating in place"):
+            x.tolist()
+        reader.start()
+        time.sleep(0.05)
+        assert not seen
+
+    with monkeypatch.context() as patch, Context(DEBUG=2):
+        patch.setattr("builtins.print", after_the_kernel)
+        x.realize()
+    reader.join()
+    assert seen == [[7, 2, 3]]
+
+
+def test_threads_share_a_jitted_function(frequent_switches):
+    weights = Tensor(np.ones((200, 200), np.float32))
+    jitted = TinyJit(lambda x: (x @ weights).sum(0))
+
+    def work(k):
+        return {jitted(Tensor(np.full((4, 200), k, np.float32)))[9].item() for _ in range(20)}
+
+    assert together(work) == [{800 * k} for k in range(THREADS)]
+
+
+def test_other_threads_run_while_a_kernel_does():
+    x, is_done, ticks = Tensor(np.ones((768, 768), np.float32)), threading.Event(), []
+    product = TinyJit(lambda: x @ x)
+    for _ in range(3):
+        product()
+
+    def tick():
+        while not is_done.wait(1e-4):
+            ticks.append(None)
+
+    usual, ticker = sys.getswitchinterval(), threading.Thread(target=tick)
+    sys.setswitchinterval(100)  # so that Python itself never takes the lock from a thread
+    try:
+        ticker.start()
+        before = len(ticks)
+        for _ in itertools.takewhile(lambda _: len(ticks) == before, range(200)):
+            product()
+        assert len(ticks) > before
+    finally:
+        is_done.set()
+        sys.setswitchinterval(usual)
+        ticker.join()
+
+
+def test_settings_belong_to_a_thread():
+    inside = threading.Barrier(THREADS)
+
+    def work(k):
+        with Context(NOOPT=k, NO_GRAD=k % 2):
+            inside.wait()
+            found = NOOPT.value, (Tensor([1.0], requires_grad=True) * 2).requires_grad
+            inside.wait()
+        return found
+
+    assert together(work) == [(k, None if k % 2 else True) for k in range(THREADS)]
+
+
+BUSY = """
+    import os, threading, numpy as np, uopc
+
+    def total(k):
+        return int((uopc.Tensor(np.ones(1 << 19, np.int32)) * k).numpy().sum()) >> 19
+
+    def forever():
+        for k in range(1 << 30):
+            total(k % 100)
+
+    for _ in range(2):
+        threading.Thread(target=forever, daemon=True).start()
+    assert total(2) == 2
+"""
+
+
+def test_forks_and_the_exit_come_while_other_threads_use_the_pool():
+    code = """
+    for k in range(10):
+        if not (child := os.fork()):
+            os._exit(total(k + 100))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) - 100)
+    """
+    assert in_new_process(BUSY + code, UOPC_THREADS="4") == list("0123456789")
+
+
+def test_spawned_processes_take_and_give_tensors():
+    code = """
+    import multiprocessing
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(uopc.Tensor.sum, (uopc.Tensor([1, 2]) * 2,)).item())
+    """
+    assert in_new_process(BUSY + code, UOPC_THREADS="4") == ["6"]
+
+
+class Interrupted(Exception):
+    pass
+
+
+def seconds_to_interrupt(work):
+    """The processor time from a signal to its exception. Only the core can see the signal."""
+
+    def interrupt(*_):
+        raise Interrupted
+
+    usual, start = signal.signal(signal.SIGVTALRM, interrupt), time.thread_time()
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+    try:
+        with pytest.raises(Interrupted):
+            work()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, usual)
+    return time.thread_time() - start
+
+
+def test_a_signal_interrupts_a_rewrite():
+    graph = Variable("f", -1.0, 1.0, dtypes.float)
+    for _ in range(300_000):
+        graph = graph.sqrt()
+    # Each node tries every rule, and none calls Python.
+    slow = PatternMatcher([(UPat(Ops.SQRT, arg=k), lambda: None) for k in range(2000)])
+    before = live_nodes()
+    assert seconds_to_interrupt(lambda: graph_rewrite(graph, slow)) < 0.5
+    assert live_nodes() == before and graph.simplify() is graph
+
+
+def test_a_signal_interrupts_compiling_a_schedule():
+    x = Tensor([0])
+    for k in range(2000):
+        x = (x + k).contiguous()
+    assert seconds_to_interrupt(x.realize) < 0.5
+    assert x.item() == sum(range(2000))
+
+
+def test_a_signal_interrupts_running_a_schedule_that_updates_in_place():
+    x, expected = Tensor([1, 1]), np.array([1, 1])
+    for _ in range(50):
+        x[:1] += (Tensor.arange(1 << 23) % (x[0] % 5 + 2)).max()
+        expected[0] += expected[0] % 5 + 1
+    before = GlobalCounters.kernel_count
+    seconds_to_interrupt(x.realize)
+    interrupted = GlobalCounters.kernel_count
+    assert x.tolist() == expected.tolist()
+    assert before < interrupted < GlobalCounters.kernel_count
+
+
+def test_ctrl_c_interrupts_the_interpreting_device():
+    process = start_process("""
+    from uopc import Tensor
+    endless = Tensor.arange(1 << 30, device="INTERP").float().sin().sum()
+    try:
+        print("running", flush=True)
+        endless.item()
+    except KeyboardInterrupt:
+        print(Tensor([1, 2], "INTERP").sum().item())
+    """)
+    process.stdout.readline()
+    time.sleep(0.2)
+    process.send_signal(signal.SIGINT)
+    assert output_of(process) == ["3"]
