@@ -103,6 +103,7 @@ def test_special_methods_that_raise_or_call_back_in(method, monkeypatch):
                 raised += 1
         for use in uses_of(meddler(method, state.call_back_in), state):
             use()
+        state.jitted.reset()  # its keys refer to the state
         del state, use
         gc.collect()
         _core.clear_programs()
@@ -194,16 +195,17 @@ def named_kernel(name):
 
 
 @pytest.mark.parametrize("target", list(Device))
-def test_a_name_changes_at_most_one_word_of_a_line_of_source(target):
-    def outline(name):
-        source = spec_of(target, named_kernel(name)[1], name=name).src
-        return re.sub(r"[A-Za-z0-9_]+", "w", source).split("\n")
+def test_a_name_reaches_source_only_as_a_word_in_a_comment(target):
+    def lines(name):
+        return spec_of(target, named_kernel(name)[1], name=name).src.split("\n")
 
-    plain = outline("plain")
-    for name in filter(None, NAMES):
-        found = outline(name)
-        assert len(found) == len(plain), ascii(name)
-        assert found == plain or target == "INTERP", ascii(name)  # which lists names in quotes
+    plain = lines("plain")
+    for name in NAMES:
+        for found, usual in zip(lines(name), plain, strict=True):
+            if found == usual or (target == "INTERP" and "'plain'" in usual):  # it runs no text
+                continue
+            assert re.fullmatch(r"(//|#|;) plain(: .*)?", usual), ascii(name)
+            assert re.fullmatch(re.escape(usual).replace("plain", r"\w*"), found, re.ASCII)
 
 
 @pytest.mark.parametrize("name", NAMES, ids=lambda name: ascii(name[:20]))

@@ -46,6 +46,20 @@ def test_dropping_a_tensor_frees_its_buffer_at_once(device):
         gc.enable()
 
 
+def test_a_model_that_is_given_to_its_own_jitted_function_is_freed():
+    class Model:
+        def __init__(self, weight):
+            self.weight, self.step = Tensor([weight]), TinyJit(lambda model: model.weight + 1)
+
+    model = Model(1)
+    assert [model.step(model).item() for _ in range(3)] == [2] * 3
+    assert [model.step(Model(k)).item() for k in range(5)] == [1, 2, 3, 4, 5]
+    watcher = weakref.ref(model)
+    del model
+    gc.collect()
+    assert watcher() is None
+
+
 REPEATED = """
     import hashlib, os, numpy as np
     from properties.differential import Program, random_case

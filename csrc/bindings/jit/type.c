@@ -37,6 +37,14 @@ static size_t first_alike(const JitCall *call, Map *seen, size_t index) {
   return (size_t)map_get_index(seen, leaves[index]);
 }
 
+// The collector cannot see into a key, so a model that is given to its own jitted function would
+// never be freed. An object that equals only itself is of no use to a key once it has gone.
+static PyObject *weakly_if_possible(PyObject *value) {
+  PyTypeObject *type = Py_TYPE(value);
+  bool is_unique = type->tp_richcompare == PyBaseObject_Type.tp_richcompare;
+  return is_unique && type->tp_weaklistoffset ? own(PyWeakref_NewRef(value, NULL)) : value;
+}
+
 // False if an argument is of a kind that could change unseen, such as an array.
 static bool make_key(JitCall *call) {
   structure_add(&call->structure, call->arguments);
@@ -63,7 +71,7 @@ static bool make_key(JitCall *call) {
       return false;
     } else {
       LIST_PUSH(call->key, Py_IS_TYPE(leaf, &UOpType) ? arg_uop(rebind(&variables, uop_of(leaf)))
-                                                      : arg_of(leaf));
+                                                      : arg_of(weakly_if_possible(leaf)));
     }
   }
   call->binds = variables.binds;
