@@ -193,3 +193,17 @@ def test_a_row_s_intermediate_is_stored_if_it_is_asked_for(processor):
     assert kernels_run(peaks.numpy) == 0
     assert_array_equal(peaks.numpy()[:, 0], np.arange(63, 1 << 18, 64))
     assert_array_equal(shifted.numpy(), np.tile(np.arange(-63, 1), (4096, 1)))
+
+
+@pytest.mark.parametrize("shape", [(768, 700), (1021, 523), (385, 3, 457), (9001, 65)])
+def test_large_reductions_down_columns(shape, processor):
+    random = np.random.default_rng(0)
+    matrix, vector = (random.integers(-9, 9, size).astype(np.float32) for size in (shape, shape[0]))
+    x = Tensor(matrix, processor)
+    assert_array_equal(x.sum(0).numpy(), matrix.sum(0))
+    assert_array_equal(
+        (x * x).transpose(0, 1).sum(1).numpy(), (matrix * matrix).swapaxes(0, 1).sum(1)
+    )
+    assert_array_equal(x.cast("int32").min(0).numpy(), matrix.min(0))
+    product = Tensor(vector, processor) @ x.flatten(1) + 1
+    assert_array_equal(product.numpy(), vector @ matrix.reshape(len(vector), -1) + 1)

@@ -153,7 +153,8 @@ static UOp *with_place(UOp *nest, Place place) {
 LinearKernel band_linearize(UOp *ast, const Target *target) {
   BandStage stages[MAX_STAGES];
   Band band = {.stages = stages, .count = ast->source_count};
-  bool is_valid = band.count <= MAX_STAGES && target->threads && !target->has_local;
+  bool is_valid =
+      band.count > 1 && band.count <= MAX_STAGES && target->threads && !target->has_local;
   for (size_t s = 0; is_valid && s < band.count; s++)
     is_valid = band_stage(ast->src[s], target, &stages[s]);
   if (!is_valid || !band_shape(stages, band.count, &band.shape))

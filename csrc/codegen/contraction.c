@@ -107,8 +107,9 @@ static double cycles_of(const Search *search, const Tile *tile) {
     size_t axis = tile->axes[side];
     int64_t length = length_of(survey, axis),
             lanes = side == COLUMN && axis == output_lanes ? survey_lanes(survey, axis) : 1;
-    int64_t count = (length + lanes - 1) / lanes, step = lanes * tile->copies[side];
-    mean[side] = (double)count / (double)((length + step - 1) / step);
+    int64_t count = (length + lanes - 1) / lanes, step = lanes * tile->copies[side],
+            passes = (length + step - 1) / step;
+    mean[side] = (double)count / (double)passes;
     accumulators *= mean[side];
     if (length > step && length % step) versions *= 2;
   }

@@ -8,6 +8,7 @@ enum {
   SMALL_WINDOW = 32,
   LONG_SUM = 64,
   LONG_ROW = 512,
+  LONG_STREAM = 8192,
   CACHE_LINE = 64,
   TRANSPOSED_BLOCK = 256, // elements each way, so that the pages on both sides stay mapped
 };
@@ -96,11 +97,14 @@ static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
   survey_apply(survey, OPT_UPCAST, column, (int64_t)ceil_div(vectors, strips));
 }
 
-// Rows that read the same vector go side by side, to load it once.
+// Rows that read the same vector go side by side, to load it once. But from beyond the cache,
+// short rows come twice as fast one after another.
 static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
+  double length = survey_extent(survey, reduced),
+         cached = (double)survey->kernel->target->cache_bytes / sizeof(float);
   bool shares = has_access(survey, reduced, axis_bit(row)) &&
-                survey->lengths[row] >= 4 * (int64_t)ACCUMULATORS &&
-                survey_extent(survey, reduced) >= LONG_SUM;
+                survey->lengths[row] >= 4 * (int64_t)ACCUMULATORS && length >= LONG_SUM &&
+                (length >= LONG_STREAM || length * (double)survey->lengths[row] <= cached);
   vectorize_reductions(survey, shares ? 2 : ACCUMULATORS);
   if (shares) survey_apply(survey, OPT_UPCAST, row, ACCUMULATORS);
 }

@@ -44,7 +44,7 @@ static void add_reduced(Copy *copy, const Loop *original, int64_t at_once) {
   Axis *axis = SCRATCH(Axis, 1);
   *axis = (Axis){.owner = copy->builder->kernel->nest,
                  .length = original->axis->length,
-                 .parts = {{PART_UNROLL, at_once}},
+                 .parts = {{.kind = PART_UNROLL, .length = at_once}},
                  .part_count = at_once > 1,
                  .step = at_once};
   const Loop *loop = add_loop(copy, original, axis, NULL);

@@ -20,7 +20,62 @@ static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
   return tensor_move(node, OP_SHRINK, arg_tuple(spans, view.rank));
 }
 
+// Memory is twice as fast when read in a few long runs as in a strip of columns. So a sum down a
+// large matrix adds whole rows from STREAMS distant places, and then those sums in blocks.
+enum { STREAMS = 8, BLOCK = 12, LEAST_BLOCKS = 4, LARGE_MATRIX_BYTES = 2 << 20, NEAR_LEAVES = 3 };
+
+// Whether the value reads a large matrix whose rows, one for each step along the axis, are outputs.
+static bool reads_rows(UOp *node, int axis, int64_t outputs, int depth) {
+  const TensorInfo *info = node->tensor;
+  if (op_is_elementwise(node->op) && node == info->base) {
+    for (uint32_t i = 0; depth < NEAR_LEAVES && i < node->source_count; i++)
+      if (reads_rows(node->src[i], axis, outputs, depth + 1)) return true;
+    return false;
+  }
+  View view = tensor_view(node);
+  return info->tracker->count == 1 && !view.mask && size_is(view.strides[axis], outputs) &&
+         !tensor_is_implicit(node) && tensor_size(info->base) >= tensor_size(node) &&
+         tensor_size(node) >= LARGE_MATRIX_BYTES / dtype_bytes(node->dtype);
+}
+
+// The leading axis becomes two, and the result is stored without the one that is reduced.
+static UOp *reduce_part(UOp *node, Op op, int64_t outer, int reduced) {
+  View view = tensor_view(node);
+  Size shape[MAX_RANK + 1] = {arg_int(outer), arg_int(view.shape[0].integer / outer)};
+  memcpy(shape + 2, view.shape + 1, (view.rank - 1) * sizeof(Size));
+  node = tensor_move(node, OP_RESHAPE, arg_tuple(shape, view.rank + 1));
+  shape[1] = shape[!reduced];
+  return tensor_move(tensor_contiguous(tensor_reduce(node, op, 1u << reduced)), OP_RESHAPE,
+                     arg_tuple(shape + 1, view.rank));
+}
+
+static UOp *split_into_streams(UOp *reduce) {
+  UOp *source = reduce->src[0];
+  View view = tensor_view(source);
+  uint32_t axes = reduced_axes(reduce, view.rank);
+  if (!is_power_of_two(axes) || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank))
+    return NULL;
+  int axis = __builtin_ctz(axes);
+  int64_t length = view.shape[axis].integer, blocks = length / STREAMS / BLOCK,
+          whole = blocks * STREAMS * BLOCK, outputs = tensor_size(reduce);
+  if (blocks < LEAST_BLOCKS || outputs < FEW_OUTPUTS || !reads_rows(source, axis, outputs, 0))
+    return NULL;
+  Arg order[MAX_RANK] = {arg_int(axis)};
+  for (int other = 0; other + 1 < view.rank; other++)
+    order[other + 1] = arg_int(other + (other >= axis));
+  Op op = (Op)arg_item(reduce->arg, 0).bits;
+  UOp *rows =
+      tensor_move(slice_axis(source, axis, 0, whole), OP_PERMUTE, arg_tuple(order, view.rank));
+  rows = reduce_part(reduce_part(rows, op, STREAMS, 0), op, blocks, 1);
+  UOp *total = tensor_move(tensor_reduce(rows, op, 1), OP_RESHAPE, tensor_shape(reduce));
+  if (whole == length) return total;
+  return tensor_alu(
+      op, SOURCES(total, tensor_reduce(slice_axis(source, axis, whole, length), op, axes)));
+}
+
 UOp *split_reduction(UOp *reduce, bool is_on_gpu) {
+  UOp *streamed = is_on_gpu ? NULL : split_into_streams(reduce);
+  if (streamed) return streamed;
   UOp *source = reduce->src[0];
   View view = tensor_view(source);
   int64_t outputs = tensor_size(reduce);
