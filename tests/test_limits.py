@@ -58,6 +58,18 @@ def test_ten_thousand_tensors_stack_and_add():
     assert sum(tensors).tolist() == rows.sum(0).tolist()
 
 
+def sum_by_halves(tensors):
+    half = len(tensors) // 2
+    return sum_by_halves(tensors[:half]) + sum_by_halves(tensors[half:]) if half else tensors[0]
+
+
+@pytest.mark.parametrize("combine", [sum, sum_by_halves])
+def test_a_kernel_for_a_gpu_has_no_more_buffers_than_opencl_promises(combine):
+    tensors = [Tensor([k, 1], "INTERP").to("CUDA") for k in range(700)]
+    items = combine(tensors).schedule()
+    assert 50 < max(len(item.bufs) for item in items) <= 128 and len(items) < 750
+
+
 @slow_if_sanitized
 def test_an_array_of_more_than_two_to_the_31_elements():
     rows, columns = 2**15 + 1, 2**16 + 3

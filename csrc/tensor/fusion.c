@@ -10,7 +10,8 @@
 enum {
   MAX_USES = 4,
   MAX_KERNEL_NODES = 1024,
-  SPARE_COST = 8, // repeated simple ops for each element that are cheaper than storing it
+  GPU_MOST_OPERANDS = 112, // OpenCL promises room for 128 arguments, and some are variables
+  SPARE_COST = 8,          // repeated simple ops for each element that are cheaper than storing it
   GPU_SPARE_COST = 48,
   REDUCTION_COST = 1 << 20,
   SHORT_FOLD = 8,
@@ -32,6 +33,8 @@ typedef struct {
 typedef struct {
   double cost; // of an element, with all that could be inlined into it
   size_t kernel_nodes;
+  size_t operands;    // of a kernel: at least its buffers and the nodes that are still undecided
+  size_t last_reader; // of a BUFFER: the position of a kernel, which comes after it
   int use_count;
   Use uses[MAX_USES];
   bool is_kernel, is_on_gpu;
@@ -74,13 +77,15 @@ static void estimate_costs(const Order *order, Plan *plans) {
   }
 }
 
-static void add_use(Plan *plan, Use use) {
+// Returns whether it is new.
+static bool add_use(Plan *plan, Use use) {
   for (int i = 0; i < plan->use_count; i++)
-    if (plan->uses[i].path == use.path) return;
+    if (plan->uses[i].path == use.path) return false;
   if (plan->use_count == MAX_USES)
     plan->is_kernel = true;
   else
     plan->uses[plan->use_count++] = use;
+  return true;
 }
 
 static int64_t rows_through_view(const TensorInfo *source, int64_t rows) {
@@ -124,7 +129,10 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is
   double times = 0;
   for (int i = 0; i < plan->use_count; i++) {
     const Use *use = &plan->uses[i];
-    if (plans[use->kernel].kernel_nodes >= MAX_KERNEL_NODES) return true;
+    const Plan *kernel = &plans[use->kernel];
+    if (kernel->kernel_nodes >= MAX_KERNEL_NODES ||
+        (kernel->is_on_gpu && kernel->operands + node->source_count > GPU_MOST_OPERANDS))
+      return true;
     if (is_hoisted) return false;
     if (node->op == OP_REDUCE_AXIS && !is_short_fold(node) &&
         (use->is_enclosed || (use->is_repeated && plans[use->kernel].is_on_gpu)))
@@ -147,6 +155,11 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   }
   for (uint32_t i = 0; i < node->source_count; i++) {
     const TensorInfo *source = node->src[i]->tensor;
+    if (source->base->op == OP_BUFFER) {
+      Plan *buffer = &plans[order_position(order, source->base)];
+      plans[use.kernel].operands += buffer->last_reader != use.kernel;
+      buffer->last_reader = use.kernel;
+    }
     if (is_free(source->base)) continue;
     Use inner = use;
     if (source->tracker != source->base->tensor->tracker) {
@@ -163,7 +176,7 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
       inner.rows = 0;
     }
     Plan *plan = &plans[order_position(order, source->base)];
-    add_use(plan, inner);
+    plans[use.kernel].operands += add_use(plan, inner);
     // Values that were computed from the target as it is written would force a copy of it.
     plan->is_kernel |= node->op == OP_SCATTER && i < 2 &&
                        (i == 0 || tensor_size(node->src[1]) < tensor_size(node));
@@ -186,10 +199,13 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count, IsGpu *i
       plan->is_on_gpu = is_gpu(arg_box(node->tensor->device));
       plan->uses[0] =
           (Use){hash_mix(at, 0), 1, at, .rows = plan->is_on_gpu ? tensor_size(node) : 0};
-    } else if (is_hoisted) {
-      plan->use_count = 1;
-      plan->uses[0].times = 1;
-      plan->uses[0].is_repeated = true;
+    } else {
+      for (int i = 0; i < plan->use_count; i++) plans[plan->uses[i].kernel].operands--;
+      if (is_hoisted) {
+        plan->use_count = 1;
+        plan->uses[0].times = 1;
+        plan->uses[0].is_repeated = true;
+      }
     }
     for (int i = 0; !tensor_is_generated(node) && i < plan->use_count; i++)
       push_uses(order, plans, node, plan->uses[i]);
