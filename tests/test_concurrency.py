@@ -210,6 +210,14 @@ def test_a_signal_interrupts_compiling_a_schedule():
     assert x.item() == sum(range(2000))
 
 
+def test_a_signal_interrupts_a_search():
+    x = Tensor(np.ones((301, 301), np.float32))
+    product = x @ x
+    with Context(BEAM=1000):
+        assert seconds_to_interrupt(product.realize) < 0.5
+    assert (product.numpy() == 301).all()
+
+
 def test_a_signal_interrupts_running_a_schedule_that_updates_in_place():
     x, expected = Tensor([1, 1]), np.array([1, 1])
     for _ in range(50):

@@ -1,8 +1,19 @@
 import pytest
-from properties import CHECKS
+from properties import CHECKS, check_against_numpy
+
+from uopc import Tensor
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
 def test_random_cases(check, device):
     for seed in range(12 if device == "CLANG" else 80):
         check(seed, device)
+
+
+def test_a_wrong_answer_is_found_and_shrunk(monkeypatch):
+    right = Tensor.cumsum
+    monkeypatch.setattr(Tensor, "cumsum", lambda x, axis: right(x, axis) + 1)
+    with pytest.raises(AssertionError, match="cumsum") as fault:
+        for seed in range(1000):
+            check_against_numpy(seed, "CPU")
+    assert str(fault.value).count(" = ") <= 2

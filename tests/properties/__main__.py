@@ -15,14 +15,21 @@ from . import CHECKS
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--minutes", type=float, default=60)
 parser.add_argument("--first-seed", type=int, default=1000)
+parser.add_argument("--seeds", type=int, help="end after this many for each check and device")
+parser.add_argument("--check", action="append", choices=[check.__name__ for check in CHECKS])
+parser.add_argument("--device", action="append")
 options = parser.parse_args()
 os.environ["UOPC_CACHE_DIR"] = ""
 
 # Each check gets an equal share of the time on each device, however long one seed takes.
-spent = dict.fromkeys(itertools.product(CHECKS, Device.get_available_devices()), 0.0)
+checks = [check for check in CHECKS if not options.check or check.__name__ in options.check]
+devices = options.device or Device.get_available_devices()
+spent = dict.fromkeys(itertools.product(checks, devices), 0.0)
 runs, failures = Counter(), 0
 while sum(spent.values()) < options.minutes * 60:
-    check, device = case = min(spent, key=spent.get)
+    if not (left := [case for case in spent if runs[case] != options.seeds]):
+        break
+    check, device = case = min(left, key=spent.get)
     seed, start = options.first_seed + runs[case], time.monotonic()
     try:
         check(seed, device)
