@@ -61,8 +61,9 @@ static double streaming_cycles(const Survey *survey, const Access *access, size_
 }
 
 static double access_cycles(const Survey *survey, const Access *access, size_t lanes) {
-  double gate = access->gated ? GATE : 0, whole = streaming_cycles(survey, access, lanes) + gate;
+  double gate = access->gated ? GATE : 0;
   if (!(access->axes & axis_bit(lanes))) return SCALAR_LOAD + gate / 2;
+  double whole = streaming_cycles(survey, access, lanes) + gate;
   if (access->contiguous & axis_bit(lanes)) return whole;
   if (access->near & axis_bit(lanes) && access->axes & survey->reduced) return NEAR_STRIDE * whole;
   bool is_plain = access->regular & axis_bit(lanes) && !access->gated;
