@@ -9,6 +9,11 @@ _cache = tempfile.TemporaryDirectory(prefix="uopc-tests-")
 os.environ["UOPC_CACHE_DIR"] = _cache.name
 os.environ["POCL_CACHE_DIR"] = os.path.join(_cache.name, "pocl")
 os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles each kernel twice
+os.environ["MESA_SHADER_CACHE_DIR"] = os.path.join(_cache.name, "mesa")
+os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"  # which prints what it finds
+os.environ["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
+
+import vulkan_checks  # noqa: E402
 
 from uopc import Device  # noqa: E402
 
@@ -35,6 +40,15 @@ def pytest_generate_tests(metafunc):
         # A GPU's compiler takes up to a second for each of the suite's thousands of kernels.
         usual = list(dict.fromkeys([*HOST_DEVICES, Device.DEFAULT]))
         metafunc.parametrize("device", names or usual, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.passed and "vulkan" in item.nodeid.lower():
+        if fault := vulkan_checks.fault(report.capstdout, _cache.name):
+            report.outcome, report.longrepr = "failed", fault
+    return report
 
 
 def pytest_unconfigure():

@@ -143,3 +143,41 @@ const Dialect hip_dialect = {
                "__builtin_amdgcn_s_barrier(); "
                "__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, \"workgroup\");",
 };
+
+#define METAL_PACKED(name, operator)                                                               \
+  "$0 u32 " name "(u32 a, u32 b) { return as_type<u32>(as_type<half2>(a) "                         \
+  operator" as_type<half2>(b)); }\n"
+
+// Metal's compiler uses fast math unless it is told otherwise, and knows the pragmas from 3.2 on.
+const Dialect metal_dialect = {
+    .prelude = "#include <metal_stdlib>\n"
+               "#pragma METAL fp math_mode(safe)\n#pragma METAL fp contract(off)\n"
+               "typedef int8_t i8; typedef short i16; typedef int i32; typedef long i64;\n"
+               "typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;\n"
+               "typedef float f32;\n"
+               "#define fma_f32 metal::fma\n#define sqrt_f32 metal::precise::sqrt\n"
+               "#define mod_f32 metal::precise::fmod\n"
+               "#define leading_zeros(x) (i32)metal::clz((u64)(x))\n"
+               "#define trailing_zeros(x) (i32)metal::ctz((u64)(x))\n"
+               "#define count_ones(x) (i32)metal::popcount((u64)(x))\n"
+               "#define as_u32(x) as_type<u32>((f32)(x))\n"
+               "#define as_f32(x) as_type<f32>((u32)(x))\n",
+    .function = "static inline",
+    .helpers = {[HELPER_FROM_HALF] = "$0 f32 from_half(u16 h) { return as_type<half>(h); }\n",
+                [HELPER_TO_HALF] = "$0 u16 to_half(f32 f) { return as_type<u16>((half)f); }\n",
+                [HELPER_ADD_HALVES] = METAL_PACKED("add_halves", "+"),
+                [HELPER_SUBTRACT_HALVES] = METAL_PACKED("subtract_halves", "-"),
+                [HELPER_MULTIPLY_HALVES] = METAL_PACKED("multiply_halves", "*")},
+    .kernel = "$0kernel void",
+    .group_size = "[[max_total_threads_per_threadgroup($0)]] ",
+    .vector_type = "typedef metal::vec<$1, $2> $0;\n",
+    .vector = "$0{$1}",
+    .spaces = {"device ", "threadgroup "},
+    .local = "threadgroup $0 $1[$2] __attribute__((aligned(16)));",
+    .indices = {"group_index.$1", "thread_index.$1"},
+    .barrier = "metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup | "
+               "metal::mem_flags::mem_device);",
+    .slots = 31,
+    .index_parameters = "uint3 group_index [[threadgroup_position_in_grid]], "
+                        "uint3 thread_index [[thread_position_in_threadgroup]]",
+};

@@ -152,31 +152,49 @@ static void define_vectors(GpuPrinter *gpu, Text *out) {
   }
 }
 
+static const char *parameter_type(CPrinter *printer, const UOp *node, bool is_in_slot) {
+  if (node->op == OP_DEFINE_VAR) return is_in_slot ? "constant u64 &" : "u64 ";
+  return FORMAT("$0$1 *", printer->dialect->spaces[0], c_type(printer, dtype_scalar(node->dtype)));
+}
+
 static void declare_kernel(CPrinter *printer, Text *out) {
   const Signature *signature = printer->signature;
   const Dialect *dialect = printer->dialect;
+  size_t buffers = signature->buffers.count, count = buffers + signature->variables.count;
+  bool is_in_slot = count <= dialect->slots, is_in_struct = dialect->slots && !is_in_slot;
+  LIST(const char *) parameters = {0};
+  Text members = {0}, copies = {0};
+  for (size_t i = 0; i < count; i++) {
+    const UOp *node =
+        i < buffers ? signature->buffers.items[i].node : signature->variables.items[i - buffers];
+    const char *parts[] = {parameter_type(printer, node, is_in_slot), parameter_name(printer, node),
+                           c_number(i)};
+    if (!is_in_struct) {
+      LIST_PUSH(parameters, c_format(is_in_slot ? "$0$1 [[buffer($2)]]" : "$0$1", parts));
+      continue;
+    }
+    c_expand(&members, "  $0$1;\n", parts);
+    c_expand(&copies, "  $0$1 = arguments.$1;\n", parts);
+  }
+  if (is_in_struct) {
+    c_expand(out, "struct Arguments {\n$0};\n", STRINGS(text_string(&members)));
+    LIST_PUSH(parameters, "constant Arguments &arguments [[buffer(0)]]");
+  }
+  if (dialect->index_parameters) LIST_PUSH(parameters, dialect->index_parameters);
   int64_t threads = fixed_group_threads(signature);
-  const char *sizes[4] = {c_number(threads)}, *comma = "";
+  const char *sizes[4] = {c_number(threads)};
   for (int i = 0; threads && i < 3; i++) sizes[i + 1] = c_number(signature->local_size[i].integer);
   c_expand(out, dialect->kernel, STRINGS(threads ? c_format(dialect->group_size, sizes) : ""));
-  text_put(out, " " C_KERNEL_NAME "(");
-  for (size_t i = 0; i < signature->buffers.count; i++, comma = ", ") {
-    const UOp *node = signature->buffers.items[i].node;
-    c_expand(out, "$0$1$2 *$3",
-             STRINGS(comma, dialect->spaces[0], c_type(printer, dtype_scalar(node->dtype)),
-                     parameter_name(printer, node)));
-  }
-  for (size_t i = 0; i < signature->variables.count; i++, comma = ", ")
-    c_expand(out, "$0u64 $1",
-             STRINGS(comma, parameter_name(printer, signature->variables.items[i])));
-  text_put(out, ") {\n");
+  c_expand(out, " " C_KERNEL_NAME "($0) {\n$1",
+           STRINGS(c_joined(parameters.items, (int)parameters.count), text_string(&copies)));
 }
 
 static const char *render(const Dialect *dialect, const Renderer *renderer, const char *name,
                           UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   GpuPrinter gpu = {.emitter = {constant, leaf, compute, copy, assign, open_block, close_block,
-                                barrier, load, store, pack, unpack, compute_packed, multiply_tiles},
+                                barrier, load, store, pack, unpack, compute_packed, multiply_tiles,
+                                NULL},
                     .printer = {.dialect = dialect, .signature = &signature, .depth = 1}};
   emit_lanes(&gpu.emitter, renderer, nodes, count);
   Text out = c_begin_source(&gpu.printer, name);
@@ -196,4 +214,8 @@ const char *render_cuda(const Renderer *self, const char *name, UOp *const *node
 
 const char *render_hip(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
   return render(&hip_dialect, self, name, nodes, count);
+}
+
+const char *render_metal(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
+  return render(&metal_dialect, self, name, nodes, count);
 }

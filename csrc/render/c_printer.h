@@ -41,8 +41,11 @@ typedef struct {
   const char *local;                 // from its type, name and length
   const char *indices[2]; // of a group and of a thread, from the axis's number and letter
   const char *barrier;
+  // Metal's kernels take a limited number of arguments, by reference and in numbered slots.
+  size_t slots;
+  const char *index_parameters;
 } Dialect;
-extern const Dialect c_dialect, opencl_dialect, cuda_dialect, hip_dialect;
+extern const Dialect c_dialect, opencl_dialect, cuda_dialect, hip_dialect, metal_dialect;
 
 typedef struct {
   const Dialect *dialect;

@@ -173,9 +173,11 @@ static const char *computed_lane(const Walk *walk, const UOp *node, int lane) {
   DType t = dtype_scalar(node->dtype);
   for (uint32_t i = 0; i < node->source_count; i++) {
     const UOp *source = node->src[i];
-    if (value_of(walk, source)->is_fused)
-      return EXTRA(walk, OP_MULACC, t, t, lane_of(walk, source->src[0], lane),
-                   lane_of(walk, source->src[1], lane), lane_of(walk, node->src[1 - i], lane));
+    if (!value_of(walk, source)->is_fused) continue;
+    const char *terms[] = {lane_of(walk, source->src[0], lane), lane_of(walk, source->src[1], lane),
+                           lane_of(walk, node->src[1 - i], lane)};
+    return walk->emitter->multiply_add ? walk->emitter->multiply_add(walk->emitter, t, terms)
+                                       : extra(walk, OP_MULACC, t, t, terms);
   }
   for (uint32_t i = 0; i < node->source_count; i++) operands[i] = lane_of(walk, node->src[i], lane);
   return walk->emitter->compute(walk->emitter, node, operands);

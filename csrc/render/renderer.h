@@ -14,6 +14,7 @@ struct Renderer {
   OpSet native_ops;
   Render *render;
   bool has_packed_half; // it computes on two float16 lanes at once
+  unsigned features;    // bits that `render` gives a meaning to
 };
 
 // Fails if the program needs a type or tensor cores that the device lacks.
@@ -40,6 +41,8 @@ void append_renamed_kernel(Text *file, const char *symbol, const char *source);
 // takes a pointer for each buffer, then the bits of each variable in a uint64.
 Renderer gpu_renderer(Render *render);
 Render render_opencl, render_cuda, render_hip, render_ptx;
+// Its kernel has a slot for each of those, or if there are too many, a struct of them in slot 0.
+Render render_metal;
 
 // A listing of the program, for the interpreter.
 const Renderer *listing_renderer(void);

@@ -21,6 +21,8 @@ static const struct {
     {"CUDA", .driver = &cuda_driver},
     {"PTX", .driver = &ptx_driver},
     {"HIP", .driver = &hip_driver},
+    {"VULKAN", .driver = &vulkan_driver},
+    {"METAL", .driver = &metal_driver},
 };
 
 const Renderer *backend_renderer(const Backend *backend) {

@@ -1,5 +1,5 @@
-// Lets CUDA C, HIP and translated PTX compile for the host. Each thread of a work group is a fiber,
-// and runs from one barrier to the next before the following one starts.
+// Lets CUDA C, HIP, Metal and translated PTX compile for the host. Each thread of a work group is a
+// fiber, and runs from one barrier to the next before the following one starts.
 #include <stdlib.h>
 #include <ucontext.h>
 

@@ -153,12 +153,20 @@ def from_inline_ptx(match):
     return statement(re.sub(r"%(\d+)", lambda number: operands[int(number[1])], match[1]))
 
 
+def from_metal(source):
+    """What has no spelling in C++ that a macro could give it."""
+    source = re.sub(r"(, )?uint3 group_index .*\]\]\)", ")", source)
+    return re.sub(r"^  threadgroup ", "  static ", source, flags=re.M)
+
+
 def main(language, source_file, library):
     source = Path(source_file).read_text()
     waits = int(bool(re.search(r"barrier|syncthreads|bar\.sync|mma\.sync", source)))
     names = set(re.findall(r"#define uopc_kernel (\w+)", source)) or {"uopc_kernel"}
     if language == "PTX":
         source = from_ptx(source)
+    if language == "METAL":
+        source = from_metal(source)
     source = re.sub(r'asm(?: volatile)?\("(.*?)"(.*?\))\);', from_inline_ptx, source, flags=re.S)
     exports = [f"EXPORT({name}, {waits})" for name in names]
     # A GPU's compiler may do anything with what C++ leaves undefined, and PTX's integers wrap.
