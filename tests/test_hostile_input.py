@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from handbuilt import barrier, compiled, live_nodes, local, parameter, run, spec_of
 from processes import in_new_process
-from test_errors import ORDINARY, members
+from test_errors import ORDINARY, members, mutated
 
 from uopc import Context, Device, Tensor, TinyJit, UOp, Variable, _core, dtypes
+from uopc.engine.realize import get_kernel
 from uopc.func import Func, Param, Var
 from uopc.ops import Ops, PatternMatcher, UPat, graph_rewrite
 from uopc.shape.shapetracker import ShapeTracker
@@ -292,3 +293,62 @@ def test_a_damaged_binary_is_never_run():
         damaged = image[:at] + bytes([image[at] ^ bit]) + image[at + 1 :]
         with pytest.raises(_core.CompileError):
             _core.Program("CPU", "k", "", None, rng.choice((damaged, image[:at])))
+
+
+def tensor_graphs():
+    x = Tensor(np.arange(6, dtype=np.float32).reshape(2, 3), "INTERP", requires_grad=True)
+    at, n = Tensor([1, 0], "INTERP"), Variable("n", 1, 3).bind(2)
+    updated = x.detach().clone()
+    updated[at, at] = x[0, :2]
+    tensors = [
+        (x.pad((1, 0)).flip(0).T @ x).relu().cumsum(1),
+        updated[at].to("CPU").to("INTERP").contiguous().max(0),
+        x[:, :n].unfold(0, 1, 1).sum(1) * Tensor.arange(2, device="INTERP")[:, None] + n,
+    ]
+    return [tensor.lazydata for tensor in tensors]
+
+
+def check_damaged_tensors(seeds):
+    graphs, finished = tensor_graphs(), 0
+    arguments = [None, -1, 3, "CPU", (), (0,), (1, 0), (2, 2), (6,), ((0, 1), (0, 2)), Ops.ADD]
+    arguments += [(Ops.ADD, (0,)), (Ops.MAX, (5,)), ShapeTracker.from_shape((3, 4))]
+    for seed in seeds:
+        rng = random.Random(seed)
+        with contextlib.suppress(*ORDINARY):
+            graph = mutated(rng, rng.choice(graphs), arguments)
+            tensor = Tensor(mutated(rng, graph, arguments) if seed % 3 == 0 else graph)
+            if seed % 2:
+                tensor.sum().backward()
+            for item in tensor.schedule():
+                get_kernel(Device[rng.choice(list(Device))].renderer, item.ast).to_program()
+            tensor.numpy()
+            finished += 1
+    return finished
+
+
+def test_damaged_tensor_graphs_are_refused_or_run():
+    assert 50 < check_damaged_tensors(range(1500)) < 1400
+
+
+def check_damaged_listings(seeds):
+    x = Tensor.empty(8, 16, device="INTERP")
+    asts = [item.ast for item in (x.exp() @ x.T).softmax().schedule()]
+    listings = [
+        (renderer, get_kernel(renderer, ast).linearize().uops)
+        for renderer in (Device[name].renderer for name in Device)
+        for ast in asts
+    ]
+    arguments, rendered = [None, -1, 3, 2**40, 0.5, "x", (), (0,), (9, 9), ("lidx1", 2)], 0
+    for seed in seeds:
+        rng = random.Random(seed)
+        renderer, uops = rng.choice(listings)
+        with contextlib.suppress(*ORDINARY):
+            uops = list(mutated(rng, UOp.sink(*uops), arguments).src)
+            if seed % 4 == 0:
+                uops.insert(rng.randrange(len(uops)), uops.pop(rng.randrange(len(uops))))
+            rendered += bool(renderer.render("damaged", uops))
+    return rendered
+
+
+def test_every_renderer_refuses_or_renders_a_damaged_program():
+    assert 50 < check_damaged_listings(range(1500)) < 1400
