@@ -133,6 +133,7 @@ static Map split_reductions(const Order *order, UOp **roots, size_t count, IsGpu
     UOp *split = copy->op == OP_REDUCE_AXIS
                      ? split_reduction(copy, is_gpu(arg_box(copy->tensor->device)))
                      : NULL;
+    if (copy->op == OP_SCAN && is_gpu(arg_box(copy->tensor->device))) split = split_scan(copy);
     if (!split && copy == node) continue;
     map_set(&replacements, node, split ? split : copy);
     if (node == node->tensor->base) map_set(&originals, (split ? split : copy)->tensor->base, node);

@@ -1,8 +1,10 @@
+#include "ir/build.h"
 #include "tensor/schedule.h"
 
 enum { FEW_OUTPUTS = 64, LONG_REDUCTION = 1 << 16, PIECES = 64, PIECE_ALIGNMENT = 64 };
 // On a GPU each partial result may be a work group's, or just one in a tile of a product.
 enum { GPU_PARTIALS = 1 << 17, GPU_MOST_PIECES = 1024, GPU_PIECE = 4096, GPU_FEWEST_PIECES = 8 };
+enum { LONG_SCAN = 4096 };
 
 // 0 if the reduction is better left whole.
 static int64_t wanted_pieces(int64_t outputs, int64_t terms, bool is_on_gpu) {
@@ -106,4 +108,45 @@ UOp *split_reduction(UOp *reduce, bool is_on_gpu) {
   if (pieces * piece == length) return total;
   return tensor_alu(
       op, SOURCES(total, tensor_reduce(slice_axis(source, cut, pieces * piece, length), op, axes)));
+}
+
+static UOp *pad_axis(UOp *node, int padded, int64_t before, int64_t after) {
+  int rank = tensor_view(node).rank;
+  Arg margins[MAX_RANK];
+  for (int axis = 0; axis < rank; axis++)
+    margins[axis] =
+        axis == padded ? TUPLE(arg_int(before), arg_int(after)) : TUPLE(arg_int(0), arg_int(0));
+  return tensor_move(node, OP_PAD, arg_tuple(margins, rank));
+}
+
+UOp *split_scan(UOp *scan) {
+  View view = tensor_view(scan);
+  Op op = (Op)arg_item(scan->arg, 0).bits;
+  // A piece of a product could overflow where the running product does not.
+  bool may_regroup = op != OP_MUL || !dtype_is_float(scan->dtype);
+  if (!may_regroup || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank)) return NULL;
+  int cut = __builtin_ctz(reduced_axes(scan, view.rank));
+  int64_t length = view.shape[cut].integer;
+  if (length < LONG_SCAN || !tensor_size(scan)) return NULL;
+  int64_t piece = (int64_t)1 << ceil_log2(length) / 2, pieces = (int64_t)ceil_div(length, piece);
+
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++) shape[axis + (axis >= cut)] = view.shape[axis];
+  shape[cut] = arg_int(pieces);
+  shape[cut + 1] = arg_int(piece);
+  Arg in_pieces = arg_tuple(shape, view.rank + 1);
+  UOp *padded = pad_axis(scan->src[0], cut, 0, pieces * piece - length);
+  UOp *within = tensor_scan(tensor_move(padded, OP_RESHAPE, in_pieces), op, cut + 1);
+  UOp *totals = tensor_scan(slice_axis(within, cut + 1, piece - 1, piece), op, cut);
+  UOp *before =
+      tensor_broadcast_to(slice_axis(pad_axis(totals, cut, 1, 0), cut, 0, pieces), in_pieces);
+
+  UOp *parts[] = {before, within};
+  for (int i = 0; i < 2; i++)
+    parts[i] = slice_axis(tensor_move(parts[i], OP_RESHAPE, tensor_shape(padded)), cut, 0, length);
+  Arg device = arg_box(scan->tensor->device);
+  UOp *positions = tensor_positions(device, tensor_shape(scan), cut);
+  UOp *limit = tensor_literal(device, int_like(positions, piece), tensor_shape(scan));
+  return tensor_alu(OP_WHERE, SOURCES(tensor_alu(OP_CMPLT, SOURCES(positions, limit)), parts[1],
+                                      tensor_alu(op, parts, 2)));
 }

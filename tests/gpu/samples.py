@@ -79,6 +79,13 @@ CASES = {
     "softmax": Case([(5, 260)], lambda x: x.softmax(), softmax, tolerance=1e-5),
     "layer norm": Case([(3, 2, 77)], lambda x: x.layernorm(), normalised, tolerance=1e-5),
     "scan": Case([(40, 9)], lambda x: x.cumsum(0)),
+    "long scan": Case([(2, 4101, 3)], lambda x: x.cumsum(1)),
+    "long running maximum": Case(
+        [(5000,)],
+        lambda x: (x.cumsum() - 9999).cummax()[0],
+        lambda x: np.maximum.accumulate(x.cumsum() - 9999),
+        "int32",
+    ),
     "gather": Case(
         [(5, 40), (33,)], lambda x, i: x[i.cast("int32")], lambda x, i: x[i.astype(int)]
     ),

@@ -158,6 +158,7 @@ def test_a_million_terms_are_all_reduced(vulkan):
     assert x.sum().item() == x.float().sum().item() == values.sum()
     assert (x + Tensor.arange(len(values))).max().item() == (values + np.arange(len(values))).max()
     assert x.reshape(-1, 1).expand(-1, 2).T.sum(1).tolist() == [values.sum()] * 2
+    assert np.array_equal(x.cumsum().numpy(), values.cumsum())
 
 
 def test_one_threads_long_loop_is_right_or_refused(vulkan):
