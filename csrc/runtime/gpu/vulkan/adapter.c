@@ -48,7 +48,7 @@ static const char *choose_device(Gpu *gpu, void *instance, VkPhysicalDevicePrope
   return format_string("Vulkan has %d devices", passed);
 }
 
-// Leaves only those that kernels use, ready to be enabled.
+// Leaves them ready to be enabled, without those that have a cost and that kernels do not use.
 static void query_features(Adapter *adapter, void *device) {
   adapter->features.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
   adapter->features.pNext = &adapter->bytes;

@@ -30,7 +30,7 @@ enum { BATCH_COUNT = 4 };
 
 // What is known of a device before it is opened. It is the Gpu's `library`.
 typedef struct {
-  VkPhysicalDeviceFeatures2 features; // heads a chain of the next four, with only those in use set
+  VkPhysicalDeviceFeatures2 features; // heads a chain of the next four
   VkPhysicalDevice8BitStorageFeatures bytes;
   VkPhysicalDevice16BitStorageFeatures shorts;
   VkPhysicalDeviceShaderFloat16Int8Features narrow;
