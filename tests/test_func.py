@@ -468,6 +468,12 @@ def test_the_loop_nest():
     assert both.compile("CUDA").local_size == [16, 4, 1]
 
 
+def test_a_reduction_over_nothing_gives_its_identity(device):
+    source, nothing = Param(dtypes.float32, 1).set(Tensor([1.0, 2, 3, 4])), Var("k", 0)
+    func = define(x, source[x] + (nothing.cast(dtypes.float32) + source[x]).sum(nothing))
+    assert func.realize((4,)).tolist() == [1, 2, 3, 4]
+
+
 def test_an_unscheduled_func_gets_the_default_schedule():
     assert "vectorized" in add_one()[1].loop_nest("CLANG")
     with Context(NOOPT=1):

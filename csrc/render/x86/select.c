@@ -177,7 +177,8 @@ static size_t end_of_short_loop(UOp *const *nodes) {
   const UOp *range = nodes[0];
   if (range->op != OP_RANGE || range->src[0]->op != OP_CONST || range->src[1]->op != OP_CONST)
     return 0;
-  Wide trips = MAX(uop_min(range->src[1]) - uop_min(range->src[0]), 1);
+  Wide trips = uop_min(range->src[1]) - uop_min(range->src[0]);
+  if (trips < 1) return 0; // its ASSIGNs must still get their values
   int most = trips <= FEW_TRIPS ? MAX_NODES_IN_FEW_TRIPS : MAX_UNROLLED_NODES;
   for (size_t at = 1; trips <= MAX_UNROLLED_TRIPS && at * trips <= most; at++)
     if (nodes[at]->op == OP_RANGE || nodes[at]->op == OP_ENDRANGE)
