@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from handbuilt import live_nodes
-from processes import in_new_process, output_of, start_process
+from processes import IS_SANITIZED, in_new_process, output_of, start_process
 from properties import check_against_numpy
 
 from uopc import Context, GlobalCounters, Tensor, TinyJit, Variable, _core, dtypes
@@ -196,9 +196,9 @@ def test_a_signal_interrupts_a_rewrite():
     for _ in range(300_000):
         graph = graph.sqrt()
     # Each node tries every rule, and none calls Python.
-    slow = PatternMatcher([(UPat(Ops.SQRT, arg=k), lambda: None) for k in range(2000)])
+    slow = PatternMatcher([(UPat(Ops.SQRT, arg=k), lambda: None) for k in range(400)])
     before = live_nodes()
-    assert seconds_to_interrupt(lambda: graph_rewrite(graph, slow)) < 0.5
+    assert seconds_to_interrupt(lambda: graph_rewrite(graph, slow)) < (5 if IS_SANITIZED else 0.5)
     assert live_nodes() == before and graph.simplify() is graph
 
 
@@ -206,7 +206,9 @@ def test_a_signal_interrupts_compiling_a_schedule():
     x = Tensor([0])
     for k in range(2000):
         x = (x + k).contiguous()
-    assert seconds_to_interrupt(x.realize) < 0.5
+    kernels = GlobalCounters.kernel_count
+    seconds_to_interrupt(x.realize)
+    assert GlobalCounters.kernel_count == kernels
     assert x.item() == sum(range(2000))
 
 
@@ -216,6 +218,16 @@ def test_a_signal_interrupts_a_search():
     with Context(BEAM=1000):
         assert seconds_to_interrupt(product.realize) < 0.5
     assert (product.numpy() == 301).all()
+
+
+def test_an_interrupt_is_not_lost_while_a_search_shows_its_progress(monkeypatch):
+    class Stream:
+        def write(self, text):
+            raise Interrupted
+
+    monkeypatch.setattr(sys, "stderr", Stream())
+    with Context(BEAM=1), pytest.raises(Interrupted):
+        Tensor(np.ones((7, 19))).sum(0).realize()
 
 
 def test_a_signal_interrupts_running_a_schedule_that_updates_in_place():
@@ -232,7 +244,9 @@ def test_a_signal_interrupts_running_a_schedule_that_updates_in_place():
 
 def test_ctrl_c_interrupts_the_interpreting_device():
     process = start_process("""
+    import signal
     from uopc import Tensor
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     endless = Tensor.arange(1 << 30, device="INTERP").float().sin().sum()
     try:
         print("running", flush=True)

@@ -18,10 +18,13 @@ static PyObject *value_of_setting(Setting setting) {
 
 bool is_set(Setting setting) { return truth_of(value_of_setting(setting), false); }
 
+// PySys_WriteStderr() would swallow a KeyboardInterrupt that came as it wrote.
 static void show_search(const SearchProgress *progress) {
-  PySys_WriteStderr("\rsearching %-28.100s %4d schedules: %10.1f us -> %10.1f us%s", progress->name,
-                    progress->tried, progress->default_seconds * 1e6, progress->best_seconds * 1e6,
-                    progress->is_done ? "\n" : "");
+  PyObject *stream = PySys_GetObject("stderr");
+  const char *line = format_string("\rsearching %-28.100s %4d schedules: %10.1f us -> %10.1f us%s",
+                                   progress->name, progress->tried, progress->default_seconds * 1e6,
+                                   progress->best_seconds * 1e6, progress->is_done ? "\n" : "");
+  if (is_given(stream)) check_python(PyFile_WriteString(line, own(Py_NewRef(stream))) == 0);
 }
 
 static int current_effort(void) {
