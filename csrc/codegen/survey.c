@@ -55,6 +55,7 @@ Survey survey_of(Kernel *kernel) {
                    .reduced = axis_bit(kernel->axes.count) - axis_bit(kernel->output_count),
                    .lanes =
                        MIN(kernel->target->vector_bytes / widest_lane(kernel), MAX_VECTOR_LANES)};
+  survey.lengths[NO_AXIS] = 1;
   for (size_t a = 0; a < kernel->axes.count; a++) {
     survey.ranges[a] = kernel->axes.items[a].range;
     survey.lengths[a] = MAX((int64_t)size_max(kernel->axes.items[a].length), 1);

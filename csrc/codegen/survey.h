@@ -27,7 +27,7 @@ typedef struct {
   AxisSet *dependence;   // for each node
   LIST(Access) accesses; // a store comes after the loads that it needs
   AxisSet outputs, reduced;
-  int64_t lengths[MAX_AXES]; // at their most
+  int64_t lengths[MAX_AXES + 1]; // at their most; that of NO_AXIS is 1
   UOp *ranges[MAX_AXES];
   int lanes; // with which the widest value fills one register
 } Survey;
