@@ -1,6 +1,7 @@
 """uopc.func: definitions, bounds, schedules, and what is refused."""
 
 import gc
+import os
 import runpy
 import threading
 import weakref
@@ -19,6 +20,7 @@ from uopc.func import Func, Param, Var
 from uopc.ops import Ops, exec_alu
 
 EXAMPLES = Path(__file__).parent.parent / "docs" / "examples"
+ON_DOUBLES = "DOUBLES_SOURCES" in os.environ  # of GPU drivers, which compile and run slowly
 x, y, xo, yo, xi, yi = map(Var, ["x", "y", "xo", "yo", "xi", "yi"])
 rng = np.random.default_rng(0)
 
@@ -58,13 +60,14 @@ def test_leading_zeros_example(device, capsys):
 
 def test_many_kernels_example(device, capsys):
     before = GlobalCounters.kernel_count
-    example("many_kernels")["main"]()
-    assert GlobalCounters.kernel_count - before == 3 * 70
+    kernels = 4 if ON_DOUBLES else 70
+    example("many_kernels")["main"](kernels)
+    assert GlobalCounters.kernel_count - before == 3 * kernels
     assert "after release" in capsys.readouterr().out
 
 
 def test_half_throughput_example(device, capsys):
-    example("half_throughput")["main"](*[100_003] * (device == "INTERP"))
+    example("half_throughput")["main"](*[100_003] * (device == "INTERP" or ON_DOUBLES))
     assert "times as fast" in capsys.readouterr().out
 
 

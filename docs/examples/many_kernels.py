@@ -6,7 +6,6 @@ from uopc import Device, Tensor, dtypes
 from uopc.func import Func, Param, Var
 from uopc.helpers import Timing
 
-KERNELS = 70
 x, y, xi, yi = map(Var, ["x", "y", "xi", "yi"])
 
 
@@ -24,15 +23,15 @@ def run_all(source: Param, adders: list[Func]) -> np.ndarray:
     return current.numpy()
 
 
-def main() -> None:
+def main(kernels: int = 70) -> None:
     device, source = Device[Device.DEFAULT], Param(dtypes.int32, 2)
-    adders = [adder(source, n + 1, device.renderer.has_local) for n in range(KERNELS)]
+    adders = [adder(source, n + 1, device.renderer.has_local) for n in range(kernels)]
     for run in ("cold", "cached", "after release"):
         if run == "after release":
             device.release()
         with Timing(f"{run}: "):
             result = run_all(source, adders)
-        assert (result == KERNELS * (KERNELS + 1) // 2).all()
+        assert (result == kernels * (kernels + 1) // 2).all()
 
 
 if __name__ == "__main__":

@@ -44,6 +44,18 @@ def test_every_kind_of_kernel_is_free_of_races(oclgrind):
     assert oclgrind("import samples; samples.check_all('CL')") == ""
 
 
+def test_funcs_are_free_of_races(oclgrind):
+    script = """from properties import check_funcs
+from test_func import example
+uopc.Device.DEFAULT = "CL"
+example("leading_zeros")["main"]()
+example("many_kernels")["main"]()
+example("half_throughput")["main"](5003)
+for seed in range(30):
+    check_funcs(seed, "CL")"""
+    assert oclgrind(script) == ""
+
+
 def test_a_race_would_be_found(oclgrind):
     script = """from handbuilt import *
 run(compiled("CL", parameter(0).index(integer(0)).store(special("lidx0", 4))), [0])"""

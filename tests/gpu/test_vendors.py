@@ -144,11 +144,13 @@ def outcomes(doubles):
     """Of every op on every type, every kind of kernel, and the tests of the runtime."""
     files = [
         "../test_arithmetic.py",
+        "../test_func.py",
         "test_gpu_schedules.py",
         "test_gpu_runtime.py",
         "on_doubles.py",
     ]
     chosen = "(in_kernels and -8-) or every_kind_of_kernel[ or test_gpu_runtime or on_doubles"
+    chosen += " or _example["
 
     def run(name):
         # PTX has no way to compile several kernels at once.
