@@ -64,7 +64,7 @@ def test_a_renderer_describes_its_device(device):
     renderer = Device[device].renderer
     assert isinstance(renderer, Renderer) and renderer.device == device
     assert renderer.has_shared and renderer.shared_max > 0 and renderer.supports_float4
-    assert renderer.has_local == (device == "INTERP")
+    assert renderer.has_local == (device not in ("CPU", "CLANG"))
     assert len(renderer.global_max) == len(renderer.local_max) == 3
     assert not renderer.tensor_cores and renderer.extra_matcher is None
     assert {Ops.ADD, Ops.SHL, Ops.SHR, Ops.SQRT} <= set(renderer.code_for_op) <= GroupOp.ALU
