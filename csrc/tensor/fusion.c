@@ -15,6 +15,7 @@ enum {
   GPU_SPARE_COST = 48,
   REDUCTION_COST = 1 << 20,
   SHORT_FOLD = 8,
+  PRODUCT_REUSE = 16,
   SHORTEST_ROW = 32,
   LONGEST_ROW = 1 << 15,
 };
@@ -37,7 +38,7 @@ typedef struct {
   size_t last_reader; // of a BUFFER: the position of a kernel, which comes after it
   int use_count;
   Use uses[MAX_USES];
-  bool is_kernel, is_on_gpu;
+  bool is_kernel, is_on_gpu, has_reduction, has_product;
 } Plan;
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
@@ -125,6 +126,19 @@ static bool is_once_a_row(const Order *order, UOp *node, const Plan *plan) {
          tensor_size(order->items[plan->uses[0].kernel]) <= terms;
 }
 
+// A sum of products in which each factor serves many outputs, as in a matrix product.
+static bool is_product(UOp *node) {
+  UOp *terms = node->op == OP_REDUCE_AXIS ? node->src[0]->tensor->base : NULL;
+  return terms && terms->op == OP_MUL && reads_per_element(terms->src[0]) >= PRODUCT_REUSE &&
+         reads_per_element(terms->src[1]) >= PRODUCT_REUSE;
+}
+
+// A GPU can tile a product only if that is its kernel's one reduction.
+static bool would_spoil_tiles(UOp *node, const Plan *kernel) {
+  return kernel->is_on_gpu && node->op == OP_REDUCE_AXIS &&
+         (kernel->has_product || (kernel->has_reduction && is_product(node)));
+}
+
 static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is_hoisted) {
   double times = 0;
   for (int i = 0; i < plan->use_count; i++) {
@@ -133,6 +147,7 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is
     if (kernel->kernel_nodes >= MAX_KERNEL_NODES ||
         (kernel->is_on_gpu && kernel->operands + node->source_count > GPU_MOST_OPERANDS))
       return true;
+    if (would_spoil_tiles(node, &plans[use->kernel])) return true;
     if (is_hoisted) return false;
     if (node->op == OP_REDUCE_AXIS && !is_short_fold(node) &&
         (use->is_enclosed || (use->is_repeated && plans[use->kernel].is_on_gpu)))
@@ -147,6 +162,8 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is
 
 static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   plans[use.kernel].kernel_nodes++;
+  plans[use.kernel].has_reduction |= node->op == OP_REDUCE_AXIS;
+  plans[use.kernel].has_product |= plans[use.kernel].is_on_gpu && is_product(node);
   if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
     use.path = hash_mix(use.path, node->object.hash);
     use.is_enclosed = true;

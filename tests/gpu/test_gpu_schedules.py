@@ -156,3 +156,10 @@ def test_only_what_is_computed_once_a_row_joins_the_rows_kernel():
     assert len((x - x.max(0, keepdim=True)).schedule()) == 2
     assert len((x - x.max(1)).schedule()) == 2
     assert len((x.softmax() @ x).schedule()) > 1
+
+
+def test_every_product_is_tiled_whatever_else_is_summed_beside_it():
+    x, w, v = zeros(64, 64), zeros(64, 64), zeros(64, 64)
+    for result in ((x @ w).silu() * (x @ v), x.scaled_dot_product_attention(w, v)):
+        tiled = [k for k in kernels_of(result) if k.applied_opts[0].op is OptOps.TILE]
+        assert len(tiled) == 2
