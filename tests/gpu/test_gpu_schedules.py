@@ -10,7 +10,7 @@ from properties.programs import Program
 from uopc import Device, Tensor, dtypes
 from uopc.codegen.kernel import Kernel, KernelOptError, Opt, OptOps
 from uopc.device import Buffer
-from uopc.engine.realize import CompiledRunner, get_kernel
+from uopc.engine.realize import CompiledRunner, ExecItem, get_kernel
 from uopc.ops import Ops
 from uopc.renderer import ProgramSpec
 
@@ -57,6 +57,30 @@ def test_every_kind_of_kernel_stays_in_its_memory(name):
     result, expected = samples.prepared(name, GPU)
     found = interpreted(result, values=samples.BOUND_LENGTH)
     np.testing.assert_allclose(found, expected, *[samples.CASES[name].tolerance] * 2)
+
+
+def test_the_largest_tiles(gpu):
+    x, w = np.random.default_rng(0).integers(-2, 3, (2, 136, 72)).astype(np.float16)
+    result = Tensor(x) @ Tensor(w.T.copy())
+    (item,) = result.schedule()
+    kernel = Kernel(item.ast)
+    kernel.apply_opt(Opt(OptOps.TC if kernel.opts.tensor_cores else OptOps.TILE, 0, 128))
+    ExecItem(CompiledRunner(kernel.to_program()), list(item.bufs)).run()
+    np.testing.assert_array_equal(result.numpy(), x @ w.T)
+
+
+@pytest.mark.parametrize(
+    ("shape", "compute"),
+    [
+        ((733, 727), lambda x: x[:, 1:] + 1),
+        ((300, 1021), lambda x: x.sum(0)),
+        ((130, 4100), lambda x: x - x.max(1).reshape(-1, 1)),
+        ((3, 70001, 2), lambda x: x.sum(1)),
+    ],
+)
+def test_kernels_that_fill_a_large_gpu(shape, compute):
+    x = np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
+    np.testing.assert_array_equal(interpreted(compute(Tensor(x, GPU))), compute(x))
 
 
 def test_random_programs():

@@ -149,7 +149,7 @@ def outcomes(doubles):
         "test_gpu_runtime.py",
         "on_doubles.py",
     ]
-    chosen = "(in_kernels and -8-) or every_kind_of_kernel[ or test_gpu_runtime or on_doubles"
+    chosen = "(in_kernels and -8-) or kind_of_kernel[ or largest_tiles or _runtime or on_doubles"
     chosen += " or _example["
 
     def run(name):
