@@ -34,8 +34,30 @@ def _mapped(convert: Callable[[Any], Any], kind: Any, value: Any) -> Any:
     return value
 
 
-def _argument(array: Any) -> Tensor:
+class _Nested(Exception):
+    """Another jitted function is calling, and this one is to be fused into it."""
+
+
+def _input(array: Any) -> Tensor:
+    if isinstance(array, Traced):
+        raise _Nested
     return Tensor._over_array(plain(array), Device.DEFAULT, False)
+
+
+def _exported(tensor: Tensor) -> Any:
+    return tensor._as_array(True)
+
+
+def _own(taken: set[int], array: Any) -> Any:
+    """The array, or a copy if an argument, a recording or an earlier result shares its memory."""
+    if not array.ndim:
+        return array[()]
+    is_free = getattr(array.base, "_is_private", False) and id(array.base) not in taken
+    taken.add(id(array.base))
+    return array if is_free and array.flags.forc else array.copy()
+
+
+_inputs = functools.partial(_mapped, _input, (Traced, *_ARRAYS))
 
 
 def _on_tensors(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -61,27 +83,21 @@ class jit(Generic[_Arguments, _Result]):
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        nested: list[Traced] = []
-
-        def convert(value: Any) -> Any:
-            return nested.append(value) if isinstance(value, Traced) else _argument(value)
-
-        inputs = _mapped(convert, (Traced, *_ARRAYS), (args, kwargs))
-        if nested:  # another jitted function is calling, and this one is fused into it
-            return self._function(*args, **kwargs)
-        # The tensors are gone after this line, so that the arrays may be all that has their memory.
-        arrays = _mapped(lambda tensor: tensor._as_array(True), Tensor, self._replay(*inputs))
-        taken: set[int] = set()
-
-        def own(array: Any) -> Any:
-            is_free = array.flags.forc and id(array.base) not in taken
-            taken.add(id(array.base))
-            if not array.ndim:
-                return array[()]
-            return array if is_free and getattr(array.base, "_is_private", False) else array.copy()
-
-        result: _Result = _mapped(own, np.ndarray, arrays)
-        return result
+        device = Device.DEFAULT
+        try:
+            inputs = [
+                Tensor._over_array(arg, device, False) if type(arg) is np.ndarray else _inputs(arg)
+                for arg in args
+            ]
+            keywords = _inputs(kwargs) if kwargs else kwargs
+        except _Nested:
+            pass
+        else:
+            # The tensors go before _own() runs, so that an array may be all that has its memory.
+            arrays = _mapped(_exported, Tensor, self._replay(inputs, keywords))
+            result: _Result = _mapped(functools.partial(_own, set()), np.ndarray, arrays)
+            return result
+        return self._function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
