@@ -12,7 +12,7 @@ from machine.cases import Case
 from machine.processors import Bochs, Fault, Host
 from machine.random_kernels import random_case
 from machine.tables import elementwise_case, op_cases
-from machine.tools import tool
+from optional import program as tool
 from oracle import ALL_TYPES
 
 from uopc import Device, Tensor, UOp, Variable, _core, dtypes

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from machine.random_kernels import random_case
-from machine.tools import tool
+from optional import program as tool
 
 from uopc import _core
 

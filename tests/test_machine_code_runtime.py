@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from handbuilt import compiled, integer, loop, parameter, run, spec_of
-from machine.tools import tool
+from optional import program as tool
 
 import uopc
 from uopc import Device, Variable
