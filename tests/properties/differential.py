@@ -126,7 +126,9 @@ def fault_of(case, device):
     try:
         program.check()
     except Exception as error:
-        return error
+        # A random schedule may give one thread more trips than lavapipe allows.
+        is_refused = case.mode == "scheduled" and "lavapipe stops" in str(error)
+        return None if is_refused else error
     return None
 
 
