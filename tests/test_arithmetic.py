@@ -410,6 +410,8 @@ def test_positions_beyond_32_bits(device):
 
 def test_offsets_beyond_32_bits(device):
     """Only the few pages that are touched get memory."""
+    if Device[device].description.startswith("llvmpipe"):
+        pytest.skip("lavapipe's buffers have at most 2 GiB")
     step, count = 2**30 + 1, 5
     big = Tensor.empty(step * (count - 1) + 1, dtype=dtypes.uint8).realize()
     i = UOp.range(dtypes.int64, 0, count, 0)
