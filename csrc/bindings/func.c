@@ -122,6 +122,18 @@ METHOD(set_tensor) {
   return Py_NewRef(call->self);
 }
 
+// Loops over small kernels set an input for each, so the usual case needs no scope.
+static PyObject *set_quickly(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords) {
+  const Source *input = &((SourceObject *)self)->source;
+  const UOp *node = count == 1 && !keywords && is_tensor(*args) ? ((Tensor *)*args)->node : NULL;
+  if (!node || recording || !input->sizes || node->dtype != input->dtype ||
+      tracker_view(node->tensor->tracker).rank != input->rank)
+    return set_tensor(self, args, count, keywords);
+  Py_XSETREF(((SourceObject *)self)->tensor, Py_NewRef(*args));
+  return Py_NewRef(self);
+}
+
 static Source *defined_self(const Call *call) {
   if (!self_of(call)->value) fail(ERROR_VALUE, "%s has no definition", source_title(self_of(call)));
   return self_of(call);
@@ -140,12 +152,7 @@ METHOD(schedule) {
   Py_RETURN_NONE;
 }
 
-static Box *known_shape(Tensor *tensor) {
-  View view = tensor_view(peek_node(tensor));
-  Size shape[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++) shape[axis] = size_as_bound(view.shape[axis]);
-  return box_new(ARG_TUPLE, shape, (size_t)view.rank);
-}
+static Box *layout_of(Tensor *tensor) { return hold(peek_node(tensor)->tensor->tracker); }
 
 // The members' tensors, as they are when a run starts.
 typedef struct {
@@ -172,7 +179,7 @@ static void gather_inputs(Operands *operands, const Source *func) {
     Tensor *tensor = operands->tensors[slot] = (Tensor *)own(Py_NewRef(given));
     check_input(input, peek_node(tensor));
     note_device(operands, input, tensor);
-    operands->shapes[slot] = known_shape(tensor);
+    operands->shapes[slot] = layout_of(tensor);
     operands->sizes[slot] = tensor_size(peek_node(tensor));
   }
 }
@@ -196,8 +203,8 @@ static PyObject *result_tensor(const Call *call, UOp *node) {
 }
 
 METHOD(realize_func) {
-  PyObject *a[2];
-  unpack(call, "realize([out, device])", a);
+  PyObject *a[2] = {call->count ? call->args[0] : NULL};
+  if (call->count > 1 || call->keywords) unpack(call, "realize([out, device])", a);
   refuse_in_recording("use a Func");
   Source *func = self_of(call);
   source_find_members(func);
@@ -209,7 +216,7 @@ METHOD(realize_func) {
     check_output(func, out);
     note_device(&operands, func, out);
   }
-  operands.shapes[0] = out ? known_shape(out) : given_shape(a[0]);
+  operands.shapes[0] = out ? layout_of(out) : given_shape(a[0]);
   gather_inputs(&operands, func);
   Device *device = operands.device
                        ? device_named(arg_box(operands.device))
@@ -286,7 +293,7 @@ PyTypeObject SourceType = {
             ENTRY("_define", define, NULL),
             ENTRY("_read", read_method, NULL),
             ENTRY("_size", size_method, NULL),
-            ENTRY("_set", set_tensor,
+            ENTRY("_set", set_quickly,
                   "_set($self, value)\n--\n\n"
                   "Gives it a Tensor, which is read at each run. Anything else is copied to one."),
             ENTRY("_schedule", schedule, NULL),

@@ -83,6 +83,14 @@ static FuncPlan *new_plan(const Pipeline *pipeline, Device *device, const RunOpt
   return plan;
 }
 
+static const Box *as_shape(const Box *given) {
+  if (!given || given->kind != ARG_TRACKER) return given;
+  View view = tracker_view(given);
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++) shape[axis] = size_as_bound(view.shape[axis]);
+  return box_new(ARG_TUPLE, shape, (size_t)view.rank);
+}
+
 FuncPlan *func_plan_for(Source *func, const Box *const *shapes, Device *device,
                         const RunOptions *options) {
   Arg *items = scratch((2 * func->member_count + 1) * sizeof(Arg));
@@ -97,7 +105,9 @@ FuncPlan *func_plan_for(Source *func, const Box *const *shapes, Device *device,
   FuncPlan *plan = cache_get(&plans, key);
   if (plan) return plan;
   Pipeline *pipeline = pipeline_new(func);
-  pipeline_set_sizes(pipeline, shapes);
+  const Box **known = SCRATCH(const Box *, func->member_count);
+  for (size_t slot = 0; slot < func->member_count; slot++) known[slot] = as_shape(shapes[slot]);
+  pipeline_set_sizes(pipeline, known);
   plan = new_plan(pipeline, device, options);
   size_t nodes = count;
   for (size_t at = 0; at < plan->step_count; at++)

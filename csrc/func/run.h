@@ -21,7 +21,8 @@ typedef struct {
   UOp *values;       // a SINK of each variable, followed by its CONST
 } FuncPlan;
 
-// Cached. `shapes` is as for pipeline_set_sizes(). Compiling lets other threads run.
+// Cached. `shapes` is as for pipeline_set_sizes(), but may have a tensor's tracker for its shape.
+// Compiling lets other threads run.
 FuncPlan *func_plan_for(Source *func, const Box *const *shapes, Device *device,
                         const RunOptions *options);
 void forget_func_plans(void);
