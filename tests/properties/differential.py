@@ -33,7 +33,8 @@ def random_case(seed, device):
         earlier = [step.seed for step in steps] or [-1]
         first = earlier[-1] if rng.random() < 0.7 else rng.choice(earlier)
         steps.append(Step(rng.choice(KINDS), own, first, rng.choice(earlier)))
-    sizes = SIZES[:4] if device == "INTERP" else SIZES
+    # Elsewhere a large kernel with a poor schedule is too slow, or is refused by the driver.
+    sizes = SIZES if device in ("CPU", "CLANG") else SIZES[:4]
     size = rng.choices(sizes, (2, 6, 6, 4, 1, 1)[: len(sizes)])[0]
     mode = rng.choice(("plain", "plain", "replayed", "scheduled", "differentiated"))
     return Case(mode, size, tuple(steps), seed)
