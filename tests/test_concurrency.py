@@ -204,12 +204,12 @@ def test_a_signal_interrupts_a_rewrite():
 
 def test_a_signal_interrupts_compiling_a_schedule():
     x = Tensor([0])
-    for k in range(2000):
+    for k in range(6000):
         x = (x + k).contiguous()
     kernels = GlobalCounters.kernel_count
     seconds_to_interrupt(x.realize)
     assert GlobalCounters.kernel_count == kernels
-    assert x.item() == sum(range(2000))
+    assert x.item() == sum(range(6000))
 
 
 def test_a_signal_interrupts_a_search():

@@ -63,6 +63,7 @@ static void compile(void *data) {
 static void build(Program *const *programs, size_t count) {
   CodeRequest *requests = SCRATCH(CodeRequest, count);
   for (size_t i = 0; i < count; i++) {
+    if (i) host.poll();
     // In a scope of its own, so that each reuses the scratch memory that is still in the cache.
     ErrorKind error = scope_run(compile, programs[i]);
     if (error) fail(error, "%s", error_message());
