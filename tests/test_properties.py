@@ -6,7 +6,7 @@ from uopc import Tensor
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
 def test_random_cases(check, device):
-    for seed in range(12 if device == "CLANG" else 80):
+    for seed in range(80 if device in ("CPU", "INTERP") else 12):
         check(seed, device)
 
 

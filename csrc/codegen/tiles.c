@@ -339,8 +339,8 @@ static UOp *fragment(const Tiler *tiler, const Pass *pass, int side, int across,
                         across);
 }
 
-static UOp *vector_of(UOp **lanes, int count) {
-  return uop_new(OP_VECTORIZE, dtype_vector(lanes[0]->dtype, count), lanes, count, NO_ARG);
+static UOp *vector_of(DType t, UOp **lanes, int count) {
+  return uop_new(OP_VECTORIZE, dtype_vector(t, count), lanes, count, NO_ARG);
 }
 
 // The sums of a thread's rows `row` and `row + 1` in the warp's columns `column`.
@@ -351,7 +351,8 @@ static UOp *multiply_fragments(const Tiler *tiler, Pass *pass, int row, int colu
     for (int i = 0; i < 8; i++)
       a[i] = fragment(tiler, pass, ROWS, row + i / 2 % 2, deep + i % 2 + i / 4 * 2);
     for (int i = 0; i < 4; i++) b[i] = fragment(tiler, pass, COLUMNS, column, deep + i);
-    update = uop_new(OP_WMMA, sum->dtype, SOURCES(vector_of(a, 8), vector_of(b, 4), update),
+    update = uop_new(OP_WMMA, sum->dtype,
+                     SOURCES(vector_of(a[0]->dtype, a, 8), vector_of(b[0]->dtype, b, 4), update),
                      wmma_shape());
   }
   return total_of(pass, sum, update);
@@ -366,8 +367,9 @@ static void multiply_on_tensor_cores(const Tiler *tiler, Pass *pass, UOpList *st
     for (int j = 0; j < width; j++) totals[j] = multiply_fragments(tiler, pass, row, j);
     for (int lane = 0; lane < 4; lane++) {
       for (int j = 0; j < width; j++) lanes[j] = uop_lane(totals[j], lane);
-      LIST_PUSH(*stores, finish(tiler, plus(top, row + lane / 2),
-                                plus(left, (int64_t)(lane % 2) * width), vector_of(lanes, width)));
+      LIST_PUSH(*stores,
+                finish(tiler, plus(top, row + lane / 2), plus(left, (int64_t)(lane % 2) * width),
+                       vector_of(DT_FLOAT32, lanes, width)));
     }
   }
 }
@@ -387,7 +389,8 @@ static Pass loops_over_depth(const Tiler *tiler) {
 // other, so a step needs one barrier, at its start.
 UOp *build_tiles(const Kernel *kernel) {
   Tiler tiler;
-  plan_tiles(&tiler, kernel, kernel->applied.items[0]);
+  const char *reason = plan_tiles(&tiler, kernel, kernel->applied.items[0]);
+  if (reason) fail(ERROR_KERNEL_OPT, "the kernel cannot be tiled: %s", reason);
   DType t = tiler.index_type = kernel->axes.items[0].range->dtype;
   tiler.thread = launch_index("lidx", 0, arg_int(tiler.threads), t);
   tiler.batch = launch_index("gidx", 2, tiler.product.batch.length, t);

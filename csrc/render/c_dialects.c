@@ -90,12 +90,12 @@ const Dialect cuda_dialect = {
                        "#define as_u64 (u64)__double_as_longlong\n"
                        "#define as_f64 __longlong_as_double\n",
     .function = "static __device__ inline",
-    .helpers = {[HELPER_FROM_HALF] = "$0 f32 from_half(u16 h) {\n  f32 f;\n"
-                                     "  asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(f) : \"h\"(h));\n"
-                                     "  return f;\n}\n",
-                [HELPER_TO_HALF] = "$0 u16 to_half(f32 f) {\n  u16 h;\n"
-                                   "  asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(f));\n"
-                                   "  return h;\n}\n",
+    .helpers = {[HELPER_FROM_HALF] = ("$0 f32 from_half(u16 h) {\n  f32 f;\n"
+                                      "  asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(f) : \"h\"(h));\n"
+                                      "  return f;\n}\n"),
+                [HELPER_TO_HALF] = ("$0 u16 to_half(f32 f) {\n  u16 h;\n"
+                                    "  asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(f));\n"
+                                    "  return h;\n}\n"),
                 [HELPER_ADD_HALVES] = CUDA_PACKED("add_halves", "add"),
                 [HELPER_SUBTRACT_HALVES] = CUDA_PACKED("subtract_halves", "sub"),
                 [HELPER_MULTIPLY_HALVES] = CUDA_PACKED("multiply_halves", "mul"),

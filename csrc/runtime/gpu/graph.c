@@ -103,9 +103,10 @@ static void start_if_held(void *status) {
 
 void gpu_run_as_graph(Gpu *gpu, LaunchGraph **kept, void (*body)(void *), void *data) {
   if (!*kept) {
-    *kept = retain(resource_new(sizeof **kept, destroy_graph));
-    link_init(&(*kept)->link);
-    (*kept)->gpu = gpu;
+    LaunchGraph *made = resource_new(sizeof *made, destroy_graph);
+    link_init(&made->link);
+    made->gpu = gpu;
+    *kept = retain(made);
   }
   LaunchGraph *graph = hold(*kept);
   Status *status = SCRATCH(Status, 1);
