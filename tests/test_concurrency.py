@@ -88,6 +88,32 @@ def test_a_thread_waits_for_an_update_that_another_has_begun(monkeypatch):
     assert seen == [[7, 2, 3]]
 
 
+def test_an_update_spares_an_input_that_only_other_runs_still_read(monkeypatch):
+    x, paused, own = Tensor([1, 2, 3]), threading.Semaphore(0), threading.local()
+    x[0] = x.sum()
+
+    def pause(*_):
+        paused.release()
+        own.turn.wait()
+
+    def read(turn):
+        own.turn = turn
+        with Context(DEBUG=2):
+            return x.tolist()
+
+    monkeypatch.setattr("builtins.print", pause)
+    with ThreadPoolExecutor(2) as threads:
+        readers = []
+        for turn in (threading.Event(), threading.Event()):
+            readers.append((turn, threads.submit(read, turn)))
+            paused.acquire()  # it has the sum, and has not begun the update
+        found = [x.tolist()]
+        for turn, reader in readers:
+            turn.set()
+            found.append(reader.result())
+    assert found == [[6, 2, 3]] * 3
+
+
 def test_threads_share_a_jitted_function(frequent_switches):
     weights = Tensor(np.ones((200, 200), np.float32))
     jitted = TinyJit(lambda x: (x @ weights).sum(0))
