@@ -59,6 +59,7 @@ def passes(files, chosen, **environment):
 PARTS = [
     ("test_arithmetic.py", "VULKAN-1- or rounds_once and VULKAN or in_kernels and VULKAN-8-half"),
     ("gpu/test_gpu_runtime.py gpu/test_gpu_schedules.py test_func.py test_runtime.py", "VULKAN"),
+    ("test_transcendental.py", "VULKAN and dtypes.float"),
 ]
 
 
