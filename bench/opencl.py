@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from timing import best_times, check, duration, print_setting, print_table, seconds_of
 
-from uopc import Device, Tensor, dtypes
+from uopc import Device, Tensor, TinyJit, dtypes
 from uopc.engine.realize import lower_schedule
 from uopc.func import Func, Param, Var
 
-KERNELS = 70
+KERNELS, BATCH = 70, 100
 
 
 def many_kernels() -> None:
@@ -65,14 +65,30 @@ def launches(folder: str) -> None:
             item.prg(item.bufs)
         device.synchronize()
 
+    @TinyJit
+    def chain(x: Tensor) -> Tensor:
+        for _ in range(BATCH):
+            x = (x + 1).contiguous()
+        return x.realize()
+
+    def replayed(_: int) -> None:
+        chain(result)
+        device.synchronize()
+
+    for _ in range(3):
+        check("the replay", chain(result).numpy(), data + 1 + BATCH, 0)
     rows = []
-    for count in (1, 100):
+    for source_name, call, count in (
+        ("Python", ours, 1),
+        ("Python", ours, BATCH),
+        ("TinyJit", replayed, BATCH),
+    ):
         best = best_times(
-            {"uopc": partial(ours, count), "bare": partial(bare.launch_and_wait, count)}
+            {"uopc": partial(call, count), "bare": partial(bare.launch_and_wait, count)}
         )
         each = [duration(seconds / count) for seconds in best.values()]
-        rows.append([count, *each, f"{best['uopc'] / best['bare']:.2f}", "<= 1.5"])
-    print_table(["Launches for each wait", "uopc", "Bare", "Ratio", "Target"], rows)
+        rows.append([source_name, count, *each, f"{best['uopc'] / best['bare']:.2f}", "<= 1.5"])
+    print_table(["From", "Launches for each wait", "uopc", "Bare", "Ratio", "Target"], rows)
 
 
 if __name__ == "__main__":
