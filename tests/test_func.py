@@ -556,3 +556,17 @@ def test_threads_can_share_a_func():
     for thread in threads:
         thread.join()
     assert not wrong
+
+
+def test_an_unscheduled_product_packs_a_block_whatever_its_size():
+    a, b = Param(dtypes.float32, 2), Param(dtypes.float32, 2)
+    row, column, k = Var("row"), Var("column"), Var("k", 300)
+    product = Func("product")
+    product[row, column] = (a[row, k] * b[k, column]).sum(k)
+    assert any(node.op is Ops.DEFINE_LOCAL for node in product.compile("CPU").uops)
+    random = np.random.default_rng(0)
+    for rows, columns in (3, 5), (70, 1500):
+        left, right = (random.integers(-3, 4, s).astype("f") for s in ((rows, 300), (300, columns)))
+        a.set(Tensor(left, "CPU"))
+        b.set(Tensor(right, "CPU"))
+        np.testing.assert_array_equal(product.realize((rows, columns), "CPU").numpy(), left @ right)

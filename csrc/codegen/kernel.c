@@ -110,7 +110,7 @@ bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis) {
   return kernel->target->vector_bytes && !axis->is_ordered;
 }
 
-static bool has_stage(const Kernel *kernel) {
+bool kernel_has_stage(const Kernel *kernel) {
   for (size_t a = 0; a < kernel->output_count; a++)
     if (kernel->axes.items[a].is_staged) return true;
   return false;
@@ -125,7 +125,7 @@ static void split(Kernel *kernel, Axis *axis, Opt opt, PartKind kind) {
           "the axis is shorter than that");
   require(axis->part_count < MAX_PARTS && !axis->group_iterations, opt,
           "the axis cannot be split again");
-  require(!has_stage(kernel), opt, "STAGE must come after all splits");
+  require(!kernel_has_stage(kernel), opt, "STAGE must come after all splits");
   PartTotals totals = total_parts(kernel, kind, kind == PART_UNROLL ? axis : NULL);
   if (kind == PART_UNROLL)
     require(totals.product * length <= MAX_UNROLL, opt, "the kernel would be unrolled too far");
@@ -261,7 +261,7 @@ void kernel_apply(Kernel *kernel, Opt opt) {
   case OPT_PADTO:
     require(opt.amount > 1 && opt.amount <= INT16_MAX, opt,
             "the amount must be between 2 and 32767");
-    require(!axis->padding && !axis->group_iterations && !has_stage(kernel), opt,
+    require(!axis->padding && !axis->group_iterations && !kernel_has_stage(kernel), opt,
             "the axis is already padded, bound or staged");
     axis->padding = opt.amount;
     break;
@@ -270,7 +270,7 @@ void kernel_apply(Kernel *kernel, Opt opt) {
             "the amount must be another output axis");
     Axis other = kernel->axes.items[opt.amount];
     require(!other.is_ordered, opt, "the other axis must run in order");
-    require(!has_stage(kernel), opt, "STAGE must come after all swaps");
+    require(!kernel_has_stage(kernel), opt, "STAGE must come after all swaps");
     kernel->axes.items[opt.amount] = *axis;
     *axis = other;
   }

@@ -94,6 +94,7 @@ static inline bool axes_meet(const Kernel *kernel, const Axis *a, const Axis *b)
 bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis);
 // Whether its loops allow STAGE, whatever their schedule.
 bool kernel_can_stage(const Kernel *kernel);
+bool kernel_has_stage(const Kernel *kernel);
 // Whether the copy is certain to be small enough, under the schedule so far.
 bool kernel_stage_fits(const Kernel *kernel, const Axis *axis);
 // Its own name, or else "E" or "r" and the length of each axis.

@@ -168,7 +168,9 @@ static void apply_default(Kernel *kernel) {
   kernel_optimize(stand_in);
   for (size_t i = 0; i < stand_in->applied.count; i++)
     try_to_apply(kernel, stand_in->applied.items[i]);
-  for (size_t a = 0; !kernel->target->has_local && a < kernel->output_count; a++)
+  // A staged copy is as long as a group's share, which must then not grow with the size.
+  for (size_t a = 0;
+       !kernel->target->has_local && !kernel_has_stage(kernel) && a < kernel->output_count; a++)
     kernel->axes.items[a].most_groups = most_groups(kernel->target, 0);
 }
 
