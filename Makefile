@@ -3,6 +3,8 @@
 PYTHON ?= python3
 CFLAGS ?= -O2 -g
 PACKAGE ?= python/uopc
+# For each function. The analyzer's own default, 225000, takes ten minutes over the core.
+ANALYZER_NODES ?= 20000
 
 config = $(shell $(PYTHON) -c 'import sysconfig, numpy; print($(1))')
 SUFFIX := $(call config,sysconfig.get_config_var("EXT_SUFFIX"))
@@ -25,6 +27,6 @@ $(BUILD)/%.o: %.c
 .PHONY: tidy $(SOURCES:%=tidy/%)
 tidy: $(SOURCES:%=tidy/%)
 $(SOURCES:%=tidy/%): tidy/%:
-	@clang-tidy --quiet $* -- $(FLAGS)
+	@clang-tidy --quiet $* -- $(FLAGS) -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 
 -include $(OBJECTS:.o=.d)

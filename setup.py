@@ -12,7 +12,7 @@ from setuptools.command.build_ext import build_ext
 
 FLAGS = [
     "-std=c11",
-    "-O2",
+    *([] if "-O" in os.environ.get("CFLAGS", "") else ["-O2"]),
     "-Wall",
     "-Wextra",
     "-fvisibility=hidden",
