@@ -261,3 +261,18 @@ def test_run_schedule_takes_the_values_of_variables(device):
     assert contents(item.outputs[0]).tolist() == [8, 9, 10, 11]
     with pytest.raises(ValueError, match="no value was given for the variable 'n'"):
         run_schedule([item])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+def test_sums_with_several_accumulators_survive_the_c_compiler(dtype, clang):
+    for length in 17, 32:
+        data = np.arange(length, dtype=dtype) % 5
+        total = (Tensor(data, clang) + Tensor(data[1:2], clang)).sum().cast(dtype).contiguous()
+        (item,) = total.schedule()
+        kernel = Kernel(item.ast, Device[clang].renderer)
+        kernel.apply_opt(Opt(OptOps.UNROLL, 0, 2))
+        ExecItem(CompiledRunner(kernel.to_program()), list(item.bufs)).run()
+        assert total.item() == (data + 1).sum()
+        assert (Tensor(data / np.float32(2), clang) < Tensor(data, clang)).sum().item() == sum(
+            data > 0
+        )
