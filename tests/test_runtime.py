@@ -66,7 +66,9 @@ def test_a_renderer_describes_its_device(device):
     assert renderer.has_shared and renderer.shared_max > 0 and renderer.supports_float4
     assert renderer.has_local == (device not in ("CPU", "CLANG"))
     assert len(renderer.global_max) == len(renderer.local_max) == 3
-    assert not renderer.tensor_cores and renderer.extra_matcher is None
+    assert set(renderer.tensor_cores) <= {dtypes.half, dtypes.bfloat16}
+    assert renderer.has_local or not renderer.tensor_cores
+    assert renderer.extra_matcher is None
     assert {Ops.ADD, Ops.SHL, Ops.SHR, Ops.SQRT} <= set(renderer.code_for_op) <= GroupOp.ALU
     assert renderer.code_for_op[Ops.ADD]("a", "b", dtypes.int) == "(a+b)"
     assert renderer.supported_dtypes() == set(DTYPES_DICT.values())

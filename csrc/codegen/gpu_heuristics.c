@@ -129,7 +129,7 @@ static void keep_loads_in_flight(Survey *survey, size_t axis) {
 // A thread has several terms, unless that would leave the GPU idle.
 static int64_t threads_for_terms(double terms, double outputs) {
   double each = outputs * terms >= BUSY_THREADS * LOADS_IN_FLIGHT ? LOADS_IN_FLIGHT : 1;
-  return power_of_two_below(MAX(terms / each, MIN(terms, WARP / LOADS_IN_FLIGHT)));
+  return power_of_two_below(MAX(terms / each, MIN(terms, (double)WARP / LOADS_IN_FLIGHT)));
 }
 
 // Shares every reduction between threads. Returns how many each has along its main axis.

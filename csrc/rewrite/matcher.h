@@ -61,8 +61,8 @@ UOp *matcher_apply(const Matcher *matcher, UOp *node, void *context, Rule **fire
 // A .rules file, as rewrite/table.h makes it.
 typedef struct {
   const char *name, *pattern, *file;
-  int line;
   RuleBody body; // NULL in a row that only makes a promise for those after it
+  int line;
   Promise promise;
 } RuleRow;
 

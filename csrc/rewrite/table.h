@@ -29,7 +29,7 @@
 #define RULES_ROWS RULES_NAME(RULES_TABLE, _rows)
 #define RULES_PARSED RULES_NAME(RULES_TABLE, _parsed)
 
-#define RULE(name, pattern, guard, result) {#name, pattern, __FILE__, __LINE__, rule_##name, 0},
+#define RULE(name, pattern, guard, result) {#name, pattern, __FILE__, rule_##name, __LINE__, 0},
 #define PROMISE(kind) {.promise = PROMISE_##kind},
 static const RuleRow RULES_ROWS[] = {
 #include RULES_FILE

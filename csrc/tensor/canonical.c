@@ -65,7 +65,7 @@ Map canonical_values(const Canonical *canonical) {
 }
 
 Canonical canonical_of(UOp *const *tensors, size_t count) {
-  Canonical canonical = {.variables = {free_variable}};
+  Canonical canonical = {.variables = {.replace = free_variable}};
   Map placeholders = {0};
   for (size_t i = 0; i < count; i++) {
     UOp *base = tensor_info(tensors[i])->base;

@@ -21,6 +21,11 @@ UOpList tracked_nodes(UOp *root) {
   return found;
 }
 
+static void *key_of_hash(uint64_t hash) {
+  return (void *)(uintptr_t)(hash |
+                             1); // NOLINT(performance-no-int-to-ptr): it is never read through
+}
+
 // Computing a tensor forgets where it came from, and a gradient through it would come out short.
 static void check_nothing_lost(const Order *order, UOp *const *targets, size_t count) {
   Map cut = {0};
@@ -32,11 +37,11 @@ static void check_nothing_lost(const Order *order, UOp *const *targets, size_t c
            tensor_shape_string(order->items[at]));
   for (size_t at = 0; at < order->count; at++)
     if (tensor_is_cut(order->items[at]) || order->items[at]->op == OP_BUFFER)
-      map_set(&cut, (void *)(uintptr_t)(order->items[at]->object.hash | 1), order->items[at]);
+      map_set(&cut, key_of_hash(order->items[at]->object.hash), order->items[at]);
   for (size_t i = 0; cut.count && i < count; i++) {
     uint64_t reader = targets[i]->tensor->lost_reader;
     if (reader && !targets[i]->tensor->is_tracked &&
-        (!map_get(&order->positions, targets[i]) || map_get(&cut, (void *)(uintptr_t)(reader | 1))))
+        (!map_get(&order->positions, targets[i]) || map_get(&cut, key_of_hash(reader))))
       fail(ERROR_RUNTIME,
            "the graph from a target of shape %s was dropped when it was computed: set "
            "requires_grad on the target to keep it",
