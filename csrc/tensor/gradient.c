@@ -22,8 +22,8 @@ UOpList tracked_nodes(UOp *root) {
 }
 
 static void *key_of_hash(uint64_t hash) {
-  return (void *)(uintptr_t)(hash |
-                             1); // NOLINT(performance-no-int-to-ptr): it is never read through
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is read through it
+  return (void *)(uintptr_t)(hash | 1);
 }
 
 // Computing a tensor forgets where it came from, and a gradient through it would come out short.

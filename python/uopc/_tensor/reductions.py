@@ -26,6 +26,8 @@ class Reductions(Activations, Joining):
         )
 
     def _accumulated(self, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> Self:
+        if dtype is None and self.dtype is dtypes.float32:
+            return self._reduced(op, axis, keepdim)
         wanted = self.dtype if dtype is None else to_dtype(dtype)
         total = self._cast(wanted)._cast(accumulator(wanted))._reduced(op, axis, keepdim)
         return total if dtype is None and wanted not in FLOATS else total._cast(wanted)
