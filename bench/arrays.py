@@ -29,7 +29,9 @@ def checked_call(library: Any, workload: workloads.Workload) -> Callable[[], obj
     # tinygrad's sums of a prime number of terms are off by more than a thousandth.
     tolerance = 1e-4 if library is uopc else 0.05
     check(f"{workload.name} in {library.__name__}", result, workload.expected(inputs), tolerance)
-    return lambda: workload.on_tensors(*tensors).realize()
+    device = library.Device[library.Device.DEFAULT]
+    # tinygrad's realize() returns before its kernel has run.
+    return lambda: (workload.on_tensors(*tensors).realize(), device.synchronize())
 
 
 def measure(workload: workloads.Workload) -> dict[str, float]:
