@@ -33,10 +33,6 @@ typedef struct {
   Tile best;
 } Search;
 
-static int64_t length_of(const Survey *survey, size_t axis) {
-  return axis == NO_AXIS ? 1 : survey->lengths[axis];
-}
-
 static size_t lane_axis(const Tile *tile, AxisSet sum) {
   return tile->has_summed_lanes ? innermost_of(sum) : tile->axes[COLUMN];
 }
@@ -106,7 +102,7 @@ static double cycles_of(const Search *search, const Tile *tile) {
   double mean[SIDES], accumulators = 1, versions = 1, cycles = 0;
   for (int side = 0; side < SIDES; side++) {
     size_t axis = tile->axes[side];
-    int64_t length = length_of(survey, axis),
+    int64_t length = survey->lengths[axis],
             lanes = side == COLUMN && axis == output_lanes ? survey_lanes(survey, axis) : 1;
     int64_t count = (length + lanes - 1) / lanes, step = lanes * tile->copies[side],
             passes = (length + step - 1) / step;
@@ -167,11 +163,11 @@ static bool fits(const Search *search, int64_t columns, int64_t rows) {
 
 static void consider_rows(Search *search, Tile tile) {
   int64_t columns = tile.copies[COLUMN] * tile.copies[OUTER_COLUMN], most = 1,
-          length = length_of(search->survey, tile.axes[ROW]);
+          length = search->survey->lengths[tile.axes[ROW]];
   while (fits(search, columns, most + 1)) most++;
   for (int64_t rows = MIN(most, length); rows > MAX(MIN(most, length) - 3, 0); rows--) {
     tile.copies[ROW] = rows;
-    tile.copies[OUTER_ROW] = MIN(most / rows, length_of(search->survey, tile.axes[OUTER_ROW]));
+    tile.copies[OUTER_ROW] = MIN(most / rows, search->survey->lengths[tile.axes[OUTER_ROW]]);
     consider(search, tile);
   }
 }
@@ -180,7 +176,7 @@ static void consider_sizes(Search *search, Tile tile) {
   const Survey *survey = search->survey;
   int64_t length = tile.has_summed_lanes ? survey->lengths[tile.axes[COLUMN]]
                                          : (int64_t)vectors_along(survey, tile.axes[COLUMN]),
-          outer_length = length_of(survey, tile.axes[OUTER_COLUMN]);
+          outer_length = survey->lengths[tile.axes[OUTER_COLUMN]];
   for (int64_t columns = 1; columns <= MIN(length, MOST_ROWS) && fits(search, columns, 2);
        columns++) {
     tile.copies[COLUMN] = columns;

@@ -53,7 +53,7 @@ static char **results_of(const Trial *trial, const Program *program) {
 }
 
 Trial trial_new(const Program *reference, Device *device) {
-  Trial trial = {.device = device};
+  Trial trial = {0};
   Order order = toposort_with_args(reference->ast);
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at];

@@ -4,7 +4,6 @@
 #include "runtime/program.h"
 
 typedef struct {
-  Device *device;
   Buffer **buffers;           // by parameter number
   char **initial, **expected; // the contents of each that is written, before and after
   size_t count;

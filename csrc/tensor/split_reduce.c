@@ -22,6 +22,28 @@ static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
   return tensor_move(node, OP_SHRINK, arg_tuple(spans, view.rank));
 }
 
+// The shape with one axis as `pieces` of `piece` elements each.
+static Arg cut_shape(View view, int cut, int64_t pieces, int64_t piece) {
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++) shape[axis + (axis >= cut)] = view.shape[axis];
+  shape[cut] = arg_int(pieces);
+  shape[cut + 1] = arg_int(piece);
+  return arg_tuple(shape, view.rank + 1);
+}
+
+// The whole reduction, given the total of the first `done` elements along an axis.
+static UOp *with_the_rest(UOp *reduce, UOp *total, int axis, int64_t done) {
+  UOp *source = reduce->src[0];
+  View view = tensor_view(source);
+  int64_t length = view.shape[axis].integer;
+  total = tensor_move(total, OP_RESHAPE, tensor_shape(reduce));
+  if (done == length) return total;
+  Op op = (Op)arg_item(reduce->arg, 0).bits;
+  UOp *rest =
+      tensor_reduce(slice_axis(source, axis, done, length), op, reduced_axes(reduce, view.rank));
+  return tensor_alu(op, SOURCES(total, rest));
+}
+
 // Memory is twice as fast when read in a few long runs as in a strip of columns. So a sum down a
 // large matrix adds whole rows from STREAMS distant places, and then those sums in blocks.
 enum { STREAMS = 8, BLOCK = 12, LEAST_BLOCKS = 4, LARGE_MATRIX_BYTES = 2 << 20, NEAR_LEAVES = 3 };
@@ -69,10 +91,7 @@ static UOp *split_into_streams(UOp *reduce) {
   UOp *rows =
       tensor_move(slice_axis(source, axis, 0, whole), OP_PERMUTE, arg_tuple(order, view.rank));
   rows = reduce_part(reduce_part(rows, op, STREAMS, 0), op, blocks, 1);
-  UOp *total = tensor_move(tensor_reduce(rows, op, 1), OP_RESHAPE, tensor_shape(reduce));
-  if (whole == length) return total;
-  return tensor_alu(
-      op, SOURCES(total, tensor_reduce(slice_axis(source, axis, whole, length), op, axes)));
+  return with_the_rest(reduce, tensor_reduce(rows, op, 1), axis, whole);
 }
 
 UOp *split_reduction(UOp *reduce, bool is_on_gpu) {
@@ -94,20 +113,12 @@ UOp *split_reduction(UOp *reduce, bool is_on_gpu) {
   if (piece > 2 * (int64_t)PIECE_ALIGNMENT) piece -= piece % PIECE_ALIGNMENT;
   int64_t pieces = length / piece;
 
-  Size shape[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++) shape[axis + (axis >= cut)] = view.shape[axis];
-  shape[cut] = arg_int(pieces);
-  shape[cut + 1] = arg_int(piece);
-  uint32_t before_cut = (1u << cut) - 1, within_piece = (axes & before_cut) | (axes & ~before_cut)
-                                                                                  << 1;
+  uint32_t before_cut = (1u << cut) - 1;
+  uint32_t within_piece = (axes & before_cut) | (axes & ~before_cut) << 1;
   UOp *grouped = tensor_move(slice_axis(source, cut, 0, pieces * piece), OP_RESHAPE,
-                             arg_tuple(shape, view.rank + 1));
+                             cut_shape(view, cut, pieces, piece));
   UOp *partials = tensor_contiguous(tensor_reduce(grouped, op, within_piece));
-  UOp *total =
-      tensor_move(tensor_reduce(partials, op, 1u << cut), OP_RESHAPE, tensor_shape(reduce));
-  if (pieces * piece == length) return total;
-  return tensor_alu(
-      op, SOURCES(total, tensor_reduce(slice_axis(source, cut, pieces * piece, length), op, axes)));
+  return with_the_rest(reduce, tensor_reduce(partials, op, 1u << cut), cut, pieces * piece);
 }
 
 static UOp *pad_axis(UOp *node, int padded, int64_t before, int64_t after) {
@@ -130,11 +141,7 @@ UOp *split_scan(UOp *scan) {
   if (length < LONG_SCAN || !tensor_size(scan)) return NULL;
   int64_t piece = (int64_t)1 << ceil_log2(length) / 2, pieces = (int64_t)ceil_div(length, piece);
 
-  Size shape[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++) shape[axis + (axis >= cut)] = view.shape[axis];
-  shape[cut] = arg_int(pieces);
-  shape[cut + 1] = arg_int(piece);
-  Arg in_pieces = arg_tuple(shape, view.rank + 1);
+  Arg in_pieces = cut_shape(view, cut, pieces, piece);
   UOp *padded = pad_axis(scan->src[0], cut, 0, pieces * piece - length);
   UOp *within = tensor_scan(tensor_move(padded, OP_RESHAPE, in_pieces), op, cut + 1);
   UOp *totals = tensor_scan(slice_axis(within, cut + 1, piece - 1, piece), op, cut);
