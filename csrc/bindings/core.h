@@ -19,10 +19,18 @@ typedef struct {
 
 typedef PyObject *(*Body)(const Call *call);
 
-// Runs a body in a scope, and turns a failure into an exception.
+// Runs a body in a scope and the standard float mode, and turns a failure into an exception.
 PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
                   PyObject *keywords);
 PyObject *guarded_with_dict(Body body, PyObject *self, PyObject *args, PyObject *keywords);
+
+// A user's function runs in the user's float mode. These take the place of Python's own two ways to
+// call one, so that no body can forget.
+PyObject *call_back(PyObject *function, PyObject *args, PyObject *keywords);
+PyObject *call_back_with_vector(PyObject *function, PyObject *const *args, size_t count,
+                                PyObject *keywords);
+#define PyObject_Call(...) call_back(__VA_ARGS__)
+#define PyObject_Vectorcall(...) call_back_with_vector(__VA_ARGS__)
 
 #define METHOD(name)                                                                               \
   static PyObject *name##_body(const Call *call);                                                  \
@@ -101,6 +109,7 @@ extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
     observe_functions[], random_functions[], func_functions[], dlpack_functions[];
+extern PyMethodDef guard_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT];
 void install_host(void);
 bool init_arrays(void);

@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 
+#include "base/float_mode.h"
+
 enum { USUAL_DEPTH = 4, STACK_RESERVE = 256 << 10 };
 
 PyObject *error_classes[ERROR_KIND_COUNT];
@@ -10,10 +12,27 @@ PyObject *error_classes[ERROR_KIND_COUNT];
 typedef struct {
   Body body;
   Call call;
+  int depth;
   PyObject *result;
 } Invocation;
 
-static _Thread_local int depth;
+typedef struct {
+  int depth;
+  bool is_in_core;
+  FloatMode mode; // the caller's own, while it is in the core
+} Caller;
+
+static _Thread_local Caller thread_caller;
+
+static void enter_core(Caller *caller) {
+  caller->mode = float_mode_swap(STANDARD_FLOAT_MODE);
+  caller->is_in_core = true;
+}
+
+static void leave_core(Caller *caller) {
+  float_mode_swap(&caller->mode);
+  caller->is_in_core = false;
+}
 
 // Callbacks that call back in can use up a thread's stack before Python's own limit stops them.
 static void check_stack(void) {
@@ -33,16 +52,19 @@ static void check_stack(void) {
 
 static void invoke(void *data) {
   Invocation *invocation = data;
-  if (depth > USUAL_DEPTH) check_stack();
+  if (invocation->depth > USUAL_DEPTH) check_stack();
   invocation->result = invocation->body(&invocation->call);
 }
 
 PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
                   PyObject *keywords) {
-  Invocation invocation = {body, {self, args, count, keywords}, NULL};
-  depth++;
+  Caller *caller = &thread_caller;
+  bool is_entry = !caller->is_in_core;
+  if (is_entry) enter_core(caller);
+  Invocation invocation = {body, {self, args, count, keywords}, ++caller->depth, NULL};
   ErrorKind error = scope_run(invoke, &invocation);
-  depth--;
+  caller->depth--;
+  if (is_entry) leave_core(caller);
   if (error > ERROR_HOST) PyErr_Format(error_classes[error], "%s", error_message());
   return invocation.result;
 }
@@ -66,6 +88,30 @@ static PyObject *flatten_call(const Call *outer) {
 PyObject *guarded_with_dict(Body body, PyObject *self, PyObject *args, PyObject *keywords) {
   return guarded(flatten_call, self, (PyObject *const *)&(DictCall){body, args, keywords}, 0, NULL);
 }
+
+PyObject *call_back(PyObject *function, PyObject *args, PyObject *keywords) {
+  leave_core(&thread_caller);
+  PyObject *result = (PyObject_Call)(function, args, keywords);
+  enter_core(&thread_caller);
+  return result;
+}
+
+PyObject *call_back_with_vector(PyObject *function, PyObject *const *args, size_t count,
+                                PyObject *keywords) {
+  leave_core(&thread_caller);
+  PyObject *result = (PyObject_Vectorcall)(function, args, count, keywords);
+  enter_core(&thread_caller);
+  return result;
+}
+
+METHOD(in_standard_float_mode) {
+  if (!call->count) fail(ERROR_TYPE, "in_standard_float_mode() needs a function to call");
+  return (PyObject_Vectorcall)(call->args[0], call->args + 1, (size_t)call->count - 1,
+                               call->keywords);
+}
+
+PyMethodDef guard_functions[] = {ENTRY("in_standard_float_mode", in_standard_float_mode, NULL),
+                                 {0}};
 
 void check_python(bool is_ok) {
   if (!is_ok) fail(ERROR_HOST, "a Python exception is pending");
@@ -168,7 +214,14 @@ void *unwrap(PyTypeObject *type, PyObject *value) {
 
 static void *unlock(void) { return PyEval_SaveThread(); }
 static void relock(void *token) { PyEval_RestoreThread(token); }
-static void poll_signals(void) { check_python(PyErr_CheckSignals() == 0); }
+
+static void poll_signals(void) {
+  leave_core(&thread_caller);
+  int status = PyErr_CheckSignals();
+  enter_core(&thread_caller);
+  check_python(status == 0);
+}
+
 static const char *describe_foreign(void *value) { return string_of(own(PyObject_Repr(value))); }
 
 void install_host(void) {

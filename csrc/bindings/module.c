@@ -32,7 +32,8 @@ static bool add_contents(PyObject *module) {
   PyMethodDef *const functions[] = {dtype_functions,    alu_functions,      uop_functions,
                                     rewrite_functions,  codegen_functions,  runtime_functions,
                                     schedule_functions, settings_functions, observe_functions,
-                                    random_functions,   func_functions,     dlpack_functions};
+                                    random_functions,   func_functions,     dlpack_functions,
+                                    guard_functions};
   for (size_t i = 0; i < COUNT_OF(types); i++)
     if (PyModule_AddType(module, types[i]) < 0) return false;
   for (size_t i = 0; i < COUNT_OF(functions); i++)

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "base/float_mode.h"
+
 bool gpus_are_lost;
 static Gpu *gpus;
 
@@ -13,6 +15,7 @@ static const char *why_absent(const Backend *backend) {
   if (gpus_are_lost) return "a GPU's driver cannot be used after a fork: start the process afresh";
   if (gpu->is_probed) return gpu->absence;
   const char *absence = gpu->driver->find(gpu);
+  float_mode_swap(STANDARD_FLOAT_MODE); // which the drivers that a loader loads may have changed
   gpu->absence = absence ? heap_string(absence) : NULL;
   gpu->is_probed = true;
   if (!absence) pthread_atfork(NULL, NULL, lose_gpus);
@@ -135,13 +138,15 @@ Gpu *gpu_of(const Backend *backend) {
 }
 
 const Backend *gpu_backend_new(const Driver *driver, const char *name, int index) {
-  char *own_name = heap_string(name);
-  Gpu *gpu = heap_alloc(sizeof *gpu);
+  for (Gpu *gpu = gpus; gpu; gpu = gpu->next) // made for a device that then could not be
+    if (strcmp(gpu->name, name) == 0) return &gpu->backend;
+  size_t name_bytes = strlen(name) + 1;
+  Gpu *gpu = heap_alloc(sizeof *gpu + name_bytes);
   *gpu = (Gpu){
       .backend = {describe, why_absent, NULL, &gpu->allocator, gpu_build, launch_program, true},
       .allocator = gpu_allocator(release_context),
       .driver = driver,
-      .name = own_name,
+      .name = memcpy(gpu + 1, name, name_bytes),
       .index = index,
       .renderer = gpu_renderer(driver->render),
       .next = gpus};
