@@ -3,16 +3,22 @@
 Under AddressSanitizer every temporary block is an allocation of its own, so many more are tried.
 """
 
+import ctypes
 import gc
 import itertools
+import mmap
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 from handbuilt import compiled, live_nodes, loop, parameter, run
 from processes import IS_SANITIZED
 
-from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, UOp, Variable, _core
+from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, UOp, Variable, _core, dtypes
+from uopc.codegen.kernel import Kernel, Opt, OptOps
+from uopc.device import Buffer
+from uopc.engine.realize import CompiledRunner, ExecItem
 from uopc.ops import Ops, PatternMatcher, UPat, graph_rewrite
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -112,6 +118,82 @@ def test_in_the_c_compilers_device(clang):
         return (Tensor([1, 2], clang) * 3).numpy()
 
     fail_each_allocation(repeatable(compute, [3, 6]))
+
+
+class HeapUse(ctypes.Structure):
+    _fields_ = [
+        ("before", ctypes.c_size_t * 7),
+        ("bytes", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    ]
+
+
+def heap_bytes():
+    if IS_SANITIZED or not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
+        pytest.skip("needs glibc's own allocator")
+    libc.mallinfo2.restype = HeapUse
+    return libc.mallinfo2().bytes
+
+
+@pytest.mark.parametrize("is_filled", [False, True], ids=["empty", "filled"])
+def test_in_making_a_buffer_on_a_gpu(gpu, is_filled):
+    """Memory that is lost is neither kept for reuse nor given back by release()."""
+    data = np.zeros(100_000, np.uint8)
+
+    def make():
+        return Tensor(data) if is_filled else Buffer(gpu, data.size, dtypes.uint8).allocate()
+
+    def fail_each():
+        assert next(n for n in itertools.count(1) if completes(make, n)) > 2
+        Device[gpu].release()
+        _core.clear_programs()
+        Device["CPU"].release()
+        return heap_bytes()
+
+    before = [fail_each() for _ in range(2)][-1]
+    assert min(fail_each() for _ in range(3)) - before < data.size // 2
+
+
+def executable_bytes():
+    """Of the memory that is no file's."""
+    rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    spans = [row[0].split("-") for row in rows if len(row) == 5 and "x" in row[1]]
+    return sum(int(end, 16) - int(start, 16) for start, end in spans)
+
+
+def test_kernels_still_share_pages_after_a_launch_has_failed():
+    def small_kernels():
+        before = executable_bytes()
+        for number in range(20):
+            assert (Tensor([1], "CPU") * (number + 2)).item() == number + 2
+        return executable_bytes() - before
+
+    if "machine code" not in Device["CPU"].description:
+        pytest.skip("needs the CPU's own machine code")
+    _core.clear_programs()
+    x = Tensor.ones(8, 8, device="CPU").contiguous().realize()
+    (item,) = (x @ x).schedule()
+    kernel = Kernel(item.ast, Device["CPU"].renderer)
+    for opt in Opt(OptOps.UPCAST, 1, 4), Opt(OptOps.STAGE, 0):  # which takes memory at each launch
+        kernel.apply_opt(opt)
+    staged = ExecItem(CompiledRunner(kernel.to_program()), list(item.bufs))
+    staged.run()
+    assert next(n for n in itertools.count(1) if completes(staged.run, n)) > 1
+    assert small_kernels() <= 3 * mmap.PAGESIZE
+
+
+def test_an_error_in_cleaning_up_leaves_the_first_errors_message():
+    refusals = []
+
+    class Stranger:
+        def __del__(self):
+            with pytest.raises(ValueError, match="unknown device") as refusal:
+                Buffer("NOWHERE", 1, dtypes.int).allocate()
+            refusals.append(refusal)
+
+    with pytest.raises(TypeError, match="expected a UOp, got Stranger"):
+        UOp(Ops.SINK, dtypes.void, (Stranger() for _ in "a"))  # only the call refers to it
+    assert len(refusals) == 1
 
 
 def updates(x):

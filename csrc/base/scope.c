@@ -96,6 +96,16 @@ static void unwind(Thread *self, const Deferred *deferred, size_t held) {
   }
 }
 
+// A call that a clean-up makes may fail too, with a message of its own.
+__attribute__((noinline)) static void unwind_failed(Thread *self, const Deferred *deferred,
+                                                    size_t held) {
+  char message[MESSAGE_BYTES];
+  size_t bytes = strlen(self->message) + 1;
+  memcpy(message, self->message, bytes);
+  unwind(self, deferred, held);
+  memcpy(self->message, message, bytes);
+}
+
 static void rewind_scratch(Thread *self, const Chunk *chunk, size_t used) {
   while (self->chunk != chunk) {
     Chunk *last = self->chunk;
@@ -130,7 +140,10 @@ ErrorKind scope_run(void (*body)(void *), void *data) {
   const Deferred *deferred = self->deferred;
   size_t used = self->used, held = self->held_count;
   ErrorKind error = attempt(self, body, data);
-  unwind(self, deferred, held);
+  if (error)
+    unwind_failed(self, deferred, held);
+  else
+    unwind(self, deferred, held);
   rewind_scratch(self, chunk, used);
   return error;
 }

@@ -65,8 +65,7 @@ static void build(Program *const *programs, size_t count) {
   for (size_t i = 0; i < count; i++) {
     if (i) host.poll();
     // In a scope of its own, so that each reuses the scratch memory that is still in the cache.
-    ErrorKind error = scope_run(compile, programs[i]);
-    if (error) fail(error, "%s", error_message());
+    scope_nest(compile, programs[i]);
     Native *native = (Native *)programs[i]->binary;
     requests[i] = (CodeRequest){native->binary.image + sizeof(Header),
                                 native->binary.image_bytes - sizeof(Header), &native->span};
@@ -78,11 +77,22 @@ static void build(Program *const *programs, size_t count) {
   }
 }
 
+typedef struct {
+  const Program *program;
+  const Launch *launch;
+} Run;
+
+static void run_on_host(void *data) {
+  const Run *run = data;
+  host_launch(run->program, run->launch);
+}
+
 static void launch_native(const Program *program, const Launch *launch) {
   CodeSpan span = ((const Native *)program->binary)->span;
   code_enter(span);
-  host_launch(program, launch);
+  ErrorKind error = scope_run(run_on_host, &(Run){program, launch});
   code_leave(span);
+  if (error) fail(error, "%s", error_message());
 }
 
 static const char *render_assembly(const Renderer *self, const char *name, UOp *const *nodes,

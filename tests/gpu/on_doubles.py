@@ -3,8 +3,10 @@
 A double ends the process if its protocol is broken, so that is checked by every test here too.
 """
 
+import contextlib
 import ctypes
 import gc
+import itertools
 
 import numpy as np
 import pytest
@@ -140,6 +142,19 @@ def test_a_failed_timing_leaves_no_events(double, function, after):
     double.fail(function, after=after)
     with pytest.raises(RuntimeError, match="could not run"):
         item.run(wait=True)
+
+
+def test_the_driver_gets_everything_back_whichever_allocation_fails(double):
+    for number in itertools.count(1):
+        _core.clear_programs()
+        _core.fail_allocation(number)
+        with contextlib.suppress(MemoryError):
+            assert incremented().tolist() == [2, 3, 4]
+        is_last = _core.fail_allocation(0)
+        double.release()
+        if is_last:
+            break
+    assert number > 5
 
 
 def test_a_release_that_fails_loses_nothing(double):

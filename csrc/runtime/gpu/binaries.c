@@ -58,13 +58,15 @@ void gpu_unload(Gpu *gpu) {
   while (gpu->modules.next != &gpu->modules) unload_module(OWNER(gpu->modules.next, Module, link));
 }
 
-// `contents` lacks the checksum.
-static Module *new_module(Gpu *gpu, Text contents, void *loaded) {
+static Module *new_module(Gpu *gpu) {
   Module *module = resource_new(sizeof *module, destroy_module);
   module->gpu = gpu;
-  module->loaded = loaded;
   link_init(&module->link);
-  if (loaded) link_first(&gpu->modules, &module->link);
+  return module;
+}
+
+// `contents` lacks the checksum.
+static Module *with_image(Module *module, Text contents) {
   Text image = with_checksum(contents.chars, contents.length);
   module->image = memcpy(heap_alloc(image.length), image.chars, image.length);
   module->image_bytes = image.length;
@@ -100,21 +102,22 @@ static void compile_together(Gpu *gpu, Program *const *programs, const char *con
   Text file = {0};
   for (size_t i = 0; gpu->driver->has_preprocessor && i < count; i++)
     append_renamed_kernel(&file, symbol_of(gpu, programs[i]), program_source(programs[i]));
-  void *loaded = NULL;
+  Module *module = new_module(gpu); // first, to own what the compiler leaves loaded
   Text contents = gpu->driver->compile(
-      gpu, file.length ? text_string(&file) : program_source(programs[0]), &loaded);
+      gpu, file.length ? text_string(&file) : program_source(programs[0]), &module->loaded);
+  if (module->loaded) link_first(&gpu->modules, &module->link);
   size_t code_bytes = contents.length;
   text_char(&contents, '\0');
   for (size_t i = 0; i < count; i++) text_put(&contents, source_digest(programs[i]));
   text_append(&contents, (const char *)&code_bytes, sizeof code_bytes);
-  Module *module = new_module(gpu, contents, loaded);
+  with_image(module, contents);
   for (size_t i = 0; i < count; i++) try_link(programs[i], module);
   disk_cache_put(keys, count, contents.chars, contents.length);
 }
 
 static void link_given_image(Gpu *gpu, Program *program) {
   Text image = {(char *)program->given_image, program->given_image_bytes, 0};
-  if (!strip_checksum(&image) || !try_link(program, new_module(gpu, image, NULL)))
+  if (!strip_checksum(&image) || !try_link(program, with_image(new_module(gpu), image)))
     fail(ERROR_COMPILE, "the binary for %s is damaged, or was not compiled from its source",
          program->name);
 }
@@ -140,7 +143,7 @@ void gpu_build(Program *const *programs, size_t count) {
         "%s " UOPC_VERSION "\n%s", gpu->driver->compiler_identity(gpu), program_source(program)));
     Text contents;
     if (disk_cache_get(key, &contents) &&
-        try_link(program, latest = new_module(gpu, contents, NULL)))
+        try_link(program, latest = with_image(new_module(gpu), contents)))
       continue;
     LIST_PUSH(missing, program);
     LIST_PUSH(keys, key);

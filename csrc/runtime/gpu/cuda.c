@@ -128,22 +128,27 @@ static Status destroy_linker(Assembly *job) {
   RETURN_ON_DEVICE(job->gpu, cu.cuLinkDestroy(job->linker));
 }
 
+static void finish_assembly(void *job) {
+  if (((Assembly *)job)->linker) destroy_linker(job);
+}
+
 static Text compile_ptx(Gpu *gpu, const char *source, void **module) {
   (void)module;
   gpu_open(gpu);
-  Assembly job = {gpu,
-                  {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES},
-                  .values = {job.log, as_pointer(LOG_BYTES)}};
+  Assembly *job = SCRATCH(Assembly, 1);
+  *job = (Assembly){gpu,
+                    {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES},
+                    .values = {job->log, as_pointer(LOG_BYTES)}};
+  defer(finish_assembly, job);
   Status status;
   void *token = gpu_unlock(gpu);
-  ON_DEVICE(status, gpu, assemble(&job, source));
+  ON_DEVICE(status, gpu, assemble(job, source));
   gpu_relock(gpu, token);
-  Text image = {0};
-  if (!status) text_append(&image, job.image, job.bytes);
-  if (job.linker) destroy_linker(&job);
   if (status)
     fail(ERROR_COMPILE, "%s could not compile the kernel (%s):\n%s", gpu->name,
-         status_name(gpu, status), job.log);
+         status_name(gpu, status), job->log);
+  Text image = {0};
+  text_append(&image, job->image, job->bytes);
   return image;
 }
 

@@ -53,26 +53,34 @@ static uint64_t new_handle(Gpu *gpu, size_t wanted) {
   return handle;
 }
 
-static Block *new_block(Gpu *gpu, size_t bytes) {
+static void place_on_device(void *memory) {
+  Block *block = memory;
+  if (!block->handle) block->handle = new_handle(block->gpu, block->bytes);
+  link_first(&block->gpu->blocks, &block->link);
+}
+
+static void place_on_host(void *memory) {
+  Block *block = memory;
+  block->saved = host_allocator.allocate(&host_allocator, block->bytes);
+}
+
+static Block *new_block(Gpu *gpu, size_t bytes, void (*place)(void *)) {
   Block *block = heap_alloc(sizeof *block);
   *block = (Block){.gpu = gpu, .bytes = bytes};
   link_init(&block->link);
-  return block;
+  ErrorKind error = scope_run(place, block);
+  if (!error) return block;
+  free(block);
+  fail(error, "%s", error_message());
 }
 
 static void *allocate(const Allocator *self, size_t bytes) {
-  Gpu *gpu = gpu_of_allocator(self);
-  uint64_t handle = new_handle(gpu, bytes);
-  Block *block = new_block(gpu, bytes);
-  block->handle = handle;
-  link_first(&gpu->blocks, &block->link);
-  return block;
+  return new_block(gpu_of_allocator(self), bytes, place_on_device);
 }
 
 static void *allocate_to_fill(const Allocator *self, size_t bytes, void **contents) {
-  *contents = host_allocator.allocate(&host_allocator, bytes);
-  Block *block = new_block(gpu_of_allocator(self), bytes);
-  block->saved = *contents;
+  Block *block = new_block(gpu_of_allocator(self), bytes, place_on_host);
+  *contents = block->saved;
   return block;
 }
 
@@ -106,8 +114,7 @@ static void upload(Block *block, const void *source, size_t bytes) {
 uint64_t gpu_memory_handle(void *memory) {
   Block *block = memory;
   if (!block->saved) return block->handle;
-  if (!block->handle) block->handle = new_handle(block->gpu, block->bytes);
-  link_first(&block->gpu->blocks, &block->link);
+  place_on_device(block);
   upload(block, block->saved, block->bytes);
   host_allocator.free(block->saved, block->bytes);
   block->saved = NULL;

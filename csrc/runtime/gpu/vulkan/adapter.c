@@ -153,7 +153,7 @@ const char *vulkan_find(Gpu *gpu) {
   vk.vkGetPhysicalDeviceProperties2(
       device, &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                              .pNext = &sizes});
-  Adapter *adapter = heap_alloc(sizeof *adapter);
+  Adapter *adapter = gpu->library ? (Adapter *)gpu->library : heap_alloc(sizeof *adapter);
   gpu->library = adapter;
   query_features(adapter, device);
   const char *lack = !adapter->addresses.bufferDeviceAddress   ? "bufferDeviceAddress"
