@@ -59,7 +59,7 @@ METHOD(create_schedule) {
     tensor_info(roots.items[i]);
     tensor_expose(roots.items[i]);
   }
-  Canonical canonical = canonical_of(roots.items, roots.count);
+  Canonical canonical = canonical_with_held_sums(roots.items, roots.count);
   size_t inputs = canonical.inputs.count;
   Schedule schedule = canonical.roots.count
                           ? schedule_create(canonical.graph, inputs, device_is_gpu)

@@ -1,7 +1,6 @@
 // The elementary functions of float32 and float64 values with any number of lanes, as plain ops.
 //
-// Every rounding is spelled out, so that all devices give the same bits: MULACC rounds once, and no
-// MUL feeds an ADD or a SUB, which a back end would be free to fuse.
+// Every rounding is spelled out, so that all devices give the same bits: MULACC rounds once.
 //
 // Each polynomial minimises the greatest relative error of its function, by Lawson's reweighted
 // least squares at 240 Chebyshev points with 50-digit values from mpmath. Coefficients were rounded

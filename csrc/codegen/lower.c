@@ -21,7 +21,7 @@ static UOp *lane_by_lane(UOp *node) {
     else
       lanes[lane] = uop_is_const(node) ? uop_lane(node, lane)
                                        : uop_new(node->op, dtype_scalar(node->dtype), sources,
-                                                 node->source_count, NO_ARG);
+                                                 node->source_count, node->arg);
   }
   return count == 1 ? lanes[0] : uop_new(OP_VECTORIZE, node->dtype, lanes, count, NO_ARG);
 }
@@ -114,7 +114,7 @@ static UOp *accumulate(UOp *original, UOp *copy, void *next_number) {
   sources[0] = uop_scalar(copy->dtype, alu_identity(op, copy->dtype));
   UOp *accumulator = uop_new(OP_DEFINE_ACC, copy->dtype, sources, copy->source_count,
                              TUPLE(arg_int((*(int64_t *)next_number)++)));
-  return UOP(OP_ASSIGN, copy->dtype, accumulator, uop_binary(op, accumulator, copy->src[0]));
+  return UOP(OP_ASSIGN, copy->dtype, accumulator, uop_accumulate(op, accumulator, copy->src[0]));
 }
 
 static UOp *spell_for(UOp *sink, const Target *target, Builtin *last_rules) {

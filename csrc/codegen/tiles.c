@@ -316,7 +316,7 @@ static void multiply_plainly(const Tiler *tiler, Pass *pass, UOpList *stores) {
           uop_mul(uop_broadcast(left, width), read_slice(columns, pass, column, deep, width));
       UOp *sum = accumulator(pass, term->dtype, pass->step, deep);
       LIST_PUSH(*stores, finish(tiler, plus(row, i % height), column,
-                                total_of(pass, sum, uop_add(sum, term))));
+                                total_of(pass, sum, uop_accumulate(OP_ADD, sum, term))));
     }
   }
 }

@@ -41,8 +41,8 @@ static UOp *unroll_range(const UOp *closer, UOp *body, UOp *range) {
   if (closer->op == OP_END) return uop_sink(copies, count);
   for (; count > 1; count = (count + 1) / 2)
     for (size_t i = 0; i < count; i += 2)
-      copies[i / 2] =
-          i + 1 < count ? uop_binary((Op)closer->arg.bits, copies[i], copies[i + 1]) : copies[i];
+      copies[i / 2] = i + 1 < count ? uop_accumulate((Op)closer->arg.bits, copies[i], copies[i + 1])
+                                    : copies[i];
   return copies[0];
 }
 

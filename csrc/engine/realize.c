@@ -66,7 +66,7 @@ typedef struct {
 static void try_to_realize(void *data) {
   Request *request = data;
   uint64_t cuts = tensor_cut_count;
-  Canonical canonical = canonical_of(request->tensors, request->count);
+  Canonical canonical = canonical_with_held_sums(request->tensors, request->count);
   if (!canonical.roots.count) return;
   Plan *plan = plan_for(&canonical, request->options);
   // While this thread compiles or waits, another may compute part of the same graph.

@@ -76,6 +76,14 @@ UOp *uop_minimum(UOp *a, UOp *b) {
   return uop_by(OP_XOR, uop_binary(OP_MAX, uop_by(OP_XOR, a, -1), uop_by(OP_XOR, b, -1)), -1);
 }
 
+UOp *uop_accumulate(Op op, UOp *total, UOp *term) {
+  if (op != OP_ADD || term->op != OP_MUL || !dtype_is_float(term->dtype) ||
+      dtype_bytes(term->dtype) < 4)
+    return uop_binary(op, total, term);
+  return uop_new(OP_MULACC, term->dtype, SOURCES(term->src[0], term->src[1], total),
+                 arg_bool(true));
+}
+
 UOp *gate_and(UOp *a, UOp *b) {
   if (!a || !b) return a ? a : b;
   int lanes = MAX(dtype_lanes(a->dtype), dtype_lanes(b->dtype));

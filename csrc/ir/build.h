@@ -36,6 +36,12 @@ UOp *uop_negate(UOp *a);
 static inline UOp *uop_subtract(UOp *a, UOp *b) { return uop_add(a, uop_negate(b)); }
 UOp *uop_at_most(UOp *a, UOp *b);
 UOp *uop_minimum(UOp *a, UOp *b);
+// One step of a reduction. Only here is a float product fused with an add that it was not written
+// with, into a MULACC that a device without the instruction may round twice.
+UOp *uop_accumulate(Op op, UOp *total, UOp *term);
+static inline bool may_round_twice(const UOp *node) {
+  return node->op == OP_MULACC && node->arg.kind == ARG_BOOL;
+}
 // AND of two gates, where NULL is true. A scalar gate is broadcast to meet a vector one.
 UOp *gate_and(UOp *a, UOp *b);
 

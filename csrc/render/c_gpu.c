@@ -193,8 +193,7 @@ static const char *render(const Dialect *dialect, const Renderer *renderer, cons
                           UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   GpuPrinter gpu = {.emitter = {constant, leaf, compute, copy, assign, open_block, close_block,
-                                barrier, load, store, pack, unpack, compute_packed, multiply_tiles,
-                                NULL},
+                                barrier, load, store, pack, unpack, compute_packed, multiply_tiles},
                     .printer = {.dialect = dialect, .signature = &signature, .depth = 1}};
   emit_lanes(&gpu.emitter, renderer, nodes, count);
   Text out = c_begin_source(&gpu.printer, name);

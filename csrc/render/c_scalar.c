@@ -1,6 +1,7 @@
 // C leaves overflow, large shifts, division by zero and out-of-range casts undefined, so each is
 // spelled out here unless bounds show that it cannot happen.
 #include "ir/bounds.h"
+#include "ir/build.h"
 #include "render/c_printer.h"
 
 static const struct {
@@ -198,6 +199,8 @@ const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *o
   if (!dtype_is_float(from)) return exact_op(printer, node, from, operands);
   const char *x[4] = {[3] = from == DT_FLOAT64 ? "64" : "32"};
   for (uint32_t i = 0; i < node->source_count; i++) x[i] = widened(printer, from, operands[i]);
+  if (may_round_twice(node) && lacks_fma(printer))
+    return narrowed(printer, to, c_format(plain_forms[OP_MULACC], x));
   if (node->op == OP_MULACC && lacks_fma(printer))
     return narrowed(printer, to,
                     c_call(printer, from == DT_FLOAT64 ? HELPER_FUSED_DOUBLE : HELPER_FUSED_FLOAT,

@@ -1,5 +1,6 @@
 // Vector ops in the vector extensions that gcc and clang share. What those cannot say is done lane
 // by lane. The intrinsics headers are avoided, because reading them takes longer than compiling.
+#include "ir/build.h"
 #include "render/c_printer.h"
 
 // $3 is the vector type, $4 its unsigned twin and $5 its mask type.
@@ -8,6 +9,7 @@ static const char *const real_forms[OP_COUNT] = {
     [OP_ADD] = "$0 + $1",
     [OP_SUB] = "$0 - $1",
     [OP_MUL] = "$0 * $1",
+    [OP_MULACC] = "$0 * $1 + $2",
     [OP_FDIV] = "$0 / $1",
     [OP_RECIP] = "1 / $0",
     [OP_CMPLT] = "$0 < $1",
@@ -215,7 +217,7 @@ static const char *whole_vector_op(CPrinter *printer, const UOp *node) {
   const char *form = (dtype_is_float(t)  ? real_forms
                       : dtype_is_bool(t) ? mask_forms
                                          : integer_forms)[node->op];
-  if (!form) return NULL;
+  if (!form || (node->op == OP_MULACC && dtype_is_float(t) && !may_round_twice(node))) return NULL;
   const char *x[6] = {[3] = c_type(printer, t)};
   if (dtype_is_int(t)) x[4] = c_type(printer, dtype_integer(t, dtype_bytes(t), false));
   if (node->op == OP_MAX) x[5] = c_type(printer, mask_type(t));

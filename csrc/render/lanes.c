@@ -6,9 +6,7 @@ enum { ANY_ALIGNMENT = 16 };
 
 typedef struct {
   const char **lanes;
-  size_t uses;
   int low_zeros; // bits that are certain to be 0 at the bottom of an integer
-  bool is_fused; // a MUL that its one user computes
 } Value;
 
 // Kept for the low lane that came out of a word, so that the pair need not be packed again.
@@ -156,29 +154,8 @@ static bool can_change(const UOp *node) {
   return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
 }
 
-// The GPUs' compilers are told not to fuse, since they would also fuse float16.
-static void choose_fusion(const Walk *walk, const UOp *node) {
-  if (node->op != OP_ADD || !dtype_is_float(node->dtype) || dtype_bytes(node->dtype) < 4) return;
-  for (int i = 2; i-- > 0;) {
-    const UOp *product = node->src[i];
-    Value *value = value_of(walk, product);
-    value->is_fused = product->op == OP_MUL && value->uses == 1 && !can_change(product->src[0]) &&
-                      !can_change(product->src[1]);
-    if (value->is_fused) return;
-  }
-}
-
 static const char *computed_lane(const Walk *walk, const UOp *node, int lane) {
   const char *operands[3] = {0};
-  DType t = dtype_scalar(node->dtype);
-  for (uint32_t i = 0; i < node->source_count; i++) {
-    const UOp *source = node->src[i];
-    if (!value_of(walk, source)->is_fused) continue;
-    const char *terms[] = {lane_of(walk, source->src[0], lane), lane_of(walk, source->src[1], lane),
-                           lane_of(walk, node->src[1 - i], lane)};
-    return walk->emitter->multiply_add ? walk->emitter->multiply_add(walk->emitter, t, terms)
-                                       : extra(walk, OP_MULACC, t, t, terms);
-  }
   for (uint32_t i = 0; i < node->source_count; i++) operands[i] = lane_of(walk, node->src[i], lane);
   return walk->emitter->compute(walk->emitter, node, operands);
 }
@@ -263,7 +240,7 @@ static void emit_node(Walk *walk, const UOp *node) {
     if (!op_is_elementwise(node->op))
       for (int lane = 0; lane < dtype_lanes(node->dtype); lane++)
         value->lanes[lane] = plain_lane(walk, node, lane);
-    else if (!value->is_fused)
+    else
       compute(walk, node, value->lanes);
   }
 }
@@ -276,12 +253,7 @@ void emit_lanes(Emitter *emitter, const Renderer *renderer, UOp *const *nodes, s
   for (size_t at = 0; at < count; at++) {
     values[at].lanes = SCRATCH(const char *, dtype_lanes(nodes[at]->dtype));
     map_set(&walk.values, nodes[at], &values[at]);
-    for (uint32_t i = 0; i < nodes[at]->source_count; i++) {
-      Value *source = value_of(&walk, nodes[at]->src[i]);
-      if (source) source->uses++;
-    }
   }
-  for (size_t at = 0; at < count; at++) choose_fusion(&walk, nodes[at]);
   for (size_t at = 0; at < count; at++) emit_node(&walk, nodes[at]);
 }
 

@@ -42,8 +42,6 @@ struct Emitter {
   // A WMMA: four words of its first source, two of its second, then the four floats of its third.
   void (*multiply_tiles)(Emitter *self, DType t, const char *const operands[10],
                          const char *results[4]);
-  // A product that may be fused into a sum but need not be. NULL if MULACC is as fast.
-  const char *(*multiply_add)(Emitter *self, DType t, const char *const operands[3]);
 };
 
 void emit_lanes(Emitter *emitter, const Renderer *renderer, UOp *const *nodes, size_t count);

@@ -175,7 +175,7 @@ static void multiply_tiles(Emitter *self, DType t, const char *const operands[10
 const char *render_ptx(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   Ptx ptx = {.emitter = {constant, leaf, ptx_compute, copy, assign, open_block, close_block,
-                         barrier, load, store, pack, unpack, compute_packed, multiply_tiles, NULL},
+                         barrier, load, store, pack, unpack, compute_packed, multiply_tiles},
              .signature = &signature};
   emit_lanes(&ptx.emitter, self, nodes, count);
   Text out = {0};

@@ -16,7 +16,7 @@ enum { MOST_ARGUMENTS = 48, LOG_SHOWN = 4000 };
 
 // Vectors are already explicit, and gcc 12's own vectoriser gets some unrolled integer sums wrong.
 static const char *const common_flags =
-    "-O2 -std=gnu11 -w -pipe -shared -fPIC -nostartfiles -ffp-contract=fast -fno-math-errno "
+    "-O2 -std=gnu11 -w -pipe -shared -fPIC -nostartfiles -ffp-contract=off -fno-math-errno "
     "-fno-strict-aliasing -flax-vector-conversions -fno-asynchronous-unwind-tables "
     "-fno-stack-protector -fno-tree-vectorize";
 

@@ -1,6 +1,7 @@
 #include "tensor/canonical.h"
 
 #include "ir/build.h"
+#include "tensor/held_sums.h"
 
 bool tensor_is_leaf(const UOp *node) {
   return node->tensor->constant || tensor_is_generated(node) ||
@@ -64,16 +65,19 @@ Map canonical_values(const Canonical *canonical) {
   return values;
 }
 
-Canonical canonical_of(UOp *const *tensors, size_t count) {
+static Canonical copy_graphs(UOp *const *tensors, size_t count, bool keeps_held_sums) {
   Canonical canonical = {.variables = {.replace = free_variable}};
   Map placeholders = {0};
+  bool has_sums = false;
   for (size_t i = 0; i < count; i++) {
     UOp *base = tensor_info(tensors[i])->base;
     if (tensor_is_implicit(tensors[i]) || tensor_stored(base)) continue;
     LIST_PUSH(canonical.roots, base);
+    has_sums |= base->tensor->has_sums;
     order_extend(&canonical.order, base, tensor_is_leaf);
   }
   if (!canonical.roots.count) return canonical;
+  if (has_sums && keeps_held_sums) add_held_sums(&canonical.order, &canonical.roots);
   canonical.copies = SCRATCH(UOp *, canonical.order.count);
   for (size_t at = 0; at < canonical.order.count; at++) {
     UOp *node = canonical.order.items[at];
@@ -85,4 +89,12 @@ Canonical canonical_of(UOp *const *tensors, size_t count) {
     roots[i] = canonical_copy(&canonical, canonical.roots.items[i]);
   canonical.graph = uop_sink(roots, canonical.roots.count);
   return canonical;
+}
+
+Canonical canonical_of(UOp *const *tensors, size_t count) {
+  return copy_graphs(tensors, count, false);
+}
+
+Canonical canonical_with_held_sums(UOp *const *tensors, size_t count) {
+  return copy_graphs(tensors, count, true);
 }

@@ -15,7 +15,10 @@ typedef struct {
   UOp **copies; // of each of those that is a base
 } Canonical;
 
+// For graphs that nothing else refers to.
 Canonical canonical_of(UOp *const *tensors, size_t count);
+// Also has as roots the sums on the way that the program could ask for again: see held_sums.h.
+Canonical canonical_with_held_sums(UOp *const *tensors, size_t count);
 // The CONST that each of the graph's variables was bound to.
 Map canonical_values(const Canonical *canonical);
 static inline UOp *canonical_copy(const Canonical *canonical, const UOp *base) {

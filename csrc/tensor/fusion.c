@@ -154,6 +154,8 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is
       return true;
     times += use->times;
   }
+  // Each copy could take its terms in another order, and the node would have two values.
+  if (tensor_is_order_dependent(node) && plan->use_count > 1) return true;
   // One value is hoisted out of the loops, however often it is read.
   if (tensor_size(node) == 1 && plan->cost < REDUCTION_COST) return false;
   return (times - 1) * plan->cost >

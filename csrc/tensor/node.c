@@ -198,6 +198,15 @@ static bool passes_gradient(const UOp *node) {
   return node->op == OP_TRACK;
 }
 
+static void note_pending_work(UOp *node) {
+  TensorInfo *info = node->tensor;
+  info->has_sums = tensor_is_order_dependent(node);
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    const TensorInfo *source = node->src[i]->tensor->base->tensor;
+    info->has_sums |= source->has_sums;
+  }
+}
+
 static void describe(UOp *node) {
   verify_node(node, ERROR_TYPE);
   if (dtype_lanes(node->dtype) > 1)
@@ -218,6 +227,7 @@ static void describe(UOp *node) {
                                .device = retain(device.box),
                                .constant = retain(constant),
                                .is_tracked = !is_leaf && passes_gradient(node)};
+  if (!is_leaf && !is_view && !constant) note_pending_work(node);
 }
 
 static bool needs_no_sources(const UOp *node) { return node->tensor || tensor_is_generated(node); }
@@ -250,6 +260,7 @@ void tensor_store(UOp *base, UOp *buffer) {
   if (tensor_stored(base)) return;
   UOp *planned = info->result;
   info->result = NULL;
+  info->has_sums = false;
   if (tensor_keeps_sources(base)) {
     info->result = retain(buffer);
   } else {

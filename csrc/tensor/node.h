@@ -46,6 +46,12 @@ static inline bool op_is_stored(Op op) {
   return op == OP_CONTIGUOUS || op == OP_COPY || op == OP_SCAN || op == OP_SCATTER;
 }
 
+// Whether it is a reduction whose bits depend on the order that its kernel takes the terms in.
+static inline bool tensor_is_order_dependent(const UOp *node) {
+  return node->op == OP_REDUCE_AXIS && dtype_is_float(node->dtype) &&
+         arg_item(node->arg, 0).bits != OP_MAX;
+}
+
 static inline int64_t buffer_node_size(const UOp *buffer) {
   return arg_item(arg_item(buffer->arg, 1), 1).integer;
 }

@@ -1,4 +1,5 @@
 // Each op with its one meaning, where SPIR-V leaves that undefined or Vulkan allows an error.
+#include "ir/build.h"
 #include "render/spirv/module.h"
 #include "render/spirv/soft_float.h"
 
@@ -155,10 +156,8 @@ static const char *real_number(Spirv *spirv, DType t, double value) {
   return spirv_constant(spirv, t, (Scalar){.f = value});
 }
 
-const char *spirv_multiply_add(Emitter *self, DType t, const char *const operands[3]) {
-  const char *x[3];
-  for (int i = 0; i < 3; i++) x[i] = spirv_value((Spirv *)self, t, operands[i]);
-  return real((Spirv *)self, OP_MULACC, t, x);
+const char *spirv_multiply_add(Spirv *spirv, DType t, const char *const operands[3]) {
+  return real(spirv, OP_MULACC, t, operands);
 }
 
 // The runtime finds out whether the driver fuses, and the driver then drops the other choice.
@@ -299,6 +298,7 @@ const char *spirv_compute(Emitter *self, const UOp *node, const char *const *ope
     return chosen(spirv, to, x[0], spirv_number(spirv, to, false), x[1]);
   if (from == DT_BOOL) return spirv_define(spirv, spirv_type(spirv, to), bool_forms[node->op], x);
   if (dtype_is_int(from)) return integer_op(spirv, node, from, x);
+  if (may_round_twice(node) && computed_in(from) == from) return spirv_multiply_add(spirv, from, x);
   for (uint32_t i = 0; i < node->source_count; i++) x[i] = widened(spirv, from, x[i]);
   return narrowed(spirv, to, real_op(spirv, node->op, computed_in(from), x));
 }

@@ -250,8 +250,7 @@ static const char *watch_loops(Spirv *spirv) {
 const char *render_spirv(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   Spirv spirv = {.emitter = {constant, leaf, spirv_compute, copy, assign, open_block, close_block,
-                             barrier, load, store, pack, unpack, spirv_compute_packed,
-                             .multiply_add = spirv_multiply_add},
+                             barrier, load, store, pack, unpack, spirv_compute_packed},
                  .renderer = self,
                  .signature = &signature};
   emit_lanes(&spirv.emitter, self, nodes, count);
@@ -265,8 +264,7 @@ const char *spirv_fusion_probe(const Renderer *renderer) {
     const char *address = argument(&spirv, t - DT_FLOAT32), *x[3];
     for (int i = 0; i < 3; i++)
       x[i] = read_place(&spirv, t, place_at(&spirv, t, address, i * dtype_bytes(t)));
-    write_place(&spirv, t, place_at(&spirv, t, address, 0),
-                spirv_multiply_add(&spirv.emitter, t, x));
+    write_place(&spirv, t, place_at(&spirv, t, address, 0), spirv_multiply_add(&spirv, t, x));
   }
   return spirv_source(&spirv, "fusion_probe", "");
 }

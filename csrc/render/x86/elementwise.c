@@ -67,9 +67,7 @@ static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int
     return blend(s, t, mask, if_on, piece_of(s, x[2], first, lanes));
   }
   if (dtype_is_int(t)) return select_integer(s, node->op, t, x, first);
-  int product = fusable_operand(s, node);
-  return product < 0 ? select_real(s, node->op, t, x, first)
-                     : select_fused(s, node, product, t, first);
+  return select_real(s, node->op, t, x, first);
 }
 
 Value *select_elementwise(Selector *s, const UOp *node) {

@@ -12,10 +12,6 @@ static Reg arithmetic(Selector *s, Opcode opcode, DType t, Reg a, Reg b) {
   return binary(s, variant(opcode, t), t, a, b);
 }
 
-static Reg fused(Selector *s, Opcode opcode, DType t, Reg a, Reg b, Reg addend) {
-  return OP(s, variant(opcode, t), .width = width_of(t), .in = {addend, a, b});
-}
-
 // Whether every lane is the same constant, and not a NaN.
 static bool is_known(const Value *v, double *value) {
   const uint64_t *bits = v->repeated                 ? v->repeated->bits
@@ -75,7 +71,8 @@ static Reg computed(Selector *s, Op op, DType stored, Value *const *x, const Reg
   case OP_FDIV: return arithmetic(s, X_DIVPS, t, in[0], in[1]);
   case OP_MOD: return remainder_of(s, t, in[0], in[1]);
   case OP_MAX: return maximum(s, t, x, in);
-  default: return fused(s, X_FMADD231PS, t, in[0], in[1], in[2]); // MULACC
+  default: // MULACC
+    return OP(s, variant(X_FMADD231PS, t), .width = width_of(t), .in = {in[2], in[0], in[1]});
   }
 }
 
@@ -90,28 +87,6 @@ Reg select_real(Selector *s, Op op, DType t, Value *const *x, int first) {
     return compare_reals(s, op == OP_CMPLT ? REAL_LESS : REAL_UNEQUAL, computed_type(t), in[0],
                          in[1]);
   return narrowed(s, t, computed(s, op, t, x, in));
-}
-
-// A product that something else reads is left alone, so that all its users see the same value.
-int fusable_operand(const Selector *s, const UOp *node) {
-  if ((node->op != OP_ADD && node->op != OP_SUB) || !dtype_is_float(node->dtype) ||
-      dtype_bytes(node->dtype) < 4 || node->src[0] == node->src[1])
-    return -1;
-  for (int i = 2; i-- > 0;) {
-    if (node->src[i]->op != OP_MUL) continue;
-    const Value *product = value_of(s, node->src[i]);
-    if (product->uses == 1 && product->era == s->era) return i;
-  }
-  return -1;
-}
-
-Reg select_fused(Selector *s, const UOp *node, int product, DType t, int first) {
-  const UOp *sources[] = {node->src[product]->src[0], node->src[product]->src[1],
-                          node->src[!product]};
-  Reg in[3];
-  for (int i = 0; i < 3; i++) in[i] = piece_of(s, value_of(s, sources[i]), first, dtype_lanes(t));
-  Opcode opcode = node->op == OP_ADD ? X_FMADD231PS : product ? X_FNMADD231PS : X_FMSUB231PS;
-  return fused(s, opcode, t, in[0], in[1], in[2]);
 }
 
 Reg select_extreme(Selector *s, const UOp *node, DType t, int first) {

@@ -136,7 +136,7 @@ static Value *select_node(Selector *s, const UOp *node) {
   }
 }
 
-// Gives each node its Value, counts the users of products, and picks the size of undecided masks.
+// Gives each node its Value, and picks the size of undecided masks.
 static Value *survey(Selector *s, UOp *const *nodes, size_t count) {
   Value *values = SCRATCH(Value, count);
   map_reserve(&s->values, count);
@@ -144,10 +144,6 @@ static Value *survey(Selector *s, UOp *const *nodes, size_t count) {
   for (size_t at = 0; at < count; at++) {
     const UOp *node = nodes[at];
     map_set(&s->values, node, &values[at]);
-    for (uint32_t i = 0; i < node->source_count; i++) {
-      Value *product = node->src[i]->op == OP_MUL ? value_of(s, node->src[i]) : NULL;
-      if (product) product->uses++;
-    }
     if (node->op == OP_VECTORIZE && node->src[0]->op == OP_LOAD && uop_repeated((UOp *)node)) {
       int *filled = &value_of(s, node->src[0])->filled_bytes;
       *filled = MAX(*filled, MIN(1 << ceil_log2(width_of(node->dtype)), s->register_bytes));
@@ -165,10 +161,8 @@ static Reg arriving_in(Selector *s, int reg) {
 
 static void record(Selector *s, const UOp *node, Value *result, Value *place) {
   if (!result) return;
-  uint32_t uses = place->uses;
   *place = *(is_accumulator(node) ? result : settled(s, result));
   place->node = node;
-  place->uses = uses;
   place->era = s->era;
 }
 

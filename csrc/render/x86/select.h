@@ -17,7 +17,7 @@ typedef struct Value {
   int part_lanes, lane_bytes;
   struct Value *repeated; // the scalar in every lane
   const uint64_t *bits;   // of each lane of a constant
-  uint32_t uses, era;
+  uint32_t era;
   // Of its part, by copies of a scalar. Before a load is selected, how many its users would like.
   int filled_bytes;
 } Value;
@@ -195,9 +195,6 @@ Reg select_scalar(Selector *s, const UOp *node, Value *const *x);
 Reg select_integer(Selector *s, Op op, DType t, Value *const *x, int first);
 Reg shifted(Selector *s, Op op, DType t, Reg a, int count);
 Reg select_real(Selector *s, Op op, DType t, Value *const *x, int first);
-// Of an ADD or SUB: its operand that is a product which can be fused with it, or -1.
-int fusable_operand(const Selector *s, const UOp *node);
-Reg select_fused(Selector *s, const UOp *node, int product, DType t, int first);
 // Of a WHERE that chooses between the two floats that it compared; otherwise 0.
 Reg select_extreme(Selector *s, const UOp *node, DType t, int first);
 
