@@ -17,7 +17,6 @@ typedef struct {
   bool is_tracked;      // it depends on a tensor that requires gradients
   bool is_exposed;      // the host has seen it or a node above it, so it must never change
   bool has_sums;        // of a base: computing it may take a reduction that is order-dependent
-  bool is_spent;        // of a base: it is being read for the last time
   bool is_boundary;     // it is not to be fused into its readers
 } TensorInfo;
 

@@ -2,8 +2,16 @@
 
 #include "tensor/canonical.h"
 
+// How the roots depend on a node.
+typedef enum {
+  THROUGH_SUMS, // which hide its last bits
+  AS_EPILOGUES, // element by element, in loops that are its own
+  BY_SELECTION,
+} Dependence;
+
 typedef struct {
   uint32_t inner_references;
+  Dependence dependence;
   bool is_root, is_wanted;
   int64_t largest_sum; // the size of the largest that computing it again would compute again
 } Holding;
@@ -12,34 +20,41 @@ static Holding *holding_of(const Order *order, Holding *all, const UOp *node) {
   return &all[order_position(order, node)];
 }
 
-static void find_held(const Order *order, Holding *all) {
-  for (size_t at = order->count; at-- > 0;) {
-    UOp *node = order->items[at], *base = node->tensor->base;
-    if (!base->tensor->has_sums || tensor_is_leaf(node)) continue;
-    if (node->object.references > all[at].inner_references && !base->tensor->is_spent)
-      holding_of(order, all, base)->is_wanted = true;
-    for (uint32_t i = 0; i < node->source_count; i++)
-      if (node->src[i]->tensor->base->tensor->has_sums)
-        holding_of(order, all, node->src[i])->inner_references++;
-  }
-}
-
 // NULL if the source has no sum to compute.
 static Holding *source_holding(const Order *order, Holding *all, const UOp *source) {
   const UOp *base = source->tensor->base;
   return base->tensor->has_sums && !source->tensor->constant ? holding_of(order, all, base) : NULL;
 }
 
+static Dependence passed_on(const UOp *node, Dependence own, UOp *source) {
+  if (own == THROUGH_SUMS || tensor_is_order_dependent(node)) return THROUGH_SUMS;
+  bool keeps_loops = op_is_elementwise(node->op) || node->op == OP_CONTIGUOUS;
+  return keeps_loops && tensor_is_whole(source) ? own : BY_SELECTION;
+}
+
+static void find_wanted(const Order *order, Holding *all) {
+  for (size_t at = order->count; at-- > 0;) {
+    UOp *node = order->items[at], *base = node->tensor->base;
+    if (!base->tensor->has_sums || tensor_is_leaf(node)) continue;
+    if (node->object.references > all[at].inner_references)
+      holding_of(order, all, base)->is_wanted = true;
+    if (node == base) all[at].is_wanted &= all[at].dependence == BY_SELECTION;
+    if (all[at].is_root) all[at].dependence = AS_EPILOGUES;
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      Holding *source = source_holding(order, all, node->src[i]);
+      if (node->src[i]->tensor->base->tensor->has_sums)
+        holding_of(order, all, node->src[i])->inner_references++;
+      if (source && node == base)
+        source->dependence =
+            MAX(source->dependence, passed_on(node, all[at].dependence, node->src[i]));
+    }
+  }
+}
+
 // Storing what is held keeps the sum fused with it, but a broadcast could be far larger.
 static bool is_worth_storing(UOp *node, const Holding *holding) {
   return holding->is_wanted && holding->largest_sum &&
          (op_is_stored(node->op) || tensor_size(node) <= holding->largest_sum);
-}
-
-// The gradient of a maximum looks for its value among its sources.
-static bool is_compared_later(const UOp *node) {
-  bool combines = node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER;
-  return combines && node->tensor->is_tracked && arg_same(arg_item(node->arg, 0), arg_op(OP_MAX));
 }
 
 static bool is_pending(const UOp *node) { return node->tensor->has_sums && !tensor_is_leaf(node); }
@@ -52,7 +67,7 @@ static void add_root(UOpList *roots, UOp *node, Holding *holding) {
 void add_held_sums(const Order *order, UOpList *roots) {
   Holding *all = SCRATCH(Holding, order->count);
   for (size_t i = 0; i < roots->count; i++) holding_of(order, all, roots->items[i])->is_root = true;
-  find_held(order, all);
+  find_wanted(order, all);
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (!is_pending(node)) continue;
@@ -68,7 +83,9 @@ void add_held_sums(const Order *order, UOpList *roots) {
     UOp *node = order->items[at];
     if (!is_pending(node)) continue;
     if (is_worth_storing(node, &all[at])) add_root(roots, node, &all[at]);
-    if (all[at].is_root ? !is_compared_later(node) : !all[at].is_wanted) continue;
+    // The gradient of a maximum looks for its value among its sources.
+    bool is_searched = node->tensor->is_tracked && tensor_is_maximum(node);
+    if (all[at].is_root ? !is_searched : !all[at].is_wanted) continue;
     for (uint32_t i = 0; i < node->source_count; i++) {
       Holding *source = source_holding(order, all, node->src[i]);
       if (source) source->is_wanted = true;

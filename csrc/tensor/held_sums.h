@@ -1,7 +1,8 @@
 // Keeps a node from having two values.
 //
-// A float sum takes its terms in the order that suits its kernel, so it must not be computed again
-// in another. If the program can still ask for one that a graph is about to compute, it is stored.
+// A float sum takes its terms in the order that suits its kernel, so computing it again in another
+// could contradict a result that was selected from it, such as its maximum or a slice. If the
+// program can still ask for such a sum, it is stored along with the result.
 #pragma once
 
 #include "ir/graph.h"

@@ -2,6 +2,7 @@
 
 typedef struct {
   uint32_t inner_references;
+  bool is_root;
   bool is_needed, is_reachable; // its value, and the node itself, once the graph has been computed
   uint64_t lost_reader;
 } Fate;
@@ -36,7 +37,7 @@ TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels) {
   Fate *fates = SCRATCH(Fate, order->count);
   TensorLiveness liveness = {0};
   for (size_t i = 0; i < canonical->roots.count; i++)
-    *fate_of(canonical, fates, canonical->roots.items[i]) = (Fate){0, true, true, 0};
+    *fate_of(canonical, fates, canonical->roots.items[i]) = (Fate){0, true, true, true, 0};
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at];
     Fate fate = fates[at];
@@ -44,7 +45,10 @@ TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels) {
       fate.is_needed = fate.is_reachable = fates[at].is_reachable = true;
     if (fate.lost_reader) node->tensor->lost_reader = fate.lost_reader;
     bool is_leaf = tensor_is_leaf(node);
-    if (fate.is_needed && canonical->copies[at] && map_get(kernels, canonical->copies[at])) {
+    // Were a sum below it computed again, a stored maximum might equal none of its elements.
+    bool may_keep = fate.is_root || !node->tensor->has_sums || !tensor_is_maximum(node);
+    if (fate.is_needed && may_keep && canonical->copies[at] &&
+        map_get(kernels, canonical->copies[at])) {
       LIST_PUSH(liveness.kept, node);
       fate.is_needed = false;
       fate.is_reachable = tensor_keeps_sources(node);

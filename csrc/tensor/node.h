@@ -52,6 +52,12 @@ static inline bool tensor_is_order_dependent(const UOp *node) {
          arg_item(node->arg, 0).bits != OP_MAX;
 }
 
+// Whether each of its elements is the largest of several.
+static inline bool tensor_is_maximum(const UOp *node) {
+  return (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) &&
+         arg_same(arg_item(node->arg, 0), arg_op(OP_MAX));
+}
+
 static inline int64_t buffer_node_size(const UOp *buffer) {
   return arg_item(arg_item(buffer->arg, 1), 1).integer;
 }

@@ -177,22 +177,9 @@ static bool is_temporary(Tensor *tensor) {
 #endif
 }
 
-static void end_last_read(void *base) { ((UOp *)base)->tensor->is_spent = false; }
-
-// Whether the value may go straight to the array, with no copy kept for other readers.
-static bool begin_last_read(Tensor *tensor) {
-  if (!is_temporary(tensor)) return false;
-  UOp *base = peek_node(tensor)->tensor->base;
-  if (!base->tensor->has_sums) return true;
-  sever_if_alone(tensor);
-  if (tensor->root || !is_sole_way_to(tensor->node, base)) return false;
-  defer(end_last_read, hold(base));
-  return base->tensor->is_spent = true;
-}
-
 PyObject *tensor_to_array(Tensor *tensor) {
   refuse_in_recording("read the value of a tensor");
-  if (!begin_last_read(tensor)) realize_tensors(&tensor, 1);
+  if (!is_temporary(tensor)) realize_tensors(&tensor, 1);
   UOp *node = node_of(tensor);
   return copy_of_tensor(
       tensor_convert(node, OP_CAST, node->dtype == DT_BFLOAT16 ? DT_FLOAT32 : node->dtype));

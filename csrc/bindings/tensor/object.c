@@ -159,11 +159,6 @@ bool can_swap_node(const Tensor *root) {
          node->object.references == 1u + (node->object.wrapper != NULL);
 }
 
-bool is_sole_way_to(const UOp *node, const UOp *below) {
-  while (node != below && node->object.references == 1 && node->source_count) node = node->src[0];
-  return node == below && node->object.references == 1;
-}
-
 // A node that keeps its sources also keeps their memory, which its tensor has no more use for.
 static void drop_sources(Tensor *root) {
   const TensorInfo *info = root->node->tensor;

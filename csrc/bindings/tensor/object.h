@@ -54,9 +54,6 @@ void forget_views(Tensor *root);
 // Whether a root can be given another node of the same value. Gradients find their targets by node.
 bool can_swap_node(const Tensor *root);
 
-// Whether the node has one reference, and so has each on the way down its first sources to `below`.
-bool is_sole_way_to(const UOp *node, const UOp *below);
-
 // Computes the tensors. During a recording, it only keeps them from being fused into their readers.
 void realize_tensors(Tensor *const *tensors, size_t count);
 
