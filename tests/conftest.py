@@ -30,6 +30,15 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "pretrained: downloads a model, and needs --pretrained")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pretrained") and not item.config.getoption("--pretrained"):
+        pytest.skip("needs --pretrained")
+
+
 def pytest_generate_tests(metafunc):
     given = metafunc.config.getoption("--device")
     names = [Device[name].device for group in given or () for name in group.split(",")]

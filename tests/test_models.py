@@ -22,13 +22,6 @@ digits, gpt2, resnet = (
 PROMPT = [3, 1, 4, 1, 5]
 
 
-@pytest.fixture
-def download(request):
-    if not request.config.getoption("--pretrained"):
-        pytest.skip("needs --pretrained")
-    return package("huggingface_hub").hf_hub_download
-
-
 def randomized(model, spread):
     random = np.random.default_rng(0)
     weights = {
@@ -104,7 +97,7 @@ def test_a_small_gpt2_gives_the_tokens_of_transformers():
     assert list(model.generate(PROMPT, 11)) == greedy(theirs, PROMPT, 11)
 
 
-@pytest.mark.usefixtures("download")
+@pytest.mark.pretrained
 def test_gpt2_gives_the_tokens_of_transformers():
     theirs = package("transformers").GPT2LMHeadModel.from_pretrained(gpt2.REPOSITORY)
     model, words = gpt2.pretrained(), gpt2.tokenizer()
@@ -164,7 +157,9 @@ def test_a_small_resnet_gives_the_same_logits(reference, device):
     assert_allclose(model(Tensor(images)).numpy(), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_resnet_gives_pytorchs_logits(download):
+@pytest.mark.pretrained
+def test_resnet_gives_pytorchs_logits():
+    download = package("huggingface_hub").hf_hub_download
     weights = package("safetensors.numpy").load_file(
         download(resnet.REPOSITORY, "model.safetensors")
     )
