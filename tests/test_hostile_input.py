@@ -274,6 +274,7 @@ def test_rearrange_refuses_a_formula_or_keeps_every_element():
 
 def test_a_device_name_is_refused_or_has_one_canonical_form():
     pieces = (*":0159-+ é\0", "9" * 30, "CPU")
+    accepted = 0
     for name in mutations(random.Random(0), ("cpu", "INTERP:1", "Cuda:12"), pieces, 2000):
         try:
             canonical = Device.canonicalize(name)
@@ -284,6 +285,8 @@ def test_a_device_name_is_refused_or_has_one_canonical_form():
         assert kind in Device and canonical == (
             f"{kind}:{int(number)}" if int(number or 0) else kind
         )
+        accepted += 1
+    assert 300 < accepted < 1700
 
 
 def test_a_damaged_binary_is_never_run():

@@ -170,7 +170,8 @@ def test_transforms_change_the_program_and_not_the_result(device, opts):
 
 
 def test_whatever_transforms_are_accepted_keep_the_result(device):
-    for seed in range(10 if device != "INTERP" else 150):
+    accepted, seeds = [], 10 if device != "INTERP" else 150
+    for seed in range(seeds):
         rng = random.Random(seed)
         op = rng.choice((Ops.ADD, Ops.MAX))
         kernel = Kernel(product_graph(op))
@@ -181,6 +182,8 @@ def test_whatever_transforms_are_accepted_keep_the_result(device):
             with contextlib.suppress(KernelOptError):
                 kernel.apply_opt(opt)
         check_product(kernel, op)
+        accepted += [opt.op for opt in kernel.applied_opts]
+    assert len(accepted) >= 2 * seeds and len(set(accepted)) >= 5
 
 
 def test_an_amount_of_zero_takes_the_whole_axis(device):
