@@ -3,6 +3,8 @@
 test_properties.py runs a few seeds of each; `python -m properties` in tests/ runs them for longer.
 """
 
+from uopc import Device
+
 from .contractions import check_contractions, check_staging
 from .differential import check_against_numpy
 from .funcs import check_funcs
@@ -28,3 +30,8 @@ CHECKS = [
     check_replays,
     check_funcs,
 ]
+
+
+def suits(check, device):
+    """Only processors run kernels together by rows."""
+    return check is not check_rows or not Device[device].renderer.has_local

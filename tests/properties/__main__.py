@@ -10,7 +10,7 @@ from collections import Counter
 
 from uopc import Device
 
-from . import CHECKS
+from . import CHECKS, suits
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--minutes", type=float, default=60)
@@ -24,7 +24,7 @@ os.environ["UOPC_CACHE_DIR"] = ""
 # Each check gets an equal share of the time on each device, however long one seed takes.
 checks = [check for check in CHECKS if not options.check or check.__name__ in options.check]
 devices = options.device or Device.get_available_devices()
-spent = dict.fromkeys(itertools.product(checks, devices), 0.0)
+spent = {case: 0.0 for case in itertools.product(checks, devices) if suits(*case)}
 runs, failures = Counter(), 0
 while sum(spent.values()) < options.minutes * 60:
     if not (left := [case for case in spent if runs[case] != options.seeds]):

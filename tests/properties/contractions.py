@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from uopc import Device, Tensor
 from uopc.codegen.kernel import Kernel, KernelOptError, Opt, OptOps
 
-from .programs import run_kernel
+from .programs import run_kernel, runnable
 
 DTYPES = (np.float32, np.float32, np.float32, np.float64, np.int32)
 
@@ -80,7 +80,7 @@ def staged_schedule(rng, ast, renderer):
             kernel.apply_opt(Opt(op, rng.randrange(3), rng.choice(amounts)))
         except KernelOptError:
             continue
-    return kernel
+    return runnable(kernel)
 
 
 def check_staging(seed, device):

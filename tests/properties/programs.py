@@ -1,6 +1,7 @@
 """Random tensor programs agree with NumPy, under the default schedule and under random ones.
 
-Values are small whole numbers, even as floats, so that no order of summing changes a result.
+Values are small whole numbers, even as floats, so that one term lost from a long sum shows. Faults
+of rounding are for differential.py to find.
 """
 
 import contextlib
@@ -104,6 +105,14 @@ def check_tensor_program(seed, device):
         Program(seed, device).check()
 
 
+def runnable(kernel):
+    """The default schedule takes the place of one whose threads lavapipe might cut short."""
+    renderer = kernel.opts
+    if renderer.has_local and "uopc.watches_loops" in kernel.to_program().src:
+        return Kernel(kernel.ast, renderer).hand_coded_optimizations()
+    return kernel
+
+
 def random_schedule(rng, ast, renderer):
     kernel = Kernel(ast, renderer)
     if rng.random() < 0.3:
@@ -119,7 +128,7 @@ def random_schedule(rng, ast, renderer):
             # A C compiler takes seconds over a long kernel.
             if len(trial.linearize().uops) < 1500:
                 kernel = trial
-    return kernel
+    return runnable(kernel)
 
 
 def run_kernel(kernel, item, device):

@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from uopc import Device
-
 from .programs import Program
 
 SIDES = (1, 3, 8, 24, 37, 128, 131, 300, 512, 1021, 4099)
@@ -55,6 +53,5 @@ class RowProgram(Program):
 
 
 def check_rows(seed, device):
-    if not Device[device].renderer.has_local:
-        with np.errstate(over="ignore"):
-            RowProgram(seed, device).check()
+    with np.errstate(over="ignore"):
+        RowProgram(seed, device).check()

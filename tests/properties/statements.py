@@ -1,8 +1,7 @@
-"""Writes random Tensor programs as Python source, computing with NumPy what each line should give.
+"""Writes random Tensor programs as Python source, and runs each line on the reference's Models.
 
 Any step suits any operands, or else writes nothing, so a program stays valid as steps are taken
-out. Floats hold small whole numbers, so that no order of summing changes them. For gradients the
-arrays are complex: the tiny imaginary part is the derivative along a random direction.
+out.
 """
 
 import math
@@ -11,15 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uopc.dtype import least_upper_dtype, to_dtype
+from .reference import Tape, common_dtype
+from .views import random_move
 
-from .views import moved, random_move
-
-TINY = 2.0**-100
 INTEGERS = "bool int8 uint8 int16 uint16 int32 int32 uint32 int64 uint64".split()
-DTYPES = [*INTEGERS, "float16", "float64", *["float32"] * 8]
+DTYPES = [*INTEGERS, *["float16"] * 2, *["float64"] * 3, *["float32"] * 15]
 LENGTHS = (1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 31, 32, 40, 64, 67, 130, 256, 301, 1030)
-LARGEST_FLOAT = 32  # that is an operand
+NUMBERS = (0.7, -0.1, 1.9, 1 / 3, math.pi, 0.044715, -2.3, 1e-5, 1e3 + 0.1, 100_000, 3, 0.5, 1, -1)
+FUNCTIONS = "sqrt sqrt reciprocal exp exp exp2 log log2 sin cos tanh sigmoid".split()
+# Whole numbers stay, because their sums are exact and so show one lost term among thousands.
+TAME_VALUES = "normal normal normal normal scaled offset positive whole whole".split()
+VALUES = [*TAME_VALUES, "wide", "wide", "special", "special"]
 
 
 @dataclass(frozen=True)
@@ -28,26 +29,44 @@ class Step:
     seed: int
     first: int  # the seeds of the steps that make the operands
     second: int
+    is_result: bool  # even if a later step uses it
 
 
-@dataclass
-class Value:
-    name: str
-    array: np.ndarray
-    is_exact: bool = True
+def random_floats(data, kind, shape, dtype):
+    if kind == "whole":
+        return data.integers(-3, 4, shape).astype(dtype)
+    limits = np.finfo(dtype)
+    values = np.asarray(data.standard_normal(shape, np.result_type(dtype, np.float32)))
+    if kind == "scaled":
+        values *= 10 ** data.uniform(-4, 4)
+    elif kind == "offset":
+        values += data.uniform(-100, 100)
+    elif kind == "positive":
+        values = np.exp(values)
+    elif kind == "wide":
+        most = int(limits.maxexp * data.choice((0.15, 0.3, 1.05)))
+        values = np.ldexp(values, data.integers(-most, most + 1, shape, np.int32))
+    elif kind == "special" and values.size:
+        ends = [0, np.inf, np.nan, 1, limits.max, limits.smallest_normal, limits.smallest_subnormal]
+        count = data.integers(1, 2 + min(values.size // 3, 12))
+        specials = data.choice(np.array(ends, float), count) * data.choice((-1, 1), count)
+        values.flat[data.integers(values.size, size=count)] = specials
+    return np.asarray(values).astype(dtype)
 
 
 class Writer:
-    def __init__(self, size, has_tangents):
-        self.size, self.has_tangents = size, has_tangents
-        self.lines, self.inputs, self.values, self.by_step = [], {}, [], {}
+    def __init__(self, size, seed, has_gradients, may_stray, may_flush):
+        self.size, self.has_gradients, self.may_stray = size, has_gradients, may_stray
+        self.kinds_of_value = TAME_VALUES if has_gradients else VALUES
+        self.usual_values = random.Random(seed).choice(self.kinds_of_value)
+        self.tape, self.models, self.inputs, self.by_step = Tape(may_flush), {}, {}, {}
+        self.lines, self.results, self.strays = [], [], {}
 
     def write(self, step):
         self.rng, self.data = random.Random(step.seed), np.random.default_rng(step.seed)
         x = self.by_step.get(step.first) or self.input(self.random_shape())
-        with np.errstate(all="ignore"):
-            made = getattr(self, step.kind)(x, self.by_step.get(step.second, x))
-        self.by_step[step.seed] = made if made and made.is_exact else x
+        made = getattr(self, step.kind)(x, self.by_step.get(step.second, x))
+        self.by_step[step.seed] = made or x
 
     def random_shape(self):
         for _ in range(100):
@@ -57,76 +76,72 @@ class Writer:
         return [self.size]
 
     def random_dtype(self):
-        return "float64" if self.has_tangents else self.rng.choice(DTYPES)
+        return self.rng.choice(("float32", "float32", "float64") if self.has_gradients else DTYPES)
+
+    def named(self, name, model):
+        self.models[name], model.name = model, name
+        return model
 
     def given(self, array):
-        name = f"a{len(self.inputs)}"
-        self.inputs[name] = array.copy()
-        return Value(name, array)
+        self.tape.line = name = f"a{len(self.inputs)}"
+        self.inputs[name], model = array, self.tape.given(array)
+        model.array = array
+        return self.named(name, model)
 
     def input(self, shape, dtype=None):
         dtype = np.dtype(dtype or self.random_dtype())
-        reach = 2**63 if dtype.kind in "iu" and self.rng.random() < 0.2 else 3
-        array = self.data.integers(-reach, reach, shape)
-        if self.has_tangents:
-            return self.given(np.array(array + 1j * TINY * self.data.uniform(-1, 1, shape)))
+        if dtype.kind == "f":
+            is_usual = self.rng.random() < 0.8
+            kind = self.usual_values if is_usual else self.rng.choice(self.kinds_of_value)
+            return self.given(random_floats(self.data, kind, shape, dtype))
+        reach = self.rng.choice((3, 3, 200, 2**63))
+        array = np.asarray(self.data.integers(-reach, reach, shape))
         return self.given(np.array(array > 0 if dtype.kind == "b" else array.astype(dtype)))
 
-    def emit(self, source, array, is_view=False, is_exact=True):
-        if not is_view:
-            array = np.array(array, order="C")
-            if self.has_tangents and is_exact:
-                array.real = np.round(array.real)
-        self.values.append(Value(f"v{len(self.values)}", array, is_exact))
-        self.lines.append(f"{self.values[-1].name} = {source}")
-        return self.values[-1]
+    def emit(self, source, model=None):
+        name = f"v{len(self.lines)}"
+        self.tape.line = f"{name} = {source}"
+        self.lines.append(self.tape.line)
+        return self.named(name, model() if model else eval(source, {}, self.models))
 
-    def tame(self, x):
-        if x.array.dtype.kind not in "fc" or abs(x.array).max(initial=0) <= LARGEST_FLOAT:
-            return x
-        real = x.array.real
-        kept = np.where(abs(real) < 3, x.array, np.sign(real)).astype(x.array.dtype)
-        return self.emit(f"({x.name}.abs() < 3).where({x.name}, {x.name}.sign().detach())", kept)
+    def do(self, statement):
+        self.tape.line = statement
+        self.lines.append(statement)
+        exec(statement, {}, self.models)
 
     def partner(self, x, y):
-        """A tame value that broadcasts to the shape of x."""
-        shape, other = x.array.shape, y.array.shape
-        pairs = zip(shape[::-1], other[::-1], strict=False)
-        if len(other) <= len(shape) and all(b in (1, a) for a, b in pairs):
-            if y is not x or self.rng.random() < 0.2:
-                return self.tame(y)
-        shape = [self.rng.choice((1, n, n)) for n in shape][self.rng.choice((0, 0, 1)) :]
-        return self.input(shape, x.array.dtype if self.rng.random() < 0.7 else None)
+        """A value that broadcasts to the shape of x, and if possible one that has other uses."""
 
-    def promoted(self, *values):
-        if self.has_tangents:
-            return [value.array for value in values]
-        common = least_upper_dtype(*(to_dtype(value.array.dtype) for value in values))
-        return [value.array.astype(common.fmt) for value in values]
+        def fits(other):
+            pairs = zip(x.shape[::-1], other.shape[::-1], strict=False)
+            return other.ndim <= x.ndim and all(b in (1, a) for a, b in pairs)
+
+        if fits(y) and (y is not x or self.rng.random() < 0.2):
+            return y
+        shape = [self.rng.choice((1, n, n)) for n in x.shape][self.rng.choice((0, 0, 1)) :]
+        return self.input(shape, x.dtype if self.rng.random() < 0.7 else None)
 
     def like(self, x, y):
-        return y if y.array.dtype == x.array.dtype else self.cast(y, y, x.array.dtype)
+        return y if y.dtype == x.dtype else self.emit(f"{y.name}.cast({x.dtype.name!r})")
+
+    def floating(self, x):
+        return x if x.dtype.kind == "f" else self.emit(f"{x.name}.cast('float32')")
 
     def move(self, x, _):
-        if not x.array.size:
+        if not x.size:
             return None
-        shape = x.array.shape
-        name, arg = random_move(self.rng, shape)
+        name, arg = random_move(self.rng, x.shape)
         if name in ("shrink", "stride"):
             spans = [slice(*span) if name == "shrink" else slice(None, None, span) for span in arg]
-            return self.emit(f"{x.name}[{tuple(spans)}]", moved(x.array, name, arg), True)
-        return self.emit(f"{x.name}.{name}({arg})", moved(x.array, name, arg), name != "pad")
+            return self.emit(f"{x.name}[{tuple(spans)}]")
+        return self.emit(f"{x.name}.{name}({arg})")
 
     def pad(self, x, _):
-        shape, mode = x.array.shape, self.rng.choice(("constant", "reflect", "replicate"))
-        if not 0 < x.array.size <= 2 * self.size or not shape:
+        mode = self.rng.choice(("value=1", "'reflect'", "'replicate'"))
+        if not 0 < x.size <= 2 * self.size or not x.ndim:
             return None
-        widths = tuple(tuple(self.rng.choices(range(min(n, 3)), k=2)) for n in shape)
-        if mode == "constant":
-            padded = np.pad(x.array, widths, constant_values=1)
-            return self.emit(f"{x.name}.pad({widths}, value=1)", padded)
-        padded = np.pad(x.array, widths, "edge" if mode == "replicate" else mode)
-        return self.emit(f"{x.name}.pad({widths}, {mode!r})", padded)
+        widths = tuple(tuple(self.rng.choices(range(min(n, 3)), k=2)) for n in x.shape)
+        return self.emit(f"{x.name}.pad({widths}, {mode})")
 
     def random_index(self, shape):
         def item(length):
@@ -138,194 +153,190 @@ class Writer:
         return (*map(item, shape[: self.rng.randint(0, len(shape))]), ...)
 
     def slice(self, x, _):
-        index = self.random_index(x.array.shape)
-        return self.emit(f"{x.name}[{index}]", x.array[index], True)
+        return self.emit(f"{x.name}[{self.random_index(x.shape)}]")
 
     def window(self, x, _):
-        if not x.array.ndim or not 0 < x.array.size <= self.size:
+        if not x.ndim or not 0 < x.size <= self.size:
             return None
-        axis = self.rng.randrange(x.array.ndim)
-        length, step = self.rng.randint(1, min(x.array.shape[axis], 4)), self.rng.randint(1, 3)
-        windows = np.lib.stride_tricks.sliding_window_view(x.array, length, axis)
-        windows = windows[(slice(None),) * axis + (slice(None, None, step),)]
-        return self.emit(f"{x.name}.unfold({axis}, {length}, {step})", windows, True)
+        axis = self.rng.randrange(x.ndim)
+        length, step = self.rng.randint(1, min(x.shape[axis], 4)), self.rng.randint(1, 3)
+        return self.emit(f"{x.name}.unfold({axis}, {length}, {step})")
 
-    def cast(self, x, _, dtype=None):
-        if self.has_tangents:
-            return None
-        dtype, array = np.dtype(dtype or self.random_dtype()), x.array
-        if array.dtype.kind == "f" and dtype.kind in "iu":
-            x = self.tame(x)
-            array = np.maximum(x.array, 0) if dtype.kind == "u" else x.array
-        return self.emit(f"{x.name}.cast({dtype.name!r})", array.astype(dtype))
+    def cast(self, x, _):
+        return self.emit(f"{x.name}.cast({self.random_dtype()!r})")
 
     def unary(self, x, _):
-        x = self.tame(x)
-        a, n = x.array, x.name
-        if a.dtype == bool:
-            return self.emit(f"~{n}", ~a)
-        cases = [
-            (f"-{n}", -a),
-            (f"{n} * 3 + 1", a * a.dtype.type(3) + a.dtype.type(1)),
-            (f"{n}.relu()", np.where(a.real > 0, a, 0)),
-            (f"{n}.contiguous()", a),
-            (f"{n}.detach() + 0", a.real.astype(a.dtype)),
-        ]
-        return self.emit(*self.rng.choice(cases))
+        if x.dtype == bool:
+            return self.emit(f"~{x.name}")
+        forms = "-{}", "{}.relu()", "{}.abs()", "{}.contiguous()", "{}.detach() * 1", "{} * 3 + 1"
+        return self.emit(self.rng.choice(forms).format(x.name))
+
+    def affine(self, x, _):
+        x = x if x.dtype.kind == "f" or self.rng.random() < 0.3 else self.floating(x)
+        forms = "{x} * {a}", "{x} * {a}", "{x} * {a} + {b}", "{b} - {a} * {x}", "{x} / {a}"
+        forms += "{a} / {x}", "({x} + {a}) * {b}", "{x} + {a} + {b}", "{x} * {a} * {b}"
+        a, b = self.rng.choices(NUMBERS, k=2)
+        if x.dtype.kind != "f":
+            a, b = float(a), float(b)
+        return self.emit(self.rng.choice(forms).format(x=x.name, a=a, b=b))
+
+    def function(self, x, _):
+        name, x = self.rng.choice(FUNCTIONS), self.floating(x)
+        if name in ("sqrt", "log", "log2") and self.rng.random() < 0.85:
+            x = self.emit(self.rng.choice(("{0}.abs()", "{0} * {0} + 0.1")).format(x.name))
+        return self.emit(f"{x.name}.{name}()")
 
     def binary(self, x, y):
-        x = self.tame(x)
         y = self.partner(x, y)
         if self.rng.random() < 0.5:
             x, y = y, x
-        a, b = self.promoted(x, y)
-        if a.dtype.kind == "f" and max(abs(a).max(initial=0), abs(b).max(initial=0)) > 45:
-            return None
-        symbols = {"b": "& | ^ < ==", "i": "+ - * * // % & ^ < !=", "c": "+ - *"}
-        symbols |= {"u": symbols["i"], "f": "+ + - * * < >="}
-        symbol = self.rng.choice([*symbols[a.dtype.kind].split(), "where", "maximum"])
+        symbols = {"b": "& | ^ < == where maximum", "f": "+ + - - * * * / / < >= where maximum"}
+        kind = common_dtype(x.dtype, y.dtype).kind
+        choices = symbols.get(kind, "+ - * * / // % & ^ < != where maximum")
+        if kind == "f" and "f" not in (x.dtype.kind, y.dtype.kind):
+            choices = "+ - *"
+        symbol = self.rng.choice(choices.split())
         if symbol == "where":
-            chosen = np.where(a.real < b.real, a, b)
-            return self.emit(f"({x.name} < {y.name}).where({x.name}, {y.name})", chosen)
+            return self.emit(f"({x.name} < {y.name}).where({x.name}, {y.name})")
         if symbol == "maximum":
-            larger = np.where(a.real == b.real, (a + b) / 2, np.maximum(a, b))
-            return self.emit(
-                f"{x.name}.maximum({y.name})", larger if self.has_tangents else np.maximum(a, b)
-            )
-        return self.emit(f"{x.name} {symbol} {y.name}", eval(f"a {symbol} b", {"a": a, "b": b}))
+            return self.emit(f"{x.name}.maximum({y.name})")
+        return self.emit(f"{x.name} {symbol} {y.name}")
 
-    def summed(self, function, *arrays):
-        dtype = arrays[0].dtype
-        if dtype.kind in "fc":
-            return function(*(a.astype(np.result_type(dtype, float)) for a in arrays)).astype(dtype)
-        wide = f"{'u' if dtype.kind == 'u' else 'i'}{max(dtype.itemsize, 4)}"
-        return function(*(a.astype(wide) for a in arrays)).astype(wide)
+    def multiply_add(self, x, y):
+        x = self.floating(x)
+        product = self.emit(f"{x.name} * {self.partner(x, y).name}")
+        return self.emit(f"{product.name} {self.rng.choice('+-')} {self.partner(x, x).name}")
+
+    def random_axes(self, x):
+        axes = tuple(self.rng.sample(range(x.ndim), self.rng.randint(min(x.ndim, 1), x.ndim)))
+        return self.rng.choice((axes, axes[:1], (x.ndim - 1,) if x.ndim else ()))
 
     def reduce(self, x, _, keeps=None):
-        x = self.tame(x)
-        a, keeps = x.array, keeps or self.rng.random() < 0.3
-        axes = tuple(self.rng.sample(range(a.ndim), self.rng.randint(min(a.ndim, 1), a.ndim)))
-        axes = self.rng.choice((axes, axes[:1], (a.ndim - 1,) if a.ndim else ()))
-        name = self.rng.choice(("sum", "sum", "max", "min")) if a.size else "sum"
-        if name == "sum":
-            reduced = self.summed(lambda a: a.sum(axes, keepdims=keeps), a)
-        elif self.has_tangents:
-            wins = a.real == getattr(a.real, name)(axes, keepdims=True)
-            reduced = (a * wins).sum(axes, keepdims=keeps) / wins.sum(axes, keepdims=keeps)
-        else:
-            reduced = getattr(a, name)(axes, keepdims=keeps)
-        return self.emit(f"{x.name}.{name}({axes}, {keeps})", reduced)
+        keeps, names = keeps or self.rng.random() < 0.3, ["sum"] * 3
+        names += ["max", "max", "min"] + ["mean"] * (x.dtype.kind == "f") if x.size else []
+        return self.emit(f"{x.name}.{self.rng.choice(names)}({self.random_axes(x)}, {keeps})")
 
     def centre(self, x, _):
         return self.binary(x, self.reduce(x, x, keeps=True))
 
+    def twice(self, x, _):
+        """Asks what holds, whatever the rounding, if two kernels agree about x."""
+        if x.dtype.kind != "f" or not x.ndim or not x.size:
+            return
+        n, axes, axis = x.name, self.random_axes(x), self.rng.randrange(x.ndim)
+        twins = f"{n}.contiguous()", f"{n}.flip({axis}).contiguous().flip({axis})"
+        if self.rng.random() < 0.5:
+            source, answer = f"({n} - {self.rng.choice(twins)}).detach()", (0,)
+        else:
+            source, answer = f"({n} == {n}.max({axes}, True)).any({axes})", (True, axes)
+        self.results.append(self.emit(source, lambda: x.always(*answer)))
+
     def along(self, x, _):
-        if not x.array.ndim or not x.array.size:
+        if not x.ndim or not x.size:
             return None
-        x, axis = self.tame(x), self.rng.randrange(x.array.ndim)
-        a, n, name = x.array, x.name, self.rng.choice(("cumsum", "roll", "argmax", "sort", "tril"))
-        if name == "cumsum":
-            return self.emit(f"{n}.cumsum({axis})", self.summed(lambda a: a.cumsum(axis), a))
+        n, axis = x.name, self.rng.randrange(x.ndim)
+        name = self.rng.choice(("cumsum", "cumsum", "roll", "argmax", "sort", "tril"))
         if name == "roll":
-            shift = self.rng.randint(-9, 9)
-            return self.emit(f"{n}.roll({shift}, {axis})", np.roll(a, shift, axis))
-        if name == "argmax" and not self.has_tangents:
-            return self.emit(f"{n}.argmax({axis})", a.argmax(axis).astype(np.int32))
-        if name == "sort" and a.shape[axis] < 20:
-            order = a.real.argsort(axis, kind="stable")
-            return self.emit(f"{n}.sort({axis})[0]", np.take_along_axis(a, order, axis))
-        return self.emit(f"{n}.tril({axis})", np.tril(a, axis)) if a.ndim > 1 else None
+            return self.emit(f"{n}.roll({self.rng.randint(-9, 9)}, {axis})")
+        if name == "sort":
+            return self.emit(f"{n}.sort({axis})[0]") if x.shape[axis] < 20 else None
+        return self.emit(f"{n}.{name}({axis})") if name != "tril" or x.ndim > 1 else None
 
     def join(self, x, y):
-        if not x.array.ndim or x.array.size > self.size:
+        if not x.ndim or x.size > self.size:
             return None
-        if y.array.shape != x.array.shape or y.array.dtype != x.array.dtype:
-            y = self.input(x.array.shape, x.array.dtype)
-        name, axis = self.rng.choice(("cat", "stack")), self.rng.randrange(x.array.ndim)
-        joined = (np.concatenate if name == "cat" else np.stack)((x.array, y.array), axis)
-        return self.emit(f"{x.name}.{name}({y.name}, dim={axis})", joined)
+        if y.shape != x.shape or y.dtype != x.dtype:
+            y = self.input(x.shape, x.dtype)
+        name, axis = self.rng.choice(("cat", "stack")), self.rng.randrange(x.ndim)
+        return self.emit(f"{x.name}.{name}({y.name}, dim={axis})")
 
-    def positions(self, length, shape):
-        """Indices of which some are out of range, and where those are that are not."""
+    def positions(self, length, count):
+        """Indices in range, and the same with one that is not, if the program is to be refused."""
         dtype = self.rng.choice((np.int32, np.int32, np.int64, np.int8, np.uint8, np.uint64))
         limits = np.iinfo(dtype)
-        strays = np.array([limits.min, limits.max, limits.max // 2 + 1], dtype)
-        at = self.data.integers(-length - 1, length + 1, shape).astype(dtype)
-        at = np.where(self.data.random(shape) < 0.05, self.data.choice(strays, shape), at)
-        is_inside = (at.astype(float) >= -length) & (at.astype(float) < length)
-        return self.given(at), np.where(is_inside, at, 0).astype(int), is_inside
+        at = self.data.integers(max(-length, limits.min), min(length, limits.max), count)
+        given = self.given(at.astype(dtype))
+        strays = length, -length - 1, limits.min, limits.max, limits.max // 2 + 1
+        strays = [s for s in strays if limits.min <= s <= limits.max and not -length <= s < length]
+        if self.rng.random() < 0.1 and strays and self.may_stray:
+            self.strays[given.name] = given.array.copy()
+            self.strays[given.name][self.rng.randrange(count)] = self.rng.choice(strays)
+        return given
 
     def take(self, x, _):
-        if not x.array.ndim or not x.array.size:
+        if not x.ndim or not x.size:
             return None
-        axis = self.rng.randrange(x.array.ndim)
-        length = x.array.shape[axis]
-        given, at, is_inside = self.positions(length, self.rng.randint(1, length + 2))
-        is_inside = is_inside.reshape(-1, *[1] * (x.array.ndim - 1 - axis))
-        taken = np.where(is_inside, x.array.take(at, axis), x.array.dtype.type(0))
-        return self.emit(f"{x.name}[{':, ' * axis}{given.name}]", taken)
+        axis = self.rng.randrange(x.ndim)
+        at = self.positions(x.shape[axis], self.rng.randint(1, x.shape[axis] + 2))
+        taken = self.emit(f"{x.name}[{':, ' * axis}{at.name}]")
+        if at.name in self.strays:
+            self.results.append(self.emit(f"{taken.name}.contiguous()"))
+        return taken
+
+    def is_writable(self, x):
+        """A write to an input would lose its gradient."""
+        inputs = (self.models[name].numbers for name in self.inputs if self.has_gradients)
+        is_input = any(np.may_share_memory(x.numbers, numbers) for numbers in inputs)
+        return x.numbers.flags.writeable and not is_input and (x.size or not self.has_gradients)
 
     def put(self, x, _):
-        if not x.array.ndim or not x.array.size or not x.array.flags.writeable or self.has_tangents:
+        if not x.ndim or not x.size or not self.is_writable(x) or self.has_gradients:
             return
-        given, at, is_inside = self.positions(len(x.array), self.rng.randint(1, 6))
-        rows = self.input((len(at), *x.array.shape[1:]), x.array.dtype)
-        x.array[at[is_inside]] = rows.array[is_inside]
-        self.lines.append(f"{x.name}[{given.name}] = {rows.name}")
+        at = self.positions(x.shape[0], self.rng.randint(1, 6))
+        self.do(f"{x.name}[{at.name}] = {self.input((at.size, *x.shape[1:]), x.dtype).name}")
+        if at.name in self.strays:
+            self.results.append(self.emit(f"{x.name}.contiguous()"))
 
     def assign(self, x, y):
-        if not x.array.flags.writeable or self.has_tangents and x.name in self.inputs:
-            return
-        if self.has_tangents and not x.array.flags.owndata:
-            return  # it may be a view of an input, whose gradient would be lost
-        index = self.random_index(x.array.shape)
-        value = self.like(x, self.partner(Value("", x.array[index]), y))
-        adds = x.array.dtype.kind in "iu" and self.rng.random() < 0.5
-        x.array[index] = x.array[index] + value.array if adds else value.array.copy()
-        self.lines.append(f"{x.name}[{index}] {'+=' if adds else '='} {value.name}")
+        if self.is_writable(x):
+            index = self.random_index(x.shape)
+            value = self.like(x, self.partner(x[index], y))
+            symbol = "=" if x.dtype == bool else self.rng.choice(("=", "=", "+=", "*="))
+            self.do(f"{x.name}[{index}] {symbol} {value.name}")
 
     def realize(self, x, y):
-        self.lines.append(f"{x.name}.realize({y.name * self.rng.randrange(2)})")
+        self.do(f"{x.name}.realize({y.name * self.rng.randrange(2)})")
 
     def matmul(self, x, y):
-        if not x.array.ndim or x.array.dtype == bool or not 0 < x.array.shape[-1] < 10_000:
+        if not x.ndim or x.dtype == bool or not 0 < x.shape[-1] < 10_000:
             return None
-        x, inner = self.tame(x), x.array.shape[-1]
-        columns = self.rng.choice(LENGTHS)
-        if max(x.array.size // inner, inner) * columns > 2 * self.size:
+        inner, columns = x.shape[-1], self.rng.choice(LENGTHS)
+        if max(x.size // inner, inner) * columns > 2 * self.size:
             columns = min(inner, 3)
-        if y.array.shape[-1:] == (inner,) and y.array.ndim == 2 and len(y.array) <= 2 * columns:
-            y = self.tame(self.like(x, self.tame(y)))
+        if x.dtype.kind != "f":  # NumPy is slow at those
+            columns = min(columns, 1 + 3_000_000 // (x.size + 1))
+        if y.shape[-1:] == (inner,) and y.ndim == 2 and y.shape[0] <= 2 * columns:
+            other = f"{self.like(x, y).name}.T"
+        elif self.rng.random() < 0.5:
+            other = f"{self.input((columns, inner), x.dtype).name}.T"
         else:
-            y = self.input((columns, inner), x.array.dtype)
-        if self.rng.random() < 0.5:
-            source, other = f"{x.name} @ {y.name}.T", y.array.T
-        else:
-            y = self.input((inner, columns), x.array.dtype)
-            source, other = f"{x.name} @ {y.name}", y.array
-        product = self.summed(np.matmul, x.array, other).astype(x.array.dtype)
-        return self.emit(f"({source}).cast({x.name}.dtype)", product)
+            other = self.input((inner, columns), x.dtype).name
+        return self.emit(f"{x.name} @ {other}")
+
+    def convolve(self, x, _):
+        side, stride = self.rng.choice((1, 3, 3)), self.rng.choice((1, 1, 2))
+        if x.dtype.kind != "f" or not 1 < x.ndim < 5 or not 0 < x.size <= min(self.size, 100_000):
+            return None
+        shape = (1,) * (4 - x.ndim) + x.shape
+        padding = side // 2 if min(shape[2:]) < side or self.rng.random() < 0.6 else 0
+        outputs = min(self.rng.choice((1, 5, 16, 37)), 2 * self.size * shape[1] // x.size)
+        weights = self.input((outputs, shape[1], side, side), x.dtype)
+        return self.emit(
+            f"{x.name}.reshape({shape}).conv2d({weights.name}, stride={stride}, padding={padding})"
+        )
 
     def normalise(self, x, _):
-        """Its result is rounded, and so is nothing's operand."""
-        if x.array.dtype.char not in "fdD" or not x.array.ndim or not x.array.size:
+        if x.dtype.kind != "f" or not x.ndim or not x.size:
             return None
-        x, axis = self.tame(x), self.rng.choice((-1, -1, 0))
-        a = x.array.astype(np.result_type(x.array, float))
-        if self.rng.random() < 0.6:
-            powers = np.exp(a - a.real.max(axis, keepdims=True))
-            source, a = f"{x.name}.softmax({axis})", powers / powers.sum(axis, keepdims=True)
-        else:
-            a = a - a.mean(axis, keepdims=True)
-            a = a / np.sqrt((a * a).mean(axis, keepdims=True) + 1)
-            source = f"{x.name}.layernorm({axis}, 1.0)"
-        if self.rng.random() < 0.5 and a.shape[-1] < 2000:
-            weights = self.input((a.shape[-1], min(a.shape[-1], 24)), x.array.dtype)
-            source, a = f"{source} @ {weights.name}", a @ weights.array
-        return self.emit(source, a.astype(x.array.dtype), is_exact=False)
+        name = self.rng.choice(("softmax", "softmax", "log_softmax", "layernorm", "layernorm"))
+        result = self.emit(f"{x.name}.{name}({self.rng.choice((x.ndim - 1, x.ndim - 1, 0))})")
+        return self.rng.random() < 0.4 and self.matmul(result, result) or result
 
 
 KINDS = (
-    "move move move slice pad window cast unary unary binary binary binary binary reduce reduce "
-    "centre along join take put assign assign realize matmul matmul normalise"
+    "move move move slice pad window cast unary unary affine affine affine function function "
+    "binary binary binary binary multiply_add reduce reduce reduce centre centre twice twice along "
+    "along join take put assign assign realize matmul matmul matmul convolve normalise normalise"
 ).split()
+# What networks are made of, which is what runs together by rows.
+LAYERS = "affine function multiply_add centre twice matmul matmul normalise normalise".split()
