@@ -184,8 +184,8 @@ case([WIDE], "x.celu(2)", "np.where(x > 0, x, 2 * np.expm1(x / 2))", "F.celu(x, 
 case(
     [WIDE],
     "x.selu()",
-    "1.0507 * np.where(x > 0, x, 1.67326 * np.expm1(x))",
-    "1.0507 * F.elu(x, 1.67326)",
+    "1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x))",
+    "F.selu(x)",
 )
 case([WIDE], "x.softplus(2)", "np.logaddexp(2 * x, 0) / 2", "F.softplus(x, 2)")
 

@@ -1,9 +1,9 @@
+#include "base/constants.h"
 #include "codegen/elementary.h"
 
 // Each as a rounded value and what that leaves.
-static const double ln_2[2][2] = {{0x1.62e43p-1, -0x1.05c61p-29},
-                                  {0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56}};
-static const double log2_e[2] = {0x1.71547652b82fep+0, 0x1.777d0ffda0d24p-56};
+static const double ln_2[2][2] = {{0x1.62e43p-1, -0x1.05c61p-29}, {M_LN2, LN2_LOW}};
+static const double log2_e[2] = {M_LOG2E, LOG2E_LOW};
 
 // (2^r - 1) / r for |r| <= 1/2.
 static const Polynomial exp2_series[2] = {

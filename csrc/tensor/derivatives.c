@@ -1,23 +1,7 @@
 // The derivative of each op. Where there is a choice, as at ties and zeros, it is PyTorch's.
-#include <math.h>
-
-#include "ir/build.h"
+#include "tensor/arithmetic.h"
+#include "tensor/formula.h"
 #include "tensor/gradient.h"
-
-static UOp *number(UOp *like, double value) {
-  return tensor_literal(tensor_device(like), uop_real(like->dtype, value), tensor_shape(like));
-}
-static UOp *unary(Op op, UOp *a) { return tensor_alu(op, &a, 1); }
-static UOp *binary(Op op, UOp *a, UOp *b) { return tensor_alu(op, SOURCES(a, b)); }
-static UOp *times(UOp *a, UOp *b) { return binary(OP_MUL, a, b); }
-static UOp *over(UOp *a, UOp *b) { return binary(OP_FDIV, a, b); }
-static UOp *scaled(UOp *a, double factor) { return times(a, number(a, factor)); }
-static UOp *choose(UOp *condition, UOp *a, UOp *b) {
-  return tensor_alu(OP_WHERE, SOURCES(condition, a, b));
-}
-static UOp *only_if(UOp *condition, UOp *a) { return choose(condition, a, number(a, 0)); }
-static UOp *unless(UOp *condition, UOp *a) { return choose(condition, number(a, 0), a); }
-static UOp *differs(UOp *a, double value) { return binary(OP_CMPNE, a, number(a, value)); }
 
 // Short floats are summed and counted in float32.
 static UOp *widened(UOp *a) {
@@ -42,23 +26,31 @@ static UOp *of_max(const UOp *node, UOp *gradient, uint32_t source) {
   return unless(binary(OP_CMPLT, own, other), gradient);
 }
 
+// How often the divisor went into the dividend. The plain quotient could round up to a whole
+// number.
+static UOp *whole_quotient(UOp *dividend, UOp *divisor, UOp *rest) {
+  UOp *x = widened(dividend), *y = widened(divisor);
+  UOp *count = nearest_whole(over(choose(is_nan(rest), x, minus(x, widened(rest))), y));
+  return like(tensor_mark(count, OP_DETACH), dividend);
+}
+
 static UOp *of_elementwise(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   UOp *x = node->src[0], *y = node->src[node->source_count - 1];
   switch (node->op) {
   case OP_CAST: return like(gradient, x);
   case OP_ADD: return gradient;
-  case OP_SUB: return source ? unary(OP_NEG, gradient) : gradient;
-  case OP_NEG: return unary(OP_NEG, gradient);
+  case OP_SUB: return source ? negated(gradient) : gradient;
+  case OP_NEG: return negated(gradient);
   case OP_MUL: return times(gradient, source ? x : y);
-  case OP_FDIV: return source ? unary(OP_NEG, times(gradient, over(value, y))) : over(gradient, y);
-  case OP_MOD: return source ? times(gradient, over(binary(OP_SUB, value, x), y)) : gradient;
-  case OP_RECIP: return unary(OP_NEG, times(gradient, times(value, value)));
+  case OP_FDIV: return source ? negated(times(gradient, over(value, y))) : over(gradient, y);
+  case OP_MOD: return source ? negated(times(gradient, whole_quotient(x, y, value))) : gradient;
+  case OP_RECIP: return negated(times(gradient, times(value, value)));
   case OP_SQRT: return over(gradient, scaled(value, 2));
   case OP_EXP: return times(gradient, value);
   case OP_EXP2: return times(gradient, scaled(value, M_LN2));
   case OP_LOG2: return over(gradient, scaled(x, M_LN2));
   case OP_SIN: return times(gradient, unary(OP_COS, x));
-  case OP_COS: return unary(OP_NEG, times(gradient, unary(OP_SIN, x)));
+  case OP_COS: return negated(times(gradient, unary(OP_SIN, x)));
   case OP_MAX: return of_max(node, gradient, source);
   case OP_WHERE: return source == 1 ? only_if(x, gradient) : unless(x, gradient);
   case OP_MULACC: return source == 2 ? gradient : times(gradient, node->src[!source]);
@@ -70,11 +62,6 @@ static UOp *of_elementwise(UOp *node, UOp *value, UOp *gradient, uint32_t source
 // are. Dividing the whole product by the factor would fail at 0.
 static UOp *product_of_others(UOp *factor, UOp *product, UOp *zeros) {
   return unless(binary(OP_CMPNE, zeros, is_zero(factor)), over(product, zeros_as_ones(factor)));
-}
-
-static UOp *whole_number(UOp *like_node, int64_t value) {
-  return tensor_literal(tensor_device(like_node), uop_int(like_node->dtype, value),
-                        tensor_shape(like_node));
 }
 
 // Counts down in row-major order over the axes, to 1 at the least.
@@ -89,13 +76,12 @@ static UOp *countdown(UOp *x, uint32_t axes) {
   }
   UOp *counter = tensor_iota(tensor_device(x), count > INT32_MAX / 2 ? DT_INT64 : DT_INT32, count);
   UOp *ranks = tensor_through(counter, tracker_of(draft_finish(&draft)));
-  return binary(OP_SUB, whole_number(ranks, count), ranks);
+  return minus(whole_number(ranks, count), ranks);
 }
 
 static UOp *to_first_largest(UOp *x, UOp *value, UOp *gradient, uint32_t axes) {
   UOp *ranks = countdown(x, axes), *none = whole_number(ranks, 0);
-  UOp *claims =
-      choose(binary(OP_CMPNE, x, value), choose(binary(OP_CMPNE, x, x), ranks, none), ranks);
+  UOp *claims = choose(binary(OP_CMPNE, x, value), choose(is_nan(x), ranks, none), ranks);
   return unless(binary(OP_CMPNE, ranks, tensor_reduce(claims, OP_MAX, axes)), gradient);
 }
 
@@ -137,7 +123,7 @@ static UOp *of_scan(UOp *node, UOp *value, UOp *gradient) {
   if (arg_item(node->arg, 0).bits == OP_ADD) return sums_from_the_end(gradient, axis);
   if (arg_item(node->arg, 0).bits == OP_MAX) {
     UOpList indices = positions_of(x, tensor_view(x).rank);
-    UOp *own = indices.items[axis], *none = binary(OP_SUB, own, own);
+    UOp *own = indices.items[axis], *none = minus(own, own);
     indices.items[axis] = tensor_scan(choose(binary(OP_CMPLT, x, value), none, own), OP_MAX, axis);
     return scatter_sum(x, gradient, indices.items, indices.count);
   }
@@ -186,8 +172,8 @@ static UOp *of_unfold(UOp *node, UOp *gradient) {
   UOp *frame = tensor_literal(tensor_device(x), uop_bool(true), arg_tuple(shape, view.rank + 1));
   UOpList indices = positions_of(frame, view.rank + 1);
   UOp *place = indices.items[window.axis], *step = whole_number(place, window.step);
-  UOp *start = binary(OP_SUB, place,
-                      times(like(LIST_LAST(indices), place), whole_number(place, window.dilation)));
+  UOp *start =
+      minus(place, times(like(LIST_LAST(indices), place), whole_number(place, window.dilation)));
   if (are_apart) LIST_LAST(indices) = binary(OP_MOD, place, step);
   indices.items[window.axis] = window.step == 1 ? start : binary(OP_IDIV, start, step);
   UOp *parts = tensor_gather(gradient, indices.items, indices.count);
@@ -261,6 +247,7 @@ UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   case OP_TRACK:
   case OP_CONTIGUOUS: return gradient;
   case OP_CONTIGUOUS_BACKWARD: return tensor_contiguous(gradient);
+  case OP_FORMULA: return formula_derivative(node, value, gradient, source);
   case OP_COPY: return tensor_copy_to(gradient, tensor_device(x));
   case OP_REDUCE_AXIS: return of_reduction(node, value, gradient);
   case OP_SCAN: return of_scan(node, value, gradient);

@@ -1,9 +1,13 @@
 #include "tensor/gradient.h"
 
 #include "ir/graph.h"
+#include "tensor/formula.h"
 
 // A TWIN is differentiated as a second node like its source, so that neither gets the other's part.
-static UOp *definition_of(UOp *node) { return node->op == OP_TWIN ? node->src[0] : node; }
+// A formula's result is differentiated as the marker below it.
+static UOp *definition_of(UOp *node) {
+  return node->op == OP_TWIN || tensor_is_formula(node) ? node->src[0] : node;
+}
 
 static bool stops_gradients(const UOp *node) {
   return !dtype_is_float(node->dtype) || node->op == OP_DETACH || node->op == OP_BITCAST ||

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
+from uopc._core import formula
+from uopc._tensor import constants
 from uopc._tensor.functions import Functions
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-
-_GELU_SCALE = 2 * math.sqrt(2 / math.pi)
 
 
 class Activations(Functions):
@@ -34,10 +32,10 @@ class Activations(Functions):
     def sigmoid(self) -> Self:
         """`1 / (1 + exp(-self))`."""
         x = self._widened()
-        # The exponent is never positive, so neither the value nor its gradient overflows.
+        # The exponent is never positive, so it does not overflow.
         is_negative = x < 0
         decay = is_negative.where(x, -x).exp()
-        return self._narrowed(is_negative.where(decay, 1) / (decay + 1))
+        return self._narrowed(formula("sigmoid", x, is_negative.where(decay, 1) / (decay + 1)))
 
     def logsigmoid(self) -> Self:
         """The logarithm of sigmoid(), accurate for any value."""
@@ -45,7 +43,10 @@ class Activations(Functions):
 
     def hardsigmoid(self, alpha: float = 1 / 6, beta: float = 0.5) -> Self:
         """`alpha * self + beta`, limited to [0, 1]."""
-        return self._narrowed((self._widened() * alpha + beta).hardtanh(0, 1))
+        x = self._widened()
+        # Adding first keeps the digits of results near 0.
+        line = (x + beta / alpha) * alpha if abs(alpha) > 1e-9 * abs(beta) else x * alpha + beta
+        return self._narrowed(line.hardtanh(0, 1))
 
     def hardswish(self) -> Self:
         """`self * relu6(self + 3) / 6`."""
@@ -63,9 +64,11 @@ class Activations(Functions):
         """The Gaussian error linear unit: by tanh, or exact if `approximate` is "none"."""
         x = self._widened()
         if approximate == "tanh":
-            gate = (x * (x * x * (_GELU_SCALE * 0.044715) + _GELU_SCALE)).sigmoid()
+            # An infinite square would make the gradient NaN.
+            square = (x * x)._at_most(1e4)
+            gate = (x * square._multiply_add(constants.GELU_CUBIC, constants.GELU_LINEAR)).sigmoid()
         elif approximate == "none":
-            gate = (x * math.sqrt(0.5)).erf() * 0.5 + 0.5
+            gate = x._normal_cdf()
         else:
             raise ValueError(f"approximate must be 'tanh' or 'none', not {approximate!r}")
         return self._narrowed(x * gate)
@@ -87,16 +90,19 @@ class Activations(Functions):
         """Negative values become `alpha * (exp(self / alpha) - 1)`."""
         return self._narrowed(self._widened()._exponential_unit(alpha, alpha))
 
-    def selu(self, alpha: float = 1.67326, gamma: float = 1.0507) -> Self:
+    def selu(
+        self, alpha: float = constants.SELU_ALPHA, gamma: float = constants.SELU_GAMMA
+    ) -> Self:
         """`gamma * elu(alpha)`."""
         return self._narrowed(self._widened().elu(alpha) * gamma)
 
     def softplus(self, beta: float = 1) -> Self:
         """`log(1 + exp(beta * self)) / beta`, without overflow."""
-        x = self._widened() * beta
-        is_negative = x < 0
-        result = is_negative.where(0, x) + is_negative.where(x, -x).exp()._log1p()
-        return self._narrowed(result / beta)
+        x = self._widened()
+        scaled = x if beta == 1 else x * beta
+        is_negative = scaled < 0
+        rest = is_negative.where(scaled, -scaled).exp()._log1p()
+        return self._narrowed(is_negative.where(0, x) + (rest if beta == 1 else rest / beta))
 
     def mish(self) -> Self:
         """`self * tanh(softplus(self))`."""

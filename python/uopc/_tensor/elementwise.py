@@ -64,7 +64,8 @@ class Elementwise(Base):
         """The remainder with the sign of the divisor, as `%` gives."""
         rest, divisor, differs = self._remainder(x, reverse)
         if rest.dtype in FLOATS:
-            rest = rest.eq(0).where((divisor < 0).where(rest.const_like(-0.0), 0.0), rest)
+            # These give a zero the divisor's sign, and keep its gradient.
+            rest = (divisor < 0).where(-(0.0 - rest), rest + 0.0)
         return differs.where(rest + divisor, rest)
 
     def _floor_divide(self, x: Operand, reverse: bool) -> Self:

@@ -1,0 +1,110 @@
+// The stated derivatives. They are differentiated in turn, so a branch that is not taken is given a
+// harmless input: its gradient of 0 would not hide an infinity.
+#include "tensor/formula.h"
+
+#include "tensor/arithmetic.h"
+
+typedef struct {
+  UOp *const *operands;
+  UOp *x; // the operand that the gradient is for
+  UOp *value, *gradient;
+  bool is_first;
+} Step;
+
+static UOp *inverse_root(UOp *a) { return unary(OP_RECIP, unary(OP_SQRT, a)); }
+static UOp *one_less_square(UOp *x) { return fused(negated(x), x, number(x, 1)); }
+
+static UOp *of_asin(Step at) { return times(at.gradient, inverse_root(one_less_square(at.x))); }
+static UOp *of_acos(Step at) { return negated(of_asin(at)); }
+static UOp *of_atanh(Step at) { return over(at.gradient, one_less_square(at.x)); }
+
+// 1 / sqrt(x * x + term), without overflow.
+static UOp *inverse_distance(UOp *x, double term) {
+  UOp *size = magnitude(x), *is_huge = is_above(size, 0x1p28), *two = number(x, 2);
+  UOp *modest = choose(is_huge, two, x);
+  return choose(is_huge, unary(OP_RECIP, choose(is_huge, size, two)),
+                inverse_root(fused(modest, modest, number(x, term))));
+}
+
+static UOp *of_asinh(Step at) { return times(at.gradient, inverse_distance(at.x, 1)); }
+static UOp *of_acosh(Step at) { return times(at.gradient, inverse_distance(at.x, -1)); }
+
+// Of a logistic curve with this steepness and height. As in PyTorch, nothing flows where the value
+// has been rounded to the curve's limit.
+static UOp *of_logistic(Step at, double steepness, double height, UOp *is_unsaturated) {
+  UOp *decay = unary(OP_EXP, scaled(magnitude(at.x), -steepness)), *sum = shifted(decay, 1);
+  UOp *slope = over(scaled(decay, steepness * height), times(sum, sum));
+  return only_if(is_unsaturated, times(only_if(is_unsaturated, at.gradient), slope));
+}
+
+static UOp *of_sigmoid(Step at) {
+  return of_logistic(at, 1, 1, binary(OP_AND, differs(at.value, 0), differs(at.value, 1)));
+}
+static UOp *of_tanh(Step at) { return of_logistic(at, 2, 2, differs(magnitude(at.value), 1)); }
+
+// Of the integral of height * exp(-rate * x * x).
+static UOp *of_bell(Step at, double rate, double height) {
+  UOp *is_far = is_above(magnitude(at.x), 40), *x = unless(is_far, at.x);
+  UOp *slope = scaled(unary(OP_EXP, scaled(times(x, x), -rate)), height);
+  return unless(is_far, times(unless(is_far, at.gradient), slope));
+}
+
+static UOp *of_erf(Step at) { return of_bell(at, 1, M_2_SQRTPI); }
+static UOp *of_normal_cdf(Step at) { return of_bell(at, 0.5, M_2_SQRTPI * M_SQRT1_2 / 2); }
+
+static UOp *of_any_power(Step at, UOp *(*power)(UOp *, UOp *)) {
+  UOp *base = at.operands[0], *exponent = at.operands[1];
+  if (at.is_first) {
+    UOp *varies = differs(exponent, 0);
+    UOp *lower = power(base, only_if(varies, shifted(exponent, -1)));
+    return only_if(varies, times(at.gradient, times(exponent, lower)));
+  }
+  UOp *varies = binary(OP_OR, differs(base, 0), is_below(exponent, 0));
+  UOp *logarithm = scaled(unary(OP_LOG2, choose(varies, base, number(base, 1))), M_LN2);
+  return only_if(varies, times(at.gradient, times(at.value, logarithm)));
+}
+
+static UOp *of_power(Step at) { return of_any_power(at, tensor_power); }
+static UOp *of_rough_power(Step at) { return of_any_power(at, tensor_rough_power); }
+
+typedef struct {
+  const char *name;
+  size_t operand_count;
+  UOp *(*derivative)(Step at);
+} Formula;
+
+static const Formula formulas[] = {
+    {"asin", 1, of_asin},   {"acos", 1, of_acos},
+    {"asinh", 1, of_asinh}, {"acosh", 1, of_acosh},
+    {"atanh", 1, of_atanh}, {"sigmoid", 1, of_sigmoid},
+    {"tanh", 1, of_tanh},   {"normal_cdf", 1, of_normal_cdf},
+    {"erf", 1, of_erf},     {"rough_power", 2, of_rough_power},
+    {"power", 2, of_power},
+};
+
+static const Formula *formula_of(UOp *marker) {
+  for (uint32_t i = 1; i < marker->source_count; i++)
+    if (!tensors_alike_in_shape(marker->src[0], marker->src[i]))
+      fail(ERROR_VALUE, "the operands of a FORMULA must have the shape of its value");
+  for (size_t i = 0; marker->arg.kind == ARG_STRING && i < COUNT_OF(formulas); i++)
+    if (strcmp(formulas[i].name, arg_chars(marker->arg)) == 0 &&
+        formulas[i].operand_count == marker->source_count - 1)
+      return &formulas[i];
+  fail(ERROR_VALUE, "the arg of a FORMULA must name a function that takes its operands");
+}
+
+UOp *tensor_formula(const char *name, UOp *value, UOp *const *operands, size_t count) {
+  UOp **sources = SCRATCH(UOp *, count + 1);
+  sources[0] = value;
+  memcpy(sources + 1, operands, count * sizeof(UOp *));
+  UOp *marker = uop_new(OP_FORMULA, value->dtype, sources, count + 1, arg_string(name));
+  UOp *result = UOP(OP_CAST, value->dtype, marker);
+  tensor_info(result);
+  return result;
+}
+
+UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source) {
+  if (!source) return NULL;
+  return formula_of(marker)->derivative(
+      (Step){marker->src + 1, marker->src[source], value, gradient, .is_first = source == 1});
+}
