@@ -29,18 +29,25 @@ static UOp *inverse_distance(UOp *x, double term) {
 static UOp *of_asinh(Step at) { return times(at.gradient, inverse_distance(at.x, 1)); }
 static UOp *of_acosh(Step at) { return times(at.gradient, inverse_distance(at.x, -1)); }
 
-// Of a logistic curve with this steepness and height. As in PyTorch, nothing flows where the value
-// has been rounded to the curve's limit.
-static UOp *of_logistic(Step at, double steepness, double height, UOp *is_unsaturated) {
-  UOp *decay = unary(OP_EXP, scaled(magnitude(at.x), -steepness)), *sum = shifted(decay, 1);
-  UOp *slope = over(scaled(decay, steepness * height), times(sum, sum));
-  return only_if(is_unsaturated, times(only_if(is_unsaturated, at.gradient), slope));
+// As in PyTorch, nothing flows where a value has been rounded to its limit.
+static UOp *unless_saturated(Step at, UOp *is_inside, UOp *slope) {
+  return only_if(is_inside, times(only_if(is_inside, at.gradient), slope));
 }
 
+// y (1 - y) and 1 - y y would cancel as y nears 1. The exponentials are spelled as the formulas
+// spell them, so that a kernel with both has one.
 static UOp *of_sigmoid(Step at) {
-  return of_logistic(at, 1, 1, binary(OP_AND, differs(at.value, 0), differs(at.value, 1)));
+  UOp *y = at.value, *is_negative = is_below(at.x, 0);
+  UOp *decay = unary(OP_EXP, choose(is_negative, at.x, negated(at.x)));
+  UOp *slope = times(y, choose(is_negative, minus(number(y, 1), y), times(y, decay)));
+  return unless_saturated(at, binary(OP_AND, differs(y, 0), differs(y, 1)), slope);
 }
-static UOp *of_tanh(Step at) { return of_logistic(at, 2, 2, differs(magnitude(at.value), 1)); }
+
+static UOp *of_tanh(Step at) {
+  UOp *size = magnitude(at.value), *sum = shifted(size, 1);
+  UOp *decay = unary(OP_EXP, scaled(magnitude(at.x), -2));
+  return unless_saturated(at, differs(size, 1), times(times(sum, sum), decay));
+}
 
 // Of the integral of height * exp(-rate * x * x).
 static UOp *of_bell(Step at, double rate, double height) {

@@ -162,17 +162,19 @@ class Functions(Elementwise):
         """The hyperbolic cosine."""
         x = self._widened()
         # Near 0, the slopes of the two exponentials would cancel.
-        is_small = x.abs() < 1
+        size = x.abs()
+        is_small, half = size < 1, size._half_exp()
         near_zero = is_small.where(x, 0).square()._polynomial(constants.COSH)
-        return self._narrowed(is_small.where(near_zero, x._half_exp() + (-x)._half_exp()))
+        return self._narrowed(is_small.where(near_zero, half + 0.25 / half))
 
     def tanh(self) -> Self:
         """The hyperbolic tangent."""
         x = self._widened()
-        size, square = x.abs(), x * x
+        is_negative, square = x < 0, x * x
+        size = is_negative.where(-x, x)
         is_small, decay = size < 0.625, (size * -2).exp()
         above = is_small.where(
-            x * square._polynomial(constants.TANH_ABOVE), (x < 0).where(decay - 1, 1 - decay)
+            x * square._polynomial(constants.TANH_ABOVE), is_negative.where(decay - 1, 1 - decay)
         )
         below = is_small.where(square._polynomial(constants.TANH_BELOW), 1 + decay)
         return self._narrowed(formula("tanh", x, above / below))
