@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from optional import package
 
-from uopc import Tensor, TinyJit, dtypes, nn
+from uopc import Tensor, TinyJit, Variable, dtypes, nn
 from uopc.nn.state import get_parameters, get_state_dict, load_state_dict
 
 
@@ -197,3 +197,82 @@ def test_new_weights_fill_their_range_and_follow_the_seed():
 def test_mistakes_are_named(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+NORMS = {
+    "layernorm": (lambda x: x.layernorm((1, 2)), (1, 2)),
+    "LayerNorm": (lambda x: nn.LayerNorm(x.shape[2])(x), (2,)),
+    "GroupNorm": (lambda x: nn.GroupNorm(1, x.shape[1])(x), (1, 2)),
+    "InstanceNorm": (lambda x: nn.InstanceNorm(x.shape[1])(x), (2,)),
+    "BatchNorm": (lambda x: nn.BatchNorm(x.shape[1], track_running_stats=False)(x), (0, 2)),
+}
+
+
+@pytest.mark.parametrize("length", [1, 7, 768, 100_003])
+@pytest.mark.parametrize("name", NORMS)
+def test_equal_values_are_normalized_to_zero(name, length):
+    norm, axes = NORMS[name]
+    for dtype in np.float32, np.float64:
+        for value in 0.1, -4321.987, 1e-40, 7e22, np.finfo(dtype).max:
+            assert not norm(Tensor(np.full((2, 3, length), value, dtype))).numpy().any(), value
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(0, 1), (1e4, 0.01), (-3e7, 5), (1e-3, 1e5)])
+@pytest.mark.parametrize("name", NORMS)
+def test_a_large_mean_costs_a_norm_no_digits(device, name, mean, spread):
+    norm, axes = NORMS[name]
+    x, seed = np.random.default_rng(0).standard_normal((2, 2, 3, 301))
+    x, seed = (x * spread + mean).astype(np.float32), seed.astype(np.float32)
+    centred = x - x.mean(axes, np.float64, keepdims=True)
+    scale = (np.mean(centred**2, axes, keepdims=True) + 1e-5) ** -0.5
+    y = centred * scale
+    slope = seed - seed.mean(axes, keepdims=True) - y * np.mean(seed * y, axes, keepdims=True)
+    given = Tensor(x)
+    found = norm(given)
+    (gradient,) = found.gradient(given, gradient=Tensor(seed))
+    np.testing.assert_allclose(found.numpy(), y, atol=2e-6)
+    np.testing.assert_allclose(gradient.numpy() / scale, slope, atol=2e-6)
+
+
+def test_an_outlier_at_the_start_costs_a_norm_no_digits():
+    x = np.random.default_rng(0).standard_normal(4096, np.float32)
+    x[0] = 1e6
+    wanted = (x - x.mean(dtype=np.float64)) / x.std(dtype=np.float64)
+    np.testing.assert_allclose(Tensor(x).layernorm().numpy(), wanted, 2e-6)
+
+
+def test_batch_statistics_of_equal_values_are_exact():
+    norm = nn.BatchNorm(2, momentum=1.0)
+    with Tensor.train():
+        norm(Tensor(np.full((1001, 2), 3e37, np.float32)))
+    assert norm.running_mean.tolist() == [np.float32(3e37)] * 2
+    assert norm.running_var.tolist() == [0, 0]
+
+
+def test_a_layer_norm_can_be_differentiated_twice():
+    x, u, v = np.random.default_rng(0).standard_normal((3, 9))
+
+    def slope(at):
+        return (at.layernorm() ** 3).gradient(at, gradient=Tensor(u))[0]
+
+    at = Tensor(x)
+    (found,) = slope(at).gradient(at, gradient=Tensor(v))
+    wanted = (slope(Tensor(x + 1e-6 * v)) - slope(Tensor(x - 1e-6 * v))) / 2e-6
+    np.testing.assert_allclose(found.numpy(), wanted.numpy(), 1e-6)
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_layer_norm_along_a_variable_axis(device, least):
+    x = np.random.default_rng(0).standard_normal((2, 12), np.float32) + 100
+    for length in range(least, 13, 3):
+        size = Variable("length", least, 12).bind(length)
+        found = Tensor(x)[:, :size].layernorm().square().sum(1)
+        np.testing.assert_allclose(found.numpy(), length if length > 1 else 0, 1e-3)
+    assert Tensor.zeros(2, 0).layernorm().shape == (2, 0)
+
+
+@pytest.mark.parametrize("dtype", [dtypes.uint8, dtypes.int32, dtypes.int64], ids=str)
+def test_an_attention_mask_of_integers_is_refused(dtype):
+    x = Tensor.ones(2, 4)
+    with pytest.raises(TypeError, match="attn_mask must hold bools"):
+        x.scaled_dot_product_attention(x, x, Tensor([[1, 0], [1, 1]], dtype=dtype))

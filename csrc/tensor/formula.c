@@ -3,12 +3,14 @@
 #include "tensor/formula.h"
 
 #include "tensor/arithmetic.h"
+#include "tensor/moments.h"
 
 typedef struct {
   UOp *const *operands;
   UOp *x; // the operand that the gradient is for
   UOp *value, *gradient;
   bool is_first;
+  uint32_t axes;
 } Step;
 
 static UOp *inverse_root(UOp *a) { return unary(OP_RECIP, unary(OP_SQRT, a)); }
@@ -74,6 +76,14 @@ static UOp *of_any_power(Step at, UOp *(*power)(UOp *, UOp *)) {
 static UOp *of_power(Step at) { return of_any_power(at, tensor_power); }
 static UOp *of_rough_power(Step at) { return of_any_power(at, tensor_rough_power); }
 
+// The second operand is the inverse of the deviation, and is only there to be read.
+static UOp *of_standardized(Step at) {
+  if (!at.is_first) return NULL;
+  UOp *along = tensor_average(times(at.gradient, at.value), at.axes);
+  UOp *centred = minus(at.gradient, tensor_average(at.gradient, at.axes));
+  return times(fused(negated(at.value), along, centred), at.operands[1]);
+}
+
 typedef struct {
   const char *name;
   size_t operand_count;
@@ -86,25 +96,30 @@ static const Formula formulas[] = {
     {"atanh", 1, of_atanh}, {"sigmoid", 1, of_sigmoid},
     {"tanh", 1, of_tanh},   {"normal_cdf", 1, of_normal_cdf},
     {"erf", 1, of_erf},     {"rough_power", 2, of_rough_power},
-    {"power", 2, of_power},
+    {"power", 2, of_power}, {"standardized", 2, of_standardized},
 };
 
 static const Formula *formula_of(UOp *marker) {
   for (uint32_t i = 1; i < marker->source_count; i++)
     if (!tensors_alike_in_shape(marker->src[0], marker->src[i]))
       fail(ERROR_VALUE, "the operands of a FORMULA must have the shape of its value");
-  for (size_t i = 0; marker->arg.kind == ARG_STRING && i < COUNT_OF(formulas); i++)
-    if (strcmp(formulas[i].name, arg_chars(marker->arg)) == 0 &&
+  Arg arg = marker->arg;
+  bool is_named =
+      arg.kind == ARG_TUPLE && arg.box->count == 2 && arg_item(arg, 0).kind == ARG_STRING;
+  for (size_t i = 0; is_named && i < COUNT_OF(formulas); i++)
+    if (strcmp(formulas[i].name, arg_chars(arg_item(arg, 0))) == 0 &&
         formulas[i].operand_count == marker->source_count - 1)
       return &formulas[i];
   fail(ERROR_VALUE, "the arg of a FORMULA must name a function that takes its operands");
 }
 
-UOp *tensor_formula(const char *name, UOp *value, UOp *const *operands, size_t count) {
+UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
+                    size_t count) {
   UOp **sources = SCRATCH(UOp *, count + 1);
   sources[0] = value;
   memcpy(sources + 1, operands, count * sizeof(UOp *));
-  UOp *marker = uop_new(OP_FORMULA, value->dtype, sources, count + 1, arg_string(name));
+  UOp *marker =
+      uop_new(OP_FORMULA, value->dtype, sources, count + 1, TUPLE(arg_string(name), arg_int(axes)));
   UOp *result = UOP(OP_CAST, value->dtype, marker);
   tensor_info(result);
   return result;
@@ -112,6 +127,8 @@ UOp *tensor_formula(const char *name, UOp *value, UOp *const *operands, size_t c
 
 UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source) {
   if (!source) return NULL;
-  return formula_of(marker)->derivative(
-      (Step){marker->src + 1, marker->src[source], value, gradient, .is_first = source == 1});
+  const Formula *formula = formula_of(marker);
+  return formula->derivative((Step){marker->src + 1, marker->src[source], value, gradient,
+                                    .is_first = source == 1,
+                                    .axes = (uint32_t)arg_item(marker->arg, 1).bits});
 }

@@ -8,7 +8,9 @@
 #include "tensor/lazy.h"
 
 // `value` is the named function of the operands. All have one shape, and are float32 or float64.
-UOp *tensor_formula(const char *name, UOp *value, UOp *const *operands, size_t count);
+// `axes` has a bit for each along which the function mixes elements.
+UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
+                    size_t count);
 
 // A marker is never stored, so it would keep its operands for as long as it lived. A CAST that
 // changes nothing therefore stands above it, and is cut off from it as any result is.

@@ -86,7 +86,7 @@ static UOp *with_special_cases(UOp *power, UOp *base, UOp *exponent) {
 
 UOp *tensor_rough_power(UOp *base, UOp *exponent) {
   UOp *power = unary(OP_EXP2, times(unary(OP_LOG2, magnitude(base)), exponent));
-  return tensor_formula("rough_power", with_special_cases(power, base, exponent),
+  return tensor_formula("rough_power", 0, with_special_cases(power, base, exponent),
                         SOURCES(base, exponent));
 }
 
@@ -97,6 +97,6 @@ UOp *tensor_power(UOp *base, UOp *exponent) {
   UOp *estimate = times(logarithm, exponent);
   power = choose(is_below(magnitude(estimate), 1100), power,
                  unless(is_below(estimate, 0), scaled(estimate, INFINITY)));
-  return tensor_formula("power", with_special_cases(power, base, exponent),
+  return tensor_formula("power", 0, with_special_cases(power, base, exponent),
                         SOURCES(base, exponent));
 }

@@ -1,6 +1,7 @@
-// Functions whose derivatives are stated.
+// Functions of float32 and float64 tensors that the core spells out.
 #include "bindings/tensor/object.h"
 #include "tensor/formula.h"
+#include "tensor/moments.h"
 
 static UOp *wide_operand(PyObject *given) {
   UOp *node = operand_of(tensor_of(given));
@@ -14,7 +15,7 @@ METHOD(formula) {
   PyObject *a[3];
   unpack(call, "formula(name, x, value)", a);
   UOp *x = wide_operand(a[1]);
-  return new_tensor(Py_TYPE(a[1]), tensor_formula(string_of(a[0]), wide_operand(a[2]), &x, 1));
+  return new_tensor(Py_TYPE(a[1]), tensor_formula(string_of(a[0]), 0, wide_operand(a[2]), &x, 1));
 }
 
 METHOD(power) {
@@ -25,5 +26,38 @@ METHOD(power) {
                     (truth_of(a[2], false) ? tensor_rough_power : tensor_power)(base, exponent));
 }
 
-PyMethodDef formula_functions[] = {
-    ENTRY("formula", formula, NULL), ENTRY("power", power, NULL), {0}};
+static uint32_t axes_of(UOp *x, PyObject *given) {
+  PyObject *items = items_of(given);
+  uint32_t axes = 0;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
+    int64_t axis = integer_of(PyTuple_GET_ITEM(items, i));
+    if (axis < 0 || axis >= tensor_view(x).rank)
+      fail(ERROR_INDEX, "axis %lld is out of range for the shape %s", (long long)axis,
+           tensor_shape_string(x));
+    axes |= 1u << axis;
+  }
+  return axes;
+}
+
+METHOD(moments) {
+  PyObject *a[2];
+  unpack(call, "moments(x, axes)", a);
+  UOp *x = wide_operand(a[0]);
+  Moments found = tensor_moments(x, axes_of(x, a[1]));
+  PyObject *mean = own(new_tensor(Py_TYPE(a[0]), found.mean));
+  return PyTuple_Pack(2, mean, own(new_tensor(Py_TYPE(a[0]), found.variance)));
+}
+
+METHOD(standardized) {
+  PyObject *a[3];
+  unpack(call, "standardized(x, axes, epsilon)", a);
+  UOp *x = wide_operand(a[0]);
+  Arg epsilon = required_operand(a[2], tensor_of(a[0]));
+  return new_tensor(Py_TYPE(a[0]), tensor_standardized(x, axes_of(x, a[1]), epsilon));
+}
+
+PyMethodDef formula_functions[] = {ENTRY("formula", formula, NULL),
+                                   ENTRY("power", power, NULL),
+                                   ENTRY("moments", moments, NULL),
+                                   ENTRY("standardized", standardized, NULL),
+                                   {0}};

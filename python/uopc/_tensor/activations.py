@@ -64,9 +64,9 @@ class Activations(Functions):
         """The Gaussian error linear unit: by tanh, or exact if `approximate` is "none"."""
         x = self._widened()
         if approximate == "tanh":
-            # An infinite square would make the gradient NaN.
-            square = (x * x)._at_most(1e4)
-            gate = (x * square._multiply_add(constants.GELU_CUBIC, constants.GELU_LINEAR)).sigmoid()
+            gate = (
+                x * (x * x)._multiply_add(constants.GELU_CUBIC, constants.GELU_LINEAR)
+            ).sigmoid()
         elif approximate == "none":
             gate = x._normal_cdf()
         else:

@@ -162,10 +162,9 @@ class Functions(Elementwise):
         """The hyperbolic cosine."""
         x = self._widened()
         # Near 0, the slopes of the two exponentials would cancel.
-        size = x.abs()
-        is_small, half = size < 1, size._half_exp()
+        is_small = x.abs() < 1
         near_zero = is_small.where(x, 0).square()._polynomial(constants.COSH)
-        return self._narrowed(is_small.where(near_zero, half + 0.25 / half))
+        return self._narrowed(is_small.where(near_zero, x._half_exp() + (-x)._half_exp()))
 
     def tanh(self) -> Self:
         """The hyperbolic tangent."""

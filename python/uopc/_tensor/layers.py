@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from uopc._core import Ops, UOp
+from uopc._core import Ops, UOp, standardized
 from uopc._tensor.base import Axes
 from uopc._tensor.matrices import Matrices
 from uopc._tensor.sampling import Sampling
@@ -39,11 +39,13 @@ class Layers(Matrices, Sampling):
 
     def layernorm(self, axis: Axes = -1, eps: float = 1e-05) -> Self:
         """Shifts and scales to a mean of 0 and a variance of 1 along the axes."""
-        x, axes, shape = self._widened(), self._axes(axis), self.shape
-        count = math.prod([shape[i] for i in axes])
-        centred = x - x._reduce(Ops.ADD, axes) / count
-        variance = (centred * centred)._reduce(Ops.ADD, axes) / count
-        return self._narrowed(centred * (variance + eps).rsqrt())
+        return self._narrowed(standardized(self._widened(), self._axes(axis), eps))
+
+    def _scaled_and_shifted(self, scale: Self | None, shift: Self | None) -> Self:
+        if scale is not None and shift is not None and self.dtype is scale.dtype is shift.dtype:
+            return self._multiply_add(scale, shift)
+        x = self if scale is None else self * scale
+        return x if shift is None else x + shift
 
     def batchnorm(
         self, weight: Self | None, bias: Self | None, mean: Self, invstd: Self, axis: Axes = 1
@@ -54,8 +56,8 @@ class Layers(Matrices, Sampling):
         scale = invstd if invstd.ndim == self.ndim else invstd.reshape(shape)
         if weight is not None:
             scale = scale * weight.reshape(shape)
-        x = (self - mean.reshape(shape)) * scale
-        return x if bias is None else x + bias.reshape(shape)
+        shift = None if bias is None else bias.reshape(shape)
+        return (self - mean.reshape(shape))._scaled_and_shifted(scale, shift)
 
     def dropout(self, p: float = 0.5) -> Self:
         """In training, zeroes each value with the chance `p` and scales the rest to make up."""
@@ -83,6 +85,10 @@ class Layers(Matrices, Sampling):
         """
         if is_causal and attn_mask is not None:
             raise RuntimeError("give either attn_mask or is_causal, not both")
+        if attn_mask is not None and dtypes.is_int(attn_mask.dtype):
+            raise TypeError(
+                f"attn_mask must hold bools, or floats to add to the scores, not {attn_mask.dtype}"
+            )
         if enable_gqa:
             key, value = self._for_each_head(key), self._for_each_head(value)
         query = self._widened()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from uopc._core import DType
+from uopc._core import DType, moments
 from uopc._tensor.base import gathered
 from uopc.device import is_dtype_supported
 from uopc.dtype import dtypes, least_upper_dtype
@@ -34,11 +34,12 @@ class _Affine:
         self.bias = _filled(shape, 0.0) if affine else None
 
     def _scaled(self, x: Tensor, trailing_axes: int = 0) -> Tensor:
-        def aligned(parameter: Tensor) -> Tensor:
-            return parameter.reshape(-1, *[1] * trailing_axes) if trailing_axes else parameter
+        def aligned(parameter: Tensor | None) -> Tensor | None:
+            if parameter is None or not trailing_axes:
+                return parameter
+            return parameter.reshape(-1, *[1] * trailing_axes)
 
-        x = x if self.weight is None else x * aligned(self.weight)
-        return x if self.bias is None else x + aligned(self.bias)
+        return x._scaled_and_shifted(aligned(self.weight), aligned(self.bias))
 
     def _check_channels(self, x: Tensor, channels: int, least_rank: int = 2) -> None:
         if x.ndim < least_rank or x.shape[1] != channels:
@@ -86,26 +87,23 @@ class BatchNorm(_Affine):
         for running, new in (self.running_mean, mean), (self.running_var, unbiased_variance):
             running.assign(running * (1 - share) + new.detach() * share)
 
-    def _batch_statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _by_the_batch(self, x: Tensor) -> Tensor:
         axes = (0, *range(2, x.ndim))
         count = math.prod(x.shape[axis] for axis in axes)
         if isinstance(count, int) and count < 2:
             raise ValueError(f"the shape {x.shape} has too few values in a channel for a variance")
-        mean = x.mean(axes, keepdim=True)
-        variance = (x - mean).square().mean(axes)
         if self.track_running_stats:
-            self._track(mean.flatten(), variance * count / (count - 1))
-        return mean.flatten(), variance
+            mean, variance = moments(x, axes)
+            self._track(mean.flatten(), variance.flatten() * count / (count - 1))
+        return self._scaled(x.layernorm(axes, self.eps), x.ndim - 2)
 
     def __call__(self, x: Tensor) -> Tensor:
         self._check_channels(x, self.num_features)
         wide = _widened(x)
         if Tensor.training or not self.track_running_stats:
-            mean, variance = self._batch_statistics(wide)
-        else:
-            mean, variance = self.running_mean, _widened(self.running_var)
-        invstd = (variance + self.eps).rsqrt()
-        return _narrowed(wide.batchnorm(self.weight, self.bias, mean, invstd), x)
+            return _narrowed(self._by_the_batch(wide), x)
+        invstd = (_widened(self.running_var) + self.eps).rsqrt()
+        return _narrowed(wide.batchnorm(self.weight, self.bias, self.running_mean, invstd), x)
 
 
 BatchNorm2d = BatchNorm3d = BatchNorm
