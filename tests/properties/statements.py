@@ -219,6 +219,14 @@ class Writer:
     def centre(self, x, _):
         return self.binary(x, self.reduce(x, x, keeps=True))
 
+    def peak(self, x, y):
+        """Its gradient goes only to the elements that are found to equal it."""
+        x = self.rng.choice((self.matmul, self.multiply_add, self.reduce))(x, y) or x
+        if not x.size or x.dtype == bool:
+            return None
+        n, axes = x.name, self.random_axes(x)
+        return self.emit(f"{n}.max({axes}, True){self.rng.choice(('', f' - {n}', f' * {n}'))}")
+
     def twice(self, x, _):
         """Asks what holds, whatever the rounding, if two kernels agree about x."""
         if x.dtype.kind != "f" or not x.ndim or not x.size:
@@ -335,8 +343,8 @@ class Writer:
 
 KINDS = (
     "move move move slice pad window cast unary unary affine affine affine function function "
-    "binary binary binary binary multiply_add reduce reduce reduce centre centre twice twice along "
+    "binary binary binary binary multiply_add reduce reduce reduce centre peak twice twice along "
     "along join take put assign assign realize matmul matmul matmul convolve normalise normalise"
 ).split()
 # What networks are made of, which is what runs together by rows.
-LAYERS = "affine function multiply_add centre twice matmul matmul normalise normalise".split()
+LAYERS = "affine function centre peak twice matmul matmul normalise normalise".split()
