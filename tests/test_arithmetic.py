@@ -376,7 +376,7 @@ def test_long_sums_are_as_accurate_as_numpys(device, shape, axis):
         assert ours <= numpys + 2 * np.finfo(np.float32).eps
 
 
-def test_sums_of_narrow_types_accumulate_in_32_bits(device):
+def test_sums_of_narrow_types_accumulate_in_wider_ones(device):
     sums = [
         Tensor(np.ones(5000, np.float16)).sum(),
         Tensor(np.ones(4096, np.float32)).cast(dtypes.bfloat16).realize().sum(),
@@ -384,7 +384,7 @@ def test_sums_of_narrow_types_accumulate_in_32_bits(device):
         Tensor(np.ones(5000, bool)).sum(),
         Tensor(np.full(5, 2**30, np.int32)).sum(),
     ]
-    assert realized(sums) == [5000, 4096, -640000, 5000, 2**30]
+    assert realized(sums) == [5000, 4096, -640000, 5000, 5 * 2**30]
 
 
 def test_positions_beyond_32_bits(device):

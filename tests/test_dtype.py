@@ -175,9 +175,11 @@ def test_promotion_gives_the_lowest_type_that_holds_all():
     for count in (1, 2, 3):
         for group in itertools.product(SCALARS, repeat=count):
             lowest = next(t for t in SCALARS if all(holds(t, member) for member in group))
+            if dtypes.is_float(lowest) and not any(map(dtypes.is_float, group)):
+                lowest = dtypes.float64
             assert least_upper_dtype(*group) is lowest, group
     assert least_upper_dtype(dtypes.int8, dtypes.uint32) is dtypes.int64
-    assert least_upper_dtype(dtypes.int64, dtypes.uint64) is dtypes.half
+    assert least_upper_dtype(dtypes.int64, dtypes.uint64) is dtypes.float64
     assert least_upper_dtype(dtypes.half, dtypes.bfloat16) is dtypes.float32
 
 

@@ -218,7 +218,7 @@ def test_pools_have_the_shapes_and_values_of_pytorch():
         ("Tensor([0, 1, 12], dtype='uint8').clz()", [8, 7, 4]),
         ("Tensor([0, 1, 12]).ctz() * 100 + Tensor([-1, 0, 7]).popcount()", [3232, 0, 203]),
         ("Tensor([0.0, 1]).binary_crossentropy(Tensor([1, 1]), 'none')", [100, 0]),
-        ("Tensor([[0.0], [0], [0]]).cross_entropy(Tensor([0, -100, 1]), 'none')", [0, 0, nan]),
+        ("Tensor([[0.0], [0], [0]]).cross_entropy(Tensor([0, -100, 0]), 'none')", [0, 0, 0]),
         ("Tensor([nan, inf]).allclose([nan, inf] * np.ones(2), equal_nan=True)", True),
         ("Tensor([-7, 0]).scatter_reduce(0, [0], Tensor([2]), 'mean')", [-3, 0]),
         ("Tensor(5).gather(0, Tensor(0)) + Tensor(5).scatter(0, Tensor(0), 2)", 7),

@@ -84,20 +84,6 @@ def test_assigning_from_an_overlapping_view(device):
     assert x.tolist() == [2, 1, 0, 0]
 
 
-@pytest.mark.parametrize("dtype", dtypes.ints, ids=str)
-def test_tensor_indices_out_of_range_touch_nothing(dtype, device):
-    wild = [dtypes.max(dtype), dtypes.min(dtype) or 4, 3, 1]
-    if dtype.itemsize == 8:
-        wild[2] = 2**32 + 1
-    index, x = Tensor(wild, dtype=dtype), Tensor([[1, 2, 3], [4, 5, 6]])
-    read = x[0, index]
-    gathered = x.gather(1, index.reshape(1, 4))
-    x[0, index] = 9
-    Tensor.realize(read, gathered, x)
-    assert read.tolist() == gathered.tolist()[0] == [0, 0, 0, 2]
-    assert x.tolist() == [[1, 9, 3], [4, 5, 6]]
-
-
 def test_narrow_indices_count_from_the_end_of_a_long_axis():
     assert Tensor.arange(1000)[Tensor([-1, -128], dtype=dtypes.int8)].tolist() == [999, 872]
 

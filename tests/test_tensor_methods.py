@@ -110,7 +110,17 @@ def test_values_and_gradients_match_pytorch(case):
         assert_all_close(derivatives(case, arrays)[0], [g.numpy() for g in gradients], 1e-9)
 
 
-VIEWS = ("unflatten", "split", "chunk", "unfold", "shrink_to", "rearrange", "x[1, ...", "x[::-1")
+VIEWS = (
+    "diagonal",
+    "unflatten",
+    "split",
+    "chunk",
+    "unfold",
+    "shrink_to",
+    "rearrange",
+    "x[1, ...",
+    "x[::-1",
+)
 
 
 def test_results_do_not_follow_later_updates_of_the_inputs():

@@ -153,7 +153,7 @@ METHOD(scalar_types) {
 METHOD(promote_types) {
   if (!call->count) fail(ERROR_TYPE, "there is no common type of no types");
   DType common = DT_VOID;
-  // Floats go first: two integers can make a half, which would then widen a bfloat16.
+  // Floats go first: two integers can make a float64, which would then widen any other.
   for (int wants_float = 1; wants_float >= 0; wants_float--)
     for (Py_ssize_t i = 0; i < call->count; i++)
       if (dtype_is_float(dtype_of(call->args[i])) == wants_float)

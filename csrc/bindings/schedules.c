@@ -59,6 +59,9 @@ METHOD(create_schedule) {
     tensor_info(roots.items[i]);
     tensor_expose(roots.items[i]);
   }
+  // Items can be run by hand, with nothing to read a check.
+  RunOptions options = current_options();
+  for (size_t i = 0; i < roots.count; i++) make_checks(roots.items[i], &options);
   Canonical canonical = canonical_with_held_sums(roots.items, roots.count);
   size_t inputs = canonical.inputs.count;
   Schedule schedule = canonical.roots.count

@@ -15,10 +15,10 @@ static void destroy_plan(Resource *resource) {
     release(plan->steps[at].job.program);
     release(plan->steps[at].job.ast);
     release(plan->steps[at].job.origin);
+    release(plan->steps[at].launches);
     free(plan->steps[at].slots);
   }
   release(plan->graph);
-  release(plan->launches);
   free(plan->steps);
   free(plan->last_uses);
 }
@@ -29,7 +29,7 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
   retain(job.ast);
   retain(job.program);
   plan->steps[plan->step_count++] = (Step){
-      job, slots, item->slots.count, item->first_value, item->value, item->dtype, item->size};
+      job, slots, item->slots.count, item->first_value, item->value, item->dtype, item->size, NULL};
   for (size_t i = 0; i < item->slots.count; i++) plan->last_uses[slots[i]] = at;
   if (item->first_value >= 0) plan->last_uses[item->first_value] = at;
 }

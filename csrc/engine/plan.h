@@ -4,7 +4,7 @@
 #include "engine/jobs.h"
 #include "tensor/schedule.h"
 
-// The fields are those of a ScheduleItem.
+// The first fields are those of a ScheduleItem.
 typedef struct {
   Job job;
   size_t *slots, slot_count;
@@ -12,15 +12,20 @@ typedef struct {
   UOp *value;
   DType dtype;
   int64_t size;
+  // On a GPU that has such graphs: the last replay of the steps from this one to the next check.
+  struct LaunchGraph *launches;
 } Step;
+
+static inline bool step_is_check(const Step *step) {
+  return step->value && step->value->op == OP_CHECK;
+}
 
 typedef struct {
   Resource resource;
   UOp *graph;
   size_t input_count, step_count;
   Step *steps;
-  size_t *last_uses;            // for each slot, the last step that reads or writes it
-  struct LaunchGraph *launches; // of its last replay, on a GPU that has such graphs
+  size_t *last_uses; // for each slot, the last step that reads or writes it
 } Plan;
 
 // Cached. Compiling lets other threads run.

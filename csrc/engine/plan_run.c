@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "runtime/gpu/gpu.h"
+#include "tensor/check.h"
 
 static _Thread_local char this_thread;
 static unsigned forks;
@@ -62,6 +63,9 @@ static bool can_take_first_value(const PlanRun *run, size_t at) {
 
 typedef struct {
   PlanRun *run;
+  const Map *values;
+  const RunOptions *options;
+  size_t next, end;   // the steps to run now
   size_t **holder_of; // for each slot that has had an input's memory: its place among the holders
   const Step *taking; // has taken its first value, and may not have run yet
 } Progress;
@@ -97,57 +101,74 @@ static void take_first_value(Progress *progress, const Step *step) {
   progress->taking = step;
 }
 
-static void run_steps(PlanRun *run, const Map *values, const RunOptions *options, bool polls) {
+static void run_step(Progress *progress, size_t at) {
+  PlanRun *run = progress->run;
+  Step *step = &run->plan->steps[at];
+  Buffer **slots = run->slots, *output = slots[step->slots[0]];
+  if (step->first_value >= 0 && can_take_first_value(run, at)) {
+    take_first_value(progress, step);
+  } else if (step->first_value >= 0) {
+    transfer(output, slots[step->first_value]);
+    output->storage.is_filled = false;
+  }
+  buffer_allocate(output); // also where the kernel turns out to store nothing
+  Buffer **buffers = scratch(step->slot_count * sizeof(Buffer *));
+  for (size_t i = 0; i < step->slot_count; i++) buffers[i] = slots[step->slots[i]];
+  job_run(&step->job,
+          (Arguments){.buffers = buffers,
+                      .buffer_count = step->slot_count,
+                      .values = progress->values,
+                      .is_in_reach = true,
+                      .must_finish = progress->taking},
+          progress->options);
+  output->storage.is_filled = !step_is_check(step);
+  progress->taking = NULL;
+  for (size_t i = step_is_check(step); i < step->slot_count + (step->first_value >= 0); i++) {
+    size_t slot = i < step->slot_count ? step->slots[i] : (size_t)step->first_value;
+    if (slot >= run->plan->input_count && !run->is_kept[slot] && run->plan->last_uses[slot] == at &&
+        !progress->holder_of[slot])
+      buffer_deallocate(slots[slot]);
+  }
+}
+
+// It counts as filled only once it has passed, so one that fails does so every time.
+static void read_check(const PlanRun *run, const Step *step) {
+  Buffer *witness = run->slots[step->slots[0]];
+  void *contents = scratch(buffer_bytes(witness));
+  buffer_copy_out(witness, contents, buffer_bytes(witness));
+  check_witness(step->value, contents);
+  witness->storage.is_filled = true;
+}
+
+// With no poll: a signal's handler must not add its own launches to the graph.
+static void run_steps_of_graph(void *data) {
+  Progress *progress = data;
+  while (progress->next < progress->end) run_step(progress, progress->next++);
+}
+
+// Without a GPU they run one by one. With one, all up to each check are given to it at once.
+static void run_steps(PlanRun *run, const Map *values, const RunOptions *options, Gpu *gpu) {
   Plan *plan = run->plan;
-  Buffer **slots = run->slots;
   Progress *progress = scratch(sizeof *progress);
-  *progress = (Progress){run, SCRATCH(size_t *, plan_slot_count(plan)), NULL};
+  *progress =
+      (Progress){run, values, options, .holder_of = SCRATCH(size_t *, plan_slot_count(plan))};
   defer(undo_idle_take, progress);
-  for (size_t at = 0; at < plan->step_count; at++) {
-    Step *step = &plan->steps[at];
-    Buffer *output = slots[step->slots[0]];
-    if (at && polls) host.poll();
-    if (step->first_value >= 0 && can_take_first_value(run, at)) {
-      take_first_value(progress, step);
-    } else if (step->first_value >= 0) {
-      transfer(output, slots[step->first_value]);
-      output->storage.is_filled = false;
-    }
-    buffer_allocate(output); // also where the kernel turns out to store nothing
-    Buffer **buffers = scratch(step->slot_count * sizeof(Buffer *));
-    for (size_t i = 0; i < step->slot_count; i++) buffers[i] = slots[step->slots[i]];
-    job_run(&step->job,
-            (Arguments){.buffers = buffers,
-                        .buffer_count = step->slot_count,
-                        .values = values,
-                        .is_in_reach = true,
-                        .must_finish = progress->taking},
-            options);
-    output->storage.is_filled = true;
-    progress->taking = NULL;
-    for (size_t i = 0; i < step->slot_count + (step->first_value >= 0); i++) {
-      size_t slot = i < step->slot_count ? step->slots[i] : (size_t)step->first_value;
-      if (slot >= plan->input_count && !run->is_kept[slot] && plan->last_uses[slot] == at &&
-          !progress->holder_of[slot])
-        buffer_deallocate(slots[slot]);
-    }
+  while (progress->next < plan->step_count) {
+    if (progress->next) host.poll();
+    do progress->end++;
+    while (gpu && progress->end < plan->step_count &&
+           !step_is_check(&plan->steps[progress->end - 1]));
+    if (progress->end - progress->next > 1)
+      gpu_run_as_graph(gpu, &plan->steps[progress->next].launches, run_steps_of_graph, progress);
+    else
+      run_step(progress, progress->next++);
+    if (step_is_check(&plan->steps[progress->end - 1]))
+      read_check(run, &plan->steps[progress->end - 1]);
   }
 }
 
 void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
-  run_steps(run, values, options, true);
-}
-
-typedef struct {
-  PlanRun *run;
-  const Map *values;
-  const RunOptions *options;
-} GraphRun;
-
-// A signal's handler must not add its own launches to the graph.
-static void run_steps_of_graph(void *data) {
-  const GraphRun *graph = data;
-  run_steps(graph->run, graph->values, graph->options, false);
+  run_steps(run, values, options, NULL);
 }
 
 void plan_replay(PlanRun *run, const Map *values, const RunOptions *options) {
@@ -162,5 +183,5 @@ void plan_replay(PlanRun *run, const Map *values, const RunOptions *options) {
   for (size_t i = 0; i < plan->input_count; i++)
     if (run->slots[i] && run->slots[i]->device == device && run->slots[i]->memory)
       gpu_memory_handle(run->slots[i]->memory);
-  gpu_run_as_graph(gpu, &plan->launches, run_steps_of_graph, &(GraphRun){run, values, options});
+  run_steps(run, values, options, gpu);
 }

@@ -1,6 +1,7 @@
 #include "engine/realize.h"
 
 #include "engine/plan_run.h"
+#include "tensor/check.h"
 #include "tensor/liveness.h"
 
 UOp *node_of_buffer(Buffer *buffer) {
@@ -101,4 +102,35 @@ void realize(UOp *const *tensors, size_t count, const RunOptions *options) {
     request.must_start_again = false;
     scope_nest(try_to_realize, &request);
   }
+}
+
+void make_checks(UOp *tensor, const RunOptions *options) {
+  for (UOpList checks; (checks = pending_checks(tensor)).count;) {
+    for (size_t i = 0; i < checks.count; i++) hold(checks.items[i]);
+    realize(checks.items, checks.count, options);
+  }
+}
+
+Interval known_range(UOp *tensor, bool may_read) {
+  enum { MOST_READ = 256 }; // past this a kernel is faster
+  const TensorInfo *info = tensor_info(tensor);
+  Interval whole = {dtype_min(tensor->dtype), dtype_max(tensor->dtype)};
+  if (info->constant) return uop_interval(info->constant);
+  if (tracker_has_mask(info->tracker)) return whole;
+  if (tensor_is_generated(info->base)) {
+    const UOp *value = info->base->src[1];
+    return value->op == OP_IOTA ? (Interval){0, value->arg.integer - 1} : uop_interval(value);
+  }
+  UOp *stored = may_read ? tensor_stored(info->base) : NULL;
+  const Buffer *buffer = stored ? buffer_of(stored) : NULL;
+  bool is_settled = buffer && buffer->storage.is_filled && !buffer->is_shared;
+  const void *contents =
+      is_settled && buffer->size <= MOST_READ ? buffer_host_contents(buffer) : NULL;
+  if (!contents) return whole;
+  Interval found = {whole.high, whole.low};
+  for (int64_t i = 0; i < buffer->size; i++) {
+    Wide value = scalar_exact(buffer->dtype, scalar_load(buffer->dtype, contents, i));
+    found = (Interval){MIN(found.low, value), MAX(found.high, value)};
+  }
+  return found;
 }

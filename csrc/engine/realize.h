@@ -2,10 +2,17 @@
 #pragma once
 
 #include "engine/plan.h"
+#include "ir/bounds.h"
 
 // Computes and stores the base of each tensor, and any result on the way that another tensor
 // still needs.
 void realize(UOp *const *tensors, size_t count, const RunOptions *options);
+
+// Fails unless every CHECK that the tensor waits for passes. Computes no more than those need.
+void make_checks(UOp *tensor, const RunOptions *options);
+// Bounds on an integer tensor's elements that cost next to nothing to find. They come from the
+// contents of a small buffer only if it `may_read`, and otherwise from the graph and the dtype.
+Interval known_range(UOp *tensor, bool may_read);
 
 // A new BUFFER whose storage is this.
 UOp *node_of_buffer(Buffer *buffer);

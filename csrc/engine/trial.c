@@ -81,9 +81,7 @@ Trial trial_new(const Program *reference, Device *device) {
 }
 
 static double element(const Buffer *buffer, const char *contents, int64_t at) {
-  uint64_t bits = 0;
-  memcpy(&bits, contents + at * dtype_bytes(buffer->dtype), dtype_bytes(buffer->dtype));
-  return scalar_from_bits(buffer->dtype, bits).f;
+  return scalar_load(buffer->dtype, contents, at).f;
 }
 
 static bool agree(const Buffer *buffer, const char *found, const char *expected) {

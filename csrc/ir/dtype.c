@@ -24,6 +24,7 @@ DType dtype_integer(DType t, int bytes, bool is_signed) {
 DType dtype_promote(DType a, DType b) {
   DType low = MIN(dtype_scalar(a), dtype_scalar(b)), high = MAX(dtype_scalar(a), dtype_scalar(b));
   if (low == DT_FLOAT16 && high == DT_BFLOAT16) return DT_FLOAT32;
+  if (dtype_is_signed(low) && high == DT_UINT64) return DT_FLOAT64;
   // The type after an unsigned one is the smallest that also holds negative values.
   return dtype_is_signed(low) && dtype_in(high, SCALARS_UNSIGNED) ? high + 1 : high;
 }

@@ -48,6 +48,7 @@ typedef enum {
   TYPE_GATHER,
   TYPE_SCATTER,
   TYPE_READ,
+  TYPE_CHECK,
   TYPE_BUFFER,
   TYPE_MOVEMENT,
 } TypeRule;

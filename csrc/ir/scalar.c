@@ -72,6 +72,15 @@ Scalar scalar_from_bits(DType t, uint64_t bits) {
   return value;
 }
 
+Scalar scalar_load(DType t, const void *array, int64_t index) {
+  switch (dtype_bytes(t)) {
+  case 1: return scalar_from_bits(t, ((const uint8_t *)array)[index]);
+  case 2: return scalar_from_bits(t, ((const uint16_t *)array)[index]);
+  case 4: return scalar_from_bits(t, ((const uint32_t *)array)[index]);
+  default: return scalar_from_bits(t, ((const uint64_t *)array)[index]);
+  }
+}
+
 Scalar scalar_from_arg(DType t, Arg number) {
   return number.kind == ARG_FLOAT ? from_real(t, number.real) : from_exact(t, arg_exact(number));
 }

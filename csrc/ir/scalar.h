@@ -28,6 +28,8 @@ Scalar scalar_cast(DType to, DType from, Scalar value);
 // The bits as they lie in memory. NaN payloads survive both ways.
 uint64_t scalar_to_bits(DType t, Scalar value);
 Scalar scalar_from_bits(DType t, uint64_t bits);
+// An element of an array in host memory.
+Scalar scalar_load(DType t, const void *array, int64_t index);
 
 Scalar scalar_from_arg(DType t, Arg number);
 Arg scalar_to_arg(DType t, Scalar value);

@@ -9,15 +9,18 @@ typedef struct {
   Box *tracker; // how the node reads `base`; its last view has the node's shape
   UOp *base;    // the node below all movement ops and markers
   Box *device;
-  UOp *constant;        // the CONST that fills it, if that is known
-  UOp *result;          // the BUFFER that holds, or is to hold, this node's value
-  Box *origin;          // the (file, line) that made it; only noted while kernels are observed
-  Resource *storage;    // of a BUFFER
-  uint64_t lost_reader; // the hash of the last node that was cut off from this one
-  bool is_tracked;      // it depends on a tensor that requires gradients
-  bool is_exposed;      // the host has seen it or a node above it, so it must never change
-  bool has_sums;        // of a base: computing it may take a reduction that is order-dependent
-  bool is_boundary;     // it is not to be fused into its readers
+  UOp *constant;         // the CONST that fills it, if that is known
+  UOp *result;           // the BUFFER that holds, or is to hold, this node's value
+  Box *origin;           // the (file, line) that made it; only noted while kernels are observed
+  Resource *storage;     // of a BUFFER
+  uint64_t lost_reader;  // the hash of the last node that was cut off from this one
+  uint32_t tensor_count; // of a base: how many of the host's tensors read it
+  bool is_tracked;       // it depends on a tensor that requires gradients
+  bool is_exposed;       // the host has seen it or a node above it, so it must never change
+  bool has_sums;         // of a base: computing it may take a reduction that is order-dependent
+  bool has_checks;       // of a base: it may depend on a CHECK that has not been made
+  bool reads_shared;     // of a base: it may depend on memory that another library can write to
+  bool is_boundary;      // it is not to be fused into its readers
 } TensorInfo;
 
 struct UOp {

@@ -259,6 +259,10 @@ const char *type_error(const UOp *node) {
   case TYPE_GATHER: error = check_indexed(node, 1); break;
   case TYPE_SCATTER: error = check_indexed(node, 2); break;
   case TYPE_READ: error = check_read(node); break;
+  case TYPE_CHECK:
+    REQUIRE(src[0]->dtype == t && is_named(node->arg, 2) && arg_item(node->arg, 1).kind == ARG_BOOL,
+            "it needs a source of its own dtype, and arg (message, whether it is of an index)");
+    break;
   case TYPE_OVER_LOOPS: error = check_loops(node); break;
   case TYPE_REDUCE:
     error = is_reduction(node->arg) ? check_loops(node) : "arg must be ADD, MUL or MAX";

@@ -1,5 +1,7 @@
 #include "runtime/buffer.h"
 
+#include "runtime/gpu/gpu.h"
+
 Counters counters;
 
 static void destroy_buffer(Resource *buffer) {
@@ -38,7 +40,7 @@ void *buffer_allocate_to_fill(Buffer *buffer) {
 void buffer_borrow(Buffer *buffer, void *memory, Resource *lender) {
   buffer->memory = memory;
   buffer->lender = retain(lender);
-  buffer->storage.is_filled = true;
+  buffer->storage.is_filled = buffer->is_shared = true;
 }
 
 void buffer_deallocate(Buffer *buffer) {
@@ -48,6 +50,11 @@ void buffer_deallocate(Buffer *buffer) {
   buffer->memory = NULL;
   buffer->storage.is_filled = false;
   counters.bytes_in_use -= (double)buffer_bytes(buffer);
+}
+
+const void *buffer_host_contents(const Buffer *buffer) {
+  return !buffer->memory || buffer_is_on_host(buffer) ? buffer->memory
+                                                      : gpu_memory_saved(buffer->memory);
 }
 
 void buffer_take(Buffer *buffer, Buffer *giver) {

@@ -11,6 +11,7 @@ typedef struct {
   int64_t size;
   void *memory;      // NULL until it is allocated; a mere handle unless buffer_is_on_host()
   Resource *lender;  // owns the memory if the buffer does not; no plan writes to such memory
+  bool is_shared;    // another library has been given the memory, or lent it, and may write to it
   const void *taker; // the thread whose run of a plan has taken the memory, until that run ends
   unsigned forks_when_taken;
 } Buffer;
@@ -26,6 +27,8 @@ void *buffer_allocate_to_fill(Buffer *buffer);
 // Of a host buffer that is not allocated: reads another's memory, and keeps that alive.
 void buffer_borrow(Buffer *buffer, void *memory, Resource *lender);
 void buffer_deallocate(Buffer *buffer);
+// Where the host can read it without a device's help, or NULL.
+const void *buffer_host_contents(const Buffer *buffer);
 // Moves the memory of a buffer to one like it that has none.
 void buffer_take(Buffer *buffer, Buffer *giver);
 // These fail unless the buffer is allocated and has exactly that many bytes.

@@ -107,6 +107,11 @@ static Box *tracker_for(UOp *node) {
   case OP_REDUCE_AXIS: return tracker_reduced(source->tracker, node);
   case OP_SCAN: reduced_axes(node, tracker_view(source->tracker).rank); // fall through
   case OP_CONTIGUOUS: return plain_tracker(node->src[0]);
+  case OP_CHECK:
+    if (!tracker_is_known(source->tracker) || !tensor_size(node->src[0]))
+      fail(ERROR_VALUE, "a CHECK cannot have the shape %s", tensor_shape_string(node->src[0]));
+    return plain_tracker(node->src[0]);
+  case OP_AFTER: check_operands(node, 1); return plain_tracker(node->src[1]);
   case OP_GATHER:
   case OP_SCATTER: return indexed_tracker(node);
   case OP_COPY:
@@ -201,9 +206,12 @@ static bool passes_gradient(const UOp *node) {
 static void note_pending_work(UOp *node) {
   TensorInfo *info = node->tensor;
   info->has_sums = tensor_is_order_dependent(node);
+  info->has_checks = node->op == OP_CHECK;
   for (uint32_t i = 0; i < node->source_count; i++) {
     const TensorInfo *source = node->src[i]->tensor->base->tensor;
     info->has_sums |= source->has_sums;
+    info->has_checks |= source->has_checks;
+    info->reads_shared |= source->reads_shared;
   }
 }
 
@@ -260,7 +268,7 @@ void tensor_store(UOp *base, UOp *buffer) {
   if (tensor_stored(base)) return;
   UOp *planned = info->result;
   info->result = NULL;
-  info->has_sums = false;
+  info->has_sums = info->has_checks = info->reads_shared = false;
   if (tensor_keeps_sources(base)) {
     info->result = retain(buffer);
   } else {

@@ -6,6 +6,9 @@
 // What plain integers and floats become when no tensor of their kind is there to decide.
 extern DType default_int, default_float;
 
+// The number as a CONST. Fails if it is outside the type's range; a fraction is cut off.
+UOp *held_number(DType t, Arg number);
+
 // Each operand is a number, or an ARG_UOP that is a tensor. At least one is a tensor.
 UOp *tensor_binary(Op op, Arg left, Arg right);
 // A number does not widen a tensor of its own kind or of a higher one.

@@ -64,19 +64,20 @@ static UOp *build_value(KernelBuilder *builder, UOp *root, UOp *first_value) {
   LIST_PUSH(stack, root);
   while (stack.count) {
     UOp *node = LIST_LAST(stack), *sources[MAX_RANK + 2] = {first_value};
-    uint32_t ready = node->op == OP_SCATTER, shapeless = 0;
+    uint32_t first = node->op == OP_AFTER, ready = first || node->op == OP_SCATTER, shapeless = 0;
     while (ready < node->source_count && (sources[ready] = read_source(builder, node->src[ready])))
       ready++;
     if (ready < node->source_count) {
       LIST_PUSH(stack, node->src[ready]->tensor->base);
       continue;
     }
-    for (uint32_t i = 0; i < ready; i++)
+    for (uint32_t i = first; i < ready; i++)
       shapeless += with_shape(sources[i], node->src[i]) != sources[i];
-    for (uint32_t i = 0; i < ready && (shapeless == ready || !op_is_elementwise(node->op)); i++)
+    for (uint32_t i = first; i < ready && (shapeless == ready || !op_is_elementwise(node->op)); i++)
       sources[i] = with_shape(sources[i], node->src[i]);
+    bool is_same_value = node->op == OP_CONTIGUOUS || node->op == OP_CHECK || node->op == OP_AFTER;
     map_set(&builder->values, node,
-            node->op == OP_CONTIGUOUS ? sources[0] : uop_with_sources(node, sources));
+            is_same_value ? sources[first] : uop_with_sources(node, sources));
     stack.count--;
   }
   return map_get(&builder->values, root);
@@ -113,13 +114,19 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, size_t slot) {
   return builder.item;
 }
 
+// Checks come first, so that one which fails does so before anything is updated in place.
 static Order order_of(UOp *const *roots, size_t count) {
-  Order order = {0};
+  Order order = {0}, checks_first = {0};
   for (size_t i = 0; i < count; i++) {
     tensor_info(roots[i]);
     order_extend(&order, roots[i], tensor_is_generated);
   }
-  return order;
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_CHECK)
+      order_extend(&checks_first, order.items[at], tensor_is_generated);
+  if (!checks_first.count) return order;
+  for (size_t i = 0; i < count; i++) order_extend(&checks_first, roots[i], tensor_is_generated);
+  return checks_first;
 }
 
 // Replaces the roots, and returns the original of each base that has changed.
@@ -130,10 +137,10 @@ static Map split_reductions(const Order *order, UOp **roots, size_t count, IsGpu
     if (tensor_is_generated(node)) continue;
     UOp *copy = replacements.count ? uop_remap(node, &replacements) : node;
     tensor_info(copy);
-    UOp *split = copy->op == OP_REDUCE_AXIS
-                     ? split_reduction(copy, is_gpu(arg_box(copy->tensor->device)))
-                     : NULL;
-    if (copy->op == OP_SCAN && is_gpu(arg_box(copy->tensor->device))) split = split_scan(copy);
+    Arg device = arg_box(copy->tensor->device);
+    UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy, is_gpu(device))
+                 : copy->op == OP_SCAN      ? split_scan(copy, is_gpu(device))
+                                            : NULL;
     if (!split && copy == node) continue;
     map_set(&replacements, node, split ? split : copy);
     if (node == node->tensor->base) map_set(&originals, (split ? split : copy)->tensor->base, node);

@@ -35,5 +35,5 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count, IsGpu *i
 // split_reduce.c: the same value by way of partial results that can be computed in parallel, or
 // NULL if the reduction has enough outputs already.
 UOp *split_reduction(UOp *reduce_axis, bool is_on_gpu);
-// The same for a long SCAN on a GPU, where one thread would otherwise walk the whole axis.
-UOp *split_scan(UOp *scan);
+// The same for a long SCAN, which would lose accuracy or, on a GPU, be walked by one thread.
+UOp *split_scan(UOp *scan, bool is_on_gpu);

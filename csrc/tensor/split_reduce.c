@@ -4,7 +4,9 @@
 enum { FEW_OUTPUTS = 64, LONG_REDUCTION = 1 << 16, PIECES = 64, PIECE_ALIGNMENT = 64 };
 // On a GPU each partial result may be a work group's, or just one in a tile of a product.
 enum { GPU_PARTIALS = 1 << 17, GPU_MOST_PIECES = 1024, GPU_PIECE = 4096, GPU_FEWEST_PIECES = 8 };
-enum { LONG_SCAN = 4096 };
+// Each step of a running float sum rounds at the size of the whole sum so far, so long ones are
+// summed in pieces, and the pieces' totals in pieces.
+enum { GPU_LONG_SCAN = 4096, LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECE = 32 };
 
 // 0 if the reduction is better left whole.
 static int64_t wanted_pieces(int64_t outputs, int64_t terms, bool is_on_gpu) {
@@ -23,10 +25,10 @@ static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
 }
 
 // The shape with one axis as `pieces` of `piece` elements each.
-static Arg cut_shape(View view, int cut, int64_t pieces, int64_t piece) {
+static Arg cut_shape(View view, int cut, Size pieces, int64_t piece) {
   Size shape[MAX_RANK];
   for (int axis = 0; axis < view.rank; axis++) shape[axis + (axis >= cut)] = view.shape[axis];
-  shape[cut] = arg_int(pieces);
+  shape[cut] = pieces;
   shape[cut + 1] = arg_int(piece);
   return arg_tuple(shape, view.rank + 1);
 }
@@ -116,44 +118,62 @@ UOp *split_reduction(UOp *reduce, bool is_on_gpu) {
   uint32_t before_cut = (1u << cut) - 1;
   uint32_t within_piece = (axes & before_cut) | (axes & ~before_cut) << 1;
   UOp *grouped = tensor_move(slice_axis(source, cut, 0, pieces * piece), OP_RESHAPE,
-                             cut_shape(view, cut, pieces, piece));
+                             cut_shape(view, cut, arg_int(pieces), piece));
   UOp *partials = tensor_contiguous(tensor_reduce(grouped, op, within_piece));
   return with_the_rest(reduce, tensor_reduce(partials, op, 1u << cut), cut, pieces * piece);
 }
 
-static UOp *pad_axis(UOp *node, int padded, int64_t before, int64_t after) {
-  int rank = tensor_view(node).rank;
-  Arg margins[MAX_RANK];
-  for (int axis = 0; axis < rank; axis++)
-    margins[axis] =
-        axis == padded ? TUPLE(arg_int(before), arg_int(after)) : TUPLE(arg_int(0), arg_int(0));
-  return tensor_move(node, OP_PAD, arg_tuple(margins, rank));
+// Moves by trackers, since here variables have no values to check a movement against.
+static UOp *moved(UOp *node, Op op, Arg arg) {
+  return tensor_through(node, tracker_move(plain_tracker(node), op, arg));
 }
 
-UOp *split_scan(UOp *scan) {
+// PAD or SHRINK along one axis.
+static UOp *moved_axis(UOp *node, Op op, int chosen, Size first, Size second) {
+  View view = tensor_view(node);
+  Arg pairs[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++)
+    pairs[axis] = axis == chosen ? TUPLE(first, second)
+                                 : TUPLE(arg_int(0), op == OP_PAD ? arg_int(0) : view.shape[axis]);
+  return moved(node, op, arg_tuple(pairs, view.rank));
+}
+
+// 0 if the scan is better left whole.
+static int64_t scan_piece(Op op, DType t, Wide length, bool is_on_gpu) {
+  if (op == OP_ADD && dtype_is_float(t)) return length > LONG_FLOAT_SCAN ? FLOAT_SCAN_PIECE : 0;
+  // A piece of a product could overflow where the running product does not.
+  if (!is_on_gpu || length < GPU_LONG_SCAN || (op == OP_MUL && dtype_is_float(t))) return 0;
+  return (int64_t)1 << ceil_log2(length) / 2;
+}
+
+UOp *split_scan(UOp *scan, bool is_on_gpu) {
   View view = tensor_view(scan);
   Op op = (Op)arg_item(scan->arg, 0).bits;
-  // A piece of a product could overflow where the running product does not.
-  bool may_regroup = op != OP_MUL || !dtype_is_float(scan->dtype);
-  if (!may_regroup || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank)) return NULL;
   int cut = __builtin_ctz(reduced_axes(scan, view.rank));
-  int64_t length = view.shape[cut].integer;
-  if (length < LONG_SCAN || !tensor_size(scan)) return NULL;
-  int64_t piece = (int64_t)1 << ceil_log2(length) / 2, pieces = (int64_t)ceil_div(length, piece);
+  Size length = view.shape[cut], zero = arg_int(0), one = arg_int(1);
+  int64_t piece = scan_piece(op, scan->dtype, size_max(length), is_on_gpu);
+  if (!piece || view.rank == MAX_RANK || !tensor_size(scan)) return NULL;
+  Size pieces = size_ceil_div(length, piece);
 
   Arg in_pieces = cut_shape(view, cut, pieces, piece);
-  UOp *padded = pad_axis(scan->src[0], cut, 0, pieces * piece - length);
-  UOp *within = tensor_scan(tensor_move(padded, OP_RESHAPE, in_pieces), op, cut + 1);
-  UOp *totals = tensor_scan(slice_axis(within, cut + 1, piece - 1, piece), op, cut);
-  UOp *before =
-      tensor_broadcast_to(slice_axis(pad_axis(totals, cut, 1, 0), cut, 0, pieces), in_pieces);
+  UOp *padded = moved_axis(scan->src[0], OP_PAD, cut, zero,
+                           size_sub(size_mul(pieces, arg_int(piece)), length));
+  UOp *within = tensor_scan(moved(padded, OP_RESHAPE, in_pieces), op, cut + 1);
+  UOp *totals = tensor_scan(
+      moved_axis(within, OP_SHRINK, cut + 1, arg_int(piece - 1), arg_int(piece)), op, cut);
+  UOp *split_totals = split_scan(totals, is_on_gpu);
+  totals = moved_axis(split_totals ? split_totals : totals, OP_PAD, cut, one, zero);
+  UOp *before = moved(moved_axis(totals, OP_SHRINK, cut, zero, pieces), OP_EXPAND, in_pieces);
 
-  UOp *parts[] = {before, within};
-  for (int i = 0; i < 2; i++)
-    parts[i] = slice_axis(tensor_move(parts[i], OP_RESHAPE, tensor_shape(padded)), cut, 0, length);
-  Arg device = arg_box(scan->tensor->device);
-  UOp *positions = tensor_positions(device, tensor_shape(scan), cut);
-  UOp *limit = tensor_literal(device, int_like(positions, piece), tensor_shape(scan));
-  return tensor_alu(OP_WHERE, SOURCES(tensor_alu(OP_CMPLT, SOURCES(positions, limit)), parts[1],
-                                      tensor_alu(op, parts, 2)));
+  Arg device = tensor_device(scan);
+  UOp *positions = tensor_positions(device, in_pieces, cut);
+  UOp *is_later = tensor_alu(
+      OP_CMPLT, SOURCES(tensor_literal(device, int_like(positions, 0), in_pieces), positions));
+  UOp *whole =
+      tensor_alu(OP_WHERE, SOURCES(is_later, tensor_alu(op, SOURCES(before, within)), within));
+  // The result must be a base, as the scan was.
+  whole = moved_axis(moved(whole, OP_RESHAPE, tensor_shape(padded)), OP_SHRINK, cut, zero, length);
+  UOp *result = UOP(OP_CAST, whole->dtype, whole);
+  tensor_info(result);
+  return result;
 }

@@ -129,11 +129,16 @@ class dtypes(metaclass=_Defaults):
 
     @staticmethod
     def from_py(x: object) -> DType:
-        """The type of a Python number, or the highest in nested sequences of them."""
+        """The type of a Python number, or the highest in nested sequences of them.
+
+        An integer that `default_int` cannot hold is an int64, or failing that a uint64.
+        """
         if isinstance(x, bool | np.bool_):
             return dtypes.bool
         if isinstance(x, int | np.integer):
-            return dtypes.default_int
+            if int(x) in _RANGES[usual := dtypes.default_int]:
+                return usual
+            return dtypes.int64 if x < 2**63 else dtypes.uint64
         if isinstance(x, float | np.floating):
             return dtypes.default_float
         if isinstance(x, list | tuple):
@@ -143,6 +148,9 @@ class dtypes(metaclass=_Defaults):
     @staticmethod
     def fields() -> dict[str, DType]:
         return DTYPES_DICT
+
+
+_RANGES = {t: range(int(dtypes.min(t)), int(dtypes.max(t)) + 1) for t in dtypes.ints}
 
 
 def to_dtype(dtype: DTypeLike) -> DType:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from uopc._core import DType, UOp
+from uopc._tensor.base import FLOATS
 from uopc._tensor.decompositions import Decompositions
 from uopc._tensor.exchange import Exchange
 from uopc._tensor.formulas import Formulas
@@ -32,6 +33,8 @@ def _to_np_dtype(dtype: DType) -> type[np.generic] | None:
 
 def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType | None]:
     """The data as an array, and the type that it is then to be cast to."""
+    if isinstance(data, np.generic) and dtype is not None:
+        return _array_of_numbers(data, dtype)
     if hasattr(data, "__array__") or isinstance(data, memoryview):
         return np.asarray(data), dtype
     if isinstance(data, bytes | bytearray):
@@ -40,17 +43,36 @@ def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTy
         return np.frombuffer(data, _to_np_dtype(dtype or dtypes.uint8)), None
     if not isinstance(data, list | tuple | range):
         raise TypeError(f"cannot make a Tensor from a {type(data).__name__}")
+    return _array_of_numbers(data, dtype)
+
+
+def _array_of_numbers(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType]:
+    """Unlike an array, which is cast, numbers must be in the range of their type."""
     array = np.array(data)
-    natural = {"b": dtypes.bool, "i": dtypes.default_int, "u": dtypes.default_int}.get(
-        array.dtype.kind, dtypes.default_float
-    )
-    if dtype is None and array.dtype.kind != "O":
-        dtype = natural
-    if dtype is None or array.dtype.kind not in "biufO":
-        raise TypeError("a Tensor's elements must be bools, floats or integers of at most 64 bits")
-    # From the original data: NumPy refuses integers that do not fit, and loses none to a float.
-    with np.errstate(over="ignore"):
-        return np.array(data, _to_np_dtype(dtype) or np.float64), dtype
+    if array.dtype.kind not in "biufO" and array.dtype.name != "bfloat16":
+        raise TypeError(f"a Tensor's elements must be bools, integers or floats, not {array.dtype}")
+    ends = _finite_ends(array)
+    if dtype not in FLOATS and array.dtype.kind == "f" and max(map(abs, ends), default=0) >= 2**53:
+        array = np.array(data, object)  # NumPy may have rounded integers
+    if array.dtype.kind == "O":
+        ends = list(array.flat)
+        if not all(isinstance(end, ConstType | np.number | np.bool_) for end in ends):
+            raise TypeError("a Tensor's elements must be bools, integers or floats")
+    if dtype is None:
+        dtype = dtypes.from_py(ends)
+    elif array.dtype.kind == "f" and dtype not in FLOATS:
+        ends += array[~np.isfinite(array)][:1].tolist()
+    for end in ends:
+        Tensor._full(Device.DEFAULT, dtype, end, ())
+    return array.astype(_to_np_dtype(dtype) or np.float64), dtype
+
+
+def _finite_ends(array: np.ndarray[Any, Any]) -> list[Any]:
+    """The least and the greatest finite value, if there are any."""
+    if array.dtype.kind == "O":
+        return []
+    finite = array.ravel() if array.dtype.kind in "biu" else array[np.isfinite(array)]
+    return finite[[finite.argmin(), finite.argmax()]].tolist() if finite.size else []
 
 
 class _Switch:
@@ -73,7 +95,8 @@ class Tensor(Layers, Losses, Windows, Decompositions, Formulas, Exchange, metacl
     """An array whose value is computed when it is asked for, with ops fused into few kernels.
 
     `data` is a number, nested sequences, bytes or any library's array, and is copied. Python's
-    numbers become `dtypes.default_int` or `dtypes.default_float`; an array keeps its type.
+    numbers become `dtypes.default_int`, or 64 bits wide if they need to, or `dtypes.default_float`.
+    An array keeps its type. A number that the dtype cannot hold raises OverflowError.
 
     `Tensor.training` is the setting TRAINING. `Tensor.no_grad` is NO_GRAD, under which results
     carry no gradients.

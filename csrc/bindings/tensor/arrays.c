@@ -144,6 +144,7 @@ UOp *tensor_over_array(PyObject *object, const Device *device, bool is_bfloat16)
   Lender *lender = resource_new(sizeof *lender, destroy_lender);
   lender->array = Py_NewRef(object);
   buffer_borrow(buffer_of(memory), PyArray_BYTES(array) + lowest * width, &lender->resource);
+  memory->tensor->reads_shared = true;
   return tensor_through(memory, tracker_of(draft_finish(&draft)));
 }
 
@@ -185,18 +186,31 @@ PyObject *tensor_to_array(Tensor *tensor) {
       tensor_convert(node, OP_CAST, node->dtype == DT_BFLOAT16 ? DT_FLOAT32 : node->dtype));
 }
 
+// The host memory that strides can describe the tensor in, or NULL.
+static Buffer *strided_memory(Tensor *tensor) {
+  UOp *node = peek_node(tensor);
+  const Box *tracker = tracker_simplify(node->tensor->tracker);
+  Buffer *buffer = tracker->count == 1 && !tracker_has_mask(tracker) ? stored_buffer(node) : NULL;
+  return buffer && buffer->memory && buffer_is_on_host(buffer) ? buffer : NULL;
+}
+
 // While the array refers to the buffer, no plan takes that for an update in place.
 PyObject *array_over_tensor(Tensor *tensor, bool may_copy) {
   refuse_in_recording("read the value of a tensor");
   realize_tensors(&tensor, 1);
+  Tensor *root = root_of(tensor);
+  int64_t size = tensor_size(peek_node(tensor));
+  if (!size) return copy_of_tensor(node_of(tensor));
+  // A constant or a padded tensor is given memory, where that is no more than its copy would take.
+  if (may_copy && !strided_memory(tensor) && tensor_size(root->node) <= size &&
+      !device_is_gpu(tensor_device(root->node)))
+    give_own_memory(root);
+  if (strided_memory(tensor)) prepare_to_share(root);
+  Buffer *buffer = strided_memory(tensor);
   UOp *node = node_of(tensor);
-  if (!tensor_size(node)) return copy_of_tensor(node);
-  Box *tracker = tracker_simplify(node->tensor->tracker);
-  bool is_strided = !tensor_is_implicit(node) && tracker->count == 1 && !tracker_has_mask(tracker);
-  UOp *stored = is_strided ? tensor_stored(node->tensor->base) : NULL;
-  Buffer *buffer = stored ? hold(buffer_of(stored)) : NULL;
-  if (!buffer || !buffer->memory || !buffer_is_on_host(buffer))
-    return may_copy ? copy_of_tensor(node) : Py_NewRef(Py_None);
+  if (!buffer) return may_copy ? copy_of_tensor(node) : Py_NewRef(Py_None);
+  hold(buffer);
+  const Box *tracker = tracker_simplify(node->tensor->tracker);
   View view = tracker_view(tracker);
   npy_intp strides[MAX_RANK], width = dtype_bytes(node->dtype);
   for (int axis = 0; axis < view.rank; axis++)

@@ -145,13 +145,22 @@ METHOD(gradient) {
   unpack(call, "_gradient(targets, gradient)", a);
   PyObject *given = items_of(a[0]);
   size_t count = (size_t)PyTuple_GET_SIZE(given);
-  UOp **targets = SCRATCH(UOp *, count), *root = node_of(tensor_of(call->self));
+  UOp **targets = SCRATCH(UOp *, 2 * count), *root = node_of(tensor_of(call->self));
   for (size_t i = 0; i < count; i++) {
-    targets[i] = node_of(tensor_of(PyTuple_GET_ITEM(given, i)));
+    Tensor *target = tensor_of(PyTuple_GET_ITEM(given, i));
+    targets[i] = node_of(target);
     if (!dtype_is_float(targets[i]->dtype))
       fail(ERROR_RUNTIME, "a target of %s has no gradient", dtype_string(targets[i]->dtype));
+    targets[count + i] = target->former ? hold(target->former) : targets[i];
+    // The gradient of its present node flows on to its former one, unless it is a leaf or a view.
+    if (!target->root && target->grad_request != GRAD_REQUIRED) targets[i] = targets[count + i];
   }
-  UOp **gradients = tensor_gradients(root, seed_gradient(root, a[1]), targets, count);
+  UOp **gradients = tensor_gradients(root, seed_gradient(root, a[1]), targets, 2 * count);
+  for (size_t i = 0; i < count; i++) {
+    UOp *earlier = targets[count + i] != targets[i] ? gradients[count + i] : NULL;
+    if (earlier)
+      gradients[i] = gradients[i] ? tensor_alu(OP_ADD, SOURCES(gradients[i], earlier)) : earlier;
+  }
   PyObject *results = own(PyList_New((Py_ssize_t)count));
   for (size_t i = 0; i < count; i++)
     PyList_SET_ITEM(results, i,

@@ -1,6 +1,7 @@
 // The class methods that make a Tensor from nothing, or from outside data.
 #include "bindings/jit/recording.h"
 #include "ir/verify.h"
+#include "tensor/promote.h"
 
 static PyObject *instance(const Call *call, UOp *node) {
   return new_tensor((PyTypeObject *)call->self, node);
@@ -41,10 +42,12 @@ METHOD(full) {
   DType t = value_type(a[1]);
   Arg number;
   if (!read_number(dtype_is_float(t) && PyLong_Check(a[2]) ? own(PyNumber_Float(a[2])) : a[2],
-                   &number))
-    wrong_type("a number of at most 64 bits", a[2]);
-  UOp *node = tensor_filled(device_of(a[0])->name, uop_scalar(t, scalar_from_arg(t, number)),
-                            flat_shape(a[3]));
+                   &number)) {
+    if (!PyLong_Check(a[2])) wrong_type("a number", a[2]);
+    fail(ERROR_OVERFLOW, "an integer of more than 64 bits is outside the range of %s",
+         dtype_string(t));
+  }
+  UOp *node = tensor_filled(device_of(a[0])->name, held_number(t, number), flat_shape(a[3]));
   if (recording) note_movement(node);
   return instance(call, node);
 }
@@ -75,7 +78,9 @@ METHOD(over_array) {
   PyObject *a[3];
   unpack(call, "_over_array(array, device, is_bfloat16)", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
-  return instance(call, tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false)));
+  PyObject *made = instance(call, tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false)));
+  ((Tensor *)made)->is_sharer = true;
+  return made;
 }
 
 METHOD(from_uop) {

@@ -10,7 +10,16 @@ Tensor *tensor_of(PyObject *object) {
 static void set_node(Tensor *tensor, UOp *node) {
   UOp *old = tensor->node;
   tensor->node = retain(node);
+  if (node) node->tensor->base->tensor->tensor_count++;
+  if (old) old->tensor->base->tensor->tensor_count--;
   release(old);
+}
+
+static void replace_node(Tensor *tensor, UOp *node) {
+  UOp *former = tensor->former;
+  tensor->former = NULL;
+  set_node(tensor, node);
+  release(former);
 }
 
 static UOp *without_gradient(UOp *node) {
@@ -33,7 +42,7 @@ UOp *operand_of(Tensor *tensor) {
 PyObject *new_tensor(PyTypeObject *type, UOp *node) {
   if (node && is_observed()) note_origin(hold(node));
   Tensor *tensor = (Tensor *)checked(type->tp_alloc(type, 0));
-  tensor->node = retain(node);
+  set_node(tensor, node);
   tensor->birthplace = recording ? retain(recording->birthplace) : NULL;
   return (PyObject *)tensor;
 }
@@ -95,8 +104,27 @@ PyObject *moved_tensor(Tensor *source, Op op, Arg arg) {
   return (PyObject *)view;
 }
 
+static Box *diagonal_of(const Box *layout) {
+  Draft draft;
+  draft_from(&draft, tracker_view(layout));
+  int last = --draft.rank;
+  if (last < 1 || !arg_same(draft.shape[last], draft.shape[last - 1]))
+    fail(ERROR_VALUE, "only square matrices have a diagonal");
+  draft.strides[last - 1] = size_add(draft.strides[last - 1], draft.strides[last]);
+  return tracker_of(draft_finish(&draft));
+}
+
+PyObject *diagonal_view(Tensor *source) {
+  UOp *node = operand_of(source);
+  Box *own = diagonal_of(plain_tracker(node));
+  Tensor *view =
+      new_view(source, source->root ? diagonal_of(source->layout) : own, tensor_through(node, own));
+  view->is_detached |= node != source->node;
+  return (PyObject *)view;
+}
+
 void forget_views(Tensor *root) {
-  for (Tensor *view = root->first_view; view; view = view->next_view) set_node(view, NULL);
+  for (Tensor *view = root->first_view; view; view = view->next_view) replace_node(view, NULL);
 }
 
 void set_value(Tensor *root, UOp *node) {
@@ -107,7 +135,7 @@ void set_value(Tensor *root, UOp *node) {
     node = tensor_track(node, integer_of(root->owner));
   }
   forget_views(root);
-  set_node(root, node);
+  replace_node(root, node);
 }
 
 static void leave_root(Tensor *view) {
@@ -122,10 +150,18 @@ static void leave_root(Tensor *view) {
 
 void sever(Tensor *tensor) {
   peek_node(tensor);
+  tensor->is_sharer = root_of(tensor)->is_sharer;
   leave_root(tensor);
 }
 
+void check_before_update(UOp *value) {
+  if (recording || !value->tensor->base->tensor->has_checks) return;
+  RunOptions options = current_options();
+  make_checks(value, &options);
+}
+
 void assign_value(Tensor *tensor, UOp *value) {
+  check_before_update(value);
   sever_if_alone(tensor);
   UOp *old = node_of(tensor);
   if (tensor->is_read_only)
@@ -147,12 +183,14 @@ void assign_value(Tensor *tensor, UOp *value) {
   }
   value = is_whole ? tensor_move(value, OP_RESHAPE, tensor_shape(whole))
                    : tensor_update(whole, tensor->layout, value, OP_NOOP);
+  root->is_sharer = false;
   // A constant would be compiled into its readers, again after every assignment.
   set_value(root, tensor_is_implicit(value) ? tensor_contiguous(value) : tensor_alias(value));
 }
 
 bool can_swap_node(const Tensor *root) {
   const UOp *node = root->node;
+  if (root->former) return false;
   if (node->tensor->is_tracked && (node->op != OP_TRACK || node->src[0]->tensor->is_tracked))
     return false;
   return !dtype_is_float(node->dtype) ||
@@ -162,8 +200,9 @@ bool can_swap_node(const Tensor *root) {
 // A node that keeps its sources also keeps their memory, which its tensor has no more use for.
 static void drop_sources(Tensor *root) {
   const TensorInfo *info = root->node->tensor;
-  bool has_history =
-      info->constant ? !tensor_is_generated(root->node) : info->base->tensor->result != NULL;
+  bool has_history = info->constant ? !tensor_is_generated(root->node)
+                                    : info->base->tensor->result && tensor_stored(info->base) &&
+                                          !has_aliases(root);
   UOp *plain = has_history && can_swap_node(root) ? tensor_over_storage(root->node) : NULL;
   if (plain) set_value(root, plain);
 }
@@ -188,7 +227,10 @@ void realize_tensors(Tensor *const *tensors, size_t count) {
   }
   if (recording) return;
   scope_nest(compute_batch, &(Batch){tensors, count}); // so that the nodes are no longer held
-  for (size_t i = 0; i < count; i++) drop_sources(root_of(tensors[i]));
+  for (size_t i = 0; i < count; i++) {
+    drop_sources(root_of(tensors[i]));
+    leave_shared_memory(root_of(tensors[i]));
+  }
 }
 
 int tensor_traverse(PyObject *self, visitproc visit, void *arg) {
@@ -210,6 +252,6 @@ void tensor_dealloc(PyObject *self) {
   leave_root(tensor);
   tensor_clear(self);
   release(tensor->birthplace);
-  release(tensor->node);
+  replace_node(tensor, NULL);
   Py_TYPE(self)->tp_free(self);
 }

@@ -12,7 +12,8 @@ typedef enum { GRAD_UNSET, GRAD_REFUSED, GRAD_REQUIRED } GradRequest;
 typedef struct Tensor Tensor;
 struct Tensor {
   PyObject_HEAD
-  UOp *node; // NULL for a view that is out of date
+  UOp *node;   // NULL for a view that is out of date
+  UOp *former; // what gradients knew it by before it moved to memory of its own, or NULL
   Tensor *root;
   Box *layout; // of a view: one unmasked view of its root's elements in row-major order
   Tensor *first_view, *next_view, **link_to_this; // borrowed: each view owns its root
@@ -21,7 +22,8 @@ struct Tensor {
   Resource *birthplace; // stands for the TinyJit recording that made it, if any
   GradRequest grad_request;
   bool is_read_only, is_detached; // of a view
-  bool has_unread_grad;           // of a stand-in in a recording
+  bool is_sharer;       // of a root: its memory was given to, or came from, another library
+  bool has_unread_grad; // of a stand-in in a recording
 };
 
 // Checks the type. During a recording, it gives the stand-in of any tensor from outside.
@@ -39,7 +41,11 @@ PyObject *new_tensor(PyTypeObject *type, UOp *node);
 // Reads `source` through `layout`. `node` has that value, or is NULL to be made when it is needed.
 Tensor *new_view(Tensor *source, Box *layout, UOp *node);
 PyObject *moved_tensor(Tensor *source, Op op, Arg arg);
+// Of the last two axes, which have one length.
+PyObject *diagonal_view(Tensor *source);
 
+// Makes the value's checks now, so that a tensor never trades its own value for one that fails.
+void check_before_update(UOp *value);
 // Gives a root another value, and goes on tracking it if it requires gradients.
 void set_value(Tensor *root, UOp *node);
 // Broadcasts and casts the value. Writes through a view.
@@ -81,6 +87,20 @@ void set_grad(Tensor *tensor, PyObject *grad); // NULL for none
 void forget_owner(Tensor *tensor);
 extern PyGetSetDef autograd_properties[];
 extern PyMethodDef autograd_methods[];
+
+// sharing.c: tensors with one value may have one buffer, but only until another library gets it.
+// The buffer that the tensor's elements lie in, or NULL.
+Buffer *stored_buffer(UOp *node);
+// Of a computed root: whether another tensor, besides its views, may have the same memory.
+bool has_aliases(const Tensor *root);
+// Of a computed root, whose memory another library is about to get.
+void prepare_to_share(Tensor *root);
+// Of a computed root: leaves memory that another tensor shares with another library.
+void leave_shared_memory(Tensor *root);
+// Copies its value to memory that nothing else has.
+void give_own_memory(Tensor *root);
+// After an update or a copy, so that later writes by another library do not show in it.
+void compute_if_reads_shared(Tensor *tensor);
 
 // arrays.c
 UOp *allocated_tensor(const Device *device, DType dtype, Arg shape);

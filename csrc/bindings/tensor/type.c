@@ -1,6 +1,7 @@
 // The base class of Tensor: the primitives that the Python class composes.
 #include "bindings/jit/recording.h"
 #include "ir/verify.h"
+#include "tensor/check.h"
 
 static Tensor *self_of(const Call *call) { return tensor_of(call->self); }
 static UOp *value_of(const Call *call) { return operand_of(self_of(call)); }
@@ -88,6 +89,23 @@ METHOD(scatter) {
                           node, values, indices.items, indices.count, op_of(a[2])));
 }
 
+METHOD(checked_method) {
+  PyObject *a[3];
+  unpack(call, "_checked(witness, error, message)", a);
+  return result(call, tensor_checked(value_of(call), node_of(tensor_of(a[0])),
+                                     a[1] == PyExc_IndexError ? ERROR_INDEX : ERROR_VALUE,
+                                     string_of(a[2])));
+}
+
+METHOD(range_method) {
+  UOp *node = value_of(call);
+  if (!dtype_is_exact(node->dtype)) fail(ERROR_TYPE, "a tensor of floats has no known range");
+  Interval range = known_range(node, !recording);
+  return wrap_arg(TUPLE(arg_wide(range.low), arg_wide(range.high)));
+}
+
+METHOD(diagonal) { return diagonal_view(self_of(call)); }
+
 METHOD(contiguous) {
   unpack(call, "contiguous()", NULL);
   return result(call, tensor_contiguous(value_of(call)));
@@ -100,7 +118,12 @@ METHOD(contiguous_backward) {
 
 METHOD(first_wins) { return result(call, tensor_mark(value_of(call), OP_FIRST_WINS)); }
 METHOD(alias) { return result(call, value_of(call)); }
-METHOD(clone_method) { return result(call, tensor_clone(value_of(call), OP_ALIAS)); }
+
+METHOD(clone_method) {
+  PyObject *clone = own(result(call, tensor_clone(value_of(call), OP_ALIAS)));
+  compute_if_reads_shared((Tensor *)clone);
+  return Py_NewRef(clone);
+}
 
 METHOD(copy_to) {
   PyObject *device;
@@ -119,13 +142,19 @@ METHOD(detach) {
   return (PyObject *)view;
 }
 
-METHOD(assign_method) {
+static void assign_from(void *data) {
+  const Call *call = data;
   PyObject *given;
   unpack(call, "_assign(x)", &given);
   Tensor *self = self_of(call), *source = tensor_of(given);
   // `x[i] += y` assigns the view, and then assigns that to the same view again.
   if (root_of(self) != root_of(source) || self->layout != source->layout)
     assign_value(self, operand_of(source));
+}
+
+METHOD(assign_method) {
+  scope_nest(assign_from, (void *)call); // so that the old value is no longer held
+  compute_if_reads_shared((Tensor *)call->self);
   return Py_NewRef(call->self);
 }
 
@@ -138,13 +167,16 @@ METHOD(become) {
     self->birthplace = recording ? retain(recording->birthplace) : NULL;
   } else {
     sever(self = self_of(call));
+    check_before_update(node);
     bool is_alike = tensors_alike_in_shape(node, self->node) && node->dtype == self->node->dtype &&
                     node->tensor->device == self->node->tensor->device;
     while (!is_alike && self->first_view) sever((Tensor *)own(Py_NewRef(self->first_view)));
     if (!dtype_is_float(node->dtype) && self->grad_request == GRAD_REQUIRED)
       self->grad_request = GRAD_UNSET;
   }
+  self->is_sharer = false;
   set_value(self, node);
+  compute_if_reads_shared(self);
   return Py_NewRef(call->self);
 }
 
@@ -227,6 +259,9 @@ static PyMethodDef methods[] = {
     ENTRY("_positions", positions, NULL),
     ENTRY("_gather", gather, NULL),
     ENTRY("_scatter", scatter, NULL),
+    ENTRY("_checked", checked_method, NULL),
+    ENTRY("_known_range", range_method, NULL),
+    ENTRY("_diagonal", diagonal, NULL),
     ENTRY("_first_wins", first_wins, NULL),
     ENTRY("_as_array", as_array, NULL),
     ENTRY("_alias", alias, NULL),
@@ -238,7 +273,7 @@ static PyMethodDef methods[] = {
 
 // A type has one table of each kind, and several files contribute to this one's.
 bool init_tensor_type(void) {
-  static PyMethodDef all_methods[48];
+  static PyMethodDef all_methods[64];
   static PyGetSetDef all_properties[16];
   const PyMethodDef *const method_tables[] = {methods, operator_methods, creation_methods,
                                               autograd_methods};

@@ -121,6 +121,8 @@ uint64_t gpu_memory_handle(void *memory) {
   return block->handle;
 }
 
+const void *gpu_memory_saved(const void *memory) { return ((const Block *)memory)->saved; }
+
 static void copy_in(void *memory, const void *source, size_t bytes) {
   Block *block = memory;
   if (block->saved)

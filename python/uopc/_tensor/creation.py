@@ -111,23 +111,17 @@ class Creation(Elementwise, Movement):
             chosen = dtypes.default_int if dtype is None else to_dtype(dtype)
             values = places.mul(step).add(start)
             return values.cast(chosen)._as_leaf(requires_grad)
-        natural = dtypes.from_py((start, stop, step))
+        is_real = any(isinstance(value, float) for value in (start, stop, step))
+        count = max(math.ceil((stop - start) / step) if is_real else -((start - stop) // step), 0)
+        count, step = int(count), step if count > 1 else 1
+        ends = (start, start + (count - 1) * step) if count else (0, 0)
+        natural = dtypes.default_float if is_real else dtypes.from_py((0, *ends))
         chosen = natural if dtype is None else to_dtype(dtype)
-        is_real = dtypes.is_float(natural)
-        count = max(
-            math.ceil((stop - start) / step)
-            if is_real
-            else -((int(start) - int(stop)) // int(step)),
-            0,
-        )
-        ends = (start, start + (count - 1) * step) if count else (0,)
-        if dtypes.is_int(chosen) and not dtypes.min(chosen) <= min(ends) <= max(ends) <= dtypes.max(
-            chosen
-        ):
-            raise OverflowError(f"arange({start}, {stop}, {step}) does not fit in {chosen}")
+        for end in ends:
+            cls.full((), end, dtype=chosen)  # raises if it does not fit
         counter = (
             dtypes.int32
-            if max(count, *map(abs, ends)) < 2**31
+            if max(count, abs(step), *map(abs, ends)) < 2**31
             else dtypes.int64
             if max(ends) < 2**63
             else dtypes.uint64
@@ -135,7 +129,8 @@ class Creation(Elementwise, Movement):
         indices = cls._iota(Device.canonicalize(device), counter, count)
         if is_real:
             indices = indices.cast(dtypes.float64)
-        values = indices.mul(step).add(start)
+        values = indices if step == 1 else indices.mul(step)
+        values = values.add(start) if start and count else values
         return values.cast(chosen)._as_leaf(requires_grad)
 
     @classmethod
@@ -146,6 +141,8 @@ class Creation(Elementwise, Movement):
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
         if steps < 0 or chosen is dtypes.bool:
             raise ValueError(f"linspace() cannot make {steps} values of {chosen}")
+        for end in start, stop:
+            cls.full((), end, dtype=chosen)  # raises if it does not fit
         wants_gradient = kwargs.pop("requires_grad", None)
         steps = operator.index(steps)
         at = cls.arange(steps, dtype=dtypes.float64, **kwargs)

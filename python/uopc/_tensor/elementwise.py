@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from uopc._core import Ops
 from uopc._tensor.base import FLOATS, Base, Operand
 from uopc.dtype import DTypeLike, dtypes, to_dtype
@@ -52,6 +54,8 @@ class Elementwise(Base):
 
     def _alike(self, x: Operand) -> Self:
         """An operand as a tensor of this one's dtype, which must be at least as high."""
+        if self.dtype in FLOATS and isinstance(x, int | float | np.number):
+            return self.const_like(1) * x  # which, as in arithmetic, may be infinite
         return self.const_like(True).cast(dtypes.bool).where(x, self.const_like(False))
 
     def _remainder(self, x: Operand, reverse: bool) -> tuple[Self, Self, Self]:
@@ -201,16 +205,23 @@ class Elementwise(Base):
     __abs__ = abs
 
     def clamp(self, min_: Operand | None = None, max_: Operand | None = None) -> Self:
-        """Limits the values to a range, of which one end may be left open."""
+        """Limits the values to a range. One end may be left open, and either may be any number."""
         if min_ is None and max_ is None:
             raise RuntimeError("clamp() needs min_, max_ or both")
-        raised = self if min_ is None else self._raised_to(min_, False)
+        raised = self if min_ is None else self._raised_to(self._saturated(min_), False)
         if max_ is None:
             return raised
+        max_ = raised._saturated(max_)
         own = raised._cast(raised._promoted_type(max_))
         return own._mirrored()._raised_to(own._alike(max_)._mirrored(), False)._mirrored()
 
     clip = clamp
+
+    def _saturated(self, bound: Operand) -> Operand:
+        """An integer as the nearest that this integer dtype holds."""
+        if isinstance(bound, int | np.integer) and dtypes.is_int(self.dtype):
+            return min(max(int(bound), dtypes.min(self.dtype)), dtypes.max(self.dtype))
+        return bound
 
     def isnan(self) -> Self:
         """True where the value is NaN."""
@@ -297,7 +308,8 @@ class Elementwise(Base):
 
     def masked_fill(self, mask: Operand, value: Operand) -> Self:
         """`value`, in this dtype, where `mask` is true."""
-        return self._as_tensor(mask).where(value, self)._cast(self.dtype)
+        fill = self._as_tensor(value, self.dtype)._cast(self.dtype)
+        return self._as_tensor(mask).where(fill, self)
 
     def clz(self) -> Self:
         """The number of leading zero bits. 0 gives the width."""

@@ -1,7 +1,7 @@
 """Reading and writing by index.
 
-Indices that are Python or NumPy data are checked at once. Those in a Tensor are not known until it
-is computed: one that is out of range reads 0, and writes nothing.
+Indices that are Python or NumPy data are checked at once. Those in a Tensor are checked when they
+are computed, which is before a result is read or a tensor is updated.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ from uopc.dtype import ConstType, dtypes, least_upper_dtype
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+
+NO_CLASS = "the label {} is out of range for {} classes"
 
 
 def _bound(given: Any, size: Any, default: Any) -> Any:
@@ -149,25 +152,57 @@ class Indexing(Reductions):
             raise IndexError(f"index {index} is out of range for axis {axis} of {self.shape}")
         return index + size if most(index) < 0 else index
 
+    def _offender(self, is_bad: Self) -> Self:
+        """One of the values that are bad, or 0 if none is."""
+        bits = is_bad.where(self, 0).bitcast(f"uint{8 * self.dtype.itemsize}")
+        return bits.max().bitcast(self.dtype)
+
+    def _within(self, low: Any, size: Any, message: str) -> Self:
+        """These integers, checked to be from `low` to below `size`.
+
+        `message` has {} for one that is not, and then for the size.
+        """
+        least, greatest = self._known_range()
+        if 0 in self.shape or least >= most(low) and most(greatest - size) < 0:
+            return self
+        if not most(size):
+            raise IndexError(message.format("0 or any other", 0))
+        offender = self._offender((self < low) | (self >= size))
+        if not isinstance(size, UOp):
+            return self._checked(offender, IndexError, message.format("{}", size))
+        shown = offender.cast(dtypes.uint64 if dtypes.is_unsigned(self.dtype) else dtypes.int64)
+        length = self.full((), size, device=self.device, dtype=shown.dtype)
+        fails = shown.ne(0) | length.eq(0) & (self._as_tensor(math.prod(self.shape)) > 0)
+        return self._checked(fails.stack(shown, length), IndexError, message)
+
     def _wrapped(self, index: Any, axis: int) -> Self:
         """Indices along an axis as a tensor, with the negative ones counted from the end."""
         size = self.shape[axis]
         counter = dtypes.int32 if most(size) < 2**31 else dtypes.int64
-        if not isinstance(index, TensorBase):
+        if isinstance(index, Indexing):
+            if not dtypes.is_int(index.dtype):
+                raise IndexError(f"indices must be integers, not {index.dtype}")
+            message = f"index {{}} is out of range for axis {axis} of size {{}}"
+            found: Self = index._within(-size, size, message)  # type: ignore[assignment]
+        else:
             array = np.asarray(index)
             if array.size and array.dtype.kind not in "iu":
                 raise IndexError(f"indices must be integers, not {array.dtype}")
             for extreme in (array.min(), array.max()) if array.size else ():
                 at = self._position(int(extreme), axis)
                 self._narrow(axis, at, at + 1)  # raises if a Variable makes the axis too short
-            index = self._as_tensor(array.astype(f"i{counter.itemsize}"))
-        found: Self = index
-        if not dtypes.is_int(found.dtype):
-            raise IndexError(f"indices must be integers, not {found.dtype}")
-        if dtypes.is_unsigned(found.dtype):
+            found = self._as_tensor(array.astype(f"i{counter.itemsize}"))
+        if found._known_range()[0] >= 0:
             return found
         found = found._cast(least_upper_dtype(found.dtype, counter))
         return (found < 0).where(found + size, found)
+
+    def _rows(self, ids: Self) -> Self:
+        """The rows of this matrix that integers name. Negative ones do not count from the end."""
+        count, width = self.shape
+        ids = ids._within(0, count, "the id {} is out of range for a table of size {}")
+        rows = ids.unsqueeze(-1).expand(*ids.shape, width)
+        return self._gather([rows, rows._positions(ids.ndim)])
 
     def _coordinates(self, arrays: dict[int, Any], place: int) -> list[Self]:
         """For each axis, where each element of the result of indexing comes from."""
@@ -363,7 +398,7 @@ class Indexing(Reductions):
             raise TypeError(f"classes must be integers, not {self.dtype}")
         count = int(self.max().numpy()) + 1 if num_classes == -1 else num_classes
         classes = self._full(self.device, dtypes.bool, True, (count,))._positions(0)
-        own = self.cast(dtypes.int64) if self.dtype is dtypes.uint64 else self
+        own = self._within(0, count, NO_CLASS)
         return own.unsqueeze(-1).eq(classes).cast(dtypes.default_int)
 
 

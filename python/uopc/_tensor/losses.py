@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
-from uopc._tensor.base import Operand
-from uopc._tensor.indexing import Indexing
+from uopc._tensor.base import FLOATS, Operand
+from uopc._tensor.indexing import NO_CLASS, Indexing
 from uopc.dtype import dtypes
 
 if TYPE_CHECKING:
@@ -61,13 +60,22 @@ class Losses(Indexing):
         if not self.ndim:
             raise ValueError("a tensor of shape () has no axis of classes")
         labels = self._targets(given, self.shape[:axis] + self.shape[axis + 1 :])
-        labels = labels if labels.dtype is dtypes.int32 else labels.cast(dtypes.int64)
+        if labels.dtype in FLOATS:
+            fraction = labels.detach()._offender(labels.ne(labels.trunc()))
+            message = "a class label must be a whole number, not {}"
+            labels = labels.cast(dtypes.int64)._checked(fraction, ValueError, message)
+        elif labels.dtype is dtypes.bool:
+            labels = labels.cast(dtypes.uint8)
+        least, greatest = labels._known_range()
+        if ignored is None or not least <= ignored <= greatest:
+            counts = labels.ones_like(dtype=dtypes.bool)
+        else:
+            counts = labels.ne(ignored)
+            labels = counts.where(labels, 0)
+        labels = labels._within(0, self.shape[axis], NO_CLASS)
         losses = -self._take(axis, labels.unsqueeze(axis)).squeeze(axis)
-        # A label that is no class cannot raise, as it is not known yet, but must not pass unseen.
-        losses = ((labels >= 0) & (labels < self.shape[axis])).where(losses, math.nan)
         if smoothing:
             losses = losses * (1 - smoothing) - self.mean(axis) * smoothing
-        counts = labels.ones_like(dtype=dtypes.bool) if ignored is None else labels.ne(ignored)
         if weight is None:
             return counts.where(losses, 0)._summary(reduction, counts)
         if weight.shape != (self.shape[axis],):

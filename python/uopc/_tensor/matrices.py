@@ -70,7 +70,7 @@ class Matrices(Indexing):
         return (self._diagonal_numbers() > diagonal).where(False, self)
 
     def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
-        """A copy of a diagonal of two axes, which are replaced by a last one."""
+        """A view of a diagonal of two axes, which are replaced by a last one."""
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
         (first, second), offset = self._axes((dim1, dim2)), plain(offset)
@@ -79,14 +79,12 @@ class Matrices(Indexing):
         )
         x = x[..., max(-offset, 0) :, max(offset, 0) :]
         length = smaller(*x.shape[-2:])
-        frame = self._full(self.device, dtypes.bool, True, (*x.shape[:-2], length))
-        places = [frame._positions(axis) for axis in range(frame.ndim)]
-        return x._gather([*places, places[-1]])
+        return x.shrink_to(*x.shape[:-2], length, length)._diagonal()
 
     def diag(self) -> Self:
-        """The matrix that has this vector as its diagonal, or the diagonal of this matrix."""
+        """The matrix that has this vector as its diagonal, or a copy of this matrix's diagonal."""
         if self.ndim not in (1, 2):
             raise ValueError(f"diag() takes a vector or a matrix, not the shape {self.shape}")
         if self.ndim == 2:
-            return self.diagonal()
+            return self.diagonal()._alias()
         return self.expand(self.shape * 2)._diagonal_numbers().where(False, self)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from uopc._core import Ops
+from uopc._core import DType, Ops
 from uopc._tensor.activations import Activations
 from uopc._tensor.base import FLOATS, Axes, Operand, accumulator, most
 from uopc._tensor.joining import Joining
@@ -25,19 +25,36 @@ class Reductions(Activations, Joining):
             Ops.RESHAPE, [size for i, size in enumerate(self.shape) if i not in axes]
         )
 
+    def _total_type(self, op: Ops, axis: Axes) -> DType:
+        """That of a sum or a product. Of integers it has 64 bits, unless 32 are sure to hold it."""
+        dtype = self.dtype
+        if dtype in FLOATS:
+            return dtype
+        narrow, count = accumulator(dtype), most(self._count(axis))
+        low, high = int(dtypes.min(dtype)), int(dtypes.max(dtype))
+        if op is Ops.ADD:
+            fits = dtypes.min(narrow) <= low * count and high * count <= dtypes.max(narrow)
+        else:
+            fits = dtype is dtypes.bool or count * dtype.itemsize <= 4
+        return narrow if fits else dtypes.uint64 if dtypes.is_unsigned(dtype) else dtypes.int64
+
     def _accumulated(self, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> Self:
         if dtype is None and self.dtype is dtypes.float32:
             return self._reduced(op, axis, keepdim)
-        wanted = self.dtype if dtype is None else to_dtype(dtype)
+        wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
         total = self._cast(wanted)._cast(accumulator(wanted))._reduced(op, axis, keepdim)
-        return total if dtype is None and wanted not in FLOATS else total._cast(wanted)
+        return total._cast(wanted)
 
     def _count(self, axis: Axes) -> int:
         shape = self.shape
         return math.prod([shape[i] for i in self._axes(axis)])
 
     def sum(self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Self:
-        """The sum, accumulated in at least 32 bits. Floats are then cast back."""
+        """The sum. Floats are accumulated in at least 32 bits, and then cast back.
+
+        That of integers is 64 bits wide, unless their dtype and count prove that 32 hold it.
+        With `dtype`, the values are first cast to it, and so is the result.
+        """
         return self._accumulated(Ops.ADD, axis, keepdim, dtype)
 
     def prod(
@@ -156,19 +173,19 @@ class Reductions(Activations, Joining):
         total = (x - peak).exp().sum(axis, keepdim)
         return self._narrowed(total.log() + peak.reshape(total.shape))
 
-    def _scanned(self, op: Ops, axis: int) -> Self:
+    def _scanned(self, op: Ops, axis: int, dtype: DTypeLike | None) -> Self:
         axis = self._axis(axis)
-        total = self._cast(accumulator(self.dtype))
-        total = total._scan(op, axis) if self.ndim else total._alias()
-        return total._cast(self.dtype) if self.dtype in FLOATS else total
+        wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
+        total = self._cast(wanted)._cast(accumulator(wanted))
+        return (total._scan(op, axis) if self.ndim else total._alias())._cast(wanted)
 
-    def cumsum(self, axis: int = 0) -> Self:
+    def cumsum(self, axis: int = 0, dtype: DTypeLike | None = None) -> Self:
         """The running sum, accumulated as sum() is."""
-        return self._scanned(Ops.ADD, axis)
+        return self._scanned(Ops.ADD, axis, dtype)
 
-    def cumprod(self, axis: int) -> Self:
+    def cumprod(self, axis: int, dtype: DTypeLike | None = None) -> Self:
         """The running product, accumulated as sum() is."""
-        return self._scanned(Ops.MUL, axis)
+        return self._scanned(Ops.MUL, axis, dtype)
 
     def cummax(self, axis: int = 0) -> tuple[Self, Self]:
         """The running maximum, and the index at which it was last seen."""

@@ -54,8 +54,8 @@ class Sampling(Sorting):
         bits = (self >> 64 - mantissa).cast(f"uint{8 * dtype.itemsize}")
         return (bits | (1 << exponent - 1) - 1 << mantissa).bitcast(dtype) - 1
 
-    # Devices may differ in the last bit of log() and sin(), and in whether they fuse a product
-    # into a sum. These two spell out every rounding, so that a seed means the same everywhere.
+    # Devices may differ in the last bit of log() and sin(). These two spell out every rounding, so
+    # that a seed means the same everywhere.
     def _odd_series(self, coefficients: list[float]) -> Self:
         square, total = self * self, self.const_like(coefficients[-1])
         for coefficient in coefficients[-2::-1]:
@@ -72,7 +72,7 @@ class Sampling(Sorting):
         rest = ((near_one - 1) / (near_one + 1))._odd_series(series)
         return exponent.cast(self.dtype)._multiply_add(math.log(2), rest)
 
-    def _high_product(self, factor: int) -> Self:
+    def _high_product(self, factor: int | Self) -> Self:
         """The upper 64 bits of the product of uint64 values and a factor of at most 2**64."""
         mask = 2**32 - 1
         low, high = self & mask, self >> 32
@@ -214,24 +214,41 @@ class Sampling(Sorting):
         return cls.normal(*shape, std=math.sqrt(2 / (1 + a * a) / _fan_in(shape)), **kwargs)
 
     def multinomial(self, num_samples: int = 1, replacement: bool = False) -> Self:
-        """Draws indices along the last axis, with chances in proportion to these weights."""
+        """Draws indices along the last axis, with chances in proportion to these weights.
+
+        Weights that are negative, not finite or all 0 raise ValueError when the result is read.
+        """
         if self.ndim not in (1, 2) or num_samples < 1 or not most(self.shape[-1]):
             raise ValueError(f"cannot draw {num_samples} samples from the shape {self.shape}")
         weights = self.detach()._widened()
+        low, high = weights.min(-1, keepdim=True), weights.max(-1, keepdim=True)
         if replacement and num_samples > 1:
-            return weights._searched(num_samples)
-        # The first of exponential clocks to ring is each one with a chance of its rate.
-        waits = -weights.rand_like(contiguous=False).maximum(2.0**-60).log()
-        scores = weights / weights.max(-1, keepdim=True) / waits
-        return scores.argmax(-1, keepdim=True) if num_samples == 1 else scores.topk(num_samples)[1]
+            drawn = (weights / high)._searched(num_samples)
+        else:
+            # The first of exponential clocks to ring is each one with a chance of its rate.
+            waits = -weights.rand_like(contiguous=False).maximum(2.0**-60).log()
+            scores = (weights > 0).where(weights / high / waits, -1)
+            drawn = scores.argmax(-1, True) if num_samples == 1 else scores.topk(num_samples)[1]
+        if 0 in self.shape:
+            return drawn
+        if num_samples > 1 and not replacement:
+            fewest = (weights > 0).sum(-1).min()
+            message = f"cannot draw {num_samples} different samples from {{}} weights above 0"
+            drawn = drawn._checked((fewest < num_samples).stack(fewest), ValueError, message)
+        is_good = (low >= 0) & (high > 0) & high.isfinite()
+        shown = is_good.where(math.inf, low).min(), is_good.where(-math.inf, high).max()
+        message = "weights must be finite, not negative and not all 0, but they run from {} to {}"
+        return drawn._checked((~is_good).any().stack(*shown), ValueError, message)
 
     def _searched(self, count: int) -> Self:
-        """Draws with replacement, by a binary search of the running sums."""
-        sums, axis = self.cumsum(-1), self.ndim - 1
+        """Draws with replacement, by a binary search of the running sums of weights up to 1."""
+        bits, axis = most(self.shape[-1]).bit_length(), self.ndim - 1
+        # As integers the sums are exact, so each weight keeps its share however many there are.
+        sums = (self * 2.0 ** (63 - bits)).cast(dtypes.uint64).cumsum(-1)
         shape = (*self.shape[:-1], count)
-        targets = self.rand(shape, dtype=self.dtype, device=self.device) * sums[..., -1:]
+        targets = self._random_bits(shape, self.device)._high_product(sums[..., -1:]).contiguous()
         found = targets.zeros_like(dtype=dtypes.int32)
-        for bit in reversed(range(most(self.shape[-1]).bit_length())):
+        for bit in reversed(range(bits)):
             further = found + (1 << bit)
             is_past = (further < self.shape[-1]) & (sums._take(axis, further - 1) <= targets)
             found = is_past.where(further, found).contiguous()

@@ -161,7 +161,7 @@ class Embedding:
     def __call__(self, idx: Tensor) -> Tensor:
         if not dtypes.is_int(idx.dtype):
             raise TypeError(f"an Embedding takes integers, not {idx.dtype}")
-        return self.weight[idx]
+        return self.weight._rows(idx)
 
 
 class LSTMCell:
