@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import uopc
 from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, UOp, Variable, _core, dtypes
 from uopc.codegen.kernel import KernelOptError
-from uopc.engine.jit import JitError
 from uopc.engine.realize import CompiledRunner
 from uopc.func import Func, Param, Var
 from uopc.ops import Ops, exec_alu
@@ -427,6 +426,8 @@ def test_bad_runs():
         func.realize((2, 2))
     source.set(Tensor(numbers(4, 4), "CPU"))
     jitted = TinyJit(lambda: func.realize((2, 2)))
+    assert [jitted().tolist() for _ in range(3)] == [func.realize((2, 2)).tolist()] * 3
+    assert "Func" in jitted.why_not_replayed
     for error, message, action in (
         (
             TypeError,
@@ -443,7 +444,6 @@ def test_bad_runs():
         (ValueError, "bound to 0 to 7", lambda: define(x, x).bound(x, 0, 8).realize(9)),
         (ValueError, "bound to 1 to 8", lambda: define(x, x).bound(x, 1, 8).realize(8)),
         (MemoryError, "memory|allocate", lambda: sums().realize((2**30, 2**30), "CPU")),
-        (JitError, "use a Func", lambda: [jitted() for _ in range(3)]),
     ):
         with pytest.raises(error, match=message):
             action()

@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from replays import Counted
 
 from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, Variable, dtypes
 from uopc.engine.jit import JitError
@@ -14,15 +15,7 @@ from uopc.engine.realize import ExecItem
 
 
 def counted(function):
-    """A TinyJit whose `runs` counts how often the Python has run."""
-
-    def body(*args, **kwargs):
-        jitted.runs += 1
-        return function(*args, **kwargs)
-
-    jitted = TinyJit(body)
-    jitted.runs = 0
-    return jitted
+    return Counted(TinyJit, function)
 
 
 def floats(*shape, seed=0):
@@ -236,30 +229,49 @@ def test_a_value_that_a_plain_call_refuses_is_refused():
         lambda x, n, items: x.replace(x.cast("int32")),
     ],
 )
-def test_what_cannot_be_replayed_raises_and_changes_nothing(action):
-    calls = Tensor([0])
+def test_what_cannot_be_replayed_runs_once_for_each_call(action):
+    calls, log = Tensor([0]), []
 
-    @TinyJit
-    def function(*args):
+    def quiet(*args):
         calls.assign(calls + 1)
         action(*args)
 
-    function(Tensor([1.0]), Variable("n", 0, 3).bind(1), [])
-    with pytest.raises(JitError, match="cannot"):
-        function(Tensor([1.0]), Variable("n", 0, 3).bind(1), [])
-    assert calls.item() == 1
+    def logged(*args):
+        log.append(len(log))
+        quiet(*args)
+
+    for function in map(TinyJit, (quiet, logged)):
+        for _ in range(5):
+            function(Tensor([1.0]), Variable("n", 0, 3).bind(1), [])
+            assert function.why_not_replayed
+    assert calls.item() == 10 and log == [0, 1, 2, 3, 4]
 
 
-def test_a_function_that_keeps_new_tensors_runs_every_time_and_warns():
-    state = [Tensor([0])]
+def test_a_branch_on_a_value_is_taken_anew():
+    magnitude = TinyJit(lambda x: x if x.item() > 0 else -x)
+    assert [magnitude(Tensor([i])).item() for i in (1, 2, 3, -4, 5, -6)] == [1, 2, 3, 4, 5, 6]
+    assert magnitude.why_not_replayed == "a replay cannot read the value of a tensor"
+
+
+def test_a_new_tensor_that_requires_gradients_can_be_returned():
+    make = TinyJit(lambda: Tensor([2.0], requires_grad=True))
+    for _ in range(4):
+        (weight := make()).square().sum().backward()
+        assert weight.grad.tolist() == [4]
+
+
+def test_a_tensor_that_is_kept_has_its_value_and_its_gradient():
+    weight = Tensor([1.0], requires_grad=True)
+    state = [Tensor([0.0])]
 
     @TinyJit
     def advance(x):
-        state[0] = state[0] + x
+        state[0] = state[0] + x * weight
         return state[0]
 
-    with pytest.warns(RuntimeWarning, match="keeps a tensor"):
-        assert [advance(Tensor([i])).item() for i in range(5)] == [0, 1, 3, 6, 10]
+    assert [advance(Tensor([float(i)])).item() for i in range(5)] == [0, 1, 3, 6, 10]
+    state[0].sum().backward()
+    assert weight.grad.tolist() == [10] and advance.why_not_replayed == "it changes state[0]"
 
 
 class Scaler:

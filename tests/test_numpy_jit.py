@@ -2,16 +2,20 @@
 
 import copy
 import math
+import numbers
+import operator
 import pickle
 import subprocess
 import sys
-from collections import namedtuple
+from collections import abc, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from optional import package
+from properties.numpy_views import check_numpy_views
+from replays import Counted
 
 import uopc
 from uopc import GlobalCounters, Tensor, TinyJit
@@ -120,13 +124,13 @@ def doubled(x):
 
 
 def test_a_call_is_one_kernel_and_no_python(device):
-    calls, x = [], np.linspace(0, 1, 50, dtype=np.float32)
-    outer = uopc.jit(lambda x, shift: calls.append(1) or scaled(x, shift=shift) * x)
+    x = np.linspace(0, 1, 50, dtype=np.float32)
+    outer = Counted(uopc.jit, lambda x, shift: scaled(x, shift=shift) * x)
     for shift in np.float32([1, 2, 3, 4]):
         before = GlobalCounters.kernel_count
         same(outer(x, shift), (np.tanh(x * 2) + shift) * x)
         assert GlobalCounters.kernel_count == before + 1
-    assert len(calls) == 2 and scaled.__doc__ == "Its docstring."
+    assert outer.runs == 2 and scaled.__doc__ == "Its docstring."
 
 
 def test_any_layout_gives_the_same_result():
@@ -163,6 +167,128 @@ def test_threads_share_a_function():
         same(list(pool.map(scaled, arrays)), [np.tanh(x * 2) for x in arrays])
 
 
+def write_through(y, view):
+    view(y)[0] = -1
+    return y
+
+
+def views_and_copies(x):
+    views = [
+        np.ravel,
+        lambda y: y[:, ::2].ravel(),
+        lambda y: y[:, ::2].reshape(-1),
+        lambda y: y.T.reshape(-1),
+        lambda y: y[y.sum(1).argmax()],
+        lambda y: y[np.copy(y.sum(1).argmax())],
+        lambda y: y[1, 2, ..., None],
+        copy.copy,
+    ]
+    return [write_through(x * 2, view) for view in views]
+
+
+def without_axes(x):
+    results = []
+    for y in (
+        x.sum(),
+        np.copy(x.sum()),
+        (x + 0)[0, 0],
+        (x + 0)[0, 0, ...],
+        np.where(x[0, 0], 1, 2),
+    ):
+        before = y
+        y += 1
+        results += [y, before]
+    return results
+
+
+def kinds(x):
+    classes = np.ndarray, np.generic, np.floating, float, numbers.Real, abc.Sized, abc.Iterable
+    return [
+        (np.isscalar(y), hasattr(y, "__len__"), [isinstance(y, kind) for kind in classes])
+        for y in (x, x.sum(), x.argmax(), np.zeros_like(x.sum()))
+    ]
+
+
+def rows_by_value(x):
+    y = x * 1
+    row = y[y.sum(1).argmin()]
+    y[y.sum(1).argmax()] += 10
+    y *= 2
+    row[1:] = 0
+    return y, row
+
+
+@pytest.mark.parametrize(
+    "function", [views_and_copies, without_axes, kinds, rows_by_value, lambda x: (x > 3) ** 2]
+)
+def test_views_scalars_and_classes_are_numpys(function):
+    jitted = uopc.jit(function)
+    for seed in range(3):
+        x = np.random.default_rng(seed).uniform(0, 6, (3, 4))
+        same(jitted(x), function(x))
+    assert jitted.why_not_replayed is None
+
+
+def test_an_argument_is_a_scalar_or_an_array_as_it_was_given():
+    identity = uopc.jit(lambda x: (x, x + 1, np.isscalar(x)))
+    for x in [np.float32(2), np.array(2, np.float32)] * 3:
+        same(identity(x), (x, x + 1, np.isscalar(x)))
+
+
+def test_random_views_and_writes():
+    assert sum(map(check_numpy_views, range(400))) > 380
+
+
+def test_an_array_that_is_kept_or_printed_has_its_values(capsys):
+    log = []
+
+    @uopc.jit
+    def running(x):
+        log.append(x + log[-1] if log else x)
+        print(x, f"{x.sum():.1f}")
+        return log[-1]
+
+    x = np.zeros(2)
+    for x[:] in range(1, 5):
+        running(x)
+    x[:] = -1
+    assert np.array(log)[:, 0].tolist() == [1, 3, 6, 10] and log[0].tolist() == [1, 1]
+    same(scaled(log[0]), np.tanh([2.0, 2.0]))
+    assert capsys.readouterr().out == "".join(f"[{i}. {i}.] {2 * i}.0\n" for i in range(1, 5))
+
+
+def test_a_change_to_a_list_of_arrays_is_refused():
+    with pytest.raises(TypeError, match="changing an argument"):
+        uopc.jit(lambda arrays: arrays.pop())([np.ones(2)])
+
+
+def test_an_integer_to_a_negative_power_raises():
+    x = np.int32([1, 2])
+    for function in (lambda x: x**-1, lambda x: x ** np.int32([1, -1])):
+        with pytest.raises(ValueError, match="negative integer powers"):
+            uopc.jit(function)(x)
+    power = uopc.jit(lambda x, n: (x**n).sum())
+    for _ in range(4):
+        assert power(x, np.int8([3, 2])) == 5
+        with pytest.raises(ValueError, match="power of -2"):
+            power(x, np.int8([3, -2]))
+    assert power.why_not_replayed is None
+
+
+def test_an_index_out_of_range_raises():
+    pick = uopc.jit(lambda x, index: x[index])
+    for _ in range(4):
+        same(pick(WEIGHTS, np.int32([-4, 3])), WEIGHTS[[0, 3]])
+        with pytest.raises(IndexError, match="4"):
+            pick(WEIGHTS, np.int32([0, 4]))
+
+
+def test_a_python_number_is_rounded_to_a_half_first():
+    x = np.linspace(0.1, 900, 200).astype(np.float16)
+    for function in (lambda x: x * 0.3, lambda x: x / 1001.3, lambda x: 0.7 - x, lambda x: x > 0.1):
+        np.testing.assert_array_equal(uopc.jit(function)(x), function(x), strict=True)
+
+
 def assign_to(x):
     x.T[0] = 1
 
@@ -189,6 +315,15 @@ def fill(x):
         (lambda x: x.__iadd__(1), "changing an argument"),
         (lambda x: x.astype(int).__iadd__(0.5), "Cannot cast"),
         (fill, "zeros_like"),
+        (lambda x: setattr(x + 1, "shape", (4,)), "setting the shape"),
+        (lambda x: setattr(x + 1, "flat", 0), "setting the flat"),
+        (lambda x: hasattr(x, "strides"), "attribute 'strides'"),
+        (lambda x: [1] * x.argmax(), "repeating a sequence"),
+        (lambda x: x.astype(">f4"), "byte order"),
+        (lambda x: operator.setitem(x.sum(), ..., 0), "cannot be written"),
+        (lambda x: write_through(x + 1, lambda y: np.einsum("ii->i", y)), "np.einsum"),
+        (lambda x: write_through(x.T + 1, np.ravel), "ravel"),
+        (lambda x: write_through(x.T + 1, lambda y: y.reshape(4)), "reshape"),
     ],
 )
 def test_what_cannot_be_recorded_is_named(function, message):

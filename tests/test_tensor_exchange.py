@@ -10,7 +10,6 @@ import pytest
 from optional import package
 
 from uopc import Tensor, TinyJit, Variable, dtypes
-from uopc.engine.jit import JitError
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 NUMPY_TYPES = "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()
@@ -155,11 +154,9 @@ def test_jax_shares_both_ways(dtype):
     assert back.unsafe_buffer_pointer() == doubled._as_array(False).ctypes.data
 
 
-def test_exporting_cannot_be_replayed():
-    export = TinyJit(np.asarray)
-    export(Tensor([1]))
-    with pytest.raises(JitError):
-        export(Tensor([1]))
+def test_exporting_is_not_replayed():
+    export = TinyJit(lambda x: np.asarray(x).item())
+    assert [export(Tensor([i])) for i in range(4)] == [0, 1, 2, 3]
 
 
 def test_numbers_and_lists_of_tensors():
@@ -203,7 +200,7 @@ def test_repr():
     assert "Tensor(..., shape=(n,)" in repr(Tensor.arange(9)[: Variable("n", 1, 5)])
 
 
-def test_repr_does_not_disturb_a_recording():
+def test_repr_shows_the_values_of_each_jitted_call():
     texts = []
 
     @TinyJit
@@ -212,4 +209,4 @@ def test_repr_does_not_disturb_a_recording():
         return x * 2
 
     assert [double(Tensor([i])).item() for i in range(3)] == [0, 2, 4]
-    assert [text[:10] for text in texts] == ["Tensor([0]", "Tensor(..."]
+    assert [text[:10] for text in texts] == ["Tensor([0]", "Tensor([1]", "Tensor([2]"]

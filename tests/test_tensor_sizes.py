@@ -63,11 +63,10 @@ def test_an_index_past_an_axis_that_varies_raises_in_replays_too(index):
 
 
 def test_a_cache_grows_without_compiling_again(device):
-    cache, runs = Tensor.zeros(2, 8, 4).contiguous(), []
+    cache = Tensor.zeros(2, 8, 4).contiguous()
 
     @TinyJit
     def attend(x, at):
-        runs.append(at)
         cache[:, at : at + 1] = x
         return x.scaled_dot_product_attention(cache[:, : at + 1], cache[:, : at + 1])
 
@@ -76,7 +75,7 @@ def test_a_cache_grows_without_compiling_again(device):
     x = Tensor(DATA)
     whole = x.scaled_dot_product_attention(x, x, is_causal=True)
     np.testing.assert_allclose(np.hstack([s.numpy() for s in steps]), whole.numpy(), 1e-5, 1e-6)
-    assert len(runs) == 2
+    assert attend.why_not_replayed is None
 
 
 def test_random_tensors_of_a_size_that_varies():

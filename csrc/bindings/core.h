@@ -163,6 +163,7 @@ typedef enum {
 } Setting;
 // In this thread.
 bool is_set(Setting setting);
+int current_effort(void);
 RunOptions current_options(void);
 extern const Device *assigned_default_device; // NULL until Device.DEFAULT is assigned
 
@@ -176,8 +177,8 @@ void observe(const Job *job, const Arguments *arguments, double seconds);
 bool is_array(PyObject *value);
 bool read_numpy_number(PyObject *value, Arg *number);
 
-// jit/recording.c: these fail while TinyJit records a function, the second only if it has been
-// given a bound variable.
+// jit/recording.c: these keep the TinyJit call that is under way from being replayed, and fail if
+// it is being recorded. The second does so only if the call has been given a bound variable.
 void refuse_in_recording(const char *action);
 void refuse_to_unbind(void);
 

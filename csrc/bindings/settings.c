@@ -27,7 +27,7 @@ static void show_search(const SearchProgress *progress) {
   if (is_given(stream)) check_python(PyFile_WriteString(line, own(Py_NewRef(stream))) == 0);
 }
 
-static int current_effort(void) {
+int current_effort(void) {
   if (is_set(SETTING_NOOPT)) return UNSCHEDULED;
   PyObject *value = value_of_setting(SETTING_BEAM);
   int64_t width = value ? integer_of(value) : 0;

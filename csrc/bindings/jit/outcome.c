@@ -24,9 +24,10 @@ static size_t number_of(Outcome *outcome, Tensor *root) {
     return (size_t)map_get_index(&outcome->numbers, root);
   if (root->grad_request == GRAD_REQUIRED)
     refuse_in_recording("return a new tensor that has requires_grad set");
-  replay->tensor_type = (PyTypeObject *)replay_keep_python(replay, (PyObject *)Py_TYPE(root));
-  size_t number =
-      replay->input_count + add_product(outcome, node_of(root), root->node->tensor->is_tracked);
+  size_t product = add_product(outcome, node_of(root), root->node->tensor->is_tracked);
+  replay_keep_python(replay, (PyObject *)Py_TYPE(root));
+  replay->products[product].type = Py_TYPE(root);
+  size_t number = replay->input_count + product;
   map_set_index(&outcome->numbers, root, number);
   return number;
 }

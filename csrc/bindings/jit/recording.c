@@ -1,14 +1,20 @@
 #include "bindings/jit/recording.h"
 
+#include "base/text.h"
+#include "bindings/jit/watch.h"
+
 _Thread_local Recording *recording;
 
 void refuse_in_recording(const char *action) {
-  if (recording)
-    fail(ERROR_JIT, "a TinyJit function cannot %s, because a replay runs no Python", action);
+  if (is_watching()) note_obstacle(format_string("a replay cannot %s", action));
+  if (!recording) return;
+  recording->refused = action;
+  fail(ERROR_JIT, "a replay cannot %s", action);
 }
 
 void refuse_to_unbind(void) {
-  if (recording && recording->has_variables) refuse_in_recording("read the value of a variable");
+  if (recording ? recording->has_variables : watches_variables())
+    refuse_in_recording("read the value of a variable");
 }
 
 static Binding *add_input(Input input, Binding binding) {
@@ -134,20 +140,6 @@ static void drop_stand_ins(void *data) {
   Py_CLEAR(finished->made);
 }
 
-static void check_arguments_unchanged(const JitCall *call, PyObject *const *leaves,
-                                      PyObject *arguments, PyObject *keywords) {
-  Structure after = {0};
-  structure_add(&after, arguments);
-  if (keywords) structure_add(&after, keywords);
-  bool is_same = after.form.count == call->structure.form.count &&
-                 after.leaves.count == call->structure.leaves.count;
-  for (size_t i = 0; is_same && i < after.form.count; i++)
-    is_same = arg_same(after.form.items[i], call->structure.form.items[i]);
-  for (size_t i = 0; is_same && i < after.leaves.count; i++)
-    is_same = after.leaves.items[i] == leaves[i];
-  if (!is_same) refuse_in_recording("change a list or a dict that it was given");
-}
-
 // In a scope of its own, after which only the function can still refer to a tensor that it made.
 static void call_on_stand_ins(void *data) {
   Session *session = data;
@@ -158,12 +150,17 @@ static void call_on_stand_ins(void *data) {
   recording->stand_ins = checked(PyDict_New());
   recording->made = checked(PyList_New(0));
   PyObject **leaves = SCRATCH(PyObject *, call->structure.leaves.count);
+  // An argument that the function also captures is left as it is, so that `is` finds it the same.
+  const StateGuard *state = recording->replay->state;
+  for (size_t i = 0; i < state->captured_count; i++)
+    leaves[state->captured[i]] = call->structure.leaves.items[state->captured[i]];
   for (size_t i = 0; i < call->structure.leaves.count; i++) {
     PyObject *leaf = call->structure.leaves.items[i];
+    size_t first = is_tensor(leaf) ? (size_t)argument_position(call, leaf) : i;
     leaves[i] =
         !is_tensor(leaf) ? leaf
-        : call->firsts[i] < i
-            ? leaves[call->firsts[i]]
+        : leaves[first]
+            ? leaves[first]
             : (PyObject *)new_stand_in((Tensor *)leaf, (Input){.kind = INPUT_ARGUMENT, .index = i});
   }
   const Arg *form = call->structure.form.items;
@@ -171,7 +168,6 @@ static void call_on_stand_ins(void *data) {
   PyObject *arguments = structure_build(&form, &next),
            *keywords = call->keywords ? structure_build(&form, &next) : NULL;
   PyObject *result = own(PyObject_Call(call->function, arguments, keywords));
-  check_arguments_unchanged(call, leaves, arguments, keywords);
   UOpList products = note_outcome(recording, result);
   session->products = retain(uop_sink(products.items, products.count));
 }
@@ -190,23 +186,20 @@ static bool keeps_tensors(const Resource *birthplace) {
   return birthplace->object.references > 1;
 }
 
-static PyObject *take_effect(Session *session) {
-  Replay *replay = session->recording.replay;
-  Tensor **inputs = SCRATCH(Tensor *, replay->input_count);
-  if (replay_fit(replay, session->call, inputs) != FIT_EXACT)
-    fail(ERROR_JIT,
-         "the function cannot be recorded: %s, and it changes a tensor that it also reads by "
-         "another name",
-         session->recording.obstacle);
-  session->recording.draws = 0;
-  PyObject *result = own(replay_finish(replay, session->call, inputs, session->products->src));
-  check_python(PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
-                                "TinyJit will run %R every time, because %s",
-                                session->call->function, session->recording.obstacle) == 0);
-  return Py_NewRef(result);
+// Whatever else went wrong, a plain call will raise as it should.
+static const char *obstacle_after(ErrorKind error, const Recording *failed) {
+  if (error == ERROR_MEMORY) fail(error, "%s", error_message());
+  if (error == ERROR_HOST) {
+    check_python(PyErr_ExceptionMatches(PyExc_Exception) &&
+                 !PyErr_ExceptionMatches(PyExc_MemoryError));
+    PyErr_Clear();
+  }
+  return failed->refused ? format_string("a replay cannot %s", failed->refused)
+         : error         ? "it raised an exception while it was being recorded"
+                         : failed->obstacle;
 }
 
-PyObject *record(Replay *replay, const JitCall *call) {
+void record(Replay *replay, const JitCall *call) {
   Session *session = SCRATCH(Session, 1);
   *session = (Session){{.birthplace = resource_new(sizeof(Resource), NULL),
                         .replay = replay,
@@ -218,16 +211,18 @@ PyObject *record(Replay *replay, const JitCall *call) {
   for (size_t i = 0; i < call->binds.count; i++) binds[i] = arg_uop(call->binds.items[i]);
   replay->binds = replay_keep(replay, box_new(ARG_TUPLE, binds, call->binds.count));
   PyObject *captured = session->recording.captured = own(PyList_New(0));
-  scope_nest(call_on_stand_ins, session);
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(captured); i++)
-    if (Py_REFCNT(PyList_GET_ITEM(captured, i)) == 1)
-      session->recording.obstacle = "it drops a tensor that it read";
-  if (keeps_tensors(session->recording.birthplace))
-    session->recording.obstacle =
-        "it keeps a tensor that it made; assign() to one that is already there instead";
-  if (session->recording.obstacle) return take_effect(session);
+  ErrorKind error = scope_run(call_on_stand_ins, session);
+  const char *obstacle = obstacle_after(error, &session->recording);
+  for (Py_ssize_t i = 0; !obstacle && i < PyList_GET_SIZE(captured); i++)
+    if (Py_REFCNT(PyList_GET_ITEM(captured, i)) == 1) obstacle = "it drops a tensor that it read";
+  if (!obstacle && keeps_tensors(session->recording.birthplace))
+    obstacle = "it keeps a tensor that it made";
+  if (obstacle) {
+    replay->obstacle = replay_keep_python(replay, own(PyUnicode_FromString(obstacle)));
+    replay->stage = error && !session->recording.refused ? REPLAY_UNRECORDED : REPLAY_IMPOSSIBLE;
+    return;
+  }
   plan_products(&session->recording,
                 (UOpList){session->products->src, session->products->source_count, 0});
-  replay->state = REPLAY_READY;
-  return NULL;
+  replay->stage = REPLAY_READY;
 }

@@ -23,6 +23,7 @@ typedef struct {
   int64_t draws;
   bool has_variables;
   const char *obstacle; // why the call cannot be replayed, or NULL
+  const char *refused;  // what it was stopped from doing, or NULL
 } Recording;
 
 // This thread's, or NULL.
@@ -36,9 +37,9 @@ void note_draw(UOp *key);
 void note_movement(UOp *node);
 void note_at_least(Size size, int64_t least);
 
-// Calls the function, and makes the replay ready. If it turns out impossible, the call takes effect
-// after all, and the result is a new reference to what it returned. Otherwise the result is NULL.
-PyObject *record(Replay *replay, const JitCall *call);
+// Calls the function, which changes nothing, and makes the replay ready or impossible. Only a call
+// that a watched one has shown to leave Python's state alone may be recorded.
+void record(Replay *replay, const JitCall *call);
 
 // outcome.c: fills in the replay's products and outputs, and gives the node of each product.
 UOpList note_outcome(Recording *finished, PyObject *result);

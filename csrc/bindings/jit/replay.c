@@ -13,11 +13,12 @@ static void destroy_replay(Resource *resource) {
   free(replay->feeds);
 }
 
-Replay *replay_new(const JitCall *call) {
+Replay *replay_new(const JitCall *call, StateGuard *state) {
   Replay *replay = resource_new(sizeof *replay, destroy_replay);
   replay->objects = checked(PyList_New(0));
   replay->witnesses = replay_keep_python(replay, own(PyList_New(0)));
   replay->key = replay_keep(replay, box_new(ARG_TUPLE, call->key.items, call->key.count));
+  replay->state = replay_keep(replay, state);
   return replay;
 }
 
@@ -29,13 +30,6 @@ void *replay_keep(Replay *replay, void *object) {
 PyObject *replay_keep_python(Replay *replay, PyObject *object) {
   check_python(PyList_Append(replay->objects, object) == 0);
   return object;
-}
-
-Traits traits_of(Tensor *tensor) {
-  UOp *node = peek_node(tensor);
-  return (Traits){plain_tracker(node), node->tensor->device,
-                  node->dtype << 8 | tensor->grad_request << 2 | node->tensor->is_tracked << 1 |
-                      tensor->is_read_only};
 }
 
 static bool has_traits(Tensor *tensor, Traits wanted) {
@@ -224,6 +218,46 @@ static Buffer **run_plan(const Replay *replay, Tensor *const *inputs, Rebinder *
   return run->slots;
 }
 
+static PyObject *output_object(const Output *output, Tensor *tensor, Rebinder *rebinder) {
+  if (!output->layout) return (PyObject *)tensor;
+  Box *layout = rebind_tracker(rebinder, output->layout);
+  if (tensor->root) layout = tracker_compose(tensor->layout, layout);
+  if (layout->count > 1)
+    return own(new_tensor(Py_TYPE(tensor), tensor_through(node_of(tensor->root), layout)));
+  Tensor *view = (Tensor *)own((PyObject *)new_view(tensor, layout, NULL));
+  view->is_read_only |= output->is_read_only;
+  view->is_detached |= output->is_detached;
+  return (PyObject *)view;
+}
+
+static PyObject *finish(const Replay *replay, const JitCall *call, Tensor *const *inputs,
+                        UOp *const *products) {
+  for (size_t i = 0; replay->has_effects && i < replay->input_count; i++) {
+    ptrdiff_t product = replay->inputs[i].new_value;
+    if (product >= 0) (inputs[i]->root ? assign_value : set_value)(inputs[i], products[product]);
+  }
+  Rebinder rebinder = rebinder_for(replay, call);
+  Tensor **made = SCRATCH(Tensor *, replay->product_count);
+  PyObject **objects = scratch(replay->output_count * sizeof(PyObject *));
+  for (size_t i = 0; i < replay->output_count; i++) {
+    const Output *output = &replay->outputs[i];
+    size_t product = output->tensor - replay->input_count;
+    bool is_product = !output->constant && output->tensor >= replay->input_count;
+    if (is_product && !made[product])
+      made[product] = (Tensor *)own(new_tensor(replay->products[product].type, products[product]));
+    objects[i] =
+        output->constant
+            ? output->constant
+            : output_object(output, is_product ? made[product] : inputs[output->tensor], &rebinder);
+  }
+  for (size_t i = 0; replay->has_effects && i < replay->input_count; i++) {
+    ptrdiff_t output = replay->inputs[i].new_grad;
+    if (output >= 0) set_grad(inputs[i], objects[output] == Py_None ? NULL : objects[output]);
+  }
+  return Py_NewRef(
+      structure_build(&(const Arg *){replay->form->items}, &(PyObject *const *){objects}));
+}
+
 PyObject *replay_run(const Replay *replay, const JitCall *call, Tensor *const *inputs) {
   Rebinder rebinder = rebinder_for(replay, call);
   Buffer **slots = run_plan(replay, inputs, &rebinder);
@@ -240,45 +274,5 @@ PyObject *replay_run(const Replay *replay, const JitCall *call, Tensor *const *i
   for (size_t i = 0; first_buffer && i < replay->input_count; i++)
     if (inputs[i] && inputs[i]->node)
       inputs[i]->node->tensor->lost_reader = first_buffer->object.hash;
-  return replay_finish(replay, call, inputs, nodes);
-}
-
-static PyObject *output_object(const Output *output, Tensor *tensor, Rebinder *rebinder) {
-  if (!output->layout) return (PyObject *)tensor;
-  Box *layout = rebind_tracker(rebinder, output->layout);
-  if (tensor->root) layout = tracker_compose(tensor->layout, layout);
-  if (layout->count > 1)
-    return own(new_tensor(Py_TYPE(tensor), tensor_through(node_of(tensor->root), layout)));
-  Tensor *view = (Tensor *)own((PyObject *)new_view(tensor, layout, NULL));
-  view->is_read_only |= output->is_read_only;
-  view->is_detached |= output->is_detached;
-  return (PyObject *)view;
-}
-
-PyObject *replay_finish(const Replay *replay, const JitCall *call, Tensor *const *inputs,
-                        UOp *const *products) {
-  for (size_t i = 0; replay->has_effects && i < replay->input_count; i++) {
-    ptrdiff_t product = replay->inputs[i].new_value;
-    if (product >= 0) (inputs[i]->root ? assign_value : set_value)(inputs[i], products[product]);
-  }
-  Rebinder rebinder = rebinder_for(replay, call);
-  Tensor **made = SCRATCH(Tensor *, replay->product_count);
-  PyObject **objects = scratch(replay->output_count * sizeof(PyObject *));
-  for (size_t i = 0; i < replay->output_count; i++) {
-    const Output *output = &replay->outputs[i];
-    size_t product = output->tensor - replay->input_count;
-    bool is_product = !output->constant && output->tensor >= replay->input_count;
-    if (is_product && !made[product])
-      made[product] = (Tensor *)own(new_tensor(replay->tensor_type, products[product]));
-    objects[i] =
-        output->constant
-            ? output->constant
-            : output_object(output, is_product ? made[product] : inputs[output->tensor], &rebinder);
-  }
-  for (size_t i = 0; replay->has_effects && i < replay->input_count; i++) {
-    ptrdiff_t output = replay->inputs[i].new_grad;
-    if (output >= 0) set_grad(inputs[i], objects[output] == Py_None ? NULL : objects[output]);
-  }
-  return Py_NewRef(
-      structure_build(&(const Arg *){replay->form->items}, &(PyObject *const *){objects}));
+  return finish(replay, call, inputs, nodes);
 }

@@ -3,24 +3,7 @@
 // A replay numbers its tensors: first the inputs, which exist before the call, then the products.
 #pragma once
 
-#include "bindings/jit/structure.h"
-#include "bindings/tensor/object.h"
-
-// One call of a TinyJit.
-typedef struct {
-  PyObject *function, *arguments, *keywords;
-  Structure structure; // of the arguments, and then of the keywords if there are any
-  LIST(Arg) key;       // all that a replay assumes about the arguments and the settings
-  size_t *firsts;      // for each leaf, the first that is the same object
-  UOpList binds;       // the distinct bound variables of the arguments
-} JitCall;
-
-// All that the Python code of a function can see of a tensor.
-typedef struct {
-  Box *tracker, *device;
-  int64_t flags;
-} Traits;
-Traits traits_of(Tensor *tensor);
+#include "bindings/jit/state.h"
 
 typedef enum { INPUT_ARGUMENT, INPUT_CAPTURED, INPUT_GRAD, INPUT_DRAW } InputKind;
 
@@ -38,6 +21,7 @@ typedef struct {
 typedef struct {
   UOp *empty; // the value itself if it has no elements
   Box *tracker;
+  PyTypeObject *type; // of its tensor, if it is an output
   size_t slot;
   bool is_tracked;
 } Product;
@@ -56,18 +40,19 @@ typedef struct {
   size_t input;
 } Feed;
 
-typedef enum { REPLAY_UNRECORDED, REPLAY_READY, REPLAY_IMPOSSIBLE } ReplayState;
+typedef enum { REPLAY_UNRECORDED, REPLAY_READY, REPLAY_IMPOSSIBLE } ReplayStage;
 
 // `objects` and `kept` own all that the other fields refer to.
 typedef struct Replay {
   Resource resource;
   Box *key;
-  ReplayState state;
+  StateGuard *state;
+  ReplayStage stage;
+  PyObject *obstacle; // why it is impossible
   PyObject *objects;
   Object **kept;
   size_t kept_count;
   PyObject *witnesses; // weak references to the views that were captured
-  PyTypeObject *tensor_type;
   Input *inputs;
   Product *products;
   Output *outputs; // the result's leaves come first
@@ -81,7 +66,7 @@ typedef struct Replay {
   UOp *guard;     // what the variables must satisfy, or NULL
 } Replay;
 
-Replay *replay_new(const JitCall *call);
+Replay *replay_new(const JitCall *call, StateGuard *state);
 void *replay_keep(Replay *replay, void *object);
 PyObject *replay_keep_python(Replay *replay, PyObject *object);
 
@@ -94,10 +79,8 @@ typedef enum {
 
 // Finds the inputs, and leaves NULL for a draw and for a grad that is None.
 Fit replay_fit(const Replay *replay, const JitCall *call, Tensor **inputs);
-// These return a new reference to the result. The second takes the node of each product as given.
+// Returns a new reference to the result.
 PyObject *replay_run(const Replay *replay, const JitCall *call, Tensor *const *inputs);
-PyObject *replay_finish(const Replay *replay, const JitCall *call, Tensor *const *inputs,
-                        UOp *const *products);
 
 // A buffer with each tensor's elements in order, or NULL for one that is NULL or empty.
 Buffer **contiguous_buffers(Tensor *const *tensors, const int64_t *sizes, size_t count);

@@ -1,11 +1,13 @@
 // Nested tuples, named tuples, lists and dicts, taken apart into their form and their leaves.
+// A named tuple's class is a leaf, and so is a key that is not a str.
 #pragma once
 
 #include "bindings/core.h"
 
 typedef struct {
   LIST(Arg) form;
-  LIST(PyObject *) leaves; // owned by the scope
+  LIST(PyObject *) leaves;   // owned by the scope
+  LIST(PyObject *) mutables; // the addresses of the lists and dicts
 } Structure;
 
 // Appends to the structure.

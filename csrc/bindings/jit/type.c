@@ -1,15 +1,27 @@
 // The base class of TinyJit: choosing between a plain call, a recording and a replay.
+#include "base/text.h"
 #include "bindings/jit/recording.h"
-#include "tensor/promote.h"
+#include "bindings/jit/watch.h"
 
-enum { MAX_REPLAYS = 64 };
+enum { MAX_REPLAYS = 64, MAX_ARRAY_BYTES = 128 << 20 };
+
+// Watching and recording cost more than a plain call, and only replays repay that. Past the free
+// debt, calls go unwatched for longer and longer. The longest cycle, of 31 calls, is a prime so
+// that it comes to every call of a shorter pattern.
+enum { COST_OF_NEW_KEY = 1, COST_OF_WATCH = 4, WORTH_OF_REPLAY = 2, FREE_DEBT = 64 };
+enum { LONGEST_WAIT = 30, MAX_DEBT = FREE_DEBT + LONGEST_WAIT * COST_OF_WATCH };
 
 typedef struct {
   PyObject_HEAD
   PyObject *function;
   Replay *replays[MAX_REPLAYS]; // most recently used first
   size_t count;
+  int debt, wait;
+  PyObject *reason;   // why the latest call was no replay, or NULL
+  PyObject *obstacle; // that the latest watched call met, or NULL
 } Jit;
+
+PyObject *jit_function(PyObject *jit) { return ((Jit *)jit)->function; }
 
 static void remove_replay(Jit *jit, const Replay *replay) {
   for (size_t i = 0; i < jit->count; i++) {
@@ -28,62 +40,15 @@ static void put_first(Jit *jit, Replay *replay) {
   jit->replays[0] = retain(replay);
 }
 
-static size_t first_alike(const JitCall *call, Map *seen, size_t index) {
-  enum { FEW = 8 };
-  PyObject *const *leaves = call->structure.leaves.items;
-  for (size_t i = 0; i < MIN(index + 1, FEW); i++)
-    if (leaves[i] == leaves[index]) return i;
-  if (map_get_index(seen, leaves[index]) < 0) map_set_index(seen, leaves[index], index);
-  return (size_t)map_get_index(seen, leaves[index]);
+static void limit_array_copies(Jit *jit) {
+  size_t fitting = 0;
+  for (size_t bytes = 0; fitting < jit->count; fitting++)
+    if ((bytes += jit->replays[fitting]->state->bytes) > MAX_ARRAY_BYTES) break;
+  while (jit->count > fitting) remove_replay(jit, jit->replays[jit->count - 1]);
 }
 
-// The collector cannot see into a key, so a model that is given to its own jitted function would
-// never be freed. An object that equals only itself is of no use to a key once it has gone.
-static PyObject *weakly_if_possible(PyObject *value) {
-  PyTypeObject *type = Py_TYPE(value);
-  bool is_unique = type->tp_richcompare == PyBaseObject_Type.tp_richcompare;
-  return is_unique && type->tp_weaklistoffset ? own(PyWeakref_NewRef(value, NULL)) : value;
-}
-
-// False if an argument is of a kind that could change unseen, such as an array.
-static bool make_key(JitCall *call) {
-  structure_add(&call->structure, call->arguments);
-  if (call->keywords) structure_add(&call->structure, call->keywords);
-  LIST_PUSH(call->key, arg_int(default_int << 16 | default_float << 8 | is_set(SETTING_NOOPT) << 2 |
-                               is_set(SETTING_TRAINING) << 1 | is_set(SETTING_NO_GRAD)));
-  LIST_PUSH(call->key, arg_int((intptr_t)assigned_default_device));
-  for (size_t i = 0; i < call->structure.form.count; i++)
-    LIST_PUSH(call->key, call->structure.form.items[i]);
-  Rebinder variables = {.replace = free_variable};
-  Map seen = {0};
-  call->firsts = SCRATCH(size_t, call->structure.leaves.count);
-  for (size_t i = 0; i < call->structure.leaves.count; i++) {
-    PyObject *leaf = call->structure.leaves.items[i];
-    LIST_PUSH(call->key, arg_int((intptr_t)Py_TYPE(leaf)));
-    if (is_tensor(leaf)) {
-      sever_if_alone((Tensor *)leaf);
-      Traits traits = traits_of((Tensor *)leaf);
-      call->firsts[i] = first_alike(call, &seen, i);
-      LIST_PUSH(call->key, arg_box(hold(rebind_tracker(&variables, traits.tracker))));
-      LIST_PUSH(call->key, arg_box(traits.device));
-      LIST_PUSH(call->key, arg_int((int64_t)call->firsts[i] << 16 | traits.flags));
-    } else if (Py_TYPE(leaf)->tp_hash == PyObject_HashNotImplemented) {
-      return false;
-    } else {
-      LIST_PUSH(call->key, Py_IS_TYPE(leaf, &UOpType) ? arg_uop(rebind(&variables, uop_of(leaf)))
-                                                      : arg_of(weakly_if_possible(leaf)));
-    }
-  }
-  call->binds = variables.binds;
-  return true;
-}
-
-static bool has_key(const Replay *replay, const JitCall *call) {
-  bool is_same = replay->key->count == call->key.count;
-  for (size_t i = 0; is_same && i < call->key.count; i++)
-    is_same = arg_same(replay->key->items[i], call->key.items[i]);
-  return is_same;
-}
+static void explain(Jit *jit, PyObject *reason) { Py_XSETREF(jit->reason, Py_XNewRef(reason)); }
+static PyObject *sentence(const char *text) { return own(PyUnicode_FromFormat("%s", text)); }
 
 static PyObject *realized(PyObject *result) {
   Structure returned = {0};
@@ -95,38 +60,64 @@ static PyObject *realized(PyObject *result) {
   return Py_NewRef(result);
 }
 
-static PyObject *call_plainly(const JitCall *call) {
+static PyObject *call_plainly(Jit *jit, const JitCall *call, PyObject *reason) {
+  explain(jit, reason);
   return realized(PyObject_Call(call->function, call->arguments, call->keywords));
+}
+
+static PyObject *unfit_reason(void) {
+  return sentence("it changes a tensor that it also has by another name, or a variable's value "
+                  "does not suit the recording");
 }
 
 typedef struct {
   Replay *replay;
   const JitCall *call;
-  PyObject *result;
 } Attempt;
 
 static void try_recording(void *data) {
   Attempt *attempt = data;
-  attempt->result = record(attempt->replay, attempt->call);
+  record(attempt->replay, attempt->call);
 }
 
-static PyObject *record_and_run(Jit *jit, const JitCall *call) {
-  Attempt attempt = {replay_new(call), call, NULL};
-  scope_nest(try_recording, &attempt);
-  Replay *replay = attempt.replay;
-  if (attempt.result) { // only the verdict is worth keeping
-    PyObject *result = own(realized(attempt.result));
-    put_first(jit, replay = replay_new(call));
-    replay->state = REPLAY_IMPOSSIBLE;
-    return Py_NewRef(result);
+// `alike` has the call's key and state.
+static PyObject *record_and_run(Jit *jit, const JitCall *call, Replay *alike) {
+  Replay *replay = replay_new(call, alike->state);
+  scope_nest(try_recording, &(Attempt){replay, call});
+  if (replay->stage == REPLAY_UNRECORDED) return call_plainly(jit, call, replay->obstacle);
+  if (alike->stage == REPLAY_UNRECORDED) remove_replay(jit, alike);
+  if (replay->stage == REPLAY_IMPOSSIBLE) { // only the verdict is worth keeping
+    Replay *verdict = replay_new(call, alike->state);
+    verdict->stage = REPLAY_IMPOSSIBLE;
+    verdict->obstacle = replay_keep_python(verdict, replay->obstacle);
+    put_first(jit, verdict);
+    return call_plainly(jit, call, verdict->obstacle);
   }
+  if (state_difference(replay->state, call) >= 0)
+    return call_plainly(jit, call, sentence("its state changed while it was being recorded"));
   put_first(jit, replay);
   Tensor **inputs = SCRATCH(Tensor *, replay->input_count);
-  return replay_fit(replay, call, inputs) == FIT_EXACT ? replay_run(replay, call, inputs)
-                                                       : call_plainly(call);
+  if (replay_fit(replay, call, inputs) != FIT_EXACT) return call_plainly(jit, call, unfit_reason());
+  explain(jit, sentence("it was being recorded"));
+  return replay_run(replay, call, inputs);
 }
 
-// The first call with a key is plain, so that what a function sets up once is there to be captured.
+static PyObject *watch_and_run(Jit *jit, const JitCall *call, PyObject *reason, int cost) {
+  if (jit->wait) {
+    jit->wait--;
+    return call_plainly(jit, call, jit->obstacle ? jit->obstacle : reason);
+  }
+  Watched watched = watch(call);
+  jit->debt = MIN(jit->debt + (watched.obstacle ? COST_OF_WATCH : cost), MAX_DEBT);
+  jit->wait = MAX(jit->debt - FREE_DEBT, 0) / COST_OF_WATCH;
+  Py_XSETREF(jit->obstacle, Py_XNewRef(watched.obstacle));
+  explain(jit, watched.obstacle ? watched.obstacle : reason);
+  if (watched.guard) put_first(jit, replay_new(call, watched.guard));
+  limit_array_copies(jit);
+  return realized(Py_NewRef(watched.result));
+}
+
+// A call is watched the first time that it has some key and state, and recorded the second.
 static PyObject *dispatch(const Call *outer) {
   Jit *jit = (Jit *)outer->self;
   if (!jit->function) fail(ERROR_RUNTIME, "the TinyJit has not been initialised");
@@ -134,15 +125,21 @@ static PyObject *dispatch(const Call *outer) {
   JitCall call = {
       .function = own(Py_NewRef(jit->function)), .arguments = outer->args[0], .keywords = keywords};
   if (recording) return PyObject_Call(call.function, call.arguments, call.keywords);
-  if (!is_set(SETTING_JIT) || !make_key(&call)) return call_plainly(&call);
-  bool is_warm = false;
+  if (is_watching()) return call_plainly(jit, &call, sentence("another TinyJit called it"));
+  if (!is_set(SETTING_JIT)) return call_plainly(jit, &call, sentence("JIT is 0"));
+  if (!make_key(&call)) return call_plainly(jit, &call, sentence("an argument is an array"));
+  Replay *nearest = NULL, *recordable = NULL;
+  ptrdiff_t difference = -1;
   for (size_t i = 0; i < jit->count; i++) {
-    if (!has_key(jit->replays[i], &call)) continue;
+    if (!has_key(&call, jit->replays[i]->key->items, jit->replays[i]->key->count)) continue;
     Replay *replay = hold(jit->replays[i]);
-    is_warm = true;
-    if (replay->state == REPLAY_UNRECORDED) continue;
+    ptrdiff_t slot = state_difference(replay->state, &call);
+    if (!nearest) nearest = replay, difference = slot;
+    if (slot >= 0) continue;
+    recordable = replay;
+    if (replay->stage == REPLAY_UNRECORDED) continue;
     Tensor **inputs = scratch(replay->input_count * sizeof(Tensor *));
-    Fit fit = replay->state == REPLAY_READY ? replay_fit(replay, &call, inputs) : FIT_PLAIN;
+    Fit fit = replay->stage == REPLAY_READY ? replay_fit(replay, &call, inputs) : FIT_PLAIN;
     if (fit == FIT_OTHER) continue;
     if (fit == FIT_STALE) {
       remove_replay(jit, replay);
@@ -150,11 +147,18 @@ static PyObject *dispatch(const Call *outer) {
       continue;
     }
     put_first(jit, replay);
-    return fit == FIT_EXACT ? replay_run(replay, &call, inputs) : call_plainly(&call);
+    if (fit == FIT_PLAIN)
+      return call_plainly(jit, &call, replay->obstacle ? replay->obstacle : unfit_reason());
+    jit->debt = MAX(jit->debt - WORTH_OF_REPLAY, 0);
+    explain(jit, NULL);
+    return replay_run(replay, &call, inputs);
   }
-  if (is_warm) return record_and_run(jit, &call);
-  put_first(jit, replay_new(&call));
-  return call_plainly(&call);
+  if (recordable) return record_and_run(jit, &call, recordable);
+  if (!nearest)
+    return watch_and_run(jit, &call, sentence("these arguments or settings are new"),
+                         COST_OF_NEW_KEY);
+  const char *path = state_path(nearest->state, (size_t)difference);
+  return watch_and_run(jit, &call, sentence(format_string("%s has changed", path)), COST_OF_WATCH);
 }
 
 static PyObject *jit_call(PyObject *self, PyObject *arguments, PyObject *keywords) {
@@ -163,6 +167,8 @@ static PyObject *jit_call(PyObject *self, PyObject *arguments, PyObject *keyword
 
 static void forget_replays(Jit *jit) {
   while (jit->count) remove_replay(jit, jit->replays[0]);
+  jit->debt = jit->wait = 0;
+  Py_CLEAR(jit->obstacle);
 }
 
 METHOD(reset) {
@@ -183,9 +189,14 @@ METHOD(use_function) {
 METHOD(list_kernels) {
   const Jit *jit = (Jit *)call->self;
   size_t index = 0;
-  while (index < jit->count && jit->replays[index]->state != REPLAY_READY) index++;
+  while (index < jit->count && jit->replays[index]->stage != REPLAY_READY) index++;
   const Plan *plan = index < jit->count ? ((Replay *)hold(jit->replays[index]))->plan : NULL;
   return plan ? plan_items(plan) : PyList_New(0);
+}
+
+GETTER(get_reason) {
+  PyObject *reason = ((Jit *)call->self)->reason;
+  return Py_NewRef(reason ? reason : Py_None);
 }
 
 static int jit_traverse(PyObject *self, visitproc visit, void *arg) {
@@ -196,6 +207,7 @@ static int jit_traverse(PyObject *self, visitproc visit, void *arg) {
 static int jit_clear(PyObject *self) {
   forget_replays((Jit *)self);
   Py_CLEAR(((Jit *)self)->function);
+  Py_CLEAR(((Jit *)self)->reason);
   return 0;
 }
 
@@ -214,6 +226,9 @@ PyTypeObject JitType = {
     .tp_traverse = jit_traverse,
     .tp_clear = jit_clear,
     .tp_call = jit_call,
+    .tp_getset = (PyGetSetDef[]){PROPERTY("why_not_replayed", get_reason,
+                                          "Why the latest call ran the Python, or None."),
+                                 {0}},
     .tp_methods = (PyMethodDef[]){ENTRY("reset", reset,
                                         "reset($self)\n--\n\nForgets all that has been recorded."),
                                   ENTRY("_use", use_function, NULL),

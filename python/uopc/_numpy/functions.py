@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from uopc._numpy.memory import outline
 from uopc._numpy.traced import FUNCTIONS, Traced, common_dtype, refuse, tensor_of
 from uopc.tensor import Tensor
 
@@ -57,7 +58,7 @@ def _running(name: str) -> None:
     @_serves(getattr(np, name))
     def running(a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
         dtype = _dtype_from(getattr(np, name), a, dtype=dtype)
-        x = tensor_of(a.flatten() if axis is None else a, dtype)
+        x = tensor_of(a.flatten() if axis is None or not a.ndim else a, dtype)
         return Traced(getattr(x, name)(axis or 0).cast(dtype))
 
 
@@ -81,11 +82,12 @@ def _norm(x: Traced, *, axis: Any = None, keepdims: bool = False) -> Traced:
 
 @_serves(np.where)
 def _where(condition: Any, x: Any, y: Any) -> Traced:
-    return Traced(tensor_of(condition, bool).where(*_promoted((x, y))))
+    return Traced(tensor_of(condition, bool).where(*_promoted((x, y))), as_array=True)
 
 
 @_serves(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    a = a if isinstance(a, Traced) else Traced(tensor_of(a))
     for limit, ufunc in (
         (a_min, np.maximum),
         (min, np.maximum),
@@ -93,13 +95,16 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         (max, np.minimum),
     ):
         a = a if limit is None else ufunc(a, limit)
-    return np.copy(a)
+    return np.positive(a) if a.dtype != bool else a | a
 
 
 @_serves(np.round, np.around)
 def _round(a: Traced, decimals: int = 0) -> Any:
     if a.dtype.kind != "f":
-        return _copy(a) if decimals >= 0 else refuse("rounding integers")
+        if decimals < 0 or a.dtype == bool:
+            refuse("rounding integers")
+        sample = np.ones(1, a.dtype)
+        return a if np.round(sample) is sample else +a  # as the installed NumPy does
     scale = 10.0 ** abs(decimals)
     return np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
 
@@ -119,8 +124,18 @@ def _outer(a: Any, b: Any) -> Any:
 
 @_serves(np.einsum)
 def _einsum(formula: str, *operands: Any, optimize: Any = False) -> Traced:
+    if not isinstance(formula, str):
+        refuse("np.einsum with lists of axes", "give a formula")
     tensors = _promoted([Traced(tensor_of(operand)) for operand in operands])
-    return Traced(Tensor.einsum(formula, *tensors).cast(tensors[0].dtype).clone())
+    result = Tensor.einsum(formula, *tensors).cast(tensors[0].dtype)
+    if len(operands) == 1 and result.ndim and _sums_nothing(formula, operands[0].ndim):
+        return operands[0]._perhaps_view(result, "np.einsum()")  # type: ignore[no-any-return]
+    return Traced(result.clone())._laid_out(None)
+
+
+def _sums_nothing(formula: str, rank: int) -> bool:
+    sample = np.zeros((1,) * rank)
+    return bool(np.shares_memory(np.einsum(formula, sample), sample))
 
 
 @_serves(np.concatenate)
@@ -136,18 +151,22 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
 
 @_serves(np.roll)
 def _roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
-    return Traced(a._tensor.roll(shift, axis).clone())
+    return Traced(a._tensor.roll(shift, axis).clone(), as_array=True)
 
 
 @_serves(np.sort)
-def _sort(a: Traced, axis: int = -1) -> Traced:
-    return Traced(a._tensor.sort(axis)[0].clone())
+def _sort(a: Traced, axis: int | None = -1) -> Traced:
+    x = a.flatten() if axis is None else a
+    axis = np.lib.array_utils.normalize_axis_index(axis or 0, x.ndim)
+    return Traced(x._tensor.sort(axis)[0].clone())
 
 
 @_serves(np.diff)
 def _diff(a: Traced, n: int = 1, axis: int = -1) -> Any:
     if n < 0:
         raise ValueError(f"the order of a difference cannot be {n}")
+    if not n:
+        return a
     x = a.swapaxes(axis, 0)
     for _ in range(n):
         x = x[1:] != x[:-1] if a.dtype == bool else x[1:] - x[:-1]
@@ -156,13 +175,14 @@ def _diff(a: Traced, n: int = 1, axis: int = -1) -> Any:
 
 @_serves(np.copy)
 def _copy(a: Traced) -> Traced:
-    return Traced(a._tensor.clone())
+    return Traced(a._tensor.clone(), as_array=True)
 
 
 @_serves(np.full_like)
 def _full_like(a: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
     value = tensor_of(fill_value, a.dtype if dtype is None else dtype)
-    return Traced(value.expand(a.shape if shape is None else shape).clone())
+    shape = a.shape if shape is None else np.broadcast_shapes(shape)
+    return Traced(value._fitted(shape).clone(), as_array=True)
 
 
 @_serves(np.zeros_like, np.empty_like)
@@ -188,11 +208,35 @@ def _reshaping(function: Any) -> None:
 for _function in np.reshape, np.squeeze, np.expand_dims:
     _reshaping(_function)
 
-_serves(np.ravel)(lambda a: a.reshape(a.size))
+
+@_serves(np.ravel)
+def _ravel(a: Traced) -> Traced:
+    """A view only of a contiguous array, though reshape() can give one of others."""
+    if a._strides is None or a._memory.is_argument:
+        return a._perhaps_view(a._tensor.reshape(a.size), "ravel()")
+    return a.reshape(a.size) if outline(a.shape, a._strides).flags.c_contiguous else a.flatten()
+
+
+@_serves(np.swapaxes)
+def _swapaxes(a: Traced, axis1: int, axis2: int) -> Traced:
+    return a._view(a._tensor.transpose(axis1, axis2), lambda array: array.swapaxes(axis1, axis2))
+
+
+@_serves(np.flip)
+def _flip(m: Traced, axis: Any = None) -> Traced:
+    axes = range(m.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+@_serves(np.broadcast_to)
+def _broadcast_to(array: Traced, shape: Any) -> Traced:
+    shape = np.broadcast_shapes(shape)
+    view = array._view(array._tensor.expand(shape), lambda a: np.broadcast_to(a, shape))
+    view._is_read_only = True
+    return view
+
+
 _serves(np.transpose)(lambda a, axes=None: a.transpose(axes))
-_serves(np.swapaxes)(lambda a, axis1, axis2: a._view(a._tensor.transpose(axis1, axis2)))
-_serves(np.flip)(lambda m, axis=None: m._view(m._tensor.flip(m._tensor._axes(axis))))
-_serves(np.broadcast_to)(lambda array, shape: array._view(array._tensor.expand(shape)))
 _serves(np.shape)(lambda a: a.shape)
 _serves(np.ndim)(lambda a: a.ndim)
 _serves(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])

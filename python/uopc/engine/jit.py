@@ -20,10 +20,11 @@ _Result = TypeVar("_Result")
 class TinyJit(JitBase, Generic[_Result]):
     """Wraps a function of tensors. A call gives what a plain call would, already computed.
 
-    The first call with some shapes, dtypes and Python arguments runs the function, the second
-    records it, and later ones replay the recording in C. A replay reads the current values of the
-    tensors that the function captured, and repeats its assignments, gradients and random draws.
-    Other Python state is read, and changed, only while the function itself runs.
+    The first call with some shapes, dtypes, other arguments and Python state runs the function, the
+    second records it, and later ones replay the recording in C. A replay reads the current values
+    of the tensors that the function captured, and repeats its assignments, gradients and random
+    draws. A function that changes Python state, or reads any that cannot be checked, runs every
+    time, and `why_not_replayed` says why.
     """
 
     if TYPE_CHECKING:
