@@ -1,5 +1,8 @@
 """Optimizers, against their formulas and against PyTorch's."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.linalg import norm
@@ -8,6 +11,7 @@ from optional import package
 
 from uopc import GlobalCounters, Tensor, TinyJit, _core, dtypes
 from uopc.nn import optim
+from uopc.nn.state import get_state_dict, load_state_dict, safe_load
 
 START = np.random.default_rng(0).standard_normal((4, 4), np.float32)
 RATES = 0.1, 0.1, 0.05, 0.02, 0.2
@@ -168,3 +172,89 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(error, match=message):
             action()
+
+
+def stepper(optimizer, wrap=lambda step: step):
+    """Takes steps on a loss whose gradient is 1."""
+
+    @wrap
+    @Tensor.train()
+    def step():
+        optimizer.zero_grad()
+        sum(param.float().sum() for param in optimizer.params).backward()
+        optimizer.step()
+
+    return lambda count: [step() for _ in range(count)]
+
+
+@pytest.mark.parametrize("dtype", [dtypes.float16, dtypes.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", [optim.SGD, optim.AdamW, optim.LAMB, optim.LARS, optim.Muon])
+def test_short_weights_are_the_rounding_of_float32_ones(device, kind, dtype):
+    short = Tensor(START * 8).cast(dtype).realize()
+    wide = short.float().realize()
+    before = wide.numpy()
+    for weight in short, wide:
+        stepper(kind([weight], lr=1e-3), TinyJit)(40)
+    assert short.dtype is dtype and (short.numpy() != before).any()
+    np.testing.assert_array_equal(short.numpy(), wide.cast(dtype).numpy())
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, TinyJit], ids=["plain", "replayed"])
+def test_master_weights_follow_assignments_and_loads(wrap):
+    model = [Tensor([64.0, 64.0], dtype=dtypes.bfloat16)]
+    steps = stepper(optim.SGD(model, lr=2**-6), wrap)
+    steps(5)
+    model[0][1] = 128
+    steps(59)
+    assert model[0].tolist() == [63, 127]
+    load_state_dict(model, {"0": Tensor([32.0, 0.0], dtype=dtypes.bfloat16)}, verbose=False)
+    steps(64)
+    assert model[0].tolist() == [31, -1]
+
+
+@pytest.mark.filterwarnings("ignore:TinyJit will run")
+@pytest.mark.parametrize("steps_before", [0, 1, 2, 4])
+def test_a_parameter_that_is_loaded_in_16_bits_gets_a_master(steps_before):
+    model = [Tensor([1.0])]
+    optimizer = optim.SGD(model, lr=2**-6)
+    steps = stepper(optimizer, TinyJit)
+    steps(steps_before)
+    assert not optimizer.masters
+    load_state_dict(model, {"0": Tensor([64.0], dtype=dtypes.bfloat16)}, verbose=False)
+    steps(64)
+    assert model[0].item() == 63
+
+
+@pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.float32], ids=str)
+def test_checkpoints_and_pickles_hold_master_weights(dtype):
+    def group(weight):
+        return optim.OptimizerGroup(optim.SGD([Tensor([1.0]), weight], lr=2**-6))
+
+    first = group(Tensor([64.0], dtype=dtypes.bfloat16))
+    stepper(first)(5)
+    state = get_state_dict(first)
+    assert state["optimizers.0.masters.1"].tolist() == [64 - 5 * 2**-6]
+    loaded = group(Tensor([0.0], dtype=dtype))
+    load_state_dict(loaded, state, verbose=False)
+    for optimizer in loaded, pickle.loads(pickle.dumps(first)):
+        stepper(optimizer)(59)
+        assert optimizer[0].masters[1].item() == optimizer.params[1].item() == 63
+
+
+def test_a_checkpoint_without_master_weights_loads_whole():
+    """0.1.0 wrote it after two steps on the sum of squares, and then took the step below."""
+    package("safetensors")
+    state = safe_load(Path(__file__).parent / "stored" / "adam_without_masters.safetensors")
+    short, wide = Tensor.zeros(3, dtype=dtypes.float16), Tensor.zeros(2)
+    optimizer = optim.Adam([short, wide])
+    stepper(optimizer)(1)
+    with pytest.raises(KeyError, match="lacks m.0"):
+        load_state_dict(optimizer, {k: v for k, v in state.items() if k != "m.0"}, verbose=False)
+    load_state_dict(optimizer, state, verbose=False, consume=True)
+    assert not state
+    with Tensor.train():
+        optimizer.zero_grad()
+        (short.float().square().sum() + wide.square().sum()).backward()
+        optimizer.step()
+    assert short.tolist() == [0.2685546875, 1.2548828125, 2.251953125]
+    assert_allclose(wide.numpy(), [3.2520733, 4.2515583], 1e-6)

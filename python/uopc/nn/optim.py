@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from uopc._core import DType
 from uopc.dtype import dtypes, least_upper_dtype
+from uopc.nn.state import OptionalTensors
 from uopc.tensor import Tensor
 
 __all__ = ["LAMB", "LARS", "SGD", "Adam", "AdamW", "Muon", "Optimizer", "OptimizerGroup"]
@@ -68,6 +69,28 @@ class Optimizer:
         self.lr = lr
         for param in self.params:
             param.requires_grad = True
+        self._keep_masters()
+
+    @property
+    def masters(self) -> OptionalTensors:
+        """For the index of each 16-bit parameter, a float32 copy in which small steps add up.
+
+        It counts only where the parameter is still its rounding, so it follows an assignment.
+        """
+        masters: OptionalTensors = vars(self).setdefault("masters", OptionalTensors())
+        return masters
+
+    def _keep_masters(self) -> OptionalTensors:
+        """For the dtypes that the parameters have now, which loading can change."""
+        masters = self.masters
+        for index, param in enumerate(self.params):
+            if param.dtype.itemsize > 2:
+                masters.pop(index, None)
+            elif index in masters:
+                masters[index].to_(param.device)
+            else:
+                masters[index] = _zeros_for(param)
+        return masters
 
     @property
     def lr(self) -> Tensor:
@@ -99,12 +122,16 @@ class Optimizer:
             raise RuntimeError("no parameter has a gradient: call backward() before step()")
         # Apart from the step, whose schedule then does not depend on how the rate was set.
         rate = self.lr.realize().reshape(())
+        masters = self._keep_masters()
         for index, param in enumerate(self.params):
             if (grad := param.grad) is not None:
                 dtype = _working_dtype(param)
                 weight, lr = param.detach().cast(dtype), rate.to(param.device).cast(dtype)
-                param.assign(self._moved(index, weight, grad.detach().cast(dtype), lr))
-        return [*self.params, *self.buffers, *self._state()]
+                if (master := masters.get(index)) is not None:
+                    weight = master.cast(param.dtype).ne(param.detach()).where(weight, master)
+                moved = self._moved(index, weight, grad.detach().cast(dtype), lr)
+                param.assign(moved if master is None else master.assign(moved))
+        return [*self.params, *self.buffers, *masters.values(), *self._state()]
 
     def _moved(self, index: int, weight: Tensor, grad: Tensor, lr: Tensor) -> Tensor:
         """The new value of the parameter at `index`. Assigns to the state that goes with it."""

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import types
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
@@ -20,6 +21,10 @@ __all__ = ["get_parameters", "get_state_dict", "load_state_dict", "safe_load", "
 _VERSION_KEY, _VERSION = "uopc_format_version", "1"
 _CODE = TinyJit, type, types.ModuleType, types.FunctionType, types.MethodType
 _LOADABLE = frozenset("BOOL I8 U8 I16 U16 I32 U32 I64 U64 F16 BF16 F32 F64".split())
+
+
+class OptionalTensors(dict[int, Tensor]):
+    """State that is made as zeros when it is needed, so that a state dict need not have it."""
 
 
 def _members(obj: Any) -> Iterable[tuple[Any, Any]]:
@@ -85,6 +90,20 @@ def _sources(
     return names
 
 
+def _prepare_optional(model: Any, state_dict: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Makes the optional tensors that the state dict has, and gives zeros for those it lacks."""
+    zeros = {}
+    for path, tensors in get_state_dict(model, tensor_type=OptionalTensors).items():
+        for name, value in state_dict.items():
+            owner, _, number = str(name).rpartition(".")
+            if owner == path and number.isdecimal() and int(number) not in tensors:
+                tensors[int(number)] = Tensor.zeros(np.shape(value), requires_grad=False)
+        for index, tensor in tensors.items():
+            if (name := f"{path}.{index}") not in state_dict:
+                zeros[name] = tensor.zeros_like()
+    return zeros
+
+
 def _listed(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
@@ -104,19 +123,21 @@ def load_state_dict(
     loaded. Other entries are ignored. `consume` removes entries as they are used, and `verbose`
     writes a summary to stderr.
     """
+    zeros = _prepare_optional(model, state_dict)
+    entries = ChainMap(state_dict, zeros if strict else {})
     targets = get_state_dict(model)
-    names = _sources(targets, state_dict, strict)
+    names = _sources(targets, entries, strict)
     unused = [name for name in state_dict if name not in targets]
     # An entry may be one of the model's own tensors, which is about to change.
     values = {
-        name: Tensor(value.detach()) if isinstance(value := state_dict[name], Tensor) else value
+        name: Tensor(value.detach()) if isinstance(value := entries[name], Tensor) else value
         for name in names
     }
     for name in names:
         target = targets[name]
         target.replace(Tensor(values.pop(name), target.device).reshape(target.shape).contiguous())
         if consume:
-            del state_dict[name]
+            state_dict.pop(name, None)
         if realize:  # one by one, so that what is converted or moved can be freed as it goes
             target.realize()
     loaded = get_parameters([targets[name] for name in names])
