@@ -4,6 +4,7 @@ import gc
 import os
 import runpy
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -570,3 +571,88 @@ def test_an_unscheduled_product_packs_a_block_whatever_its_size():
         a.set(Tensor(left, "CPU"))
         b.set(Tensor(right, "CPU"))
         np.testing.assert_array_equal(product.realize((rows, columns), "CPU").numpy(), left @ right)
+
+
+def through_a_func(expression, array):
+    at, source, func = Var("at"), Param(Tensor(array).dtype, 1), Func()
+    func[at] = eval(expression, {"e": source[at], "at": at, "np": np})
+    source.set(array)
+    return func.realize(len(array)).numpy()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.float16, np.float32])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *(f"e {op} 0.299" for op in "+ - * /".split()),
+        *(f"2.5 {op} e" for op in "+ - * /".split()),
+        *(f"e {op} {number}" for op in "== != < <= > >=".split() for number in (7, 7.5, -1, 2**40)),
+        *"7 == e, e == e, e == e * 2, e / 4, e / (e + 1), e / 100000, e * 2.0".split(", "),
+        *"e * np.float32(0.5); e.sqrt(); e.reciprocal(); e.eq(7.5); e.ne(7.5)".split("; "),
+        *"e.maximum(7.5); e.minimum(7.5); e.clamp(0.5, 7.5); e.clamp(1, 7.5)".split("; "),
+        *"(e > 7).where(e, 0.5); (e > 7).where(0.5, e); (e == 7).where(1, 2.5)".split("; "),
+        *"(e == 7) * 5; 1 - (e == 7); (e == 7) * 0.5; (e == 7) == 2".split("; "),
+    ],
+)
+def test_numbers_meet_expressions_as_they_meet_tensors(expression, dtype):
+    array = np.array([0, 1, 7, 8, 100, 254], dtype)
+    on_tensors = expression.replace("np.float32", "")
+    wanted = eval(on_tensors, {"e": Tensor(array)}).numpy()
+    np.testing.assert_array_equal(through_a_func(expression, array), wanted, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("expression", "wanted"),
+    [
+        ("e * 0.25", [0, 0.5, 63.75]),
+        ("at * 0.5", [0, 0.5, 1]),
+        ("e % 1.5", [0, 0.5, 0]),
+        ("at == 1", [False, True, False]),
+        ("e.cast(at.dtype) == at * 2", [True, True, False]),
+        ("e == 258", [False] * 3),
+        ("e >= -1", [True] * 3),
+        ("e.clamp(-5, 300)", [0, 2, 255]),
+        ("e.minimum(256).maximum(-1)", [0, 2, 255]),
+        ("e >> 256", [0, 0, 0]),
+        ("e + -1", [255, 1, 254]),
+    ],
+)
+def test_numbers_keep_their_values(device, expression, wanted):
+    assert through_a_func(expression, np.uint8([0, 2, 255])).tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    "expression", ["e // 256", "e % 300", "e.maximum(256)", "e.minimum(-1)", "(e > 1).where(e, -1)"]
+)
+def test_a_number_that_would_be_lost_is_refused(expression):
+    with pytest.raises(OverflowError, match="outside the range"):
+        through_a_func(expression, np.uint8([1]))
+
+
+@pytest.mark.parametrize("expression", ["1 if e == 1 else 0", "0 < at < 2", "at in (1, 2)"])
+def test_python_cannot_branch_on_an_expression(expression):
+    with pytest.raises(ValueError, match="choose with where"):
+        through_a_func(expression, np.uint8([1]))
+
+
+def test_a_sum_of_bools_counts():
+    source, k, count = Param(dtypes.int32, 1), Var("k", 4), Func()
+    count[()] = (source[k] == 3).sum(k)
+    source.set([3, 1, 3, 3])
+    assert count.realize().item() == 3
+
+
+def test_expressions_are_keys_and_plain_nodes_keep_their_rules():
+    at, real = Var("at"), Var("at") * 0.5
+    assert {at: 1, real: 2}[Var("at") * 0.5] == 2 and real not in {at} and at not in (None, "at")
+    plain = UOp.variable("plain", 0, 9)
+    assert (plain == plain + 0, plain == 1, plain == plain) == (False, False, True)
+    assert (plain * 0.5).dtype is dtypes.int32 and (plain == at).dtype is dtypes.bool
+
+
+def test_long_chains_of_promoting_operators_are_built_quickly():
+    for node in Var("at"), UOp.variable("plain", 0, 9):
+        start = time.process_time()
+        for _ in range(30_000):
+            node = (node * 1.5).cast(dtypes.int32)
+        assert time.process_time() - start < 5

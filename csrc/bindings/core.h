@@ -145,6 +145,8 @@ Device *device_of(PyObject *name);
 PyObject *wrap_dtype(DType dtype);
 DType dtype_of(PyObject *value);
 
+// A node or a plain number that is to meet `like`. False for anything else.
+bool read_uop_operand(const UOp *like, PyObject *value, Arg *operand);
 // The node itself, or a plain number as a constant of `like`'s dtype. NULL for anything else.
 UOp *uop_like(const UOp *like, PyObject *value);
 

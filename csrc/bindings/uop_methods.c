@@ -1,11 +1,11 @@
 // The methods of UOp, and the functions that take one.
 #include "bindings/core.h"
+#include "func/numbers.h"
 #include "func/source.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
-#include "tensor/promote.h"
 
 static UOp *self_of(const Call *call) { return wrapped(call->self); }
 
@@ -19,6 +19,12 @@ static UOp *operand(const UOp *like, PyObject *value) {
   UOp *node = uop_like(like, value);
   if (!node) wrong_type("a UOp or a number", value);
   return node;
+}
+
+static Arg node_or_number(const UOp *like, PyObject *value) {
+  Arg found;
+  if (!read_uop_operand(like, value, &found)) wrong_type("a UOp or a number", value);
+  return found;
 }
 
 static UOp *constant(DType dtype, PyObject *value) {
@@ -171,31 +177,33 @@ METHOD(gep) {
   }
 #define BINARY_METHOD(name, expression)                                                            \
   METHOD(name) {                                                                                   \
-    UOp *x = self_of(call), *y = operand(x, only_argument(call, #name "(x)"));                     \
+    UOp *x = self_of(call);                                                                        \
+    Arg y = node_or_number(x, only_argument(call, #name "(x)"));                                   \
     return wrap_uop(expression);                                                                   \
   }
 
-UNARY_METHOD(square_root, uop_unary(OP_SQRT, x))
-UNARY_METHOD(sine, uop_unary(OP_SIN, x))
-UNARY_METHOD(power_of_two, uop_unary(OP_EXP2, x))
-UNARY_METHOD(binary_logarithm, uop_unary(OP_LOG2, x))
-UNARY_METHOD(reciprocal, uop_unary(OP_RECIP, x))
+UNARY_METHOD(square_root, unary_operator_of(OP_SQRT, x))
+UNARY_METHOD(sine, unary_operator_of(OP_SIN, x))
+UNARY_METHOD(power_of_two, unary_operator_of(OP_EXP2, x))
+UNARY_METHOD(binary_logarithm, unary_operator_of(OP_LOG2, x))
+UNARY_METHOD(reciprocal, unary_operator_of(OP_RECIP, x))
 UNARY_METHOD(leading_zeros, uop_unary(OP_CLZ, x))
 UNARY_METHOD(trailing_zeros, uop_unary(OP_CTZ, x))
 UNARY_METHOD(set_bits, uop_unary(OP_POPCOUNT, x))
 UNARY_METHOD(logical_not, uop_not(x))
 UNARY_METHOD(simplified, simplify(x))
-BINARY_METHOD(ne, uop_binary(OP_CMPNE, x, y))
-BINARY_METHOD(eq, uop_not(uop_binary(OP_CMPNE, x, y)))
-BINARY_METHOD(maximum, uop_binary(OP_MAX, x, y))
-BINARY_METHOD(minimum, uop_minimum(x, y))
-BINARY_METHOD(threefry, uop_binary(OP_THREEFRY, x, y))
+BINARY_METHOD(ne, operator_of(OP_CMPNE, arg_uop(x), y))
+BINARY_METHOD(eq, uop_not(operator_of(OP_CMPNE, arg_uop(x), y)))
+BINARY_METHOD(maximum, maximum_of(x, y))
+BINARY_METHOD(minimum, minimum_of(x, y))
+BINARY_METHOD(threefry, operator_of(OP_THREEFRY, arg_uop(x), y))
 
 METHOD(clamp) {
   PyObject *a[2];
   unpack(call, "clamp(low, high)", a);
-  UOp *x = self_of(call), *high = operand(x, a[1]);
-  return wrap_uop(uop_binary(OP_MAX, uop_minimum(x, high), operand(x, a[0])));
+  UOp *x = self_of(call);
+  Arg low = node_or_number(x, a[0]), high = node_or_number(x, a[1]);
+  return wrap_uop(maximum_of(minimum_of(x, high), low));
 }
 
 static PyObject *reduced(const Call *call, Op op) {
@@ -212,15 +220,12 @@ METHOD(maximum_over) { return reduced(call, OP_MAX); }
 METHOD(where) {
   PyObject *a[2];
   unpack(call, "where(x, y)", a);
-  const UOp *like = Py_IS_TYPE(a[0], &UOpType)   ? wrapped(a[0])
-                    : Py_IS_TYPE(a[1], &UOpType) ? wrapped(a[1])
-                                                 : NULL;
-  DType plain = PyFloat_Check(a[0]) || PyFloat_Check(a[1]) ? default_float
-                : PyBool_Check(a[0]) && PyBool_Check(a[1]) ? DT_BOOL
-                                                           : default_int;
-  UOp of_plain_type = {.dtype = dtype_like(self_of(call)->dtype, plain)};
-  UOp *chosen = operand(like ? like : &of_plain_type, a[0]);
-  return wrap_uop(uop_where(self_of(call), chosen, operand(chosen, a[1])));
+  const UOp *like = Py_IS_TYPE(a[0], &UOpType)                   ? wrapped(a[0])
+                    : Py_IS_TYPE(a[1], &UOpType)                 ? wrapped(a[1])
+                    : PyFloat_Check(a[0]) || PyFloat_Check(a[1]) ? uop_real(DT_FLOAT64, 0)
+                                                                 : self_of(call);
+  Arg chosen = node_or_number(like, a[0]), otherwise = node_or_number(like, a[1]);
+  return wrap_uop(choice_of(self_of(call), chosen, otherwise));
 }
 
 METHOD(replace) {

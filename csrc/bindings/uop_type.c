@@ -1,5 +1,7 @@
 // The UOp class: construction, fields and operators.
 #include "bindings/core.h"
+#include "func/numbers.h"
+#include "func/source.h"
 #include "ir/print.h"
 #include "rewrite/simplify.h"
 
@@ -24,33 +26,55 @@ static PyObject *uop_vectorcall(PyObject *type, PyObject *const *args, size_t co
 
 CONSTRUCTOR(uop_tp_new) { return construct(call); }
 
-UOp *uop_like(const UOp *like, PyObject *value) {
-  Arg number;
-  if (Py_IS_TYPE(value, &UOpType)) return wrapped(value);
-  if (read_number(value, &number)) return uop_const(like->dtype, number);
-  if (!PyLong_Check(value)) return NULL;
+bool read_uop_operand(const UOp *like, PyObject *value, Arg *operand) {
+  if (Py_IS_TYPE(value, &UOpType)) {
+    *operand = arg_uop(wrapped(value));
+    return true;
+  }
+  if (read_number(value, operand)) return true;
+  if (!PyLong_Check(value)) return false;
   if (!dtype_is_float(like->dtype)) fail(ERROR_OVERFLOW, "an integer constant must fit in 64 bits");
-  return uop_like(like, own(PyNumber_Float(value)));
+  return read_number(own(PyNumber_Float(value)), operand);
 }
 
-enum { SUBTRACT = OP_COUNT, GREATER, AT_MOST, AT_LEAST };
+UOp *uop_like(const UOp *like, PyObject *value) {
+  Arg operand;
+  return read_uop_operand(like, value, &operand) ? operand_node(operand, like->dtype) : NULL;
+}
+
+enum { SUBTRACT = OP_COUNT, GREATER, AT_MOST, AT_LEAST, EQUAL };
+
+static UOp *difference(Arg left, Arg right, DType t) {
+  if (operands_promote(left, right)) return operator_of(OP_SUB, left, right);
+  UOp *first = operand_node(left, t), *second = operand_node(right, t);
+  if (right.kind == ARG_UOP || !dtype_in(t, SCALARS_NUMBER)) return uop_subtract(first, second);
+  // A plain number is negated first, as Python would do it.
+  return uop_add(first,
+                 uop_const(t, second->arg.kind == ARG_FLOAT ? arg_float(-second->arg.real)
+                                                            : arg_wide(-arg_exact(second->arg))));
+}
+
+static UOp *at_most(Arg left, Arg right) {
+  UOp *greater = operator_of(OP_CMPLT, right, left);
+  return uop_is_const(greater) ? uop_not(greater) : uop_at_most(greater->src[1], greater->src[0]);
+}
 
 static PyObject *apply_operator(const Call *call) {
   const UOp *like = wrapped(call->args[!Py_IS_TYPE(call->args[0], &UOpType)]);
-  UOp *left = uop_like(like, call->args[0]), *right = uop_like(like, call->args[1]);
-  if (!left || !right) Py_RETURN_NOTIMPLEMENTED;
+  Arg left, right;
+  if (call->count == EQUAL && !belongs_to_func(wrapped(call->args[0])) &&
+      !(Py_IS_TYPE(call->args[1], &UOpType) && belongs_to_func(wrapped(call->args[1]))))
+    return PyBool_FromLong(call->args[0] == call->args[1]);
+  if (!read_uop_operand(like, call->args[0], &left) ||
+      !read_uop_operand(like, call->args[1], &right))
+    Py_RETURN_NOTIMPLEMENTED;
   switch (call->count) {
-  case SUBTRACT:
-    if (Py_IS_TYPE(call->args[1], &UOpType) || !dtype_in(right->dtype, SCALARS_NUMBER))
-      return wrap_uop(uop_subtract(left, right));
-    // A plain number is negated first, as Python would do it.
-    return wrap_uop(uop_add(left, right->arg.kind == ARG_FLOAT
-                                      ? uop_const(right->dtype, arg_float(-right->arg.real))
-                                      : uop_const(right->dtype, arg_wide(-arg_exact(right->arg)))));
-  case GREATER: return wrap_uop(uop_less(right, left));
-  case AT_MOST: return wrap_uop(uop_at_most(left, right));
-  case AT_LEAST: return wrap_uop(uop_at_most(right, left));
-  default: return wrap_uop(uop_binary((Op)call->count, left, right));
+  case SUBTRACT: return wrap_uop(difference(left, right, like->dtype));
+  case GREATER: return wrap_uop(operator_of(OP_CMPLT, right, left));
+  case AT_MOST: return wrap_uop(at_most(left, right));
+  case AT_LEAST: return wrap_uop(at_most(right, left));
+  case EQUAL: return wrap_uop(uop_not(operator_of(OP_CMPNE, left, right)));
+  default: return wrap_uop(operator_of((Op)call->count, left, right));
   }
 }
 
@@ -67,12 +91,8 @@ OPERATOR(shift_left, apply_operator, OP_SHL)
 OPERATOR(shift_right, apply_operator, OP_SHR)
 
 static PyObject *compare(PyObject *self, PyObject *other, int op) {
-  static const int selectors[] = {[Py_LT] = OP_CMPLT,
-                                  [Py_LE] = AT_MOST,
-                                  [Py_NE] = OP_CMPNE,
-                                  [Py_GT] = GREATER,
-                                  [Py_GE] = AT_LEAST};
-  if (op == Py_EQ) return PyBool_FromLong(self == other);
+  static const int selectors[] = {[Py_LT] = OP_CMPLT, [Py_LE] = AT_MOST, [Py_EQ] = EQUAL,
+                                  [Py_NE] = OP_CMPNE, [Py_GT] = GREATER, [Py_GE] = AT_LEAST};
   return guarded(apply_operator, NULL, (PyObject *[]){self, other}, selectors[op], NULL);
 }
 
@@ -97,7 +117,8 @@ static PyObject *only_value(const Call *call) {
     return own(wrap_arg(scalar_to_arg(node->dtype, node->low)));
   Text formula = {0};
   print_formula(&formula, node);
-  fail(ERROR_VALUE, "%.200s does not have just one value", text_string(&formula));
+  fail(ERROR_VALUE, "%.200s does not have just one value%s", text_string(&formula),
+       belongs_to_func(node) ? ": in a Func, choose with where(), and use & and | for logic" : "");
 }
 
 UNARY(to_int) { return PyNumber_Long(only_value(call)); }

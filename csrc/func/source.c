@@ -4,6 +4,8 @@
 
 #include "ir/build.h"
 #include "ir/verify.h"
+#include "rewrite/matcher.h"
+#include "tensor/promote.h"
 #include "tensor/view.h"
 
 Source *(*source_of_foreign)(void *value);
@@ -27,11 +29,31 @@ bool is_var(const UOp *node) {
 
 UOp *var_extent(const UOp *var) { return uop_equals(var->src[0], 0) ? var->src[1] : NULL; }
 
-bool belongs_to_func(UOp *node) {
-  Order order = toposort(node);
-  for (size_t at = 0; at < order.count; at++)
-    if (is_var(order.items[at]) || order.items[at]->op == OP_READ) return true;
-  return false;
+// Operators ask this of each new node, so the answers are kept in the nodes. Two matchers with no
+// rules reserve a bit each of `settled` for that.
+static Builtin known_inside = {.name = "inside a Func"}, known_outside = {.name = "outside Funcs"};
+
+static bool is_inside(const UOp *node) {
+  return is_var(node) || node->op == OP_READ ||
+         node->settled & builtin_matcher(&known_inside)->settle_bit;
+}
+
+static bool is_answered(const UOp *node) {
+  return is_inside(node) || node->settled & builtin_matcher(&known_outside)->settle_bit;
+}
+
+bool belongs_to_func(UOp *root) {
+  if (is_answered(root)) return is_inside(root);
+  Order order = {0};
+  order_extend(&order, root, is_answered);
+  for (size_t at = 0; at < order.count; at++) {
+    UOp *node = order.items[at];
+    if (is_answered(node)) continue;
+    bool belongs = false;
+    for (uint32_t i = 0; i < node->source_count; i++) belongs |= is_inside(node->src[i]);
+    node->settled |= builtin_matcher(belongs ? &known_inside : &known_outside)->settle_bit;
+  }
+  return is_inside(root);
 }
 
 static void check_read(const UOp *read) {
@@ -102,6 +124,7 @@ UOp *reduce_over(Op op, UOp *value, UOpList vars) {
   if (!vars.count || vars.count > MAX_VARS)
     fail(ERROR_VALUE, "a reduction must be over from 1 to %d Vars", MAX_VARS);
   check_reduced(vars.items, vars.count);
+  if (op == OP_ADD && value->dtype == DT_BOOL) value = uop_cast(value, default_int);
   UOp *sources[MAX_VARS + 1] = {value};
   memcpy(sources + 1, vars.items, vars.count * sizeof(UOp *));
   return uop_new(OP_REDUCE, value->dtype, sources, vars.count + 1, arg_op(op));

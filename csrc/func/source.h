@@ -46,7 +46,7 @@ bool is_var(const UOp *node);
 // NULL if it has none.
 UOp *var_extent(const UOp *var);
 // Whether the graph has a Var or a READ, and so means something only in a Func.
-bool belongs_to_func(UOp *node);
+bool belongs_to_func(UOp *root);
 // For each node of a Func's expression, a bit for each of `vars` that is not reduced inside it.
 uint64_t *free_vars(const Order *order, const UOp *vars);
 

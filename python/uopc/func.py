@@ -10,6 +10,7 @@ import numpy as np
 
 from uopc import _core
 from uopc._core import DType, KernelOptError, UOp
+from uopc._tensor.base import plain
 from uopc.device import Device
 from uopc.dtype import ConstType, dtypes
 from uopc.renderer import ProgramSpec
@@ -95,10 +96,8 @@ class Func(_Readable):
         self._set_name(name)
 
     def __setitem__(self, axes: UOp | tuple[UOp, ...], value: UOp | ConstType) -> None:
-        if isinstance(value, np.generic):
-            value = UOp.const(Tensor(np.asarray(value), "INTERP").dtype, value.item())
-        elif isinstance(value, int | float):
-            value = UOp.const(dtypes.from_py(value), value)
+        if isinstance(value, np.generic | int | float):
+            value = UOp.const(Tensor(value, "INTERP").dtype, plain(value))
         self._define(axes if isinstance(axes, tuple) else (axes,), value)
 
     def _with(self, *directives: _Directive) -> Self:
