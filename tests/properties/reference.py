@@ -360,7 +360,8 @@ class Model:
 
     @composite
     def layernorm(self, axis):
-        centred = self - self.sum((axis,), True) / self.shape[axis]
+        x = self * 1  # which is not exact here: a formula may round before it adds
+        centred = x - x.sum((axis,), True) / self.shape[axis]
         variance = (centred * centred).sum((axis,), True) / self.shape[axis]
         return centred / (variance + 1e-5).sqrt()
 
