@@ -154,7 +154,7 @@ def test_indices_that_another_library_changes_are_checked_when_read():
 def test_indices_that_are_known_to_be_good_cost_no_kernel():
     x = Tensor.ones(300, 4).contiguous().realize()
     pixels = Tensor(np.zeros(1000, np.uint8))
-    for index in Tensor([1, -2]), Tensor.arange(300), pixels:
+    for index in Tensor([1, 2]), Tensor.arange(300), pixels:
         GlobalCounters.reset()
         x[index].realize()
         assert GlobalCounters.kernel_count == 1

@@ -11,6 +11,7 @@ static PyObject *values_as_dict(const Rebinder *variables) {
 
 static void append_item(PyObject *items, UOp *ast, Buffer *const *buffers, const size_t *slots,
                         size_t count, PyObject *values) {
+  if (ast == side_output_item()) return;
   PyObject *listed = own(PyTuple_New((Py_ssize_t)count));
   for (size_t i = 0; i < count; i++)
     PyTuple_SET_ITEM(listed, i, wrap(&BufferType, buffers[slots[i]]));

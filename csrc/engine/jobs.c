@@ -63,7 +63,9 @@ static Program *lowered(const Job *job, const RunOptions *options) {
   return lowering.program;
 }
 
-static bool lacks_program(const Job *job) { return !job->program && job->ast->op != OP_COPY; }
+static bool lacks_program(const Job *job) {
+  return !job->program && job->ast->op != OP_COPY && job->ast->op != OP_NOOP;
+}
 
 // Programs are built together, so each gets an equal share of the time that is not their lowering.
 static void share_compile_time(Program *const *programs, size_t count, double start) {
@@ -127,6 +129,7 @@ void transfer(Buffer *destination, const Buffer *source) {
 
 void job_run(Job *job, Arguments arguments, const RunOptions *options) {
   Program *program = job->program;
+  if (!program && job->ast->op == OP_NOOP) return;
   if (!program) {
     if (arguments.buffer_count != 2 || arguments.buffers[0]->dtype != arguments.buffers[1]->dtype)
       fail(ERROR_VALUE, "a COPY needs two buffers of one dtype");

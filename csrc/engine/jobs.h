@@ -7,9 +7,9 @@
 typedef Kernel *(*KernelMaker)(UOp *ast, const Target *target, bool optimizes);
 
 typedef struct {
-  UOp *ast; // a kernel, or a COPY
+  UOp *ast; // a kernel, a COPY or a NOOP
   Device *device;
-  Program *program;        // NULL for a COPY
+  Program *program;        // NULL unless it is a kernel
   bool is_new;             // it was compiled for this job, and has not run yet
   Box *origin;             // that of the tensor which it computes, or NULL
   KernelMaker make_kernel; // NULL if `ast` is a graph of views

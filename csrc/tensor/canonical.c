@@ -77,6 +77,7 @@ static Canonical copy_graphs(UOp *const *tensors, size_t count, bool keeps_held_
     order_extend(&canonical.order, base, tensor_is_leaf);
   }
   if (!canonical.roots.count) return canonical;
+  size_t asked_for = canonical.roots.count;
   if (has_sums && keeps_held_sums) add_held_sums(&canonical.order, &canonical.roots);
   canonical.copies = SCRATCH(UOp *, canonical.order.count);
   for (size_t at = 0; at < canonical.order.count; at++) {
@@ -87,7 +88,9 @@ static Canonical copy_graphs(UOp *const *tensors, size_t count, bool keeps_held_
   UOp **roots = SCRATCH(UOp *, canonical.roots.count);
   for (size_t i = 0; i < canonical.roots.count; i++)
     roots[i] = canonical_copy(&canonical, canonical.roots.items[i]);
-  canonical.graph = uop_sink(roots, canonical.roots.count);
+  size_t held = canonical.roots.count - asked_for;
+  canonical.graph = uop_new(OP_SINK, DT_VOID, roots, canonical.roots.count,
+                            held ? arg_int((int64_t)held) : NO_ARG);
   return canonical;
 }
 

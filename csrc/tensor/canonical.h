@@ -7,7 +7,9 @@
 #include "tensor/variables.h"
 
 typedef struct {
-  UOp *graph;     // a SINK of the roots' copies, over numbered placeholders
+  // A SINK of the roots' copies, over numbered placeholders. If some are only stored on the way to
+  // the others, they come last and its arg says how many.
+  UOp *graph;
   UOpList roots;  // the original bases that are still to be computed
   UOpList inputs; // the BUFFER for each placeholder
   Rebinder variables;

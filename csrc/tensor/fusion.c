@@ -20,6 +20,9 @@ enum {
   LONGEST_ROW = 1 << 15,
 };
 
+// How a node's elements correspond to its kernel's outputs.
+typedef enum { SAME_SHAPE, RESHAPED, UNRELATED } Correspondence;
+
 typedef struct {
   uint64_t path;
   double times; // that each element is computed, on average
@@ -29,6 +32,7 @@ typedef struct {
   // Cut into this many equal runs, the node and the kernel's output have each run read only its
   // counterpart. 0 if that is not known, or not of use.
   int64_t rows;
+  Correspondence places;
 } Use;
 
 typedef struct {
@@ -38,7 +42,7 @@ typedef struct {
   size_t last_reader; // of a BUFFER: the position of a kernel, which comes after it
   int use_count;
   Use uses[MAX_USES];
-  bool is_kernel, is_on_gpu, has_reduction, has_product;
+  bool is_kernel, is_held, is_on_gpu, has_reduction, has_product;
 } Plan;
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
@@ -162,6 +166,12 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans, bool is
          (plans[plan->uses[0].kernel].is_on_gpu ? GPU_SPARE_COST : SPARE_COST);
 }
 
+static Correspondence places_of_source(const UOp *node, Correspondence own, UOp *source) {
+  bool keeps_places = op_is_elementwise(node->op) || node->op == OP_CONTIGUOUS;
+  if (own != SAME_SHAPE || !keeps_places || !tensor_is_whole(source)) return UNRELATED;
+  return source->tensor->tracker == source->tensor->base->tensor->tracker ? SAME_SHAPE : RESHAPED;
+}
+
 static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   plans[use.kernel].kernel_nodes++;
   plans[use.kernel].has_reduction |= node->op == OP_REDUCE_AXIS;
@@ -181,6 +191,7 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
     }
     if (is_free(source->base)) continue;
     Use inner = use;
+    inner.places = places_of_source(node, use.places, node->src[i]);
     if (source->tracker != source->base->tensor->tracker) {
       inner.path = hash_mix(use.path, source->tracker->object.hash);
       inner.times *= reads_per_element(node->src[i]);
@@ -202,14 +213,19 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   }
 }
 
-Map choose_kernels(const Order *order, UOp *const *roots, size_t count, IsGpu *is_gpu) {
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
+                   IsGpu *is_gpu) {
   Plan *plans = SCRATCH(Plan, order->count);
   Map kernels = {0};
   estimate_costs(order, plans);
-  for (size_t i = 0; i < count; i++) plans[order_position(order, roots[i])].is_kernel = true;
+  for (size_t i = 0; i < count; i++) {
+    Plan *plan = &plans[order_position(order, roots[i])];
+    *(i < count - held ? &plan->is_kernel : &plan->is_held) = true;
+  }
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at];
     Plan *plan = &plans[at];
+    plan->is_kernel |= plan->is_held && (plan->use_count != 1 || plan->uses[0].places == UNRELATED);
     if (!plan->is_kernel && !plan->use_count) continue;
     bool is_hoisted = is_once_a_row(order, node, plan);
     if (plan->is_kernel || op_is_stored(node->op) || needs_kernel(node, plan, plans, is_hoisted)) {
@@ -218,6 +234,8 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count, IsGpu *i
       plan->is_on_gpu = is_gpu(arg_box(node->tensor->device));
       plan->uses[0] =
           (Use){hash_mix(at, 0), 1, at, .rows = plan->is_on_gpu ? tensor_size(node) : 0};
+    } else if (plan->is_held) {
+      map_set(&kernels, node, order->items[plan->uses[0].kernel]);
     } else {
       for (int i = 0; i < plan->use_count; i++) plans[plan->uses[i].kernel].operands--;
       if (is_hoisted) {

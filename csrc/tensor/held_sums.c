@@ -2,17 +2,10 @@
 
 #include "tensor/canonical.h"
 
-// How the roots depend on a node.
-typedef enum {
-  THROUGH_SUMS, // which hide its last bits
-  AS_EPILOGUES, // element by element, in loops that are its own
-  BY_SELECTION,
-} Dependence;
-
 typedef struct {
   uint32_t inner_references;
-  Dependence dependence;
   bool is_root, is_wanted;
+  bool is_visible; // a root depends on it by a way that has no sum, which would hide its last bits
   int64_t largest_sum; // the size of the largest that computing it again would compute again
 } Holding;
 
@@ -26,27 +19,20 @@ static Holding *source_holding(const Order *order, Holding *all, const UOp *sour
   return base->tensor->has_sums && !source->tensor->constant ? holding_of(order, all, base) : NULL;
 }
 
-static Dependence passed_on(const UOp *node, Dependence own, UOp *source) {
-  if (own == THROUGH_SUMS || tensor_is_order_dependent(node)) return THROUGH_SUMS;
-  bool keeps_loops = op_is_elementwise(node->op) || node->op == OP_CONTIGUOUS;
-  return keeps_loops && tensor_is_whole(source) ? own : BY_SELECTION;
-}
-
 static void find_wanted(const Order *order, Holding *all) {
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at], *base = node->tensor->base;
     if (!base->tensor->has_sums || tensor_is_leaf(node)) continue;
     if (node->object.references > all[at].inner_references)
       holding_of(order, all, base)->is_wanted = true;
-    if (node == base) all[at].is_wanted &= all[at].dependence == BY_SELECTION;
-    if (all[at].is_root) all[at].dependence = AS_EPILOGUES;
+    all[at].is_wanted &= all[at].is_visible;
+    bool shows_sources =
+        (all[at].is_root || all[at].is_visible) && !tensor_is_order_dependent(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       Holding *source = source_holding(order, all, node->src[i]);
       if (node->src[i]->tensor->base->tensor->has_sums)
         holding_of(order, all, node->src[i])->inner_references++;
-      if (source && node == base)
-        source->dependence =
-            MAX(source->dependence, passed_on(node, all[at].dependence, node->src[i]));
+      if (source) source->is_visible |= shows_sources;
     }
   }
 }

@@ -1,7 +1,7 @@
 // Keeps a node from having two values.
 //
 // A float sum takes its terms in the order that suits its kernel, so computing it again in another
-// could contradict a result that was selected from it, such as its maximum or a slice. If the
+// could contradict what was made of it before, such as its maximum. If the
 // program can still ask for such a sum, it is stored along with the result.
 #pragma once
 

@@ -11,8 +11,10 @@ static UOp *view_node(Box *tracker) { return uop_new(OP_VIEW, DT_VOID, NULL, 0, 
 Builtin to_si = {"to_si", .tables = {&view_rules}};
 
 typedef struct {
-  const Map *slots; // of each base that is in memory by now
+  const Map *slots, *side_slots; // of each base that is in memory by now, or is a second output
   ScheduleItem item;
+  UOp *view; // of the outputs
+  UOpList stores;
   Map parameters, values; // by base
 } KernelBuilder;
 
@@ -59,6 +61,13 @@ static UOp *with_shape(UOp *value, UOp *source) {
                  arg_box(tracker_contiguous(view.shape, view.rank)));
 }
 
+static void store_if_side_output(KernelBuilder *builder, UOp *base, UOp *value) {
+  ptrdiff_t slot = map_get_index(builder->side_slots, base);
+  if (slot < 0 || map_get(&builder->parameters, base)) return;
+  UOp *output = parameter_for(builder, base, (size_t)slot);
+  LIST_PUSH(builder->stores, UOP(OP_STORE, DT_VOID, output, builder->view, value));
+}
+
 static UOp *build_value(KernelBuilder *builder, UOp *root, UOp *first_value) {
   UOpList stack = {0};
   LIST_PUSH(stack, root);
@@ -71,8 +80,10 @@ static UOp *build_value(KernelBuilder *builder, UOp *root, UOp *first_value) {
       LIST_PUSH(stack, node->src[ready]->tensor->base);
       continue;
     }
-    for (uint32_t i = first; i < ready; i++)
+    for (uint32_t i = first; i < ready; i++) {
+      store_if_side_output(builder, node->src[i]->tensor->base, sources[i]);
       shapeless += with_shape(sources[i], node->src[i]) != sources[i];
+    }
     for (uint32_t i = first; i < ready && (shapeless == ready || !op_is_elementwise(node->op)); i++)
       sources[i] = with_shape(sources[i], node->src[i]);
     bool is_same_value = node->op == OP_CONTIGUOUS || node->op == OP_CHECK || node->op == OP_AFTER;
@@ -91,15 +102,18 @@ static size_t slot_of_whole(UOp *reader, const Map *slots) {
   return (size_t)slot;
 }
 
-static ScheduleItem build_kernel(UOp *root, const Map *slots, size_t slot) {
-  KernelBuilder builder = {.slots = slots,
-                           .item = {.first_value = -1,
-                                    .device = tensor_device(root),
-                                    .dtype = root->dtype,
-                                    .size = tensor_size(root)}};
+static ScheduleItem item_for(UOp *node, UOp *ast, size_t slot) {
+  ScheduleItem item = {ast, .first_value = -1, .device = tensor_device(node), .dtype = node->dtype,
+                       .size = tensor_size(node)};
+  LIST_PUSH(item.slots, slot);
+  return item;
+}
+
+static ScheduleItem build_kernel(UOp *root, const Map *slots, const Map *side_slots, size_t slot) {
   View shape = tensor_view(root);
-  UOp *output = parameter_for(&builder, root, slot), *first_value = NULL,
+  UOp *output = parameter_numbered(0, root->dtype), *first_value = NULL,
       *view = view_node(tracker_contiguous(shape.shape, shape.rank));
+  KernelBuilder builder = {slots, side_slots, item_for(root, NULL, slot), .view = view};
   if (root->op == OP_SCATTER) {
     builder.item.first_value = (ptrdiff_t)slot_of_whole(root, slots);
     first_value = UOP(OP_LOAD, root->dtype, output, view);
@@ -109,8 +123,10 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, size_t slot) {
     builder.item.ast = copy_item();
     return builder.item;
   }
+  LIST_PUSH(builder.stores, NULL); // the main one comes first
   UOp *value = build_value(&builder, root, first_value);
-  builder.item.ast = uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, output, view, value)));
+  builder.stores.items[0] = UOP(OP_STORE, DT_VOID, output, view, value);
+  builder.item.ast = uop_sink(builder.stores.items, builder.stores.count);
   return builder.item;
 }
 
@@ -156,18 +172,20 @@ Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu) {
   size_t count = graph->source_count;
   UOp **roots = memcpy(SCRATCH(UOp *, count), graph->src, count * sizeof(UOp *));
   Order given = order_of(roots, count);
-  Map originals = split_reductions(&given, roots, count, is_gpu), slots = {0};
+  Map originals = split_reductions(&given, roots, count, is_gpu), slots = {0}, side_slots = {0};
   Order order = originals.count ? order_of(roots, count) : given;
-  Map kernels = choose_kernels(&order, roots, count, is_gpu);
+  Map kernels = choose_kernels(&order, roots, count, (size_t)graph->arg.integer, is_gpu);
   Schedule schedule = {0};
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at], *original = map_get(&originals, node);
     if (node->op == OP_BUFFER) map_set_index(&slots, node, placeholder_number(node));
     if (!map_get(&kernels, node)) continue;
     size_t slot = input_count + schedule.count;
-    LIST_PUSH(schedule, build_kernel(node, &slots, slot));
+    bool is_aside = map_get(&kernels, node) != node;
+    LIST_PUSH(schedule, is_aside ? item_for(node, side_output_item(), slot)
+                                 : build_kernel(node, &slots, &side_slots, slot));
     LIST_LAST(schedule).value = original ? original : map_get(&given.positions, node) ? node : NULL;
-    map_set_index(&slots, node, slot);
+    map_set_index(is_aside ? &side_slots : &slots, node, slot);
   }
   return schedule;
 }

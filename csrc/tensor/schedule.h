@@ -6,8 +6,8 @@
 
 // Values that are in memory have numbered slots: first the graph's inputs, then each item's output.
 typedef struct {
-  UOp *ast; // a SINK of one STORE, with no BUFFER in it, so that equal kernels are one node
-  LIST(size_t) slots;    // for each parameter; the first is the output
+  UOp *ast;           // a SINK of STOREs, with no BUFFER in it, so that equal kernels are one node
+  LIST(size_t) slots; // for each parameter; the first is the output
   ptrdiff_t first_value; // the slot whose contents the output must start with, or -1
   UOp *value;            // the node of the graph that it computes; NULL for a partial result
   Arg device;
@@ -26,11 +26,15 @@ Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu);
 // The `ast` of an item that copies its second buffer to its first, on any devices.
 static inline UOp *copy_item(void) { return uop_new(OP_COPY, DT_VOID, NULL, 0, NO_ARG); }
 
+// The `ast` of an item that only names the slot which a later kernel fills as a second output.
+static inline UOp *side_output_item(void) { return uop_new(OP_NOOP, DT_VOID, NULL, 0, NO_ARG); }
+
 // Tidies a VIEW of a value, as a kernel is put together.
 extern Builtin to_si;
 
-// fusion.c: the nodes of `order` that get a kernel of their own, as the keys of a map.
-Map choose_kernels(const Order *order, UOp *const *roots, size_t count, IsGpu *is_gpu);
+// fusion.c: from each node of `order` that is stored to the node whose kernel stores it. That is
+// the node itself, except that the last `held` roots may be second outputs of their one reader.
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held, IsGpu *is_gpu);
 
 // split_reduce.c: the same value by way of partial results that can be computed in parallel, or
 // NULL if the reduction has enough outputs already.
