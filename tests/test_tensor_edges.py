@@ -12,6 +12,7 @@ from optional import package
 from tensor_cases import evaluate
 
 from uopc import Tensor, dtypes
+from uopc.helpers import Context
 
 inf, nan = math.inf, math.nan
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 2.5, 3, -3, 1e-30, 88.9, -200, 1e30, inf, -inf, nan]
@@ -321,3 +322,17 @@ def test_mistakes_raise_at_once(expression, error, message):
 def test_every_public_member_has_a_docstring():
     members = inspect.getmembers(Tensor)
     assert [name for name, member in members if name[0] != "_" and not member.__doc__] == []
+
+
+@pytest.mark.parametrize("write", ["y -= 0.5", "y[1:] = 7", "y.assign(4)", "y[[0]] *= 3"])
+def test_a_write_that_gradients_do_not_see_leaves_the_graph_whole(write, device):
+    for is_detached in False, True:
+        w = Tensor([3.0, 5.0], requires_grad=True)
+        y = w * w
+        with Context(NO_GRAD=not is_detached):
+            exec(write, {"y": y.detach() if is_detached else y})
+        expected = np.float32([9, 25])
+        exec(write.replace("assign", "fill"), {"y": expected})
+        (y * y).sum().backward()
+        assert y.tolist() == expected.tolist()
+        assert w.grad.tolist() == (4 * expected * [3, 5]).tolist()

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from uopc import Tensor, Variable, dtypes
 
-ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv]
+ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv, operator.mod]
 
 
 @pytest.mark.parametrize("dtype", [dtypes.float16, dtypes.bfloat16], ids=str)
@@ -183,3 +183,8 @@ def test_a_long_cumsum_keeps_infinities_and_zeros(device):
         found, expected = Tensor(x).cumsum().numpy(), x.cumsum()
     assert_array_equal(found, expected)
     assert np.signbit(found[:200]).all()
+
+
+def test_the_variance_of_equal_values_is_zero(device):
+    x = Tensor(np.full((2, 777), 9876.54, np.float32))
+    assert x.var(1).tolist() == x.std(1).tolist() == [0, 0]

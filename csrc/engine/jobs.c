@@ -64,7 +64,7 @@ static Program *lowered(const Job *job, const RunOptions *options) {
 }
 
 static bool lacks_program(const Job *job) {
-  return !job->program && job->ast->op != OP_COPY && job->ast->op != OP_NOOP;
+  return !job->program && job->ast->op != OP_COPY && job->ast->op != OP_EMPTY;
 }
 
 // Programs are built together, so each gets an equal share of the time that is not their lowering.
@@ -129,7 +129,7 @@ void transfer(Buffer *destination, const Buffer *source) {
 
 void job_run(Job *job, Arguments arguments, const RunOptions *options) {
   Program *program = job->program;
-  if (!program && job->ast->op == OP_NOOP) return;
+  if (!program && job->ast->op == OP_EMPTY) return;
   if (!program) {
     if (arguments.buffer_count != 2 || arguments.buffers[0]->dtype != arguments.buffers[1]->dtype)
       fail(ERROR_VALUE, "a COPY needs two buffers of one dtype");

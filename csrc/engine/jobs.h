@@ -7,7 +7,7 @@
 typedef Kernel *(*KernelMaker)(UOp *ast, const Target *target, bool optimizes);
 
 typedef struct {
-  UOp *ast; // a kernel, a COPY or a NOOP
+  UOp *ast; // a kernel, a COPY or an EMPTY
   Device *device;
   Program *program;        // NULL unless it is a kernel
   bool is_new;             // it was compiled for this job, and has not run yet

@@ -105,7 +105,7 @@ static void run_step(Progress *progress, size_t at) {
   PlanRun *run = progress->run;
   Step *step = &run->plan->steps[at];
   Buffer **slots = run->slots, *output = slots[step->slots[0]];
-  if (step->job.ast->op == OP_NOOP) return; // a later kernel fills its slot
+  if (step->job.ast->op == OP_EMPTY) return; // a later kernel fills its slot
   if (step->first_value >= 0 && can_take_first_value(run, at)) {
     take_first_value(progress, step);
   } else if (step->first_value >= 0) {

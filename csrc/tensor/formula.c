@@ -84,6 +84,8 @@ static UOp *of_standardized(Step at) {
   return times(fused(negated(at.value), along, centred), at.operands[1]);
 }
 
+static UOp *of_overwritten(Step at) { return at.gradient; }
+
 typedef struct {
   const char *name;
   size_t operand_count;
@@ -91,12 +93,19 @@ typedef struct {
 } Formula;
 
 static const Formula formulas[] = {
-    {"asin", 1, of_asin},   {"acos", 1, of_acos},
-    {"asinh", 1, of_asinh}, {"acosh", 1, of_acosh},
-    {"atanh", 1, of_atanh}, {"sigmoid", 1, of_sigmoid},
-    {"tanh", 1, of_tanh},   {"normal_cdf", 1, of_normal_cdf},
-    {"erf", 1, of_erf},     {"rough_power", 2, of_rough_power},
-    {"power", 2, of_power}, {"standardized", 2, of_standardized},
+    {"asin", 1, of_asin},
+    {"acos", 1, of_acos},
+    {"asinh", 1, of_asinh},
+    {"acosh", 1, of_acosh},
+    {"atanh", 1, of_atanh},
+    {"sigmoid", 1, of_sigmoid},
+    {"tanh", 1, of_tanh},
+    {"normal_cdf", 1, of_normal_cdf},
+    {"erf", 1, of_erf},
+    {"rough_power", 2, of_rough_power},
+    {"power", 2, of_power},
+    {"standardized", 2, of_standardized},
+    {"overwritten", 1, of_overwritten},
 };
 
 static const Formula *formula_of(UOp *marker) {

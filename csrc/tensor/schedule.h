@@ -27,7 +27,7 @@ Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu);
 static inline UOp *copy_item(void) { return uop_new(OP_COPY, DT_VOID, NULL, 0, NO_ARG); }
 
 // The `ast` of an item that only names the slot which a later kernel fills as a second output.
-static inline UOp *side_output_item(void) { return uop_new(OP_NOOP, DT_VOID, NULL, 0, NO_ARG); }
+static inline UOp *side_output_item(void) { return uop_new(OP_EMPTY, DT_VOID, NULL, 0, NO_ARG); }
 
 // Tidies a VIEW of a value, as a kernel is put together.
 extern Builtin to_si;

@@ -1,6 +1,7 @@
 #include "bindings/tensor/object.h"
 
 #include "bindings/jit/recording.h"
+#include "tensor/formula.h"
 
 Tensor *tensor_of(PyObject *object) {
   if (!is_tensor(object)) wrong_type("a Tensor", object);
@@ -177,12 +178,16 @@ void assign_value(Tensor *tensor, UOp *value) {
   bool is_whole = !tensor->root ||
                   (tracker_is_contiguous(tensor->layout) &&
                    arg_same(tracker_size(tensor->layout), tracker_size(whole->tensor->tracker)));
+  // As in PyTorch, a write that gradients do not see leaves the tensor in its place in the graph.
+  bool is_unseen = (tensor->is_detached || is_set(SETTING_NO_GRAD)) && whole->tensor->is_tracked &&
+                   root->grad_request != GRAD_REQUIRED;
   if (root->grad_request == GRAD_REQUIRED && !is_whole) {
     whole = without_gradient(whole);
     value = without_gradient(value);
   }
   value = is_whole ? tensor_move(value, OP_RESHAPE, tensor_shape(whole))
                    : tensor_update(whole, tensor->layout, value, OP_NOOP);
+  if (is_unseen) value = tensor_formula("overwritten", 0, tensor_contiguous(value), &whole, 1);
   root->is_sharer = false;
   // A constant would be compiled into its readers, again after every assignment.
   set_value(root, tensor_is_implicit(value) ? tensor_contiguous(value) : tensor_alias(value));

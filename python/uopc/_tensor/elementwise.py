@@ -45,7 +45,7 @@ class Elementwise(Base):
     def idiv(self, x: Operand, reverse: bool = False) -> Self:
         """Division toward zero. An integer divided by zero is 0."""
         if dtypes.is_float(self._promoted_type(x)):
-            return self.div(x, reverse).trunc()
+            return self._to_meet(x).div(x, reverse).trunc()._cast(self._promoted_type(x))
         return self._elementwise(Ops.IDIV, x, reverse)
 
     def fmod(self, x: Operand) -> Self:
@@ -58,6 +58,11 @@ class Elementwise(Base):
             return self.const_like(1) * x  # which, as in arithmetic, may be infinite
         return self.const_like(True).cast(dtypes.bool).where(x, self.const_like(False))
 
+    def _to_meet(self, x: Operand) -> Self:
+        """In float32, if this is a 16-bit float and the operand a number."""
+        is_number = isinstance(x, int | float | np.number)
+        return self._widened() if is_number and self.dtype in FLOATS else self
+
     def _remainder(self, x: Operand, reverse: bool) -> tuple[Self, Self, Self]:
         """The truncated remainder, the divisor, and where flooring gives another result."""
         rest = self._elementwise(Ops.MOD, x, reverse)
@@ -66,6 +71,8 @@ class Elementwise(Base):
 
     def mod(self, x: Operand, reverse: bool = False) -> Self:
         """The remainder with the sign of the divisor, as `%` gives."""
+        if (wide := self._to_meet(x)) is not self:
+            return self._narrowed(wide.mod(x, reverse))
         rest, divisor, differs = self._remainder(x, reverse)
         if rest.dtype in FLOATS:
             # These give a zero the divisor's sign, and keep its gradient.
@@ -73,6 +80,8 @@ class Elementwise(Base):
         return differs.where(rest + divisor, rest)
 
     def _floor_divide(self, x: Operand, reverse: bool) -> Self:
+        if (wide := self._to_meet(x)) is not self:
+            return self._narrowed(wide._floor_divide(x, reverse))
         rest, divisor, differs = self._remainder(x, reverse)
         if rest.dtype not in FLOATS:
             return self._elementwise(Ops.IDIV, x, reverse) - differs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from uopc._core import DType, Ops
+from uopc._core import DType, Ops, moments
 from uopc._tensor.activations import Activations
 from uopc._tensor.base import FLOATS, Axes, Operand, accumulator, most
 from uopc._tensor.joining import Joining
@@ -105,10 +105,11 @@ class Reductions(Activations, Joining):
 
     def var(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
         """The sum of squared distances from the mean, over the count less `correction`."""
-        x = self._widened()
-        total = (x - x.mean(axis, keepdim=True)).square().sum(axis, keepdim)
-        freedom = (total._alike(self._count(axis)) - correction).relu()
-        return self._narrowed(total / freedom)
+        _, variance = moments(self._widened(), axes := self._axes(axis))
+        if not keepdim:
+            variance = variance.reshape([n for i, n in enumerate(self.shape) if i not in axes])
+        count = variance._alike(self._count(axis))
+        return self._narrowed(variance * (count / (count - correction).relu()))
 
     def std(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
         """The square root of var()."""
