@@ -77,7 +77,7 @@ def test_ill_typed_nodes_can_be_drawn():
 
 
 def test_a_kernel_shows_its_loops_and_its_source():
-    (item,) = (Tensor(np.ones((6, 10), np.int32), "INTERP") * 3).sum(1).schedule()
+    (item,) = (Tensor(np.ones((6, 10), np.int32), "INTERP") * 3).sum(1, dtype="int").schedule()
     kernel = Kernel(item.ast, Device["INTERP"].renderer)
     assert re.sub(r"ridx\d+", "i", str(kernel)).splitlines() == [
         "r_6_10:",
