@@ -28,9 +28,11 @@ needs_machine_code = pytest.mark.skipif(
 def python(*arguments, under=(), **environment):
     """What a new process prints."""
     paths = os.pathsep.join(map(str, (Path(uopc.__file__).parents[1], Path(__file__).parent)))
+    # This would make NumPy use instructions that an emulated processor lacks.
+    inherited = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
     done = subprocess.run(
         [*under, sys.executable, *map(textwrap.dedent, arguments)],
-        env=os.environ | {"PYTHONPATH": paths, "DEV": "", "UOPC_ISA": ""} | environment,
+        env=inherited | {"PYTHONPATH": paths, "DEV": "", "UOPC_ISA": ""} | environment,
         capture_output=True,
         text=True,
         timeout=240,
