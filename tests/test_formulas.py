@@ -184,6 +184,18 @@ def test_derivatives_where_formulas_meet(expression, dtype):
         np.testing.assert_allclose(found, wanted, tolerance, tolerance / 20)
 
 
+def test_the_cross_entropy_of_a_saturated_sigmoid_has_a_finite_gradient():
+    x = Tensor([-200.0, -100, -95, -20, 0, 100])
+    (slope,) = x.sigmoid()._cross_entropy_with(x.const_like(1)).sum().gradient(x)
+    assert slope.tolist() == pytest.approx([0, 0, 0, -1, -0.5, 0], abs=1e-6)
+    p, y = Tensor([0.0, 1, 1e-20, 0.2]), Tensor([1.0, 0, 1, 0.5])
+    losses = p._cross_entropy_with(y)
+    to_p, to_y = losses.sum().gradient(p, y)
+    assert losses.tolist() == pytest.approx([100, 100, math.log(1e20), math.log(2.5)])
+    assert to_p.tolist() == pytest.approx([-1e12, 1e12, -1e12, -1.875])
+    assert to_y.tolist() == pytest.approx([100, -100, math.log(1e20), math.log(4)])
+
+
 def test_a_power_passes_gradients_to_both_broadcast_operands():
     x, y = Tensor([[2.0], [0.0]]), Tensor([1.0, 3.0])
     to_base, to_exponent = (x**y).sum().gradient(x, y)

@@ -76,6 +76,19 @@ static UOp *of_any_power(Step at, UOp *(*power)(UOp *, UOp *)) {
 static UOp *of_power(Step at) { return of_any_power(at, tensor_power); }
 static UOp *of_rough_power(Step at) { return of_any_power(at, tensor_rough_power); }
 
+static UOp *at_least(UOp *a, double limit) {
+  return choose(is_below(a, limit), number(a, limit), a);
+}
+static UOp *bounded_log(UOp *a) { return at_least(scaled(unary(OP_LOG2, a), M_LN2), -100); }
+
+// Of a probability and its target. PyTorch's floor keeps that of a saturated sigmoid finite.
+static UOp *of_cross_entropy(Step at) {
+  UOp *p = at.operands[0], *rest = minus(number(p, 1), p);
+  return times(at.gradient, at.is_first
+                                ? over(minus(p, at.operands[1]), at_least(times(p, rest), 1e-12))
+                                : minus(bounded_log(rest), bounded_log(p)));
+}
+
 // The second operand is the inverse of the deviation, and is only there to be read.
 static UOp *of_standardized(Step at) {
   if (!at.is_first) return NULL;
@@ -106,6 +119,7 @@ static const Formula formulas[] = {
     {"power", 2, of_power},
     {"standardized", 2, of_standardized},
     {"overwritten", 1, of_overwritten},
+    {"cross_entropy", 2, of_cross_entropy},
 };
 
 static const Formula *formula_of(UOp *marker) {

@@ -12,10 +12,11 @@ static UOp *wide_operand(PyObject *given) {
 }
 
 METHOD(formula) {
-  PyObject *a[3];
-  unpack(call, "formula(name, x, value)", a);
-  UOp *x = wide_operand(a[1]);
-  return new_tensor(Py_TYPE(a[1]), tensor_formula(string_of(a[0]), 0, wide_operand(a[2]), &x, 1));
+  PyObject *a[4];
+  unpack(call, "formula(name, x, value, [other])", a);
+  UOp *operands[] = {wide_operand(a[1]), is_given(a[3]) ? wide_operand(a[3]) : NULL};
+  return new_tensor(Py_TYPE(a[1]), tensor_formula(string_of(a[0]), 0, wide_operand(a[2]), operands,
+                                                  operands[1] ? 2 : 1));
 }
 
 METHOD(power) {

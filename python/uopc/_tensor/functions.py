@@ -52,6 +52,11 @@ class Functions(Elementwise):
         x = is_small.where(self, 0)
         return is_small.where(x * x._polynomial(constants.EXPM1), self.exp() - 1)
 
+    def _cross_entropy_with(self, target: Self) -> Self:
+        """Of each probability with its target. Each logarithm is at least -100."""
+        if_true, if_false = self.log().clamp(-100), (-self)._log1p().clamp(-100)
+        return formula("cross_entropy", self, (target - 1) * if_false - target * if_true, target)
+
     def pow(self, x: Operand, reverse: bool = False) -> Self:
         """`self ** x`, or `x ** self` if reversed.
 
