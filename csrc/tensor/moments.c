@@ -1,8 +1,5 @@
-// The mean is one of the values plus the average distance from it. Rounding that sum leaves an
-// error, which is known, and is taken out of the results.
-//
-// What is the same along the axes is worked out again at the full shape. The loops hoist it,
-// whereas broadcasting it would take a kernel.
+// One of the values is subtracted first. The differences are 0 where all are equal, and exact where
+// all are close.
 #include "tensor/moments.h"
 
 #include "tensor/arithmetic.h"
@@ -11,10 +8,6 @@
 
 // Near the start, which is read first anyway, but not at it, where data often has an outlier.
 enum { PIVOT_PLACE = 5 };
-
-typedef struct {
-  UOp *pivot, *offset;
-} Mean;
 
 // A gather gives 0 where there is no element.
 static UOp *first_or_zero(UOp *x, uint32_t axes) {
@@ -51,41 +44,30 @@ UOp *tensor_average(UOp *x, uint32_t axes) {
   return tensor_binary(OP_FDIV, arg_uop(total), count);
 }
 
-// Gives the mean in both shapes: with the axes of length 1, and with those of `x`.
-static Mean mean_of(UOp *x, uint32_t axes, Mean *spread_out) {
-  // As a mere view, it would make all that reads it seem as costly as `x`, and so worth storing.
-  UOp *pivot = UOP(OP_CAST, x->dtype, tensor_mark(pivot_of(x, axes), OP_DETACH));
-  spread_out->pivot = tensor_broadcast_to(pivot, tensor_shape(x));
-  UOp *offset = tensor_average(minus(x, spread_out->pivot), axes);
-  spread_out->offset = tensor_broadcast_to(offset, tensor_shape(x));
-  return (Mean){pivot, offset};
-}
+typedef struct {
+  UOp *pivot, *excess; // of the pivot over the mean
+  UOp *centred, *variance;
+} Centred;
 
-static UOp *sum_of(Mean mean) { return plus(mean.pivot, mean.offset); }
-
-// By how much `sum` is too large.
-static UOp *excess_of(Mean mean, UOp *sum) {
-  return tensor_mark(minus(minus(sum, mean.pivot), mean.offset), OP_DETACH);
-}
-
-// No value is nearer to the mean than its rounded sum is, so this does not cancel.
-static UOp *variance_of(UOp *centred, Mean mean, uint32_t axes) {
-  UOp *excess = excess_of(mean, sum_of(mean));
-  return minus(tensor_average(times(centred, centred), axes), times(excess, excess));
+// The difference is taken each way round: a costly one that was read twice would be stored.
+static Centred centred(UOp *x, uint32_t axes) {
+  UOp *pivot = tensor_mark(pivot_of(x, axes), OP_DETACH);
+  UOp *repeated = tensor_broadcast_to(pivot, tensor_shape(x));
+  UOp *excess = tensor_average(minus(repeated, x), axes), *rest = plus(minus(x, repeated), excess);
+  return (Centred){pivot, excess, rest, tensor_average(times(rest, rest), axes)};
 }
 
 Moments tensor_moments(UOp *x, uint32_t axes) {
-  Mean spread_out, mean = mean_of(x, axes, &spread_out);
-  return (Moments){sum_of(mean), variance_of(minus(x, sum_of(spread_out)), mean, axes)};
+  Centred found = centred(x, axes);
+  return (Moments){minus(found.pivot, found.excess), found.variance};
 }
 
 UOp *tensor_standardized(UOp *x, uint32_t axes, Arg epsilon) {
-  Mean spread_out, mean = mean_of(x, axes, &spread_out);
-  UOp *sum = sum_of(spread_out), *centred = minus(x, sum);
-  UOp *variance = tensor_binary(OP_ADD, arg_uop(variance_of(centred, mean, axes)), epsilon);
+  Centred found = centred(x, axes);
+  UOp *variance = tensor_binary(OP_ADD, arg_uop(found.variance), epsilon);
   UOp *scale = unary(OP_RECIP, unary(OP_SQRT, tensor_convert(variance, OP_CAST, x->dtype)));
   scale = tensor_broadcast_to(scale, tensor_shape(x));
-  UOp *result = fused(centred, scale, times(excess_of(spread_out, sum), scale));
+  UOp *result = times(found.centred, scale);
   // The stated derivative has no part for an epsilon that is a tensor.
   return epsilon.kind == ARG_UOP ? result
                                  : tensor_formula("standardized", axes, result, SOURCES(x, scale));
