@@ -164,9 +164,11 @@ def test_launches_keep_to_a_small_devices_limits(name):
 
 def test_large_kernels_use_vectors_tiles_and_tensor_cores():
     x, half = zeros(2048, 2048), zeros(2048, 2048, dtype=np.float16)
-    for result in (x + x.T, x.sum(0), x.sum(1), x.softmax(), x.layernorm(), x @ x):
+    for result in (x + x.T, x.sum(0), x.sum(1), x.softmax(), x @ x):
         source = source_of(result)
         assert "ld.global.v4" in source and "ld.global.b32" not in source
+    source = source_of(x.layernorm())  # which first reads one element of its row
+    assert "ld.global.v4" in source and source.count("ld.global.b32") == 1
     assert "ld.shared.v4" in source_of(x @ x) and "mma.sync" not in source_of(x @ x)
     assert source_of(half * half).count("mul.rn.f16x2") == 4
     assert source_of(half @ half).count("mma.sync") == 64
