@@ -1,5 +1,6 @@
 """What gets fused, what is stored, what is cached and what is freed."""
 
+import gc
 import os
 
 import numpy as np
@@ -25,6 +26,7 @@ def kernels_run(action):
 
 def peak_bytes(action, monkeypatch):
     """The most memory in use after any kernel, beyond what was before the first."""
+    gc.collect()  # or other tests' tensors could be freed on the way
     before, seen = GlobalCounters.mem_used, []
     with monkeypatch.context() as patch, Context(DEBUG=2):
         patch.setattr("builtins.print", lambda *_: seen.append(GlobalCounters.mem_used))

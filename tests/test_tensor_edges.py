@@ -336,3 +336,9 @@ def test_a_write_that_gradients_do_not_see_leaves_the_graph_whole(write, device)
         (y * y).sum().backward()
         assert y.tolist() == expected.tolist()
         assert w.grad.tolist() == (4 * expected * [3, 5]).tolist()
+
+
+def test_a_saturated_sigmoid_has_a_finite_cross_entropy_gradient():
+    x = Tensor([-95.0, -200.0, 95.0])
+    (slope,) = x.sigmoid().binary_crossentropy(Tensor([1.0, 1.0, 0.0])).gradient(x)
+    np.testing.assert_allclose(slope.numpy(), 0, atol=1e-20)

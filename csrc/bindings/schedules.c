@@ -60,9 +60,13 @@ METHOD(create_schedule) {
     tensor_info(roots.items[i]);
     tensor_expose(roots.items[i]);
   }
-  // Items can be run by hand, with nothing to read a check.
+  // Items can be run by hand, with nothing to read a check. Those of an absent device cannot run.
   RunOptions options = current_options();
-  for (size_t i = 0; i < roots.count; i++) make_checks(roots.items[i], &options);
+  for (UOp **root = roots.items; root < roots.items + roots.count; root++) {
+    if (!(*root)->tensor->base->tensor->has_checks) continue;
+    const Backend *backend = device_named(tensor_device(*root))->backend;
+    if (!backend->why_absent || !backend->why_absent(backend)) make_checks(*root, &options);
+  }
   Canonical canonical = canonical_with_held_sums(roots.items, roots.count);
   size_t inputs = canonical.inputs.count;
   Schedule schedule = canonical.roots.count

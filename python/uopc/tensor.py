@@ -135,7 +135,10 @@ class Tensor(Layers, Losses, Windows, Decompositions, Formulas, Exchange, metacl
         return Context(TRAINING=mode)
 
     def schedule(self, *lst: Tensor) -> list[ScheduleItem]:
-        """The kernels that realize() would run for this tensor and the others."""
+        """The kernels that realize() would run for this tensor and the others.
+
+        Checks of indices and labels are made now, unless the device is absent.
+        """
         return create_schedule([tensor.lazydata for tensor in (self, *lst)])
 
     def numel(self) -> builtins.int:

@@ -32,10 +32,7 @@ class Losses(Indexing):
         """The cross entropy of these probabilities with `Y`. Each logarithm is at least -100."""
         x = self._widened()
         y = self._targets(Y, self.shape).cast(x.dtype)
-        is_zero, is_one = x.eq(0), x.eq(1)
-        if_true = is_zero.where(-100, is_zero.where(1, x).log().clamp(-100))
-        if_false = is_one.where(-100, is_one.where(0, -x)._log1p())
-        return self._narrowed(((y - 1) * if_false - y * if_true)._summary(reduction))
+        return self._narrowed(x._cross_entropy_with(y)._summary(reduction))
 
     def binary_crossentropy_logits(
         self, Y: Self, reduction: str = "mean", pos_weight: Operand | None = None
