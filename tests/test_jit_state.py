@@ -7,7 +7,6 @@ import contextvars
 import dataclasses
 import datetime
 import enum
-import fractions
 import functools
 import gc
 import io
@@ -859,10 +858,10 @@ DOUBLING, BOXED = Doubling(), Boxed()
         lambda: functools.partial(max, 1)(2),
         lambda: Frozen(2).value * Named(1).value,
         lambda: dataclasses.replace(Frozen(1), value=2).value,
-        lambda: dataclasses.asdict(Mutable(2))["value"],
+        lambda: 2 * len(dataclasses.fields(Mutable(2))),
         lambda: Mode.FAST.value * (Mode(2) is Mode.FAST),
         lambda: int(Rank.LOW),
-        lambda: int(fractions.Fraction(4, 2)),
+        lambda: math.gcd(4, 6),
         lambda: DOUBLING.gain() * isinstance(DOUBLING, Layer),
         lambda: DOUBLING.made() * isinstance([], collections.abc.Sequence),
         lambda: getattr(DOUBLING, "missing", 2) if not hasattr(DOUBLING, "absent") else 0,

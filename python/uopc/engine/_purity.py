@@ -30,7 +30,7 @@ _TRUSTED = re.compile(
     r"|numpy\b(?!\.(random|_core\.memmap|ctypeslib|testing|lib\._?(npyio|format|datasource)))"
 )
 _PURE_MODULES = frozenset(
-    "builtins math cmath operator _operator functools _functools itertools collections _bisect "
+    "builtins math math.integer _math_integer cmath operator _operator functools _functools itertools collections _bisect "
     "_collections _heapq _struct _abc typing _typing types re _sre _contextvars contextvars "
     "_weakref weakref _string unicodedata array ml_dtypes".split()
 )
@@ -51,9 +51,11 @@ _CALLING = frozenset(
     "map filter iter sorted partial reduce call defaultdict property _lru_cache_wrapper".split()
 )
 _CONSTANTS = (
-    *(np.dtype, np.finfo, re.Pattern, types.CodeType, types.GenericAlias, types.UnionType),
+    *(np.dtype, re.Pattern, types.CodeType, types.GenericAlias, types.UnionType),
     *(_core.DType, _core.UOp, _core.View, _core.ShapeTracker, type(...), type(NotImplemented)),
 )
+# A lazy import gives way to its value when it is used, which is a change like any other.
+_NEWER_CONSTANTS = ("builtins", "sentinel"), ("builtins", "lazy_import")
 _CONTAINERS: tuple[type, ...] = (
     *(set, frozenset, slice, property, staticmethod, classmethod, functools.partial),
     *(collections.deque, collections.OrderedDict, collections.defaultdict),
@@ -131,6 +133,8 @@ def judge(value: Any) -> int:
         return NUMBER
     if issubclass(kind, _CONSTANTS) or kind.__module__ == "typing":
         return CONSTANT
+    if (kind.__module__, kind.__name__) in _NEWER_CONSTANTS:
+        return CONSTANT
     if kind in _METHODS:
         return _of_method(value.__objclass__, value.__name__)
     if kind in _FIELDS or kind.__name__ in _INERT:
@@ -139,8 +143,8 @@ def judge(value: Any) -> int:
         return REFLECTS
     if kind is np.ufunc:  # which np.frompyfunc makes too
         return CONSTANT if vars(np).get(value.__name__) is value else UNKNOWN
-    if kind is type(np.sum) or kind.__module__ == "numpy":
-        return _by_name(getattr(value, "__module__", None), getattr(value, "__name__", "info"))
+    if kind is type(np.sum):
+        return _by_name(value.__module__, value.__name__)
     return UNKNOWN
 
 
