@@ -910,6 +910,17 @@ def test_state_that_alternates_has_a_recording_for_each():
     assert shift.runs == 6
 
 
+def test_a_long_cycle_of_states_or_keys_comes_to_be_replayed():
+    options, x = Mutable(0), Tensor([1])
+    by_state, by_key = TinyJit(lambda x: (x + 1, options.value)), TinyJit(lambda x, n: (x + 1, n))
+    for _ in range(60):
+        replayed = 0
+        for options.value in range(20):
+            assert by_state(x)[1] == by_key(x, options.value)[1] == options.value
+            replayed += (by_state.why_not_replayed, by_key.why_not_replayed) == (None, None)
+    assert replayed == 20
+
+
 def test_state_that_always_changes_is_seldom_watched_and_never_recorded(monkeypatch):
     options, x = Mutable(0), Tensor([1])
     jitted = TinyJit(lambda x: (x + 1, options.value))

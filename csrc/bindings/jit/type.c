@@ -3,7 +3,7 @@
 #include "bindings/jit/recording.h"
 #include "bindings/jit/watch.h"
 
-enum { MAX_REPLAYS = 64, MAX_ARRAY_BYTES = 128 << 20 };
+enum { MAX_REPLAYS = 64, MAX_UNRECORDED_STATES = 8, MAX_ARRAY_BYTES = 128 << 20 };
 
 // Watching and recording cost more than a plain call, and only replays repay that. Past the free
 // debt, calls go unwatched for longer and longer. The longest cycle, of 31 calls, is a prime so
@@ -45,6 +45,17 @@ static void limit_array_copies(Jit *jit) {
   for (size_t bytes = 0; fitting < jit->count; fitting++)
     if ((bytes += jit->replays[fitting]->state->bytes) > MAX_ARRAY_BYTES) break;
   while (jit->count > fitting) remove_replay(jit, jit->replays[jit->count - 1]);
+}
+
+// Every call with this key checks them, and a state that keeps changing would leave no end of them.
+static void limit_unrecorded(Jit *jit, const Box *key) {
+  for (size_t i = 0, found = 0; i < jit->count; i++) {
+    const Replay *replay = jit->replays[i];
+    found += replay->key == key && replay->stage == REPLAY_UNRECORDED;
+    if (found <= MAX_UNRECORDED_STATES) continue;
+    remove_replay(jit, replay);
+    return;
+  }
 }
 
 static void explain(Jit *jit, PyObject *reason) { Py_XSETREF(jit->reason, Py_XNewRef(reason)); }
@@ -112,8 +123,12 @@ static PyObject *watch_and_run(Jit *jit, const JitCall *call, PyObject *reason, 
   jit->wait = MAX(jit->debt - FREE_DEBT, 0) / COST_OF_WATCH;
   Py_XSETREF(jit->obstacle, Py_XNewRef(watched.obstacle));
   explain(jit, watched.obstacle ? watched.obstacle : reason);
-  if (watched.guard) put_first(jit, replay_new(call, watched.guard));
-  limit_array_copies(jit);
+  if (watched.guard) {
+    Replay *replay = replay_new(call, watched.guard);
+    put_first(jit, replay);
+    limit_unrecorded(jit, replay->key);
+    limit_array_copies(jit);
+  }
   return realized(Py_NewRef(watched.result));
 }
 

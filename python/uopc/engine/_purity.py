@@ -30,9 +30,9 @@ _TRUSTED = re.compile(
     r"|numpy\b(?!\.(random|_core\.memmap|ctypeslib|testing|lib\._?(npyio|format|datasource)))"
 )
 _PURE_MODULES = frozenset(
-    "builtins math math.integer _math_integer cmath operator _operator functools _functools itertools collections _bisect "
-    "_collections _heapq _struct _abc typing _typing types re _sre _contextvars contextvars "
-    "_weakref weakref _string unicodedata array ml_dtypes".split()
+    "builtins math math.integer _math_integer cmath operator _operator functools _functools "
+    "itertools collections _collections _bisect _heapq _struct _abc typing _typing types re _sre "
+    "_contextvars contextvars _weakref weakref _string unicodedata array ml_dtypes".split()
 )
 # Of those modules, NumPy and the core: what reads or changes something that no guard can see.
 _IMPURE = frozenset(
