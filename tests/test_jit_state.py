@@ -233,8 +233,12 @@ for number, reader in enumerate(
     [
         lambda h: getattr(h, "gain_0", 1),
         lambda h: getattr(h, "gain_" + str(0)),
+        lambda h: (lambda held, name: getattr(held["h"], name))({"h": h}, "gain_0"),
+        lambda h: (lambda find, name: getattr(find("h"), name))(lambda _: h, "gain_0"),
         lambda h: vars(h)["gain_0"],
         lambda h: h.__dict__["gain_0"],
+        lambda h: vars(h).get("gain_0", 1),
+        lambda h: vars(h).get("gain_" + str(0)),
         lambda h: sum(h.__dict__.values()),
         lambda h: operator.attrgetter("gain_0")(h),
         lambda h: int("{0.gain_0}".format(h)),  # noqa: UP030, UP032
@@ -869,6 +873,7 @@ DOUBLING, BOXED = Doubling(), Boxed()
         lambda: dtypes.int16.itemsize * (Device.DEFAULT != ""),
         lambda: dispatched(1),
         lambda: BOXED.value,
+        lambda: 2 + len(nn.state.get_parameters(list(map(Frozen, [1])))),
         within_a_context,
         with_annotations,
     ],

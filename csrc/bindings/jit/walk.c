@@ -315,7 +315,12 @@ static void use_every_name(Walk *walk) {
 
 // Functions
 
-static void read_code(Walk *walk, PyObject *code, size_t globals, size_t builtins) {
+// A library's id() only keeps it from visiting an object twice. A user's could tell tensors apart.
+static bool is_harmless(const char *name, ptrdiff_t trust) {
+  return trust == TRUST_LIBRARY && strcmp(name, "id") == 0;
+}
+
+static void read_code(Walk *walk, PyObject *code, Trust trust, size_t globals, size_t builtins) {
   PyObject *groups = own(PyObject_CallMethod(walk->purity, "names_in", "(O)", code));
   for (Py_ssize_t group = 0; group < PyTuple_GET_SIZE(groups); group++) {
     PyObject *names = PyTuple_GET_ITEM(groups, group);
@@ -323,7 +328,7 @@ static void read_code(Walk *walk, PyObject *code, size_t globals, size_t builtin
       PyObject *name = PyTuple_GET_ITEM(names, i);
       switch (group) {
       case NAMES_GLOBAL:
-        if (!follow_entry(walk, globals, name, LINK_ROOT))
+        if (!follow_entry(walk, globals, name, LINK_ROOT) && !is_harmless(shown(name), trust))
           follow_entry(walk, builtins, name, LINK_ROOT);
         break;
       case NAMES_READ: use_name(walk, name, USE_READ); break;
@@ -358,7 +363,7 @@ static void run_code(Walk *walk, PyObject *code, size_t first) {
   }
   if (trust == TRUST_FULL) return;
   size_t globals = namespace_in(walk, first + FUNCTION_GLOBALS);
-  read_code(walk, code, globals, namespace_in(walk, first + FUNCTION_BUILTINS));
+  read_code(walk, code, trust, globals, namespace_in(walk, first + FUNCTION_BUILTINS));
   PyObject *constants = own(PyObject_GetAttrString(code, "co_consts"));
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(constants); i++) {
     PyObject *inner = PyTuple_GET_ITEM(constants, i);
@@ -732,6 +737,7 @@ void walk_call_builtin(Walk *walk, PyFrameObject *frame, PyObject *builtin) {
   ptrdiff_t trust = get_number(walk, COVERED, address(own((PyObject *)PyFrame_GetCode(frame))));
   bool is_trusted = trust < 0 || trust == TRUST_FULL;
   if (is_trusted && !get(walk, BUILTINS, address(((PyCFunctionObject *)builtin)->m_ml))) return;
+  if (is_harmless(((PyCFunctionObject *)builtin)->m_ml->ml_name, trust)) return;
   if (judge_builtin(walk, builtin) == VERDICT_IMPURE)
     walk_refuse(walk, format_string("it calls %.80s()",
                                     shown(own(PyObject_GetAttrString(builtin, "__qualname__")))));

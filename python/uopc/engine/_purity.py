@@ -150,9 +150,10 @@ def judge(value: Any) -> int:
 
 _Names = tuple[tuple[str, ...], ...]
 _names: weakref.WeakKeyDictionary[types.CodeType, _Names] = weakref.WeakKeyDictionary()
-# getattr(x.y, "name", default) and vars(x.y)["name"], in the letters of _letter(). Neither reads
-# any attribute but the one that it spells out.
-_SPELLED_OUT = re.compile(r"G[gv]a*(s)[gvsc]?\(|V[gv]a*\((s)\[|D(s)\[")
+# getattr(x.y, "name", default), vars(x.y)["name"] and x.__dict__.get("name", default), in the
+# letters of _letter(). None of them reads any attribute but the one that it spells out.
+_SPELLED_OUT = re.compile(r"G[gv]a*(s)(?:2|[gvsc]3)|(?:V[gv]a*1|D)(?:(s)\[|m(s)(?:1|[gvsc]0?2))")
+_PADDING = "EXTENDED_ARG", "PRECALL", "PUSH_NULL"
 _LETTERS = {"getattr": "G", "hasattr": "G", "vars": "V"}
 _BACK_DOORS = frozenset(
     "__globals__ __builtins__ __closure__ __subclasses__ tb_frame gi_frame cr_frame".split()
@@ -166,11 +167,14 @@ def _letter(step: dis.Instruction) -> str:
         return "s" if isinstance(step.argval, str) else "c"
     if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and isinstance(step.argval, str):
         return "v"
+    if _is_method(step):
+        return "m" if step.argval in ("get", "setdefault") else "."
     if step.opname == "LOAD_ATTR":
         return "D" if step.argval == "__dict__" else "a"
     if step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]"):
         return "["
-    return "(" if step.opname in ("CALL", "CALL_FUNCTION") else "."
+    is_call = step.opname in ("CALL", "CALL_FUNCTION", "CALL_METHOD")
+    return str(min(step.argval, 9)) if is_call else "."  # the number of arguments
 
 
 def _is_method(step: dis.Instruction) -> bool:
@@ -188,7 +192,7 @@ def names_in(code: types.CodeType) -> _Names:
     a dot, imports, what can read any attribute, and what cannot be guarded."""
     if code in _names:
         return _names[code]
-    steps = [s for s in dis.get_instructions(code) if s.opname not in ("EXTENDED_ARG", "PRECALL")]
+    steps = [s for s in dis.get_instructions(code) if s.opname not in _PADDING]
     groups: list[dict[str, None]] = [{} for _ in range(7)]
     outer, attributes, methods, bare, imports, reflections, unguarded = groups
     matches = _SPELLED_OUT.finditer("".join(map(_letter, steps)))
