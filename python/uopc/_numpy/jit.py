@@ -152,7 +152,11 @@ class jit(Generic[_Arguments, _Result]):
         else:
             # The tensors go before _own() runs, so that an array may be all that has its memory.
             arrays = _mapped(_exported, Tensor, self._replay(inputs, keywords))
-            result: _Result = _mapped(functools.partial(_own, set()), np.ndarray, arrays)
+            result: _Result = (
+                _own(set(), arrays)
+                if type(arrays) is np.ndarray
+                else _mapped(functools.partial(_own, set()), np.ndarray, arrays)
+            )
             return result
         return self._function(*args, **kwargs)
 
