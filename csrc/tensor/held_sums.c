@@ -5,7 +5,6 @@
 typedef struct {
   uint32_t inner_references;
   bool is_root, is_wanted;
-  bool is_visible; // a root depends on it by a way that has no sum, which would hide its last bits
   int64_t largest_sum; // the size of the largest that computing it again would compute again
 } Holding;
 
@@ -19,21 +18,15 @@ static Holding *source_holding(const Order *order, Holding *all, const UOp *sour
   return base->tensor->has_sums && !source->tensor->constant ? holding_of(order, all, base) : NULL;
 }
 
-static void find_wanted(const Order *order, Holding *all) {
+static void find_held(const Order *order, Holding *all) {
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at], *base = node->tensor->base;
     if (!base->tensor->has_sums || tensor_is_leaf(node)) continue;
     if (node->object.references > all[at].inner_references)
       holding_of(order, all, base)->is_wanted = true;
-    all[at].is_wanted &= all[at].is_visible;
-    bool shows_sources =
-        (all[at].is_root || all[at].is_visible) && !tensor_is_order_dependent(node);
-    for (uint32_t i = 0; i < node->source_count; i++) {
-      Holding *source = source_holding(order, all, node->src[i]);
+    for (uint32_t i = 0; i < node->source_count; i++)
       if (node->src[i]->tensor->base->tensor->has_sums)
         holding_of(order, all, node->src[i])->inner_references++;
-      if (source) source->is_visible |= shows_sources;
-    }
   }
 }
 
@@ -53,7 +46,7 @@ static void add_root(UOpList *roots, UOp *node, Holding *holding) {
 void add_held_sums(const Order *order, UOpList *roots) {
   Holding *all = SCRATCH(Holding, order->count);
   for (size_t i = 0; i < roots->count; i++) holding_of(order, all, roots->items[i])->is_root = true;
-  find_wanted(order, all);
+  find_held(order, all);
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (!is_pending(node)) continue;
@@ -69,9 +62,7 @@ void add_held_sums(const Order *order, UOpList *roots) {
     UOp *node = order->items[at];
     if (!is_pending(node)) continue;
     if (is_worth_storing(node, &all[at])) add_root(roots, node, &all[at]);
-    // The gradient of a maximum looks for its value among its sources.
-    bool is_searched = node->tensor->is_tracked && tensor_is_maximum(node);
-    if (all[at].is_root ? !is_searched : !all[at].is_wanted) continue;
+    if (all[at].is_root ? !tensor_is_searched_for(node) : !all[at].is_wanted) continue;
     for (uint32_t i = 0; i < node->source_count; i++) {
       Holding *source = source_holding(order, all, node->src[i]);
       if (source) source->is_wanted = true;

@@ -53,10 +53,10 @@ static inline bool tensor_is_order_dependent(const UOp *node) {
          arg_item(node->arg, 0).bits != OP_MAX;
 }
 
-// Whether each of its elements is the largest of several.
-static inline bool tensor_is_maximum(const UOp *node) {
+// Whether it is a maximum that a gradient may look for among the values that it was taken from.
+static inline bool tensor_is_searched_for(const UOp *node) {
   return (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) &&
-         arg_same(arg_item(node->arg, 0), arg_op(OP_MAX));
+         node->tensor->is_tracked && arg_same(arg_item(node->arg, 0), arg_op(OP_MAX));
 }
 
 static inline int64_t buffer_node_size(const UOp *buffer) {

@@ -61,9 +61,12 @@ static UOp *with_shape(UOp *value, UOp *source) {
                  arg_box(tracker_contiguous(view.shape, view.rank)));
 }
 
-static void store_if_side_output(KernelBuilder *builder, UOp *base, UOp *value) {
+static void store_if_side_output(KernelBuilder *builder, UOp *source, UOp *value) {
+  UOp *base = source->tensor->base;
   ptrdiff_t slot = map_get_index(builder->side_slots, base);
-  if (slot < 0 || map_get(&builder->parameters, base)) return;
+  if (slot < 0 || map_get(&builder->parameters, base) ||
+      plain_tracker(source) != builder->view->arg.box)
+    return;
   UOp *output = parameter_for(builder, base, (size_t)slot);
   LIST_PUSH(builder->stores, UOP(OP_STORE, DT_VOID, output, builder->view, value));
 }
@@ -81,7 +84,7 @@ static UOp *build_value(KernelBuilder *builder, UOp *root, UOp *first_value) {
       continue;
     }
     for (uint32_t i = first; i < ready; i++) {
-      store_if_side_output(builder, node->src[i]->tensor->base, sources[i]);
+      store_if_side_output(builder, node->src[i], sources[i]);
       shapeless += with_shape(sources[i], node->src[i]) != sources[i];
     }
     for (uint32_t i = first; i < ready && (shapeless == ready || !op_is_elementwise(node->op)); i++)
