@@ -5,7 +5,7 @@ import pytest
 from float_modes import IS_AVAILABLE, MODES, STANDARD, change_to, current, under
 from processes import in_new_process
 
-from uopc import Device, Tensor, TinyJit, UOp, Variable, _core, dtypes
+from uopc import Device, Tensor, TinyJit, UOp, Variable, _core, dtypes, nn
 from uopc.engine.realize import get_kernel
 from uopc.ops import Ops, PatternMatcher, UPat, exec_alu, graph_rewrite
 
@@ -141,3 +141,24 @@ def test_python_code_can_ask_for_the_standard_mode(mode):
         with pytest.raises(ValueError, match="could not convert"):
             _core.in_standard_float_mode(float, "five")
     assert array.tobytes() == np.float32([0.1, 0.7, TINY]).tobytes()
+
+
+@every_mode
+def test_composite_ops(mode):
+    def computed():
+        Tensor.manual_seed(0)
+        x = Tensor([[0.3, 1.7, 2.5], [TINY, 0.1, 9.9]], dtype=dtypes.float64)
+        weight = Tensor.kaiming_normal(3, 3, dtype=dtypes.float64)
+        optimizer = nn.optim.Adam([weight], b1=0.3)
+        with Tensor.train():
+            (x.dropout(0.3) @ weight).cross_entropy(Tensor([0, 2]), "mean", 0.3).backward()
+            optimizer.step()
+        results = [x.log(), x.round(), x.hardsigmoid(), x.normalize(3), x.std(), weight]
+        results += [x.scaled_dot_product_attention(x, x), Tensor([TINY, 0.1])]
+        results += [Tensor.linspace(0.1, 0.7, 7, dtype=dtypes.float64), Tensor.arange(0, 0.3, 0.1)]
+        return [result.tolist() for result in results]
+
+    expected = computed()
+    with under(mode):
+        found = computed()
+    assert found == expected

@@ -67,3 +67,16 @@ def test_the_gradient_of_a_maximum_of_products_finds_it(is_read_first, rows):
         peaks.realize()
     peaks.sum().backward()
     assert_array_equal(bias.grad.numpy(), np.eye(70)[(x.numpy() @ w.numpy()).argmax(1)])
+
+
+def test_a_held_sum_that_is_read_in_two_shapes(device):
+    x = normal(1, 256)
+    square = Tensor(x) @ Tensor(x).T
+    total = ((square @ square.T) * square + 1).numpy()
+    assert_array_equal(total, square.numpy() * square.numpy() * square.numpy() + 1)
+
+
+def test_a_held_sum_costs_no_kernel():
+    product = Tensor(normal(8, 50)) @ Tensor(normal(50, 8))
+    (item,) = (product + 1).relu().schedule()
+    assert len(item.outputs) == 2

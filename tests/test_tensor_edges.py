@@ -342,3 +342,8 @@ def test_a_saturated_sigmoid_has_a_finite_cross_entropy_gradient():
     x = Tensor([-95.0, -200.0, 95.0])
     (slope,) = x.sigmoid().binary_crossentropy(Tensor([1.0, 1.0, 0.0])).gradient(x)
     np.testing.assert_allclose(slope.numpy(), 0, atol=1e-20)
+
+
+def test_the_slope_of_abs_at_zero_does_not_swamp_others():
+    x = Tensor([0.0])
+    assert (x.abs() * 1e9 + x * 0.75).sum().gradient(x)[0].item() == 0.75

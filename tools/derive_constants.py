@@ -91,6 +91,7 @@ def numbers() -> dict[str, mpf | int]:
     gelu = 2 * mpmath.sqrt(2 / mpmath.pi)
     return {
         "LN_2": mpmath.log(2),
+        "LOG2_E": 1 / mpmath.log(2),
         "LOG2_10": mpmath.log(10, 2),
         "SELU_ALPHA": alpha,
         "SELU_GAMMA": gamma,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from uopc._core import DType, UOp
-from uopc._tensor.base import FLOATS
+from uopc._tensor.base import FLOATS, in_standard_mode
 from uopc._tensor.decompositions import Decompositions
 from uopc._tensor.exchange import Exchange
 from uopc._tensor.formulas import Formulas
@@ -46,6 +46,7 @@ def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTy
     return _array_of_numbers(data, dtype)
 
 
+@in_standard_mode
 def _array_of_numbers(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType]:
     """Unlike an array, which is cast, numbers must be in the range of their type."""
     array = np.array(data)

@@ -70,35 +70,36 @@ static void release_data(void *handle) { comgr.amd_comgr_release_data(*(uint64_t
 static void destroy_set(void *handle) { comgr.amd_comgr_destroy_data_set(*(uint64_t *)handle); }
 static void destroy_info(void *handle) { comgr.amd_comgr_destroy_action_info(*(uint64_t *)handle); }
 
-static uint64_t owned(uint64_t handle, void (*dispose)(void *)) {
-  defer(dispose, memcpy(scratch(sizeof handle), &handle, sizeof handle));
-  return handle;
+// The handle is made in scratch memory, so that no allocation can fail before it is owned.
+static uint64_t owned(uint64_t *handle, void (*dispose)(void *)) {
+  defer(dispose, handle);
+  return *handle;
 }
 
 static uint64_t new_set(void) {
-  uint64_t set = 0;
-  check(comgr.amd_comgr_create_data_set(&set));
+  uint64_t *set = SCRATCH(uint64_t, 1);
+  check(comgr.amd_comgr_create_data_set(set));
   return owned(set, destroy_set);
 }
 
 static void add_file(uint64_t set, int kind, const char *name, const char *text) {
-  uint64_t data = 0;
-  check(comgr.amd_comgr_create_data(kind, &data));
+  uint64_t *data = SCRATCH(uint64_t, 1);
+  check(comgr.amd_comgr_create_data(kind, data));
   check(comgr.amd_comgr_set_data(owned(data, release_data), strlen(text), text));
-  check(comgr.amd_comgr_set_data_name(data, name));
-  check(comgr.amd_comgr_data_set_add(set, data));
+  check(comgr.amd_comgr_set_data_name(*data, name));
+  check(comgr.amd_comgr_data_set_add(set, *data));
 }
 
 // Empty if the set has nothing of that kind.
 static Text contents_of(uint64_t set, int kind) {
   size_t count = 0, bytes = 0;
-  uint64_t data = 0;
+  uint64_t *data = SCRATCH(uint64_t, 1);
   check(comgr.amd_comgr_action_data_count(set, kind, &count));
   if (!count) return (Text){0};
-  check(comgr.amd_comgr_action_data_get_data(set, kind, 0, &data));
+  check(comgr.amd_comgr_action_data_get_data(set, kind, 0, data));
   check(comgr.amd_comgr_get_data(owned(data, release_data), &bytes, NULL));
   Text text = {scratch_zeroed(bytes + 1), bytes, bytes + 1};
-  check(comgr.amd_comgr_get_data(data, &bytes, text.chars));
+  check(comgr.amd_comgr_get_data(*data, &bytes, text.chars));
   return text;
 }
 
@@ -121,9 +122,10 @@ Text comgr_compile(const char *source, const char *architecture) {
   const Recipe *recipe = version.major >= 3   ? &version_3_recipe
                          : version.minor >= 5 ? &version_2_recipe
                                               : &early_recipe;
-  uint64_t info = 0, files = new_set();
-  check(comgr.amd_comgr_create_action_info(&info));
-  check(comgr.amd_comgr_action_info_set_language(owned(info, destroy_info), recipe->language));
+  uint64_t *made = SCRATCH(uint64_t, 1), files = new_set();
+  check(comgr.amd_comgr_create_action_info(made));
+  uint64_t info = owned(made, destroy_info);
+  check(comgr.amd_comgr_action_info_set_language(info, recipe->language));
   check(comgr.amd_comgr_action_info_set_logging(info, true));
   if (comgr.amd_comgr_action_info_set_isa_name(
           info, format_string("amdgcn-amd-amdhsa--%s", architecture)))

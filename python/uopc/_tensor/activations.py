@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from uopc._core import formula
 from uopc._tensor import constants
+from uopc._tensor.base import in_standard_mode
 from uopc._tensor.functions import Functions
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Activations(Functions):
         """The logarithm of sigmoid(), accurate for any value."""
         return self._narrowed(-(-self._widened()).softplus())
 
+    @in_standard_mode
     def hardsigmoid(self, alpha: float = 1 / 6, beta: float = 0.5) -> Self:
         """`alpha * self + beta`, limited to [0, 1]."""
         x = self._widened()

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from uopc._core import DType, Ops, TensorBase, UOp
+from uopc._core import DType, Ops, TensorBase, UOp, in_standard_float_mode
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
 Axes = int | Sequence[int] | None
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -28,6 +31,16 @@ _ACCUMULATORS = {
     **dict.fromkeys((dtypes.uint8, dtypes.uint16), dtypes.uint32),
     **dict.fromkeys((dtypes.float16, dtypes.bfloat16), dtypes.float32),
 }
+
+
+def in_standard_mode(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """For Python that rounds floats, which another library's mode must not change."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return in_standard_float_mode(function, *args, **kwargs)
+
+    return call
 
 
 def accumulator(dtype: DType) -> DType:
@@ -53,7 +66,8 @@ def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 def plain(value: Any) -> Any:
     """NumPy's numbers and arrays as Python's, whose arithmetic does not wrap."""
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    is_numpys = isinstance(value, np.generic | np.ndarray)
+    return in_standard_float_mode(value.tolist) if is_numpys else value
 
 
 def smaller(a: Any, b: Any) -> Any:

@@ -6,6 +6,7 @@ A polynomial has its coefficients for float32 and then those for float64, highes
 Polynomial = tuple[tuple[float, ...], tuple[float, ...]]
 
 LN_2 = 0.6931471805599453
+LOG2_E = 1.4426950408889634
 LOG2_10 = 3.321928094887362
 SELU_ALPHA = 1.6732632423543772
 SELU_GAMMA = 1.0507009873554805

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from uopc._core import UOp
-from uopc._tensor.base import gathered, numbers
+from uopc._tensor.base import gathered, in_standard_mode, numbers
 from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.movement import Movement
 from uopc.device import Device
@@ -89,6 +89,7 @@ class Creation(Elementwise, Movement):
         return memory._as_leaf(requires_grad)
 
     @classmethod
+    @in_standard_mode
     def arange(
         cls,
         start: float,
@@ -134,6 +135,7 @@ class Creation(Elementwise, Movement):
         return values.cast(chosen)._as_leaf(requires_grad)
 
     @classmethod
+    @in_standard_mode
     def linspace(
         cls, start: float, stop: float, steps: int, *, dtype: DTypeLike | None = None, **kwargs: Any
     ) -> Self:

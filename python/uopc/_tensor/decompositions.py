@@ -6,6 +6,7 @@ step to step is given as data, so that all steps share their kernels.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -83,7 +84,7 @@ class Decompositions(Matrices, Sorting):
             gap = ((x - y) * (x + y)).sum(-1, keepdim=True)
             overlap = places.eq(partners).where(0, 2 * (x * y).sum(-1, keepdim=True))
             size = gap.detach().abs().maximum(overlap.detach().abs())
-            is_tiny = size < 2.0 ** (26 - 2 ** (dtypes.finfo(self.dtype)[0] - 1))
+            is_tiny = size < math.ldexp(1, 26 - 2 ** (dtypes.finfo(self.dtype)[0] - 1))
             size = is_tiny.where(1, size)
             is_larger = is_tiny | gap.eq(0).where(places < partners, gap > 0)
             gap, overlap = is_tiny.where(1, gap / size), is_tiny.where(0, overlap / size)

@@ -9,6 +9,7 @@ import numpy as np
 
 from uopc._core import Ops
 from uopc._tensor.base import FLOATS, Base, Operand
+from uopc._tensor.constants import LN_2, LOG2_E
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 if TYPE_CHECKING:
@@ -192,7 +193,7 @@ class Elementwise(Base):
             return self.cast(dtypes.float32).log().cast(self.dtype)
         power = self.log2()
         # As doubles, log2(e) is rounded less than ln(2), which keeps the error within 2 ulps.
-        return power / math.log2(math.e) if power.dtype is dtypes.float64 else power * math.log(2)
+        return power / LOG2_E if power.dtype is dtypes.float64 else power * LN_2
 
     def sin(self) -> Self:
         """The sine of radians."""
@@ -209,7 +210,8 @@ class Elementwise(Base):
     def abs(self) -> Self:
         """The magnitude. The most negative integer stays as it is."""
         is_natural = self.dtype is dtypes.bool or dtypes.is_unsigned(self.dtype)
-        return self._alias() if is_natural else self.maximum(-self)
+        x = self._alias()  # where the two slopes at 0 cancel, before others are added to them
+        return x if is_natural else x.maximum(-x)
 
     __abs__ = abs
 
@@ -262,7 +264,7 @@ class Elementwise(Base):
         whole = self.cast(dtypes.int64 if self.dtype is dtypes.float64 else dtypes.int32).cast(
             self.dtype
         )
-        has_fraction = self.abs() < 2.0 ** dtypes.finfo(self.dtype)[1]
+        has_fraction = self.abs() < 2 ** dtypes.finfo(self.dtype)[1]
         return has_fraction.where(whole.eq(0).where(self * 0, whole), self.detach())
 
     def floor(self) -> Self:
@@ -280,7 +282,7 @@ class Elementwise(Base):
             return self._alias()
         x = self._widened()
         # From this magnitude on, floats are one apart, so the addition itself rounds.
-        limit, size = 2.0 ** dtypes.finfo(x.dtype)[1], x.detach().abs()
+        limit, size = 2 ** dtypes.finfo(x.dtype)[1], x.detach().abs()
         nearest = (size < limit).where(size + limit - limit, size)
         return self._narrowed(nearest.copysign(x)._as_step_of(x))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uopc._core import JitError, UOp, relabel_dlpack, sym_infer
+from uopc._core import JitError, UOp, in_standard_float_mode, relabel_dlpack, sym_infer
 from uopc._tensor.indexing import Indexing
 from uopc.device import Device
 from uopc.dtype import ConstType, dtypes
@@ -79,7 +79,7 @@ class Exchange(Indexing):
         """The one element, as a Python number."""
         if math.prod(map(_bound, self.shape)) != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not one number")
-        value: ConstType = self.numpy().item()
+        value: ConstType = in_standard_float_mode(self.numpy().item)
         return value
 
     def __float__(self) -> float:
@@ -90,7 +90,7 @@ class Exchange(Indexing):
 
     def tolist(self) -> Any:
         """The value as nested lists."""
-        return self.numpy().tolist()
+        return in_standard_float_mode(self.numpy().tolist)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from uopc._pickle import load_tensor

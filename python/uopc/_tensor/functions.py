@@ -14,7 +14,7 @@ import numpy as np
 
 from uopc._core import Ops, formula, power
 from uopc._tensor import constants
-from uopc._tensor.base import FLOATS, Operand, broadcast_shape
+from uopc._tensor.base import FLOATS, Operand, broadcast_shape, plain
 from uopc._tensor.elementwise import Elementwise
 from uopc.dtype import dtypes
 
@@ -63,7 +63,7 @@ class Functions(Elementwise):
         An integer to a negative power is 0, unless it is 1 or -1; a negative Python integer as
         its exponent raises RuntimeError.
         """
-        x = x.item() if isinstance(x, np.generic) else x
+        x = plain(x) if isinstance(x, np.generic) else x
         dtype = self._promoted_type(x)
         own = self._cast(dtype)
         if not reverse and isinstance(x, int | float):
@@ -187,7 +187,7 @@ class Functions(Elementwise):
         """The inverse hyperbolic sine."""
         x = self._widened()
         is_negative, size = x._magnitude()
-        is_huge = size > 2.0**28
+        is_huge = size > 2**28
         excess = is_huge.where(size - 1, size + x * x / (1 + x._multiply_add(x, 1).sqrt()))
         result = excess._log1p() + is_huge.cast(x.dtype) * constants.LN_2
         return self._narrowed(formula("asinh", x, is_negative.where(-result, result)))
@@ -195,7 +195,7 @@ class Functions(Elementwise):
     def acosh(self) -> Self:
         """The inverse hyperbolic cosine."""
         x = self._widened()
-        is_huge = x > 2.0**28
+        is_huge = x > 2**28
         excess = is_huge.where(x - 1, x - 1 + x._multiply_add(x, -1).sqrt())
         result = excess._log1p() + is_huge.cast(x.dtype) * constants.LN_2
         return self._narrowed(formula("acosh", x, (x < 1).where(math.nan, result)))

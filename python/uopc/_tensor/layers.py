@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from uopc._core import Ops, UOp, standardized
-from uopc._tensor.base import Axes
+from uopc._tensor.base import Axes, in_standard_mode
 from uopc._tensor.matrices import Matrices
 from uopc._tensor.sampling import Sampling
 from uopc.dtype import DTypeLike, dtypes
@@ -59,6 +59,7 @@ class Layers(Matrices, Sampling):
         shift = None if bias is None else bias.reshape(shape)
         return (self - mean.reshape(shape))._scaled_and_shifted(scale, shift)
 
+    @in_standard_mode
     def dropout(self, p: float = 0.5) -> Self:
         """In training, zeroes each value with the chance `p` and scales the rest to make up."""
         if not 0 <= p <= 1:
@@ -68,6 +69,7 @@ class Layers(Matrices, Sampling):
         is_kept = (self.rand_like(dtype=dtypes.float32, contiguous=False) >= p).contiguous()
         return is_kept.where(self / (1 - p or 1), 0)
 
+    @in_standard_mode
     def scaled_dot_product_attention(
         self,
         key: Self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from uopc._tensor.base import FLOATS, Operand
+from uopc._tensor.base import FLOATS, Operand, in_standard_mode
 from uopc._tensor.indexing import NO_CLASS, Indexing
 from uopc.dtype import dtypes
 
@@ -44,6 +44,7 @@ class Losses(Indexing):
         losses = (1 - y) * x.softplus() + positive * (-x).softplus()
         return self._narrowed(losses._summary(reduction))
 
+    @in_standard_mode
     def _class_loss(
         self,
         axis: int,
@@ -93,6 +94,7 @@ class Losses(Indexing):
         axis = int(self.ndim > 1)
         return self._narrowed(self._widened()._class_loss(axis, Y, reduction, ignore_index, weight))
 
+    @in_standard_mode
     def cross_entropy(self, Y: Self, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
         """Of logits with the classes along axis 1.
 

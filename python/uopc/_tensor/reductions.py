@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from uopc._core import DType, Ops, moments
 from uopc._tensor.activations import Activations
-from uopc._tensor.base import FLOATS, Axes, Operand, accumulator, most
+from uopc._tensor.base import FLOATS, Axes, Operand, accumulator, in_standard_mode, most
 from uopc._tensor.joining import Joining
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
@@ -115,6 +115,7 @@ class Reductions(Activations, Joining):
         """The square root of var()."""
         return self._narrowed(self._widened().var(axis, keepdim, correction)._root_flat_at_zero())
 
+    @in_standard_mode
     def _root_flat_at_zero(self, degree: float = 2) -> Self:
         is_zero = self.eq(0)
         return is_zero.where(0, is_zero.where(1, self) ** (1 / degree))

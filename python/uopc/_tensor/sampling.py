@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from uopc import _core
 from uopc._core import DType
-from uopc._tensor.base import FLOATS, accumulator, most, numbers
+from uopc._tensor.base import FLOATS, accumulator, in_standard_mode, most, numbers
+from uopc._tensor.constants import LN_2
 from uopc._tensor.creation import shape_of
 from uopc._tensor.sorting import Sorting
 from uopc.dtype import DTypeLike, dtypes, to_dtype
@@ -70,7 +71,7 @@ class Sampling(Sorting):
         near_one = (bits - (exponent << mantissa)).bitcast(self.dtype)
         series = [2 / (2 * k + 1) for k in range(self._terms(5, 11))]
         rest = ((near_one - 1) / (near_one + 1))._odd_series(series)
-        return exponent.cast(self.dtype)._multiply_add(math.log(2), rest)
+        return exponent.cast(self.dtype)._multiply_add(LN_2, rest)
 
     def _high_product(self, factor: int | Self) -> Self:
         """The upper 64 bits of the product of uint64 values and a factor of at most 2**64."""
@@ -99,6 +100,7 @@ class Sampling(Sorting):
         return self.rand(self.shape, **self._like(kwargs))
 
     @classmethod
+    @in_standard_mode
     def uniform(
         cls,
         *shape: Any,
@@ -124,6 +126,7 @@ class Sampling(Sorting):
         return values.contiguous()._as_leaf(requires_grad)
 
     @classmethod
+    @in_standard_mode
     def normal(
         cls,
         *shape: Any,
@@ -191,24 +194,28 @@ class Sampling(Sorting):
         return cls._random_bits((n,), device).argsort().cast(dtype)._as_leaf(requires_grad)
 
     @classmethod
+    @in_standard_mode
     def scaled_uniform(cls, *shape: Any, **kwargs: Any) -> Self:
         """uniform() within plus or minus `1 / sqrt(numel)`."""
         bound = max(math.prod(shape_of(shape)), 1) ** -0.5
         return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
 
     @classmethod
+    @in_standard_mode
     def glorot_uniform(cls, *shape: Any, **kwargs: Any) -> Self:
         """uniform() within plus or minus `sqrt(6 / (shape[0] + prod(shape[1:])))`."""
         bound = math.sqrt(6 / (sum(shape_of(shape)[:1]) + _fan_in(shape)))
         return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
 
     @classmethod
+    @in_standard_mode
     def kaiming_uniform(cls, *shape: Any, a: float = 0.01, **kwargs: Any) -> Self:
         """He's uniform weights for a leaky relu of slope `a`. Axis 0 is the output."""
         bound = math.sqrt(6 / (1 + a * a) / _fan_in(shape))
         return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
 
     @classmethod
+    @in_standard_mode
     def kaiming_normal(cls, *shape: Any, a: float = 0.01, **kwargs: Any) -> Self:
         """He's normal weights for a leaky relu of slope `a`. Axis 0 is the output."""
         return cls.normal(*shape, std=math.sqrt(2 / (1 + a * a) / _fan_in(shape)), **kwargs)
@@ -226,7 +233,7 @@ class Sampling(Sorting):
             drawn = (weights / high)._searched(num_samples)
         else:
             # The first of exponential clocks to ring is each one with a chance of its rate.
-            waits = -weights.rand_like(contiguous=False).maximum(2.0**-60).log()
+            waits = -weights.rand_like(contiguous=False).maximum(math.ldexp(1, -60)).log()
             scores = (weights > 0).where(weights / high / waits, -1)
             drawn = scores.argmax(-1, True) if num_samples == 1 else scores.topk(num_samples)[1]
         if 0 in self.shape:
@@ -244,7 +251,7 @@ class Sampling(Sorting):
         """Draws with replacement, by a binary search of the running sums of weights up to 1."""
         bits, axis = most(self.shape[-1]).bit_length(), self.ndim - 1
         # As integers the sums are exact, so each weight keeps its share however many there are.
-        sums = (self * 2.0 ** (63 - bits)).cast(dtypes.uint64).cumsum(-1)
+        sums = (self * 2 ** (63 - bits)).cast(dtypes.uint64).cumsum(-1)
         shape = (*self.shape[:-1], count)
         targets = self._random_bits(shape, self.device)._high_product(sums[..., -1:]).contiguous()
         found = targets.zeros_like(dtype=dtypes.int32)

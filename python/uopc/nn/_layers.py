@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from uopc._tensor.base import in_standard_mode
 from uopc.dtype import dtypes
 from uopc.tensor import Tensor
 
 _Sizes = int | Sequence[int]
 
 
+@in_standard_mode
 def _initial(shape: Sequence[int], fan_in: int) -> Tensor:
     bound = fan_in**-0.5 if fan_in > 0 else 0.0
     # Otherwise each use would scale the random numbers again.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from uopc._core import DType
+from uopc._tensor.base import in_standard_mode
 from uopc.dtype import dtypes, least_upper_dtype
 from uopc.nn.state import OptionalTensors
 from uopc.tensor import Tensor
@@ -114,6 +115,7 @@ class Optimizer:
         """Moves each parameter that has a gradient, and computes all that changed together."""
         Tensor.realize(*self.schedule_step())
 
+    @in_standard_mode
     def schedule_step(self) -> list[Tensor]:
         """step() without the computing. Returns the tensors to realize."""
         if not Tensor.training:
