@@ -181,9 +181,16 @@ def views_and_copies(x):
         lambda y: y[y.sum(1).argmax()],
         lambda y: y[np.copy(y.sum(1).argmax())],
         lambda y: y[1, 2, ..., None],
-        copy.copy,
     ]
     return [write_through(x * 2, view) for view in views]
+
+
+def test_the_copy_module_copies():
+    def function(x):
+        return write_through(x * 2, copy.copy)
+
+    x = np.arange(6.0)
+    np.testing.assert_equal(uopc.jit(function)(x), function(x))
 
 
 def without_axes(x):

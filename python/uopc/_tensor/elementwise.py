@@ -264,7 +264,7 @@ class Elementwise(Base):
         whole = self.cast(dtypes.int64 if self.dtype is dtypes.float64 else dtypes.int32).cast(
             self.dtype
         )
-        has_fraction = self.abs() < 2 ** dtypes.finfo(self.dtype)[1]
+        has_fraction: Self = self.abs() < 2 ** dtypes.finfo(self.dtype)[1]
         return has_fraction.where(whole.eq(0).where(self * 0, whole), self.detach())
 
     def floor(self) -> Self:

@@ -16,7 +16,14 @@ from uopc.dtype import dtypes
 from uopc.engine.jit import TinyJit
 from uopc.tensor import Tensor
 
-__all__ = ["get_parameters", "get_state_dict", "load_state_dict", "safe_load", "safe_save"]
+__all__ = [
+    "OptionalTensors",
+    "get_parameters",
+    "get_state_dict",
+    "load_state_dict",
+    "safe_load",
+    "safe_save",
+]
 
 _VERSION_KEY, _VERSION = "uopc_format_version", "1"
 _CODE = TinyJit, type, types.ModuleType, types.FunctionType, types.MethodType
