@@ -1003,3 +1003,41 @@ def test_watching_and_checking_leak_nothing():
 
     before = blocks_after(20)
     assert blocks_after(100) - before < 50
+
+
+def test_state_that_is_reached_through_text_or_an_arrays_base():
+    template, whole = "{0.gain}", np.zeros(4)
+    holder, part = type("Holder", (), {})(), whole[:2]
+    holder.gain = 1
+    readers = [
+        lambda: int(template.format(holder)),
+        lambda: float(part.base[3]),
+        lambda: len(str(part / 3 + 1 / 3)),
+    ]
+    functions = [TinyJit(lambda x, read=read: x + read()) for read in readers]
+    for _ in range(3):
+        for function in functions:
+            function(Tensor(0.0))
+    holder.gain = whole[3] = 7
+    with np.printoptions(precision=2):
+        assert [f(Tensor(0.0)).item() for f in functions] == [read() for read in readers]
+
+
+def test_a_file_that_an_extension_reads(tmp_path):
+    path = str(tmp_path / "w.safetensors")
+    scale = TinyJit(lambda x: x * nn.state.safe_load(path)["w"])
+    for value in 1, 1, 1, 5:
+        nn.state.safe_save({"w": Tensor([value])}, path)
+        assert scale(Tensor([2])).item() == 2 * value
+
+
+def test_reading_an_enum_guards_no_other_attribute():
+    config = type("Config", (), {})()
+    kinds = enum.Enum("Kind", "ONE TWO")
+    config.kind = kinds.ONE
+    scale = TinyJit(lambda x: x * config.kind.value)
+    for config.step in range(4):
+        scale(Tensor([3]))
+    assert scale.why_not_replayed is None
+    config.kind = kinds.TWO
+    assert scale(Tensor([3])).item() == 6

@@ -279,6 +279,7 @@ def test_an_integer_to_a_negative_power_raises():
         assert power(x, np.int8([3, 2])) == 5
         with pytest.raises(ValueError, match="power of -2"):
             power(x, np.int8([3, -2]))
+    assert power(x, np.int8([1, 1])) == 3
     assert power.why_not_replayed is None
 
 
@@ -372,3 +373,8 @@ def test_a_function_from_a_notebook_travels_by_value():
         "sys.stdout.buffer.write(cloudpickle.dumps(power))"
     )
     same(pickle.loads(subprocess.check_output([sys.executable, "-c", sender]))(WEIGHTS), WEIGHTS**3)
+
+
+def test_clip_takes_bounds_outside_the_dtype():
+    x = np.uint8([1, 200])
+    assert uopc.jit(lambda x: np.clip(x, -5, 300) + x.clip(7, 2**40))(x).tolist() == [8, 144]

@@ -212,7 +212,6 @@ def test_master_weights_follow_assignments_and_loads(wrap):
     assert model[0].tolist() == [31, -1]
 
 
-@pytest.mark.filterwarnings("ignore:TinyJit will run")
 @pytest.mark.parametrize("steps_before", [0, 1, 2, 4])
 def test_a_parameter_that_is_loaded_in_16_bits_gets_a_master(steps_before):
     model = [Tensor([1.0])]

@@ -130,7 +130,6 @@ def shallow(patch):
     return r"(?s)sin.*gradient"
 
 
-@pytest.mark.filterwarnings("ignore:TinyJit will run")  # the spoilers keep tensors
 @pytest.mark.parametrize("spoil", [fusing, drifting, coarse, inconstant, shallow])
 def test_a_wrong_answer_is_found_and_shrunk(spoil, monkeypatch):
     with pytest.raises(AssertionError, match=spoil(monkeypatch.setattr)) as fault:

@@ -85,11 +85,14 @@ def test_a_copy_of_shared_memory_is_made_at_once(copy, lender):
 
 def test_a_tensor_goes_on_sharing_with_its_views_and_its_readers():
     x = Tensor([1.0, 2.0]).realize()
-    view, doubled, array = x[1:], x * 2, np.from_dlpack(x)
-    copy = Tensor(x)
+    view, clone, total = x[1:], x.clone(), Tensor([0.0, 0.0])
+    total += x
+    array = np.from_dlpack(x)
+    doubled, copy = x * 2, Tensor(x)
     array[1] = 5
     assert np.shares_memory(np.asarray(view), array) and np.shares_memory(np.asarray(x), array)
     assert (view.tolist(), doubled.tolist(), copy.tolist()) == ([5], [2, 10], [1, 2])
+    assert clone.tolist() == total.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("requires_grad", [None, True])
@@ -112,3 +115,12 @@ def test_a_diagonal_is_a_view(device):
     array[:, [0, 1, 2], [1, 2, 3]] *= -1
     assert x.tolist() == (array + 1).tolist()
     assert diagonal.tolist() == (array + 1)[::-1].diagonal(1, 1, 2).tolist()
+
+
+def test_gradients_add_up_over_a_batch_that_is_refilled():
+    batch, weight = np.ones(2, np.float32), Tensor([1.0, 1.0], requires_grad=True)
+    x = Tensor.from_dlpack(batch)
+    for value in 1, 10:
+        batch[:] = value
+        (weight * x).sum().backward()
+    assert weight.grad.tolist() == [11, 11]

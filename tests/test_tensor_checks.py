@@ -93,7 +93,7 @@ def test_a_bad_write_changes_nothing(device):
     assert x.tolist() == [1, 2, 3]
 
 
-def test_a_replay_checks_before_it_writes(device):
+def test_a_replay_fails_as_a_plain_call_would(device):
     log, calls = Tensor.zeros(4).contiguous(), Tensor.zeros(2).contiguous()
 
     @TinyJit
@@ -106,7 +106,22 @@ def test_a_replay_checks_before_it_writes(device):
     with pytest.raises(IndexError, match="index 4 .* size 4"):
         note(Tensor([4]))
     note(Tensor([-1]))
-    assert (log.tolist(), calls.tolist()) == ([1, 1, 1, 2], [5, 0])
+    assert (log.tolist(), calls.tolist()) == ([1, 1, 1, 2], [6, 0])
+
+
+def test_a_replayed_function_can_catch_the_error(device):
+    table, found = Tensor([5, 6]), Tensor([0])
+
+    @TinyJit
+    def look_up(place):
+        try:
+            found.assign(table[place])
+        except IndexError:
+            found.assign(-1)
+        return found + 0
+
+    assert [look_up(Tensor([i])).item() for i in (0, 1, 0, 2, 1)] == [5, 6, 5, -1, 6]
+    assert look_up.why_not_replayed is None
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, TinyJit], ids=["plain", "replayed"])
@@ -143,12 +158,15 @@ def test_a_schedule_is_checked_too(device):
     assert picked.tolist() == [3]
 
 
-def test_indices_that_another_library_changes_are_checked_when_read():
-    index = np.int32([0, 1])
-    picked = Tensor([5, 6], "CPU")[Tensor.from_dlpack(index, "CPU")]
-    index[1] = 2
-    with pytest.raises(IndexError, match="index 2"):
-        picked.tolist()
+@pytest.mark.parametrize("count", [2, 1000])
+@pytest.mark.parametrize("is_exported_later", [False, True])
+def test_another_library_cannot_change_indices_after_their_check(is_exported_later, count):
+    array = np.arange(count, dtype=np.int32) % 2
+    index = Tensor(array, "CPU") if is_exported_later else Tensor.from_dlpack(array, "CPU")
+    picked = Tensor([5, 6], "CPU")[index]
+    (picked + 1).realize()
+    np.from_dlpack(index)[...] = 9
+    assert picked.tolist() == [5, 6] * (count // 2)
 
 
 def test_indices_that_are_known_to_be_good_cost_no_kernel():
@@ -192,3 +210,12 @@ def test_draws_reach_every_weight_of_a_long_row():
     drawn = Tensor.ones(count).multinomial(3000, replacement=True).numpy()
     assert np.histogram(drawn, 3, (0, count))[0].min() > 900
     assert np.bincount(drawn % 6).min() > 400
+
+
+def test_a_bad_batch_leaves_gradients_as_they_were(device):
+    weight = Tensor([1.0, 2.0, 3.0], requires_grad=True)
+    weight[Tensor([0])].sum().backward()
+    with pytest.raises(IndexError, match="index 7"):
+        weight[Tensor([7])].sum().backward()
+    weight[Tensor([1])].sum().backward()
+    assert weight.grad.tolist() == [1, 1, 0]

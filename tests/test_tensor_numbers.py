@@ -123,6 +123,12 @@ def test_arange_past_int32(bounds, device):
     assert Tensor.arange(*bounds).tolist() == list(range(*bounds))
 
 
+def test_a_permutation_must_fit_its_dtype():
+    assert Tensor.randperm(256, dtype=dtypes.uint8).max().item() == 255
+    with pytest.raises(OverflowError, match="256"):
+        Tensor.randperm(257, dtype=dtypes.uint8)
+
+
 def test_clip_takes_any_bounds(device):
     x = Tensor([0, 7, 255], dtype=dtypes.uint8)
     assert x.clip(-3, 3).tolist() == [0, 3, 3]
@@ -144,6 +150,7 @@ def test_integer_sums_are_exact(dtype, device):
     x = np.full((2, 70_000), np.iinfo(dtype).max, dtype)
     x[1] = np.iinfo(dtype).min
     assert Tensor(x).sum(1).tolist() == x.sum(1).tolist()
+    assert Tensor.einsum("ij->i", Tensor(x)).tolist() == x.sum(1).tolist()
     assert_array_equal(Tensor(x).cumsum(1).numpy(), x.cumsum(1))
     assert Tensor(x[:, :2]).prod(1).tolist() == x[:, :2].prod(1).tolist()
 
@@ -188,3 +195,10 @@ def test_a_long_cumsum_keeps_infinities_and_zeros(device):
 def test_the_variance_of_equal_values_is_zero(device):
     x = Tensor(np.full((2, 777), 9876.54, np.float32))
     assert x.var(1).tolist() == x.std(1).tolist() == [0, 0]
+
+
+def test_a_cumsum_moves_only_where_its_terms_do(device):
+    random = np.random.default_rng(0)
+    x = random.random(70_001, np.float32) * random.integers(0, 2, 70_001).astype(np.float32)
+    steps = np.diff(Tensor(x).cumsum().numpy())
+    assert (steps >= 0).all() and not steps[x[1:] == 0].any()

@@ -24,13 +24,11 @@ PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t c
                   PyObject *keywords);
 PyObject *guarded_with_dict(Body body, PyObject *self, PyObject *args, PyObject *keywords);
 
-// A user's function runs in the user's float mode. These take the place of Python's own two ways to
-// call one, so that no body can forget.
+// PyObject_Call() and PyObject_Vectorcall() for a user's function, which runs in the user's float
+// mode.
 PyObject *call_back(PyObject *function, PyObject *args, PyObject *keywords);
 PyObject *call_back_with_vector(PyObject *function, PyObject *const *args, size_t count,
                                 PyObject *keywords);
-#define PyObject_Call(...) call_back(__VA_ARGS__)
-#define PyObject_Vectorcall(...) call_back_with_vector(__VA_ARGS__)
 
 #define METHOD(name)                                                                               \
   static PyObject *name##_body(const Call *call);                                                  \

@@ -91,7 +91,7 @@ PyObject *guarded_with_dict(Body body, PyObject *self, PyObject *args, PyObject 
 
 PyObject *call_back(PyObject *function, PyObject *args, PyObject *keywords) {
   leave_core(&thread_caller);
-  PyObject *result = (PyObject_Call)(function, args, keywords);
+  PyObject *result = PyObject_Call(function, args, keywords);
   enter_core(&thread_caller);
   return result;
 }
@@ -99,15 +99,15 @@ PyObject *call_back(PyObject *function, PyObject *args, PyObject *keywords) {
 PyObject *call_back_with_vector(PyObject *function, PyObject *const *args, size_t count,
                                 PyObject *keywords) {
   leave_core(&thread_caller);
-  PyObject *result = (PyObject_Vectorcall)(function, args, count, keywords);
+  PyObject *result = PyObject_Vectorcall(function, args, count, keywords);
   enter_core(&thread_caller);
   return result;
 }
 
 METHOD(in_standard_float_mode) {
   if (!call->count) fail(ERROR_TYPE, "in_standard_float_mode() needs a function to call");
-  return (PyObject_Vectorcall)(call->args[0], call->args + 1, (size_t)call->count - 1,
-                               call->keywords);
+  return PyObject_Vectorcall(call->args[0], call->args + 1, (size_t)call->count - 1,
+                             call->keywords);
 }
 
 PyMethodDef guard_functions[] = {ENTRY("in_standard_float_mode", in_standard_float_mode, NULL),

@@ -88,7 +88,7 @@ static PyObject *call_function(const Match *match, PyObject **values) {
     names = own(PyTuple_New(count));
     for (Py_ssize_t i = 0; i < count; i++) PyTuple_SET_ITEM(names, i, Py_NewRef(present[i]));
   }
-  return PyObject_Vectorcall(PyTuple_GET_ITEM(data, FUNCTION), values, 0, count ? names : NULL);
+  return call_back_with_vector(PyTuple_GET_ITEM(data, FUNCTION), values, 0, count ? names : NULL);
 }
 
 static PyObject *call_function_body(const Call *call) {

@@ -32,6 +32,7 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
       job, slots, item->slots.count, item->first_value, item->value, item->dtype, item->size, NULL};
   for (size_t i = 0; i < item->slots.count; i++) plan->last_uses[slots[i]] = at;
   if (item->first_value >= 0) plan->last_uses[item->first_value] = at;
+  if (step_is_check(&plan->steps[at])) plan->steps_until_checked = at + 1;
 }
 
 static Plan *find_or_compile(const Canonical *canonical, const RunOptions *options) {

@@ -24,6 +24,7 @@ typedef struct {
   Resource resource;
   UOp *graph;
   size_t input_count, step_count;
+  size_t steps_until_checked; // those up to and including the last check
   Step *steps;
   size_t *last_uses; // for each slot, the last step that reads or writes it
 } Plan;

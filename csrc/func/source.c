@@ -29,17 +29,13 @@ bool is_var(const UOp *node) {
 
 UOp *var_extent(const UOp *var) { return uop_equals(var->src[0], 0) ? var->src[1] : NULL; }
 
-// Operators ask this of each new node, so the answers are kept in the nodes. Two matchers with no
-// rules reserve a bit each of `settled` for that.
-static Builtin known_inside = {.name = "inside a Func"}, known_outside = {.name = "outside Funcs"};
-
+// Operators ask this of each new node, so the answers are kept in the nodes.
 static bool is_inside(const UOp *node) {
-  return is_var(node) || node->op == OP_READ ||
-         node->settled & builtin_matcher(&known_inside)->settle_bit;
+  return is_var(node) || node->op == OP_READ || node->settled & KNOWN_INSIDE_FUNC;
 }
 
 static bool is_answered(const UOp *node) {
-  return is_inside(node) || node->settled & builtin_matcher(&known_outside)->settle_bit;
+  return is_inside(node) || node->settled & KNOWN_OUTSIDE_FUNCS;
 }
 
 bool belongs_to_func(UOp *root) {
@@ -51,7 +47,7 @@ bool belongs_to_func(UOp *root) {
     if (is_answered(node)) continue;
     bool belongs = false;
     for (uint32_t i = 0; i < node->source_count; i++) belongs |= is_inside(node->src[i]);
-    node->settled |= builtin_matcher(belongs ? &known_inside : &known_outside)->settle_bit;
+    node->settled |= belongs ? KNOWN_INSIDE_FUNC : KNOWN_OUTSIDE_FUNCS;
   }
   return is_inside(root);
 }

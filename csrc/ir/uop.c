@@ -5,8 +5,15 @@
 #include "ir/bounds.h"
 #include "ir/verify.h"
 
+void uop_stop_using_sources(UOp *node) {
+  for (uint32_t i = 0; node->tensor->is_user && i < node->source_count; i++)
+    node->src[i]->tensor->base->tensor->user_count--;
+  node->tensor->is_user = false;
+}
+
 static void destroy_uop(Object *object, Object **dead) {
   UOp *node = (UOp *)object;
+  if (node->tensor) uop_stop_using_sources(node);
   for (uint32_t i = 0; i < node->source_count; i++) object_drop(node->src[i], dead);
   object_drop(arg_object(node->arg), dead);
   TensorInfo *tensor = node->tensor;

@@ -9,26 +9,30 @@ typedef struct {
   Box *tracker; // how the node reads `base`; its last view has the node's shape
   UOp *base;    // the node below all movement ops and markers
   Box *device;
-  UOp *constant;         // the CONST that fills it, if that is known
-  UOp *result;           // the BUFFER that holds, or is to hold, this node's value
-  Box *origin;           // the (file, line) that made it; only noted while kernels are observed
-  Resource *storage;     // of a BUFFER
-  uint64_t lost_reader;  // the hash of the last node that was cut off from this one
-  uint32_t tensor_count; // of a base: how many of the host's tensors read it
-  bool is_tracked;       // it depends on a tensor that requires gradients
-  bool is_exposed;       // the host has seen it or a node above it, so it must never change
-  bool has_sums;         // of a base: computing it may take a reduction that is order-dependent
-  bool has_checks;       // of a base: it may depend on a CHECK that has not been made
-  bool reads_shared;     // of a base: it may depend on memory that another library can write to
-  bool is_boundary;      // it is not to be fused into its readers
+  UOp *constant;        // the CONST that fills it, if that is known
+  UOp *result;          // the BUFFER that holds, or is to hold, this node's value
+  Box *origin;          // the (file, line) that made it; only noted while kernels are observed
+  Resource *storage;    // of a BUFFER
+  uint64_t lost_reader; // the hash of the last node that was cut off from this one
+  uint32_t user_count;  // of a base: the host's tensors that have it, and the nodes that read it
+  bool is_user;         // it counts among the users of its sources' bases
+  bool is_tracked;      // it depends on a tensor that requires gradients
+  bool is_exposed;      // the host has seen it or a node above it, so it must never change
+  bool has_sums;        // of a base: computing it may take a reduction that is order-dependent
+  bool has_checks;      // of a base: it may depend on a CHECK that has not been made
+  bool reads_shared;    // of a base: it may depend on memory that another library can write to
+  bool is_boundary;     // it is not to be fused into its readers
 } TensorInfo;
+
+// What is known of a whole graph. The bits from the last on are for the built-in matchers.
+enum { KNOWN_INSIDE_FUNC = 1, KNOWN_OUTSIDE_FUNCS = 2, FIRST_MATCHER_BIT = 4 };
 
 struct UOp {
   Object object;
   // A node that breaks its type rule has OP_ILL_TYPED as `op`. Code that tests `op` can therefore
   // trust the sources and the argument, and only code that copies nodes reads `written_op`.
   uint8_t op, written_op;
-  uint16_t settled; // a bit for each built-in matcher known to leave this whole graph alone
+  uint16_t settled; // a matcher's bit says that it leaves this whole graph alone
   DType dtype;
   uint32_t source_count;
   uint32_t user_bits; // one bit, picked by its hash, for each node that has had this as a source
@@ -46,6 +50,9 @@ UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg);
 
 // The node with as many other sources.
 UOp *uop_with_sources(UOp *node, UOp *const *sources);
+
+// Of a tensor node that is about to lose its sources.
+void uop_stop_using_sources(UOp *node);
 
 // Bounds of an integer or bool node. For a CONST both are its value, wrapped to its type.
 static inline Wide uop_min(const UOp *node) { return scalar_exact(node->dtype, node->low); }

@@ -108,7 +108,7 @@ static Rule *parsed_rule(RuleTable *table, size_t index, Promise promise) {
 }
 
 Matcher *builtin_matcher(Builtin *builtin) {
-  static uint16_t next_settle_bit = 1; // shifts out to 0, which only costs speed
+  static uint16_t next_settle_bit = FIRST_MATCHER_BIT; // shifts out to 0, which only costs speed
   if (builtin->matcher) return builtin->matcher;
   LIST(Rule *) rules = {0};
   for (size_t t = 0; t < COUNT_OF(builtin->tables) && builtin->tables[t]; t++) {

@@ -143,6 +143,7 @@ UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *ope
   memcpy(sources + 1, operands, count * sizeof(UOp *));
   UOp *marker =
       uop_new(OP_FORMULA, value->dtype, sources, count + 1, TUPLE(arg_string(name), arg_int(axes)));
+  formula_of(marker);
   UOp *result = UOP(OP_CAST, value->dtype, marker);
   tensor_info(result);
   return result;

@@ -203,12 +203,14 @@ static bool passes_gradient(const UOp *node) {
   return node->op == OP_TRACK;
 }
 
-static void note_pending_work(UOp *node) {
+static void note_sources(UOp *node) {
   TensorInfo *info = node->tensor;
   info->has_sums = tensor_is_order_dependent(node);
+  info->is_user = true;
   info->has_checks = node->op == OP_CHECK;
   for (uint32_t i = 0; i < node->source_count; i++) {
-    const TensorInfo *source = node->src[i]->tensor->base->tensor;
+    TensorInfo *source = node->src[i]->tensor->base->tensor;
+    source->user_count++;
     info->has_sums |= source->has_sums;
     info->has_checks |= source->has_checks;
     info->reads_shared |= source->reads_shared;
@@ -235,7 +237,7 @@ static void describe(UOp *node) {
                                .device = retain(device.box),
                                .constant = retain(constant),
                                .is_tracked = !is_leaf && passes_gradient(node)};
-  if (!is_leaf && !is_view && !constant) note_pending_work(node);
+  if (!is_leaf && !is_view && !constant) note_sources(node);
 }
 
 static bool needs_no_sources(const UOp *node) { return node->tensor || tensor_is_generated(node); }
@@ -268,6 +270,7 @@ void tensor_store(UOp *base, UOp *buffer) {
   if (tensor_stored(base)) return;
   UOp *planned = info->result;
   info->result = NULL;
+  if (!tensor_keeps_sources(base)) uop_stop_using_sources(base);
   info->has_sums = info->has_checks = info->reads_shared = false;
   if (tensor_keeps_sources(base)) {
     info->result = retain(buffer);

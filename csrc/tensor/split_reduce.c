@@ -1,3 +1,4 @@
+#include "ir/alu.h"
 #include "ir/build.h"
 #include "tensor/schedule.h"
 
@@ -5,8 +6,8 @@ enum { FEW_OUTPUTS = 64, LONG_REDUCTION = 1 << 16, PIECES = 64, PIECE_ALIGNMENT 
 // On a GPU each partial result may be a work group's, or just one in a tile of a product.
 enum { GPU_PARTIALS = 1 << 17, GPU_MOST_PIECES = 1024, GPU_PIECE = 4096, GPU_FEWEST_PIECES = 8 };
 // Each step of a running float sum rounds at the size of the whole sum so far, so long ones are
-// summed in pieces, and the pieces' totals in pieces.
-enum { GPU_LONG_SCAN = 4096, LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECE = 32 };
+// summed in pieces, and each piece in pieces.
+enum { GPU_LONG_SCAN = 4096, LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECES = 32 };
 
 // 0 if the reduction is better left whole.
 static int64_t wanted_pieces(int64_t outputs, int64_t terms, bool is_on_gpu) {
@@ -140,7 +141,10 @@ static UOp *moved_axis(UOp *node, Op op, int chosen, Size first, Size second) {
 
 // 0 if the scan is better left whole.
 static int64_t scan_piece(Op op, DType t, Wide length, bool is_on_gpu) {
-  if (op == OP_ADD && dtype_is_float(t)) return length > LONG_FLOAT_SCAN ? FLOAT_SCAN_PIECE : 0;
+  if (op == OP_ADD && dtype_is_float(t))
+    return length > LONG_FLOAT_SCAN
+               ? MAX(((int64_t)1 << ceil_log2(length)) / FLOAT_SCAN_PIECES, FLOAT_SCAN_PIECES)
+               : 0;
   // A piece of a product could overflow where the running product does not.
   if (!is_on_gpu || length < GPU_LONG_SCAN || (op == OP_MUL && dtype_is_float(t))) return 0;
   return (int64_t)1 << ceil_log2(length) / 2;
@@ -159,18 +163,22 @@ UOp *split_scan(UOp *scan, bool is_on_gpu) {
   UOp *padded = moved_axis(scan->src[0], OP_PAD, cut, zero,
                            size_sub(size_mul(pieces, arg_int(piece)), length));
   UOp *within = tensor_scan(moved(padded, OP_RESHAPE, in_pieces), op, cut + 1);
-  UOp *totals = tensor_scan(
-      moved_axis(within, OP_SHRINK, cut + 1, arg_int(piece - 1), arg_int(piece)), op, cut);
-  UOp *split_totals = split_scan(totals, is_on_gpu);
-  totals = moved_axis(split_totals ? split_totals : totals, OP_PAD, cut, one, zero);
-  UOp *before = moved(moved_axis(totals, OP_SHRINK, cut, zero, pieces), OP_EXPAND, in_pieces);
-
-  Arg device = tensor_device(scan);
-  UOp *positions = tensor_positions(device, in_pieces, cut);
+  bool is_float_sum = dtype_is_float(scan->dtype) && op == OP_ADD;
+  UOp *finer = is_float_sum ? split_scan(within, is_on_gpu) : NULL;
+  if (finer) within = finer;
+  UOp *totals = moved_axis(within, OP_SHRINK, cut + 1, arg_int(piece - 1), arg_int(piece));
+  totals = moved_axis(moved_axis(totals, OP_PAD, cut, one, zero), OP_SHRINK, cut, zero, pieces);
+  Arg device = tensor_device(scan), shape = tensor_shape(totals);
+  UOp *positions = tensor_positions(device, shape, cut);
   UOp *is_later = tensor_alu(
-      OP_CMPLT, SOURCES(tensor_literal(device, int_like(positions, 0), in_pieces), positions));
-  UOp *whole =
-      tensor_alu(OP_WHERE, SOURCES(is_later, tensor_alu(op, SOURCES(before, within)), within));
+      OP_CMPLT, SOURCES(tensor_literal(device, int_like(positions, 0), shape), positions));
+  UOp *nothing = is_float_sum ? uop_real(scan->dtype, -0.0)
+                              : uop_scalar(scan->dtype, alu_identity(op, scan->dtype));
+  totals = tensor_alu(OP_WHERE, SOURCES(is_later, totals, tensor_literal(device, nothing, shape)));
+  // These are scanned whole, so each is exactly the last result of the piece before. A sum of terms
+  // that are not negative then never falls, and a term of 0 never moves it.
+  UOp *before = moved(tensor_scan(totals, op, cut), OP_EXPAND, in_pieces);
+  UOp *whole = tensor_alu(op, SOURCES(before, within));
   // The result must be a base, as the scan was.
   whole = moved_axis(moved(whole, OP_RESHAPE, tensor_shape(padded)), OP_SHRINK, cut, zero, length);
   UOp *result = UOP(OP_CAST, whole->dtype, whole);

@@ -167,7 +167,7 @@ static void call_on_stand_ins(void *data) {
   PyObject *const *next = leaves;
   PyObject *arguments = structure_build(&form, &next),
            *keywords = call->keywords ? structure_build(&form, &next) : NULL;
-  PyObject *result = own(PyObject_Call(call->function, arguments, keywords));
+  PyObject *result = own(call_back(call->function, arguments, keywords));
   UOpList products = note_outcome(recording, result);
   session->products = retain(uop_sink(products.items, products.count));
 }

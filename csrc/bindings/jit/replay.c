@@ -204,6 +204,7 @@ static Buffer **run_plan(const Replay *replay, Tensor *const *inputs, Rebinder *
     Feed feed = replay->feeds[i];
     run->slots[i] = feed.constant ? feed.constant : buffers[feed.input];
     run->is_kept[i] = feed.constant || !is_updated(replay, i) ||
+                      plan->last_uses[i] < plan->steps_until_checked ||
                       !is_sole_reader(inputs[feed.input], run->slots[i]);
     if (!run->is_kept[i]) lend(run, i, inputs[feed.input]);
   }

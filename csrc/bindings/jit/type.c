@@ -73,7 +73,7 @@ static PyObject *realized(PyObject *result) {
 
 static PyObject *call_plainly(Jit *jit, const JitCall *call, PyObject *reason) {
   explain(jit, reason);
-  return realized(PyObject_Call(call->function, call->arguments, call->keywords));
+  return realized(call_back(call->function, call->arguments, call->keywords));
 }
 
 static PyObject *unfit_reason(void) {
@@ -84,7 +84,28 @@ static PyObject *unfit_reason(void) {
 typedef struct {
   Replay *replay;
   const JitCall *call;
+  Tensor *const *inputs;
+  PyObject *result;
 } Attempt;
+
+static void try_replaying(void *data) {
+  Attempt *attempt = data;
+  attempt->result = replay_run(attempt->replay, attempt->call, attempt->inputs);
+}
+
+// A check fails before anything has changed. Only the function knows what it would do before the
+// error, and whether it would catch that.
+static PyObject *replay_or_call(Jit *jit, const JitCall *call, Replay *replay,
+                                Tensor *const *inputs) {
+  if (!replay->plan || !replay->plan->steps_until_checked) return replay_run(replay, call, inputs);
+  Attempt attempt = {replay, call, inputs, NULL};
+  uint64_t draws = draw_count();
+  ErrorKind error = scope_run(try_replaying, &attempt);
+  if (!error) return attempt.result;
+  if (error != ERROR_INDEX && error != ERROR_VALUE) fail(error, "%s", error_message());
+  skip_draws(-(int64_t)(draw_count() - draws));
+  return call_plainly(jit, call, sentence(error_message()));
+}
 
 static void try_recording(void *data) {
   Attempt *attempt = data;
@@ -94,7 +115,7 @@ static void try_recording(void *data) {
 // `alike` has the call's key and state.
 static PyObject *record_and_run(Jit *jit, const JitCall *call, Replay *alike) {
   Replay *replay = replay_new(call, alike->state);
-  scope_nest(try_recording, &(Attempt){replay, call});
+  scope_nest(try_recording, &(Attempt){.replay = replay, .call = call});
   if (replay->stage == REPLAY_UNRECORDED) return call_plainly(jit, call, replay->obstacle);
   if (alike->stage == REPLAY_UNRECORDED) remove_replay(jit, alike);
   if (replay->stage == REPLAY_IMPOSSIBLE) { // only the verdict is worth keeping
@@ -110,7 +131,7 @@ static PyObject *record_and_run(Jit *jit, const JitCall *call, Replay *alike) {
   Tensor **inputs = SCRATCH(Tensor *, replay->input_count);
   if (replay_fit(replay, call, inputs) != FIT_EXACT) return call_plainly(jit, call, unfit_reason());
   explain(jit, sentence("it was being recorded"));
-  return replay_run(replay, call, inputs);
+  return replay_or_call(jit, call, replay, inputs);
 }
 
 static PyObject *watch_and_run(Jit *jit, const JitCall *call, PyObject *reason, int cost) {
@@ -139,7 +160,7 @@ static PyObject *dispatch(const Call *outer) {
   PyObject *keywords = outer->args[1] && PyDict_GET_SIZE(outer->args[1]) ? outer->args[1] : NULL;
   JitCall call = {
       .function = own(Py_NewRef(jit->function)), .arguments = outer->args[0], .keywords = keywords};
-  if (recording) return PyObject_Call(call.function, call.arguments, call.keywords);
+  if (recording) return call_back(call.function, call.arguments, call.keywords);
   if (is_watching()) return call_plainly(jit, &call, sentence("another TinyJit called it"));
   if (!is_set(SETTING_JIT)) return call_plainly(jit, &call, sentence("JIT is 0"));
   if (!make_key(&call)) return call_plainly(jit, &call, sentence("an argument is an array"));
@@ -166,7 +187,7 @@ static PyObject *dispatch(const Call *outer) {
       return call_plainly(jit, &call, replay->obstacle ? replay->obstacle : unfit_reason());
     jit->debt = MAX(jit->debt - WORTH_OF_REPLAY, 0);
     explain(jit, NULL);
-    return replay_run(replay, &call, inputs);
+    return replay_or_call(jit, &call, replay, inputs);
   }
   if (recordable) return record_and_run(jit, &call, recordable);
   if (!nearest)

@@ -53,7 +53,7 @@ struct Walk {
   Slot *slots;
   uint32_t *queue;
   size_t slot_count, queue_count, queue_done;
-  bool reflects, has_caller;
+  bool reflects, has_caller, has_array_view;
 };
 
 static PyObject *number(uintptr_t value) { return own(PyLong_FromSize_t(value)); }
@@ -518,6 +518,10 @@ static void visit_array(Walk *walk, size_t slot) {
     refuse_slot(walk, slot, "an array that is too large to compare, or not of numbers");
     return;
   }
+  PyObject *array = value_in(walk, slot);
+  walk->has_array_view |=
+      PyMemoryView_Check(array) ||
+      (is_array(array) && own(PyObject_GetAttrString(array, "base")) != Py_None);
   add_check(walk, slot, (Check){CHECK_BYTES, .object = keep(walk, own(snapshot))});
   walk->guard->bytes = MIN(walk->guard->bytes + (size_t)PyBytes_GET_SIZE(snapshot), MOST_BYTES);
 }
@@ -744,6 +748,8 @@ void walk_call_builtin(Walk *walk, PyFrameObject *frame, PyObject *builtin) {
 }
 
 void walk_finish(Walk *walk) {
+  if (walk->has_array_view && get_number(walk, USES, interned("base")) == USE_READ)
+    walk_refuse(walk, "it may read the base of an array's view");
   if (walk->impure && walk->has_caller)
     walk_refuse(walk, format_string("it may call %s()", shown(walk->impure)));
   PyObject *key, *started;

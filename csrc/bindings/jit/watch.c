@@ -73,7 +73,7 @@ static PyObject *call_watched(Walk *walk, const JitCall *call) {
     PyEval_SetProfile(on_event, self->profiler_state);
     watcher = self;
   }
-  PyObject *result = PyObject_Call(call->function, call->arguments, call->keywords);
+  PyObject *result = call_back(call->function, call->arguments, call->keywords);
   bool was_watched = watcher == self && thread->c_profilefunc == on_event;
   stop_watching(self);
   own(result);

@@ -126,7 +126,10 @@ METHOD(backward) {
   UOp *root = node_of(tensor_of(call->self)), *seed = seed_gradient(root, a[0]);
   if (!root->tensor->is_tracked)
     fail(ERROR_RUNTIME, "the tensor does not depend on any that has requires_grad set");
+  check_before_update(root);
+  check_before_update(seed);
   UOpList targets = tracked_nodes(root);
+  LIST(Tensor *) reading_shared = {0};
   UOp **gradients = tensor_gradients(root, seed, targets.items, targets.count);
   for (size_t i = 0; i < targets.count; i++) {
     Tensor *owner = owner_of(targets.items[i]);
@@ -135,8 +138,12 @@ METHOD(backward) {
     Tensor *grad = (Tensor *)grad_of(owner);
     if (grad)
       total = tensor_binary(OP_ADD, arg_uop(node_of(tensor_of((PyObject *)grad))), arg_uop(total));
-    set_grad(owner, own(new_tensor(Py_TYPE(owner), total)));
+    PyObject *sum = own(new_tensor(Py_TYPE(owner), total));
+    set_grad(owner, sum);
+    if (total->tensor->base->tensor->reads_shared) LIST_PUSH(reading_shared, (Tensor *)sum);
   }
+  if (!recording && reading_shared.count)
+    realize_tensors(reading_shared.items, reading_shared.count);
   return Py_NewRef(call->self);
 }
 

@@ -11,8 +11,8 @@ Tensor *tensor_of(PyObject *object) {
 static void set_node(Tensor *tensor, UOp *node) {
   UOp *old = tensor->node;
   tensor->node = retain(node);
-  if (node) node->tensor->base->tensor->tensor_count++;
-  if (old) old->tensor->base->tensor->tensor_count--;
+  if (node) node->tensor->base->tensor->user_count++;
+  if (old) old->tensor->base->tensor->user_count--;
   release(old);
 }
 
@@ -207,7 +207,7 @@ static void drop_sources(Tensor *root) {
   const TensorInfo *info = root->node->tensor;
   bool has_history = info->constant ? !tensor_is_generated(root->node)
                                     : info->base->tensor->result && tensor_stored(info->base) &&
-                                          !has_aliases(root);
+                                          !has_other_users(root);
   UOp *plain = has_history && can_swap_node(root) ? tensor_over_storage(root->node) : NULL;
   if (plain) set_value(root, plain);
 }

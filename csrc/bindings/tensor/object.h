@@ -91,8 +91,8 @@ extern PyMethodDef autograd_methods[];
 // sharing.c: tensors with one value may have one buffer, but only until another library gets it.
 // The buffer that the tensor's elements lie in, or NULL.
 Buffer *stored_buffer(UOp *node);
-// Of a computed root: whether another tensor, besides its views, may have the same memory.
-bool has_aliases(const Tensor *root);
+// Of a computed root: whether anything besides its views may have or read the same memory.
+bool has_other_users(const Tensor *root);
 // Of a computed root, whose memory another library is about to get.
 void prepare_to_share(Tensor *root);
 // Of a computed root: leaves memory that another tensor shares with another library.
@@ -114,4 +114,5 @@ extern PyBufferProcs tensor_buffer_procs;
 
 // random.c: one uint64 that depends only on the seed and on how many were drawn before it.
 Buffer *draw_key(Device *device);
+uint64_t draw_count(void);
 void skip_draws(int64_t count);

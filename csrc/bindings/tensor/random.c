@@ -14,6 +14,7 @@ Buffer *draw_key(Device *device) {
   return buffer;
 }
 
+uint64_t draw_count(void) { return draws; }
 void skip_draws(int64_t count) { draws += (uint64_t)count; }
 
 METHOD(manual_seed) {

@@ -24,18 +24,18 @@ void give_own_memory(Tensor *root) {
     view->former = retain(*formers.items++);
 }
 
-bool has_aliases(const Tensor *root) {
+bool has_other_users(const Tensor *root) {
   UOp *base = root->node->tensor->base, *stored = tensor_stored(base);
   uint32_t own_tensors = 1;
   for (const Tensor *view = root->first_view; view; view = view->next_view)
     own_tensors += view->node && view->node->tensor->base == base;
-  return base->tensor->tensor_count > own_tensors ||
+  return base->tensor->user_count > own_tensors ||
          (stored != base && stored->object.references > 1) ||
          stored->tensor->storage->object.references > 1;
 }
 
 void prepare_to_share(Tensor *root) {
-  if (!stored_buffer(root->node)->is_shared && has_aliases(root)) give_own_memory(root);
+  if (!stored_buffer(root->node)->is_shared && has_other_users(root)) give_own_memory(root);
   Buffer *buffer = stored_buffer(root->node);
   if (!buffer) return;
   UOp *base = root->node->tensor->base;

@@ -125,6 +125,11 @@ METHOD(clone_method) {
   return Py_NewRef(clone);
 }
 
+METHOD(settled) {
+  bool may_change = peek_node(self_of(call))->tensor->base->tensor->reads_shared;
+  return may_change ? clone_method_body(call) : Py_NewRef(call->self);
+}
+
 METHOD(copy_to) {
   PyObject *device;
   unpack(call, "_copy_to(device)", &device);
@@ -266,6 +271,7 @@ static PyMethodDef methods[] = {
     ENTRY("_as_array", as_array, NULL),
     ENTRY("_alias", alias, NULL),
     ENTRY("_clone", clone_method, NULL),
+    ENTRY("_settled", settled, NULL),
     ENTRY("_copy_to", copy_to, NULL),
     ENTRY("_assign", assign_method, NULL),
     ENTRY("_become", become, NULL),

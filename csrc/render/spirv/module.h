@@ -88,7 +88,6 @@ const char *spirv_convert_integer(Spirv *spirv, DType to, DType from, const char
 // An ADD, SUB or MUL of two words of float16.
 const char *spirv_compute_packed(Emitter *self, Op op, const char *const words[2]);
 // Rounded once or twice, as the driver likes.
-// As the driver does it, with one rounding or two.
 const char *spirv_multiply_add(Spirv *spirv, DType t, const char *const operands[3]);
 
 // routines.c: calls a function made of `build`, whose `count` parameters have type `t`.

@@ -126,9 +126,9 @@ extern bool gpus_are_lost;
 // memory.c
 Allocator gpu_allocator(void (*release)(const Allocator *self));
 uint64_t gpu_memory_handle(void *memory); // uploads it if it is on the host
-// Both belong to one device.
 // The contents, if they are still on the host; otherwise NULL.
 const void *gpu_memory_saved(const void *memory);
+// Both belong to one device.
 void gpu_copy(void *destination, void *source, size_t bytes);
 // Frees the kept blocks if the status says that memory ran out. True if it is worth trying again.
 bool gpu_make_room(Gpu *gpu, Status status);

@@ -94,6 +94,10 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         (a_max, np.minimum),
         (max, np.minimum),
     ):
+        if type(limit) is int and a.dtype.kind in "iu":  # NumPy drops a bound that cannot bind
+            ends = np.iinfo(a.dtype)
+            is_idle = limit <= ends.min if ufunc is np.maximum else limit >= ends.max
+            limit = None if is_idle else limit
         a = a if limit is None else ufunc(a, limit)
     return np.positive(a) if a.dtype != bool else a | a
 

@@ -47,7 +47,9 @@ class Activations(Functions):
         """`alpha * self + beta`, limited to [0, 1]."""
         x = self._widened()
         # Adding first keeps the digits of results near 0.
-        line = (x + beta / alpha) * alpha if abs(alpha) > 1e-9 * abs(beta) else x * alpha + beta
+        are_numbers = isinstance(alpha, int | float) and isinstance(beta, int | float)
+        adds_first = are_numbers and abs(alpha) > 1e-9 * abs(beta)
+        line = (x + beta / alpha) * alpha if adds_first else x * alpha + beta
         return self._narrowed(line.hardtanh(0, 1))
 
     def hardswish(self) -> Self:
@@ -101,10 +103,10 @@ class Activations(Functions):
     def softplus(self, beta: float = 1) -> Self:
         """`log(1 + exp(beta * self)) / beta`, without overflow."""
         x = self._widened()
-        scaled = x if beta == 1 else x * beta
+        scaled = x * beta
         is_negative = scaled < 0
         rest = is_negative.where(scaled, -scaled).exp()._log1p()
-        return self._narrowed(is_negative.where(0, x) + (rest if beta == 1 else rest / beta))
+        return self._narrowed(is_negative.where(0, x) + rest / beta)
 
     def mish(self) -> Self:
         """`self * tanh(softplus(self))`."""

@@ -74,6 +74,9 @@ class Formulas(Matrices):
         result = (
             least_upper_dtype(*{t.dtype for t in tensors}) if dtype is None else to_dtype(dtype)
         )
+        if dtype is None and len(tensors) == 1 and dtypes.is_int(result):  # a plain sum
+            summed = [axis for axis, label in enumerate(labels[0]) if label not in wanted]
+            result = tensors[0]._total_type(Ops.ADD, summed) if summed else result
         wide = result if result is dtypes.bool else accumulator(result)
         total, names = tensors[0].cast(result)._cast(wide)._without_repeats(labels[0])
         for at in range(1, len(tensors)):

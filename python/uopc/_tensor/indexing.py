@@ -162,18 +162,19 @@ class Indexing(Reductions):
 
         `message` has {} for one that is not, and then for the size.
         """
-        least, greatest = self._known_range()
-        if 0 in self.shape or least >= most(low) and most(greatest - size) < 0:
-            return self
+        x = self._settled()  # or another library could change them after the check
+        least, greatest = x._known_range()
+        if 0 in x.shape or least >= most(low) and most(greatest - size) < 0:
+            return x
         if not most(size):
             raise IndexError(message.format("0 or any other", 0))
-        offender = self._offender((self < low) | (self >= size))
+        offender = x._offender((x < low) | (x >= size))
         if not isinstance(size, UOp):
-            return self._checked(offender, IndexError, message.format("{}", size))
-        shown = offender.cast(dtypes.uint64 if dtypes.is_unsigned(self.dtype) else dtypes.int64)
-        length = self.full((), size, device=self.device, dtype=shown.dtype)
-        fails = shown.ne(0) | length.eq(0) & (self._as_tensor(math.prod(self.shape)) > 0)
-        return self._checked(fails.stack(shown, length), IndexError, message)
+            return x._checked(offender, IndexError, message.format("{}", size))
+        shown = offender.cast(dtypes.uint64 if dtypes.is_unsigned(x.dtype) else dtypes.int64)
+        length = x.full((), size, device=x.device, dtype=shown.dtype)
+        fails = shown.ne(0) | length.eq(0) & (x._as_tensor(math.prod(x.shape)) > 0)
+        return x._checked(fails.stack(shown, length), IndexError, message)
 
     def _wrapped(self, index: Any, axis: int) -> Self:
         """Indices along an axis as a tensor, with the negative ones counted from the end."""

@@ -57,7 +57,7 @@ class Losses(Indexing):
         """Of log-probabilities, with the classes along `axis`."""
         if not self.ndim:
             raise ValueError("a tensor of shape () has no axis of classes")
-        labels = self._targets(given, self.shape[:axis] + self.shape[axis + 1 :])
+        labels = self._targets(given, self.shape[:axis] + self.shape[axis + 1 :])._settled()
         if labels.dtype in FLOATS:
             fraction = labels.detach()._offender(labels.ne(labels.trunc()))
             message = "a class label must be a whole number, not {}"

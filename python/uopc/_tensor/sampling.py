@@ -191,6 +191,7 @@ class Sampling(Sorting):
         requires_grad: bool | None = None,
     ) -> Self:
         """The integers below `n` in random order."""
+        cls.full((), max(n - 1, 0), dtype=dtype)  # raises if it does not fit
         return cls._random_bits((n,), device).argsort().cast(dtype)._as_leaf(requires_grad)
 
     @classmethod

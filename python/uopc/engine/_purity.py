@@ -6,6 +6,7 @@ Whatever is not listed here is unknown, and a function that reaches it is not re
 from __future__ import annotations
 
 import array
+import builtins
 import collections
 import dis
 import enum
@@ -41,7 +42,7 @@ _IMPURE = frozenset(
     "fromfile tofile dump memmap datetime64 seterr geterr seterrcall set_printoptions "
     "get_printoptions info show_config show_runtime Buffer Program Source Trace counter "
     "synchronize release_device clear_programs live_nodes run_schedule fail_allocation "
-    "set_profiling reset".split()
+    "set_profiling reset array2string _array_repr_implementation _array_str_implementation".split()
 )
 _REFLECTING = frozenset(
     "getattr hasattr setattr delattr vars dir attrgetter methodcaller __getattribute__ __setattr__ "
@@ -65,6 +66,7 @@ _CONTAINERS: tuple[type, ...] = (
 )
 _METHODS = types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType
 _FIELDS = types.GetSetDescriptorType, types.MemberDescriptorType
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _INERT = "_tuplegetter", "_lru_list_elem", "_abc_data"
 
 
@@ -106,10 +108,17 @@ def _by_name(module: object, name: str) -> int:
     return CONSTANT if is_pure else IMPURE
 
 
+def _of_class(kind: type) -> int:
+    # An extension's class that names no module seems to be of builtins, whose own are static.
+    is_disguised = kind.__module__ == "builtins" and kind.__flags__ & _HEAP_TYPE
+    if is_disguised and getattr(builtins, kind.__name__, None) is not kind:
+        return IMPURE
+    return _by_name(kind.__module__, kind.__name__)
+
+
 def _of_method(owner: type, name: str) -> int:
     owner = next((kind for kind in owner.__mro__ if name in vars(kind)), owner)
-    is_impure = _by_name(owner.__module__, owner.__name__) == IMPURE
-    return IMPURE if is_impure else _by_name(owner.__module__, name)
+    return IMPURE if _of_class(owner) == IMPURE else _by_name(owner.__module__, name)
 
 
 def judge_builtin(function: Any, owner: Any) -> int:
@@ -124,7 +133,7 @@ def judge(value: Any) -> int:
     """How to guard a class that is written in C, or what such a class gives an instance."""
     kind = type(value)
     if issubclass(kind, type):
-        return _by_name(value.__module__, value.__name__)
+        return _of_class(value)
     if issubclass(kind, _CONTAINERS):
         return CONTAINER
     if issubclass(kind, np.ndarray | bytearray | array.array | memoryview):
@@ -218,13 +227,19 @@ def names_in(code: types.CodeType) -> _Names:
     # A frozen dataclass sets its fields with object.__setattr__(self, "name", value).
     if code.co_name == "__init__" and "__dataclass_builtins_object__" in code.co_freevars:
         methods.pop("__setattr__", None)
+    # A member's `value` and `name` go through this, which only looks up the same name elsewhere.
+    if code.co_name == "__get__" and code.co_filename == enum.__file__:
+        outer.pop("getattr", None)
     for name in (*attributes, *methods):
         if name in _BACK_DOORS:
             unguarded[name] = None
         elif name == "__dict__" or name in _REFLECTING:
             reflections[name] = None
-    if {"format", "format_map"} & {*attributes, *methods}:  # "{0.name}" reads an attribute
-        for text in (constant for constant in code.co_consts if isinstance(constant, str)):
-            attributes |= dict.fromkeys(re.findall(r"\.(\w+)", text))
+    for before, step in zip(steps, steps[1:], strict=False):
+        if _takes_attribute(step) and step.argval in ("format", "format_map"):
+            if _letter(before) == "s":  # "{0.name}" reads an attribute
+                attributes |= dict.fromkeys(re.findall(r"\.(\w+)", before.argval))
+            else:
+                reflections[step.argval] = None
     _names[code] = tuple(tuple(map(sys.intern, group)) for group in groups)
     return _names[code]

@@ -97,18 +97,20 @@ def _sources(
     return names
 
 
-def _prepare_optional(model: Any, state_dict: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Makes the optional tensors that the state dict has, and gives zeros for those it lacks."""
-    zeros = {}
+def _optional_entries(
+    model: Any, state_dict: Mapping[str, Any]
+) -> tuple[dict[str, tuple[OptionalTensors, int]], dict[str, Tensor]]:
+    """Where each optional tensor goes that the model lacks, and zeros for those the dict lacks."""
+    places, zeros = {}, {}
     for path, tensors in get_state_dict(model, tensor_type=OptionalTensors).items():
-        for name, value in state_dict.items():
+        for name in state_dict:
             owner, _, number = str(name).rpartition(".")
             if owner == path and number.isdecimal() and int(number) not in tensors:
-                tensors[int(number)] = Tensor.zeros(np.shape(value), requires_grad=False)
+                places[name] = tensors, int(number)
         for index, tensor in tensors.items():
             if (name := f"{path}.{index}") not in state_dict:
                 zeros[name] = tensor.zeros_like()
-    return zeros
+    return places, zeros
 
 
 def _listed(names: list[str], most: int = 5) -> str:
@@ -130,10 +132,13 @@ def load_state_dict(
     loaded. Other entries are ignored. `consume` removes entries as they are used, and `verbose`
     writes a summary to stderr.
     """
-    zeros = _prepare_optional(model, state_dict)
+    places, zeros = _optional_entries(model, state_dict)
     entries = ChainMap(state_dict, zeros if strict else {})
     targets = get_state_dict(model)
+    targets |= {n: Tensor.zeros(np.shape(entries[n]), requires_grad=False) for n in places}
     names = _sources(targets, entries, strict)
+    for name, (tensors, index) in places.items():
+        tensors[index] = targets[name]
     unused = [name for name in state_dict if name not in targets]
     # An entry may be one of the model's own tensors, which is about to change.
     values = {
