@@ -53,7 +53,7 @@ static UOp *unroll_closer(UOp *original, UOp *closer, void *unrolled) {
   for (uint32_t i = 1; i < closer->source_count; i++) {
     if (map_get(unrolled, closer->src[i]))
       body = unroll_range(closer, body, closer->src[i]);
-    else
+    else if (closer->op == OP_END || closer->src[i]->op == OP_RANGE) // or it has one trip
       LIST_PUSH(kept, closer->src[i]);
   }
   return close_loops(closer, body, kept.items, kept.count);
