@@ -263,6 +263,8 @@ static UOp *close_peeled(Builder *builder, Loop *loop, UOp *body) {
       gate_body(clone_body(builder, body, all, last), loop, last, uop_less(loop->inner, rest));
   tail = close_loops(axis->owner, tail, &last, 1);
   if (size_is(whole, 0)) return tail;
+  if (size_is(whole, 1) && is_float_sum(axis->owner))
+    return uop_accumulate(OP_ADD, tail, substituted(body, all, constant(builder, 0)));
   body = gate_hoistable(body, all, uop_less(constant(builder, 0), limit));
   if (axis->group_iterations)
     loop->levels[0] = uop_range(start, tidy(uop_minimum(end, limit)), all->arg.integer);
