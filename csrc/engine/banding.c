@@ -1,8 +1,8 @@
 // A band grows back from its last stage, taking each kernel that only its stages read.
 #include "engine/banding.h"
 
-#include "codegen/band.h"
-#include "codegen/heuristics.h"
+#include "codegen/nest/band.h"
+#include "codegen/schedule/cpu/heuristics.h"
 #include "runtime/device.h"
 
 // Anything smaller stays in the cache as it is, and is not worth a second look at its loops.

@@ -1,7 +1,7 @@
 #include "engine/jobs.h"
 
 #include "base/clock.h"
-#include "codegen/band.h"
+#include "codegen/nest/band.h"
 #include "engine/cache.h"
 #include "engine/search.h"
 #include "runtime/gpu/gpu.h"

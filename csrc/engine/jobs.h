@@ -1,7 +1,7 @@
 // Compiling and running the items of a schedule.
 #pragma once
 
-#include "codegen/kernel.h"
+#include "codegen/nest/kernel.h"
 #include "runtime/program.h"
 
 typedef Kernel *(*KernelMaker)(UOp *ast, const Target *target, bool optimizes);

@@ -1,7 +1,7 @@
 // A Kernel's axis is one loop with digits of fixed length inside it. A Var that was split in any
 // other way becomes several axes.
-#include "codegen/loopify.h"
-#include "codegen/nest.h"
+#include "codegen/nest/loopify.h"
+#include "codegen/nest/nest.h"
 #include "func/loops.h"
 #include "ir/alu.h"
 #include "ir/build.h"

@@ -1,4 +1,4 @@
-// From a Func's expression to a loop nest, as codegen/loopify.h describes one.
+// From a Func's expression to a loop nest, as codegen/nest/loopify.h describes one.
 #include "func/pipeline.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"

@@ -1,6 +1,6 @@
 #include "func/loops.h"
 
-#include "codegen/tiles.h"
+#include "codegen/nest/tiles.h"
 #include "ir/build.h"
 #include "rewrite/simplify.h"
 

@@ -1,7 +1,7 @@
 // From a stage, as pipeline.h describes one, to a scheduled Kernel.
 #pragma once
 
-#include "codegen/kernel.h"
+#include "codegen/nest/kernel.h"
 #include "func/pipeline.h"
 
 // An axis of the kernel, and the Func's loops that it stands for.

@@ -1,7 +1,7 @@
 #include "func/schedule.h"
 
 #include "base/text.h"
-#include "codegen/kernel.h"
+#include "codegen/nest/kernel.h"
 
 enum { MAX_NAMED_LOOPS = 128 };
 

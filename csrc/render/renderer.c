@@ -1,7 +1,7 @@
 #include "render/renderer.h"
 
 #include "base/cpu.h"
-#include "codegen/expand.h"
+#include "codegen/math/expand.h"
 #include "ir/print.h"
 
 Target host_target(void) {

@@ -1,7 +1,7 @@
 // Renderers turn a linear program into source text.
 #pragma once
 
-#include "codegen/signature.h"
+#include "codegen/lower/signature.h"
 #include "codegen/target.h"
 
 typedef struct Renderer Renderer;

@@ -14,7 +14,7 @@ import numpy as np
 import optional
 import pytest
 import samples
-import test_arithmetic as arithmetic
+from codegen import test_arithmetic as arithmetic
 from handbuilt import parameter, spec_of
 from oracle import ALL_TYPES, cast_values
 

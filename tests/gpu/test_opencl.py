@@ -46,7 +46,7 @@ def test_every_kind_of_kernel_is_free_of_races(oclgrind):
 
 def test_funcs_are_free_of_races(oclgrind):
     script = """from properties import check_funcs
-from test_func import example
+from codegen.test_func import example
 uopc.Device.DEFAULT = "CL"
 example("leading_zeros")["main"]()
 example("many_kernels")["main"]()

@@ -143,8 +143,8 @@ def run_on_doubles(folder, *arguments):
 def outcomes(doubles):
     """Of every op on every type, every kind of kernel, and the tests of the runtime."""
     files = [
-        "../test_arithmetic.py",
-        "../test_func.py",
+        "../codegen/test_arithmetic.py",
+        "../codegen/test_func.py",
         "test_gpu_schedules.py",
         "test_gpu_runtime.py",
         "on_doubles.py",

@@ -57,9 +57,16 @@ def passes(files, chosen, **environment):
 
 # With `--device VULKAN` the whole suite runs. These parts of it are cheap, and find the most.
 PARTS = [
-    ("test_arithmetic.py", "VULKAN-1- or rounds_once and VULKAN or in_kernels and VULKAN-8-half"),
-    ("gpu/test_gpu_runtime.py gpu/test_gpu_schedules.py test_func.py test_runtime.py", "VULKAN"),
-    ("test_transcendental.py", "VULKAN and dtypes.float"),
+    (
+        "codegen/test_arithmetic.py",
+        "VULKAN-1- or rounds_once and VULKAN or in_kernels and VULKAN-8-half",
+    ),
+    (
+        "gpu/test_gpu_runtime.py gpu/test_gpu_schedules.py "
+        "codegen/test_func.py runtime/test_runtime.py",
+        "VULKAN",
+    ),
+    ("codegen/test_transcendental.py", "VULKAN and dtypes.float"),
 ]
 
 
@@ -263,7 +270,7 @@ def lacking(tmp_path_factory):
 
 def test_arithmetic_without_float16_or_float64(vulkan, lacking):
     chosen = "VULKAN and (ops_in_kernels and -1-half or rounds_once and float)"
-    passes("test_arithmetic.py", chosen, **lacking("features.shaderFloat64 shaderFloat16"))
+    passes("codegen/test_arithmetic.py", chosen, **lacking("features.shaderFloat64 shaderFloat16"))
 
 
 def test_float16_is_converted_exactly_with_integers(vulkan, monkeypatch):

@@ -4,7 +4,7 @@
 // bfloat16 are held as their bits, in 32 too.
 #pragma once
 
-#include "render/c_printer.h"
+#include "render/c/printer.h"
 #include "render/lanes.h"
 #include "render/spirv/spirv.h"
 

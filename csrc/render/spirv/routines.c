@@ -1,7 +1,7 @@
 // Functions of a module that are written as graphs.
 #include <math.h>
 
-#include "codegen/linearize.h"
+#include "codegen/lower/linearize.h"
 #include "ir/build.h"
 #include "render/spirv/module.h"
 

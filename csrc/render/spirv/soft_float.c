@@ -1,7 +1,7 @@
 // Shifts by a negative count, or by the width or more, give 0. Much here relies on that.
 #include "render/spirv/soft_float.h"
 
-#include "codegen/elementary.h"
+#include "codegen/math/elementary.h"
 
 static UOp *either(UOp *a, UOp *b) { return uop_binary(OP_OR, a, b); }
 static UOp *plus(UOp *a, Wide b) { return uop_by(OP_ADD, a, b); }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/cpu.h"
-#include "codegen/signature.h"
+#include "codegen/lower/signature.h"
 
 enum { CODE_ALIGNMENT = 64 };
 

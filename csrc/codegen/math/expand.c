@@ -1,0 +1,43 @@
+#include "codegen/math/expand.h"
+
+#include "codegen/math/elementary.h"
+#include "ir/alu.h"
+#include "ir/build.h"
+
+static UOp *word(UOp *pair, bool is_high) {
+  return uop_cast(is_high ? uop_by(OP_SHR, pair, 32) : pair, dtype_like(pair->dtype, DT_UINT32));
+}
+
+static UOp *threefry(UOp *counter, UOp *key) {
+  UOp *keys[3] = {word(key, false), word(key, true)};
+  keys[2] = uop_by(OP_XOR, uop_binary(OP_XOR, keys[0], keys[1]), THREEFRY_PARITY);
+  UOp *low = uop_add(word(counter, false), keys[0]), *high = uop_add(word(counter, true), keys[1]);
+  for (int round = 1; round <= THREEFRY_ROUNDS; round++) {
+    int rotation = threefry_rotations[(round - 1) % 8];
+    low = uop_add(low, high);
+    high = uop_binary(
+        OP_XOR,
+        uop_binary(OP_OR, uop_by(OP_SHL, high, rotation), uop_by(OP_SHR, high, 32 - rotation)),
+        low);
+    if (round % 4) continue;
+    low = uop_add(low, keys[round / 4 % 3]);
+    high = uop_add(high, uop_by(OP_ADD, keys[(round / 4 + 1) % 3], round / 4));
+  }
+  return uop_binary(OP_OR, uop_by(OP_SHL, uop_cast(high, counter->dtype), 32),
+                    uop_cast(low, counter->dtype));
+}
+
+static UOp *in_float32(Op op, UOp *x) {
+  return uop_cast(uop_unary(op, uop_cast(x, dtype_like(x->dtype, DT_FLOAT32))), x->dtype);
+}
+
+#define RULES_FILE "codegen/rules/expansions.rules"
+#define RULES_TABLE expansion_rules
+#include "rewrite/table.h"
+
+Builtin expansions = {"expansions", .tables = {&expansion_rules}};
+
+OpSet expanded_ops(void) {
+  return op_bit(OP_THREEFRY) | op_bit(OP_EXP2) | op_bit(OP_EXP) | op_bit(OP_LOG2) | op_bit(OP_SIN) |
+         op_bit(OP_COS);
+}

@@ -1,0 +1,49 @@
+// What the default schedules need to know about a kernel: which axes each access walks, and how.
+#pragma once
+
+#include "codegen/nest/kernel.h"
+
+enum { MAX_AXES = 63, NO_AXIS = MAX_AXES }; // NO_AXIS is in no set
+
+typedef uint64_t AxisSet;
+static inline AxisSet axis_bit(size_t axis) { return (AxisSet)1 << axis; }
+static inline size_t innermost_of(AxisSet axes) {
+  return axes ? 63 - (size_t)__builtin_clzll(axes) : NO_AXIS;
+}
+
+typedef struct {
+  UOp *index;
+  AxisSet axes;       // that its address or gate depends on
+  AxisSet contiguous; // along which it steps by one element
+  AxisSet near;       // along which it steps by so few that whole vectors are still worth loading
+  AxisSet regular;    // along which it steps by a constant
+  AxisSet gated;      // that its gate depends on
+  int bytes;          // of an element
+} Access;
+
+// Axes keep the numbers that they had when it was made, whatever is swapped later.
+typedef struct {
+  Kernel *kernel;
+  AxisSet *dependence;   // for each node
+  LIST(Access) accesses; // a store comes after the loads that it needs
+  AxisSet outputs, reduced;
+  int64_t lengths[MAX_AXES + 1]; // at their most; that of NO_AXIS is 1
+  UOp *ranges[MAX_AXES];
+  int lanes; // with which the widest value fills one register
+} Survey;
+
+// The kernel must have at most MAX_AXES.
+Survey survey_of(Kernel *kernel);
+AxisSet survey_depends(const Survey *survey, const UOp *node);
+// The axes of the same reduction, or all outputs.
+AxisSet survey_siblings(const Survey *survey, size_t axis);
+// The product of the lengths.
+double survey_extent(const Survey *survey, AxisSet axes);
+// The fewest lanes that hold the axis, or else a whole register.
+int64_t survey_lanes(const Survey *survey, size_t axis);
+
+Axis *survey_axis(const Survey *survey, size_t axis);
+// Does nothing if the transform would split off one element.
+void survey_apply(Survey *survey, OptKind kind, size_t axis, int64_t amount);
+// Makes it the innermost output axis, and keeps the order of the rest.
+void survey_move_innermost(Survey *survey, size_t axis);

@@ -1,0 +1,27 @@
+// Matrix products and convolutions by work groups. A group computes one tile of the outputs, and
+// copies the operands through shared memory a slice at a time. TILE multiplies them with ordinary
+// arithmetic, and TC with tensor cores. Either takes the place of all other transforms.
+#pragma once
+
+#include "codegen/nest/survey.h"
+
+enum { SMALLEST_TILE = 32, LARGEST_TILE = 128 };
+
+// Axes that are counted as one.
+typedef struct {
+  AxisSet axes;
+  Size length;
+} Extent;
+
+// A kernel whose one reduction sums the product of two operands, which may be any expressions.
+typedef struct {
+  UOp *reduce, *operands[2];
+  Extent sides[2]; // the outputs that only one operand depends on: the rows, then the columns
+  Extent batch, depth;
+} Product;
+
+bool product_of(const Kernel *kernel, Product *product);
+// NULL if the kernel can take this TILE or TC.
+const char *why_not_tiled(const Kernel *kernel, Opt opt);
+// The nest of a kernel that has taken one, with no lanes, copies or reductions left to lower.
+UOp *build_tiles(const Kernel *kernel);

@@ -1,0 +1,332 @@
+// A tile of accumulators stays in registers while the reduction runs. Its columns share the reads
+// that its rows do not, and the other way round. Every tile that fits is priced in cycles, with
+// lanes along a column or along the sum, and with the columns' operand read in place or staged.
+#include "codegen/schedule/cpu/heuristics.h"
+
+enum {
+  MOST_ROWS = 8,        // each is a stream through the first-level cache, which has about 8 ways
+  MOST_MOVING_ROWS = 6, // where each also needs a register for its address
+  FIRST_LEVEL_BYTES = 24 << 10,
+  MOST_PANEL_BYTES = 8 << 20,
+  TRANSPOSED_AT_ONCE = 8,
+  MANY_COLUMN_TILES = 8,
+  ROW_TILES_PER_COPY = 32, // with which staging the same columns in another group costs little
+};
+
+// Cycles, on a processor that starts two multiply-adds and two loads in each.
+static const double MULTIPLY_ADD = 0.5, LATENCY = 4, SCALAR_LOAD = 0.5, GATE = 1.5, PER_LANE = 1,
+                    TRANSPOSE = 6, CONDITION = 3, LANE_SUM = 8, PER_TILE = 20, PER_NODE_OF_CODE = 2;
+
+enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
+
+typedef struct {
+  size_t axes[SIDES];    // NO_AXIS where there is none
+  int64_t copies[SIDES]; // of a vector, for the axis that has the lanes
+  bool has_summed_lanes, is_staged, stages_rows;
+  double cycles;
+} Tile;
+
+typedef struct {
+  Survey *survey;
+  LIST(AxisSet) sums; // the axes of each reduction
+  bool rows_move;     // the distance between them is not a constant
+  Tile best;
+} Search;
+
+static size_t lane_axis(const Tile *tile, AxisSet sum) {
+  return tile->has_summed_lanes ? innermost_of(sum) : tile->axes[COLUMN];
+}
+
+static double vectors_along(const Survey *survey, size_t axis) {
+  return (double)ceil_div(survey->lengths[axis], survey_lanes(survey, axis));
+}
+
+static double vectors_in(const Survey *survey, AxisSet axes, size_t lanes) {
+  return axes & axis_bit(lanes)
+             ? survey_extent(survey, axes & ~axis_bit(lanes)) * vectors_along(survey, lanes)
+             : survey_extent(survey, axes);
+}
+
+static AxisSet pair_of(const Tile *tile, int side) {
+  return (axis_bit(tile->axes[side]) | axis_bit(tile->axes[side + 1])) & ~axis_bit(NO_AXIS);
+}
+
+// The second-level cache gives about 32 bytes a cycle.
+static double streaming_cycles(const Survey *survey, const Access *access, size_t lanes) {
+  return MAX((double)survey_lanes(survey, lanes) * access->bytes / 32, SCALAR_LOAD);
+}
+
+static double access_cycles(const Survey *survey, const Access *access, size_t lanes) {
+  double gate = access->gated ? GATE : 0;
+  if (!(access->axes & axis_bit(lanes))) return SCALAR_LOAD + gate / 2;
+  double whole = streaming_cycles(survey, access, lanes) + gate;
+  if (access->contiguous & axis_bit(lanes)) return whole;
+  if (access->near & axis_bit(lanes) && access->axes & survey->reduced) return NEAR_STRIDE * whole;
+  bool is_plain = access->regular & axis_bit(lanes) && !access->gated;
+  return (double)survey_lanes(survey, lanes) * (is_plain ? PER_LANE : 2 * PER_LANE);
+}
+
+// Whether a copy can read it along the sum, and turn it in registers.
+static bool is_transposed(const Survey *survey, const Access *access, size_t lanes) {
+  size_t summed = innermost_of(access->axes & survey->reduced);
+  return !access->gated && access->regular & ~access->near & axis_bit(lanes) &&
+         access->contiguous & axis_bit(summed) && survey->lengths[summed] >= TRANSPOSED_AT_ONCE;
+}
+
+// A panel that is read in place crosses many pages and few cache sets.
+static double scattering(const Survey *survey, const Tile *tile, const Access *access) {
+  double bytes = access->bytes *
+                 survey_extent(survey, access->axes & (pair_of(tile, COLUMN) | survey->reduced));
+  if (tile->has_summed_lanes || bytes <= FIRST_LEVEL_BYTES) return 1;
+  return bytes <= (double)survey->kernel->target->cache_bytes / 2 ? 1.5 : 2.5;
+}
+
+// Of all that one tile on a side reads along the whole of the reductions.
+static double panel_bytes(const Survey *survey, const Tile *tile, int side) {
+  double bytes = 0, width = (double)(tile->copies[side] * tile->copies[side + 1]);
+  if (side == COLUMN && !tile->has_summed_lanes)
+    width *= (double)survey_lanes(survey, tile->axes[COLUMN]);
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (!(access->axes & survey->reduced) || access->axes & pair_of(tile, ROW - side)) continue;
+    int element =
+        tile->is_staged ? survey->kernel->target->vector_bytes / survey->lanes : access->bytes;
+    bytes += width * element * survey_extent(survey, access->axes & survey->reduced);
+  }
+  return MAX(bytes, 1);
+}
+
+static double cycles_of(const Search *search, const Tile *tile) {
+  const Survey *survey = search->survey;
+  size_t output_lanes = tile->has_summed_lanes ? NO_AXIS : tile->axes[COLUMN];
+  double mean[SIDES], accumulators = 1, versions = 1, cycles = 0;
+  for (int side = 0; side < SIDES; side++) {
+    size_t axis = tile->axes[side];
+    int64_t length = survey->lengths[axis],
+            lanes = side == COLUMN && axis == output_lanes ? survey_lanes(survey, axis) : 1;
+    int64_t count = (length + lanes - 1) / lanes, step = lanes * tile->copies[side],
+            passes = (length + step - 1) / step;
+    mean[side] = (double)count / (double)passes;
+    accumulators *= mean[side];
+    if (length > step && length % step) versions *= 2;
+  }
+  double results = vectors_in(survey, survey->outputs, output_lanes),
+         tiles = results / accumulators;
+  for (size_t s = 0; s < search->sums.count; s++) {
+    AxisSet sum = search->sums.items[s];
+    size_t lanes = lane_axis(tile, sum);
+    double loading = 0;
+    for (size_t i = 0; i < survey->accesses.count; i++) {
+      const Access *access = &survey->accesses.items[i];
+      if (!(access->axes & sum)) continue;
+      double each = access_cycles(survey, access, lanes),
+             gates = access->gated & sum ? CONDITION : 0;
+      if (access->axes & axis_bit(lanes) && access->contiguous & axis_bit(lanes))
+        each *= scattering(survey, tile, access);
+      if (tile->is_staged && !(access->axes & axis_bit(tile->axes[ROW]))) {
+        if (is_transposed(survey, access, lanes)) each = TRANSPOSE;
+        cycles += (each + 1) * vectors_in(survey, access->axes, lanes);
+        each = streaming_cycles(survey, access, lanes);
+        gates = 0;
+      }
+      for (int side = 0; side < SIDES; side++) {
+        if (access->axes & axis_bit(tile->axes[side])) each *= mean[side];
+        if (access->gated & axis_bit(tile->axes[side])) gates *= mean[side];
+      }
+      loading += each + gates;
+    }
+    double step = MAX(MAX(accumulators * MULTIPLY_ADD, LATENCY), loading) + loading / 8;
+    cycles += tiles * (PER_TILE + step * vectors_in(survey, sum, lanes));
+    if (tile->has_summed_lanes) cycles += results * LANE_SUM;
+  }
+  for (size_t i = 0; i < survey->accesses.count; i++)
+    if (!(survey->accesses.items[i].axes & survey->reduced))
+      cycles += results * access_cycles(survey, &survey->accesses.items[i], output_lanes);
+  return cycles + versions * accumulators * (double)survey->kernel->nodes.count * PER_NODE_OF_CODE;
+}
+
+static void consider(Search *search, Tile tile) {
+  for (int is_staged = 0; is_staged <= !tile.has_summed_lanes; is_staged++) {
+    tile.is_staged = is_staged;
+    if (is_staged && panel_bytes(search->survey, &tile, COLUMN) > MOST_PANEL_BYTES) break;
+    tile.cycles = cycles_of(search, &tile);
+    if (!search->best.cycles || tile.cycles < search->best.cycles) search->best = tile;
+  }
+}
+
+// The shorter side is held in registers, and the longer goes by in one more.
+static bool fits(const Search *search, int64_t columns, int64_t rows) {
+  return columns * rows + MIN(columns, rows) + 1 <=
+             search->survey->kernel->target->vector_registers &&
+         rows <= (search->rows_move ? MOST_MOVING_ROWS : MOST_ROWS);
+}
+
+static void consider_rows(Search *search, Tile tile) {
+  int64_t columns = tile.copies[COLUMN] * tile.copies[OUTER_COLUMN], most = 1,
+          length = search->survey->lengths[tile.axes[ROW]];
+  while (fits(search, columns, most + 1)) most++;
+  for (int64_t rows = MIN(most, length); rows > MAX(MIN(most, length) - 3, 0); rows--) {
+    tile.copies[ROW] = rows;
+    tile.copies[OUTER_ROW] = MIN(most / rows, search->survey->lengths[tile.axes[OUTER_ROW]]);
+    consider(search, tile);
+  }
+}
+
+static void consider_sizes(Search *search, Tile tile) {
+  const Survey *survey = search->survey;
+  int64_t length = tile.has_summed_lanes ? survey->lengths[tile.axes[COLUMN]]
+                                         : (int64_t)vectors_along(survey, tile.axes[COLUMN]),
+          outer_length = survey->lengths[tile.axes[OUTER_COLUMN]];
+  for (int64_t columns = 1; columns <= MIN(length, MOST_ROWS) && fits(search, columns, 2);
+       columns++) {
+    tile.copies[COLUMN] = columns;
+    for (int64_t outer = 1; outer <= (columns == length ? outer_length : 1) &&
+                            columns * outer <= MOST_ROWS && fits(search, columns * outer, 2);
+         outer++) {
+      tile.copies[OUTER_COLUMN] = outer;
+      consider_rows(search, tile);
+    }
+  }
+}
+
+// The output axes that are read in the reductions, but by none of the reads along `axes`.
+static AxisSet across(const Survey *survey, AxisSet axes) {
+  AxisSet read = 0, read_together = 0;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    AxisSet walked = survey->accesses.items[i].axes;
+    if (!(walked & survey->reduced)) continue;
+    read |= walked;
+    if (walked & axes) read_together |= walked;
+  }
+  return read & axes ? read & ~read_together & survey->outputs : 0;
+}
+
+bool is_contraction(const Survey *survey) {
+  for (size_t a = 0; a < survey->kernel->output_count; a++)
+    if (across(survey, axis_bit(a))) return true;
+  return false;
+}
+
+static void consider_column(Search *search, size_t column) {
+  AxisSet rows = across(search->survey, axis_bit(column));
+  if (!rows) return;
+  AxisSet columns = across(search->survey, rows) & ~axis_bit(column);
+  search->rows_move = false;
+  for (size_t i = 0; i < search->survey->accesses.count; i++) {
+    const Access *access = &search->survey->accesses.items[i];
+    search->rows_move |=
+        access->axes & search->survey->reduced && access->axes & ~access->regular & rows;
+  }
+  for (AxisSet left = rows; left; left &= ~axis_bit(innermost_of(left))) {
+    size_t row = innermost_of(left);
+    Tile tile = {.axes = {column, innermost_of(columns), row, innermost_of(rows & ~axis_bit(row))}};
+    if (search->survey->lanes > 1) consider_sizes(search, tile);
+    tile.has_summed_lanes = true;
+    if (column > row) consider_sizes(search, tile);
+  }
+}
+
+static void split_tile(const Search *search, const Tile *tile) {
+  Survey *survey = search->survey;
+  for (size_t s = 0; s < (tile->has_summed_lanes ? search->sums.count : 1); s++) {
+    size_t axis = lane_axis(tile, search->sums.items[s]);
+    if (kernel_can_vectorize(survey->kernel, survey_axis(survey, axis)))
+      survey_apply(survey, OPT_VECTOR, axis, survey_lanes(survey, axis));
+  }
+  for (int side = 0; side < SIDES; side++)
+    survey_apply(survey, OPT_UPCAST, tile->axes[side], tile->copies[side]);
+}
+
+static double tiles_on(const Survey *survey, const Tile *tile, int side) {
+  return (double)iterations_of(survey, tile->axes[side]) *
+         (double)iterations_of(survey, tile->axes[side + 1]);
+}
+
+// One side's loops go innermost, in blocks whose panels stay in the cache as the other side goes
+// by.
+static void arrange_loops(Survey *survey, const Tile *tile) {
+  bool has_fewer_rows = panel_bytes(survey, tile, ROW) * tiles_on(survey, tile, ROW) <
+                        panel_bytes(survey, tile, COLUMN) * tiles_on(survey, tile, COLUMN);
+  int kept = tile->stages_rows || (!tile->is_staged && has_fewer_rows) ? ROW : COLUMN,
+      passing = ROW - kept;
+  int64_t panels = (int64_t)MAX(
+      (double)survey->kernel->target->cache_bytes / 2 / panel_bytes(survey, tile, kept), 1);
+  if (tile->stages_rows) panels = MAX(panels, ROW_TILES_PER_COPY);
+  size_t inner = tile->axes[kept], outer = tile->axes[kept + 1];
+  bool keeps_outer = outer != NO_AXIS && iterations_of(survey, inner) <= panels;
+  size_t blocked = keeps_outer ? outer : inner;
+  size_t order[] = {tile->axes[passing + 1], tile->axes[passing], keeps_outer ? outer : NO_AXIS,
+                    inner};
+  size_t others = survey->kernel->output_count;
+  AxisSet moved = 0;
+  for (size_t i = 0; i < COUNT_OF(order); i++) {
+    if (order[i] != NO_AXIS) survey_move_innermost(survey, order[i]);
+    moved |= axis_bit(order[i]);
+  }
+
+  if (keeps_outer) panels /= iterations_of(survey, inner);
+  Sharing sharing = sharing_of(survey, 4);
+  int64_t blocks = (int64_t)ceil_div(iterations_of(survey, blocked), panels);
+  sharing.made = blocks;
+  for (size_t a = 0; a < others && sharing.free_dimensions > 1; a++)
+    if (!(moved & axis_bit(a))) share_out(&sharing, a, 1, INT64_MAX);
+  sharing.made /= blocks;
+  share_out(&sharing, blocked, tile->stages_rows ? ROW_TILES_PER_COPY / 2 : 1, panels);
+  if (keeps_outer) share_out(&sharing, inner, 1, INT64_MAX);
+  // Each group stages its own copy, which is a small loss beside leaving a thread idle.
+  int threads = survey->kernel->target->threads;
+  for (int side = passing + 1; side >= passing; side--) {
+    int64_t least = tile->stages_rows ? MANY_COLUMN_TILES
+                    : tile->is_staged ? ROW_TILES_PER_COPY
+                                      : 1;
+    if (sharing.made % threads)
+      least = MIN(least, iterations_of(survey, tile->axes[side]) / threads);
+    share_out(&sharing, tile->axes[side], MAX(least, 1), INT64_MAX);
+  }
+}
+
+static bool stages_transposed(const Survey *survey, const Tile *tile) {
+  for (size_t i = 0; i < survey->accesses.count; i++)
+    if (is_transposed(survey, &survey->accesses.items[i], tile->axes[COLUMN])) return true;
+  return false;
+}
+
+// Rows that take a new cache line at every step of the sum are worth packing for many columns.
+static bool stages_rows(const Survey *survey, const Tile *tile) {
+  if (!tile->is_staged || tiles_on(survey, tile, COLUMN) < MANY_COLUMN_TILES ||
+      panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > MOST_PANEL_BYTES)
+    return false;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (access->axes & survey->reduced && access->axes & axis_bit(tile->axes[ROW]) &&
+        !(access->near & survey->reduced) &&
+        access->bytes * survey_extent(survey, access->axes) >
+            (double)survey->kernel->target->cache_bytes / 2)
+      return true;
+  }
+  return false;
+}
+
+static void stage_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
+  if (kernel_stage_fits(survey->kernel, survey_axis(survey, axis)))
+    survey_apply(survey, OPT_STAGE, axis, at_once);
+}
+
+bool schedule_contraction(Survey *survey) {
+  Kernel *kernel = survey->kernel;
+  if (!is_contraction(survey) || !kernel_can_stage(kernel)) return false;
+  Search search = {.survey = survey};
+  for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
+    LIST_PUSH(search.sums, survey_siblings(survey, innermost_of(left)));
+  for (size_t column = kernel->output_count; column-- > 0;) consider_column(&search, column);
+  Tile *tile = &search.best;
+  if (!tile->cycles) return false;
+  split_tile(&search, tile);
+  tile->stages_rows = stages_rows(survey, tile);
+  arrange_loops(survey, tile);
+  if (tile->stages_rows) stage_if_it_fits(survey, tile->axes[COLUMN], 0);
+  if (tile->is_staged)
+    stage_if_it_fits(survey, tile->axes[ROW],
+                     stages_transposed(survey, tile) ? TRANSPOSED_AT_ONCE : 0);
+  return true;
+}

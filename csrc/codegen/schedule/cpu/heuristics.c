@@ -1,0 +1,196 @@
+// The default schedule for kernels whose speed is that of memory: lanes go the way that it is read.
+#include "codegen/schedule/cpu/heuristics.h"
+#include "codegen/nest/work_groups.h"
+
+enum {
+  ACCUMULATORS = 4, // enough to hide the latency of an add
+  GROUPS_PER_THREAD = 16,
+  SMALL_WINDOW = 32,
+  LONG_SUM = 64,
+  LONG_ROW = 512,
+  LONG_STREAM = 8192,
+  CACHE_LINE = 64,
+  TRANSPOSED_BLOCK = 256, // elements each way, so that the pages on both sides stay mapped
+};
+
+// Whether some read that depends on one of `within` goes along `axis`, and all such are contiguous.
+static bool streams_along(const Survey *survey, size_t axis, AxisSet within) {
+  bool streams = false;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (!(access->axes & within) || !(access->axes & axis_bit(axis))) continue;
+    if (!(access->contiguous & axis_bit(axis))) return false;
+    streams = true;
+  }
+  return streams;
+}
+
+static bool has_access(const Survey *survey, AxisSet along, AxisSet not_along) {
+  for (size_t i = 0; i < survey->accesses.count; i++)
+    if (survey->accesses.items[i].axes & along && !(survey->accesses.items[i].axes & not_along))
+      return true;
+  return false;
+}
+
+// Returns how many vectors the axis then holds.
+static int64_t vectorize(Survey *survey, size_t axis) {
+  if (kernel_can_vectorize(survey->kernel, survey_axis(survey, axis)))
+    survey_apply(survey, OPT_VECTOR, axis, survey_lanes(survey, axis));
+  return iterations_of(survey, axis);
+}
+
+// A function such as exp is a long chain of dependent steps. Two registers make two chains.
+static void widen_for_long_chains(Survey *survey, size_t column) {
+  const Order *nodes = &survey->kernel->nodes;
+  bool has_chain = false;
+  for (size_t at = 0; at < nodes->count; at++)
+    has_chain |= op_is_transcendental(nodes->items[at]->op) || nodes->items[at]->op == OP_THREEFRY;
+  if (has_chain && !survey->reduced && survey->lengths[column] >= LONG_ROW)
+    survey->lanes = MIN(2 * survey->lanes, MAX_VECTOR_LANES);
+}
+
+static void vectorize_reductions(Survey *survey, int64_t accumulators) {
+  Kernel *kernel = survey->kernel;
+  for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
+    if (a == innermost_of(survey_siblings(survey, a)) &&
+        kernel_can_vectorize(kernel, survey_axis(survey, a)) &&
+        vectorize(survey, a) >= 2 * accumulators)
+      survey_apply(survey, OPT_UNROLL, a, accumulators);
+}
+
+// Lanes across a reduction cost a horizontal sum for each output, but need no gathers.
+static bool prefers_reduced_lanes(const Survey *survey, size_t column, AxisSet reduced) {
+  size_t inner = innermost_of(reduced);
+  const int64_t *lengths = survey->lengths;
+  if (streams_along(survey, column, reduced) &&
+      lengths[column] >= MIN(survey->lanes, lengths[inner]))
+    return false;
+  return lengths[inner] >= (streams_along(survey, inner, reduced)
+                                ? MIN(survey->lanes / 2, lengths[column])
+                                : lengths[column]);
+}
+
+static bool is_small_window(const Survey *survey) {
+  for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
+    if (!size_is_known(survey_axis(survey, a)->length) ||
+        size_is(survey_axis(survey, a)->length, 0))
+      return false;
+  return survey_extent(survey, survey->reduced) <= SMALL_WINDOW &&
+         survey_extent(survey, survey->outputs) >= 64 * survey->lanes;
+}
+
+// A long sum down the columns takes a wide strip of each row, for the prefetcher to follow.
+static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
+  int64_t vectors = vectorize(survey, column), most = ACCUMULATORS;
+  if (is_small_window(survey)) {
+    for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
+      survey_apply(survey, OPT_UNROLL, a, survey->lengths[a]);
+    return;
+  }
+  const Target *target = survey->kernel->target;
+  if (survey_extent(survey, reduced) * (double)vectors * target->vector_bytes >
+      (double)target->cache_bytes / 2)
+    most = target->vector_registers * 3 / 4;
+  int64_t strips = (int64_t)ceil_div(vectors, most);
+  if (most > ACCUMULATORS && vectors >= (int64_t)ACCUMULATORS * target->threads)
+    strips = (int64_t)ceil_div(strips, target->threads) * target->threads;
+  survey_apply(survey, OPT_UPCAST, column, (int64_t)ceil_div(vectors, strips));
+}
+
+// Rows that read the same vector go side by side, to load it once. But from beyond the cache,
+// short rows come twice as fast one after another.
+static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
+  double length = survey_extent(survey, reduced),
+         cached = (double)survey->kernel->target->cache_bytes / sizeof(float);
+  bool shares = has_access(survey, reduced, axis_bit(row)) &&
+                survey->lengths[row] >= 4 * (int64_t)ACCUMULATORS && length >= LONG_SUM &&
+                (length >= LONG_STREAM || length * (double)survey->lengths[row] <= cached);
+  vectorize_reductions(survey, shares ? 2 : ACCUMULATORS);
+  if (shares) survey_apply(survey, OPT_UPCAST, row, ACCUMULATORS);
+}
+
+// An access that crosses the lanes' way through memory, and so uses one element of each cache line.
+static const Access *crossing_access(const Survey *survey, size_t column) {
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (access->regular & ~access->near & axis_bit(column) &&
+        access->contiguous & survey->outputs && !(access->axes & survey->reduced))
+      return access;
+  }
+  return NULL;
+}
+
+// Returns false if there is nothing to transpose.
+static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) {
+  const Access *crossing = crossing_access(survey, column);
+  if (!crossing || survey->kernel->has_order || survey->reduced ||
+      survey_extent(survey, survey->outputs) < 64 * survey->lanes)
+    return false;
+  size_t row = innermost_of(crossing->contiguous & survey->outputs);
+  if (survey_axis(survey, row)->part_count) return false;
+  int64_t rows = MIN(MIN(CACHE_LINE / crossing->bytes, 16), survey->lengths[row]);
+  if (survey->kernel->nodes.count > 64) rows = MIN(rows, ACCUMULATORS);
+  survey_apply(survey, OPT_UPCAST, row, rows);
+  survey_move_innermost(survey, row);
+  survey_move_innermost(survey, column);
+  for (size_t a = 0; a < column && sharing->free_dimensions > 2; a++)
+    if (a != row) share_out(sharing, a, 1, INT64_MAX);
+  share_out(sharing, row, 1, TRANSPOSED_BLOCK / rows);
+  share_out(sharing, column, 1, MAX(TRANSPOSED_BLOCK / survey->lanes, 1));
+  return true;
+}
+
+// The last output axis, unless that would fill few lanes, or a long reduction reads memory in order
+// only along another.
+static size_t choose_column(Survey *survey) {
+  size_t last = innermost_of(survey->outputs);
+  if (last != NO_AXIS && last > 0 && !survey->kernel->has_order && !survey->reduced &&
+      size_is(survey_axis(survey, last)->length, survey->lengths[last]) &&
+      survey->lengths[last] <= NEAR_STRIDE && survey->lengths[last - 1] >= survey->lanes / 2 &&
+      survey->lanes > 4) {
+    vectorize(survey, last - 1);
+    survey_apply(survey, OPT_UPCAST, last, survey->lengths[last]);
+    return last - 1;
+  }
+  if (last == NO_AXIS || survey->kernel->has_order ||
+      survey_extent(survey, survey->reduced) < (double)survey->lanes ||
+      streams_along(survey, last, survey->reduced) ||
+      streams_along(survey, innermost_of(survey->reduced), survey->reduced))
+    return last;
+  for (size_t a = last; a-- > 0;) {
+    if (!streams_along(survey, a, survey->reduced)) continue;
+    survey_move_innermost(survey, a);
+    return a;
+  }
+  return last;
+}
+
+void kernel_optimize(Kernel *kernel) {
+  if (kernel->applied.count || !kernel->axes.count || kernel->axes.count > MAX_AXES) return;
+  if (kernel->target->is_gpu) schedule_for_gpu(kernel);
+  if (!kernel->target->threads) return;
+  Survey survey = survey_of(kernel);
+  if (schedule_contraction(&survey)) return;
+  Sharing sharing = sharing_of(&survey, GROUPS_PER_THREAD);
+  size_t column = choose_column(&survey);
+  AxisSet along_column = 0; // the reduced axes that are read together with the column
+  for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
+    if (survey_depends(&survey, survey_axis(&survey, a)->owner) & axis_bit(column))
+      along_column |= axis_bit(a);
+  if (column == NO_AXIS) {
+    vectorize_reductions(&survey, ACCUMULATORS);
+  } else if (!along_column || kernel->has_order) {
+    widen_for_long_chains(&survey, column);
+    vectorize(&survey, column);
+    vectorize_reductions(&survey, ACCUMULATORS);
+    if (transpose_in_tiles(&survey, column, &sharing)) return;
+  } else if (prefers_reduced_lanes(&survey, column, along_column)) {
+    sum_along_rows(&survey, column, along_column);
+  } else {
+    sum_down_columns(&survey, column, along_column);
+    if (!is_small_window(&survey)) vectorize_reductions(&survey, ACCUMULATORS);
+  }
+  for (size_t a = 0; a < kernel->output_count; a++)
+    if (a != column) share_out(&sharing, a, 1, INT64_MAX);
+  share_out(&sharing, column, 1, INT64_MAX);
+}

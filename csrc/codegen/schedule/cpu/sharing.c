@@ -1,0 +1,28 @@
+#include "codegen/schedule/cpu/heuristics.h"
+
+enum { WORK_PER_GROUP = 1 << 16 }; // operations that are worth waking a thread for
+
+int64_t iterations_of(const Survey *survey, size_t axis) {
+  return axis == NO_AXIS ? 1
+                         : MAX((int64_t)size_max(axis_iterations(survey_axis(survey, axis))), 1);
+}
+
+Sharing sharing_of(Survey *survey, int groups_per_thread) {
+  double threads = survey->kernel->target->threads;
+  double work = kernel_operations(survey->kernel) +
+                survey_extent(survey, survey->outputs) * (double)survey->accesses.count;
+  double wanted = threads > 1 ? MIN(work / WORK_PER_GROUP, threads * groups_per_thread) : 1;
+  return (Sharing){survey, MAX((int64_t)wanted, 1), 1, 3};
+}
+
+void share_out(Sharing *sharing, size_t axis, int64_t least, int64_t most) {
+  if (axis == NO_AXIS || !sharing->free_dimensions) return;
+  int64_t iterations = iterations_of(sharing->survey, axis);
+  int64_t pieces = MIN((int64_t)ceil_div(sharing->wanted, sharing->made), iterations / least);
+  pieces = MAX(pieces, (int64_t)MIN(ceil_div(iterations, most), INT32_MAX / 2 / sharing->made));
+  if (pieces < 2 || survey_axis(sharing->survey, axis)->is_ordered) return;
+  int64_t each = (int64_t)ceil_div(iterations, pieces);
+  survey_apply(sharing->survey, OPT_THREAD, axis, each);
+  sharing->made *= (int64_t)ceil_div(iterations, each);
+  sharing->free_dimensions--;
+}

@@ -1,0 +1,232 @@
+// The default schedule of a GPU. Neighbouring threads take neighbouring elements of memory, whether
+// those are outputs or terms of a reduction, and each work group has one tile of the outputs.
+#include "codegen/nest/survey.h"
+#include "codegen/nest/tiles.h"
+#include "codegen/nest/work_groups.h"
+
+enum {
+  WARP = 32,
+  GROUP_THREADS = 256,
+  MOST_LANES = 8,
+  LOADS_IN_FLIGHT = 4,
+  FEWEST_THREADS = 1 << 10, // a smaller launch takes the same time, so its code is kept short
+  BUSY_THREADS = 1 << 17,   // enough to hide the latency of memory on a large GPU
+  BUSY_GROUPS = 128,
+  SHORTEST_SHARED_REDUCTION = 32,
+  SHORTEST_TILED_SIDE = 16,
+};
+
+static int64_t power_of_two_below(double x) {
+  int64_t power = 1;
+  while (power < GROUP_THREADS && (double)(power * 2) <= x) power *= 2;
+  return power;
+}
+
+static int64_t iterations_left(const Survey *survey, size_t axis) {
+  return (int64_t)size_max(axis_iterations(survey_axis(survey, axis)));
+}
+
+static int64_t free_threads(const Kernel *kernel) {
+  int64_t threads = MIN(GROUP_THREADS, kernel->target->group_threads);
+  for (int i = 0; i < 3; i++) threads /= kernel->threads[i];
+  return threads;
+}
+
+// Up to `most` threads, in whole warps, that leave little of the last iteration empty.
+static int64_t even_share(int64_t length, int64_t most) {
+  if (length <= most || most < 1) return MIN(length, most);
+  int64_t each = (int64_t)ceil_div(length, ceil_div(length, most));
+  return most >= WARP ? MIN((int64_t)ceil_div(each, WARP) * WARP, most) : each;
+}
+
+static void spread(Survey *survey, size_t axis, int64_t threads) {
+  const Kernel *kernel = survey->kernel;
+  const Axis *spread_axis = survey_axis(survey, axis);
+  threads = MIN(threads, iterations_left(survey, axis));
+  while (threads > 1 && thread_dimension_for(kernel, spread_axis, threads) == NO_DIMENSION)
+    threads /= 2;
+  if (threads > 1)
+    survey_apply(survey, axis < kernel->output_count ? OPT_LOCAL : OPT_GROUP, axis, threads);
+}
+
+static void fill_group(Survey *survey, AxisSet axes) {
+  for (size_t axis; (axis = innermost_of(axes)) != NO_AXIS; axes ^= axis_bit(axis))
+    spread(survey, axis, even_share(iterations_left(survey, axis), free_threads(survey->kernel)));
+}
+
+static int64_t use_lanes(Survey *survey, size_t axis, double most) {
+  const Axis *along = survey_axis(survey, axis);
+  most = MIN(MIN(most, MOST_LANES), (double)survey->lengths[axis]);
+  if (most < 2 || !kernel_can_vectorize(survey->kernel, along)) return 1;
+  int64_t lanes =
+      aligned_lanes(survey->kernel->target,
+                    axis < survey->kernel->output_count ? survey->kernel->nest : along->owner,
+                    along->range, power_of_two_below(most));
+  survey_apply(survey, OPT_VECTOR, axis, lanes);
+  return lanes;
+}
+
+static void bind_to_groups(Survey *survey, AxisSet axes) {
+  for (size_t axis; (axis = innermost_of(axes)) != NO_AXIS; axes ^= axis_bit(axis)) {
+    int64_t count = iterations_left(survey, axis), room = room_for_groups(survey->kernel);
+    if (count > 1 && room > 1)
+      survey_apply(survey, OPT_THREAD, axis, (int64_t)ceil_div(count, room));
+  }
+}
+
+// Of the candidates, the axis along which most is read element by element; or NO_AXIS.
+static size_t most_streamed(const Survey *survey, AxisSet candidates) {
+  size_t best = NO_AXIS;
+  double most = 0;
+  for (size_t axis; (axis = innermost_of(candidates)) != NO_AXIS; candidates ^= axis_bit(axis)) {
+    double bytes = 0;
+    for (size_t i = 0; i < survey->accesses.count; i++) {
+      Access access = survey->accesses.items[i];
+      if (access.contiguous & axis_bit(axis))
+        bytes += survey_extent(survey, access.axes) * access.bytes;
+    }
+    bytes *= (double)MIN(survey->lengths[axis], WARP);
+    if (bytes > most) best = axis, most = bytes;
+  }
+  return best;
+}
+
+// An axis that some large access walks, although it crosses the column in strides.
+static size_t transposed_axis(const Survey *survey, AxisSet outputs, size_t column) {
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    Access access = survey->accesses.items[i];
+    if (access.axes & ~access.contiguous & axis_bit(column) && access.contiguous & outputs)
+      return innermost_of(access.contiguous & outputs);
+  }
+  return NO_AXIS;
+}
+
+static void thread_per_output(Survey *survey, AxisSet outputs) {
+  size_t column = innermost_of(outputs);
+  if (column == NO_AXIS) return;
+  double each = survey_extent(survey, outputs) / (survey->reduced ? BUSY_THREADS : FEWEST_THREADS);
+  int64_t lanes = use_lanes(survey, column, each);
+  size_t row = transposed_axis(survey, outputs, column);
+  if (row != NO_AXIS && survey->lengths[row] >= WARP && survey->lengths[column] >= WARP) {
+    // A warp then covers a block, which has whole sectors of memory in both directions.
+    if (each >= (double)(lanes * LOADS_IN_FLIGHT))
+      survey_apply(survey, OPT_UPCAST, row, LOADS_IN_FLIGHT);
+    spread(survey, column, WARP / LOADS_IN_FLIGHT);
+    fill_group(survey, axis_bit(row));
+    return;
+  }
+  fill_group(survey, outputs);
+  if (lanes == 1 && survey_extent(survey, outputs) >= BUSY_THREADS * LOADS_IN_FLIGHT)
+    survey_apply(survey, OPT_UPCAST, column, MIN(iterations_left(survey, column), LOADS_IN_FLIGHT));
+}
+
+static void keep_loads_in_flight(Survey *survey, size_t axis) {
+  if (iterations_left(survey, axis) >= LOADS_IN_FLIGHT &&
+      survey_extent(survey, survey->outputs | survey->reduced) >= BUSY_THREADS)
+    survey_apply(survey, OPT_UNROLL, axis, LOADS_IN_FLIGHT);
+}
+
+// A thread has several terms, unless that would leave the GPU idle.
+static int64_t threads_for_terms(double terms, double outputs) {
+  double each = outputs * terms >= BUSY_THREADS * LOADS_IN_FLIGHT ? LOADS_IN_FLIGHT : 1;
+  return power_of_two_below(MAX(terms / each, MIN(terms, (double)WARP / LOADS_IN_FLIGHT)));
+}
+
+// Shares every reduction between threads. Returns how many each has along its main axis.
+static int64_t share_reductions(Survey *survey, double outputs, bool has_column_threads) {
+  int64_t threads = 0;
+  for (AxisSet left = survey->reduced, own; left; left &= ~own) {
+    own = survey_siblings(survey, innermost_of(left));
+    size_t axis = has_column_threads ? NO_AXIS : most_streamed(survey, own);
+    if (axis == NO_AXIS) axis = innermost_of(own);
+    if (!kernel_can_group(survey->kernel, survey_axis(survey, axis))) continue;
+    double terms = survey_extent(survey, own);
+    if (!has_column_threads) terms /= (double)use_lanes(survey, axis, terms / WARP);
+    int64_t wanted = MIN(threads_for_terms(terms, outputs), free_threads(survey->kernel));
+    if (!threads) threads = MIN(wanted, iterations_left(survey, axis));
+    if (threads <= iterations_left(survey, axis)) spread(survey, axis, threads);
+    AxisSet others = own == survey->reduced ? own ^ axis_bit(axis) : 0;
+    for (int64_t made = MAX(threads, 1); others && made * 2 <= wanted;) {
+      axis = innermost_of(others);
+      others ^= axis_bit(axis);
+      int64_t more = MIN(wanted / made, iterations_left(survey, axis));
+      spread(survey, axis, more);
+      made *= MAX(more, 1);
+    }
+    keep_loads_in_flight(survey, axis);
+  }
+  return threads;
+}
+
+// The outputs that no reduction depends on, if they come last: the rest of a softmax's row.
+static AxisSet outputs_after_reductions(const Survey *survey) {
+  AxisSet read = 0;
+  for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
+    read |= survey_depends(survey, survey_axis(survey, a)->owner) & survey->outputs;
+  return read ? survey->outputs & ~(axis_bit(innermost_of(read) + 1) - 1) : survey->outputs;
+}
+
+// Returns the outputs that work groups are to divide between them.
+static AxisSet schedule_reductions(Survey *survey) {
+  AxisSet after = outputs_after_reductions(survey), rows = survey->outputs & ~after;
+  double outputs = survey_extent(survey, rows), terms = 0;
+  for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
+    terms = MAX(terms, survey_extent(survey, survey_siblings(survey, a)));
+  size_t streamed = most_streamed(survey, rows | survey->reduced);
+  bool is_down_columns = !after && axis_bit(streamed) & rows;
+  if (terms < SHORTEST_SHARED_REDUCTION || survey_extent(survey, after) > terms * WARP ||
+      (outputs >= BUSY_THREADS && (is_down_columns || streamed == NO_AXIS))) {
+    thread_per_output(survey, survey->outputs);
+    return survey->outputs;
+  }
+  if (is_down_columns) {
+    int64_t width = outputs > BUSY_GROUPS * WARP ? WARP : WARP / 2;
+    width /= use_lanes(survey, streamed, outputs / BUSY_GROUPS);
+    spread(survey, streamed, even_share(iterations_left(survey, streamed), MAX(width, 4)));
+  }
+  int64_t threads = share_reductions(survey, outputs, is_down_columns);
+  size_t column = after ? most_streamed(survey, after) : NO_AXIS;
+  if (column != NO_AXIS && threads > 1 && threads <= survey->lengths[column]) {
+    use_lanes(survey, column, (double)survey->lengths[column] / (double)threads);
+    spread(survey, column, threads);
+  }
+  if (outputs >= BUSY_GROUPS * LOADS_IN_FLIGHT) fill_group(survey, rows);
+  return rows;
+}
+
+// The largest tiles of which there are enough to keep the GPU busy.
+static bool tile_product(Kernel *kernel) {
+  Product product;
+  if (!product_of(kernel, &product)) return false;
+  double rows = (double)size_max(product.sides[0].length),
+         columns = (double)size_max(product.sides[1].length),
+         outputs = rows * columns * (double)size_max(product.batch.length);
+  if (MIN(rows, columns) < SHORTEST_TILED_SIDE ||
+      size_max(product.depth.length) < SHORTEST_TILED_SIDE)
+    return false;
+  for (int64_t side = LARGEST_TILE; side >= SMALLEST_TILE; side /= 2) {
+    if (side > SMALLEST_TILE &&
+        outputs < MIN(rows, (double)side) * MIN(columns, (double)side) * BUSY_GROUPS)
+      continue;
+    Opt choices[] = {{OPT_TC, 0, side}, {OPT_TILE, 0, side}};
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
+      if (why_not_tiled(kernel, choices[i])) continue;
+      kernel_apply(kernel, choices[i]);
+      return true;
+    }
+  }
+  return false;
+}
+
+void schedule_for_gpu(Kernel *kernel) {
+  if (tile_product(kernel)) return;
+  Survey survey = survey_of(kernel);
+  AxisSet parallel = survey.outputs;
+  for (size_t a = 0; a < kernel->output_count; a++)
+    if (kernel->axes.items[a].is_ordered) parallel ^= axis_bit(a);
+  if (survey.reduced && !kernel->has_order)
+    parallel = schedule_reductions(&survey);
+  else
+    thread_per_output(&survey, parallel);
+  bind_to_groups(&survey, parallel);
+}

@@ -1,0 +1,117 @@
+// Code is appended to a private mapping whose used pages are executable and whose others are
+// writable. To share its last used page, that is made writable for a moment, which is safe if no
+// kernel in the chunk is running: none can start while we hold the host's lock. Otherwise the new
+// code starts on a fresh page. Nothing is shared with a forked child.
+#include "runtime/host/code_pages.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+enum { PAGE = 4096, CHUNK_BYTES = 64 * PAGE, ALIGNMENT = 64 };
+
+struct CodeChunk {
+  char *start;
+  size_t bytes, used, spans, running;
+  uint8_t users[]; // for each page, the spans that reach into it
+};
+
+static CodeChunk *current;
+
+static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+static void drop_if_unused(CodeChunk *chunk) {
+  if (!chunk || chunk->spans) return;
+  if (chunk == current) current = NULL;
+  munmap(chunk->start, chunk->bytes);
+  free(chunk);
+}
+
+static void start_chunk(size_t least_bytes) {
+  size_t bytes = MAX(round_up(least_bytes, PAGE), CHUNK_BYTES);
+  CodeChunk *chunk = heap_alloc(sizeof *chunk + bytes / PAGE);
+  chunk->bytes = bytes;
+  chunk->start = allocation_fails() ? MAP_FAILED
+                                    : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (chunk->start == MAP_FAILED) {
+    free(chunk);
+    fail(ERROR_MEMORY, "could not allocate %zu bytes for code", bytes);
+  }
+  drop_if_unused(current);
+  current = chunk;
+}
+
+static bool protect(const CodeChunk *chunk, size_t from, size_t to, int protection) {
+  from -= from % PAGE;
+  return mprotect(chunk->start + from, round_up(to, PAGE) - from, protection) == 0;
+}
+
+// Leaves `current` with room for `bytes`, all of it writable.
+static void make_room(size_t bytes) {
+  if (current && current->used + bytes <= current->bytes && current->used % PAGE &&
+      (current->running || !protect(current, current->used, current->used, PROT_READ | PROT_WRITE)))
+    current->used = round_up(current->used, PAGE);
+  if (!current || current->used + bytes > current->bytes) start_chunk(bytes);
+}
+
+static size_t first_page(CodeSpan span) { return (size_t)(span.start - span.chunk->start) / PAGE; }
+static size_t last_page(CodeSpan span) {
+  return (size_t)(span.start + span.bytes - 1 - span.chunk->start) / PAGE;
+}
+
+void code_install(const CodeRequest *requests, size_t count) {
+  size_t total = 0;
+  for (size_t i = 0; i < count; i++) total += round_up(requests[i].bytes, ALIGNMENT);
+  if (!total) return;
+  make_room(total);
+  CodeChunk *chunk = current;
+  size_t first = chunk->used;
+  for (size_t i = 0; i < count; i++) {
+    size_t bytes = requests[i].bytes;
+    CodeSpan span = {chunk, memcpy(chunk->start + chunk->used, requests[i].source, bytes), bytes};
+    for (size_t page = first_page(span); page <= last_page(span); page++) chunk->users[page]++;
+    chunk->used += round_up(bytes, ALIGNMENT);
+    chunk->spans++;
+    *requests[i].span = span;
+  }
+  if (protect(chunk, first, chunk->used, PROT_READ | PROT_EXEC)) return;
+  current = NULL;
+  fail(ERROR_COMPILE, "cannot make the kernel's code executable: %s", strerror(errno));
+}
+
+void code_free(CodeSpan span) {
+  CodeChunk *chunk = span.chunk;
+  if (!chunk) return;
+  size_t first = first_page(span), end = last_page(span) + 1;
+  for (size_t page = first; page < end; page++) chunk->users[page]--;
+  // A program that makes and drops one kernel after another keeps its chunk.
+  if (--chunk->spans == 0 && (chunk != current || chunk->bytes > CHUNK_BYTES)) {
+    drop_if_unused(chunk);
+    return;
+  }
+  first += chunk->users[first] != 0;
+  end -= chunk->users[end - 1] || (chunk == current && end * PAGE > chunk->used);
+  if (first < end) madvise(chunk->start + first * PAGE, (end - first) * PAGE, MADV_DONTNEED);
+}
+
+void code_enter(CodeSpan span) { span.chunk->running++; }
+void code_leave(CodeSpan span) { span.chunk->running--; }
+
+void code_announce(CodeSpan span, const char *name) {
+  const char *wanted = getenv("UOPC_PERF_MAP");
+  if (!wanted || !*wanted || strcmp(wanted, "0") == 0) return;
+  Text symbol = {0};
+  text_identifier(&symbol, name);
+  const char *path = format_string("/tmp/perf-%d.map", (int)getpid()); // where perf looks
+  const char *text = text_string(&symbol);
+  int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
+  if (file < 0) fail(ERROR_RUNTIME, "cannot write %s: %s", path, strerror(errno));
+  dprintf(file, "%zx %zx %s\n", (size_t)span.start, span.bytes, text);
+  close(file);
+}

@@ -1,0 +1,224 @@
+"""Machine code for each instruction set agrees with INTERP, and stays inside its buffers."""
+
+import itertools
+import platform
+import re
+
+import numpy as np
+import pytest
+from elementwise import storage
+from handbuilt import linear, loop, parameter, special
+from optional import program as tool
+from oracle import ALL_TYPES
+
+from machine.cases import Case
+from machine.processors import Bochs, Fault, Host
+from machine.random_kernels import random_case
+from machine.tables import elementwise_case, op_cases
+from uopc import Device, Tensor, UOp, Variable, _core, dtypes
+from uopc.codegen.kernel import Kernel, Opt, OptOps
+from uopc.codegen.linearize import linearize_uop
+from uopc.ops import Ops
+
+pytestmark = [
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host"),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
+each_type = pytest.mark.parametrize("dtype", ALL_TYPES, ids=lambda dtype: dtype.name)
+
+HIGH_REGISTER = r"mm(1[6-9]|[23]\d)"
+# Instructions that Bochs 2.7 runs differently from Intel's manual.
+BOCHS_ERRATA = (
+    r"vpsravq",  # by exactly 64
+    r"vcvtuqq2pd",  # rounds from 2^63 up wrongly
+    rf"gather.*{HIGH_REGISTER}\*",  # is refused
+    rf"vpinsrb .*{HIGH_REGISTER}.*ptr|vpextrw .*ptr.*{HIGH_REGISTER}",  # scale offsets wrongly
+)
+
+
+@pytest.fixture(scope="module")
+def bochs(tmp_path_factory):
+    for name in ("bochs", "as", "objcopy"):
+        tool(name)
+    yield (emulator := Bochs(tmp_path_factory.mktemp("bochs")))
+    emulator.close()
+
+
+class Checker:
+    def __init__(self, isa, processor):
+        self.isa, self.processor = isa, processor
+        self.register_bytes = 64 if isa == "avx512" else 32
+
+    def listing(self, case):
+        return _core.machine_code(case.uops, self.isa)[2]
+
+    def __call__(self, case, guards_end=True):
+        """Returns False if the processor cannot be trusted with the case."""
+        listing = self.listing(case) if isinstance(self.processor, Bochs) else ""
+        if re.search("|".join(BOCHS_ERRATA), listing):
+            return False
+        # Bochs rounds ties to float16 upwards, but does so alike for both instruction sets.
+        wanted = case.on_processor(self.processor, "avx2") if "vcvtps2ph" in listing else None
+        case.check(case.on_processor(self.processor, self.isa, guards_end), wanted)
+        return True
+
+
+@pytest.fixture(params=["avx2", "avx512"])
+def check(request):
+    """Runs cases on the host if it has the instruction set, and otherwise under Bochs."""
+    own = re.search(r"machine code, (\w+)", Device["CPU"].description)
+    is_native = own and own[1] in (request.param, "avx512")
+    return Checker(request.param, Host() if is_native else request.getfixturevalue("bochs"))
+
+
+@each_type
+def test_every_op_and_cast(check, dtype):
+    for lanes in (1, 3, 16 // dtype.itemsize, check.register_bytes // dtype.itemsize, 33):
+        for label, case in op_cases(dtype, lanes):
+            try:
+                check(case)
+            except AssertionError as error:
+                pytest.fail(f"{label} on {lanes} lanes: {error}")
+
+
+@pytest.mark.parametrize("dtype", [dtypes.float, dtypes.double], ids=str)
+@pytest.mark.parametrize("op", [Ops.EXP2, Ops.EXP, Ops.LOG2, Ops.SIN, Ops.COS], ids=str)
+def test_elementary_functions(check, op, dtype):
+    values = [(sign * 1.37**power,) for power in range(-30, 280, 3) for sign in (1, -1)]
+    lanes = check.register_bytes // dtype.itemsize
+    case = elementwise_case(dtype, lanes, values, lambda x: x.alu(op), is_lowered=True)
+    got, wanted = case.on_processor(check.processor, check.isa), case.on_device("INTERP")
+    np.testing.assert_array_max_ulp(*(np.nan_to_num(x[1], nan=7) for x in (got, wanted)), 2)
+
+
+def test_random_kernels(check):
+    listings = [check.listing(case) for case in map(random_case, range(200)) if check(case)]
+    for spill in (r"mov qword ptr \[rbp", r"vmovups \w+ ptr \[rbp"):
+        assert sum(bool(re.search(spill, listing)) for listing in listings) >= 5
+
+
+def test_random_kernels_agree_with_the_c_compiler(clang):
+    cases = (case for case in map(random_case, range(60)) if 300 < len(case.uops) < 700)
+    for _, case in zip(range(8), cases, strict=False):
+        case.check(case.on_device("CPU"), case.on_device(clang))
+
+
+@each_type
+@pytest.mark.parametrize("lanes", [2, 8, 16, 64])
+def test_lanes_that_are_off_touch_no_memory(check, dtype, lanes):
+    """The buffers end, or begin, partway through a vector."""
+    first, length = Variable("first", -64, 0), Variable("length", 0, 200)
+    numbers = UOp.const(dtypes.int.vec(lanes), tuple(range(lanes)))
+    for count in (1, lanes - 1, lanes + 1):
+        for start, is_known in [(0, False), (0, True), (1 - lanes, False)]:
+            offset = loop(2) * lanes + first
+            each = offset.broadcast(lanes) + numbers
+            gate = (each >= 0) & (each < length.broadcast(lanes))
+            places = [(offset, gate), (each, gate)]
+            if is_known:
+                places = [(0, UOp.const(gate.dtype, tuple(i < count for i in range(lanes))))]
+            for place in places:
+                value = parameter(1, dtype).index(*place).load(dtype=dtype.vec(lanes))
+                uops = linearize_uop(parameter(0, dtype).index(*place).store(value).sink())
+                source = (np.arange(count) % 100 + 1).astype(storage(dtype))
+                case = Case(
+                    uops, {0: np.zeros_like(source), 1: source}, {first: start, length: count}
+                )
+                check(case, guards_end=start == 0)
+
+
+@each_type
+@pytest.mark.parametrize("stride", [-2, -1, 0.5, 2, 3, 4, 5])
+def test_strided_lanes_read_nothing_past_the_last_that_is_on(check, dtype, stride):
+    for lanes, kind in itertools.product((2, 4, 7, 8, 16, 33), ("none", "known", "variable")):
+        count, limit = lanes if kind == "none" else lanes * 2 // 3, Variable("limit", 0, 64)
+        steps = np.floor(np.arange(lanes) * stride).astype(int)
+        steps -= steps[:count].min()
+        numbers, offsets = (
+            UOp.const(dtypes.int.vec(lanes), tuple(map(int, x))) for x in (range(lanes), steps)
+        )
+        gate = {
+            "none": None,
+            "known": UOp.const(dtypes.bool.vec(lanes), tuple(i < count for i in range(lanes))),
+            "variable": numbers < limit.broadcast(lanes),
+        }[kind]
+        value = parameter(1, dtype).index(offsets, gate).load(dtype=dtype.vec(lanes))
+        uops = linearize_uop(parameter(0, dtype).index(0).store(value).sink())
+        source = (np.arange(steps[:count].max() + 1) % 101).astype(storage(dtype))
+        arrays = {0: np.ones(lanes, source.dtype), 1: source}
+        for guards_end in (True, False):
+            check(Case(uops, arrays, {limit: count} if kind == "variable" else {}), guards_end)
+
+
+def scheduled(tensor, *opts):
+    """The one kernel of `tensor` under these opts, as a case."""
+    (item,) = tensor.schedule()
+    kernel = Kernel(item.ast, Device["CPU"].renderer)
+    for opt in opts:
+        kernel.apply_opt(Opt(*opt))
+    arrays = [np.zeros(item.bufs[0].size, storage(tensor.dtype))]
+    arrays += [np.frombuffer(buffer.as_buffer(), storage(buffer.dtype)) for buffer in item.bufs[1:]]
+    return Case(kernel.linearize().uops, dict(enumerate(arrays)))
+
+
+@pytest.mark.parametrize("name", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(64, 64), (75, 67)], ids=str)
+def test_a_tile_is_transposed_in_registers(check, name, shape):
+    array = np.random.default_rng(0).integers(0, 250, shape).astype(name)
+    sizes = [size // array.itemsize for size in (16, 32, 64)]
+    for lanes, columns in [*itertools.product(sizes, sizes), (sizes[1], sizes[0] * 3)]:
+        opts = (OptOps.VECTOR, 1, lanes), (OptOps.UPCAST, 0, columns)
+        case = scheduled(Tensor(array, "CPU").T.contiguous(), *opts)
+        np.testing.assert_array_equal(
+            case.on_processor(check.processor, check.isa)[0], array.T.ravel()
+        )
+        if shape[1] % columns == 0 and shape[0] % lanes == 0:
+            assert not re.search("vpinsr|vpextr|vpsrldq|gather", check.listing(case))
+
+
+def test_the_emulators_guards_work(bochs):
+    copy = parameter(0).index(0).store(parameter(1).index(0).load(dtype=dtypes.int.vec(16)))
+    case = Case(linearize_uop(copy.sink()), {0: np.zeros(16, "i4"), 1: np.zeros(15, "i4")})
+    with pytest.raises(Fault):
+        case.on_processor(bochs, "avx512")
+
+
+@pytest.mark.parametrize("shape", [(12, 40, 128), (13, 37, 101)], ids=str)
+def test_a_tiled_matmul_keeps_its_accumulators_in_registers(check, shape):
+    rows, inner, columns = shape
+    random, lanes = np.random.default_rng(0), check.register_bytes // 4
+    a, b = (random.integers(-9, 9, size).astype("f4") for size in ((rows, inner), (inner, columns)))
+    tile = (OptOps.VECTOR, 1, lanes), (OptOps.UPCAST, 1, lanes // 4), (OptOps.UPCAST, 0, 6)
+    case = scheduled(Tensor(a, "CPU") @ Tensor(b, "CPU"), *tile, (OptOps.SWAP, 0, 1))
+    np.testing.assert_array_equal(case.on_processor(check.processor, check.isa)[0], (a @ b).ravel())
+    innermost = re.search(r"\.balign 32\n(.*?) jl ", check.listing(case), re.S)[1]
+    assert innermost.count("vfmadd") == 6 * lanes // 4 and "rbp" not in innermost
+
+
+def test_hundreds_of_buffers(check):
+    offset = special("gidx0", 3) * 64 + loop(8) * 8
+    loads = [parameter(k).index(offset).load(dtype=dtypes.int.vec(8)) for k in range(300)]
+    stores = [parameter(300 + k).index(offset).store(loads[k] - loads[-k]) for k in range(300)]
+    arrays = {k: np.arange(192, dtype="i4") * k for k in range(600)}
+    assert check(Case(linear(*stores, renderer=Device["CPU"].renderer), arrays))
+
+
+@pytest.mark.parametrize("trips", [3, 50])
+def test_a_loop_reads_what_earlier_iterations_stored(check, trips):
+    data, i = parameter(0), loop(trips)
+    fixed, scan = data.index(0), data.index(i + 2)
+    stores = fixed.store(fixed.load() * 3 + i), scan.store(data.index(i + 1).load() + scan.load())
+    nodes = [node for node in UOp.sink(*stores).toposort if node.op is not Ops.SINK]
+    # By hand, so that the load whose address is fixed is in the loop.
+    uops = [node for node in nodes if not node.src] + [i]
+    uops += [node for node in nodes if node not in set(uops)] + [UOp(Ops.ENDRANGE, src=(i,))]
+    assert check(Case(uops, {0: np.arange(1, trips + 3, dtype="i4")}))
+
+
+def test_a_division_stays_in_the_range_whose_bounds_make_it_safe(check):
+    start, end = Variable("start", 3, 5), Variable("end", 0, 4)
+    outer, once = loop(Variable("n", 0, 9)), UOp(Ops.RANGE, dtypes.int, (start, end), 1)
+    store = parameter(0).index(outer).store(outer.const_like(60) // (5 - once))
+    for first in (3, 5):
+        values = {start: first, end: 4, outer.src[1]: 2}
+        assert check(Case(linearize_uop(store.sink()), {0: np.zeros(2, "i4")}, values))
