@@ -1,7 +1,8 @@
 #include "base/object.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
+
+#include "base/platform/pages.h"
 
 // Small objects live in slabs that never move. Sanitizers can only see into malloc.
 #ifdef __SANITIZE_ADDRESS__
@@ -10,7 +11,7 @@ enum { SIZE_CLASSES = 1 };
 enum { SIZE_CLASSES = 64 };
 #endif
 enum { GRAIN = 8, SLAB_BYTES = 256 << 10, FIRST_BUCKETS = 4096, LARGE_TABLE = 1 << 20 };
-enum { FETCHED_AHEAD = 32, HUGE_PAGE = 2 << 20 };
+enum { FETCHED_AHEAD = 32 };
 
 static void destroy_resource(Object *object, Object **dead) {
   (void)dead;
@@ -64,11 +65,14 @@ void *resource_new(size_t bytes, void (*destroy)(Resource *)) {
 
 // Buckets are visited at random, so with small pages a large table would miss the TLB every time.
 static Object **new_buckets(size_t bytes) {
-  void *block = aligned_alloc(MIN(bytes, HUGE_PAGE), bytes);
-#ifdef MADV_HUGEPAGE
-  if (block && bytes >= HUGE_PAGE) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
-  return block ? memset(block, 0, bytes) : NULL;
+  return bytes < HUGE_PAGE ? calloc(1, bytes) : pages_map_huge(bytes);
+}
+
+static void free_buckets(Object **old, size_t bytes) {
+  if (bytes >= HUGE_PAGE)
+    pages_unmap(old, bytes);
+  else if (old != first_buckets)
+    free(old);
 }
 
 // A table that cannot grow only gets longer chains, so failure here is not an error.
@@ -92,7 +96,7 @@ static void grow_table(void) {
     __builtin_prefetch(&next->next);
     queue[queued++ % FETCHED_AHEAD] = next;
   }
-  if (buckets != first_buckets) free(buckets);
+  free_buckets(buckets, bucket_count * sizeof(Object *));
   buckets = grown;
   bucket_count = count;
 }

@@ -1,12 +1,12 @@
 #include "base/scope.h"
 
-#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/object.h"
+#include "base/platform/thread.h"
 
 // Blocks past LARGE_BYTES come from malloc, so that they can grow in place. Sanitizers can only see
 // into malloc.
@@ -49,7 +49,6 @@ typedef struct {
 Host host;
 size_t allocations_until_failure;
 static _Thread_local Thread thread;
-static pthread_key_t exit_key;
 
 static void free_chunks(Chunk *chunk) {
   while (chunk) {
@@ -68,12 +67,8 @@ static void free_thread(void *state) {
   *self = (Thread){0};
 }
 
-static void make_exit_key(void) { pthread_key_create(&exit_key, free_thread); }
-
 static bool start_thread(Thread *self) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, make_exit_key);
-  pthread_setspecific(exit_key, self);
+  thread_at_exit(free_thread, self);
   self->chunk = calloc(1, sizeof(Chunk));
   self->message = malloc(MESSAGE_BYTES);
   if (self->chunk && self->message) return true;

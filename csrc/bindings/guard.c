@@ -1,9 +1,8 @@
 // Between Python's calls, references and exceptions and the core's scopes.
 #include "bindings/core.h"
 
-#include <pthread.h>
-
-#include "base/float_mode.h"
+#include "base/platform/float_mode.h"
+#include "base/platform/thread.h"
 
 enum { USUAL_DEPTH = 4, STACK_RESERVE = 256 << 10 };
 
@@ -36,17 +35,8 @@ static void leave_core(Caller *caller) {
 
 // Callbacks that call back in can use up a thread's stack before Python's own limit stops them.
 static void check_stack(void) {
-  static _Thread_local uintptr_t lowest, reserve;
-  pthread_attr_t attributes;
-  if (!lowest && pthread_getattr_np(pthread_self(), &attributes) == 0) {
-    void *start;
-    size_t bytes;
-    pthread_attr_getstack(&attributes, &start, &bytes);
-    pthread_attr_destroy(&attributes);
-    lowest = (uintptr_t)start;
-    reserve = MIN(bytes / 2, STACK_RESERVE);
-  }
-  if ((uintptr_t)__builtin_frame_address(0) - lowest < reserve)
+  Stack stack = thread_stack();
+  if ((uintptr_t)__builtin_frame_address(0) - stack.lowest < MIN(stack.bytes / 2, STACK_RESERVE))
     fail(ERROR_RECURSION, "callbacks into uopc are nested too deeply for this thread's stack");
 }
 

@@ -1,6 +1,6 @@
 #include "engine/jobs.h"
 
-#include "base/clock.h"
+#include "base/platform/clock.h"
 #include "codegen/nest/band.h"
 #include "engine/cache.h"
 #include "engine/search.h"

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/platform/clock.h"
 #include "engine/trial.h"
 #include "ir/print.h"
 #include "runtime/disk_cache.h"

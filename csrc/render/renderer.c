@@ -1,6 +1,6 @@
 #include "render/renderer.h"
 
-#include "base/cpu.h"
+#include "base/platform/cpu.h"
 #include "codegen/math/expand.h"
 #include "ir/print.h"
 

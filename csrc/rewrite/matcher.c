@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/platform/clock.h"
 #include "rewrite/pattern_parse.h"
 #include "rewrite/trace.h"
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/cpu.h"
+#include "base/platform/cpu.h"
 #include "runtime/gpu/gpu.h"
 
 static const Backend *clang(void) { return &clang_backend; }

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/hash.h"
+#include "base/platform/clock.h"
 #include "runtime/files.h"
 
 enum { MOST_BYTES = 256 << 20, TRIM_INTERVAL = 64, DIGEST_LENGTH = 32 };

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/platform/clock.h"
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "ir/print.h"

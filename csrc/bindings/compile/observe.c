@@ -3,7 +3,7 @@
 
 #include <frameobject.h> // Python.h lacks it in 3.10
 
-#include "base/clock.h"
+#include "base/platform/clock.h"
 
 static PyObject *package_folder;
 static bool has_profiles;

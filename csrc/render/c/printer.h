@@ -4,7 +4,7 @@
 // 0 or 1, and a vector of them is a mask whose lanes are 0 or -1.
 #pragma once
 
-#include "base/cpu.h"
+#include "base/platform/cpu.h"
 #include "render/renderer.h"
 
 enum { LANE_SIZES = 13 }; // powers of two up to MAX_LANES

@@ -1,7 +1,7 @@
 // From a linear program to x86-64 machine code. Any host can make it.
 #pragma once
 
-#include "base/cpu.h"
+#include "base/platform/cpu.h"
 #include "codegen/lower/signature.h"
 
 enum { CODE_ALIGNMENT = 64 };

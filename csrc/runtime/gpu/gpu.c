@@ -1,9 +1,8 @@
 #include "runtime/gpu/gpu.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
-#include "base/float_mode.h"
+#include "base/platform/float_mode.h"
+#include "base/platform/thread.h"
+#include "base/wait.h"
 
 bool gpus_are_lost;
 static Gpu *gpus;
@@ -18,7 +17,7 @@ static const char *why_absent(const Backend *backend) {
   float_mode_swap(STANDARD_FLOAT_MODE); // which the drivers that a loader loads may have changed
   gpu->absence = absence ? heap_string(absence) : NULL;
   gpu->is_probed = true;
-  if (!absence) pthread_atfork(NULL, NULL, lose_gpus);
+  if (!absence) after_fork_in_child(lose_gpus);
   return gpu->absence;
 }
 
@@ -56,7 +55,7 @@ void *gpu_unlock(Gpu *gpu) {
 
 void gpu_relock(Gpu *gpu, void *token) {
   host.relock(token);
-  gpu->unlocked_users--;
+  if (--gpu->unlocked_users == 0) host_wake_waiters();
 }
 
 void gpu_synchronize(Gpu *gpu) {
@@ -74,12 +73,7 @@ void gpus_synchronize(void) {
 
 static void release_context(const Allocator *allocator) {
   Gpu *gpu = gpu_of_allocator(allocator);
-  while (gpu->unlocked_users && !gpus_are_lost) {
-    void *token = host.unlock();
-    usleep(1000);
-    host.relock(token);
-    host.poll();
-  }
+  while (gpu->unlocked_users && !gpus_are_lost) host_wait();
   if (!gpu->is_open || gpus_are_lost) return;
   gpu_start_held();
   gpu_check(gpu, gpu->driver->synchronize(gpu), "finish its work");

@@ -1,8 +1,8 @@
 // A replay's launches are held back and handed to the driver as one graph. The next replay makes
 // the same launches, so the graph is kept and only the calls whose arguments differ are updated.
-#include <pthread.h>
 #include <stdlib.h>
 
+#include "base/platform/thread.h"
 #include "runtime/gpu/gpu.h"
 
 struct LaunchGraph {
@@ -16,7 +16,7 @@ struct LaunchGraph {
 
 typedef struct {
   LaunchGraph *graph; // NULL unless launches are being held back
-  pthread_t thread;
+  ThreadId thread;
   LIST(KernelCall) calls;
   Status *status; // of the launches, once they have been started
 } Held;
@@ -42,8 +42,7 @@ void gpu_destroy_graphs(Gpu *gpu) {
 }
 
 bool gpu_hold_back(Gpu *gpu, const KernelCall *call) {
-  if (!held.graph || held.graph->gpu != gpu || !pthread_equal(held.thread, pthread_self()))
-    return false;
+  if (!held.graph || held.graph->gpu != gpu || held.thread != thread_self()) return false;
   LIST_PUSH(held.calls, *call);
   return true;
 }
@@ -112,7 +111,7 @@ void gpu_run_as_graph(Gpu *gpu, LaunchGraph **kept, void (*body)(void *), void *
   Status *status = SCRATCH(Status, 1);
   gpu_prepare(gpu);
   defer(start_if_held, status); // what was launched before a failure still runs
-  held = (Held){.graph = graph, .thread = pthread_self(), .status = status};
+  held = (Held){.graph = graph, .thread = thread_self(), .status = status};
   body(data);
   if (held.graph && held.status == status && held.calls.count) {
     Status refusal = has_same_kernels(graph) ? update(graph) : build(graph);

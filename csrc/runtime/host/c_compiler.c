@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/cpu.h"
+#include "base/platform/cpu.h"
 #include "runtime/files.h"
 
 enum { MOST_ARGUMENTS = 48, LOG_SHOWN = 4000 };

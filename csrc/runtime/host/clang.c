@@ -1,9 +1,9 @@
 // The device that compiles C with the system's compiler and loads the result into this process.
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/cpu.h"
+#include "base/platform/cpu.h"
+#include "base/platform/shared_library.h"
 #include "runtime/disk_cache.h"
 #include "runtime/files.h"
 #include "runtime/host/c_compiler.h"
@@ -11,12 +11,12 @@
 
 typedef struct {
   Binary binary;
-  void *handle;
+  SharedLibrary *handle;
 } Library;
 
 static void destroy_library(Resource *resource) {
   Library *library = (Library *)resource;
-  if (library->handle) dlclose(library->handle);
+  if (library->handle) shared_library_close(library->handle);
   free(library->binary.image);
 }
 
@@ -30,8 +30,9 @@ static Library *load_library(const char *image, size_t bytes) {
   const char *path = temporary_path(format_string("uopc%llu.so", serial++));
   if (!file_create(path, image, bytes))
     fail(ERROR_COMPILE, "cannot write %s: %s", path, strerror(errno));
-  library->handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!library->handle) fail(ERROR_COMPILE, "cannot load the compiled kernel: %s", dlerror());
+  library->handle = shared_library_open(path);
+  if (!library->handle)
+    fail(ERROR_COMPILE, "cannot load the compiled kernel: %s", shared_library_error());
   return library;
 }
 
@@ -41,7 +42,7 @@ static const char *symbol_of(Program *program) {
 }
 
 static bool try_link(Program *program, const char *symbol, Library *library) {
-  void *entry = dlsym(library->handle, symbol);
+  void *entry = shared_library_symbol(library->handle, symbol);
   if (!entry) return false;
   memcpy(&program->entry, &entry, sizeof entry);
   program->binary = retain(library);

@@ -8,17 +8,17 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/platform/pages.h"
 #include "base/text.h"
 
-enum { PAGE = 4096, CHUNK_BYTES = 64 * PAGE, ALIGNMENT = 64 };
+enum { CHUNK_BYTES = 256 << 10, ALIGNMENT = 64 };
 
 struct CodeChunk {
   char *start;
   size_t bytes, used, spans, running;
-  uint8_t users[]; // for each page, the spans that reach into it
+  uint16_t users[]; // for each page, the spans that reach into it
 };
 
 static CodeChunk *current;
@@ -28,18 +28,16 @@ static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / 
 static void drop_if_unused(CodeChunk *chunk) {
   if (!chunk || chunk->spans) return;
   if (chunk == current) current = NULL;
-  munmap(chunk->start, chunk->bytes);
+  pages_unmap(chunk->start, chunk->bytes);
   free(chunk);
 }
 
 static void start_chunk(size_t least_bytes) {
-  size_t bytes = MAX(round_up(least_bytes, PAGE), CHUNK_BYTES);
-  CodeChunk *chunk = heap_alloc(sizeof *chunk + bytes / PAGE);
+  size_t bytes = MAX(round_up(least_bytes, page_bytes()), CHUNK_BYTES);
+  CodeChunk *chunk = heap_alloc(sizeof *chunk + bytes / page_bytes());
   chunk->bytes = bytes;
-  chunk->start = allocation_fails() ? MAP_FAILED
-                                    : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (chunk->start == MAP_FAILED) {
+  chunk->start = allocation_fails() ? NULL : pages_map_for_code(bytes);
+  if (!chunk->start) {
     free(chunk);
     fail(ERROR_MEMORY, "could not allocate %zu bytes for code", bytes);
   }
@@ -47,22 +45,19 @@ static void start_chunk(size_t least_bytes) {
   current = chunk;
 }
 
-static bool protect(const CodeChunk *chunk, size_t from, size_t to, int protection) {
-  from -= from % PAGE;
-  return mprotect(chunk->start + from, round_up(to, PAGE) - from, protection) == 0;
-}
-
 // Leaves `current` with room for `bytes`, all of it writable.
 static void make_room(size_t bytes) {
-  if (current && current->used + bytes <= current->bytes && current->used % PAGE &&
-      (current->running || !protect(current, current->used, current->used, PROT_READ | PROT_WRITE)))
-    current->used = round_up(current->used, PAGE);
+  if (current && current->used + bytes <= current->bytes && current->used % page_bytes() &&
+      (current->running || !code_make_writable(current->start + current->used, 1)))
+    current->used = round_up(current->used, page_bytes());
   if (!current || current->used + bytes > current->bytes) start_chunk(bytes);
 }
 
-static size_t first_page(CodeSpan span) { return (size_t)(span.start - span.chunk->start) / PAGE; }
+static size_t first_page(CodeSpan span) {
+  return (size_t)(span.start - span.chunk->start) / page_bytes();
+}
 static size_t last_page(CodeSpan span) {
-  return (size_t)(span.start + span.bytes - 1 - span.chunk->start) / PAGE;
+  return (size_t)(span.start + span.bytes - 1 - span.chunk->start) / page_bytes();
 }
 
 void code_install(const CodeRequest *requests, size_t count) {
@@ -80,7 +75,7 @@ void code_install(const CodeRequest *requests, size_t count) {
     chunk->spans++;
     *requests[i].span = span;
   }
-  if (protect(chunk, first, chunk->used, PROT_READ | PROT_EXEC)) return;
+  if (code_make_executable(chunk->start + first, total)) return;
   current = NULL;
   fail(ERROR_COMPILE, "cannot make the kernel's code executable: %s", strerror(errno));
 }
@@ -96,8 +91,8 @@ void code_free(CodeSpan span) {
     return;
   }
   first += chunk->users[first] != 0;
-  end -= chunk->users[end - 1] || (chunk == current && end * PAGE > chunk->used);
-  if (first < end) madvise(chunk->start + first * PAGE, (end - first) * PAGE, MADV_DONTNEED);
+  end -= chunk->users[end - 1] || (chunk == current && end * page_bytes() > chunk->used);
+  if (first < end) pages_discard(chunk->start + first * page_bytes(), (end - first) * page_bytes());
 }
 
 void code_enter(CodeSpan span) { span.chunk->running++; }

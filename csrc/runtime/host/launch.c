@@ -1,4 +1,4 @@
-#include "base/cpu.h"
+#include "base/platform/cpu.h"
 #include "runtime/host/pool.h"
 #include "runtime/program.h"
 

@@ -1,17 +1,11 @@
 // Fresh pages cost a fault each, which can take longer than the kernel that fills them, so freed
 // blocks are kept and handed out again.
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "base/platform/pages.h"
 #include "runtime/buffer.h"
 
-enum {
-  ALIGNMENT = 64,
-  SMALLEST_KEPT = 16 << 10,
-  HUGE_PAGE = 2 << 20,
-  MOST_BLOCKS = 128,
-  MOST_BYTES_KEPT = 512 << 20
-};
+enum { ALIGNMENT = 64, SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 128, MOST_BYTES_KEPT = 512 << 20 };
 
 static struct {
   void *memory;
@@ -28,22 +22,14 @@ static size_t block_bytes(size_t bytes) {
 }
 
 static void *map_block(size_t bytes) {
-  if (bytes < HUGE_PAGE) return aligned_alloc(ALIGNMENT, bytes);
-  char *mapped =
-      mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return NULL;
-  size_t before = -(uintptr_t)mapped % HUGE_PAGE;
-  if (before) munmap(mapped, before);
-  munmap(mapped + before + bytes, HUGE_PAGE - before);
-  madvise(mapped + before, bytes, MADV_HUGEPAGE);
-  return mapped + before;
+  return bytes < HUGE_PAGE ? aligned_alloc(ALIGNMENT, bytes) : pages_map_huge(bytes);
 }
 
 static void unmap_block(void *memory, size_t bytes) {
   if (bytes < HUGE_PAGE)
     free(memory);
   else
-    munmap(memory, bytes);
+    pages_unmap(memory, bytes);
 }
 
 static void *take_kept(size_t index) {

@@ -1,12 +1,10 @@
 #include "runtime/host/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
-#include "base/clock.h"
-#include "base/cpu.h"
+#include "base/platform/clock.h"
+#include "base/platform/cpu.h"
+#include "base/platform/thread.h"
 #include "base/scope.h"
 
 // Kernels come in bursts, and waking a thread takes longer than a small one runs.
@@ -26,21 +24,12 @@ static struct {
 
 static struct {
   Share shares[MAX_THREADS];
-  pthread_mutex_t in_use, sleep_lock;
-  pthread_cond_t wake;
+  Lock in_use, sleep_lock;
+  Condition wake;
   int started, threads;
   Task task;
   void *context;
-} pool = {.in_use = PTHREAD_MUTEX_INITIALIZER,
-          .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
-          .wake = PTHREAD_COND_INITIALIZER};
-
-static void relax(unsigned spins) {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#endif
-  if (spins % 256 == 0) sched_yield(); // the thread that is waited for may need this processor
-}
+} pool = {.in_use = LOCK_FREE, .sleep_lock = LOCK_FREE, .wake = CONDITION_IDLE};
 
 static void work(int worker) {
   for (int i = 0; worker < pool.threads && i < pool.threads; i++) {
@@ -54,13 +43,13 @@ static unsigned await_change(unsigned seen) {
   double deadline = clock_seconds() + SPIN_SECONDS;
   for (unsigned spins = 1;
        atomic_load(&status.job) == seen && (spins % 64 || clock_seconds() < deadline); spins++)
-    relax(spins);
+    thread_relax(spins);
   if (atomic_load(&status.job) == seen) {
-    pthread_mutex_lock(&pool.sleep_lock);
+    lock_take(&pool.sleep_lock);
     atomic_fetch_add(&status.sleeping, 1);
-    while (atomic_load(&status.job) == seen) pthread_cond_wait(&pool.wake, &pool.sleep_lock);
+    while (atomic_load(&status.job) == seen) condition_wait(&pool.wake, &pool.sleep_lock);
     atomic_fetch_sub(&status.sleeping, 1);
-    pthread_mutex_unlock(&pool.sleep_lock);
+    lock_give(&pool.sleep_lock);
   }
   return atomic_load(&status.job);
 }
@@ -79,36 +68,25 @@ static void *serve(void *share) {
 }
 
 static void forget_threads(void) {
-  pthread_mutex_init(&pool.in_use, NULL);
-  pthread_mutex_init(&pool.sleep_lock, NULL);
-  pthread_cond_init(&pool.wake, NULL);
+  pool.in_use = pool.sleep_lock = (Lock)LOCK_FREE;
+  pool.wake = (Condition)CONDITION_IDLE;
   pool.started = 0;
   atomic_store(&status.job, 0);
   atomic_store(&status.helping, 0);
   atomic_store(&status.sleeping, 0);
 }
 
-static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_threads); }
-
-static void start_workers(int count) {
-  sigset_t all, before;
-  sigfillset(&all); // signals are for the host's threads
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  for (pthread_t thread; pool.started < count &&
-                         pthread_create(&thread, NULL, serve, &pool.shares[pool.started + 1]) == 0;
-       pool.started++)
-    pthread_detach(thread);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
+static void watch_for_forks(void) { after_fork_in_child(forget_threads); }
 
 void pool_run(Task task, void *context, int64_t count, int threads) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  if (threads > 1) pthread_once(&once, watch_for_forks);
-  if (threads < 2 || pthread_mutex_trylock(&pool.in_use) != 0) {
+  static Once once = ONCE_PENDING;
+  if (threads > 1) run_once(&once, watch_for_forks);
+  if (threads < 2 || !lock_try(&pool.in_use)) {
     for (int64_t index = 0; index < count; index++) task(context, index, 0);
     return;
   }
-  if (pool.started < threads - 1) start_workers(threads - 1);
+  while (pool.started < threads - 1 && thread_start(serve, &pool.shares[pool.started + 1]))
+    pool.started++;
   pool.task = task;
   pool.context = context;
   pool.threads = threads;
@@ -118,12 +96,12 @@ void pool_run(Task task, void *context, int64_t count, int threads) {
   }
   atomic_fetch_add(&status.job, 1);
   if (atomic_load(&status.sleeping)) {
-    pthread_mutex_lock(&pool.sleep_lock);
-    pthread_cond_broadcast(&pool.wake);
-    pthread_mutex_unlock(&pool.sleep_lock);
+    lock_take(&pool.sleep_lock);
+    condition_wake_all(&pool.wake);
+    lock_give(&pool.sleep_lock);
   }
   work(0);
   atomic_fetch_add(&status.job, 1);
-  for (unsigned spins = 1; atomic_load(&status.helping); spins++) relax(spins);
-  pthread_mutex_unlock(&pool.in_use);
+  for (unsigned spins = 1; atomic_load(&status.helping); spins++) thread_relax(spins);
+  lock_give(&pool.in_use);
 }

@@ -31,7 +31,6 @@ static void close_device(Gpu *gpu) {
   vk.vkDestroyPipelineLayout(context->device, context->pipeline_layout, NULL);
   vulkan_close_queue(context);
   vk.vkDestroyDevice(context->device, NULL);
-  pthread_mutex_destroy(&context->mutex);
   free(context);
   gpu->context = NULL;
 }
@@ -68,7 +67,7 @@ static Status open_device(Gpu *gpu) {
   }
   gpu->context = context;
   context->adapter = gpu->library;
-  pthread_mutex_init(&context->mutex, NULL);
+  context->lock = (Lock)LOCK_FREE;
   status = vulkan_open_queue(context);
   if (!status) status = create_layout(context);
   if (!status) status = vulkan_open_memory(context);

@@ -1,11 +1,10 @@
 // What the files of the Vulkan driver share.
 //
 // Kernels reach memory by address, so a buffer's handle is its address and there are no descriptor
-// sets, nor their limits. Functions that take a Context expect the caller to hold its mutex.
+// sets, nor their limits. Functions that take a Context expect the caller to hold its lock.
 #pragma once
 
-#include <pthread.h>
-
+#include "base/platform/thread.h"
 #include "render/spirv/spirv.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/gpu/vulkan/structures.h"
@@ -47,7 +46,7 @@ typedef struct {
 } Batch;
 
 typedef struct {
-  pthread_mutex_t mutex;
+  Lock lock;
   const Adapter *adapter;
   void *device, *queue, *command_pool, *pipeline_layout;
   Batch batches[BATCH_COUNT];
@@ -64,9 +63,9 @@ typedef struct {
 #define RETURN_IN_CONTEXT(gpu, expression)                                                         \
   do {                                                                                             \
     Context *context = (gpu)->context;                                                             \
-    pthread_mutex_lock(&context->mutex);                                                           \
+    lock_take(&context->lock);                                                                     \
     Status outcome = (expression);                                                                 \
-    pthread_mutex_unlock(&context->mutex);                                                         \
+    lock_give(&context->lock);                                                                     \
     return outcome;                                                                                \
   } while (0)
 

@@ -1,0 +1,55 @@
+// Threads, locks and conditions, and what happens to them at a thread's end and at a fork.
+// Nothing here needs a scope or the host's lock.
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Assigning one of these values initialises its object, as a forked child must do again.
+typedef pthread_mutex_t Lock;
+typedef pthread_cond_t Condition;
+typedef pthread_once_t Once;
+#define LOCK_FREE PTHREAD_MUTEX_INITIALIZER
+#define CONDITION_IDLE PTHREAD_COND_INITIALIZER
+#define ONCE_PENDING PTHREAD_ONCE_INIT
+
+static inline void lock_take(Lock *lock) { pthread_mutex_lock(lock); }
+static inline bool lock_try(Lock *lock) { return pthread_mutex_trylock(lock) == 0; }
+static inline void lock_give(Lock *lock) { pthread_mutex_unlock(lock); }
+
+// A wait gives up the lock meanwhile, and may end for no reason.
+static inline void condition_wait(Condition *condition, Lock *lock) {
+  pthread_cond_wait(condition, lock);
+}
+void condition_wait_at_most(Condition *condition, Lock *lock, double seconds);
+static inline void condition_wake_all(Condition *condition) { pthread_cond_broadcast(condition); }
+
+static inline void run_once(Once *once, void (*body)(void)) { pthread_once(once, body); }
+
+// The thread is never joined, and takes no signals. False if it cannot be made.
+bool thread_start(void *(*body)(void *), void *data);
+
+// No two living threads have the same one, and none has 0.
+typedef uintptr_t ThreadId;
+static inline ThreadId thread_self(void) { return (ThreadId)pthread_self(); }
+
+// For each turn of a loop that waits for another thread. `spins` counts the turns.
+void thread_relax(unsigned spins);
+
+// Calls the handler as this thread ends. A thread has one, so a later call replaces it.
+void thread_at_exit(void (*handler)(void *), void *data);
+
+// This thread's stack, which grows down towards `lowest`. Zeros if that cannot be found.
+typedef struct {
+  uintptr_t lowest;
+  size_t bytes;
+} Stack;
+Stack thread_stack(void);
+
+// Calls the handler in the child of every later fork, where only the forking thread lives on.
+void after_fork_in_child(void (*handler)(void));
+
+// Two calls in one process give the same number, and a forked child gets another.
+unsigned fork_count(void);
