@@ -34,7 +34,7 @@ static void drop_if_unused(CodeChunk *chunk) {
 
 static void start_chunk(size_t least_bytes) {
   size_t bytes = MAX(round_up(least_bytes, page_bytes()), CHUNK_BYTES);
-  CodeChunk *chunk = heap_alloc(sizeof *chunk + bytes / page_bytes());
+  CodeChunk *chunk = heap_alloc(sizeof *chunk + bytes / page_bytes() * sizeof chunk->users[0]);
   chunk->bytes = bytes;
   chunk->start = allocation_fails() ? NULL : pages_map_for_code(bytes);
   if (!chunk->start) {
