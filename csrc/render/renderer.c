@@ -8,7 +8,7 @@ Target host_target(void) {
   CpuLevel level = cpu_level();
   return (Target){.vector_bytes = cpu_vector_bytes(level),
                   .vector_registers = level == CPU_AVX512 ? 32 : 16,
-                  .cache_bytes = cpu_cache_bytes(),
+                  .cache_bytes = cpu_model()->l2_bytes,
                   .threads = cpu_threads(),
                   .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},
                   .local_max = {1, 1, 1},

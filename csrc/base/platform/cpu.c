@@ -5,32 +5,69 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/platform/thread.h"
 #include "base/scope.h"
+
+static CpuModel model;
+static CpuLevel best_level;
 
 #ifdef __x86_64__
 #include <cpuid.h>
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
-static CpuLevel detect_level(void) {
+static CpuLevel level_with_avx(void) {
   enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
   unsigned a, b, c, d, saved_state;
-  if (!__get_cpuid(1, &a, &b, &c, &d) ||
-      !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_POPCNT))
-    return CPU_BASELINE;
   __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(d) : "c"(0));
-  if (!has_all(saved_state, SAVES_YMM) || !__get_cpuid(0x80000001, &a, &b, &c, &d) ||
-      !has_all(c, bit_LZCNT))
-    return CPU_BASELINE;
-  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has_all(b, bit_AVX2 | bit_BMI | bit_BMI2))
-    return CPU_BASELINE;
+  __cpuid(0x80000001, a, b, c, d);
+  if (!has_all(saved_state, SAVES_YMM) || !has_all(c, bit_LZCNT)) return CPU_BASELINE;
+  __cpuid_count(7, 0, a, b, c, d);
+  if (!has_all(b, bit_AVX2 | bit_BMI | bit_BMI2)) return CPU_BASELINE;
   bool has_avx512 =
       has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL | bit_AVX512CD);
   return has_avx512 && has_all(saved_state, SAVES_ZMM) ? CPU_AVX512 : CPU_AVX2;
 }
+
+// Each leaf is read once, since in a virtual machine that takes tens of microseconds.
+static void identify(void) {
+  unsigned last_leaf, a, b, c, d;
+  __cpuid(0, last_leaf, b, c, d);
+  if (b == signature_AMD_ebx) model.vendor = VENDOR_AMD;
+  if (b == signature_INTEL_ebx) model.vendor = VENDOR_INTEL;
+  __cpuid(1, a, b, c, d);
+  model.family = (int)((a >> 8 & 0xf) + (a >> 20 & 0xff));
+  if (last_leaf >= 7 && has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_POPCNT))
+    best_level = level_with_avx();
+}
+
+bool cpu_has_fma(CpuLevel level) { return level >= CPU_AVX2; }
 #else
-static CpuLevel detect_level(void) { return CPU_BASELINE; }
+static void identify(void) {}
+
+bool cpu_has_fma(CpuLevel level) {
+  (void)level;
+  return true;
+}
 #endif
+
+static void detect(void) {
+  enum { LEAST_L1 = 32 << 10, LEAST_L2 = 256 << 10, MOST_L2 = 2 << 20 }; // more is shared by cores
+  identify();
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  model.l1_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+  model.l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+  model.l1_bytes = MAX(model.l1_bytes, LEAST_L1);
+  model.l2_bytes = MIN(MAX(model.l2_bytes, LEAST_L2), MOST_L2);
+}
+
+static Once detected = ONCE_PENDING;
+
+const CpuModel *cpu_model(void) {
+  run_once(&detected, detect);
+  return &model;
+}
 
 const char *cpu_level_name(CpuLevel level) {
   return (const char *[]){"baseline", "avx2", "avx512"}[level];
@@ -46,19 +83,9 @@ CpuLevel cpu_level(void) {
   static int known = -1;
   if (known >= 0) return known;
   const char *wanted = getenv("UOPC_ISA");
-  CpuLevel cap = wanted && *wanted ? cpu_level_named(wanted) : CPU_AVX512,
-           detected = detect_level();
-  return known = (int)MIN(cap, detected);
-}
-
-long cpu_cache_bytes(void) {
-  enum { LEAST = 256 << 10, MOST = 2 << 20 }; // more than that is shared between cores
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return MIN(MAX(bytes, LEAST), MOST);
-#else
-  return LEAST;
-#endif
+  CpuLevel cap = wanted && *wanted ? cpu_level_named(wanted) : CPU_AVX512;
+  run_once(&detected, detect);
+  return known = (int)MIN(cap, best_level);
 }
 
 int cpu_threads(void) {

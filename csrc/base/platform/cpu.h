@@ -1,6 +1,8 @@
 // What the host processor offers this process. Each answer is fixed at its first use.
 #pragma once
 
+#include <stdbool.h>
+
 typedef enum {
   CPU_BASELINE, // 16-byte vectors, on any architecture
   CPU_AVX2,     // with FMA, F16C, BMI1, BMI2 and LZCNT
@@ -13,8 +15,18 @@ const char *cpu_level_name(CpuLevel level);
 CpuLevel cpu_level_named(const char *name);
 static inline int cpu_vector_bytes(CpuLevel level) { return 16 << level; }
 
-// Of one core's second-level cache.
-long cpu_cache_bytes(void);
+// Whether code for that level has a fused multiply-add instruction.
+bool cpu_has_fma(CpuLevel level);
+
+typedef enum { VENDOR_OTHER, VENDOR_AMD, VENDOR_INTEL } CpuVendor;
+
+// What a cost model needs to pick its row.
+typedef struct {
+  CpuVendor vendor;
+  int family;              // as the vendor numbers it: 0x19 is Zen 3 and 4, and 0x1a is Zen 5
+  long l1_bytes, l2_bytes; // of the data caches that one core has to itself
+} CpuModel;
+const CpuModel *cpu_model(void);
 
 enum { MAX_THREADS = 256 };
 

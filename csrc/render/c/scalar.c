@@ -182,12 +182,7 @@ static const char *exact_op(CPrinter *printer, const UOp *node, DType t, const c
 
 // The C library's fma takes a hundred nanoseconds on a processor without the instruction.
 static bool lacks_fma(const CPrinter *printer) {
-#ifdef __x86_64__
-  return printer->dialect == &c_dialect && printer->level == CPU_BASELINE;
-#else
-  (void)printer;
-  return false;
-#endif
+  return printer->dialect == &c_dialect && !cpu_has_fma(printer->level);
 }
 
 const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands) {
