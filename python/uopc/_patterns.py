@@ -10,6 +10,7 @@ from typing import Any
 
 from uopc import _core
 from uopc._core import DType, Ops, Rule, UOp
+from uopc._stored import check_format, loader
 from uopc.dtype import ConstType, dtypes
 
 _FIELDS = ("op", "dtype", "src", "arg", "name", "allow_any_len", "location", "_choices")
@@ -205,8 +206,6 @@ class UPat:
         return f"UPat({', '.join(fields + ['allow_any_len=True'] * self.allow_any_len)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from uopc._pickle import load_pattern
-
         return load_pattern, (1, {name: getattr(self, name) for name in _FIELDS})
 
 
@@ -256,8 +255,6 @@ class PatternMatcher:
         return both
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from uopc._pickle import load_matcher
-
         return load_matcher, (1, self._name or self.patterns)
 
 
@@ -291,9 +288,36 @@ def builtin(name: str) -> PatternMatcher:
     return _builtins.setdefault(name, _BuiltinMatcher(name))
 
 
-def _reduce_rule(rule: Rule) -> tuple[Any, ...]:
-    from uopc._pickle import load_rule
+@loader
+def load_pattern(version: int, fields: dict[str, Any]) -> UPat:
+    check_format(version, "UPat")
+    pattern = UPat()
+    for name, value in fields.items():
+        setattr(pattern, name, value)
+    return pattern
 
+
+@loader
+def load_matcher(version: int, source: str | list[Any]) -> PatternMatcher:
+    """`source` is the name of a built-in matcher, or a list of pairs."""
+    check_format(version, "PatternMatcher")
+    if isinstance(source, str):
+        return builtin(source)
+    return PatternMatcher(source)
+
+
+@loader
+def load_rule(version: int, matcher: str, name: str) -> Rule:
+    check_format(version, "rule")
+    for _, rule in builtin(matcher).patterns:
+        if isinstance(rule, Rule) and rule.name == name:
+            return rule
+    from pickle import UnpicklingError
+
+    raise UnpicklingError(f"{matcher} has no rule {name!r}")
+
+
+def _reduce_rule(rule: Rule) -> tuple[Any, ...]:
     for name in _core.builtin_names():
         if rule in _core.builtin(name).rules:
             return load_rule, (1, name, rule.name)

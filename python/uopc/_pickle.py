@@ -8,26 +8,23 @@ from __future__ import annotations
 import sys
 import types
 from collections.abc import Callable, Sequence
-from pickle import UnpicklingError
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uopc._core import DType, Ops, Rule, ShapeTracker, UOp, View
-from uopc._patterns import PatternMatcher, UPat, builtin
+from uopc._core import DType, Ops, ShapeTracker, UOp, View
+from uopc._patterns import load_matcher, load_pattern, load_rule  # noqa: F401
+from uopc._stored import check_format
 from uopc.dtype import dtypes
-from uopc.tensor import Tensor
+
+if TYPE_CHECKING:
+    from uopc.tensor import Tensor
 
 _GLOBAL, _LOCAL = 1, 2
 
 
-def _check(version: int, what: str) -> None:
-    if version != 1:
-        raise UnpicklingError(f"this {what} is in format {version}; it needs a newer uopc")
-
-
 def load_dtype(version: int, name: str, lanes: int, space: int, pointer_lanes: int) -> DType:
-    _check(version, "DType")
+    check_format(version, "DType")
     dtype: DType = getattr(dtypes, name).vec(lanes)
     return (
         dtype.ptr(local=space == _LOCAL).vec(pointer_lanes) if space in (_GLOBAL, _LOCAL) else dtype
@@ -35,7 +32,7 @@ def load_dtype(version: int, name: str, lanes: int, space: int, pointer_lanes: i
 
 
 def load_uop(version: int, rows: Sequence[tuple[Ops, DType, tuple[int, ...], Any]]) -> UOp:
-    _check(version, "UOp")
+    check_format(version, "UOp")
     nodes: list[UOp] = []
 
     def with_nodes(arg: Any) -> Any:
@@ -58,7 +55,7 @@ def load_tensor(
     grad: Tensor | None,
 ) -> Tensor:
     """`array` holds bfloat16 as uint16."""
-    _check(version, "Tensor")
+    check_format(version, "Tensor")
     tensor = kind._from_array(array, device)
     if dtype is dtypes.bfloat16:
         tensor = tensor.bitcast(dtype).realize()
@@ -67,33 +64,17 @@ def load_tensor(
 
 
 def load_view(version: int, views: Sequence[tuple[Any, ...]]) -> View:
-    _check(version, "View")
+    check_format(version, "View")
     return View(*views[0])
 
 
 def load_tracker(version: int, views: Sequence[tuple[Any, ...]]) -> ShapeTracker:
-    _check(version, "ShapeTracker")
+    check_format(version, "ShapeTracker")
     return UOp.tracker(*views)
 
 
-def load_pattern(version: int, fields: dict[str, Any]) -> UPat:
-    _check(version, "UPat")
-    pattern = UPat()
-    for name, value in fields.items():
-        setattr(pattern, name, value)
-    return pattern
-
-
-def load_matcher(version: int, source: str | list[Any]) -> PatternMatcher:
-    """`source` is the name of a built-in matcher, or a list of pairs."""
-    _check(version, "PatternMatcher")
-    if isinstance(source, str):
-        return builtin(source)
-    return PatternMatcher(source)
-
-
 def load_jit(version: int, kind: Callable[[Any], object], function: object) -> object:
-    _check(version, "jitted function")
+    check_format(version, "jitted function")
     return kind(function)
 
 
@@ -123,11 +104,3 @@ def reduce_jit(wrapper: Any, function: Any) -> tuple[Any, ...]:
             )
             vars(wrapper)["_twin"] = twin
     return load_jit, (1, type(wrapper), vars(wrapper).get("_twin", function))
-
-
-def load_rule(version: int, matcher: str, name: str) -> Rule:
-    _check(version, "rule")
-    for _, rule in builtin(matcher).patterns:
-        if isinstance(rule, Rule) and rule.name == name:
-            return rule
-    raise UnpicklingError(f"{matcher} has no rule {name!r}")

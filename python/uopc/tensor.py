@@ -9,12 +9,24 @@ from typing import Any
 import numpy as np
 
 from uopc._core import DType, UOp
-from uopc._tensor.base import FLOATS, in_standard_mode
+from uopc._tensor.activations import Activations
+from uopc._tensor.base import FLOATS, Base, in_standard_mode
+from uopc._tensor.creation import Creation
 from uopc._tensor.decompositions import Decompositions
+from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.exchange import Exchange
 from uopc._tensor.formulas import Formulas
+from uopc._tensor.functions import Functions
+from uopc._tensor.indexing import Indexing
+from uopc._tensor.joining import Joining
 from uopc._tensor.layers import Layers
 from uopc._tensor.losses import Losses
+from uopc._tensor.matrices import Matrices
+from uopc._tensor.movement import Movement
+from uopc._tensor.reductions import Reductions
+from uopc._tensor.sampling import Sampling
+from uopc._tensor.sorting import Sorting
+from uopc._tensor.updates import Updates
 from uopc._tensor.windows import Windows
 from uopc.device import Device
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
@@ -92,7 +104,28 @@ class _Modes(type):
     no_grad = _Switch(NO_GRAD)
 
 
-class Tensor(Layers, Losses, Windows, Decompositions, Formulas, Exchange, metaclass=_Modes):
+class Tensor(
+    Activations,
+    Base,
+    Creation,
+    Decompositions,
+    Elementwise,
+    Exchange,
+    Formulas,
+    Functions,
+    Indexing,
+    Joining,
+    Layers,
+    Losses,
+    Matrices,
+    Movement,
+    Reductions,
+    Sampling,
+    Sorting,
+    Updates,
+    Windows,
+    metaclass=_Modes,
+):
     """An array whose value is computed when it is asked for, with ops fused into few kernels.
 
     `data` is a number, nested sequences, bytes or any library's array, and is copied. Python's

@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from uopc._core import formula
+from uopc._core import TensorBase, formula
 from uopc._tensor import constants
-from uopc._tensor.base import in_standard_mode
-from uopc._tensor.functions import Functions
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from uopc._tensor.base import T, in_standard_mode
 
 
-class Activations(Functions):
-    def relu(self) -> Self:
+class Activations(TensorBase):
+    def relu(self: T) -> T:
         """Negative values become 0."""
         return self._raised_to(False, True)
 
-    def relu6(self) -> Self:
+    def relu6(self: T) -> T:
         """relu(), limited to 6."""
         return self.hardtanh(0, 6)
 
-    def hardtanh(self, min_val: float = -1, max_val: float = 1) -> Self:
+    def hardtanh(self: T, min_val: float = -1, max_val: float = 1) -> T:
         """clamp(), but with a gradient of 0 at the limits."""
         return (self <= min_val).where(min_val, (self >= max_val).where(max_val, self))
 
-    def leaky_relu(self, neg_slope: float = 0.01) -> Self:
+    def leaky_relu(self: T, neg_slope: float = 0.01) -> T:
         """Negative values are multiplied by `neg_slope`."""
         return (self > 0).where(self, self * neg_slope)
 
-    def sigmoid(self) -> Self:
+    def sigmoid(self: T) -> T:
         """`1 / (1 + exp(-self))`."""
         x = self._widened()
         # The exponent is never positive, so it does not overflow.
@@ -38,12 +32,12 @@ class Activations(Functions):
         decay = is_negative.where(x, -x).exp()
         return self._narrowed(formula("sigmoid", x, is_negative.where(decay, 1) / (decay + 1)))
 
-    def logsigmoid(self) -> Self:
+    def logsigmoid(self: T) -> T:
         """The logarithm of sigmoid(), accurate for any value."""
         return self._narrowed(-(-self._widened()).softplus())
 
     @in_standard_mode
-    def hardsigmoid(self, alpha: float = 1 / 6, beta: float = 0.5) -> Self:
+    def hardsigmoid(self: T, alpha: float = 1 / 6, beta: float = 0.5) -> T:
         """`alpha * self + beta`, limited to [0, 1]."""
         x = self._widened()
         # Adding first keeps the digits of results near 0.
@@ -52,19 +46,19 @@ class Activations(Functions):
         line = (x + beta / alpha) * alpha if adds_first else x * alpha + beta
         return self._narrowed(line.hardtanh(0, 1))
 
-    def hardswish(self) -> Self:
+    def hardswish(self: T) -> T:
         """`self * relu6(self + 3) / 6`."""
         x = self._widened()
         return self._narrowed(x * ((x + 3).relu6() / 6))
 
-    def silu(self) -> Self:
+    def silu(self: T) -> T:
         """`self * sigmoid(self)`."""
         x = self._widened()
         return self._narrowed(x * x.sigmoid())
 
     swish = silu
 
-    def gelu(self, approximate: str = "tanh") -> Self:
+    def gelu(self: T, approximate: str = "tanh") -> T:
         """The Gaussian error linear unit: by tanh, or exact if `approximate` is "none"."""
         x = self._widened()
         if approximate == "tanh":
@@ -77,30 +71,30 @@ class Activations(Functions):
             raise ValueError(f"approximate must be 'tanh' or 'none', not {approximate!r}")
         return self._narrowed(x * gate)
 
-    def quick_gelu(self) -> Self:
+    def quick_gelu(self: T) -> T:
         """`self * sigmoid(1.702 * self)`."""
         x = self._widened()
         return self._narrowed(x * (x * 1.702).sigmoid())
 
-    def _exponential_unit(self, height: float, width: float) -> Self:
+    def _exponential_unit(self: T, height: float, width: float) -> T:
         is_positive = self > 0
         return is_positive.where(self, (is_positive.where(0, self) / width)._expm1() * height)
 
-    def elu(self, alpha: float = 1.0) -> Self:
+    def elu(self: T, alpha: float = 1.0) -> T:
         """Negative values become `alpha * (exp(self) - 1)`."""
         return self._narrowed(self._widened()._exponential_unit(alpha, 1))
 
-    def celu(self, alpha: float = 1.0) -> Self:
+    def celu(self: T, alpha: float = 1.0) -> T:
         """Negative values become `alpha * (exp(self / alpha) - 1)`."""
         return self._narrowed(self._widened()._exponential_unit(alpha, alpha))
 
     def selu(
-        self, alpha: float = constants.SELU_ALPHA, gamma: float = constants.SELU_GAMMA
-    ) -> Self:
+        self: T, alpha: float = constants.SELU_ALPHA, gamma: float = constants.SELU_GAMMA
+    ) -> T:
         """`gamma * elu(alpha)`."""
         return self._narrowed(self._widened().elu(alpha) * gamma)
 
-    def softplus(self, beta: float = 1) -> Self:
+    def softplus(self: T, beta: float = 1) -> T:
         """`log(1 + exp(beta * self)) / beta`, without overflow."""
         x = self._widened()
         scaled = x * beta
@@ -108,12 +102,12 @@ class Activations(Functions):
         rest = is_negative.where(scaled, -scaled).exp()._log1p()
         return self._narrowed(is_negative.where(0, x) + rest / beta)
 
-    def mish(self) -> Self:
+    def mish(self: T) -> T:
         """`self * tanh(softplus(self))`."""
         x = self._widened()
         return self._narrowed(x * x.softplus().tanh())
 
-    def softsign(self) -> Self:
+    def softsign(self: T) -> T:
         """`self / (1 + |self|)`."""
         x = self._widened()
         return self._narrowed(x / (1 + x.abs()))

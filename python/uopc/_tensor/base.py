@@ -14,10 +14,12 @@ from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
 Axes = int | Sequence[int] | None
 _P = ParamSpec("_P")
-_T = TypeVar("_T")
+_Result = TypeVar("_Result")
+# The type of `self` in every topic, through which a type checker sees all the other topics.
+T = TypeVar("T", bound="Tensor")
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from uopc.tensor import Tensor
 
     Operand = TensorBase | UOp | np.ndarray[Any, Any] | np.generic | bool | int | float
 else:
@@ -33,11 +35,11 @@ _ACCUMULATORS = {
 }
 
 
-def in_standard_mode(function: Callable[_P, _T]) -> Callable[_P, _T]:
+def in_standard_mode(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
     """For Python that rounds floats, which another library's mode must not change."""
 
     @functools.wraps(function)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
         return in_standard_float_mode(function, *args, **kwargs)
 
     return call
@@ -92,19 +94,19 @@ def gathered(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Base(TensorBase):
-    def _axis(self, axis: int, extra: int = 0) -> int:
+    def _axis(self: T, axis: int, extra: int = 0) -> int:
         """Counted from the front. A 0-d tensor accepts 0 and -1."""
         count, axis = self.ndim + extra or 1, operator.index(axis)
         if not -count <= axis < count:
             raise IndexError(f"axis {axis} is out of range for the shape {self.shape}")
         return axis % count
 
-    def _length(self, axis: int) -> int:
+    def _length(self: T, axis: int) -> int:
         if not self.ndim:
             raise IndexError(f"axis {axis} is out of range for the shape ()")
         return self.shape[self._axis(axis)]
 
-    def _axes(self, axes: Axes) -> tuple[int, ...]:
+    def _axes(self: T, axes: Axes) -> tuple[int, ...]:
         if axes is None:
             return tuple(range(self.ndim))
         found: tuple[int, ...]
@@ -114,33 +116,33 @@ class Base(TensorBase):
             raise ValueError(f"the axes {axes} name one twice")
         return found if self.ndim else ()
 
-    def _as_tensor(self, x: Any, dtype: DType | None = None) -> Self:
+    def _as_tensor(self: T, x: Any, dtype: DType | None = None) -> T:
         """Data as a tensor on this one's device. A tensor stays as it is."""
         make: Any = type(self)
         return x if isinstance(x, TensorBase) else make(x, self.device, dtype)  # type: ignore[return-value]
 
-    def _widened(self) -> Self:
+    def _widened(self: T) -> T:
         """As float32 or float64, in which functions of several steps are computed."""
         dtype = self.dtype
         if dtype is dtypes.float32 or dtype is dtypes.float64:
             return self
         return self.cast(accumulator(dtype if dtype in FLOATS else dtypes.default_float))
 
-    def _narrowed(self, result: Self) -> Self:
+    def _narrowed(self: T, result: T) -> T:
         """What was computed from `_widened()`, in this tensor's float type."""
         dtype = self.dtype
         if result.dtype is dtype:
             return result
         return result.cast(dtype if dtype in FLOATS else dtypes.default_float)
 
-    def _cast(self, dtype: DType) -> Self:
+    def _cast(self: T, dtype: DType) -> T:
         """Like cast(), but possibly this very tensor."""
         return self if self.dtype is dtype else self._convert(Ops.CAST, dtype)
 
-    def cast(self, dtype: DTypeLike) -> Self:
+    def cast(self: T, dtype: DTypeLike) -> T:
         """Converts each value. Floats go to integers toward zero and saturate; NaN gives 0."""
         return self._convert(Ops.CAST, to_dtype(dtype))
 
-    def const_like(self, b: ConstType) -> Self:
+    def const_like(self: T, b: ConstType) -> T:
         """A constant with this tensor's shape, dtype and device."""
         return self._full(self.device, self.dtype, b, self.shape)

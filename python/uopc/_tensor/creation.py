@@ -5,25 +5,20 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from uopc._core import UOp
-from uopc._tensor.base import gathered, in_standard_mode, numbers
-from uopc._tensor.elementwise import Elementwise
-from uopc._tensor.movement import Movement
+from uopc._core import TensorBase, UOp
+from uopc._tensor.base import T, gathered, in_standard_mode, numbers
 from uopc.device import Device
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def shape_of(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     return numbers(sizes[0], sizes[1:]) if sizes else ()
 
 
-class Creation(Elementwise, Movement):
-    def _as_leaf(self, requires_grad: bool | None) -> Self:
+class Creation(TensorBase):
+    def _as_leaf(self: T, requires_grad: bool | None) -> T:
         if requires_grad is None:
             return self
         leaf = self._alias()
@@ -32,14 +27,14 @@ class Creation(Elementwise, Movement):
 
     @classmethod
     def full(
-        cls,
+        cls: type[T],
         shape: int | Sequence[int],
         fill_value: ConstType | UOp,
         *,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """A constant, which takes no memory."""
         if isinstance(fill_value, UOp):
             value = cls._from_uop(fill_value, Device.canonicalize(device))
@@ -50,39 +45,39 @@ class Creation(Elementwise, Movement):
         return filled._as_leaf(requires_grad)
 
     @classmethod
-    def zeros(cls, *shape: Any, **kwargs: Any) -> Self:
+    def zeros(cls: type[T], *shape: Any, **kwargs: Any) -> T:
         """A float constant of 0."""
         return cls.full(shape_of(shape), 0.0, **kwargs)
 
     @classmethod
-    def ones(cls, *shape: Any, **kwargs: Any) -> Self:
+    def ones(cls: type[T], *shape: Any, **kwargs: Any) -> T:
         """A float constant of 1."""
         return cls.full(shape_of(shape), 1.0, **kwargs)
 
-    def full_like(self, fill_value: ConstType, **kwargs: Any) -> Self:
+    def full_like(self: T, fill_value: ConstType, **kwargs: Any) -> T:
         """A constant of this shape, and by default of this dtype and device."""
         return self.full(self.shape, fill_value, **self._like(kwargs))
 
-    def _like(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _like(self: T, kwargs: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in kwargs.items() if value is not None}
         return {"dtype": self.dtype, "device": self.device, **given}
 
-    def zeros_like(self, **kwargs: Any) -> Self:
+    def zeros_like(self: T, **kwargs: Any) -> T:
         """full_like(0)."""
         return self.full_like(0, **kwargs)
 
-    def ones_like(self, **kwargs: Any) -> Self:
+    def ones_like(self: T, **kwargs: Any) -> T:
         """full_like(1)."""
         return self.full_like(1, **kwargs)
 
     @classmethod
     def empty(
-        cls,
+        cls: type[T],
         *shape: Any,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """New memory, holding whatever it held before."""
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
         memory = cls._empty(Device.canonicalize(device), chosen, shape_of(shape))
@@ -91,7 +86,7 @@ class Creation(Elementwise, Movement):
     @classmethod
     @in_standard_mode
     def arange(
-        cls,
+        cls: type[T],
         start: float,
         stop: float | None = None,
         step: float = 1,
@@ -99,7 +94,7 @@ class Creation(Elementwise, Movement):
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """The values from `start` up to but not including `stop`; with one argument, from 0."""
         if stop is None:
             start, stop = 0, start
@@ -137,8 +132,14 @@ class Creation(Elementwise, Movement):
     @classmethod
     @in_standard_mode
     def linspace(
-        cls, start: float, stop: float, steps: int, *, dtype: DTypeLike | None = None, **kwargs: Any
-    ) -> Self:
+        cls: type[T],
+        start: float,
+        stop: float,
+        steps: int,
+        *,
+        dtype: DTypeLike | None = None,
+        **kwargs: Any,
+    ) -> T:
         """`steps` evenly spaced values from `start` to `stop` inclusive."""
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
         if steps < 0 or chosen is dtypes.bool:
@@ -154,19 +155,19 @@ class Creation(Elementwise, Movement):
 
     @classmethod
     def eye(
-        cls,
+        cls: type[T],
         n: int,
         m: int | None = None,
         *,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """The identity matrix of `n` rows, and `m` or as many columns."""
         frame = cls.zeros(n, n if m is None else m, device=device, dtype=dtype)
         return frame._positions(0).eq(frame._positions(1)).cast(frame.dtype)._as_leaf(requires_grad)
 
-    def empty_like(self, dtype: DTypeLike | None = None, device: str | None = None) -> Self:
+    def empty_like(self: T, dtype: DTypeLike | None = None, device: str | None = None) -> T:
         """New memory of this shape, and by default of this dtype and device."""
         dtype = self.dtype if dtype is None else dtype
         return self.empty(self.shape, dtype=dtype, device=device or self.device)

@@ -8,16 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from uopc._tensor.matrices import Matrices
-from uopc._tensor.sorting import Sorting
+from uopc._core import TensorBase
+from uopc._tensor.base import T
 from uopc.dtype import dtypes
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 def _pairings(count: int) -> Iterator[np.ndarray[Any, Any]]:
@@ -26,12 +23,12 @@ def _pairings(count: int) -> Iterator[np.ndarray[Any, Any]]:
         yield ((total - np.arange(count)) % count).astype(np.int32)
 
 
-class Decompositions(Matrices, Sorting):
-    def _identity(self, rows: int, columns: int) -> Self:
+class Decompositions(TensorBase):
+    def _identity(self: T, rows: int, columns: int) -> T:
         identity = self.eye(rows, columns, dtype=self.dtype, device=self.device)
         return identity.expand(*self.shape[:-2], rows, columns)
 
-    def _unit_scaled(self) -> tuple[Self, Self]:
+    def _unit_scaled(self: T) -> tuple[T, T]:
         """Divided by its largest magnitude, so that squares stay in range; and that divisor."""
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
@@ -40,10 +37,10 @@ class Decompositions(Matrices, Sorting):
         scale = scale.where(scale, 1)
         return (x / scale).contiguous(), scale
 
-    def _reflected(self, normal: Self) -> Self:
+    def _reflected(self: T, normal: T) -> T:
         return (self - 2 * normal * (normal * self).sum(-2, keepdim=True)).contiguous()
 
-    def _householder(self, columns: int) -> tuple[Self, Self]:
+    def _householder(self: T, columns: int) -> tuple[T, T]:
         """So many columns of Q, and R."""
         r, normals = self, []
         rows = self._frame(-1, 1)._positions(self.ndim - 2)
@@ -65,13 +62,13 @@ class Decompositions(Matrices, Sorting):
             q = q._reflected(normal)
         return q, (r * signs).triu()
 
-    def qr(self) -> tuple[Self, Self]:
+    def qr(self: T) -> tuple[T, T]:
         """A square orthogonal Q and an upper triangular R whose product is this matrix."""
         x, scale = self._unit_scaled()
         q, r = x._householder(x.shape[-2])
         return self._narrowed(q), self._narrowed(r * scale)
 
-    def _orthogonalized(self) -> tuple[Self, Self]:
+    def _orthogonalized(self: T) -> tuple[T, T]:
         """Rotates pairs of rows until they are orthogonal. Also gives the whole rotation."""
         count, width = self.shape[-2:]
         both = self.cat(self._identity(count, count), dim=-1).contiguous()
@@ -93,7 +90,7 @@ class Decompositions(Matrices, Sorting):
             both = ((both + tangent * other) / (1 + tangent * tangent).sqrt()).contiguous()
         return both[..., :width], both[..., width:]
 
-    def svd(self, full_matrices: bool = True) -> tuple[Self, Self, Self]:
+    def svd(self: T, full_matrices: bool = True) -> tuple[T, T, T]:
         """U, the singular values from the largest down, and V transposed, by Jacobi's method.
 
         U and V are square, or without `full_matrices` have a column for each value.
@@ -116,7 +113,7 @@ class Decompositions(Matrices, Sorting):
         values = values * scale.squeeze(-1)
         return self._narrowed(u), self._narrowed(values), self._narrowed(v.transpose(-1, -2))
 
-    def newton_schulz(self, steps: int, params: Sequence[float], eps: float = 1e-07) -> Self:
+    def newton_schulz(self: T, steps: int, params: Sequence[float], eps: float = 1e-07) -> T:
         """Approaches the nearest orthogonal matrix.
 
         After dividing by the Frobenius norm plus `eps`, each step applies the odd polynomial with

@@ -3,37 +3,33 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uopc._core import Ops
-from uopc._tensor.base import FLOATS, Base, Operand
+from uopc._core import Ops, TensorBase
+from uopc._tensor.base import FLOATS, Operand, T
 from uopc._tensor.constants import LN_2, LOG2_E
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
-
-class Elementwise(Base):
-    def bitcast(self, dtype: DTypeLike) -> Self:
+class Elementwise(TensorBase):
+    def bitcast(self: T, dtype: DTypeLike) -> T:
         """The same bits as another type of the same size."""
         return self._convert(Ops.BITCAST, to_dtype(dtype))
 
-    def add(self, x: Operand, reverse: bool = False) -> Self:
+    def add(self: T, x: Operand, reverse: bool = False) -> T:
         """`self + x`."""
         return self._elementwise(Ops.ADD, x, reverse)
 
-    def sub(self, x: Operand, reverse: bool = False) -> Self:
+    def sub(self: T, x: Operand, reverse: bool = False) -> T:
         """`self - x`, or `x - self` if reversed."""
         return self._elementwise(Ops.SUB, x, reverse)
 
-    def mul(self, x: Operand, reverse: bool = False) -> Self:
+    def mul(self: T, x: Operand, reverse: bool = False) -> T:
         """`self * x`."""
         return self._elementwise(Ops.MUL, x, reverse)
 
-    def div(self, x: Operand, reverse: bool = False, rounding_mode: str | None = None) -> Self:
+    def div(self: T, x: Operand, reverse: bool = False, rounding_mode: str | None = None) -> T:
         """True division, or with `rounding_mode` "trunc" or "floor" a whole quotient."""
         if rounding_mode is None:
             return self._elementwise(Ops.FDIV, x, reverse)
@@ -43,34 +39,34 @@ class Elementwise(Base):
             )
         return self.idiv(x, reverse) if rounding_mode == "trunc" else self._floor_divide(x, reverse)
 
-    def idiv(self, x: Operand, reverse: bool = False) -> Self:
+    def idiv(self: T, x: Operand, reverse: bool = False) -> T:
         """Division toward zero. An integer divided by zero is 0."""
         if dtypes.is_float(self._promoted_type(x)):
             return self._to_meet(x).div(x, reverse).trunc()._cast(self._promoted_type(x))
         return self._elementwise(Ops.IDIV, x, reverse)
 
-    def fmod(self, x: Operand) -> Self:
+    def fmod(self: T, x: Operand) -> T:
         """The remainder with the sign of the dividend."""
         return self._elementwise(Ops.MOD, x)
 
-    def _alike(self, x: Operand) -> Self:
+    def _alike(self: T, x: Operand) -> T:
         """An operand as a tensor of this one's dtype, which must be at least as high."""
         if self.dtype in FLOATS and isinstance(x, int | float | np.number):
             return self.const_like(1) * x  # which, as in arithmetic, may be infinite
         return self.const_like(True).cast(dtypes.bool).where(x, self.const_like(False))
 
-    def _to_meet(self, x: Operand) -> Self:
+    def _to_meet(self: T, x: Operand) -> T:
         """In float32, if this is a 16-bit float and the operand a number."""
         is_number = isinstance(x, int | float | np.number)
         return self._widened() if is_number and self.dtype in FLOATS else self
 
-    def _remainder(self, x: Operand, reverse: bool) -> tuple[Self, Self, Self]:
+    def _remainder(self: T, x: Operand, reverse: bool) -> tuple[T, T, T]:
         """The truncated remainder, the divisor, and where flooring gives another result."""
         rest = self._elementwise(Ops.MOD, x, reverse)
         divisor = self.cast(rest.dtype) if reverse else rest._alike(x)
         return rest, divisor, rest.ne(0) & ((rest < 0) != (divisor < 0))
 
-    def mod(self, x: Operand, reverse: bool = False) -> Self:
+    def mod(self: T, x: Operand, reverse: bool = False) -> T:
         """The remainder with the sign of the divisor, as `%` gives."""
         if (wide := self._to_meet(x)) is not self:
             return self._narrowed(wide.mod(x, reverse))
@@ -80,7 +76,7 @@ class Elementwise(Base):
             rest = (divisor < 0).where(-(0.0 - rest), rest + 0.0)
         return differs.where(rest + divisor, rest)
 
-    def _floor_divide(self, x: Operand, reverse: bool) -> Self:
+    def _floor_divide(self: T, x: Operand, reverse: bool) -> T:
         if (wide := self._to_meet(x)) is not self:
             return self._narrowed(wide._floor_divide(x, reverse))
         rest, divisor, differs = self._remainder(x, reverse)
@@ -92,102 +88,102 @@ class Elementwise(Base):
         nearest = exact.eq(0).where(plain * 0, whole + (exact - whole > 0.5))
         return divisor.eq(0).where(plain, nearest)
 
-    def __floordiv__(self, x: Operand) -> Self:
+    def __floordiv__(self: T, x: Operand) -> T:
         return self._floor_divide(x, False)
 
-    def __rfloordiv__(self, x: Operand) -> Self:
+    def __rfloordiv__(self: T, x: Operand) -> T:
         return self._floor_divide(x, True)
 
-    def __mod__(self, x: Operand) -> Self:
+    def __mod__(self: T, x: Operand) -> T:
         return self.mod(x)
 
-    def __rmod__(self, x: Operand) -> Self:
+    def __rmod__(self: T, x: Operand) -> T:
         return self.mod(x, reverse=True)
 
-    def neg(self) -> Self:
+    def neg(self: T) -> T:
         """`-self`, which for bools is logical not."""
         return -self
 
-    def maximum(self, x: Operand) -> Self:
+    def maximum(self: T, x: Operand) -> T:
         """The larger, or NaN if either is."""
         return self._elementwise(Ops.MAX, x)
 
-    def _mirrored(self) -> Self:
+    def _mirrored(self: T) -> T:
         """Reverses the order of all values of the dtype, which negation does only for floats."""
         return -self if self.dtype in FLOATS else ~self
 
-    def minimum(self, x: Operand) -> Self:
+    def minimum(self: T, x: Operand) -> T:
         """The smaller, or NaN if either is."""
         own = self.cast(self._promoted_type(x))
         return own._mirrored().maximum(own._alike(x)._mirrored())._mirrored()
 
-    def eq(self, x: Operand) -> Self:
+    def eq(self: T, x: Operand) -> T:
         """`self == x`."""
         return self.ne(x).logical_not()
 
-    def ne(self, x: Operand) -> Self:
+    def ne(self: T, x: Operand) -> T:
         """`self != x`."""
         return self._elementwise(Ops.CMPNE, x)
 
-    def logical_not(self) -> Self:
+    def logical_not(self: T) -> T:
         """True where the value is zero."""
         return self.cast(dtypes.bool).ne(True)
 
-    def bitwise_not(self) -> Self:
+    def bitwise_not(self: T) -> T:
         """`~self`."""
         return self.logical_not() if self.dtype is dtypes.bool else self ^ -1
 
     __invert__ = bitwise_not
 
-    def bitwise_and(self, x: Operand, reverse: bool = False) -> Self:
+    def bitwise_and(self: T, x: Operand, reverse: bool = False) -> T:
         """`self & x`."""
         return self._elementwise(Ops.AND, x, reverse)
 
-    def bitwise_or(self, x: Operand, reverse: bool = False) -> Self:
+    def bitwise_or(self: T, x: Operand, reverse: bool = False) -> T:
         """`self | x`."""
         return self._elementwise(Ops.OR, x, reverse)
 
-    def bitwise_xor(self, x: Operand, reverse: bool = False) -> Self:
+    def bitwise_xor(self: T, x: Operand, reverse: bool = False) -> T:
         """`self ^ x`."""
         return self._elementwise(Ops.XOR, x, reverse)
 
-    def lshift(self, x: Operand) -> Self:
+    def lshift(self: T, x: Operand) -> T:
         """`self << x`. A negative count, or one of the width or more, gives 0."""
         return self._elementwise(Ops.SHL, x)
 
-    def rshift(self, x: Operand) -> Self:
+    def rshift(self: T, x: Operand) -> T:
         """`self >> x`. A negative count, or one of the width or more, leaves only the sign."""
         return self._elementwise(Ops.SHR, x)
 
-    def threefry(self, seed: Operand) -> Self:
+    def threefry(self: T, seed: Operand) -> T:
         """Threefry-2x32 of each uint64 counter, with `seed` as the key."""
         return self._elementwise(Ops.THREEFRY, seed)
 
-    def sqrt(self) -> Self:
+    def sqrt(self: T) -> T:
         """The square root. Like the other float functions, it converts integers first."""
         return self._elementwise(Ops.SQRT)
 
-    def reciprocal(self) -> Self:
+    def reciprocal(self: T) -> T:
         """`1 / self`."""
         return self._elementwise(Ops.RECIP)
 
-    def rsqrt(self) -> Self:
+    def rsqrt(self: T) -> T:
         """`1 / sqrt(self)`."""
         return self.sqrt().reciprocal()
 
-    def exp(self) -> Self:
+    def exp(self: T) -> T:
         """e to the power of each value."""
         return self._elementwise(Ops.EXP)
 
-    def exp2(self) -> Self:
+    def exp2(self: T) -> T:
         """2 to the power of each value."""
         return self._elementwise(Ops.EXP2)
 
-    def log2(self) -> Self:
+    def log2(self: T) -> T:
         """The logarithm to base 2."""
         return self._elementwise(Ops.LOG2)
 
-    def log(self) -> Self:
+    def log(self: T) -> T:
         """The natural logarithm."""
         if self.dtype in (dtypes.float16, dtypes.bfloat16):
             return self.cast(dtypes.float32).log().cast(self.dtype)
@@ -195,19 +191,19 @@ class Elementwise(Base):
         # As doubles, log2(e) is rounded less than ln(2), which keeps the error within 2 ulps.
         return power / LOG2_E if power.dtype is dtypes.float64 else power * LN_2
 
-    def sin(self) -> Self:
+    def sin(self: T) -> T:
         """The sine of radians."""
         return self._elementwise(Ops.SIN)
 
-    def cos(self) -> Self:
+    def cos(self: T) -> T:
         """The cosine of radians."""
         return self._elementwise(Ops.COS)
 
-    def square(self) -> Self:
+    def square(self: T) -> T:
         """`self * self`."""
         return self * self
 
-    def abs(self) -> Self:
+    def abs(self: T) -> T:
         """The magnitude. The most negative integer stays as it is."""
         is_natural = self.dtype is dtypes.bool or dtypes.is_unsigned(self.dtype)
         x = self._alias()  # where the two slopes at 0 cancel, before others are added to them
@@ -215,7 +211,7 @@ class Elementwise(Base):
 
     __abs__ = abs
 
-    def clamp(self, min_: Operand | None = None, max_: Operand | None = None) -> Self:
+    def clamp(self: T, min_: Operand | None = None, max_: Operand | None = None) -> T:
         """Limits the values to a range. One end may be left open, and either may be any number."""
         if min_ is None and max_ is None:
             raise RuntimeError("clamp() needs min_, max_ or both")
@@ -228,28 +224,28 @@ class Elementwise(Base):
 
     clip = clamp
 
-    def _saturated(self, bound: Operand) -> Operand:
+    def _saturated(self: T, bound: Operand) -> Operand:
         """An integer as the nearest that this integer dtype holds."""
         if isinstance(bound, int | np.integer) and dtypes.is_int(self.dtype):
             return min(max(int(bound), dtypes.min(self.dtype)), dtypes.max(self.dtype))
         return bound
 
-    def isnan(self) -> Self:
+    def isnan(self: T) -> T:
         """True where the value is NaN."""
         return self.ne(self)
 
-    def isinf(self, detect_positive: bool = True, detect_negative: bool = True) -> Self:
+    def isinf(self: T, detect_positive: bool = True, detect_negative: bool = True) -> T:
         """True where the value is infinite, with one of the chosen signs."""
         x = self._widened()
         return x.eq(math.inf) & bool(detect_positive) | x.eq(-math.inf) & bool(detect_negative)
 
-    def isfinite(self) -> Self:
+    def isfinite(self: T) -> T:
         """True where the value is neither infinite nor NaN."""
         return self.abs() < math.inf if self.dtype in FLOATS else self.eq(self)
 
     def isclose(
-        self, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
-    ) -> Self:
+        self: T, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+    ) -> T:
         """Where `|self - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
         x = self.cast(self._promoted_type(other))
         y = x._alike(other)
@@ -257,26 +253,26 @@ class Elementwise(Base):
         close = x.eq(y) | gap.isfinite() & (gap <= atol + rtol * y._widened().abs())
         return close | x.isnan() & y.isnan() if equal_nan else close
 
-    def trunc(self) -> Self:
+    def trunc(self: T) -> T:
         """Rounds toward zero."""
         if self.dtype not in FLOATS:
             return self._alias()
         whole = self.cast(dtypes.int64 if self.dtype is dtypes.float64 else dtypes.int32).cast(
             self.dtype
         )
-        has_fraction: Self = self.abs() < 2 ** dtypes.finfo(self.dtype)[1]
+        has_fraction: T = self.abs() < 2 ** dtypes.finfo(self.dtype)[1]
         return has_fraction.where(whole.eq(0).where(self * 0, whole), self.detach())
 
-    def floor(self) -> Self:
+    def floor(self: T) -> T:
         """Rounds down."""
         whole = self.trunc()
         return (self < whole).where(whole - 1, whole) if self.dtype in FLOATS else whole
 
-    def ceil(self) -> Self:
+    def ceil(self: T) -> T:
         """Rounds up."""
         return -(-self).floor() if self.dtype in FLOATS else self._alias()
 
-    def round(self) -> Self:
+    def round(self: T) -> T:
         """Rounds to the nearest whole number, and halves to the even one."""
         if self.dtype not in FLOATS:
             return self._alias()
@@ -286,29 +282,29 @@ class Elementwise(Base):
         nearest = (size < limit).where(size + limit - limit, size)
         return self._narrowed(nearest.copysign(x)._as_step_of(x))
 
-    def _as_step_of(self, x: Self) -> Self:
+    def _as_step_of(self: T, x: T) -> T:
         """The same value, as a function of `x` whose gradient is 0."""
         return x._full(x.device, dtypes.bool, False, ()).where(x, self.detach())
 
-    def sign(self) -> Self:
+    def sign(self: T) -> T:
         """-1, 0 or 1. NaN gives 0."""
         if self.dtype is dtypes.bool:
             return self._alias()
         return ((self > 0).cast(self.dtype) - (self < 0).cast(self.dtype))._as_step_of(self)
 
-    def _sign_bit(self) -> Self:
+    def _sign_bit(self: T) -> T:
         if self.dtype not in FLOATS:
             return self < 0
         return self.bitcast(f"int{8 * self.dtype.itemsize}") < 0
 
-    def copysign(self, other: Operand) -> Self:
+    def copysign(self: T, other: Operand) -> T:
         """This magnitude with the sign of `other`, as a float."""
         dtype = self._promoted_type(other)
         x = self.cast(dtype if dtype in FLOATS else dtypes.default_float)
         size = x.abs()
         return x._alike(other)._sign_bit().where(-size, size)
 
-    def lerp(self, end: Operand, weight: Operand) -> Self:
+    def lerp(self: T, end: Operand, weight: Operand) -> T:
         """The point at the fraction `weight` of the way to `end`, exact at both ends."""
         start = self.cast(self._promoted_type(end))
         x = start._widened()
@@ -317,19 +313,19 @@ class Elementwise(Base):
         near_end = (distance * (part - 1)).add(end)
         return start._narrowed((part < 0.5).where(x + distance * part, near_end))
 
-    def masked_fill(self, mask: Operand, value: Operand) -> Self:
+    def masked_fill(self: T, mask: Operand, value: Operand) -> T:
         """`value`, in this dtype, where `mask` is true."""
         fill = self._as_tensor(value, self.dtype)._cast(self.dtype)
         return self._as_tensor(mask).where(fill, self)
 
-    def clz(self) -> Self:
+    def clz(self: T) -> T:
         """The number of leading zero bits. 0 gives the width."""
         return self._elementwise(Ops.CLZ)
 
-    def ctz(self) -> Self:
+    def ctz(self: T) -> T:
         """The number of trailing zero bits. 0 gives the width."""
         return self._elementwise(Ops.CTZ)
 
-    def popcount(self) -> Self:
+    def popcount(self: T) -> T:
         """The number of bits that are set."""
         return self._elementwise(Ops.POPCOUNT)

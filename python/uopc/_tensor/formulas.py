@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from uopc._core import Ops
-from uopc._tensor.base import accumulator
+from uopc._core import Ops, TensorBase
+from uopc._tensor.base import T, accumulator
 from uopc._tensor.joining import tensors_in
-from uopc._tensor.matrices import Matrices
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _NAME = r"\w+|\.\.\."
@@ -42,11 +37,11 @@ def _groups(side: str, unnamed: int) -> list[list[str]]:
     return groups
 
 
-class Formulas(Matrices):
+class Formulas(TensorBase):
     @classmethod
-    def einsum(cls, formula: str, *operands: Any, dtype: DTypeLike | None = None) -> Self:
+    def einsum(cls: type[T], formula: str, *operands: Any, dtype: DTypeLike | None = None) -> T:
         """Sums products as NumPy's einsum does, taking the operands in pairs from the left."""
-        tensors: list[Self] = tensors_in(operands[0], operands[1:]) if operands else []
+        tensors: list[T] = tensors_in(operands[0], operands[1:]) if operands else []
         inputs, arrow, output = "".join(formula.split()).partition("->")
         terms = inputs.split(",")
         shapes = [tensor.shape for tensor in tensors]
@@ -92,19 +87,19 @@ class Formulas(Matrices):
         )
         return total._cast(result)
 
-    def _without_repeats(self, labels: list[str]) -> tuple[Self, list[str]]:
+    def _without_repeats(self: T, labels: list[str]) -> tuple[T, list[str]]:
         for second, label in enumerate(labels):
             if (first := labels.index(label)) < second:
                 rest = [other for i, other in enumerate(labels) if i not in (first, second)]
                 return self.diagonal(0, first, second)._without_repeats([*rest, label])
         return self, labels
 
-    def _arranged(self, labels: list[str], order: list[str]) -> Self:
+    def _arranged(self: T, labels: list[str], order: list[str]) -> T:
         sizes = dict(zip(labels, self.shape, strict=True))
         moved = self.permute([labels.index(label) for label in order if label in sizes])
         return moved.reshape([sizes.get(label, 1) for label in order])
 
-    def rearrange(self, formula: str, **sizes: int) -> Self:
+    def rearrange(self: T, formula: str, **sizes: int) -> T:
         """Splits, reorders and joins axes, as in `"b (h d) ... -> (b h) ... d"` with `h=4`."""
         left, arrow, right = formula.partition("->")
         unnamed = self.ndim - len(_groups(left, 0))

@@ -8,56 +8,51 @@ multiplied by 0, which would not hide an infinity.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uopc._core import Ops, formula, power
+from uopc._core import Ops, TensorBase, formula, power
 from uopc._tensor import constants
-from uopc._tensor.base import FLOATS, Operand, broadcast_shape, plain
-from uopc._tensor.elementwise import Elementwise
+from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, plain
 from uopc.dtype import dtypes
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
-
-class Functions(Elementwise):
-    def _polynomial(self, polynomial: constants.Polynomial) -> Self:
+class Functions(TensorBase):
+    def _polynomial(self: T, polynomial: constants.Polynomial) -> T:
         highest, second, *rest = polynomial[self.dtype is dtypes.float64]
         total = self._multiply_add(highest, second)
         for coefficient in rest:
             total = total._multiply_add(self, coefficient)
         return total
 
-    def _at_most(self, limit: float) -> Self:
+    def _at_most(self: T, limit: float) -> T:
         """Keeps NaN, as minimum() does, but is one instruction."""
         return (self > limit).where(limit, self)
 
-    def _terms(self, for_float32: int, for_float64: int) -> int:
+    def _terms(self: T, for_float32: int, for_float64: int) -> int:
         return for_float64 if self.dtype is dtypes.float64 else for_float32
 
-    def _magnitude(self) -> tuple[Self, Self]:
+    def _magnitude(self: T) -> tuple[T, T]:
         """Where the sign is negative, and a magnitude that, unlike abs(), has a slope at 0."""
         is_negative = self._sign_bit()
         return is_negative, is_negative.where(-self, self)
 
-    def _log1p(self) -> Self:
+    def _log1p(self: T) -> T:
         rounded = self + 1
         lost = ((self - (rounded - 1)) / rounded).detach()
         return rounded.log() + lost.isnan().where(0, lost)
 
-    def _expm1(self) -> Self:
+    def _expm1(self: T) -> T:
         is_small = self.abs() < 0.5
         x = is_small.where(self, 0)
         return is_small.where(x * x._polynomial(constants.EXPM1), self.exp() - 1)
 
-    def _cross_entropy_with(self, target: Self) -> Self:
+    def _cross_entropy_with(self: T, target: T) -> T:
         """Of each probability with its target. Each logarithm is at least -100."""
         if_true, if_false = self.log().clamp(-100), (-self)._log1p().clamp(-100)
         return formula("cross_entropy", self, (target - 1) * if_false - target * if_true, target)
 
-    def pow(self, x: Operand, reverse: bool = False) -> Self:
+    def pow(self: T, x: Operand, reverse: bool = False) -> T:
         """`self ** x`, or `x ** self` if reversed.
 
         An integer to a negative power is 0, unless it is 1 or -1; a negative Python integer as
@@ -89,13 +84,13 @@ class Functions(Elementwise):
             base, exponent = base._move(Ops.EXPAND, shape), exponent._move(Ops.EXPAND, shape)
         return power(base, exponent, base.dtype is not dtype)._cast(dtype)
 
-    def __pow__(self, x: Operand) -> Self:
+    def __pow__(self: T, x: Operand) -> T:
         return self.pow(x)
 
-    def __rpow__(self, x: Operand) -> Self:
+    def __rpow__(self: T, x: Operand) -> T:
         return self.pow(x, reverse=True)
 
-    def _repeated_product(self, count: int) -> Self:
+    def _repeated_product(self: T, count: int) -> T:
         if count < 2:
             return self._alias() if count else self.const_like(1)._as_step_of(self)
         result = self
@@ -103,7 +98,7 @@ class Functions(Elementwise):
             result = result * result * self if bit == "1" else result * result
         return result
 
-    def _integer_power(self, exponent: Self) -> Self:
+    def _integer_power(self: T, exponent: T) -> T:
         if self.dtype is dtypes.bool:
             return self | ~exponent
         result, square = self.const_like(1), self
@@ -112,11 +107,11 @@ class Functions(Elementwise):
             square = square * square
         return ((exponent < 0) & self.ne(1) & self.ne(-1)).where(0, result)
 
-    def log10(self) -> Self:
+    def log10(self: T) -> T:
         """The logarithm to base 10."""
         return self._narrowed(self._widened().log2() / constants.LOG2_10)
 
-    def logaddexp(self, other: Operand) -> Self:
+    def logaddexp(self: T, other: Operand) -> T:
         """`log(exp(self) + exp(other))`, without overflow."""
         own = self._cast(self._promoted_type(other))
         x, y = own._widened(), own._alike(other)._widened()
@@ -125,12 +120,12 @@ class Functions(Elementwise):
         gap = (x.eq(y) & x.isinf()).where(0, low - high)
         return own._narrowed(high + gap.exp()._log1p())
 
-    def tan(self) -> Self:
+    def tan(self: T) -> T:
         """The tangent of radians."""
         x = self._widened()
         return self._narrowed(x.sin() / x.cos())
 
-    def atan(self) -> Self:
+    def atan(self: T) -> T:
         """The inverse tangent."""
         is_negative, x = self._widened()._magnitude()
         is_far, is_near = x > math.sqrt(2) + 1, x < math.sqrt(2) - 1
@@ -140,17 +135,17 @@ class Functions(Elementwise):
         angle = t._multiply_add((t * t)._polynomial(constants.ATAN), start)
         return self._narrowed(is_negative.where(-angle, angle))
 
-    def asin(self) -> Self:
+    def asin(self: T) -> T:
         """The inverse sine."""
         x = self._widened()
         return self._narrowed(formula("asin", x, (x / (-x)._multiply_add(x, 1).sqrt()).atan()))
 
-    def acos(self) -> Self:
+    def acos(self: T) -> T:
         """The inverse cosine."""
         x = self._widened()
         return self._narrowed(formula("acos", x, 2 * ((1 - x) / (1 + x)).sqrt().atan()))
 
-    def sinh(self) -> Self:
+    def sinh(self: T) -> T:
         """The hyperbolic sine."""
         x = self._widened()
         is_small = x.abs() < 1
@@ -158,12 +153,12 @@ class Functions(Elementwise):
         near_zero = small * small.square()._polynomial(constants.SINH)
         return self._narrowed(is_small.where(near_zero, x._half_exp() - (-x)._half_exp()))
 
-    def _half_exp(self) -> Self:
+    def _half_exp(self: T) -> T:
         """exp(self) / 2, which overflows only if the result does."""
         root = (self * 0.5).exp()
         return root * 0.5 * root
 
-    def cosh(self) -> Self:
+    def cosh(self: T) -> T:
         """The hyperbolic cosine."""
         x = self._widened()
         # Near 0, the slopes of the two exponentials would cancel.
@@ -171,7 +166,7 @@ class Functions(Elementwise):
         near_zero = is_small.where(x, 0).square()._polynomial(constants.COSH)
         return self._narrowed(is_small.where(near_zero, x._half_exp() + (-x)._half_exp()))
 
-    def tanh(self) -> Self:
+    def tanh(self: T) -> T:
         """The hyperbolic tangent."""
         x = self._widened()
         is_negative, square = x < 0, x * x
@@ -183,7 +178,7 @@ class Functions(Elementwise):
         below = is_small.where(square._polynomial(constants.TANH_BELOW), 1 + decay)
         return self._narrowed(formula("tanh", x, above / below))
 
-    def asinh(self) -> Self:
+    def asinh(self: T) -> T:
         """The inverse hyperbolic sine."""
         x = self._widened()
         is_negative, size = x._magnitude()
@@ -192,7 +187,7 @@ class Functions(Elementwise):
         result = excess._log1p() + is_huge.cast(x.dtype) * constants.LN_2
         return self._narrowed(formula("asinh", x, is_negative.where(-result, result)))
 
-    def acosh(self) -> Self:
+    def acosh(self: T) -> T:
         """The inverse hyperbolic cosine."""
         x = self._widened()
         is_huge = x > 2**28
@@ -200,14 +195,14 @@ class Functions(Elementwise):
         result = excess._log1p() + is_huge.cast(x.dtype) * constants.LN_2
         return self._narrowed(formula("acosh", x, (x < 1).where(math.nan, result)))
 
-    def atanh(self) -> Self:
+    def atanh(self: T) -> T:
         """The inverse hyperbolic tangent."""
         x = self._widened()
         is_negative, size = x._magnitude()
         result = 0.5 * (2 * size / (1 - size))._log1p()
         return self._narrowed(formula("atanh", x, is_negative.where(-result, result)))
 
-    def erf(self) -> Self:
+    def erf(self: T) -> T:
         """The error function."""
         x = self._widened()
         size = x.abs()
@@ -216,7 +211,7 @@ class Functions(Elementwise):
         result = (size < 1).where(near_zero, (x < 0).where(rest - 1, 1 - rest))
         return self._narrowed(formula("erf", x, result))
 
-    def _normal_cdf(self) -> Self:
+    def _normal_cdf(self: T) -> T:
         """`(1 + erf(self / sqrt(2))) / 2`, which as written would lose its negative tail."""
         size, shift = self.abs()._at_most(64), constants.NORMAL_TAIL_SHIFT
         inverse = (size + shift).reciprocal()

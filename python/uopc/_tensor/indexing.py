@@ -9,19 +9,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 
 from uopc._core import Ops, TensorBase, UOp, is_func_expression
-from uopc._tensor.base import FLOATS, Operand, broadcast_shape, most
+from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, most
 from uopc._tensor.func_inputs import input_for
-from uopc._tensor.reductions import Reductions
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 
 NO_CLASS = "the label {} is out of range for {} classes"
 
@@ -62,8 +57,8 @@ def _span(item: slice, size: Any) -> tuple[Any, Any, int]:
     return start, stop, step
 
 
-class Indexing(Reductions):
-    def _index_item(self, item: Any) -> Any:
+class Indexing(TensorBase):
+    def _index_item(self: T, item: Any) -> Any:
         """An integer, a UOp, an array or a tensor, of integers or bools."""
         if isinstance(item, UOp):
             return item
@@ -80,7 +75,7 @@ class Indexing(Reductions):
             raise IndexError(f"a {type(item).__name__} cannot index a tensor")
         return operator.index(item)
 
-    def _select(self, indices: Any) -> tuple[Self, dict[int, Any], int]:
+    def _select(self: T, indices: Any) -> tuple[T, dict[int, Any], int]:
         """Applies the indices that make a view.
 
         Also gives the arrays and masks by the view's axis at which each starts, and the axis of
@@ -146,18 +141,18 @@ class Indexing(Reductions):
         are_adjacent = picked and picked[-1] - picked[0] == len(picked) - 1
         return view, arrays, place if are_adjacent else 0
 
-    def _position(self, index: Any, axis: int) -> Any:
+    def _position(self: T, index: Any, axis: int) -> Any:
         size = self.shape[axis]
         if isinstance(index, int) and not -most(size) <= index < most(size):
             raise IndexError(f"index {index} is out of range for axis {axis} of {self.shape}")
         return index + size if most(index) < 0 else index
 
-    def _offender(self, is_bad: Self) -> Self:
+    def _offender(self: T, is_bad: T) -> T:
         """One of the values that are bad, or 0 if none is."""
         bits = is_bad.where(self, 0).bitcast(f"uint{8 * self.dtype.itemsize}")
         return bits.max().bitcast(self.dtype)
 
-    def _within(self, low: Any, size: Any, message: str) -> Self:
+    def _within(self: T, low: Any, size: Any, message: str) -> T:
         """These integers, checked to be from `low` to below `size`.
 
         `message` has {} for one that is not, and then for the size.
@@ -176,7 +171,7 @@ class Indexing(Reductions):
         fails = shown.ne(0) | length.eq(0) & (x._as_tensor(math.prod(x.shape)) > 0)
         return x._checked(fails.stack(shown, length), IndexError, message)
 
-    def _wrapped(self, index: Any, axis: int) -> Self:
+    def _wrapped(self: T, index: Any, axis: int) -> T:
         """Indices along an axis as a tensor, with the negative ones counted from the end."""
         size = self.shape[axis]
         counter = dtypes.int32 if most(size) < 2**31 else dtypes.int64
@@ -184,7 +179,7 @@ class Indexing(Reductions):
             if not dtypes.is_int(index.dtype):
                 raise IndexError(f"indices must be integers, not {index.dtype}")
             message = f"index {{}} is out of range for axis {axis} of size {{}}"
-            found: Self = index._within(-size, size, message)  # type: ignore[assignment]
+            found: T = index._within(-size, size, message)  # type: ignore[assignment]
         else:
             array = np.asarray(index)
             if array.size and array.dtype.kind not in "iu":
@@ -198,16 +193,16 @@ class Indexing(Reductions):
         found = found._cast(least_upper_dtype(found.dtype, counter))
         return (found < 0).where(found + size, found)
 
-    def _rows(self, ids: Self) -> Self:
+    def _rows(self: T, ids: T) -> T:
         """The rows of this matrix that integers name. Negative ones do not count from the end."""
         count, width = self.shape
         ids = ids._within(0, count, "the id {} is out of range for a table of size {}")
         rows = ids.unsqueeze(-1).expand(*ids.shape, width)
         return self._gather([rows, rows._positions(ids.ndim)])
 
-    def _coordinates(self, arrays: dict[int, Any], place: int) -> list[Self]:
+    def _coordinates(self: T, arrays: dict[int, Any], place: int) -> list[T]:
         """For each axis, where each element of the result of indexing comes from."""
-        chosen: dict[int, Self] = {}
+        chosen: dict[int, T] = {}
         for axis, item in arrays.items():
             if not _is_mask(item):
                 chosen[axis] = self._wrapped(item, axis)
@@ -235,10 +230,10 @@ class Indexing(Reductions):
         return [chosen[axis] for axis in range(self.ndim)]
 
     @overload
-    def __getitem__(self, indices: UOp | tuple[UOp, ...]) -> Any: ...
+    def __getitem__(self: T, indices: UOp | tuple[UOp, ...]) -> Any: ...
     @overload
-    def __getitem__(self, indices: Any) -> Self: ...
-    def __getitem__(self, indices: Any) -> Any:
+    def __getitem__(self: T, indices: Any) -> T: ...
+    def __getitem__(self: T, indices: Any) -> Any:
         """Indexes as NumPy does. The result is a view unless there are arrays or masks.
 
         Indexed by expressions of a Func's Vars, it gives an expression that reads it.
@@ -249,7 +244,7 @@ class Indexing(Reductions):
         view, arrays, place = self._select(indices)
         return view._gather(view._coordinates(arrays, place)) if arrays else view
 
-    def __setitem__(self, indices: Any, value: Any) -> None:
+    def __setitem__(self: T, indices: Any, value: Any) -> None:
         """Assigns as NumPy does. Of several values for one element, the last stays."""
         view, arrays, place = self._select(indices)
         source = self._as_tensor(value, self.dtype)
@@ -267,7 +262,7 @@ class Indexing(Reductions):
         coordinates = view._coordinates(arrays, place)
         view._assign(view._scatter(coordinates, source._fitted(coordinates[0].shape), Ops.NOOP))
 
-    def _fitted(self, shape: tuple[int, ...]) -> Self:
+    def _fitted(self: T, shape: tuple[int, ...]) -> T:
         """Broadcast to a shape, without any leading axes of length 1 that are too many."""
         own = self.shape
         while len(own) > len(shape) and own[0] == 1:
@@ -278,12 +273,12 @@ class Indexing(Reductions):
             raise ValueError(f"cannot assign a value of shape {self.shape} to one of {shape}")
         return self.reshape(own)._move(Ops.EXPAND, shape)
 
-    def __iter__(self) -> Iterator[Self]:
+    def __iter__(self: T) -> Iterator[T]:
         if not self.ndim:
             raise TypeError("a 0-d tensor cannot be iterated over")
         return map(self.__getitem__, range(self.shape[0]))
 
-    def _index_along(self, dim: int, index: Any) -> list[Self]:
+    def _index_along(self: T, dim: int, index: Any) -> list[T]:
         axis = self._axis(dim)
         found = self._wrapped(index, axis)
         pairs = enumerate(zip(found.shape, self.shape, strict=False))
@@ -293,7 +288,7 @@ class Indexing(Reductions):
             )
         return found._along(axis)
 
-    def gather(self, dim: int, index: Any) -> Self:
+    def gather(self: T, dim: int, index: Any) -> T:
         """For `dim` 0, `result[i, j] = self[index[i, j], j]`, and likewise for other axes."""
         if not self.ndim:
             return (
@@ -303,7 +298,7 @@ class Indexing(Reductions):
             )
         return self._gather(self._index_along(dim, index))
 
-    def _scattered(self, dim: int, index: Any, src: Any, op: Ops) -> Self:
+    def _scattered(self: T, dim: int, index: Any, src: Any, op: Ops) -> T:
         values = self._as_tensor(src, self.dtype)
         if not self.ndim:
             flat = self._as_tensor(index).flatten()
@@ -317,7 +312,7 @@ class Indexing(Reductions):
             values = values.shrink_to(shape)
         return self._scatter(coordinates, values, op)
 
-    def scatter(self, dim: int, index: Any, src: Operand, reduce: str | None = None) -> Self:
+    def scatter(self: T, dim: int, index: Any, src: Operand, reduce: str | None = None) -> T:
         """A copy in which, for `dim` 0, `result[index[i, j], j] = src[i, j]`.
 
         `src` may be one number. `reduce` may be "add" or "multiply"; without it, the last of
@@ -330,8 +325,8 @@ class Indexing(Reductions):
         return self.scatter_reduce(dim, index, src, "sum" if reduce == "add" else "prod")
 
     def scatter_reduce(
-        self, dim: int, index: Any, src: Operand, reduce: str, include_self: bool = True
-    ) -> Self:
+        self: T, dim: int, index: Any, src: Operand, reduce: str, include_self: bool = True
+    ) -> T:
         """scatter() that combines by "sum", "prod", "mean", "amax" or "amin".
 
         Unless `include_self`, an element that gets values does not count its own.
@@ -360,7 +355,7 @@ class Indexing(Reductions):
             )
         return result._cast(self.dtype)
 
-    def _true_places(self, size: int | None) -> tuple[Self, Self]:
+    def _true_places(self: T, size: int | None) -> tuple[T, T]:
         """The flat indices of the first `size` nonzero values, and which of them exist."""
         mask = self.flatten().cast(dtypes.bool)
         places = mask._positions(0)
@@ -370,7 +365,7 @@ class Indexing(Reductions):
         found = found._scatter([ranks], places, Ops.NOOP)
         return found, found >= 0
 
-    def masked_select(self, mask: Any, size: int | None = None, fill_value: ConstType = 0) -> Self:
+    def masked_select(self: T, mask: Any, size: int | None = None, fill_value: ConstType = 0) -> T:
         """The elements where `mask` is true, as a vector.
 
         Without `size`, the mask is counted at once. With it, the result is cut to that length or
@@ -383,7 +378,7 @@ class Indexing(Reductions):
         places, exists = chosen.expand(shape)._true_places(size)
         return self.expand(shape).flatten()._gather([places]).masked_fill(~exists, fill_value)
 
-    def nonzero(self, size: int | None = None, fill_value: int = 0) -> Self:
+    def nonzero(self: T, size: int | None = None, fill_value: int = 0) -> T:
         """A row of indices for each value that is not zero. `size` is as in masked_select()."""
         places, exists = self._true_places(size)
         columns = [
@@ -393,7 +388,7 @@ class Indexing(Reductions):
         rows = places.stack(*columns, dim=1)[:, 1:]
         return exists.unsqueeze(1).where(rows, fill_value)
 
-    def one_hot(self, num_classes: int = -1) -> Self:
+    def one_hot(self: T, num_classes: int = -1) -> T:
         """Adds an axis that is 1 at each value and 0 elsewhere. -1 reads the largest at once."""
         if not dtypes.is_int(self.dtype):
             raise TypeError(f"classes must be integers, not {self.dtype}")

@@ -4,43 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from uopc._core import Ops, TensorBase, UOp
-from uopc._tensor.base import Axes, gathered, most, numbers
-from uopc._tensor.creation import Creation
-from uopc._tensor.updates import Updates
+from uopc._tensor.base import Axes, T, gathered, most, numbers
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 
 _FUSED_PIECES = 8  # each costs a masked read for every element of the result
 
 
-class Joining(Creation, Updates):
-    def _take(self, axis: int, index: Self) -> Self:
+class Joining(TensorBase):
+    def _take(self: T, axis: int, index: T) -> T:
         """Reads at `index` along one axis, and at each element's own position along the others."""
         return self._gather(index._along(axis))
 
-    def _along(self, axis: int) -> list[Self]:
+    def _along(self: T, axis: int) -> list[T]:
         return [self if i == axis else self._positions(i) for i in range(self.ndim)]
 
-    def _frame(self, axis: int, length: int) -> Self:
+    def _frame(self: T, axis: int, length: int) -> T:
         """A constant that has this shape but for one axis."""
         shape = list(self.shape)
         shape[axis] = length
         return self._full(self.device, dtypes.bool, True, shape)
 
     def pad(
-        self,
+        self: T,
         padding: Sequence[Sequence[int] | None] | Sequence[int],
         mode: str = "constant",
         value: ConstType = 0.0,
-    ) -> Self:
+    ) -> T:
         """Adds elements around the axes; a negative amount removes them.
 
         `padding` has (before, after) or None for each axis, or is flat and starts from the last
@@ -66,7 +60,7 @@ class Joining(Creation, Updates):
                 result = result._extended(axis, pair[0], pair[1], mode)
         return result
 
-    def _padded(self, pairs: Sequence[Sequence[int]], value: ConstType = 0) -> Self:
+    def _padded(self: T, pairs: Sequence[Sequence[int]], value: ConstType = 0) -> T:
         added = [tuple(n if isinstance(n, UOp) or n > 0 else 0 for n in pair) for pair in pairs]
         padded = self._move(Ops.PAD, added)
         if value != 0 or math.copysign(1, value) < 0:
@@ -77,7 +71,7 @@ class Joining(Creation, Updates):
         spans = zip(pairs, added, padded.shape, strict=True)
         return padded.shrink([(a[0] - p[0], size + p[1] - a[1]) for p, a, size in spans])
 
-    def _extended(self, axis: int, before: int, after: int, mode: str) -> Self:
+    def _extended(self: T, axis: int, before: int, after: int, mode: str) -> T:
         if mode == "circular" and min(before, after) < 0:
             kept = self._narrow(axis, max(-before, 0), self.shape[axis] + min(after, 0))
             return kept._extended(axis, max(before, 0), max(after, 0), mode)
@@ -95,7 +89,7 @@ class Joining(Creation, Updates):
             axis, (at + size).fmod(size) if mode == "circular" else at.clip(0, size - 1)
         )
 
-    def pad_to(self, shape: Any, *args: int | None, value: ConstType = 0) -> Self:
+    def pad_to(self: T, shape: Any, *args: int | None, value: ConstType = 0) -> T:
         """Pads the end of each axis up to these sizes. None leaves an axis as it is."""
         sizes = numbers(shape, args)
         extra = [
@@ -105,7 +99,7 @@ class Joining(Creation, Updates):
             raise ValueError(f"cannot pad the shape {self.shape} to {sizes}")
         return self._padded([(0, n) for n in extra], value)
 
-    def cat(self, *args: Self, dim: int = 0) -> Self:
+    def cat(self: T, *args: T, dim: int = 0) -> T:
         """Joins tensors along an axis. `Tensor.cat([a, b])` and `Tensor.cat(a, b)` work too."""
         pieces = tensors_in(self, args)
         first = pieces[0]
@@ -123,7 +117,7 @@ class Joining(Creation, Updates):
         join = first._selected if len(pieces) <= _FUSED_PIECES else first._placed
         return join(pieces, axis)
 
-    def _placed(self, pieces: Sequence[Self], axis: int) -> Self:
+    def _placed(self: T, pieces: Sequence[T], axis: int) -> T:
         """Joins pieces by writing each into the whole, which takes linear time."""
         frame = self._frame(axis, sum(piece.shape[axis] for piece in pieces))
         counter = frame._positions(axis).dtype
@@ -141,7 +135,7 @@ class Joining(Creation, Updates):
             start += piece.shape[axis]
         return result
 
-    def _selected(self, pieces: Sequence[Self], axis: int) -> Self:
+    def _selected(self: T, pieces: Sequence[T], axis: int) -> T:
         """Joins pieces by padding each to the whole, so that it fuses with what is around it."""
         total = sum(piece.shape[axis] for piece in pieces)
         places = self._frame(axis, total)._positions(axis)
@@ -155,7 +149,7 @@ class Joining(Creation, Updates):
         assert result is not None
         return result
 
-    def stack(self, *args: Self, dim: int = 0) -> Self:
+    def stack(self: T, *args: T, dim: int = 0) -> T:
         """Joins tensors of one shape along a new axis. It takes them as cat() does."""
         pieces = tensors_in(self, args)
         shape = pieces[0].shape
@@ -165,7 +159,7 @@ class Joining(Creation, Updates):
         first, *rest = [piece.unsqueeze(dim) for piece in pieces]
         return first.cat(*rest, dim=dim)
 
-    def repeat(self, repeats: int | Sequence[int], *args: int) -> Self:
+    def repeat(self: T, repeats: int | Sequence[int], *args: int) -> T:
         """Tiles the tensor so many times along each axis. Further counts add leading axes."""
         counts = numbers(repeats, args)
         counts = (1,) * (self.ndim - len(counts)) + counts
@@ -176,14 +170,14 @@ class Joining(Creation, Updates):
             result = result._repeated(axis, axis, count)
         return result._alias()
 
-    def _repeated(self, axis: int, new_axis: int, count: int) -> Self:
+    def _repeated(self: T, axis: int, new_axis: int, count: int) -> T:
         shape = self.shape
         spread = self.unsqueeze(new_axis)._move(
             Ops.EXPAND, (*shape[:new_axis], count, *shape[new_axis:])
         )
         return spread.flatten(axis, axis + 1)
 
-    def repeat_interleave(self, repeats: Any, dim: int | None = None) -> Self:
+    def repeat_interleave(self: T, repeats: Any, dim: int | None = None) -> T:
         """Repeats each element along `dim`, or of the flattened tensor.
 
         `repeats` is a count, or one for each element, which is then read at once.
@@ -203,7 +197,7 @@ class Joining(Creation, Updates):
             )
         return x._repeated(axis, axis + 1, repeats)._alias()
 
-    def roll(self, shifts: int | Sequence[int], dims: Axes = None) -> Self:
+    def roll(self: T, shifts: int | Sequence[int], dims: Axes = None) -> T:
         """Rotates the elements along `dims`, or those of the flattened tensor."""
         if dims is None:
             return self.flatten().roll(shifts, 0).reshape(self.shape)
@@ -217,7 +211,7 @@ class Joining(Creation, Updates):
                 result = result._narrow(axis, cut, size).cat(result._narrow(axis, 0, cut), dim=axis)
         return result
 
-    def meshgrid(self, *args: Self, indexing: str = "ij") -> tuple[Self, ...]:
+    def meshgrid(self: T, *args: T, indexing: str = "ij") -> tuple[T, ...]:
         """Each vector spread along the axes of the others. "xy" exchanges the first two axes."""
         vectors = tensors_in(self, args)
         if indexing not in ("ij", "xy"):

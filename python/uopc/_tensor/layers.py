@@ -5,23 +5,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from uopc._core import Ops, UOp, standardized
-from uopc._tensor.base import Axes, in_standard_mode
-from uopc._tensor.matrices import Matrices
-from uopc._tensor.sampling import Sampling
+from uopc._core import Ops, TensorBase, UOp, standardized
+from uopc._tensor.base import Axes, T, in_standard_mode
 from uopc.dtype import DTypeLike, dtypes
 from uopc.helpers import TRAINING
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
-
-class Layers(Matrices, Sampling):
-    def linear(
-        self, weight: Self, bias: Self | None = None, dtype: DTypeLike | None = None
-    ) -> Self:
+class Layers(TensorBase):
+    def linear(self: T, weight: T, bias: T | None = None, dtype: DTypeLike | None = None) -> T:
         """`self @ weight + bias`. A weight that is a vector multiplies element by element."""
         x = self
         if dtype is not None:
@@ -33,23 +26,23 @@ class Layers(Matrices, Sampling):
         x = x * weight if weight.ndim == 1 else x.dot(weight)
         return x if bias is None else x + bias
 
-    def sequential(self, ll: Sequence[Callable[[Any], Any]]) -> Any:
+    def sequential(self: T, ll: Sequence[Callable[[Any], Any]]) -> Any:
         """Applies the functions one after another."""
         return functools.reduce(lambda x, layer: layer(x), ll, self)
 
-    def layernorm(self, axis: Axes = -1, eps: float = 1e-05) -> Self:
+    def layernorm(self: T, axis: Axes = -1, eps: float = 1e-05) -> T:
         """Shifts and scales to a mean of 0 and a variance of 1 along the axes."""
         return self._narrowed(standardized(self._widened(), self._axes(axis), eps))
 
-    def _scaled_and_shifted(self, scale: Self | None, shift: Self | None) -> Self:
+    def _scaled_and_shifted(self: T, scale: T | None, shift: T | None) -> T:
         if scale is not None and shift is not None and self.dtype is scale.dtype is shift.dtype:
             return self._multiply_add(scale, shift)
         x = self if scale is None else self * scale
         return x if shift is None else x + shift
 
     def batchnorm(
-        self, weight: Self | None, bias: Self | None, mean: Self, invstd: Self, axis: Axes = 1
-    ) -> Self:
+        self: T, weight: T | None, bias: T | None, mean: T, invstd: T, axis: Axes = 1
+    ) -> T:
         """`(self - mean) * invstd * weight + bias`, with the others laid along `axis`."""
         axes = self._axes(axis)
         shape = [size if i in axes else 1 for i, size in enumerate(self.shape)]
@@ -60,7 +53,7 @@ class Layers(Matrices, Sampling):
         return (self - mean.reshape(shape))._scaled_and_shifted(scale, shift)
 
     @in_standard_mode
-    def dropout(self, p: float = 0.5) -> Self:
+    def dropout(self: T, p: float = 0.5) -> T:
         """In training, zeroes each value with the chance `p` and scales the rest to make up."""
         if not 0 <= p <= 1:
             raise ValueError(f"the chance of dropping must be from 0 to 1, not {p}")
@@ -71,14 +64,14 @@ class Layers(Matrices, Sampling):
 
     @in_standard_mode
     def scaled_dot_product_attention(
-        self,
-        key: Self,
-        value: Self,
-        attn_mask: Self | None = None,
+        self: T,
+        key: T,
+        value: T,
+        attn_mask: T | None = None,
         dropout_p: float = 0.0,
         is_causal: bool = False,
         enable_gqa: bool = False,
-    ) -> Self:
+    ) -> T:
         """`softmax(self @ key.T / sqrt(width) + attn_mask) @ value` over the last two axes.
 
         A mask of bools is true where a query may attend; a query that may attend nowhere gives
@@ -116,7 +109,7 @@ class Layers(Matrices, Sampling):
             weights = weights.dropout(dropout_p)
         return self._narrowed(weights.dot(value) * scale)
 
-    def _for_each_head(self, shared: Self) -> Self:
+    def _for_each_head(self: T, shared: T) -> T:
         if min(self.ndim, shared.ndim) < 3 or self.shape[-3] % shared.shape[-3]:
             raise ValueError(f"the heads of {self.shape} cannot share those of {shared.shape}")
         return shared.repeat_interleave(self.shape[-3] // shared.shape[-3], -3)

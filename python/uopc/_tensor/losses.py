@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from uopc._tensor.base import FLOATS, Operand, in_standard_mode
-from uopc._tensor.indexing import NO_CLASS, Indexing
+from uopc._core import TensorBase
+from uopc._tensor.base import FLOATS, Operand, T, in_standard_mode
+from uopc._tensor.indexing import NO_CLASS
 from uopc.dtype import dtypes
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
-
-class Losses(Indexing):
-    def _summary(self, reduction: str, weights: Self | None = None) -> Self:
+class Losses(TensorBase):
+    def _summary(self: T, reduction: str, weights: T | None = None) -> T:
         if reduction not in ("mean", "sum", "none"):
             raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
         if reduction == "mean":
             return self.mean() if weights is None else self.sum() / weights.sum()
         return self.sum() if reduction == "sum" else self
 
-    def _targets(self, given: Any, shape: tuple[int, ...]) -> Self:
+    def _targets(self: T, given: Any, shape: tuple[int, ...]) -> T:
         targets = self._as_tensor(given)
         if targets.shape != shape:
             raise ValueError(
@@ -28,15 +26,15 @@ class Losses(Indexing):
             )
         return targets
 
-    def binary_crossentropy(self, Y: Self, reduction: str = "mean") -> Self:
+    def binary_crossentropy(self: T, Y: T, reduction: str = "mean") -> T:
         """The cross entropy of these probabilities with `Y`. Each logarithm is at least -100."""
         x = self._widened()
         y = self._targets(Y, self.shape).cast(x.dtype)
         return self._narrowed(x._cross_entropy_with(y)._summary(reduction))
 
     def binary_crossentropy_logits(
-        self, Y: Self, reduction: str = "mean", pos_weight: Operand | None = None
-    ) -> Self:
+        self: T, Y: T, reduction: str = "mean", pos_weight: Operand | None = None
+    ) -> T:
         """binary_crossentropy() of sigmoid(), with the positive term times `pos_weight`."""
         x = self._widened()
         y = self._targets(Y, self.shape).cast(x.dtype)
@@ -46,14 +44,14 @@ class Losses(Indexing):
 
     @in_standard_mode
     def _class_loss(
-        self,
+        self: T,
         axis: int,
         given: Any,
         reduction: str,
         ignored: int | None,
-        weight: Self | None = None,
+        weight: T | None = None,
         smoothing: float = 0.0,
-    ) -> Self:
+    ) -> T:
         """Of log-probabilities, with the classes along `axis`."""
         if not self.ndim:
             raise ValueError("a tensor of shape () has no axis of classes")
@@ -84,18 +82,18 @@ class Losses(Indexing):
         return (counts.where(losses, 0) * weights)._summary(reduction, weights)
 
     def nll_loss(
-        self,
-        Y: Self,
-        weight: Self | None = None,
+        self: T,
+        Y: T,
+        weight: T | None = None,
         ignore_index: int | None = None,
         reduction: str = "mean",
-    ) -> Self:
+    ) -> T:
         """The negated log-probability of each label in `Y`, with the classes along axis 1."""
         axis = int(self.ndim > 1)
         return self._narrowed(self._widened()._class_loss(axis, Y, reduction, ignore_index, weight))
 
     @in_standard_mode
-    def cross_entropy(self, Y: Self, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
+    def cross_entropy(self: T, Y: T, reduction: str = "mean", label_smoothing: float = 0.0) -> T:
         """Of logits with the classes along axis 1.
 
         `Y` holds probabilities, or labels, of which -100 is ignored.
@@ -109,8 +107,8 @@ class Losses(Indexing):
         return self._narrowed((-(logs * y).sum(axis))._summary(reduction))
 
     def sparse_categorical_crossentropy(
-        self, Y: Self, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
-    ) -> Self:
+        self: T, Y: T, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
+    ) -> T:
         """The cross entropy of logits, with the classes along the last axis, and labels."""
         _check_smoothing(label_smoothing)
         logs = self._widened().log_softmax()

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from uopc._core import DType, Ops
-from uopc._tensor.base import accumulator, plain, smaller
-from uopc._tensor.indexing import Indexing
+from uopc._core import DType, Ops, TensorBase
+from uopc._tensor.base import T, accumulator, plain, smaller
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
-
-class Matrices(Indexing):
-    def _factors(self, other: Self, dtype: DTypeLike | None) -> tuple[Self, Self, DType]:
+class Matrices(TensorBase):
+    def _factors(self: T, other: T, dtype: DTypeLike | None) -> tuple[T, T, DType]:
         """Both in the type in which their products are summed, and the type of the result."""
         if not isinstance(other, Matrices):
             raise TypeError(f"expected a Tensor, got {type(other).__name__}")
@@ -27,7 +23,7 @@ class Matrices(Indexing):
         wide = result if result is dtypes.bool else accumulator(result)
         return self._cast(result)._cast(wide), other._cast(result)._cast(wide), result
 
-    def dot(self, w: Self, dtype: DTypeLike | None = None) -> Self:
+    def dot(self: T, w: T, dtype: DTypeLike | None = None) -> T:
         """The matrix product. Leading axes broadcast, and a vector loses its axis."""
         left, right, result = self._factors(w, dtype)
         own, other = self.shape, w.shape
@@ -45,31 +41,31 @@ class Matrices(Indexing):
         shape = products.shape[:-1]
         return products._reduce(Ops.ADD, (len(shape),))._move(Ops.RESHAPE, shape)._cast(result)
 
-    def matmul(self, x: Self, reverse: bool = False, dtype: DTypeLike | None = None) -> Self:
+    def matmul(self: T, x: T, reverse: bool = False, dtype: DTypeLike | None = None) -> T:
         """`self @ x`, or `x @ self` if reversed."""
         return x.dot(self, dtype) if reverse else self.dot(x, dtype)
 
-    def __matmul__(self, other: Self | np.ndarray[Any, Any]) -> Self:
+    def __matmul__(self: T, other: T | np.ndarray[Any, Any]) -> T:
         return self.dot(self._as_tensor(other) if isinstance(other, np.ndarray) else other)
 
-    def __rmatmul__(self, other: np.ndarray[Any, Any]) -> Self:
+    def __rmatmul__(self: T, other: np.ndarray[Any, Any]) -> T:
         return self._as_tensor(other).dot(self)
 
-    def _diagonal_numbers(self) -> Self:
+    def _diagonal_numbers(self: T) -> T:
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
         frame = self._full(self.device, dtypes.bool, True, self.shape[-2:])
         return frame._positions(1) - frame._positions(0)
 
-    def triu(self, diagonal: int = 0) -> Self:
+    def triu(self: T, diagonal: int = 0) -> T:
         """Zeros below a diagonal of the last two axes. Those above the main one count upward."""
         return (self._diagonal_numbers() < diagonal).where(False, self)
 
-    def tril(self, diagonal: int = 0) -> Self:
+    def tril(self: T, diagonal: int = 0) -> T:
         """Zeros above a diagonal of the last two axes. Those above the main one count upward."""
         return (self._diagonal_numbers() > diagonal).where(False, self)
 
-    def diagonal(self, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Self:
+    def diagonal(self: T, offset: int = 0, dim1: int = 0, dim2: int = 1) -> T:
         """A view of a diagonal of two axes, which are replaced by a last one."""
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
@@ -81,7 +77,7 @@ class Matrices(Indexing):
         length = smaller(*x.shape[-2:])
         return x.shrink_to(*x.shape[:-2], length, length)._diagonal()
 
-    def diag(self) -> Self:
+    def diag(self: T) -> T:
         """The matrix that has this vector as its diagonal, or a copy of this matrix's diagonal."""
         if self.ndim not in (1, 2):
             raise ValueError(f"diag() takes a vector or a matrix, not the shape {self.shape}")

@@ -6,28 +6,25 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from uopc._core import Ops, UOp
-from uopc._tensor.base import Base, gathered, numbers, plain
+from uopc._core import Ops, TensorBase, UOp
+from uopc._tensor.base import T, gathered, numbers, plain
 from uopc.dtype import dtypes
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 _Shape = int | Sequence[int]
 _Pairs = Sequence[Sequence[int] | None]
 
 
-class Movement(Base):
-    def reshape(self, shape: _Shape, *args: int) -> Self:
+class Movement(TensorBase):
+    def reshape(self: T, shape: _Shape, *args: int) -> T:
         """The same elements in another shape, in which one size may be -1."""
         sizes = gathered(shape, args)
         if -1 in sizes:
             sizes = self._inferred(sizes)
         return self._move(Ops.RESHAPE, sizes)
 
-    def _inferred(self, sizes: tuple[Any, ...]) -> tuple[int, ...]:
+    def _inferred(self: T, sizes: tuple[Any, ...]) -> tuple[int, ...]:
         old: list[Any] = list(self.shape)
         sizes = numbers(sizes)
         given = list(sizes)
@@ -42,11 +39,11 @@ class Movement(Base):
             raise ValueError(f"cannot reshape {self.shape} to {sizes}")
         return tuple(total // known if size == -1 else size for size in sizes)
 
-    def view(self, *shape: Any) -> Self:
+    def view(self: T, *shape: Any) -> T:
         """The same as reshape()."""
         return self.reshape(*shape or ((),))
 
-    def expand(self, shape: _Shape, *args: int) -> Self:
+    def expand(self: T, shape: _Shape, *args: int) -> T:
         """Repeats axes of length 1, and adds leading ones. A size of -1 keeps the axis as it is."""
         sizes = gathered(shape, args)
         old = (-1,) * (len(sizes) - self.ndim) + self.shape
@@ -54,49 +51,49 @@ class Movement(Base):
             Ops.EXPAND, [old[i] if size == -1 else size for i, size in enumerate(sizes)]
         )
 
-    def permute(self, order: _Shape, *args: int) -> Self:
+    def permute(self: T, order: _Shape, *args: int) -> T:
         """The axes in the given order."""
         return self._move(Ops.PERMUTE, [self._axis(axis) for axis in gathered(order, args)])
 
-    def transpose(self, dim0: int = 1, dim1: int = 0) -> Self:
+    def transpose(self: T, dim0: int = 1, dim1: int = 0) -> T:
         """Exchanges two axes."""
         first, second, order = self._axis(dim0), self._axis(dim1), list(range(self.ndim))
         if order:
             order[first], order[second] = second, first
         return self._move(Ops.PERMUTE, order)
 
-    def _moved_last(self, axis: int) -> Self:
+    def _moved_last(self: T, axis: int) -> T:
         return self._move(Ops.PERMUTE, [*range(axis), *range(axis + 1, self.ndim), axis])
 
-    def flip(self, axis: _Shape, *args: int) -> Self:
+    def flip(self: T, axis: _Shape, *args: int) -> T:
         """Reverses the given axes."""
         axes = self._axes(gathered(axis, args))
         return self._move(Ops.STRIDE, [-1 if i in axes else 1 for i in range(self.ndim)])
 
-    def _pairs(self, pairs: _Pairs, verb: str) -> _Pairs:
+    def _pairs(self: T, pairs: _Pairs, verb: str) -> _Pairs:
         if len(pairs) != self.ndim:
             raise ValueError(f"cannot {verb} the shape {self.shape} with {tuple(pairs)}")
         return pairs
 
-    def shrink(self, arg: _Pairs) -> Self:
+    def shrink(self: T, arg: _Pairs) -> T:
         """Keeps the half-open interval (start, end) of each axis, or all of it for None."""
         spans = zip(self._pairs(arg, "shrink"), self.shape, strict=True)
         return self._move(Ops.SHRINK, [(0, size) if span is None else span for span, size in spans])
 
-    def _narrow(self, axis: int, start: int, end: int) -> Self:
+    def _narrow(self: T, axis: int, start: int, end: int) -> T:
         spans = [(0, size) for size in self.shape]
         spans[axis] = (start, end)
         return self._move(Ops.SHRINK, spans)
 
-    def shrink_to(self, shape: Any, *args: int | None) -> Self:
+    def shrink_to(self: T, shape: Any, *args: int | None) -> T:
         """Keeps the start of each axis, up to these sizes. None keeps the whole axis."""
         return self.shrink([None if size is None else (0, size) for size in gathered(shape, args)])
 
-    def size(self, dim: int | None = None) -> Any:
+    def size(self: T, dim: int | None = None) -> Any:
         """The shape, or the length of one axis."""
         return self.shape if dim is None else self._length(dim)
 
-    def split(self, sizes: _Shape, dim: int = 0) -> tuple[Self, ...]:
+    def split(self: T, sizes: _Shape, dim: int = 0) -> tuple[T, ...]:
         """Views of consecutive pieces, of the given lengths or all but the last of one length."""
         axis, length, sizes = self._axis(dim), self._length(dim), plain(sizes)
         if not isinstance(sizes, Sequence):
@@ -110,20 +107,20 @@ class Movement(Base):
             raise ValueError(f"the sizes {sizes} do not add up to axis {dim} of {self.shape}")
         return tuple([self._narrow(axis, *span) for span in itertools.pairwise(ends)])
 
-    def chunk(self, chunks: int, dim: int = 0) -> tuple[Self, ...]:
+    def chunk(self: T, chunks: int, dim: int = 0) -> tuple[T, ...]:
         """split() into at most `chunks` pieces."""
         if chunks <= 0:
             raise ValueError(f"cannot split the shape {self.shape} into {chunks} chunks")
         length, chunks = self._length(dim), operator.index(chunks)
         return self.split(-(-length // chunks) if length else [0] * chunks, dim)
 
-    def unfold(self, dim: int, size: int, step: int) -> Self:
+    def unfold(self: T, dim: int, size: int, step: int) -> T:
         """Windows of `size` elements, `step` apart along `dim`. A new last axis runs over each."""
         if not self.ndim:
             return self.reshape(1).unfold(dim, size, step)._narrow(0, 0, 1).squeeze(0)
         return self._move(Ops.UNFOLD, (self._axis(dim), size, step, 1))
 
-    def unflatten(self, dim: int, sizes: Sequence[int]) -> Self:
+    def unflatten(self: T, dim: int, sizes: Sequence[int]) -> T:
         """Splits one axis into several, of which one size may be -1."""
         axis, shape = self._axis(dim), self.shape
         if -1 in sizes:
@@ -132,20 +129,20 @@ class Movement(Base):
             )
         return self._move(Ops.RESHAPE, (*shape[:axis], *sizes, *shape[axis + 1 :]))
 
-    def squeeze(self, dim: int | None = None) -> Self:
+    def squeeze(self: T, dim: int | None = None) -> T:
         """Drops every axis of length 1, or only `dim` if it is one."""
         axes = self._axes(dim)
         return self.reshape(
             [size for i, size in enumerate(self.shape) if not (size == 1 and i in axes)]
         )
 
-    def unsqueeze(self, dim: int) -> Self:
+    def unsqueeze(self: T, dim: int) -> T:
         """Inserts an axis of length 1."""
         shape = list(self.shape)
         shape.insert(self._axis(dim, 1), 1)
         return self._move(Ops.RESHAPE, shape)
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
+    def flatten(self: T, start_dim: int = 0, end_dim: int = -1) -> T:
         """Joins the axes from `start_dim` to `end_dim` inclusive."""
         start, end = self._axis(start_dim), self._axis(end_dim) + 1
         if start >= end:
@@ -155,6 +152,6 @@ class Movement(Base):
         )
 
     @property
-    def T(self) -> Self:
+    def T(self: T) -> T:
         """The first two axes exchanged; a tensor with fewer is unchanged."""
         return self.transpose() if self.ndim > 1 else self

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
-from uopc._core import DType, Ops, moments
-from uopc._tensor.activations import Activations
-from uopc._tensor.base import FLOATS, Axes, Operand, accumulator, in_standard_mode, most
-from uopc._tensor.joining import Joining
+from uopc._core import DType, Ops, TensorBase, moments
+from uopc._tensor.base import FLOATS, Axes, Operand, T, accumulator, in_standard_mode, most
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
-
-class Reductions(Activations, Joining):
-    def _reduced(self, op: Ops, axis: Axes, keepdim: bool) -> Self:
+class Reductions(TensorBase):
+    def _reduced(self: T, op: Ops, axis: Axes, keepdim: bool) -> T:
         axes = self._axes(axis)
         result = self._reduce(op, axes)
         if keepdim:
@@ -25,7 +19,7 @@ class Reductions(Activations, Joining):
             Ops.RESHAPE, [size for i, size in enumerate(self.shape) if i not in axes]
         )
 
-    def _total_type(self, op: Ops, axis: Axes) -> DType:
+    def _total_type(self: T, op: Ops, axis: Axes) -> DType:
         """That of a sum or a product. Of integers it has 64 bits, unless 32 are sure to hold it."""
         dtype = self.dtype
         if dtype in FLOATS:
@@ -38,18 +32,18 @@ class Reductions(Activations, Joining):
             fits = dtype is dtypes.bool or count * dtype.itemsize <= 4
         return narrow if fits else dtypes.uint64 if dtypes.is_unsigned(dtype) else dtypes.int64
 
-    def _accumulated(self, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> Self:
+    def _accumulated(self: T, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> T:
         if dtype is None and self.dtype is dtypes.float32:
             return self._reduced(op, axis, keepdim)
         wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
         total = self._cast(wanted)._cast(accumulator(wanted))._reduced(op, axis, keepdim)
         return total._cast(wanted)
 
-    def _count(self, axis: Axes) -> int:
+    def _count(self: T, axis: Axes) -> int:
         shape = self.shape
         return math.prod([shape[i] for i in self._axes(axis)])
 
-    def sum(self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Self:
+    def sum(self: T, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> T:
         """The sum. Floats are accumulated in at least 32 bits, and then cast back.
 
         That of integers is 64 bits wide, unless their dtype and count prove that 32 hold it.
@@ -58,20 +52,20 @@ class Reductions(Activations, Joining):
         return self._accumulated(Ops.ADD, axis, keepdim, dtype)
 
     def prod(
-        self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
-    ) -> Self:
+        self: T, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
+    ) -> T:
         """The product, accumulated as sum() is."""
         return self._accumulated(Ops.MUL, axis, keepdim, dtype)
 
-    def max(self, axis: Axes = None, keepdim: bool = False) -> Self:
+    def max(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """The largest value, or NaN if there is one."""
         return self._reduced(Ops.MAX, axis, keepdim)
 
-    def min(self, axis: Axes = None, keepdim: bool = False) -> Self:
+    def min(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """The smallest value, or NaN if there is one."""
         return self._mirrored().max(axis, keepdim)._mirrored()
 
-    def argmax(self, axis: int | None = None, keepdim: bool = False) -> Self:
+    def argmax(self: T, axis: int | None = None, keepdim: bool = False) -> T:
         """The index of the first largest value, or first NaN. With no axis, the flat index."""
         if axis is None or not self.ndim:
             found = self.flatten().argmax(0 if axis is None else axis)
@@ -81,29 +75,29 @@ class Reductions(Activations, Joining):
         places = x._positions(x._axis(axis))
         return wins.where(places, dtypes.max(places.dtype)).min(axis, keepdim)
 
-    def argmin(self, axis: int | None = None, keepdim: bool = False) -> Self:
+    def argmin(self: T, axis: int | None = None, keepdim: bool = False) -> T:
         """The index of the first smallest value, or first NaN. With no axis, the flat index."""
         return self._mirrored().argmax(axis, keepdim)
 
-    def any(self, axis: Axes = None, keepdim: bool = False) -> Self:
+    def any(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """Whether some value is not zero."""
         return self.cast(dtypes.bool)._reduced(Ops.ADD, axis, keepdim)
 
-    def all(self, axis: Axes = None, keepdim: bool = False) -> Self:
+    def all(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """Whether no value is zero."""
         return self.cast(dtypes.bool)._reduced(Ops.MUL, axis, keepdim)
 
     def allclose(
-        self, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
-    ) -> Self:
+        self: T, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+    ) -> T:
         """Whether isclose() holds everywhere, as a 0-d tensor."""
         return self.isclose(other, rtol, atol, equal_nan).all()
 
-    def mean(self, axis: Axes = None, keepdim: bool = False) -> Self:
+    def mean(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """The average, which for integers is a float."""
         return self._narrowed(self._widened()._reduced(Ops.ADD, axis, keepdim) / self._count(axis))
 
-    def var(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
+    def var(self: T, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> T:
         """The sum of squared distances from the mean, over the count less `correction`."""
         _, variance = moments(self._widened(), axes := self._axes(axis))
         if not keepdim:
@@ -111,28 +105,28 @@ class Reductions(Activations, Joining):
         count = variance._alike(self._count(axis))
         return self._narrowed(variance * (count / (count - correction).relu()))
 
-    def std(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
+    def std(self: T, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> T:
         """The square root of var()."""
         return self._narrowed(self._widened().var(axis, keepdim, correction)._root_flat_at_zero())
 
     @in_standard_mode
-    def _root_flat_at_zero(self, degree: float = 2) -> Self:
+    def _root_flat_at_zero(self: T, degree: float = 2) -> T:
         is_zero = self.eq(0)
         return is_zero.where(0, is_zero.where(1, self) ** (1 / degree))
 
     def var_mean(
-        self, axis: Axes = None, keepdim: bool = False, correction: float = 1
-    ) -> tuple[Self, Self]:
+        self: T, axis: Axes = None, keepdim: bool = False, correction: float = 1
+    ) -> tuple[T, T]:
         """var() and mean()."""
         return self.var(axis, keepdim, correction), self.mean(axis, keepdim)
 
     def std_mean(
-        self, axis: Axes = None, keepdim: bool = False, correction: float = 1
-    ) -> tuple[Self, Self]:
+        self: T, axis: Axes = None, keepdim: bool = False, correction: float = 1
+    ) -> tuple[T, T]:
         """std() and mean()."""
         return self.std(axis, keepdim, correction), self.mean(axis, keepdim)
 
-    def normalize(self, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Self:
+    def normalize(self: T, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> T:
         """Divides by the `p`-norm along `dim`, or by `eps` if that is larger."""
         x = self._widened()
         if p == 0:
@@ -143,31 +137,31 @@ class Reductions(Activations, Joining):
             norm = (x.abs() ** p).sum(dim, keepdim=True)._root_flat_at_zero(p)
         return self._narrowed(x / norm.clamp(eps))
 
-    def _peak(self, axes: tuple[int, ...]) -> Self:
+    def _peak(self: T, axes: tuple[int, ...]) -> T:
         """The largest value, to subtract before exp(). It cancels, so it needs no gradient."""
         op = Ops.ADD if 0 in self.shape else Ops.MAX
         return self.detach()._reduce(op, axes)
 
-    def softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
+    def softmax(self: T, axis: Axes = -1, dtype: DTypeLike | None = None) -> T:
         """Exponentials that sum to 1 along the axis. The input is first cast to `dtype`."""
         own = self if dtype is None else self.cast(dtype)
         x, axes = own._widened(), self._axes(axis)
         weights = (x - x._peak(axes)).exp()
         return own._narrowed(weights * weights._reduce(Ops.ADD, axes).reciprocal())
 
-    def softmin(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
+    def softmin(self: T, axis: Axes = -1, dtype: DTypeLike | None = None) -> T:
         """softmax() of the negated values."""
         own = self if dtype is None else self.cast(dtype)
         return own._narrowed((-own._widened()).softmax(axis))
 
-    def log_softmax(self, axis: Axes = -1, dtype: DTypeLike | None = None) -> Self:
+    def log_softmax(self: T, axis: Axes = -1, dtype: DTypeLike | None = None) -> T:
         """The logarithm of softmax(), which stays finite where that would be 0."""
         own = self if dtype is None else self.cast(dtype)
         x, axes = own._widened(), self._axes(axis)
         shifted = x - x._peak(axes)
         return own._narrowed(shifted - shifted.exp()._reduce(Ops.ADD, axes).log())
 
-    def logsumexp(self, axis: Axes = None, keepdim: bool = False) -> Self:
+    def logsumexp(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """`log(sum(exp(self)))`, without overflow."""
         x = self._widened()
         peak = x._peak(self._axes(axis))
@@ -175,21 +169,21 @@ class Reductions(Activations, Joining):
         total = (x - peak).exp().sum(axis, keepdim)
         return self._narrowed(total.log() + peak.reshape(total.shape))
 
-    def _scanned(self, op: Ops, axis: int, dtype: DTypeLike | None) -> Self:
+    def _scanned(self: T, op: Ops, axis: int, dtype: DTypeLike | None) -> T:
         axis = self._axis(axis)
         wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
         total = self._cast(wanted)._cast(accumulator(wanted))
         return (total._scan(op, axis) if self.ndim else total._alias())._cast(wanted)
 
-    def cumsum(self, axis: int = 0, dtype: DTypeLike | None = None) -> Self:
+    def cumsum(self: T, axis: int = 0, dtype: DTypeLike | None = None) -> T:
         """The running sum, accumulated as sum() is."""
         return self._scanned(Ops.ADD, axis, dtype)
 
-    def cumprod(self, axis: int, dtype: DTypeLike | None = None) -> Self:
+    def cumprod(self: T, axis: int, dtype: DTypeLike | None = None) -> T:
         """The running product, accumulated as sum() is."""
         return self._scanned(Ops.MUL, axis, dtype)
 
-    def cummax(self, axis: int = 0) -> tuple[Self, Self]:
+    def cummax(self: T, axis: int = 0) -> tuple[T, T]:
         """The running maximum, and the index at which it was last seen."""
         axis = self._axis(axis)
         if not self.ndim:
@@ -198,12 +192,12 @@ class Reductions(Activations, Joining):
         places = (self.eq(values) | self.isnan()).where(self._positions(axis), 0)
         return values, places._scan(Ops.MAX, axis)
 
-    def cummin(self, axis: int = 0) -> tuple[Self, Self]:
+    def cummin(self: T, axis: int = 0) -> tuple[T, T]:
         """The running minimum, and the index at which it was last seen."""
         values, places = self._mirrored().cummax(axis)
         return values._mirrored(), places
 
-    def logcumsumexp(self, axis: int = 0) -> Self:
+    def logcumsumexp(self: T, axis: int = 0) -> T:
         """`log(cumsum(exp(self)))`, without overflow or underflow."""
         axis, x = self._axis(axis), self._widened()._alias()
         # No one shift suits every prefix, so spans of doubling length are joined by logaddexp().

@@ -8,19 +8,14 @@ from __future__ import annotations
 import math
 import operator
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from uopc import _core
-from uopc._core import DType
-from uopc._tensor.base import FLOATS, accumulator, in_standard_mode, most, numbers
+from uopc._core import DType, TensorBase
+from uopc._tensor.base import FLOATS, T, accumulator, in_standard_mode, most, numbers
 from uopc._tensor.constants import LN_2
 from uopc._tensor.creation import shape_of
-from uopc._tensor.sorting import Sorting
 from uopc.dtype import DTypeLike, dtypes, to_dtype
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 
 _core.manual_seed(int.from_bytes(os.urandom(8), "little"))
 
@@ -36,20 +31,20 @@ def _float_type(dtype: DTypeLike | None) -> DType:
     return chosen
 
 
-class Sampling(Sorting):
+class Sampling(TensorBase):
     @staticmethod
     def manual_seed(seed: int = 0) -> None:
         """Restarts the random numbers. One seed gives the same bits on every device."""
         _core.manual_seed(seed)
 
     @classmethod
-    def _random_bits(cls, shape: tuple[Any, ...], device: str | None) -> Self:
+    def _random_bits(cls: type[T], shape: tuple[Any, ...], device: str | None) -> T:
         like = cls.zeros(*shape, device=device)
         sizes = [most(size) for size in like.shape]
         counters = cls._iota(like.device, dtypes.uint64, math.prod(sizes))
         return counters.reshape(sizes).shrink_to(like.shape).threefry(cls._random_key(like.device))
 
-    def _fraction(self, dtype: DType) -> Self:
+    def _fraction(self: T, dtype: DType) -> T:
         """The leading bits of uint64 values as floats in [0, 1)."""
         exponent, mantissa = dtypes.finfo(dtype)
         bits = (self >> 64 - mantissa).cast(f"uint{8 * dtype.itemsize}")
@@ -57,13 +52,13 @@ class Sampling(Sorting):
 
     # Devices may differ in the last bit of log() and sin(). These two spell out every rounding, so
     # that a seed means the same everywhere.
-    def _odd_series(self, coefficients: list[float]) -> Self:
+    def _odd_series(self: T, coefficients: list[float]) -> T:
         square, total = self * self, self.const_like(coefficients[-1])
         for coefficient in coefficients[-2::-1]:
             total = total._multiply_add(square, coefficient)
         return total * self
 
-    def _exact_log(self) -> Self:
+    def _exact_log(self: T) -> T:
         """Of normal, positive floats."""
         whole, mantissa = f"int{8 * self.dtype.itemsize}", dtypes.finfo(self.dtype)[1]
         bits = self.bitcast(whole)
@@ -73,7 +68,7 @@ class Sampling(Sorting):
         rest = ((near_one - 1) / (near_one + 1))._odd_series(series)
         return exponent.cast(self.dtype)._multiply_add(LN_2, rest)
 
-    def _high_product(self, factor: int | Self) -> Self:
+    def _high_product(self: T, factor: int | T) -> T:
         """The upper 64 bits of the product of uint64 values and a factor of at most 2**64."""
         mask = 2**32 - 1
         low, high = self & mask, self >> 32
@@ -83,59 +78,57 @@ class Sampling(Sorting):
 
     @classmethod
     def rand(
-        cls,
+        cls: type[T],
         *shape: Any,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         contiguous: bool = True,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """Floats spread evenly over [0, 1). Unless `contiguous`, they may be fused into readers."""
         chosen = _float_type(dtype)
         values = cls._random_bits(shape, device)._fraction(chosen)
         return (values.contiguous() if contiguous else values)._as_leaf(requires_grad)
 
-    def rand_like(self, **kwargs: Any) -> Self:
+    def rand_like(self: T, **kwargs: Any) -> T:
         """rand() of this shape, and by default of this dtype and device."""
         return self.rand(self.shape, **self._like(kwargs))
 
     @classmethod
     @in_standard_mode
     def uniform(
-        cls,
+        cls: type[T],
         *shape: Any,
         low: float = 0.0,
         high: float = 1.0,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """Values spread evenly from `low` to `high`."""
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
         low, high = numbers((low, high))
         if not low <= high:
             raise ValueError(f"cannot draw from {low} up to {high}")
         real = accumulator(chosen) if chosen in FLOATS else dtypes.float32
-        values: Self = (
-            cls._random_bits(shape, device)._fraction(real)._multiply_add(high - low, low)
-        )
+        values: T = cls._random_bits(shape, device)._fraction(real)._multiply_add(high - low, low)
         # Rounding can reach the upper end, which is excluded.
         values = (values if chosen in FLOATS else values.floor()).cast(chosen)
-        is_inside: Self = values < high
+        is_inside: T = values < high
         values = is_inside.where(values, values.const_like(low))
         return values.contiguous()._as_leaf(requires_grad)
 
     @classmethod
     @in_standard_mode
     def normal(
-        cls,
+        cls: type[T],
         *shape: Any,
         mean: float = 0.0,
         std: float = 1.0,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """Floats from a normal distribution."""
         chosen = _float_type(dtype)
         if not std >= 0:
@@ -149,24 +142,24 @@ class Sampling(Sorting):
         return values.cast(chosen).contiguous()._as_leaf(requires_grad)
 
     @classmethod
-    def randn(cls, *shape: Any, dtype: DTypeLike | None = None, **kwargs: Any) -> Self:
+    def randn(cls: type[T], *shape: Any, dtype: DTypeLike | None = None, **kwargs: Any) -> T:
         """Floats from the standard normal distribution."""
         return cls.normal(*shape, dtype=dtype, **kwargs)
 
-    def randn_like(self, dtype: DTypeLike | None = None, **kwargs: Any) -> Self:
+    def randn_like(self: T, dtype: DTypeLike | None = None, **kwargs: Any) -> T:
         """randn() of this shape, and by default of this dtype and device."""
         return self.randn(self.shape, **self._like({"dtype": dtype, **kwargs}))
 
     @classmethod
     def randint(
-        cls,
+        cls: type[T],
         *shape: Any,
         low: int = 0,
         high: int = 10,
         device: str | None = None,
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """Integers from `low` up to but not including `high`."""
         chosen = dtypes.default_int if dtype is None else to_dtype(dtype)
         low, high = operator.index(low), operator.index(high)
@@ -184,44 +177,44 @@ class Sampling(Sorting):
 
     @classmethod
     def randperm(
-        cls,
+        cls: type[T],
         n: int,
         device: str | None = None,
         dtype: DTypeLike = dtypes.int32,
         requires_grad: bool | None = None,
-    ) -> Self:
+    ) -> T:
         """The integers below `n` in random order."""
         cls.full((), max(n - 1, 0), dtype=dtype)  # raises if it does not fit
         return cls._random_bits((n,), device).argsort().cast(dtype)._as_leaf(requires_grad)
 
     @classmethod
     @in_standard_mode
-    def scaled_uniform(cls, *shape: Any, **kwargs: Any) -> Self:
+    def scaled_uniform(cls: type[T], *shape: Any, **kwargs: Any) -> T:
         """uniform() within plus or minus `1 / sqrt(numel)`."""
         bound = max(math.prod(shape_of(shape)), 1) ** -0.5
         return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
 
     @classmethod
     @in_standard_mode
-    def glorot_uniform(cls, *shape: Any, **kwargs: Any) -> Self:
+    def glorot_uniform(cls: type[T], *shape: Any, **kwargs: Any) -> T:
         """uniform() within plus or minus `sqrt(6 / (shape[0] + prod(shape[1:])))`."""
         bound = math.sqrt(6 / (sum(shape_of(shape)[:1]) + _fan_in(shape)))
         return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
 
     @classmethod
     @in_standard_mode
-    def kaiming_uniform(cls, *shape: Any, a: float = 0.01, **kwargs: Any) -> Self:
+    def kaiming_uniform(cls: type[T], *shape: Any, a: float = 0.01, **kwargs: Any) -> T:
         """He's uniform weights for a leaky relu of slope `a`. Axis 0 is the output."""
         bound = math.sqrt(6 / (1 + a * a) / _fan_in(shape))
         return cls.uniform(*shape, low=-bound, high=bound, **kwargs)
 
     @classmethod
     @in_standard_mode
-    def kaiming_normal(cls, *shape: Any, a: float = 0.01, **kwargs: Any) -> Self:
+    def kaiming_normal(cls: type[T], *shape: Any, a: float = 0.01, **kwargs: Any) -> T:
         """He's normal weights for a leaky relu of slope `a`. Axis 0 is the output."""
         return cls.normal(*shape, std=math.sqrt(2 / (1 + a * a) / _fan_in(shape)), **kwargs)
 
-    def multinomial(self, num_samples: int = 1, replacement: bool = False) -> Self:
+    def multinomial(self: T, num_samples: int = 1, replacement: bool = False) -> T:
         """Draws indices along the last axis, with chances in proportion to these weights.
 
         Weights that are negative, not finite or all 0 raise ValueError when the result is read.
@@ -248,7 +241,7 @@ class Sampling(Sorting):
         message = "weights must be finite, not negative and not all 0, but they run from {} to {}"
         return drawn._checked((~is_good).any().stack(*shown), ValueError, message)
 
-    def _searched(self, count: int) -> Self:
+    def _searched(self: T, count: int) -> T:
         """Draws with replacement, by a binary search of the running sums of weights up to 1."""
         bits, axis = most(self.shape[-1]).bit_length(), self.ndim - 1
         # As integers the sums are exact, so each weight keeps its share however many there are.

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from uopc._tensor.base import FLOATS, accumulator, most
-from uopc._tensor.indexing import Indexing
+from uopc._core import TensorBase
+from uopc._tensor.base import FLOATS, T, accumulator, most
 from uopc.dtype import dtypes
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
-
-class Sorting(Indexing):
-    def _sort_key(self) -> Self:
+class Sorting(TensorBase):
+    def _sort_key(self: T) -> T:
         """Unsigned integers of 32 or 64 bits that are in the same order as the values."""
         x = self.detach().cast(accumulator(self.dtype))
         if dtypes.is_unsigned(x.dtype):
@@ -26,17 +21,17 @@ class Sorting(Indexing):
             return bits ^ top
         return x.isnan().where(2 * top - 1, (x < 0).where(~bits, bits | top))
 
-    def _numbered(self, axis: int) -> Self:
+    def _numbered(self: T, axis: int) -> T:
         """uint32 keys above their indices, so that no two are equal and ties keep their order."""
         if most(self.shape[axis]) > 2**31:
             raise ValueError(f"cannot sort more than 2**31 elements, as in the shape {self.shape}")
         places = self._positions(axis).cast(dtypes.uint32)
         return (self.cast(dtypes.uint64) << 32 | ~places).contiguous()
 
-    def _numbers(self) -> Self:
+    def _numbers(self: T) -> T:
         return (~self.cast(dtypes.uint32)).cast(dtypes.int32)
 
-    def _highest(self, count: int, axis: int) -> Self:
+    def _highest(self: T, count: int, axis: int) -> T:
         """The start of _falling_order(), by one pass over the keys for each index."""
         items = self._numbered(axis)
         found = [items.max(axis, keepdim=True).contiguous()]
@@ -44,7 +39,7 @@ class Sorting(Indexing):
             found.append((items < found[-1]).where(items, 0).max(axis, keepdim=True).contiguous())
         return found[0].cat(*found[1:], dim=axis)._numbers()
 
-    def _falling_order(self, axis: int) -> Self:
+    def _falling_order(self: T, axis: int) -> T:
         """The indices that sort uint32 keys from the largest down, by a bitonic network."""
         items, places = self._numbered(axis), self._positions(axis)
         for level in range(1, (most(self.shape[axis]) - 1).bit_length() + 1):
@@ -56,7 +51,7 @@ class Sorting(Indexing):
                 items = ((places < partners) ^ (items < other)).where(items, other).contiguous()
         return items._numbers()
 
-    def argsort(self, dim: int = -1, descending: bool = False) -> Self:
+    def argsort(self: T, dim: int = -1, descending: bool = False) -> T:
         """The indices that sort along an axis."""
         axis = self._axis(dim)
         if not self.ndim:
@@ -68,14 +63,14 @@ class Sorting(Indexing):
         high = (key >> 32).cast(dtypes.uint32)._take(axis, order)
         return order._take(axis, high._falling_order(axis))
 
-    def sort(self, dim: int = -1, descending: bool = False) -> tuple[Self, Self]:
+    def sort(self: T, dim: int = -1, descending: bool = False) -> tuple[T, T]:
         """The values in order along an axis, and the indices that they had."""
         order = self.argsort(dim, descending)
         return self._take(self._axis(dim), order), order
 
     def topk(
-        self, k: int, dim: int = -1, largest: bool = True, sorted_: bool = True
-    ) -> tuple[Self, Self]:
+        self: T, k: int, dim: int = -1, largest: bool = True, sorted_: bool = True
+    ) -> tuple[T, T]:
         """The `k` largest or smallest values, and their indices. They are always in order."""
         axis = self._axis(dim)
         length = most(self.shape[axis]) if self.ndim else 1

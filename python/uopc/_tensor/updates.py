@@ -4,26 +4,20 @@ and never in what was computed from it before."""
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from uopc._core import TensorBase
-from uopc._tensor.base import FLOATS, Base
+from uopc._tensor.base import FLOATS, T
 from uopc.device import Device
 from uopc.dtype import dtypes
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-
-_Self = TypeVar("_Self", bound="Updates")
 
 
 def _kind(tensor: TensorBase) -> int:
     return 2 if tensor.dtype in FLOATS else dtypes.is_int(tensor.dtype)
 
 
-def _in_place(name: str) -> Callable[[_Self, Any], _Self]:
-    def update(self: _Self, x: Any) -> _Self:
+def _in_place(name: str) -> Callable[[T, Any], T]:
+    def update(self: T, x: Any) -> T:
         value = getattr(self, f"__{name}__")(x)
         if value is NotImplemented:
             return NotImplemented  # type: ignore[no-any-return]
@@ -35,29 +29,29 @@ def _in_place(name: str) -> Callable[[_Self, Any], _Self]:
     return update
 
 
-class Updates(Base):
-    def assign(self, x: Any) -> Self:
+class Updates(TensorBase):
+    def assign(self: T, x: Any) -> T:
         """Overwrites the elements with `x`, broadcast and cast, and returns this tensor."""
         return self._assign(self._as_tensor(x, self.dtype))
 
-    def replace(self, x: Self) -> Self:
+    def replace(self: T, x: T) -> T:
         """Takes the value, dtype and device of `x`, which has the same shape. A view becomes a
         tensor of its own."""
         if self.shape != x.shape:
             raise ValueError(f"cannot replace a tensor of shape {self.shape} by one of {x.shape}")
         return self._become(x)
 
-    def clone(self, device: str | None = None) -> Self:
+    def clone(self: T, device: str | None = None) -> T:
         """A copy with memory of its own, here or on another device."""
         moved = self if device is None else self.to(device)
         return self._clone() if moved is self else moved
 
-    def to(self, device: str | None) -> Self:
+    def to(self: T, device: str | None) -> T:
         """The same value on another device, or this tensor if it is there already."""
         name = Device.canonicalize(device)
         return self if name == self.device else self._copy_to(name)
 
-    def to_(self, device: str | None) -> Self:
+    def to_(self: T, device: str | None) -> T:
         """Moves this tensor, and its gradient, to a device."""
         if Device.canonicalize(device) == self.device:
             return self
@@ -65,7 +59,7 @@ class Updates(Base):
             self.grad = self.grad.to(device)
         return self._become(self.to(device))
 
-    def gradient(self, *targets: Self, gradient: Self | None = None) -> list[Self]:
+    def gradient(self: T, *targets: T, gradient: T | None = None) -> list[T]:
         """This tensor's gradient with respect to each target, which can be differentiated again.
 
         `gradient` is that of this tensor itself, and is needed unless it is one number.

@@ -9,16 +9,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from uopc._core import Ops
-from uopc._tensor.base import FLOATS, gathered, most, numbers, plain
-from uopc._tensor.matrices import Matrices
+from uopc._core import Ops, TensorBase
+from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain
 from uopc.dtype import ConstType, DTypeLike, dtypes, least_upper_dtype
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
 
 _Sizes = int | Sequence[int]
 _Pairs = list[tuple[int, int]]
@@ -70,8 +65,8 @@ class _Windows(NamedTuple):
         return self._replace(padding=padding)
 
 
-class Windows(Matrices):
-    def _windows(self, windows: _Windows, fill: ConstType = 0) -> Self:
+class Windows(TensorBase):
+    def _windows(self: T, windows: _Windows, fill: ConstType = 0) -> T:
         """The trailing axes count windows, and as many more run over each."""
         first = self.ndim - len(windows.lengths)
         fits = zip(self.shape[first:], windows.spans, windows.padding, strict=False)
@@ -87,7 +82,7 @@ class Windows(Matrices):
             x = x._move(Ops.UNFOLD, (axis, *window))
         return x
 
-    def _check_filters(self, weight: Self, groups: int, is_transposed: bool) -> None:
+    def _check_filters(self: T, weight: T, groups: int, is_transposed: bool) -> None:
         if not (
             self.ndim == weight.ndim >= 3
             and groups > 0
@@ -100,15 +95,15 @@ class Windows(Matrices):
             )
 
     def conv2d(
-        self,
-        weight: Self,
-        bias: Self | None = None,
+        self: T,
+        weight: T,
+        bias: T | None = None,
         groups: int = 1,
         stride: _Sizes = 1,
         dilation: _Sizes = 1,
         padding: _Sizes = 0,
         dtype: DTypeLike | None = None,
-    ) -> Self:
+    ) -> T:
         """Correlates (batch, channels, ...) with weights of (outputs, channels / groups, ...).
 
         The batch axis may be left out.
@@ -136,15 +131,15 @@ class Windows(Matrices):
         return (x + bias.reshape(outputs, *[1] * count))._cast(result)
 
     def conv_transpose2d(
-        self,
-        weight: Self,
-        bias: Self | None = None,
+        self: T,
+        weight: T,
+        bias: T | None = None,
         groups: int = 1,
         stride: _Sizes = 1,
         dilation: _Sizes = 1,
         padding: _Sizes = 0,
         output_padding: _Sizes = 0,
-    ) -> Self:
+    ) -> T:
         """The transpose of conv2d(), with weights of (channels, outputs / groups, ...)."""
         if self.ndim == weight.ndim - 1 >= 2:
             arguments = (weight, bias, groups, stride, dilation, padding, output_padding)
@@ -165,14 +160,14 @@ class Windows(Matrices):
         return x.conv2d(w.flip(*range(2, w.ndim)), bias, groups, 1, dilation, flat)
 
     def avg_pool2d(
-        self,
+        self: T,
         kernel_size: _Sizes = (2, 2),
         stride: _Sizes | None = None,
         dilation: _Sizes = 1,
         padding: _Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
-    ) -> Self:
+    ) -> T:
         """The mean of each window. `ceil_mode` keeps windows that run over the end."""
         given = _Windows.of(kernel_size, stride, dilation, padding)
         windows = given.rounded_up(self.shape) if ceil_mode else given
@@ -187,7 +182,7 @@ class Windows(Matrices):
         return self._narrowed(x.sum(axes) / counts)
 
     def max_pool2d(
-        self,
+        self: T,
         kernel_size: _Sizes = (2, 2),
         stride: _Sizes | None = None,
         dilation: _Sizes = 1,
@@ -215,14 +210,14 @@ class Windows(Matrices):
         )
 
     def max_unpool2d(
-        self,
-        indices: Self,
+        self: T,
+        indices: T,
         kernel_size: _Sizes = (2, 2),
         stride: _Sizes | None = None,
         dilation: _Sizes = 1,
         padding: _Sizes = 0,
         output_size: Sequence[int] | None = None,
-    ) -> Self:
+    ) -> T:
         """Puts the values of max_pool2d() back at their indices, among zeros."""
         windows = _Windows.of(kernel_size, stride, dilation, padding)
         count = len(windows.lengths)
@@ -236,7 +231,7 @@ class Windows(Matrices):
         zeros = self._full(self.device, self.dtype, 0, (*self.shape[:-count], math.prod(sizes)))
         return zeros.scatter(-1, indices.flatten(-count), self.flatten(-count)).unflatten(-1, sizes)
 
-    def interpolate(self, size: _Sizes, mode: str = "linear", align_corners: bool = False) -> Self:
+    def interpolate(self: T, size: _Sizes, mode: str = "linear", align_corners: bool = False) -> T:
         """Resamples the last axes to `size`, by "linear", "nearest" or "nearest-exact"."""
         sizes = numbers(size)
         if mode not in ("linear", "nearest", "nearest-exact"):

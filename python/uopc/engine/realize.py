@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from uopc import _core
 from uopc._core import Buffer, UOp, run_schedule
-from uopc.codegen.kernel import Kernel
 from uopc.dtype import ConstType
+from uopc.engine._kernel import get_kernel
 from uopc.engine.schedule import ScheduleItem
-from uopc.helpers import NOOPT
-from uopc.renderer import ProgramSpec, Renderer
+from uopc.renderer import ProgramSpec
 
 __all__ = [
     "CompiledRunner",
@@ -26,12 +25,6 @@ __all__ = [
 ]
 
 _Values = Mapping[UOp, ConstType]
-
-
-def get_kernel(renderer: Renderer, ast: UOp) -> Kernel:
-    """The kernel with its default schedule, or with none under NOOPT."""
-    kernel = Kernel(ast, renderer)
-    return kernel if NOOPT else kernel.hand_coded_optimizations()
 
 
 class Runner:

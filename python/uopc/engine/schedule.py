@@ -40,7 +40,7 @@ class ScheduleItem(NamedTuple):
 
     def _repr_html_(self) -> str | None:
         from uopc.device import Device
-        from uopc.engine.realize import get_kernel
+        from uopc.engine._kernel import get_kernel
 
         if self.ast.op is not Ops.SINK:
             return None
