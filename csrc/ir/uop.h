@@ -4,6 +4,13 @@
 
 #include "ir/scalar.h"
 
+// The part of a runtime buffer that scheduling needs to see.
+typedef struct {
+  Resource resource;
+  uint32_t uses; // see tensor/uses.h
+  bool is_filled;
+} Storage;
+
 // What a node of a tensor graph has besides its fields. It owns all but `base`.
 typedef struct {
   Box *tracker; // how the node reads `base`; its last view has the node's shape
@@ -14,6 +21,7 @@ typedef struct {
   Box *origin;          // the (file, line) that made it; only noted while kernels are observed
   Resource *storage;    // of a BUFFER
   uint64_t lost_reader; // the hash of the last node that was cut off from this one
+  uint32_t uses;        // see tensor/uses.h
   uint32_t user_count;  // of a base: the host's tensors that have it, and the nodes that read it
   bool is_user;         // it counts among the users of its sources' bases
   bool is_tracked;      // it depends on a tensor that requires gradients

@@ -6,12 +6,7 @@
 #pragma once
 
 #include "tensor/tracker.h"
-
-// The part of a runtime buffer that scheduling needs to see.
-typedef struct {
-  Resource resource;
-  bool is_filled;
-} Storage;
+#include "tensor/uses.h"
 
 // Fails if the node is not a well-formed tensor graph.
 TensorInfo *tensor_describe(UOp *node);
