@@ -3,6 +3,7 @@
 
 #include "codegen/nest/band.h"
 #include "codegen/schedule/cpu/heuristics.h"
+#include "engine/join.h"
 #include "runtime/device.h"
 
 // Anything smaller stays in the cache as it is, and is not worth a second look at its loops.
@@ -173,4 +174,9 @@ Schedule schedule_with_bands(Schedule schedule, UOp *graph, size_t input_count) 
     if (members.count > 1) schedule.items[last] = joined(&banding, &members);
   }
   return without_taken(&banding);
+}
+
+Schedule schedule_kernels(UOp *graph, size_t input_count, bool joins) {
+  Schedule schedule = schedule_create(graph, input_count, device_is_gpu);
+  return joins ? schedule_with_bands(schedule, graph, input_count) : schedule;
 }

@@ -1,5 +1,6 @@
 // Schedules as lists that users can inspect and run.
 #include "bindings/core.h"
+#include "tensor/uses.h"
 
 static PyObject *values_as_dict(const Rebinder *variables) {
   PyObject *values = own(PyDict_New());
@@ -43,9 +44,7 @@ static Buffer *planned_buffer(const Canonical *canonical, const ScheduleItem *it
     if (canonical->graph->src[i] != item->value) continue;
     if (!result)
       result = root->result ? root->result : buffer_node(item->device, item->size, item->dtype);
-    UOp *earlier = root->result;
-    root->result = retain(result);
-    release(earlier);
+    tensor_set_result(canonical->roots.items[i], result);
   }
   return result ? hold(buffer_of(result))
                 : buffer_new(device_named(item->device), item->size, item->dtype);
