@@ -161,6 +161,13 @@ void scope_nest(void (*body)(void *), void *data) {
   if (error) fail(error, "%s", error_message());
 }
 
+void scope_nest_unlocked(void (*body)(void *), void *data) {
+  void *token = host.unlock();
+  ErrorKind error = scope_run(body, data);
+  host.relock(token);
+  if (error) fail(error, "%s", error_message());
+}
+
 static _Noreturn void out_of_memory(size_t bytes) {
   fail(ERROR_MEMORY, "could not allocate %zu bytes", bytes);
 }

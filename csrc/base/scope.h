@@ -36,6 +36,9 @@ typedef enum {
 ErrorKind scope_run(void (*body)(void *), void *data);
 // The same inside another scope, which fails if this one does.
 void scope_nest(void (*body)(void *), void *data);
+// The same without the host's lock. The body may read what never changes in the objects that the
+// caller holds, but must not make, retain or release any.
+void scope_nest_unlocked(void (*body)(void *), void *data);
 const char *error_message(void);
 _Noreturn void fail(ErrorKind kind, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

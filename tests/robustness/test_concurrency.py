@@ -14,6 +14,7 @@ from processes import IS_SANITIZED, in_new_process, output_of, start_process
 from properties import check_against_numpy
 
 from uopc import Context, GlobalCounters, Tensor, TinyJit, Variable, _core, dtypes
+from uopc.engine.realize import lower_schedule
 from uopc.helpers import NOOPT
 from uopc.ops import Ops, PatternMatcher, UPat, graph_rewrite
 
@@ -124,11 +125,9 @@ def test_threads_share_a_jitted_function(frequent_switches):
     assert together(work) == [{800 * k} for k in range(THREADS)]
 
 
-def test_other_threads_run_while_a_kernel_does():
-    x, is_done, ticks = Tensor(np.ones((768, 768), np.float32)), threading.Event(), []
-    product = TinyJit(lambda: x @ x)
-    for _ in range(3):
-        product()
+def lets_another_thread_run(work):
+    """Whether work(k) gives up the GIL, for some k."""
+    is_done, ticks = threading.Event(), []
 
     def tick():
         while not is_done.wait(1e-4):
@@ -139,13 +138,32 @@ def test_other_threads_run_while_a_kernel_does():
     try:
         ticker.start()
         before = len(ticks)
-        for _ in itertools.takewhile(lambda _: len(ticks) == before, range(200)):
-            product()
-        assert len(ticks) > before
+        for k in itertools.takewhile(lambda _: len(ticks) == before, range(1000)):
+            work(k)
+        return len(ticks) > before
     finally:
         is_done.set()
         sys.setswitchinterval(usual)
         ticker.join()
+
+
+def test_other_threads_run_while_a_kernel_does():
+    x = Tensor(np.ones((768, 768), np.float32))
+    product = TinyJit(lambda: x @ x)
+    for _ in range(3):
+        product()
+    assert lets_another_thread_run(lambda _: product())
+
+
+def test_other_threads_run_while_the_default_back_end_compiles():
+    x = Tensor.empty(1000, device="CPU")
+
+    def compile_without_running(k):
+        list(lower_schedule((x + k).sin().cos().schedule()))
+
+    compile_without_running(-1)  # which may import something
+    assert not lets_another_thread_run(lambda k: (x + k).sin().cos().schedule())
+    assert lets_another_thread_run(compile_without_running)
 
 
 def test_settings_belong_to_a_thread():

@@ -14,5 +14,5 @@ typedef struct {
 } MachineCode;
 
 // The nodes have passed verify_linear(), and `level` is at least CPU_AVX2. If `listing` is given,
-// the assembly is added to it.
+// the assembly is added to it. It only reads the nodes, so it needs no lock of the host's.
 MachineCode x86_compile(UOp *const *nodes, size_t count, CpuLevel level, Text *listing);

@@ -5,6 +5,8 @@
 #include "runtime/host/code_pages.h"
 #include "runtime/program.h"
 
+enum { NODES_BETWEEN_POLLS = 1 << 15 }; // some milliseconds of compiling
+
 typedef struct {
   Binary binary;
   CodeSpan span;
@@ -49,8 +51,7 @@ static void compile(void *data) {
   const UOp *listing = program->listing;
   MachineCode code = listing ? x86_compile(listing->src, listing->source_count, cpu_level(), NULL)
                              : code_in_image(program);
-  Binary *binary = resource_new(sizeof(Native), destroy_native);
-  program->binary = retain(binary);
+  Binary *binary = program->binary;
   binary->image_bytes = sizeof(Header) + code.size;
   binary->image = heap_alloc(binary->image_bytes);
   Header *header = (Header *)binary->image;
@@ -60,12 +61,30 @@ static void compile(void *data) {
   program->scratch_bytes = code.scratch_bytes;
 }
 
+typedef struct {
+  Program *const *next, *const *end;
+} Queue;
+
+// Many at a time, because getting the host's lock back can take longer than compiling one.
+static void compile_some(void *data) {
+  Queue *queue = data;
+  for (size_t nodes = 0; queue->next < queue->end && nodes < NODES_BETWEEN_POLLS; queue->next++) {
+    Program *program = *queue->next;
+    // In a scope of its own, so that each reuses the scratch memory that is still in the cache.
+    scope_nest(compile, program);
+    nodes += program->listing ? program->listing->source_count : 1;
+  }
+}
+
 static void build(Program *const *programs, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    programs[i]->binary = retain(resource_new(sizeof(Native), destroy_native));
+  for (Queue queue = {programs, programs + count}; queue.next < queue.end;) {
+    if (queue.next > programs) host.poll();
+    scope_nest_unlocked(compile_some, &queue);
+  }
   CodeRequest *requests = SCRATCH(CodeRequest, count);
   for (size_t i = 0; i < count; i++) {
-    if (i) host.poll();
-    // In a scope of its own, so that each reuses the scratch memory that is still in the cache.
-    scope_nest(compile, programs[i]);
     Native *native = (Native *)programs[i]->binary;
     requests[i] = (CodeRequest){native->binary.image + sizeof(Header),
                                 native->binary.image_bytes - sizeof(Header), &native->span};
