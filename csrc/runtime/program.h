@@ -60,5 +60,5 @@ void program_note_sizes(Program *program, UOp *ast);
 // Fails if a launch is certain to leave its memory. `sizes` has each buffer's count of elements.
 void program_check_reach(const Program *program, const int64_t *sizes, const Map *values);
 
-// host_launch.c: runs `entry` for each work group, on the thread pool if there are several.
+// host/launch.c: runs `entry` for each work group, on the thread pool if there are several.
 void host_launch(const Program *program, const Launch *launch);

@@ -51,7 +51,7 @@ def disassembled(code, folder):
 def test_every_form_with_many_operands(tmp_path):
     core = TESTS.parent / "csrc"
     names = "render/x86/encode", "render/x86/print", "base/text", "base/scope", "base/object"
-    names += "base/platform/thread", "base/platform/pages"
+    names += "base/platform/thread", "base/platform/affinity", "base/platform/pages"
     sources = [TESTS / "machine/forms.c", *(core / f"{name}.c" for name in names)]
     program = tmp_path / "forms"
     subprocess.check_call([tool("cc"), "-D_GNU_SOURCE", "-I", core, *sources, "-lm", "-o", program])

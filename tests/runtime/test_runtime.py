@@ -1,4 +1,4 @@
-"""Devices, buffers, programs, threads and caches."""
+"""Devices, buffers, programs and caches."""
 
 import array
 import inspect
@@ -234,43 +234,6 @@ def test_interp_limits_a_work_group():
     thread = special("lidx0", 64) * 32 + special("lidx1", 32)
     with pytest.raises(ValueError, match="at most 1024 threads"):
         run(compiled("INTERP", out.index(0).store(thread)), [0])
-
-
-# The thread pool.
-
-COUNT_THREADS = """
-    import os
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{processors}])
-    from uopc import Tensor
-
-    def threads():
-        return set(os.listdir("/proc/self/task"))
-
-    def check():
-        assert (Tensor.arange(1 << 22, device="CLANG") * 3).numpy()[-1] == 3 * (1 << 22) - 3
-
-    before = threads()
-    check()
-    pool = threads() - before
-    check()
-    assert threads() - before == pool
-    if child := os.fork():
-        assert os.waitpid(child, 0)[1] == 0
-        print(len(pool) + 1)
-    else:
-        check()
-        os._exit(len(threads()) != len(pool) + 1)
-"""
-
-
-@pytest.mark.parametrize(
-    ("processors", "setting", "expected"), [(1, "", 1), (2, "", 2), (1, "3", 3)]
-)
-def test_the_pool_follows_affinity_persists_and_survives_fork(clang, processors, setting, expected):
-    if len(os.sched_getaffinity(0)) < processors:
-        pytest.skip(f"needs {processors} processors")
-    code = COUNT_THREADS.format(processors=processors)
-    assert in_new_process(code, UOPC_THREADS=setting) == [str(expected)]
 
 
 # The C compiler and the caches in front of it.

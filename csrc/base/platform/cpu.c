@@ -1,10 +1,13 @@
 #include "base/platform/cpu.h"
 
-#include <sched.h>
+#include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/platform/affinity.h"
+#include "base/platform/quota.h"
 #include "base/platform/thread.h"
 #include "base/scope.h"
 
@@ -88,19 +91,31 @@ CpuLevel cpu_level(void) {
   return known = (int)MIN(cap, best_level);
 }
 
-int cpu_threads(void) {
-  static int known;
-  if (known) return known;
+// The first of a list is for the outermost level. The variable is not ours, so a value that OpenMP
+// would ignore is ignored.
+static long openmp_threads(void) {
+  const char *wanted = getenv("OMP_NUM_THREADS");
+  if (!wanted) return MAX_THREADS;
+  char *end;
+  long count = strtol(wanted, &end, 10);
+  end += strspn(end, " \t");
+  return count >= 1 && (!*end || *end == ',') ? count : MAX_THREADS;
+}
+
+static int count_threads(void) {
   const char *wanted = getenv("UOPC_THREADS");
-  if (wanted && *wanted) {
-    char *end;
-    long count = strtol(wanted, &end, 10);
-    if (*end || count < 1 || count > MAX_THREADS)
-      fail(ERROR_VALUE, "UOPC_THREADS must be a number from 1 to %d, not '%s'", MAX_THREADS,
-           wanted);
-    return known = (int)count;
-  }
-  cpu_set_t allowed;
-  int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  return known = MIN(count, MAX_THREADS);
+  if (!wanted || !*wanted)
+    return (int)fmin(fmin(affinity_count(), ceil(quota_processors())),
+                     fmin((double)openmp_threads(), MAX_THREADS));
+  char *end;
+  long count = strtol(wanted, &end, 10);
+  if (*end || count < 1 || count > MAX_THREADS)
+    fail(ERROR_VALUE, "UOPC_THREADS must be a number from 1 to %d, not '%s'", MAX_THREADS, wanted);
+  return (int)count;
+}
+
+int cpu_threads(void) {
+  static atomic_int known;
+  if (!atomic_load(&known)) atomic_compare_exchange_strong(&known, &(int){0}, count_threads());
+  return atomic_load(&known);
 }

@@ -30,5 +30,6 @@ const CpuModel *cpu_model(void);
 
 enum { MAX_THREADS = 256 };
 
-// UOPC_THREADS, or else the number of processors that the process may run on.
+// UOPC_THREADS, or else the least of the process's affinity, its quota rounded up, and
+// OMP_NUM_THREADS. It needs no lock of the host's.
 int cpu_threads(void);

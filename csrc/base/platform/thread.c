@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <time.h>
 
+#include "base/platform/affinity.h"
+
 void condition_wait_at_most(Condition *condition, Lock *lock, double seconds) {
   const long long billion = 1000000000;
   struct timespec until;
@@ -20,7 +22,10 @@ bool thread_start(void *(*body)(void *), void *data) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_t thread;
   bool is_started = pthread_create(&thread, NULL, body, data) == 0;
-  if (is_started) pthread_detach(thread);
+  if (is_started) {
+    affinity_widen(thread);
+    pthread_detach(thread);
+  }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return is_started;
 }

@@ -28,7 +28,8 @@ static inline void condition_wake_all(Condition *condition) { pthread_cond_broad
 
 static inline void run_once(Once *once, void (*body)(void)) { pthread_once(once, body); }
 
-// The thread is never joined, and takes no signals. False if it cannot be made.
+// The thread is never joined, takes no signals, and may run on any of the process's processors.
+// False if it cannot be made.
 bool thread_start(void *(*body)(void *), void *data);
 
 // No two living threads have the same one, and none has 0.

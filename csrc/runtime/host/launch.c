@@ -1,4 +1,3 @@
-#include "base/platform/cpu.h"
 #include "runtime/host/pool.h"
 #include "runtime/program.h"
 
@@ -31,12 +30,13 @@ static bool is_brief(const Program *program, const Launch *launch) {
 void host_launch(const Program *program, const Launch *launch) {
   int64_t groups =
       (int64_t)launch->global_size[0] * launch->global_size[1] * launch->global_size[2];
-  int threads = (int)MIN(groups, cpu_threads());
+  int most = pool_threads(), threads = (int)MIN(groups, most);
   size_t scratch_bytes = (size_t)program->scratch_bytes * threads;
   Grid grid = {program, launch,
                scratch_bytes ? host_allocator.allocate(&host_allocator, scratch_bytes) : NULL};
-  void *token = is_brief(program, launch) ? NULL : host.unlock();
+  bool keeps_lock = is_brief(program, launch);
+  void *token = keeps_lock ? NULL : host.unlock();
   pool_run(run_group, &grid, groups, threads);
-  if (token) host.relock(token);
+  if (!keeps_lock) host.relock(token);
   if (grid.scratch) host_allocator.free(grid.scratch, scratch_bytes);
 }

@@ -17,24 +17,32 @@ typedef struct {
 } Share;
 
 // Spinning workers read this, so it has a cache line to itself.
+//
+// The caller writes `job` and then reads a count, while a worker writes that count and then reads
+// `job`. One of them must see the other's write, which takes sequential consistency.
 static struct {
-  _Alignas(64) atomic_uint job; // odd while one is open
+  _Alignas(64) atomic_uint job; // odd while one is open; opening it publishes `pool`
   atomic_int helping, sleeping;
-} status;
+  atomic_int limit; // on threads; it publishes nothing
+} status = {.limit = MAX_THREADS};
 
 static struct {
   Share shares[MAX_THREADS];
   Lock in_use, sleep_lock;
-  Condition wake;
+  Condition wake, limit_changed;
   int started, threads;
   Task task;
   void *context;
-} pool = {.in_use = LOCK_FREE, .sleep_lock = LOCK_FREE, .wake = CONDITION_IDLE};
+} pool = {.in_use = LOCK_FREE,
+          .sleep_lock = LOCK_FREE,
+          .wake = CONDITION_IDLE,
+          .limit_changed = CONDITION_IDLE};
 
 static void work(int worker) {
   for (int i = 0; worker < pool.threads && i < pool.threads; i++) {
     Share *share = &pool.shares[(worker + i) % pool.threads];
-    for (int64_t index; (index = atomic_fetch_add(&share->next, 1)) < share->end;)
+    for (int64_t index;
+         (index = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed)) < share->end;)
       pool.task(pool.context, index, worker);
   }
 }
@@ -54,22 +62,32 @@ static unsigned await_change(unsigned seen) {
   return atomic_load(&status.job);
 }
 
+static int limit(void) { return atomic_load_explicit(&status.limit, memory_order_relaxed); }
+
+// Apart from the other sleepers, so that jobs do not wake it to spin.
+static void await_higher_limit(int worker) {
+  lock_take(&pool.sleep_lock);
+  while (worker >= limit()) condition_wait(&pool.limit_changed, &pool.sleep_lock);
+  lock_give(&pool.sleep_lock);
+}
+
 static void *serve(void *share) {
   int worker = (int)((Share *)share - pool.shares);
   for (unsigned job = 0;;) {
+    if (worker >= limit()) await_higher_limit(worker);
     job = await_change(job);
     if (job % 2 == 0) continue;
     // The caller closes the job and then waits for helpers, so one that is late sees it closed.
     atomic_fetch_add(&status.helping, 1);
     if (atomic_load(&status.job) == job) work(worker);
-    atomic_fetch_sub(&status.helping, 1);
+    atomic_fetch_sub_explicit(&status.helping, 1, memory_order_release); // publishes the work
   }
   return NULL;
 }
 
 static void forget_threads(void) {
   pool.in_use = pool.sleep_lock = (Lock)LOCK_FREE;
-  pool.wake = (Condition)CONDITION_IDLE;
+  pool.wake = pool.limit_changed = (Condition)CONDITION_IDLE;
   pool.started = 0;
   atomic_store(&status.job, 0);
   atomic_store(&status.helping, 0);
@@ -77,10 +95,31 @@ static void forget_threads(void) {
 }
 
 static void watch_for_forks(void) { after_fork_in_child(forget_threads); }
+static Once watching = ONCE_PENDING;
+
+int pool_threads(void) {
+  int size = cpu_threads(), most = limit();
+  return MIN(size, most);
+}
+
+static void find_threads(void *threads) { *(int *)threads = pool_threads(); }
+
+int uopc_thread_limit(void) {
+  int threads = 1; // if UOPC_THREADS is bad, which the first kernel will report
+  scope_run(find_threads, &threads);
+  return threads;
+}
+
+void uopc_set_thread_limit(int threads) {
+  run_once(&watching, watch_for_forks);
+  lock_take(&pool.sleep_lock);
+  atomic_store_explicit(&status.limit, threads > 0 ? threads : MAX_THREADS, memory_order_relaxed);
+  condition_wake_all(&pool.limit_changed);
+  lock_give(&pool.sleep_lock);
+}
 
 void pool_run(Task task, void *context, int64_t count, int threads) {
-  static Once once = ONCE_PENDING;
-  if (threads > 1) run_once(&once, watch_for_forks);
+  if (threads > 1) run_once(&watching, watch_for_forks);
   if (threads < 2 || !lock_try(&pool.in_use)) {
     for (int64_t index = 0; index < count; index++) task(context, index, 0);
     return;

@@ -1,0 +1,12 @@
+// The processors that the process may run on.
+//
+// That is the calling thread's affinity, unless an OpenMP runtime has bound the thread to one of
+// its places. The runtime made those from the affinity that it found, so together they restore it.
+#pragma once
+
+#include <pthread.h>
+
+int affinity_count(void);
+
+// Lets a thread that the caller has started run on all of them.
+void affinity_widen(pthread_t thread);

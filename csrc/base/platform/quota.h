@@ -1,0 +1,6 @@
+// The share of processor time that a container gives this process.
+#pragma once
+
+// In processors: the least quota of its control group and of those above it, in either version of
+// cgroups. Infinite if there is none, or it cannot be read.
+double quota_processors(void);
