@@ -293,6 +293,10 @@ void *heap_make_room(void *items, size_t count, size_t item_bytes) {
   return grown;
 }
 
+void *heap_copy(const void *items, size_t bytes) {
+  return bytes ? memcpy(heap_alloc(bytes), items, bytes) : NULL;
+}
+
 char *heap_string(const char *text) {
   size_t bytes = strlen(text) + 1;
   return memcpy(heap_alloc(bytes), text, bytes);

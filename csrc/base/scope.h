@@ -63,6 +63,7 @@ void scratch_discard(void *block, size_t bytes);
 
 // Zeroed memory that outlives the scope, for free(). The core's one source of heap memory.
 void *heap_alloc(size_t bytes);
+void *heap_copy(const void *items, size_t bytes); // NULL if there are none
 char *heap_string(const char *text);
 
 // So that tests can reach every failure: unless this is 0, it counts down to one that is refused.

@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
-#include "engine/banding.h"
 #include "engine/cache.h"
+#include "engine/join.h"
+#include "tensor/item_order.h"
 
 static Cache plans;
 
@@ -18,30 +19,60 @@ static void destroy_plan(Resource *resource) {
     release(plan->steps[at].launches);
     free(plan->steps[at].slots);
   }
+  for (size_t i = 0; i < COUNT_OF(plan->memory_plans); i++) release(plan->memory_plans[i]);
   release(plan->graph);
   free(plan->steps);
-  free(plan->last_uses);
+  free(plan->slots);
 }
 
 static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
-  size_t bytes = item->slots.count * sizeof(size_t), at = plan->step_count;
-  size_t *slots = memcpy(heap_alloc(bytes), item->slots.items, bytes);
+  size_t *slots = heap_copy(item->slots.items, item->slots.count * sizeof(size_t));
+  size_t first_output =
+      plan->step_count ? plan->steps[plan->step_count - 1].slots[0] + 1 : plan->input_count;
   retain(job.ast);
   retain(job.program);
-  plan->steps[plan->step_count++] = (Step){
-      job, slots, item->slots.count, item->first_value, item->value, item->dtype, item->size, NULL};
-  for (size_t i = 0; i < item->slots.count; i++) plan->last_uses[slots[i]] = at;
-  if (item->first_value >= 0) plan->last_uses[item->first_value] = at;
-  if (step_is_check(&plan->steps[at])) plan->steps_until_checked = at + 1;
+  plan->steps[plan->step_count++] = (Step){job, slots, item->slots.count, first_output, NULL};
+  if (slot_is_check(&plan->slots[slots[0]])) plan->steps_until_checked = plan->step_count;
+}
+
+static void need_until(Plan *plan, size_t slot, size_t step) {
+  plan->slots[slot].last_use = MAX(plan->slots[slot].last_use, step);
+}
+
+// No tensor can stand for a partial result, so what it was made from lasts as long as it does.
+// Then a run that fails can always go on from the values that are left.
+static void note_last_uses(Plan *plan) {
+  for (size_t at = plan->step_count; at-- > 0;) {
+    const Step *step = &plan->steps[at];
+    size_t until = at;
+    for (size_t slot = step->first_output; slot <= step->slots[0]; slot++)
+      if (!plan->slots[slot].value) until = MAX(until, plan->slots[slot].last_use);
+    for (size_t i = 0; i < step->slot_count; i++) need_until(plan, step->slots[i], until);
+    for (size_t slot = step->first_output; slot <= step->slots[0]; slot++)
+      if (plan->slots[slot].first_value >= 0)
+        need_until(plan, (size_t)plan->slots[slot].first_value, until);
+  }
+}
+
+static PlanSlot *input_slots(const Canonical *canonical, size_t slot_count) {
+  PlanSlot *slots = SCRATCH(PlanSlot, slot_count);
+  for (size_t i = 0; i < canonical->inputs.count; i++) {
+    const UOp *input = canonical->inputs.items[i];
+    slots[i] = (PlanSlot){device_named(buffer_node_device(input)), dtype_base(input->dtype),
+                          buffer_node_size(input), .first_value = -1};
+  }
+  return slots;
 }
 
 static Plan *find_or_compile(const Canonical *canonical, const RunOptions *options) {
   CacheKey key = {canonical->graph, NULL, options->effort};
   Plan *plan = cache_get(&plans, key);
   if (plan) return plan;
-  Schedule schedule = schedule_create(canonical->graph, canonical->inputs.count, device_is_gpu);
-  if (options->effort != UNSCHEDULED)
-    schedule = schedule_with_bands(schedule, canonical->graph, canonical->inputs.count);
+  Schedule schedule =
+      schedule_kernels(canonical->graph, canonical->inputs.count, options->effort != UNSCHEDULED);
+  schedule = order_items(schedule, canonical->graph, canonical->inputs.count);
+  size_t slot_count = canonical->inputs.count + schedule.count;
+  PlanSlot *slots = input_slots(canonical, slot_count); // before another thread can free the inputs
   Job *jobs = SCRATCH(Job, schedule.count);
   for (size_t at = 0; at < schedule.count; at++)
     jobs[at] =
@@ -51,12 +82,18 @@ static Plan *find_or_compile(const Canonical *canonical, const RunOptions *optio
   plan->graph = retain(canonical->graph);
   plan->input_count = canonical->inputs.count;
   plan->steps = heap_alloc(schedule.count * sizeof(Step));
-  plan->last_uses = heap_alloc((plan->input_count + schedule.count) * sizeof(size_t));
+  plan->slots = heap_copy(slots, slot_count * sizeof(PlanSlot));
+  plan->slot_count = slot_count;
   size_t nodes = canonical->order.count;
   for (size_t at = 0; at < schedule.count; at++) {
-    add_step(plan, &schedule.items[at], jobs[at]);
+    const ScheduleItem *item = &schedule.items[at];
+    plan->slots[plan->input_count + at] =
+        (PlanSlot){jobs[at].device,   item->dtype,      item->size, item->value,
+                   item->first_value, plan->step_count, 0};
+    if (item->ast != side_output_item()) add_step(plan, item, jobs[at]);
     if (jobs[at].is_new) nodes += jobs[at].program->listing->source_count;
   }
+  note_last_uses(plan);
   cache_put(&plans, key, plan, nodes);
   return plan;
 }
@@ -75,7 +112,8 @@ static void note_origins(Plan *plan, const Canonical *canonical) {
   Box *origin = NULL;
   for (size_t at = plan->step_count; at--;) { // a step with no value is the first part of the next
     Step *step = &plan->steps[at];
-    if (step->value) origin = map_get(&origins, step->value);
+    const UOp *value = plan->slots[step->slots[0]].value;
+    if (value) origin = map_get(&origins, value);
     release(step->job.origin);
     step->job.origin = retain(origin);
   }
@@ -90,7 +128,7 @@ Plan *plan_for(const Canonical *canonical, const RunOptions *options) {
 
 Map plan_slots(const Plan *plan) {
   Map slots = {0};
-  for (size_t at = 0; at < plan->step_count; at++)
-    if (plan->steps[at].value) map_set_index(&slots, plan->steps[at].value, plan->input_count + at);
+  for (size_t slot = plan->input_count; slot < plan->slot_count; slot++)
+    if (plan->slots[slot].value) map_set_index(&slots, plan->slots[slot].value, slot);
   return slots;
 }

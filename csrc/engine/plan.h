@@ -4,37 +4,44 @@
 #include "engine/jobs.h"
 #include "tensor/schedule.h"
 
-// The first fields are those of a ScheduleItem.
+// A value that is in memory: first the graph's inputs, then the outputs of each step.
 typedef struct {
-  Job job;
-  size_t *slots, slot_count;
-  ptrdiff_t first_value;
-  UOp *value;
+  Device *device;
   DType dtype;
   int64_t size;
+  UOp *value;            // the canonical node; NULL for an input or a partial result
+  ptrdiff_t first_value; // the slot whose contents it must start with, or -1
+  size_t step, last_use; // the step that writes it, and the last that needs it
+} PlanSlot;
+
+typedef struct {
+  Job job;
+  size_t *slots, slot_count; // for each parameter
+  size_t first_output;       // it writes the slots from this one up to slots[0]
   // On a GPU that has such graphs: the last replay of the steps from this one to the next check.
   struct LaunchGraph *launches;
 } Step;
 
-static inline bool step_is_check(const Step *step) {
-  return step->value && step->value->op == OP_CHECK;
-}
-
 typedef struct {
   Resource resource;
   UOp *graph;
-  size_t input_count, step_count;
+  size_t input_count, slot_count, step_count;
   size_t steps_until_checked; // those up to and including the last check
+  PlanSlot *slots;
   Step *steps;
-  size_t *last_uses; // for each slot, the last step that reads or writes it
+  struct MemoryPlan *memory_plans[2]; // most recently used first
 } Plan;
 
 // Cached. Compiling lets other threads run.
 Plan *plan_for(const Canonical *canonical, const RunOptions *options);
 void forget_plans(void);
 
-static inline size_t plan_slot_count(const Plan *plan) {
-  return plan->input_count + plan->step_count;
-}
 // The slot of each canonical node that gets memory, for map_get_index().
 Map plan_slots(const Plan *plan);
+
+static inline size_t slot_bytes(const PlanSlot *slot) {
+  return (size_t)slot->size * dtype_bytes(slot->dtype);
+}
+static inline bool slot_is_check(const PlanSlot *slot) {
+  return slot->value && slot->value->op == OP_CHECK;
+}

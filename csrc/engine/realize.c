@@ -3,10 +3,11 @@
 #include "engine/plan_run.h"
 #include "tensor/check.h"
 #include "tensor/liveness.h"
+#include "tensor/uses.h"
 
 UOp *node_of_buffer(Buffer *buffer) {
   UOp *node = buffer_node(buffer->device->name, buffer->size, buffer->dtype);
-  node->tensor->storage = retain(buffer);
+  tensor_set_storage(node, &buffer->storage);
   return node;
 }
 
@@ -19,41 +20,37 @@ typedef struct {
   PlanRun *run;
   Map values;
   const RunOptions *options;
-  LIST(Result) results; // those to keep, and then those that only a failure makes worth keeping
-  size_t kept_count;
+  LIST(Result) results;
 } Realizing;
-
-static void store_results(const Realizing *realizing, size_t count) {
-  for (const Result *result = realizing->results.items; count--; result++) {
-    Buffer *buffer = realizing->run->slots[result->slot];
-    if (buffer->memory && buffer->storage.is_filled)
-      tensor_store(result->node, node_of_buffer(buffer));
-  }
-}
 
 static void run_and_store(void *data) {
   const Realizing *realizing = data;
   plan_run(realizing->run, &realizing->values, realizing->options);
-  store_results(realizing, realizing->kept_count);
+  const Result *results = realizing->results.items;
+  for (size_t i = 0; i < realizing->results.count; i++)
+    tensor_store(results[i].node, node_of_buffer(realizing->run->slots[results[i].slot]));
 }
 
 // An update destroys the input that the graph starts from, so after a failure the graph is made to
 // start from what had been computed by then.
-static void run_or_save(Realizing *realizing, const Canonical *canonical, const Map *slots) {
+static void run_or_salvage(Realizing *realizing, const Canonical *canonical, const Map *slots) {
+  LIST(Result) all = {0};
   for (size_t at = 0; at < canonical->order.count; at++) {
     ptrdiff_t slot = canonical->copies[at] ? map_get_index(slots, canonical->copies[at]) : -1;
-    if (slot >= 0)
-      LIST_PUSH(realizing->results, (Result){hold(canonical->order.items[at]), (size_t)slot});
+    if (slot >= 0) LIST_PUSH(all, (Result){hold(canonical->order.items[at]), (size_t)slot});
   }
   ErrorKind error = scope_run(run_and_store, realizing);
   if (!error) return;
-  store_results(realizing, realizing->results.count);
+  for (size_t i = 0; i < all.count; i++) {
+    Buffer *buffer = plan_run_salvage(realizing->run, all.items[i].slot);
+    if (buffer) tensor_store(all.items[i].node, node_of_buffer(buffer));
+  }
   fail(error, "%s", error_message());
 }
 
 static bool waited_for_an_input(const Canonical *canonical) {
   for (size_t i = 0; i < canonical->inputs.count; i++)
-    if (yield_to_taker(buffer_of(canonical->inputs.items[i]))) return true;
+    if (buffer_wait_for_update(buffer_of(canonical->inputs.items[i]))) return true;
   return false;
 }
 
@@ -75,23 +72,21 @@ static void try_to_realize(void *data) {
   if (request->must_start_again) return;
 
   Map slots = plan_slots(plan);
-  Realizing realizing = {
-      plan_run_new(plan), canonical_values(&canonical), request->options, {0}, 0};
+  Realizing realizing = {plan_run_new(plan), canonical_values(&canonical), request->options, {0}};
   TensorLiveness liveness = tensor_liveness(&canonical, &slots);
   for (size_t i = 0; i < plan->input_count; i++) {
     // The node too: were another thread to free it, a reader would be miscounted as the node.
     realizing.run->slots[i] = hold(buffer_of(hold(canonical.inputs.items[i])));
-    realizing.run->is_kept[i] = liveness.is_spared[i];
+    if (!liveness.is_spared[i]) realizing.run->fates[i] = FATE_GIVEN_UP;
   }
   for (size_t i = 0; i < liveness.kept.count; i++) {
     UOp *node = hold(liveness.kept.items[i]);
     size_t slot = (size_t)map_get_index(&slots, canonical_copy(&canonical, node));
     LIST_PUSH(realizing.results, (Result){node, slot});
-    realizing.run->is_kept[slot] = true;
+    realizing.run->fates[slot] = FATE_RESULT;
   }
-  realizing.kept_count = liveness.kept.count;
-  if (plan_run_may_take_input(realizing.run))
-    run_or_save(&realizing, &canonical, &slots);
+  if (plan_run_prepare(realizing.run))
+    run_or_salvage(&realizing, &canonical, &slots);
   else
     run_and_store(&realizing);
 }

@@ -1,6 +1,8 @@
 #include "runtime/buffer.h"
 
+#include "base/wait.h"
 #include "runtime/gpu/gpu.h"
+#include "tensor/uses.h"
 
 Counters counters;
 
@@ -62,7 +64,35 @@ void buffer_take(Buffer *buffer, Buffer *giver) {
   giver->memory = NULL;
 }
 
+static unsigned forks;
+
+static void count_fork(void) { forks++; }
+static void watch_for_forks(void) { after_fork_in_child(count_fork); }
+
+void buffer_begin_update(Buffer *buffer) {
+  static Once once = ONCE_PENDING;
+  run_once(&once, watch_for_forks);
+  buffer->updater = thread_self();
+  buffer->forks_when_taken = forks;
+}
+
+void buffer_end_update(Buffer *buffer) {
+  buffer->updater = 0;
+  host_wake_waiters();
+}
+
+bool buffer_wait_for_update(const Buffer *buffer) {
+  if (!buffer->updater) return false;
+  if (buffer->updater == thread_self())
+    fail(ERROR_RUNTIME, "a callback cannot read a tensor that its caller is updating in place");
+  if (buffer->forks_when_taken != forks)
+    fail(ERROR_RUNTIME, "another thread was updating the tensor in place when the process forked");
+  host_wait();
+  return true;
+}
+
 void buffer_check_copy(const Buffer *buffer, size_t bytes) {
+  buffer_check_settled(buffer);
   if (!buffer->memory) fail(ERROR_ASSERTION, "the buffer is not allocated");
   if (bytes != buffer_bytes(buffer))
     fail(ERROR_ASSERTION, "size mismatch: %zu bytes were given for a buffer of %zu (%lld of %s)",
@@ -83,7 +113,8 @@ void buffer_copy_out(const Buffer *buffer, void *destination, size_t bytes) {
 Buffer *buffer_of(UOp *node) {
   TensorInfo *info = tensor_info(node);
   if (!info->storage)
-    info->storage = retain(buffer_new(device_named(buffer_node_device(node)),
-                                      buffer_node_size(node), dtype_base(node->dtype)));
+    tensor_set_storage(node, &buffer_new(device_named(buffer_node_device(node)),
+                                         buffer_node_size(node), dtype_base(node->dtype))
+                                  ->storage);
   return (Buffer *)info->storage;
 }

@@ -1,6 +1,7 @@
 // Typed memory on a device.
 #pragma once
 
+#include "base/platform/thread.h"
 #include "runtime/device.h"
 #include "tensor/lazy.h"
 
@@ -9,10 +10,11 @@ typedef struct {
   Device *device;
   DType dtype;
   int64_t size;
-  void *memory;      // NULL until it is allocated; a mere handle unless buffer_is_on_host()
-  Resource *lender;  // owns the memory if the buffer does not; no plan writes to such memory
-  bool is_shared;    // another library has been given the memory, or lent it, and may write to it
-  const void *taker; // the thread whose run of a plan has taken the memory, until that run ends
+  void *memory;     // NULL until it is allocated; a mere handle unless buffer_is_on_host()
+  Resource *lender; // owns the memory if the buffer does not; no plan writes to such memory
+  bool is_shared;   // another library has been given the memory, or lent it, and may write to it
+  unsigned readers; // the runs of plans that now have it as an input
+  ThreadId updater; // the thread whose run has taken the memory, until that run ends
   unsigned forks_when_taken;
 } Buffer;
 
@@ -24,13 +26,21 @@ static inline size_t buffer_bytes(const Buffer *buffer) {
 void buffer_allocate(Buffer *buffer);
 // Of a buffer that is not allocated: host memory to write its first contents to, at once.
 void *buffer_allocate_to_fill(Buffer *buffer);
-// Of a host buffer that is not allocated: reads another's memory, and keeps that alive.
+// Of a buffer that is not allocated: reads another's memory, and keeps that alive.
 void buffer_borrow(Buffer *buffer, void *memory, Resource *lender);
 void buffer_deallocate(Buffer *buffer);
 // Where the host can read it without a device's help, or NULL.
 const void *buffer_host_contents(const Buffer *buffer);
 // Moves the memory of a buffer to one like it that has none.
 void buffer_take(Buffer *buffer, Buffer *giver);
+// Around a time in which a run has the buffer's memory.
+void buffer_begin_update(Buffer *buffer);
+void buffer_end_update(Buffer *buffer);
+// If another thread is in such a time, lets that go on a while and returns true.
+bool buffer_wait_for_update(const Buffer *buffer);
+static inline void buffer_check_settled(const Buffer *buffer) {
+  if (buffer->updater) fail(ERROR_RUNTIME, "the tensor is being updated in place");
+}
 // These fail unless the buffer is allocated and has exactly that many bytes.
 void buffer_check_copy(const Buffer *buffer, size_t bytes);
 void buffer_copy_in(Buffer *buffer, const void *source, size_t bytes);
@@ -44,7 +54,8 @@ typedef struct {
 } Counters;
 extern Counters counters;
 
-// host_memory.c: aligned to 64 bytes. Large blocks are kept for reuse, up to a limit.
+// host/memory.c: blocks start and end at multiples of this. Large ones are kept for reuse.
+enum { HOST_ALIGNMENT = 64 };
 extern const Allocator host_allocator;
 static inline bool buffer_is_on_host(const Buffer *buffer) {
   return buffer->device->backend->allocator == &host_allocator;

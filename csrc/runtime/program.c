@@ -19,10 +19,6 @@ static void destroy_program(Resource *resource) {
   free(program->variables);
 }
 
-static void *heap_copy(const void *items, size_t bytes) {
-  return bytes ? memcpy(heap_alloc(bytes), items, bytes) : NULL;
-}
-
 Program *program_new(const Backend *backend, const char *name, const char *source,
                      UOp *const *nodes, size_t count) {
   Program *program = resource_new(sizeof *program, destroy_program);

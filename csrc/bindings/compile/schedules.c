@@ -20,19 +20,12 @@ static void append_item(PyObject *items, UOp *ast, Buffer *const *buffers, const
 }
 
 PyObject *plan_items(const Plan *plan) {
-  Buffer **buffers = SCRATCH(Buffer *, plan_slot_count(plan));
-  Order order = {0};
-  order_extend(&order, plan->graph, tensor_is_generated);
-  for (UOp **node = order.items; node < order.items + order.count; node++)
-    if ((*node)->op == OP_BUFFER)
-      buffers[placeholder_number(*node)] =
-          buffer_new(device_named(buffer_node_device(*node)), buffer_node_size(*node),
-                     dtype_base((*node)->dtype));
+  Buffer **buffers = SCRATCH(Buffer *, plan->slot_count);
+  for (size_t i = 0; i < plan->slot_count; i++)
+    buffers[i] = buffer_new(plan->slots[i].device, plan->slots[i].size, plan->slots[i].dtype);
   PyObject *items = own(PyList_New(0)), *values = own(PyDict_New());
-  for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-    buffers[step->slots[0]] = buffer_new(step->job.device, step->size, step->dtype);
+  for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++)
     append_item(items, step->job.ast, buffers, step->slots, step->slot_count, values);
-  }
   return Py_NewRef(items);
 }
 

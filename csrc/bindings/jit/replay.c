@@ -5,6 +5,7 @@
 static void destroy_replay(Resource *resource) {
   Replay *replay = (Replay *)resource;
   for (size_t i = 0; i < replay->kept_count; i++) release(replay->kept[i]);
+  release(replay->arena);
   Py_XDECREF(replay->objects);
   free(replay->kept);
   free(replay->inputs);
@@ -157,15 +158,11 @@ Buffer *buffer_to_overwrite(Tensor *tensor, int64_t size) {
   return buffer && buffer->memory && is_sole_reader(tensor, hold(buffer)) ? buffer : NULL;
 }
 
-// Whether the input's new value is its old one after updates, and so can have its memory.
-static bool is_updated(const Replay *replay, size_t slot) {
-  const Plan *plan = replay->plan;
-  ptrdiff_t product = replay->inputs[replay->feeds[slot].input].new_value;
-  if (product < 0 || replay->products[product].empty) return false;
-  size_t source = replay->products[product].slot;
-  while (source >= plan->input_count && plan->steps[source - plan->input_count].first_value >= 0)
-    source = (size_t)plan->steps[source - plan->input_count].first_value;
-  return source == slot;
+static Fate fate_of_input(const Replay *replay, size_t slot) {
+  Feed feed = replay->feeds[slot];
+  ptrdiff_t product = feed.constant ? -1 : replay->inputs[feed.input].new_value;
+  return product < 0 || replay->products[product].empty ? FATE_USUAL
+                                                        : (Fate)replay->products[product].slot;
 }
 
 typedef struct {
@@ -178,9 +175,7 @@ typedef struct {
 // After a failure a tensor gets its memory back, with the updates that had been made by then.
 static void end_loan(void *data) {
   const Loan *loan = data;
-  size_t holder = loan->run->holders[loan->slot];
-  if (holder && loan->tensor->node == loan->node)
-    buffer_take(loan->run->slots[loan->slot], loan->run->slots[holder]);
+  if (loan->tensor->node == loan->node) plan_run_hand_back(loan->run, loan->slot);
 }
 
 static void lend(PlanRun *run, size_t slot, const Tensor *tensor) {
@@ -203,19 +198,20 @@ static Buffer **run_plan(const Replay *replay, Tensor *const *inputs, Rebinder *
   for (size_t i = 0; i < plan->input_count; i++) {
     Feed feed = replay->feeds[i];
     run->slots[i] = feed.constant ? feed.constant : buffers[feed.input];
-    run->is_kept[i] = feed.constant || !is_updated(replay, i) ||
-                      plan->last_uses[i] < plan->steps_until_checked ||
-                      !is_sole_reader(inputs[feed.input], run->slots[i]);
-    if (!run->is_kept[i]) lend(run, i, inputs[feed.input]);
+    Fate fate = fate_of_input(replay, i);
+    if (fate == FATE_USUAL || !is_sole_reader(inputs[feed.input], run->slots[i])) continue;
+    run->fates[i] = fate;
+    lend(run, i, inputs[feed.input]);
   }
   for (size_t i = 0; i < replay->product_count; i++)
-    if (!replay->products[i].empty) run->is_kept[replay->products[i].slot] = true;
+    if (!replay->products[i].empty) run->fates[replay->products[i].slot] = FATE_RESULT;
+  run->arena = &((Replay *)replay)->arena;
   Map values = {0};
   for (uint32_t i = 0; i < replay->variables->count; i += 2)
     map_set(&values, replay->variables->items[i].uop,
             rebind(rebinder, replay->variables->items[i + 1].uop)->src[1]);
   RunOptions options = current_options();
-  plan_replay(run, &values, &options);
+  plan_run(run, &values, &options);
   return run->slots;
 }
 

@@ -5,7 +5,7 @@
 #include "base/platform/pages.h"
 #include "runtime/buffer.h"
 
-enum { ALIGNMENT = 64, SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 128, MOST_BYTES_KEPT = 512 << 20 };
+enum { SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 128, MOST_BYTES_KEPT = 512 << 20 };
 
 static struct {
   void *memory;
@@ -17,12 +17,12 @@ static size_t kept_count, kept_bytes;
 static size_t block_bytes(size_t bytes) {
   size_t grain = bytes >= 4 * (size_t)HUGE_PAGE
                      ? HUGE_PAGE
-                     : MAX((size_t)1 << ceil_log2(bytes) >> 4, ALIGNMENT);
+                     : MAX((size_t)1 << ceil_log2(bytes) >> 4, HOST_ALIGNMENT);
   return (MAX(bytes, 1) + grain - 1) / grain * grain;
 }
 
 static void *map_block(size_t bytes) {
-  return bytes < HUGE_PAGE ? aligned_alloc(ALIGNMENT, bytes) : pages_map_huge(bytes);
+  return bytes < HUGE_PAGE ? aligned_alloc(HOST_ALIGNMENT, bytes) : pages_map_huge(bytes);
 }
 
 static void unmap_block(void *memory, size_t bytes) {
