@@ -14,7 +14,7 @@ from processes import IS_SANITIZED, in_new_process, output_of, start_process
 from properties import check_against_numpy
 
 from uopc import Context, GlobalCounters, Tensor, TinyJit, Variable, _core, dtypes
-from uopc.engine.realize import lower_schedule
+from uopc.engine.realize import CompiledRunner, lower_schedule
 from uopc.helpers import NOOPT
 from uopc.ops import Ops, PatternMatcher, UPat, graph_rewrite
 
@@ -49,6 +49,17 @@ def test_threads_compile_and_run_at_once(device, frequent_switches):
                 _core.clear_programs()
 
     together(work)
+
+
+def test_threads_turn_the_same_nodes_into_machine_code():
+    x, y = Tensor.empty(67, 93, device="CPU"), Tensor.empty(93, 41, device="CPU")
+    schedule = ((x @ y).sin().softmax() * 9).cast(dtypes.int8).cumsum(1).schedule()
+    specs = [item.prg.p for item in lower_schedule(schedule)]
+
+    def work(_):
+        return [CompiledRunner(spec).lib for spec in specs * 10]
+
+    assert together(work) == [work(0)] * THREADS
 
 
 def test_threads_share_a_lazy_graph_with_updates_in_place(device, frequent_switches):
