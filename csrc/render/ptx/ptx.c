@@ -9,7 +9,7 @@ static Bank bank_of(DType t) {
   return dtype_in(t, SCALARS_SHORT_FLOAT) ? BANK_16 : dtype_bytes(t) == 8 ? BANK_64 : BANK_32;
 }
 
-const char *ptx_register(Ptx *ptx, DType t) {
+static const char *ptx_register(Ptx *ptx, DType t) {
   return FORMAT("$0$1", bank_prefixes[bank_of(t)], c_number(ptx->registers[bank_of(t)]++));
 }
 

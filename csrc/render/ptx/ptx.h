@@ -16,7 +16,6 @@ typedef struct {
   size_t registers[BANK_COUNT], labels;
 } Ptx;
 
-const char *ptx_register(Ptx *ptx, DType t);
 const char *ptx_label(Ptx *ptx);
 // The type of the register that holds `t`, as an instruction's suffix: "s32", "f64", "pred".
 const char *ptx_type(DType t);

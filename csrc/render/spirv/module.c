@@ -30,23 +30,23 @@ static const char *scalar_type(Spirv *spirv, char kind, int bits) {
                        FORMAT(kind == 'f' ? "TypeFloat $0" : "TypeInt $0 0", name + 2));
 }
 
+static const char *vector_type(Spirv *spirv, const char *type, int lanes) {
+  if (lanes == 1) return type;
+  return spirv_declare(spirv, FORMAT("$0x$1", type, c_number(lanes)),
+                       FORMAT("TypeVector $0 $1", type, c_number(lanes)));
+}
+
 const char *spirv_type(Spirv *spirv, DType t) {
   const char **type = &spirv->types[dtype_scalar(t)];
   if (!*type)
     *type = dtype_is_bool(t) ? spirv_declare(spirv, "%bool", "TypeBool")
                              : scalar_type(spirv, dtype_scalar(t) >= DT_FLOAT32 ? 'f' : 'u',
                                            MAX(dtype_bits(t), 32));
-  return spirv_vector_type(spirv, *type, dtype_lanes(t));
+  return vector_type(spirv, *type, dtype_lanes(t));
 }
 
 const char *spirv_half_type(Spirv *spirv, int lanes) {
-  return spirv_vector_type(spirv, scalar_type(spirv, 'f', 16), lanes);
-}
-
-const char *spirv_vector_type(Spirv *spirv, const char *type, int lanes) {
-  if (lanes == 1) return type;
-  return spirv_declare(spirv, FORMAT("$0x$1", type, c_number(lanes)),
-                       FORMAT("TypeVector $0 $1", type, c_number(lanes)));
+  return vector_type(spirv, scalar_type(spirv, 'f', 16), lanes);
 }
 
 const char *spirv_memory_type(Spirv *spirv, DType t) {
@@ -55,7 +55,7 @@ const char *spirv_memory_type(Spirv *spirv, DType t) {
   if (!(spirv->renderer->features & (bits == 8 ? SPIRV_8_BIT_MEMORY : SPIRV_16_BIT_MEMORY)))
     fail(ERROR_TYPE, "the device cannot keep %d-bit values in memory", bits);
   need(spirv, bits == 8 ? "StorageBuffer8BitAccess" : "StorageBuffer16BitAccess");
-  return spirv_vector_type(spirv, scalar_type(spirv, 'u', bits), dtype_lanes(t));
+  return vector_type(spirv, scalar_type(spirv, 'u', bits), dtype_lanes(t));
 }
 
 const char *spirv_pointer_type(Spirv *spirv, const char *storage, const char *type) {

@@ -45,7 +45,6 @@ const char *spirv_declare(Spirv *spirv, const char *name, const char *definition
 const char *spirv_type(Spirv *spirv, DType t);        // that holds a value of `t`
 const char *spirv_memory_type(Spirv *spirv, DType t); // as wide as `t`, and with its lanes
 const char *spirv_half_type(Spirv *spirv, int lanes);
-const char *spirv_vector_type(Spirv *spirv, const char *type, int lanes);
 const char *spirv_pointer_type(Spirv *spirv, const char *storage, const char *type);
 const char *spirv_constant(Spirv *spirv, DType t, Scalar value);
 static inline const char *spirv_number(Spirv *spirv, DType t, Wide value) {

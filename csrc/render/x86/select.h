@@ -111,7 +111,6 @@ Reg splat_real(Selector *s, DType t, double value);
 bool is_filled_with(const Selector *s, Reg reg, uint8_t byte);
 
 // values.c
-Value *new_value(DType t);
 Value *constant_value(DType t, const uint64_t *bits);
 Value *repeated_value(DType t, Value *scalar);
 Value *general_value(DType t, Reg reg);

@@ -1,7 +1,7 @@
 // Moves values between their forms: general registers, pieces of any size, and single lanes.
 #include "render/x86/select.h"
 
-Value *new_value(DType t) {
+static Value *new_value(DType t) {
   Value *v = scratch(sizeof *v);
   *v = (Value){.type = t, .lane_bytes = dtype_bytes(t)};
   return v;

@@ -4,9 +4,7 @@
 #include "base/platform/cpu.h"
 #include "codegen/lower/signature.h"
 
-enum { CODE_ALIGNMENT = 64 };
-
-// A HostKernel and then its constants, in scratch memory. It runs at any aligned address.
+// A HostKernel and then its constants, in scratch memory. It runs at any multiple of 64.
 typedef struct {
   const uint8_t *bytes;
   size_t size;

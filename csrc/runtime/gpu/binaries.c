@@ -68,7 +68,7 @@ static Module *new_module(Gpu *gpu) {
 // `contents` lacks the checksum.
 static Module *with_image(Module *module, Text contents) {
   Text image = with_checksum(contents.chars, contents.length);
-  module->image = memcpy(heap_alloc(image.length), image.chars, image.length);
+  module->image = heap_copy(image.chars, image.length);
   module->image_bytes = image.length;
   if (contents.length >= sizeof(size_t))
     memcpy(&module->code_bytes, contents.chars + contents.length - sizeof(size_t), sizeof(size_t));

@@ -12,6 +12,8 @@
 #include "base/platform/cpu.h"
 #include "runtime/files.h"
 
+extern char **environ; // which POSIX leaves to its user to declare
+
 enum { MOST_ARGUMENTS = 48, LOG_SHOWN = 4000 };
 
 // Vectors are already explicit, and gcc 12's own vectoriser gets some unrolled integer sums wrong.

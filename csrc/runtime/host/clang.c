@@ -25,7 +25,7 @@ static Library *load_library(const char *image, size_t bytes) {
   static unsigned long long serial; // the loader takes a path that it has seen for the same library
   Library *library = resource_new(sizeof *library, destroy_library);
   Text kept = with_checksum(image, bytes);
-  library->binary.image = memcpy(heap_alloc(kept.length), kept.chars, kept.length);
+  library->binary.image = heap_copy(kept.chars, kept.length);
   library->binary.image_bytes = kept.length;
   const char *path = temporary_path(format_string("uopc%llu.so", serial++));
   if (!file_create(path, image, bytes))
