@@ -1,4 +1,4 @@
-// Prints cpu_threads() on a machine with 64 processors whose files are under the given directory.
+// Prints cpu_threads() on a machine with 64 processors whose files are in the current directory.
 // It is linked with --wrap=fopen and --wrap=sched_getaffinity.
 #include <limits.h>
 #include <sched.h>
@@ -7,13 +7,11 @@
 #include "base/platform/cpu.h"
 #include "base/scope.h"
 
-static const char *root;
-
 FILE *__real_fopen(const char *path, const char *mode);
 
 FILE *__wrap_fopen(const char *path, const char *mode) {
   char moved[PATH_MAX];
-  snprintf(moved, sizeof moved, "%s%s", root, path);
+  snprintf(moved, sizeof moved, ".%s", path);
   return __real_fopen(moved, mode);
 }
 
@@ -25,7 +23,6 @@ int __wrap_sched_getaffinity(pid_t thread, size_t bytes, cpu_set_t *allowed) {
 
 static void print_threads(void *unused) { printf("%d\n", cpu_threads()); }
 
-int main(int count, char **arguments) {
-  root = arguments[1];
+int main(void) {
   if (scope_run(print_threads, NULL)) puts(error_message());
 }

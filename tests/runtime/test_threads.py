@@ -35,7 +35,7 @@ def count(counter, tmp_path):
             path = tmp_path / name.lstrip("/")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text + "\n")
-        return subprocess.check_output([counter, tmp_path], env=environment, text=True).strip()
+        return subprocess.check_output(counter, cwd=tmp_path, env=environment, text=True).strip()
 
     return count
 

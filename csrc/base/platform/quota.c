@@ -85,7 +85,7 @@ static double quota_of_group(const char *group, bool is_v2) {
 }
 
 // A line is "number:controllers:group", with no controllers in version 2.
-double quota_processors(void) {
+static double quota_of_process(void) {
   FILE *groups = fopen("/proc/self/cgroup", "re");
   if (!groups) return INFINITY;
   double least = INFINITY;
@@ -102,3 +102,10 @@ double quota_processors(void) {
   fclose(groups);
   return least;
 }
+
+static double quota;
+
+// The files take half as long to read as a whole first kernel takes, which would be felt there.
+__attribute__((constructor)) static void read_quota(void) { quota = quota_of_process(); }
+
+double quota_processors(void) { return quota; }

@@ -2,5 +2,5 @@
 #pragma once
 
 // In processors: the least quota of its control group and of those above it, in either version of
-// cgroups. Infinite if there is none, or it cannot be read.
+// cgroups, when the core was loaded. Infinite if there is none, or it cannot be read.
 double quota_processors(void);
