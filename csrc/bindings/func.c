@@ -1,7 +1,8 @@
 // The base class of Func and Param.
 #include "bindings/jit/recording.h"
+#include "engine/funcs.h"
+#include "func/calls.h"
 #include "func/loops.h"
-#include "func/run.h"
 
 typedef struct {
   PyObject_HEAD
@@ -72,6 +73,7 @@ METHOD(declare) {
 METHOD(define) {
   PyObject *a[2];
   unpack(call, "_define(axes, value)", a);
+  refuse_to_unbind();
   source_define(self_of(call), uops_of(a[0]), uop_of(a[1]));
   Py_RETURN_NONE;
 }
@@ -152,7 +154,11 @@ METHOD(schedule) {
   Py_RETURN_NONE;
 }
 
-static Box *layout_of(Tensor *tensor) { return hold(peek_node(tensor)->tensor->tracker); }
+static Box *layout_of(Tensor *tensor) {
+  Box *tracker = hold(peek_node(tensor)->tensor->tracker);
+  if (!sizes_known(tracker_view(tracker).shape, tracker_view(tracker).rank)) refuse_to_unbind();
+  return tracker;
+}
 
 // The members' tensors, as they are when a run starts.
 typedef struct {
@@ -160,6 +166,8 @@ typedef struct {
   const Box **shapes;
   int64_t *sizes;
   Box *device; // NULL until something decides it
+  size_t count;
+  FuncGraph *graph;
 } Operands;
 
 static void note_device(Operands *operands, const Source *source, Tensor *tensor) {
@@ -176,7 +184,7 @@ static void gather_inputs(Operands *operands, const Source *func) {
     if (!input->sizes) continue;
     PyObject *given = object_of(input)->tensor;
     if (!given) fail(ERROR_VALUE, "%s has not been set", source_title(input));
-    Tensor *tensor = operands->tensors[slot] = (Tensor *)own(Py_NewRef(given));
+    Tensor *tensor = operands->tensors[slot] = tensor_of(own(Py_NewRef(given)));
     check_input(input, peek_node(tensor));
     note_device(operands, input, tensor);
     operands->shapes[slot] = layout_of(tensor);
@@ -202,42 +210,65 @@ static PyObject *result_tensor(const Call *call, UOp *node) {
   return new_tensor((PyTypeObject *)type, node);
 }
 
-METHOD(realize_func) {
-  PyObject *a[2] = {call->count ? call->args[0] : NULL};
-  if (call->count > 1 || call->keywords) unpack(call, "realize([out, device])", a);
-  refuse_in_recording("use a Func");
+// `out` may be NULL, and then `shape` may be given.
+static Operands operands_for(const Call *call, Tensor *out, PyObject *shape,
+                             PyObject *device_name) {
   Source *func = self_of(call);
   source_find_members(func);
-  Tensor *out = a[0] && is_tensor(a[0]) ? (Tensor *)a[0] : NULL;
-  Operands operands = {
-      SCRATCH(Tensor *, func->member_count), SCRATCH(const Box *, func->member_count),
-      SCRATCH(int64_t, func->member_count), is_given(a[1]) ? device_of(a[1])->name.box : NULL};
+  size_t count = func->member_count;
+  Operands operands = {SCRATCH(Tensor *, count),
+                       SCRATCH(const Box *, count),
+                       SCRATCH(int64_t, count),
+                       is_given(device_name) ? device_of(device_name)->name.box : NULL,
+                       count,
+                       NULL};
   if (out) {
     check_output(func, out);
     note_device(&operands, func, out);
   }
-  operands.shapes[0] = out ? layout_of(out) : given_shape(a[0]);
+  operands.shapes[0] = out ? layout_of(out) : given_shape(shape);
   gather_inputs(&operands, func);
   Device *device = operands.device
                        ? device_named(arg_box(operands.device))
                        : device_of(own(PyObject_CallMethod(call->self, "_default_device", NULL)));
-  RunOptions options = current_options();
-  FuncPlan *plan = func_plan_for(func, operands.shapes, device, &options);
-  if (!plan->step_count) {
-    if (out) return Py_NewRef(out);
-    return result_tensor(
-        call, tensor_filled(device->name, uop_int(func->dtype, 0), arg_box(plan->shape)));
+  operands.graph = func_graph_for(func, operands.shapes, device, current_options().effort);
+  return operands;
+}
+
+static UOp *lazy_result(const Operands *operands) {
+  UOp **nodes = SCRATCH(UOp *, operands->count);
+  for (size_t i = 0; i < operands->count; i++)
+    if (operands->tensors[i]) nodes[i] = node_of(operands->tensors[i]);
+  return func_apply(operands->graph, nodes);
+}
+
+METHOD(tensor_method) {
+  PyObject *a[2];
+  unpack(call, "tensor([shape, device])", a);
+  Operands operands = operands_for(call, NULL, a[0], a[1]);
+  return result_tensor(call, lazy_result(&operands));
+}
+
+METHOD(realize_func) {
+  PyObject *a[2] = {call->count ? call->args[0] : NULL};
+  if (call->count > 1 || call->keywords) unpack(call, "realize([out, device])", a);
+  Tensor *out = a[0] && is_tensor(a[0]) ? tensor_of(a[0]) : NULL;
+  Operands operands = operands_for(call, out, a[0], a[1]);
+  int64_t size = tensor_size(operands.graph->graph);
+  UOp *node;
+  if (recording || !size) {
+    node = lazy_result(&operands);
+  } else {
+    Buffer **inputs = contiguous_buffers(operands.tensors, operands.sizes, operands.count);
+    Buffer *reused = out ? buffer_to_overwrite(out, size) : NULL;
+    RunOptions options = current_options();
+    Buffer *result = func_run(operands.graph, inputs, reused, &options);
+    if (reused) return Py_NewRef(a[0]);
+    node = tensor_move(node_of_buffer(result), OP_RESHAPE, tensor_shape(operands.graph->graph));
   }
-  Buffer **slots = contiguous_buffers(operands.tensors, operands.sizes, func->member_count);
-  int64_t size = plan->steps[plan->step_count - 1].size;
-  Buffer *reused = out ? buffer_to_overwrite(out, size) : NULL;
-  slots[0] = reused ? reused : buffer_new(device, size, func->dtype);
-  func_plan_run(plan, slots, &options);
-  if (reused) return Py_NewRef(out);
-  UOp *node = tensor_move(node_of_buffer(slots[0]), OP_RESHAPE, arg_box(plan->shape));
   if (!out) return result_tensor(call, node);
-  assign_value(out, tensor_move(node, OP_RESHAPE, tensor_shape(node_of(out))));
-  return Py_NewRef(out);
+  if (size) assign_value(out, tensor_move(node, OP_RESHAPE, tensor_shape(node_of(out))));
+  return Py_NewRef(a[0]);
 }
 
 static const Target *target_for(const Call *call, const char *signature) {
@@ -304,6 +335,9 @@ PyTypeObject SourceType = {
                   "With neither, bounds or the extents of the axes give the shape. The device is "
                   "that of\n"
                   "the output and the inputs, or else the default one."),
+            ENTRY("_tensor", tensor_method,
+                  "_tensor($self, shape=None, device=None)\n--\n\n"
+                  "What realize() would give for the inputs' present values, as a lazy Tensor."),
             ENTRY("_lower", lower, NULL),
             ENTRY("_loop_nest", loop_nest, NULL),
             {0}},

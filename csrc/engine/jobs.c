@@ -1,10 +1,14 @@
 #include "engine/jobs.h"
 
 #include "base/platform/clock.h"
+#include "codegen/lower/linearize.h"
+#include "codegen/lower/lower.h"
 #include "codegen/nest/band.h"
 #include "engine/cache.h"
 #include "engine/search.h"
+#include "func/loops.h"
 #include "runtime/gpu/gpu.h"
+#include "tensor/call.h"
 
 static Cache programs;
 
@@ -12,26 +16,28 @@ void forget_programs(void) { cache_clear(&programs); }
 
 typedef struct {
   CacheKey key;
-  KernelMaker make_kernel;
   const Job *job;
   const RunOptions *options;
   Program *program;
 } Lowering;
 
-static Kernel *kernel_of_views(UOp *ast, const Target *target, bool optimizes) {
-  Kernel *kernel = kernel_new(ast, target);
+static Kernel *scheduled_kernel(const Lowering *lowering, const Target *target) {
+  CacheKey key = lowering->key;
+  bool optimizes = key.effort != UNSCHEDULED;
+  if (key.graph->op == OP_KERNEL) return schedule_stage(key.graph, target, optimizes).kernel;
+  if (key.effort > 0) return searched_kernel(lowering->job, lowering->options);
+  Kernel *kernel = kernel_new(key.graph, target);
   if (optimizes) kernel_optimize(kernel);
   return kernel;
 }
 
 static LinearKernel linear_kernel(const Lowering *lowering) {
-  CacheKey key = lowering->key;
-  const Target *target = &backend_renderer(key.backend)->target;
-  if (lowering->make_kernel == kernel_of_views && is_band(key.graph))
-    return band_linearize(key.graph, target);
-  Kernel *kernel = key.effort > 0 && lowering->make_kernel == kernel_of_views
-                       ? searched_kernel(lowering->job, lowering->options)
-                       : lowering->make_kernel(key.graph, target, key.effort != UNSCHEDULED);
+  UOp *ast = lowering->key.graph;
+  const Target *target = &backend_renderer(lowering->key.backend)->target;
+  if (kernel_is_hand_built(ast))
+    return (LinearKernel){linearize(full_graph_rewrite(ast->src[0], target), true), "custom", -1};
+  if (is_band(ast)) return band_linearize(ast, target);
+  Kernel *kernel = scheduled_kernel(lowering, target);
   return (LinearKernel){kernel_linearize(kernel), kernel_name(kernel), kernel_operations(kernel)};
 }
 
@@ -41,7 +47,7 @@ static void lower(void *data) {
   Program *program = program_new(lowering->key.backend, linear.name, NULL,
                                  linear.nodes.count ? linear.nodes.items : &lowering->key.graph,
                                  linear.nodes.count);
-  bool has_views = lowering->make_kernel == kernel_of_views;
+  bool has_views = lowering->key.graph->op != OP_KERNEL;
   // The sizes of other kernels have no bounds that could serve as an estimate.
   if (has_views || !program->variable_count) program->operations = linear.operations;
   if (has_views) program_note_sizes(program, lowering->key.graph);
@@ -54,8 +60,7 @@ static CacheKey key_of(const Job *job, const RunOptions *options) {
 
 // In a scope of its own, so that a long schedule does not pile up the garbage of every kernel.
 static Program *lowered(const Job *job, const RunOptions *options) {
-  Lowering lowering = {key_of(job, options), job->make_kernel ? job->make_kernel : kernel_of_views,
-                       job, options, NULL};
+  Lowering lowering = {key_of(job, options), job, options, NULL};
   double start = clock_seconds();
   scope_nest(lower, &lowering);
   lowering.program->compile_seconds = clock_seconds() - start;
@@ -105,6 +110,15 @@ void jobs_compile(Job *jobs, size_t count, const RunOptions *options) {
     jobs[i].program = cache_get(&programs, key_of(&jobs[i], options));
   for (size_t i = 0; i < count; i++)
     if (lacks_program(&jobs[i])) compile_for(jobs[i].device->backend, jobs + i, count - i, options);
+}
+
+Map call_values(const Box *pairs, const Map *values) {
+  Map own = {0};
+  for (uint32_t i = 0; i < pairs->count; i += 2) {
+    UOp *value = pairs->items[i + 1].uop;
+    map_set(&own, pairs->items[i].uop, value->op == OP_CONST ? value : given_value(value, values));
+  }
+  return own;
 }
 
 void transfer(Buffer *destination, const Buffer *source) {

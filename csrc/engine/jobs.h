@@ -4,15 +4,12 @@
 #include "codegen/nest/kernel.h"
 #include "runtime/program.h"
 
-typedef Kernel *(*KernelMaker)(UOp *ast, const Target *target, bool optimizes);
-
 typedef struct {
-  UOp *ast; // a kernel, a COPY or an EMPTY
+  UOp *ast; // a SINK of views, a KERNEL, a COPY or an EMPTY
   Device *device;
-  Program *program;        // NULL unless it is a kernel
-  bool is_new;             // it was compiled for this job, and has not run yet
-  Box *origin;             // that of the tensor which it computes, or NULL
-  KernelMaker make_kernel; // NULL if `ast` is a graph of views
+  Program *program; // NULL unless it is a kernel
+  bool is_new;      // it was compiled for this job, and has not run yet
+  Box *origin;      // that of the tensor which it computes, or NULL
 } Job;
 
 typedef struct {
@@ -37,6 +34,9 @@ void forget_programs(void);
 
 // Allocates the job's outputs, and runs it. The arguments' buffers are by parameter number.
 void job_run(Job *job, Arguments arguments, const RunOptions *options);
+
+// The CONST of each variable that a CALL gives its kernel, out of those of the graph's.
+Map call_values(const Box *pairs, const Map *values);
 
 // Copies as many elements as both have, between any devices. Allocates the destination.
 void transfer(Buffer *destination, const Buffer *source);

@@ -31,7 +31,8 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
       plan->step_count ? plan->steps[plan->step_count - 1].slots[0] + 1 : plan->input_count;
   retain(job.ast);
   retain(job.program);
-  plan->steps[plan->step_count++] = (Step){job, slots, item->slots.count, first_output, NULL};
+  plan->steps[plan->step_count++] =
+      (Step){job, slots, item->slots.count, first_output, item->values, NULL};
   if (slot_is_check(&plan->slots[slots[0]])) plan->steps_until_checked = plan->step_count;
 }
 

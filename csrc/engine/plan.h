@@ -18,6 +18,7 @@ typedef struct {
   Job job;
   size_t *slots, slot_count; // for each parameter
   size_t first_output;       // it writes the slots from this one up to slots[0]
+  Box *values;               // as a ScheduleItem has them; the plan's graph owns them
   // On a GPU that has such graphs: the last replay of the steps from this one to the next check.
   struct LaunchGraph *launches;
 } Step;

@@ -2,6 +2,7 @@
 
 #include "base/platform/clock.h"
 #include "runtime/gpu/gpu.h"
+#include "tensor/call.h"
 #include "tensor/check.h"
 
 // Signals wait this long for a run that has begun to replace whole inputs, as an optimizer does, so
@@ -109,11 +110,12 @@ static void run_step(Progress *progress) {
     place_output(progress, slot);
   Buffer **buffers = scratch(step->slot_count * sizeof(Buffer *));
   for (size_t i = 0; i < step->slot_count; i++) buffers[i] = progress->operands[step->slots[i]];
+  Map values = step->values ? call_values(step->values, progress->values) : *progress->values;
   job_run(&step->job,
           (Arguments){.buffers = buffers,
                       .buffer_count = step->slot_count,
-                      .values = progress->values,
-                      .is_in_reach = true,
+                      .values = &values,
+                      .is_in_reach = !kernel_is_hand_built(step->job.ast),
                       .must_finish = progress->has_taken},
           progress->options);
   buffers[0]->storage.is_filled = !slot_is_check(&plan->slots[step->slots[0]]);

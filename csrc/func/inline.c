@@ -236,7 +236,7 @@ UOp *stage_of(const Pipeline *pipeline, size_t slot) {
       evaluate(&state, pipeline->members[slot].value, site_of_element(&state, slot, indices));
   loops[0] = uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, address_of(&state, slot, loops + 1), value)));
   UOp *nest = tidy(uop_new(OP_END, DT_VOID, loops, func->rank + 1, NO_ARG));
-  return uop_new(OP_NOOP, DT_VOID, &nest, 1,
+  return uop_new(OP_KERNEL, DT_VOID, &nest, 1,
                  TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->rank),
                        arg_box(func->directives),
                        arg_tuple(state.range_names.items, state.range_names.count)));

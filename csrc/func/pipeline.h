@@ -48,6 +48,6 @@ UOp *member_size(const Pipeline *pipeline, size_t slot, int axis);
 void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes);
 
 // inline.c: all that the kernel of a member depends on, as a node that holds no Source. It is a
-// NOOP of the loop nest, whose arg has these items.
+// KERNEL of the loop nest, whose arg has these items.
 enum { STAGE_NAME, STAGE_VAR_NAMES, STAGE_RANK, STAGE_DIRECTIVES, STAGE_RANGE_NAMES };
 UOp *stage_of(const Pipeline *pipeline, size_t slot);

@@ -184,6 +184,30 @@ static const char *check_read(const UOp *node) {
   return NULL;
 }
 
+static bool is_node(Arg arg, Op op) { return arg.kind == ARG_UOP && arg.uop->op == op; }
+
+static const char *check_call(const UOp *node) {
+  const char *message = "arg must be (a KERNEL, which outputs it updates, values, which output)";
+  REQUIRE(arg_is_tuple(node->arg, 4) && is_node(arg_item(node->arg, 0), OP_KERNEL), message);
+  Arg updates = arg_item(node->arg, 1), values = arg_item(node->arg, 2);
+  Arg output = arg_item(node->arg, 3);
+  REQUIRE(updates.kind == ARG_TUPLE && updates.box->count <= node->source_count &&
+              values.kind == ARG_TUPLE && values.box->count % 2 == 0 && is_count(output) &&
+              output.integer < updates.box->count,
+          message);
+  for (uint32_t i = 0; i < values.box->count; i += 2) {
+    Arg variable = arg_item(values, i), value = arg_item(values, i + 1);
+    REQUIRE(
+        is_node(variable, OP_DEFINE_VAR) && value.kind == ARG_UOP &&
+            value.uop->dtype == variable.uop->dtype &&
+            (is_node(value, OP_CONST) || is_node(value, OP_BIND) || is_node(value, OP_DEFINE_VAR)),
+        "each variable must be followed by its value");
+  }
+  REQUIRE(node->src[output.integer]->dtype == node->dtype && dtype_is_value(node->dtype),
+          "it must have the dtype of its output's source");
+  return NULL;
+}
+
 static const char *check_buffer(const UOp *node) {
   const char *message = "it must be a pointer with arg (serial, (device, size, dtype))";
   REQUIRE(is_pointer(node->dtype) && arg_is_tuple(node->arg, 2), message);
@@ -231,6 +255,12 @@ static const char *check_structure(const UOp *node, TypeRule rule) {
     return src[0]->op == (node->written_op == OP_ENDIF ? OP_IF : OP_RANGE)
                ? NULL
                : "its source must be the node that it closes";
+  case TYPE_KERNEL:
+    REQUIRE(node->arg.kind == ARG_NONE ||
+                (node->arg.kind == ARG_TUPLE && node->arg.box->count >= 5 &&
+                 arg_item(node->arg, 0).kind == ARG_STRING),
+            "arg must be None or the schedule of a Func");
+    return is_effect(src[0]) ? NULL : "its source must store something";
   case TYPE_BARRIER:
     for (uint32_t i = 0; i < node->source_count; i++)
       REQUIRE(is_effect(src[i]), "its sources must be STOREs");
@@ -259,6 +289,7 @@ const char *type_error(const UOp *node) {
   case TYPE_GATHER: error = check_indexed(node, 1); break;
   case TYPE_SCATTER: error = check_indexed(node, 2); break;
   case TYPE_READ: error = check_read(node); break;
+  case TYPE_CALL: error = check_call(node); break;
   case TYPE_CHECK:
     REQUIRE(src[0]->dtype == t && is_named(node->arg, 2) && arg_item(node->arg, 1).kind == ARG_BOOL,
             "it needs a source of its own dtype, and arg (message, whether it is of an index)");

@@ -1,6 +1,7 @@
 #include "tensor/canonical.h"
 
 #include "ir/build.h"
+#include "tensor/call.h"
 #include "tensor/held_sums.h"
 
 bool tensor_is_leaf(const UOp *node) {
@@ -50,8 +51,9 @@ static UOp *copy_of_base(Canonical *canonical, Map *placeholders, UOp *node) {
   for (uint32_t i = 0; i < node->source_count; i++)
     sources[i] = copy_of_source(canonical, node->src[i]);
   bool has_own_arg = op_is_elementwise(node->op) || node->op == OP_CONTIGUOUS;
+  Arg arg = node->op == OP_CALL ? call_rebound(node->arg, &canonical->variables) : node->arg;
   UOp *copy =
-      uop_new(node->op, node->dtype, sources, node->source_count, has_own_arg ? NO_ARG : node->arg);
+      uop_new(node->op, node->dtype, sources, node->source_count, has_own_arg ? NO_ARG : arg);
   return node->tensor->is_boundary && !op_is_stored(node->op)
              ? UOP(OP_CONTIGUOUS, copy->dtype, copy)
              : copy;

@@ -6,6 +6,7 @@
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "rewrite/simplify.h"
+#include "tensor/call.h"
 
 uint64_t tensor_cut_count;
 
@@ -111,6 +112,9 @@ static Box *tracker_for(UOp *node) {
     if (!tracker_is_known(source->tracker) || !tensor_size(node->src[0]))
       fail(ERROR_VALUE, "a CHECK cannot have the shape %s", tensor_shape_string(node->src[0]));
     return plain_tracker(node->src[0]);
+  case OP_CALL:
+    check_operands(node, node->source_count);
+    return plain_tracker(node->src[call_output(node)]);
   case OP_AFTER: check_operands(node, 1); return plain_tracker(node->src[1]);
   case OP_GATHER:
   case OP_SCATTER: return indexed_tracker(node);
@@ -141,6 +145,7 @@ static bool is_empty(const Box *tracker) {
 static UOp *constant_of(UOp *node, const Box *tracker) {
   if (node->op == OP_BUFFER) return NULL;
   if (is_empty(tracker)) return uop_int(node->dtype, 0);
+  if (node->op == OP_CALL) return NULL;
   if (tensor_is_generated(node)) return node->src[1]->op == OP_CONST ? node->src[1] : NULL;
   const TensorInfo *first = node->src[0]->tensor;
   if (!first->constant && node->src[0]->op != OP_BUFFER) return NULL;

@@ -2,7 +2,7 @@
 //
 // The leaves are BUFFERs, and VIEW(BUFFER, IOTA or a scalar), whose BUFFER only names the device.
 // Above them come movement ops, VIEWs, markers, elementwise ops of one shape, REDUCE_AXIS, SCAN,
-// GATHER, SCATTER, CONTIGUOUS, COPY, CHECK and AFTER. Sizes may be expressions of variables.
+// GATHER, SCATTER, CONTIGUOUS, COPY, CALL, CHECK and AFTER. Sizes may be expressions of variables.
 #pragma once
 
 #include "tensor/tracker.h"
@@ -39,7 +39,7 @@ static inline bool tensor_is_implicit(UOp *node) {
 // Whether the op writes to memory by its nature, and so is never fused into its readers.
 static inline bool op_is_stored(Op op) {
   return op == OP_CONTIGUOUS || op == OP_COPY || op == OP_SCAN || op == OP_SCATTER ||
-         op == OP_CHECK;
+         op == OP_CHECK || op == OP_CALL;
 }
 
 // Whether it is a reduction whose bits depend on the order that its kernel takes the terms in.

@@ -1,6 +1,7 @@
 #include "tensor/schedule.h"
 
 #include "ir/build.h"
+#include "tensor/call.h"
 
 static UOp *view_node(Box *tracker) { return uop_new(OP_VIEW, DT_VOID, NULL, 0, arg_box(tracker)); }
 
@@ -97,11 +98,11 @@ static UOp *build_value(KernelBuilder *builder, UOp *root, UOp *first_value) {
   return map_get(&builder->values, root);
 }
 
-static size_t slot_of_whole(UOp *reader, const Map *slots) {
-  const TensorInfo *source = reader->src[0]->tensor;
+static size_t slot_of_whole(UOp *reader, uint32_t number, const Map *slots) {
+  const TensorInfo *source = reader->src[number]->tensor;
   ptrdiff_t slot = map_get_index(slots, source->base);
   if (slot < 0 || !tracker_is_contiguous(source->tracker))
-    fail(ERROR_VALUE, "the first source of Ops.%s must be contiguous", op_name(reader->op));
+    fail(ERROR_VALUE, "source %u of Ops.%s must be contiguous", number, op_name(reader->op));
   return (size_t)slot;
 }
 
@@ -118,11 +119,11 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, const Map *side_sl
       *view = view_node(tracker_contiguous(shape.shape, shape.rank));
   KernelBuilder builder = {slots, side_slots, item_for(root, NULL, slot), .view = view};
   if (root->op == OP_SCATTER) {
-    builder.item.first_value = (ptrdiff_t)slot_of_whole(root, slots);
+    builder.item.first_value = (ptrdiff_t)slot_of_whole(root, 0, slots);
     first_value = UOP(OP_LOAD, root->dtype, output, view);
   }
   if (root->op == OP_COPY) {
-    LIST_PUSH(builder.item.slots, slot_of_whole(root, slots));
+    LIST_PUSH(builder.item.slots, slot_of_whole(root, 0, slots));
     builder.item.ast = copy_item();
     return builder.item;
   }
@@ -131,6 +132,31 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, const Map *side_sl
   builder.stores.items[0] = UOP(OP_STORE, DT_VOID, output, view, value);
   builder.item.ast = uop_sink(builder.stores.items, builder.stores.count);
   return builder.item;
+}
+
+// Adds an item for each output, unless a call of another output has. Gives this call's slot.
+static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, const Map *slots,
+                            Map *launches) {
+  const Arg *details = call->arg.box->items;
+  UOp *launch =
+      uop_new(OP_NOOP, DT_VOID, call->src, call->source_count, arg_tuple(details, CALL_OUTPUT));
+  if (map_get_index(launches, launch) < 0) {
+    for (uint32_t output = call_output_count(call); output-- > 0;) {
+      size_t slot = input_count + schedule->count;
+      LIST_PUSH(*schedule, item_for(call->src[output], side_output_item(), slot));
+      if (arg_item(details[CALL_UPDATES], output).bits)
+        LIST_LAST(*schedule).first_value = (ptrdiff_t)slot_of_whole(call, output, slots);
+    }
+    ScheduleItem *item = &LIST_LAST(*schedule);
+    size_t first = item->slots.items[0];
+    item->ast = details[CALL_KERNEL].uop;
+    item->values = details[CALL_VALUES].box;
+    for (uint32_t i = 1; i < call->source_count; i++)
+      LIST_PUSH(item->slots,
+                i < call_output_count(call) ? first - i : slot_of_whole(call, i, slots));
+    map_set_index(launches, launch, first);
+  }
+  return (size_t)map_get_index(launches, launch) - call_output(call);
 }
 
 // Checks come first, so that one which fails does so before anything is updated in place.
@@ -179,15 +205,21 @@ Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu) {
   Order order = originals.count ? order_of(roots, count) : given;
   Map kernels = choose_kernels(&order, roots, count, (size_t)graph->arg.integer, is_gpu);
   Schedule schedule = {0};
+  Map launches = {0};
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at], *original = map_get(&originals, node);
     if (node->op == OP_BUFFER) map_set_index(&slots, node, placeholder_number(node));
     if (!map_get(&kernels, node)) continue;
     size_t slot = input_count + schedule.count;
     bool is_aside = map_get(&kernels, node) != node;
-    LIST_PUSH(schedule, is_aside ? item_for(node, side_output_item(), slot)
-                                 : build_kernel(node, &slots, &side_slots, slot));
-    LIST_LAST(schedule).value = original ? original : map_get(&given.positions, node) ? node : NULL;
+    if (node->op == OP_CALL)
+      slot = schedule_call(&schedule, input_count, node, &slots, &launches);
+    else
+      LIST_PUSH(schedule, is_aside ? item_for(node, side_output_item(), slot)
+                                   : build_kernel(node, &slots, &side_slots, slot));
+    schedule.items[slot - input_count].value = original                          ? original
+                                               : map_get(&given.positions, node) ? node
+                                                                                 : NULL;
     map_set_index(is_aside ? &side_slots : &slots, node, slot);
   }
   return schedule;

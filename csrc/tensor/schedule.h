@@ -13,6 +13,7 @@ typedef struct {
   Arg device;
   DType dtype;
   int64_t size;
+  Box *values; // of a CALL, whose `ast` is its KERNEL: as CALL_VALUES has them
 } ScheduleItem;
 
 typedef LIST(ScheduleItem) Schedule;

@@ -183,8 +183,13 @@ class Func(_Readable):
         def realize(
             self, out: Tensor | Sequence[int] | int | None = None, device: str | None = None
         ) -> Tensor: ...
+
+        def tensor(
+            self, shape: Sequence[int] | int | None = None, device: str | None = None
+        ) -> Tensor: ...
     else:
         realize = _core.Source._realize
+        tensor = _core.Source._tensor
 
     def compile_stages(self, device: str | None = None) -> list[ProgramSpec]:
         """The program of each kernel, in the order they run. It needs no hardware."""

@@ -1,6 +1,6 @@
 // Programs, devices and counters.
 #include "bindings/core.h"
-#include "func/run.h"
+#include "engine/funcs.h"
 #include "runtime/gpu/compilers.h"
 #include "runtime/gpu/gpu.h"
 
@@ -125,7 +125,7 @@ METHOD(release_device) {
 }
 
 METHOD(clear_programs) {
-  forget_func_plans();
+  forget_func_graphs();
   forget_plans();
   forget_programs();
   Py_RETURN_NONE;

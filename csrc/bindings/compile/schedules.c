@@ -10,6 +10,15 @@ static PyObject *values_as_dict(const Rebinder *variables) {
   return values;
 }
 
+static PyObject *values_of_call(const Box *pairs, const Map *values) {
+  PyObject *listed = own(PyDict_New());
+  Map found = call_values(pairs, values);
+  for (uint32_t i = 0; i < pairs->count; i += 2)
+    check_python(PyDict_SetItem(listed, own(wrap_arg(pairs->items[i])),
+                                own(wrap_arg(given_value(pairs->items[i].uop, &found)->arg))) == 0);
+  return listed;
+}
+
 static void append_item(PyObject *items, UOp *ast, Buffer *const *buffers, const size_t *slots,
                         size_t count, PyObject *values) {
   if (ast == side_output_item()) return;
@@ -69,11 +78,13 @@ METHOD(create_schedule) {
     buffers[slot] = slot < inputs ? hold(buffer_of(canonical.inputs.items[slot]))
                                   : planned_buffer(&canonical, &schedule.items[slot - inputs]);
   PyObject *items = own(PyList_New(0)), *values = values_as_dict(&canonical.variables);
+  Map bound = canonical_values(&canonical);
   for (const ScheduleItem *item = schedule.items; item < schedule.items + schedule.count; item++) {
     if (item->first_value >= 0)
       append_item(items, copy_item(), buffers,
                   (size_t[]){item->slots.items[0], (size_t)item->first_value}, 2, values);
-    append_item(items, item->ast, buffers, item->slots.items, item->slots.count, values);
+    append_item(items, item->ast, buffers, item->slots.items, item->slots.count,
+                item->values ? values_of_call(item->values, &bound) : values);
   }
   return Py_NewRef(items);
 }

@@ -1,5 +1,6 @@
 // Functions of float32 and float64 tensors that the core spells out.
 #include "bindings/tensor/object.h"
+#include "tensor/call.h"
 #include "tensor/formula.h"
 #include "tensor/moments.h"
 
@@ -57,7 +58,23 @@ METHOD(standardized) {
   return new_tensor(Py_TYPE(a[0]), tensor_standardized(x, axes_of(x, a[1]), epsilon));
 }
 
-PyMethodDef formula_functions[] = {ENTRY("formula", formula, NULL),
+METHOD(call_kernel) {
+  PyObject *a[2];
+  unpack(call, "call_kernel(sink, tensors)", a);
+  PyObject *given = items_of(a[1]), *results = own(PyList_New(0));
+  size_t count = (size_t)PyTuple_GET_SIZE(given);
+  UOp **nodes = SCRATCH(UOp *, count);
+  for (size_t i = 0; i < count; i++) nodes[i] = operand_of(tensor_of(PyTuple_GET_ITEM(given, i)));
+  UOp **after = tensor_call_hand_built(uop_of(a[0]), nodes, count);
+  for (size_t i = 0; i < count; i++) {
+    PyObject *result = own(new_tensor(Py_TYPE(PyTuple_GET_ITEM(given, i)), tensor_alias(after[i])));
+    check_python(PyList_Append(results, result) == 0);
+  }
+  return Py_NewRef(results);
+}
+
+PyMethodDef formula_functions[] = {ENTRY("call_kernel", call_kernel, NULL),
+                                   ENTRY("formula", formula, NULL),
                                    ENTRY("power", power, NULL),
                                    ENTRY("moments", moments, NULL),
                                    ENTRY("standardized", standardized, NULL),

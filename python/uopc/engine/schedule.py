@@ -17,7 +17,7 @@ to_si = _builtin("to_si")
 
 
 class ScheduleItem(NamedTuple):
-    """A kernel, which is a SINK of STOREs, or a COPY from the second buffer to the first.
+    """A SINK of STOREs, the KERNEL of a call, or a COPY from the second buffer to the first.
 
     `bufs` has the buffer for each parameter number, and `var_vals` the values that the tensors'
     variables were bound to.
@@ -31,6 +31,9 @@ class ScheduleItem(NamedTuple):
     def outputs(self) -> tuple[Buffer, ...]:
         if self.ast.op is Ops.COPY:
             return self.bufs[:1]
+        if self.ast.op is Ops.KERNEL:
+            targets = {node.src[0].src[0] for node in self.ast.toposort if node.op is Ops.STORE}
+            return self.bufs[: sum(target.op is Ops.DEFINE_GLOBAL for target in targets)]
         return tuple(self.bufs[store.src[0].arg] for store in self.ast.src)
 
     @property

@@ -1,0 +1,104 @@
+#include "func/calls.h"
+
+#include <stdlib.h>
+
+#include "func/loops.h"
+#include "ir/build.h"
+#include "tensor/call.h"
+
+static void add_value(Map *values, UOp *variable, Wide value) {
+  if (variable->op == OP_DEFINE_VAR) map_set(values, variable, int_like(variable, value));
+}
+
+static Map variable_values(const Pipeline *pipeline) {
+  Map values = {0};
+  for (size_t slot = 0; slot < pipeline->count; slot++) {
+    const Member *member = &pipeline->members[slot];
+    if (member->value && !member_has_kernel(pipeline, slot)) continue;
+    for (int axis = 0; axis < member->source->rank; axis++) {
+      add_value(&values, member_start(pipeline, slot, axis), member->region[axis].low);
+      add_value(&values, member_size(pipeline, slot, axis), interval_length(member->region[axis]));
+    }
+  }
+  return values;
+}
+
+static UOp *zeros_like(const Member *member, Arg device) {
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < member->source->rank; axis++)
+    shape[axis] = arg_int(interval_length(member->region[axis]));
+  return tensor_literal(device, uop_int(member->source->dtype, 0),
+                        arg_tuple(shape, (size_t)member->source->rank));
+}
+
+static int compare_numbers(const void *a, const void *b) {
+  int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+  return (first > second) - (first < second);
+}
+
+// `nodes` has those of the stored Funcs that it reads, and gets those of inputs.
+static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Arg device,
+                    UOp **nodes) {
+  UOp *stage = stage_of(pipeline, slot);
+  Order order = toposort(stage);
+  LIST(int64_t) members = {0}; // a member comes before all that it reads
+  LIST(Arg) given = {0};
+  LIST_PUSH(members, (int64_t)slot);
+  for (UOp **node = order.items; node < order.items + order.count; node++) {
+    if ((*node)->op == OP_DEFINE_GLOBAL && (*node)->arg.integer != (int64_t)slot)
+      LIST_PUSH(members, (*node)->arg.integer);
+    if (!map_get(values, *node)) continue;
+    LIST_PUSH(given, arg_uop(*node));
+    LIST_PUSH(given, arg_uop(map_get(values, *node)));
+  }
+  qsort(members.items, members.count, sizeof(int64_t), compare_numbers);
+  UOp **sources = SCRATCH(UOp *, members.count);
+  sources[0] = zeros_like(&pipeline->members[slot], device);
+  for (size_t i = 1; i < members.count; i++) {
+    UOp **node = &nodes[members.items[i]];
+    if (!*node) {
+      UOp *like = zeros_like(&pipeline->members[members.items[i]], device);
+      *node =
+          tensor_through(buffer_node(device, tensor_size(like), like->dtype), plain_tracker(like));
+    }
+    sources[i] = *node;
+  }
+  return uop_new(OP_CALL, sources[0]->dtype, sources, members.count,
+                 TUPLE(arg_uop(with_parameters_in_order(stage, members.items, members.count)),
+                       TUPLE(arg_bool(false)), arg_tuple(given.items, given.count), arg_int(0)));
+}
+
+static const Box *as_shape(const Box *given) {
+  if (!given || given->kind != ARG_TRACKER) return given;
+  View view = tracker_view(given);
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++) shape[axis] = size_as_bound(view.shape[axis]);
+  return box_new(ARG_TUPLE, shape, (size_t)view.rank);
+}
+
+UOp *func_graph(Source *func, const Box *const *shapes, Arg device, UOp **inputs) {
+  Pipeline *pipeline = pipeline_new(func);
+  const Box **known = SCRATCH(const Box *, pipeline->count);
+  for (size_t slot = 0; slot < pipeline->count; slot++) known[slot] = as_shape(shapes[slot]);
+  pipeline_set_sizes(pipeline, known);
+  Map values = variable_values(pipeline);
+  UOp **nodes = SCRATCH(UOp *, pipeline->count);
+  for (size_t slot = pipeline->count; slot-- > 0;)
+    if (member_has_kernel(pipeline, slot))
+      nodes[slot] = call_of(pipeline, slot, &values, device, nodes);
+  for (size_t slot = 0; slot < pipeline->count; slot++)
+    inputs[slot] = pipeline->members[slot].value ? NULL : nodes[slot];
+  return nodes[0] ? nodes[0] : zeros_like(pipeline->members, device);
+}
+
+FuncListing *func_listings(Source *func, const Target *target, bool optimizes, size_t *count) {
+  Pipeline *pipeline = pipeline_new(func);
+  FuncListing *listings = SCRATCH(FuncListing, pipeline->count);
+  *count = 0;
+  for (size_t slot = pipeline->count; slot-- > 0;) {
+    if (!member_has_kernel(pipeline, slot)) continue;
+    const Kernel *kernel = schedule_stage(stage_of(pipeline, slot), target, optimizes).kernel;
+    listings[(*count)++] = (FuncListing){kernel_name(kernel), kernel_linearize(kernel)};
+  }
+  return listings;
+}

@@ -1,0 +1,16 @@
+// A Func, with all that it reads, as a tensor graph: a CALL for each of its kernels.
+#pragma once
+
+#include "codegen/nest/kernel.h"
+#include "func/source.h"
+
+// `shapes` is as for pipeline_set_sizes(), but may have a tensor's tracker for its shape. Gives
+// each member that is an input a tensor over a new BUFFER in `inputs`, unless nothing reads it.
+UOp *func_graph(Source *func, const Box *const *shapes, Arg device, UOp **inputs);
+
+// The linear program of each kernel, in the order they run, for any sizes. Needs no hardware.
+typedef struct {
+  const char *name;
+  UOpList nodes;
+} FuncListing;
+FuncListing *func_listings(Source *func, const Target *target, bool optimizes, size_t *count);
