@@ -1,33 +1,37 @@
-"""From a kernel's graph to C source, beside tinygrad. Neither side's C compiler runs."""
+"""From a kernel's graph to C source, beside tinygrad. Neither side's C compiler is timed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import tinygrad
-import tinygrad.codegen
-import workloads
-from timing import best_times, check, duration, print_setting, print_table
+from report import command_line, report
+from timing import Array, Run, Workload, check
+from workloads import convolution, elementwise, matmul, softmax
 
 import uopc
 from uopc.engine.realize import get_kernel
 
-WORKLOADS = [
-    workloads.elementwise(1 << 20),
-    workloads.matmul(512, 512, 512),
-    workloads.convolution(32, 32),
-    workloads.softmax(256, 1024),
-]
+
+def checked_graph(workload: Workload, arrays: tuple[Array, ...], tensors: list[Any]) -> Any:
+    """The lazy result, once a twin of it has been computed and found right."""
+    function = workload.sides["uopc"].function
+    check(workload.name, function(*tensors).numpy(), workload.reference(*arrays)())
+    # A cached program keeps its nodes alive, and finding a node is quicker than making it.
+    uopc._core.clear_programs()
+    return function(*tensors)
 
 
-def our_sources(result: uopc.Tensor) -> Callable[[], list[str]]:
-    renderer = uopc.Device["CLANG"].renderer
-    graphs = [item.ast for item in result.schedule()]
+def our_sources(workload: Workload, *arrays: Array) -> Run:
+    result = checked_graph(workload, arrays, [uopc.Tensor(array, "CLANG") for array in arrays])
+    renderer, graphs = uopc.Device["CLANG"].renderer, [item.ast for item in result.schedule()]
     return lambda: [get_kernel(renderer, graph).to_program().src for graph in graphs]
 
 
-def their_sources(result: Any) -> Callable[[], list[str]]:
+def their_sources(workload: Workload, *arrays: Array) -> Run:
+    import tinygrad.codegen
+
+    result = checked_graph(workload, arrays, [tinygrad.Tensor(x, "CPU").realize() for x in arrays])
     renderer = tinygrad.Device["CPU"].renderer
     graphs = [call.src[0] for call in result.schedule_linear().src]
     programs = [tinygrad.codegen.to_program(graph, renderer) for graph in graphs]
@@ -44,26 +48,18 @@ def their_sources(result: Any) -> Callable[[], list[str]]:
     return lambda: [source_of(graph, *blank) for graph, blank in zip(graphs, blanks, strict=True)]
 
 
-def main() -> None:
-    print_setting("tinygrad")
-    rows = []
-    for workload in WORKLOADS:
-        inputs = workload.inputs()
-        ours = [uopc.Tensor(array, "CLANG") for array in inputs]
-        theirs = [tinygrad.Tensor(array, "CPU").realize() for array in inputs]
-        for tensors in ours, theirs:
-            check(workload.name, workload.on_tensors(*tensors).numpy(), workload.expected(inputs))
-        # A cached program keeps its nodes alive, and finding a node is quicker than making it.
-        uopc._core.clear_programs()
-        calls = {
-            "uopc": our_sources(workload.on_tensors(*ours)),
-            "tinygrad": their_sources(workload.on_tensors(*theirs)),
-        }
-        times = best_times(calls)
-        ratio = f"{times['tinygrad'] / times['uopc']:.0f}"
-        rows.append([workload.name, *map(duration, times.values()), ratio])
-    print_table(["graph to source", "uopc", "tinygrad", "ratio"], rows)
-
+WORKLOADS = [
+    each._replace(
+        sides={"uopc": partial(our_sources, each), "tinygrad": partial(their_sources, each)},
+        reference=None,
+    )
+    for each in (
+        elementwise(1 << 20),
+        matmul(512, 512, 512),
+        convolution(1, 32, 32, 32, 3),
+        softmax(256, 1024),
+    )
+]
 
 if __name__ == "__main__":
-    main()
+    report(WORKLOADS, command_line(__doc__).parse_args())

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import halide as hl
 import numpy as np
-from timing import best_times, check, duration, print_setting, print_table, seconds_of
+from report import command_line, report
+from timing import Array, Program, Run, Workload, timed
+from workloads import Lazy
 
 import uopc
-from uopc import Tensor, dtypes
+from uopc import Device, Tensor, dtypes
 from uopc.func import Func, Param, Var
 
+hl = Lazy("halide")
+
 KERNELS, PRODUCT_SIZE, STEP, IMAGE = 70, 10 * 2**20, 1024, (1920, 2560)
-LANES = hl.get_jit_target_from_environment().natural_vector_size(hl.Int(32))
-Call = Callable[[], Any]
+LEVEL = Device["CPU"].description
+LANES = 16 if "avx512" in LEVEL else 8 if "avx2" in LEVEL else 4  # of 32 bits
 
 
-def our_adders() -> Call:
+def our_adders() -> Run:
     x, y, source, adders = Var("x"), Var("y"), Param(dtypes.int32, 2), []
     for amount in range(1, KERNELS + 1):
         add = Func()
@@ -38,7 +42,7 @@ def our_adders() -> Call:
     return run
 
 
-def their_adders() -> Call:
+def their_adders() -> Run:
     x, y, source, adders = hl.Var("x"), hl.Var("y"), hl.ImageParam(hl.Int(32), 2), []
     for amount in range(1, KERNELS + 1):
         add = hl.Func()
@@ -58,109 +62,120 @@ def their_adders() -> Call:
     return run
 
 
-def cold_seconds(define: Callable[[], Call]) -> float:
-    uopc._core.clear_programs()
-    run, results = define(), []
-    seconds = seconds_of(lambda: results.append(run()))
-    check("70 kernels", results[0], np.full((32, 32), KERNELS * (KERNELS + 1) // 2), 0)
-    return seconds
+def all_added() -> Run:
+    return lambda: np.full((32, 32), KERNELS * (KERNELS + 1) // 2)
 
 
-def runs(ours: Func, theirs: Any, name: str, expected: Any) -> dict[str, Call]:
-    """Each writes to an output that is already there."""
-    out, buffer = ours.realize(expected.shape), hl.Buffer(np.empty_like(expected)).copy()
-    theirs.realize(buffer)
-    check(name, out.numpy(), expected, 0)
-    check(name, np.array(buffer), expected, 0)
-    return {"uopc": lambda: ours.realize(out), "Halide": lambda: theirs.realize(buffer)}
+def defined_anew(program: Program) -> Run:
+    def run() -> Any:
+        uopc._core.clear_programs()
+        return timed(program())
+
+    return run
 
 
-def product(dtype: str) -> dict[str, Call]:
-    values = (np.arange(PRODUCT_SIZE + STEP) % 37).astype(dtype)
-    funcs = []
-    for f, x, source in (
-        (Func(), Var("x"), Tensor(values)),
-        (hl.Func(), hl.Var("x"), hl.Buffer(values).copy()),
-    ):
+def into_our_output(func: Func, shape: tuple[int, ...]) -> Run:
+    out = func.realize(shape)
+    return lambda: func.realize(out).realize()
+
+
+def into_their_output(func: Any, shape: tuple[int, ...], dtype: Any) -> Run:
+    out = hl.Buffer(np.empty(shape, dtype)).copy()
+
+    def run() -> Any:
+        func.realize(out)
+        return out
+
+    return run
+
+
+def exact(name: str, ours: Program, theirs: Program, reference: Program) -> Workload:
+    return Workload(name, {"uopc": ours, "Halide": theirs}, reference, tolerance=0)
+
+
+def product(dtype: str) -> Workload:
+    def define(f: Any, x: Any, source: Any) -> Any:
         f[x] = source[x] * source[x + STEP]
-        funcs.append(f.bound(x, 0, PRODUCT_SIZE).vectorize(x, LANES).parallel(x, 4096))
-    return runs(*funcs, "product", values[:PRODUCT_SIZE] * values[STEP:])
+        return f.bound(x, 0, PRODUCT_SIZE).vectorize(x, LANES).parallel(x, 4096)
+
+    def ours(values: Array) -> Run:
+        return into_our_output(define(Func(), Var("x"), Tensor(values)), (PRODUCT_SIZE,))
+
+    def theirs(values: Array) -> Run:
+        func = define(hl.Func(), hl.Var("x"), hl.Buffer(values).copy())
+        return into_their_output(func, (PRODUCT_SIZE,), dtype)
+
+    def reference(values: Array) -> Run:
+        return lambda: values[:PRODUCT_SIZE] * values[STEP:]
+
+    return exact(f"product: {dtype}", ours, theirs, reference)._replace(
+        draw=lambda _: [(np.arange(PRODUCT_SIZE + STEP) % 37).astype(dtype)]
+    )
 
 
-def blur(dtype: str, is_tiled: bool, is_clamped: bool = False) -> dict[str, Call]:
+def blur(dtype: str, is_clamped: bool, is_tiled: bool) -> Workload:
     """Rows and then columns of three, in two kernels or else in one that is tiled."""
-    edge = 0 if is_clamped else 2
-    image = np.random.default_rng(0).integers(0, 4096, np.add(IMAGE, edge)).astype(dtype)
-    lanes, funcs = LANES * 4 // image.itemsize, []
+    lanes, shape = LANES * 4 // np.dtype(dtype).itemsize, np.add(IMAGE, 0 if is_clamped else 2)
 
     def mean(a: Any, b: Any, c: Any) -> Any:
         return (a + b + c) // 3 if dtype == "uint16" else (a + b + c) * 0.25
 
-    param, their_param = Param(Tensor(image).dtype, 2), hl.ImageParam(hl.Buffer(image).type(), 2)
-    param.set(image)
-    their_param.set(hl.Buffer(image).copy())
-    clamped = hl.BoundaryConditions.repeat_edge(their_param)
-    for new_func, new_var, at, read in (
-        (
-            Func,
-            Var,
-            lambda y, x: (y, x),
-            (lambda y, x: param.clamped(y - 1, x - 1)) if is_clamped else lambda y, x: param[y, x],
-        ),
-        (
-            hl.Func,
-            hl.Var,
-            lambda y, x: (x, y),
-            (lambda y, x: clamped[x - 1, y - 1]) if is_clamped else lambda y, x: their_param[x, y],
-        ),
-    ):
-        x, y, xi, yi = map(new_var, ["x", "y", "xi", "yi"])
-        rows, both = new_func("rows"), new_func("both")
+    def define(library: Any, at: Callable[..., Any], read: Callable[..., Any]) -> Any:
+        x, y, xi, yi = map(library.Var, ["x", "y", "xi", "yi"])
+        rows, both = library.Func("rows"), library.Func("both")
         rows[at(y, x)] = mean(*(read(y, x + d) for d in range(3)))
         both[at(y, x)] = mean(*(rows[at(y + d, x)] for d in range(3)))
         if is_tiled:
-            both.tile(x, y, xi, yi, 256, 32).vectorize(xi, lanes).parallel(y)
-        else:
-            rows.compute_root().vectorize(x, lanes).parallel(y, 16)
-            both.vectorize(x, lanes).parallel(y, 16)
-        funcs.append(both)
-    padded = np.pad(image, 1, "edge") if is_clamped else image
-    across = mean(padded[:, :-2], padded[:, 1:-1], padded[:, 2:])
-    return runs(*funcs, "blur", mean(across[:-2], across[1:-1], across[2:]))
+            return both.tile(x, y, xi, yi, 256, 32).vectorize(xi, lanes).parallel(y)
+        rows.compute_root().vectorize(x, lanes).parallel(y, 16)
+        return both.vectorize(x, lanes).parallel(y, 16)
 
+    def ours(image: Array) -> Run:
+        param = Param(getattr(dtypes, dtype), 2).set(image)
 
-def main() -> None:
-    uopc.Device.DEFAULT = "CPU"
-    os.environ.setdefault("HL_NUM_THREADS", str(len(os.sched_getaffinity(0))))
-    print_setting("halide")
-    colds = {"uopc": our_adders, "Halide": their_adders}
-    results = {
-        "70 kernels, cold": {
-            name: min(cold_seconds(define) for _ in range(3)) for name, define in colds.items()
-        }
-    }
-    for name, make in {
-        "70 kernels, cached": lambda: {side: define() for side, define in colds.items()},
-        "blur, uint16, two kernels": lambda: blur("uint16", False),
-        "blur, uint16, tiled": lambda: blur("uint16", True),
-        "blur, float32, two kernels": lambda: blur("float32", False),
-        "blur, float32, tiled": lambda: blur("float32", True),
-        "blur, float32, clamped, two kernels": lambda: blur("float32", False, True),
-        "blur, float32, clamped, tiled": lambda: blur("float32", True, True),
-        "product, float32": lambda: product("float32"),
-        "product, float16": lambda: product("float16"),
-    }.items():
-        results[name] = best_times(make())
-    print_table(
-        ["work", "uopc", "Halide", "ratio"],
-        [
-            [name, *map(duration, times.values()), f"{times['Halide'] / times['uopc']:.2f}"]
-            for name, times in results.items()
-        ],
+        def read(y: Any, x: Any) -> Any:
+            return param.clamped(y - 1, x - 1) if is_clamped else param[y, x]
+
+        return into_our_output(define(uopc.func, lambda y, x: (y, x), read), IMAGE)
+
+    def theirs(image: Array) -> Run:
+        param = hl.ImageParam(hl.Buffer(image).type(), 2)
+        param.set(hl.Buffer(image).copy())
+        clamped = hl.BoundaryConditions.repeat_edge(param)
+
+        def read(y: Any, x: Any) -> Any:
+            return clamped[x - 1, y - 1] if is_clamped else param[x, y]
+
+        return into_their_output(define(hl, lambda y, x: (x, y), read), IMAGE, dtype)
+
+    def reference(image: Array) -> Run:
+        padded = np.pad(image, 1, "edge") if is_clamped else image
+        across = mean(padded[:, :-2], padded[:, 1:-1], padded[:, 2:])
+        return lambda: mean(across[:-2], across[1:-1], across[2:])
+
+    name = f"blur: {dtype}, {'clamped, ' * is_clamped}{'tiled' if is_tiled else 'two kernels'}"
+    return exact(name, ours, theirs, reference)._replace(
+        draw=lambda _: [np.random.default_rng(0).integers(0, 4096, shape).astype(dtype)]
     )
-    gain = results["product, float32"]["uopc"] / results["product, float16"]["uopc"]
-    print(f"In uopc the product is {gain:.2f} times as fast in float16 as in float32.")
 
+
+WORKLOADS = [
+    exact(
+        f"{KERNELS} kernels: cold",
+        partial(defined_anew, our_adders),
+        partial(defined_anew, their_adders),
+        all_added,
+    ),
+    exact(f"{KERNELS} kernels: cached", our_adders, their_adders, all_added),
+    *(
+        blur(dtype, is_clamped, is_tiled)
+        for dtype, is_clamped in (("uint16", False), ("float32", False), ("float32", True))
+        for is_tiled in (False, True)
+    ),
+    product("float32"),
+    product("float16"),
+]
 
 if __name__ == "__main__":
-    main()
+    os.environ.setdefault("HL_NUM_THREADS", str(len(os.sched_getaffinity(0))))
+    report(WORKLOADS, command_line(__doc__).parse_args())

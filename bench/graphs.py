@@ -6,21 +6,22 @@ with names that no earlier round had.
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import random
-import resource
-import subprocess
-import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from timing import best_times, duration, print_setting, print_table
+from report import command_line, report
+from timing import Run, Timed, Workload
 
 import uopc
 from uopc.ops import graph_rewrite, symbolic
 
 CHAIN_STEPS = 500
+CHAIN_NODES = 4 * CHAIN_STEPS + 2
 serials = itertools.count()
 
 
@@ -60,37 +61,24 @@ def variables(library: Any, count: int = 4) -> list[Any]:
     return [library.UOp.variable(f"{'abcd'[i]}{serial}", 0, SIZES[i] - 1) for i in range(count)]
 
 
-def check_index(library: Any, index: Callable[..., Any]) -> None:
+def building(name: str) -> Run:
+    library = importlib.import_module(name)
+    last = chain(*variables(library, 2))
+    nodes = len(last.toposort if library is uopc else last.toposort())
+    if nodes < CHAIN_NODES or (library is uopc and nodes > CHAIN_NODES):
+        raise AssertionError(f"{name}'s chain has {nodes} nodes, not {CHAIN_NODES}")
+    return lambda: chain(*variables(library, 2))
+
+
+def simplifying(index: Callable[..., Any], name: str) -> Run:
+    library = importlib.import_module(name)
     given = variables(library)
     formula = compile(index(*given).simplify().render(), "formula", "eval")
     for values in itertools.product(*map(range, SIZES)):
         names = {variable.render(): value for variable, value in zip(given, values, strict=True)}
         if eval(formula, names) != index(*values):
-            raise AssertionError(f"{library.__name__} gets {index.__name__} wrong at {values}")
-
-
-def compare() -> None:
-    import tinygrad
-
-    def row(name: str, work: Callable[[Any], object], count: int = 1) -> list[str]:
-        times = best_times({"uopc": lambda: work(uopc), "tinygrad": lambda: work(tinygrad)})
-        ratio = times["tinygrad"] / times["uopc"]
-        return [name, *(duration(seconds / count) for seconds in times.values()), f"{ratio:.0f}x"]
-
-    nodes = len(chain(*variables(uopc, 2)).toposort)
-    if not nodes == 4 * CHAIN_STEPS + 2 <= len(chain(*variables(tinygrad, 2)).toposort()):
-        raise AssertionError("the chains do not have the nodes that were asked for")
-    rows = [row("build and free a node", lambda library: chain(*variables(library, 2)), nodes)]
-    for index in INDICES:
-        check_index(uopc, index)
-        check_index(tinygrad, index)
-        rows.append(
-            row(
-                f"build and simplify: {index.__name__}",
-                lambda library, index=index: index(*variables(library)).simplify(),
-            )
-        )
-    print_table(["work", "uopc", "tinygrad", "ratio"], rows)
+            raise AssertionError(f"{name} gets {index.__name__} wrong at {values}")
+    return lambda: index(*variables(library)).simplify()
 
 
 def long_graph(nodes: int, is_shared: bool, is_padded: bool) -> uopc.UOp:
@@ -106,48 +94,41 @@ def long_graph(nodes: int, is_shared: bool, is_padded: bool) -> uopc.UOp:
     return x
 
 
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-
-
-def measure_rewrite(shape: str, nodes: int) -> None:
-    """Prints the seconds, and the growth of peak memory: input, result and scratch together."""
+def rewriting(nodes: int, is_shared: bool) -> Run:
     graph_rewrite(long_graph(4, False, True), symbolic)
-    before = peak_bytes()
-    graph = long_graph(nodes, shape == "shared", True)
-    start = time.process_time()
-    result = graph_rewrite(graph, symbolic)
-    seconds, grown = time.process_time() - start, peak_bytes() - before
-    if result is not long_graph(nodes, shape == "shared", False):
-        raise AssertionError("the rewrite is wrong")
-    print(seconds, grown)
+
+    def run() -> Timed:
+        graph, start = long_graph(nodes, is_shared, True), time.process_time()
+        result = graph_rewrite(graph, symbolic)
+        seconds = time.process_time() - start
+        if result is not long_graph(nodes, is_shared, False):
+            raise AssertionError("the rewrite is wrong")
+        return Timed(result, seconds)
+
+    return run
 
 
-def scale() -> None:
-    cases = list(itertools.product(("chain", "shared"), (100_000, 1_000_000)))
-    seconds, peaks = dict.fromkeys(cases, float("inf")), dict.fromkeys(cases, 0.0)
-    for case in cases * 5:
-        output = subprocess.check_output([sys.executable, __file__, *map(str, case)])
-        taken, grown = map(float, output.split())
-        seconds[case], peaks[case] = min(seconds[case], taken), max(peaks[case], grown)
-    rows = [
-        [
-            f"{shape}, {nodes:,} nodes",
-            duration(seconds[shape, nodes]),
-            f"{seconds[shape, nodes] / seconds[shape, 100_000]:.1f}x",
-            f"{peaks[shape, nodes] / nodes:.0f}",
-        ]
-        for shape, nodes in cases
-    ]
-    print_table(["graph rewritten", "time", "ratio", "peak bytes a node"], rows)
+def in_both(name: str, program: Callable[[str], Run], repeats: int = 1) -> Workload:
+    sides = {library: partial(program, library) for library in ("uopc", "tinygrad")}
+    return Workload(name, sides, reference=None, repeats=repeats)
 
+
+REWRITES = {
+    f"rewrite: {shape}, {nodes} nodes": (nodes, shape == "shared")
+    for shape in ("chain", "shared")
+    for nodes in (100_000, 1_000_000)
+}
+WORKLOADS = [
+    in_both("build and free a node", building, CHAIN_NODES),
+    *(in_both(f"build and simplify: {f.__name__}", partial(simplifying, f)) for f in INDICES),
+    *(
+        Workload(name, {"uopc": partial(rewriting, *graph)}, reference=None, how="cold")
+        for name, graph in REWRITES.items()
+    ),
+]
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        measure_rewrite(sys.argv[1], int(sys.argv[2]))
-    else:
-        print_setting("tinygrad")
-        scale()  # first, because a child starts with its parent's peak memory
-        compare()
+    for name, sides in report(WORKLOADS, command_line(__doc__).parse_args()).items():
+        if name in REWRITES:
+            each = sides["uopc"].grown_bytes / REWRITES[name][0]
+            print(f"{name}: input, result and scratch peak at {each:.0f} bytes a node.")

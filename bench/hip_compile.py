@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from timing import best_times, duration, print_table
+from report import command_line, report
+from timing import Run, Workload
 
 from uopc import Device, Tensor
 from uopc.engine.realize import get_kernel
@@ -17,14 +18,21 @@ extern "C" __attribute__((global)) void add(int *sum, const int *a, const int *b
 }
 """
 
-if __name__ == "__main__":
+
+def compiling(source: str) -> Run:
+    if not compile_hip(source).startswith(b"\x7fELF"):
+        raise AssertionError(f"comgr made no object file of:\n{source}")
+    return partial(compile_hip, source)
+
+
+def generated() -> Run:
     a, b = (Tensor(list(range(64)), "HIP") for _ in range(2))
-    generated = get_kernel(Device["HIP"].renderer, (a + b).schedule()[-1].ast).to_program().src
-    assert all(compile_hip(source).startswith(b"\x7fELF") for source in (generated, BY_HAND))
-    ours, theirs = best_times(
-        {"generated": partial(compile_hip, generated), "by hand": partial(compile_hip, BY_HAND)}
-    ).values()
-    print_table(
-        ["Generated", "By hand", "Difference", "Target"],
-        [[duration(ours), duration(theirs), f"{(ours - theirs) * 1e3:+.1f} ms", "<= 10 ms"]],
-    )
+    kernel = get_kernel(Device["HIP"].renderer, (a + b).schedule()[-1].ast)
+    return compiling(kernel.to_program().src)
+
+
+SIDES = {"generated": generated, "by hand": partial(compiling, BY_HAND)}
+WORKLOADS = [Workload("compile a + b, 64 elements", SIDES, reference=None)]
+
+if __name__ == "__main__":
+    report(WORKLOADS, command_line(__doc__).parse_args())

@@ -6,25 +6,18 @@ uopc runs under TinyJit. The weights of GPT-2 and ResNet-18 are downloaded on fi
 
 from __future__ import annotations
 
-import argparse
-import json
-import os
 import runpy
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from latency import in_new_process
-from timing import best_times, check, duration, print_setting, print_table
-
-from uopc import Tensor, TinyJit, nn
+from report import command_line, report
+from timing import Program, Run, Workload
+from workloads import functional, sizes, torch
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
-ROUNDS = 2
 NEW_TOKENS = 32
-
-Run = Callable[[], Any]
 
 
 def example(name: str) -> dict[str, Any]:
@@ -45,7 +38,6 @@ def gpt2_in_uopc(length: int) -> Run:
 
 
 def gpt2_in_pytorch(length: int) -> Run:
-    import torch
     from transformers import GPT2LMHeadModel
 
     model = GPT2LMHeadModel.from_pretrained("openai-community/gpt2").eval()
@@ -63,15 +55,15 @@ def gpt2_in_pytorch(length: int) -> Run:
 
 
 def resnet_in_uopc(batch: int, side: int) -> Run:
+    from uopc import Tensor, TinyJit
+
     model, images = TinyJit(example("resnet")["pretrained"]()), Tensor(random(batch, 3, side, side))
     return lambda: model(images).numpy()
 
 
 def resnet_in_pytorch(batch: int, side: int) -> Run:
-    import torch
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
-    from torch.nn import functional
 
     weights = load_file(hf_hub_download(example("resnet")["REPOSITORY"], "model.safetensors"))
     images = torch.tensor(random(batch, 3, side, side))
@@ -104,10 +96,13 @@ def training_data(batch: int, channels: int, side: int) -> tuple[Any, Any, list[
     return random(batch, channels, side, side), np.arange(batch) % 10, weights
 
 
-def training_in_uopc(*sizes: int) -> Run:
-    images, labels, arrays = training_data(*sizes)
+def training_in_uopc(*lengths: int) -> Run:
+    from uopc import Tensor, TinyJit, nn
+
+    images, labels, arrays = training_data(*lengths)
     weights = [Tensor(array, requires_grad=True) for array in arrays]
-    optimizer, inputs = nn.optim.SGD(weights, 0.01, momentum=0.9), (Tensor(images), Tensor(labels))
+    optimizer = nn.optim.SGD(weights, 0.01, momentum=0.9)
+    inputs = Tensor(images), Tensor(labels)
 
     @TinyJit
     @Tensor.train()
@@ -122,11 +117,8 @@ def training_in_uopc(*sizes: int) -> Run:
     return lambda: step(*inputs).item()
 
 
-def training_in_pytorch(*sizes: int) -> Run:
-    import torch
-    from torch.nn import functional
-
-    images, labels, arrays = training_data(*sizes)
+def training_in_pytorch(*lengths: int) -> Run:
+    images, labels, arrays = training_data(*lengths)
     weights = [torch.tensor(array, requires_grad=True) for array in arrays]
     optimizer = torch.optim.SGD(weights, 0.01, momentum=0.9)
     images, labels = torch.tensor(images), torch.tensor(labels)
@@ -144,68 +136,32 @@ def training_in_pytorch(*sizes: int) -> Run:
     return step
 
 
-# For each: the programs of the two libraries, and their arguments.
-CASES: dict[str, tuple[Callable[..., Run], Callable[..., Run], tuple[int, ...]]] = {
-    **{
-        f"GPT-2, {NEW_TOKENS} tokens after {length}": (gpt2_in_uopc, gpt2_in_pytorch, (length,))
-        for length in (1, 13, 97, 970)
-    },
-    **{
-        f"ResNet-18, {batch} x 3 x {side} x {side}": (
-            resnet_in_uopc,
-            resnet_in_pytorch,
-            (batch, side),
-        )
-        for batch, side in ((1, 224), (3, 211), (32, 61), (10, 224))
-    },
-    **{
-        f"training step, {batch} x {channels} x {side} x {side}": (
-            training_in_uopc,
-            training_in_pytorch,
-            (batch, channels, side),
-        )
-        for batch, channels, side in ((32, 1, 8), (64, 1, 28), (37, 3, 31), (640, 1, 28))
-    },
-}
+def network(name: str, ours: Program, theirs: Program, *lengths: int) -> Workload:
+    sides = {"uopc": partial(ours, *lengths), "PyTorch": partial(theirs, *lengths)}
+    return Workload(name, sides, "PyTorch", how="apart", checked_runs=4, tolerance=1e-3)
 
 
-def peak_bytes() -> int:
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+def gpt2(length: int) -> Workload:
+    name = f"GPT-2: {NEW_TOKENS} tokens after {length}"
+    workload = network(name, gpt2_in_uopc, gpt2_in_pytorch, length)
+    return workload._replace(checked_runs=1, tolerance=0)  # one run has many replays
 
 
-def measure(case: str, library: int) -> dict[str, Any]:
-    *programs, arguments = CASES[case]
-    run = programs[library](*arguments)
-    results = [np.asarray(run()).tolist() for _ in range(3)]
-    seconds = best_times({case: run}, rounds=2, turn_seconds=0.7)[case]
-    return {"results": results, "seconds": seconds, "peak": peak_bytes()}
+def resnet(batch: int, side: int) -> Workload:
+    name = f"ResNet-18: {sizes(batch, 3, side, side)}"
+    return network(name, resnet_in_uopc, resnet_in_pytorch, batch, side)
 
 
-def main(words: list[str]) -> None:
-    from huggingface_hub.constants import HF_HUB_CACHE
+def training(batch: int, channels: int, side: int) -> Workload:
+    name = f"training step: {sizes(batch, channels, side, side)}"
+    return network(name, training_in_uopc, training_in_pytorch, batch, channels, side)
 
-    os.environ["HF_HUB_CACHE"] = HF_HUB_CACHE  # new processes have empty caches otherwise
-    print_setting("torch", "transformers")
-    rows = []
-    for case in CASES:
-        if words and not any(word in case for word in words):
-            continue
-        print(case, flush=True)
-        runs = [in_new_process(__file__, "--only", case, library) for library in "01" * ROUNDS]
-        check(case, runs[0]["results"], runs[1]["results"], 0 if "GPT" in case else 1e-3)
-        ours, theirs = (min(run["seconds"] for run in runs[i::2]) for i in (0, 1))
-        peaks = (f"{max(run['peak'] for run in runs[i::2]) >> 20} MiB" for i in (0, 1))
-        rows.append([case, duration(ours), duration(theirs), f"{theirs / ours:.2f}", *peaks])
-    print_table(["model", "uopc", "PyTorch", "ratio", "uopc's peak", "PyTorch's peak"], rows)
 
+WORKLOADS = [
+    *map(gpt2, (1, 13, 97, 970)),
+    *(resnet(*each) for each in ((1, 224), (3, 211), (32, 61), (10, 224))),
+    *(training(*each) for each in ((32, 1, 8), (64, 1, 28), (37, 3, 31), (640, 1, 28))),
+]
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="time only the models that have one in their name")
-    parser.add_argument("--only", nargs=2, metavar=("MODEL", "LIBRARY"), help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.only:
-        print(json.dumps(measure(options.only[0], int(options.only[1]))))
-    else:
-        main(options.words)
+    report(WORKLOADS, command_line(__doc__).parse_args(), turn_seconds=0.7, with_peaks=True)

@@ -7,19 +7,19 @@ be loaded.
 
 from __future__ import annotations
 
-import argparse
 import importlib
 import importlib.util
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from timing import best_times, check, duration, print_setting, print_table
+from report import chosen, command_line, print_table, report
+from timing import Array, Run, Shapes, Workload
+from workloads import Compute, sizes
 
 from uopc import Device, Tensor, TinyJit
 
@@ -28,6 +28,7 @@ CALLS = 20  # for each wait, so that the GPU is never idle
 
 # For each: the function, its dtype, and how many times the matrix passes to or from memory.
 MEMORY_BOUND = {
+    "copy": (lambda x, y: x.clone(), np.float32, 2),
     "x * y, float32": (lambda x, y: x * y, np.float32, 3),
     "x * y, float16": (lambda x, y: x * y, np.float16, 3),
     "sum": (lambda x, y: x.sum(), np.float32, 1),
@@ -52,63 +53,61 @@ def test(device: str) -> bool:
     return subprocess.run([sys.executable, "-c", script, *options]).returncode == 0
 
 
-def repeatedly(call: Callable[[], object], wait: Callable[[], object]) -> None:
-    for _ in range(CALLS):
-        call()
-    wait()
+def repeatedly(function: Compute, *arguments: Any) -> Any:
+    for _ in range(CALLS - 1):
+        function(*arguments)
+    return function(*arguments)
 
 
-def compare(name: str, function: Any, dtype: Any, size: int, peer: str) -> tuple[float, float]:
-    """The seconds that uopc and PyTorch take."""
-    arrays = np.random.default_rng(0).random((2, size, size), np.float32).astype(dtype)
-    ours = partial(TinyJit(lambda x, y: function(x, y).realize()), *map(Tensor, arrays))
-    theirs = partial(function, *(torch.from_numpy(x).to(peer) for x in arrays))
-    for _ in range(3):
-        check(name, ours().numpy(), theirs().cpu().numpy(), 1e-4 if dtype == np.float32 else 1e-2)
-    best = best_times(
-        {
-            "uopc": partial(repeatedly, ours, Device[Device.DEFAULT].synchronize),
-            "torch": partial(repeatedly, theirs, getattr(torch, peer).synchronize),
-        }
+def on_matrices(name: str, function: Compute, dtype: Any, size: int, peer: str) -> Workload:
+    def draw(shapes: Shapes) -> list[Array]:
+        random = np.random.default_rng(0)
+        return [random.random(shape, np.float32).astype(dtype) for shape in shapes]
+
+    def ours(*arrays: Array) -> Run:
+        jitted = TinyJit(lambda x, y: function(x, y).realize())
+        return partial(repeatedly, jitted, *map(Tensor, arrays))
+
+    def theirs(*arrays: Array) -> Run:
+        return partial(repeatedly, function, *(torch.from_numpy(x).to(peer) for x in arrays))
+
+    return Workload(
+        f"{name}: {sizes(size, size)}",
+        {"uopc": ours, "PyTorch": theirs},
+        "PyTorch",
+        [(size, size)] * 2,
+        draw,
+        tolerance=1e-4 if dtype == np.float32 else 1e-2,
+        repeats=CALLS,
     )
-    return best["uopc"] / CALLS, best["torch"] / CALLS
-
-
-def measure(size: int, peer: str) -> None:
-    source, copy = torch.ones(2, size, size, device=peer)
-    copying = partial(repeatedly, partial(copy.copy_, source), getattr(torch, peer).synchronize)
-    bandwidth = 2 * 4 * size**2 * CALLS / best_times({"copy": copying})["copy"]
-    print(f"PyTorch copies at {bandwidth / 1e9:.0f} GB/s\n")
-    rows, times = [], []
-    for name, (function, dtype, passes) in MEMORY_BOUND.items():
-        ours, theirs = compare(name, function, dtype, size, peer)
-        share = passes * np.dtype(dtype).itemsize * size**2 / ours / bandwidth
-        rows.append([name, duration(ours), duration(theirs), f"{share:.0%} of a copy", ">= 90%"])
-        times.append(ours)
-    rows.append(["float16 x * y", "", "", f"{times[0] / times[1]:.2f} times float32", ">= 1.7"])
-    for dtype in (np.float32, np.float16):
-        name = f"matmul of {size // 2}, {dtype.__name__}"
-        ours, theirs = compare(name, lambda x, y: x @ y, dtype, size // 2, peer)
-        rows.append(
-            [name, duration(ours), duration(theirs), f"{theirs / ours:.0%} of PyTorch", ">= 60%"]
-        )
-    print_table([f"{size} x {size}", "uopc", "PyTorch", "Speed", "Target"], rows)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--device", action="append", help="default: PTX, and CUDA if present")
     parser.add_argument("--peer", default="cuda", choices=["cuda", "cpu"], help="PyTorch's device")
     parser.add_argument("--size", type=int, default=8192)
     parser.add_argument("--skip-tests", action="store_true")
     options, is_right = parser.parse_args(), True
+    workloads, traffic = [], {}
+    for name, (function, dtype, passes) in MEMORY_BOUND.items():
+        workloads.append(on_matrices(name, function, dtype, options.size, options.peer))
+        traffic[workloads[-1].name] = passes * np.dtype(dtype).itemsize * options.size**2
+    for dtype in (np.float32, np.float16):
+        name, size = f"matmul, {dtype.__name__}", options.size // 2
+        workloads.append(on_matrices(name, lambda x, y: x @ y, dtype, size, options.peer))
+    chosen([workload.name for workload in workloads], options)  # before the tests, which are long
     for device in options.device or ["PTX", *([] if Device["CUDA"].why_absent else ["CUDA"])]:
         if absence := Device[device].why_absent:
             parser.error(f"{device} is absent: {absence}")
         Device.DEFAULT = device
-        print_setting("torch")
         is_right &= options.skip_tests or test(Device.DEFAULT)
-        measure(options.size, options.peer)
+        rates = [
+            [name, *(f"{traffic[name] / side.seconds / 1e9:.0f}" for side in sides.values())]
+            for name, sides in report(workloads, options).items()
+            if name in traffic
+        ]
+        print_table(["GB/s", "uopc", "PyTorch"], rates)
     return 0 if is_right else 1
 
 

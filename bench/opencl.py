@@ -6,95 +6,110 @@ import ctypes
 import os
 import subprocess
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from timing import best_times, check, duration, print_setting, print_table, seconds_of
+from func import KERNELS, all_added
+from report import command_line, report
+from timing import Array, Program, Run, Timed, Workload, check, timed
 
 from uopc import Device, Tensor, TinyJit, dtypes
 from uopc.engine.realize import lower_schedule
 from uopc.func import Func, Param, Var
 
-KERNELS, BATCH = 70, 100
+BATCH = 100
+DATA = np.arange(1024, dtype=np.int32)
 
 
-def many_kernels() -> None:
+def many_kernels() -> Run:
     x, y, xi, yi = map(Var, ["x", "y", "xi", "yi"])
     source, adders = Param(dtypes.int32, 2), [Func(f"add_{i}") for i in range(KERNELS)]
     for number, adder in enumerate(adders, 1):
         adder[y, x] = source[y, x] + number
         adder.gpu_tile(x, y, xi, yi, 16, 16)
 
-    def run() -> None:
+    def run() -> Array:
         image = Tensor(np.zeros((32, 32), np.int32))
         for adder in adders:
             source.set(image)
             image = adder.realize((32, 32))
-        check("the sum", image.numpy(), np.full((32, 32), KERNELS * (KERNELS + 1) // 2), 0)
+        return image.numpy()
 
-    def after_release() -> float:
+    return run
+
+
+def after_release() -> Run:
+    kernels = many_kernels()
+
+    def run() -> Timed:
         Device["CL"].release()
-        return seconds_of(run)
+        return timed(kernels)
 
-    cold = seconds_of(run)
-    cached = min(seconds_of(run) for _ in range(5))
-    released = min(after_release() for _ in range(3))
-    print_table(
-        ["Kernels", "Cold", "Cached", "After release", "Cold / after release", "Target"],
-        [[KERNELS, *map(duration, (cold, cached, released)), f"{cold / released:.1f}", ">= 10"]],
-    )
+    return run
 
 
-def launches(folder: str) -> None:
-    source, library = Path(__file__).with_name("bare_opencl.c"), f"{folder}/bare.so"
-    subprocess.check_call(
-        ["cc", "-O2", "-shared", "-fPIC", source, "-l:libOpenCL.so.1", "-o", library]
-    )
-    bare = ctypes.CDLL(library)
-    if status := bare.prepare() or bare.launch_and_wait(1):
-        raise RuntimeError(f"OpenCL error {status}")
-    data = np.arange(1024, dtype=np.int32)
-    result, device = Tensor(data) + 1, Device["CL"]
+def from_python(count: int) -> Run:
+    result = Tensor(DATA) + count
     (item,) = lower_schedule(result.schedule())
     item.run()
-    check("the launch", result.numpy(), data + 1, 0)
 
-    def ours(count: int) -> None:
+    def run() -> Tensor:
         for _ in range(count):
             item.prg(item.bufs)
-        device.synchronize()
+        return result
 
+    return run
+
+
+def replayed(count: int) -> Run:
     @TinyJit
     def chain(x: Tensor) -> Tensor:
-        for _ in range(BATCH):
+        for _ in range(count):
             x = (x + 1).contiguous()
         return x.realize()
 
-    def replayed(_: int) -> None:
-        chain(result)
-        device.synchronize()
+    return partial(chain, Tensor(DATA).realize())
 
-    for _ in range(3):
-        check("the replay", chain(result).numpy(), data + 1 + BATCH, 0)
-    rows = []
-    for source_name, call, count in (
-        ("Python", ours, 1),
-        ("Python", ours, BATCH),
-        ("TinyJit", replayed, BATCH),
-    ):
-        best = best_times(
-            {"uopc": partial(call, count), "bare": partial(bare.launch_and_wait, count)}
-        )
-        each = [duration(seconds / count) for seconds in best.values()]
-        rows.append([source_name, count, *each, f"{best['uopc'] / best['bare']:.2f}", "<= 1.5"])
-    print_table(["From", "Launches for each wait", "uopc", "Bare", "Ratio", "Target"], rows)
 
+@cache
+def bare_library() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        source, path = Path(__file__).with_name("bare_opencl.c"), f"{folder}/bare.so"
+        flags = "-O2", "-shared", "-fPIC"
+        subprocess.check_call(["cc", *flags, source, "-l:libOpenCL.so.1", "-o", path])
+        library = ctypes.CDLL(path)
+    if status := library.prepare() or library.launch_and_wait(1):
+        raise RuntimeError(f"OpenCL error {status}")
+    return library
+
+
+def launches(source: str, program: Program, count: int) -> Workload:
+    """The bare launches have no result, so ours are checked here."""
+
+    def ours() -> Run:
+        run = program(count)
+        for _ in range(4):
+            check(source, run().numpy(), DATA + count, 0)
+        return run
+
+    sides = {"uopc": ours, "bare": lambda: partial(bare_library().launch_and_wait, count)}
+    return Workload(f"launch: from {source}, {count} a wait", sides, reference=None, repeats=count)
+
+
+def kernels(state: str, program: Program) -> Workload:
+    return Workload(f"{KERNELS} kernels: {state}", {"uopc": program}, all_added, tolerance=0)
+
+
+WORKLOADS = [
+    kernels("cold", many_kernels)._replace(how="cold"),
+    kernels("cached", many_kernels),
+    kernels("after release()", after_release),
+    launches("Python", from_python, 1),
+    launches("Python", from_python, BATCH),
+    launches("TinyJit", replayed, BATCH),
+]
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as caches:
-        os.environ.update(UOPC_CACHE_DIR=f"{caches}/uopc", POCL_CACHE_DIR=f"{caches}/pocl")
-        Device.DEFAULT = "CL"
-        print_setting()
-        many_kernels()
-        launches(caches)
+    os.environ["DEV"] = "CL"
+    report(WORKLOADS, command_line(__doc__).parse_args())
