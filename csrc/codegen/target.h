@@ -1,11 +1,12 @@
 // What code generation needs to know about a device.
 #pragma once
 
+#include "base/processor.h"
 #include "rewrite/matcher.h"
 
 typedef struct {
-  int vector_bytes; // of the widest register; 0 if all arithmetic must be scalar
-  int vector_registers;
+  const Processor *cpu;  // may be NULL
+  int vector_bytes;      // of the widest register; 0 if all arithmetic must be scalar
   int64_t cache_bytes;   // of the largest cache that a thread has to itself
   int threads;           // that run work groups at once; 0 leaves loops as they were written
   bool has_local;        // work groups have more than one thread
@@ -16,3 +17,8 @@ typedef struct {
   Builtin *expansions;  // replace the ops that the device lacks; may be NULL
   const Matcher *extra; // a user's own rules, applied last; may be NULL
 } Target;
+
+// What its work costs. A device that says no more is taken to be typical of its kind.
+static inline const Processor *target_processor(const Target *target) {
+  return target->is_gpu ? &gpu_processor : target->cpu ? target->cpu : cpu_processor(CPU_BASELINE);
+}

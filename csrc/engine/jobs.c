@@ -3,7 +3,6 @@
 #include "base/platform/clock.h"
 #include "codegen/lower/linearize.h"
 #include "codegen/lower/lower.h"
-#include "codegen/nest/band.h"
 #include "engine/cache.h"
 #include "engine/search.h"
 #include "func/loops.h"
@@ -31,25 +30,19 @@ static Kernel *scheduled_kernel(const Lowering *lowering, const Target *target) 
   return kernel;
 }
 
-static LinearKernel linear_kernel(const Lowering *lowering) {
-  UOp *ast = lowering->key.graph;
-  const Target *target = &backend_renderer(lowering->key.backend)->target;
-  if (kernel_is_hand_built(ast))
-    return (LinearKernel){linearize(full_graph_rewrite(ast->src[0], target), true), "custom", -1};
-  if (is_band(ast)) return band_linearize(ast, target);
-  Kernel *kernel = scheduled_kernel(lowering, target);
-  return (LinearKernel){kernel_linearize(kernel), kernel_name(kernel), kernel_operations(kernel)};
-}
-
 static void lower(void *data) {
   Lowering *lowering = data;
-  LinearKernel linear = linear_kernel(lowering);
-  Program *program = program_new(lowering->key.backend, linear.name, NULL,
-                                 linear.nodes.count ? linear.nodes.items : &lowering->key.graph,
-                                 linear.nodes.count);
-  bool has_views = lowering->key.graph->op != OP_KERNEL;
+  UOp *ast = lowering->key.graph;
+  const Target *target = &backend_renderer(lowering->key.backend)->target;
+  Kernel *kernel = kernel_is_hand_built(ast) ? NULL : scheduled_kernel(lowering, target);
+  UOpList nodes =
+      kernel ? kernel_linearize(kernel) : linearize(full_graph_rewrite(ast->src[0], target), true);
+  Program *program = program_new(lowering->key.backend, kernel ? kernel_name(kernel) : "custom",
+                                 NULL, nodes.count ? nodes.items : &ast, nodes.count);
+  bool has_views = ast->op != OP_KERNEL;
   // The sizes of other kernels have no bounds that could serve as an estimate.
-  if (has_views || !program->variable_count) program->operations = linear.operations;
+  if (kernel && (has_views || !program->variable_count))
+    program->operations = kernel_operations(kernel);
   if (has_views) program_note_sizes(program, lowering->key.graph);
   lowering->program = retain(program);
 }

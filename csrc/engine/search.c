@@ -71,7 +71,8 @@ static void attempt(void *data) {
 static bool is_first_sight(Search *search, OptList opts) {
   Text text = {0};
   for (const Opt *opt = opts.items; opt < opts.items + opts.count; opt++)
-    text_printf(&text, "%d %lld %lld,", opt->kind, (long long)opt->axis, (long long)opt->amount);
+    text_printf(&text, "%d %lld %lld %lld,", opt->kind, (long long)opt->axis,
+                (long long)opt->amount, (long long)opt->stage);
   UOp *key = uop_new(OP_NOOP, DT_VOID, NULL, 0, arg_string(text_string(&text)));
   if (map_get(&search->seen, key)) return false;
   map_set(&search->seen, key, key);
@@ -151,7 +152,7 @@ static void search_anew(void *data) {
   kernel_optimize(plain);
   OptList opts = {plain->applied.items, plain->applied.count, plain->applied.count};
   const Program *reference = built(job, plain, SIZE_MAX);
-  if (reference && plain->axes.count) {
+  if (reference && (plain->axes.count || plain->stages.count)) {
     Search search = {job, request->options, plain, trial_new(reference, job->device),
                      .progress = {.name = kernel_name(plain)}};
     search.progress.default_seconds = trial_seconds(&search.trial, reference, INFINITY);
@@ -169,7 +170,7 @@ static void search_anew(void *data) {
 static const char *key_of(const Job *job, const RunOptions *options) {
   const Backend *backend = job->device->backend;
   Text text = {0};
-  text_printf(&text, "search %s %d %s\n", UOPC_VERSION, options->effort,
+  text_printf(&text, "search %s %zu %d %s\n", UOPC_VERSION, sizeof(Opt), options->effort,
               backend->describe(backend));
   print_repr(&text, job->ast);
   return digest(text_string(&text));

@@ -49,10 +49,10 @@ static Opt part_for(const Kernel *kernel, size_t a, const NamedLoop *digit, int6
   bool is_reduced = a >= kernel->output_count;
   int64_t among_its_kind = (int64_t)(is_reduced ? a - kernel->output_count : a);
   if (digit->kind == LOOP_VECTOR && kernel_can_vectorize(kernel, &kernel->axes.items[a]))
-    return (Opt){OPT_VECTOR, (int64_t)a, (int64_t)1 << ceil_log2(length)};
+    return (Opt){.kind = OPT_VECTOR, (int64_t)a, (int64_t)1 << ceil_log2(length)};
   if (digit->kind == LOOP_THREAD)
-    return (Opt){is_reduced ? OPT_GROUP : OPT_LOCAL, among_its_kind, length};
-  return (Opt){is_reduced ? OPT_UNROLL : OPT_UPCAST, among_its_kind, length};
+    return (Opt){.kind = is_reduced ? OPT_GROUP : OPT_LOCAL, among_its_kind, length};
+  return (Opt){.kind = is_reduced ? OPT_UNROLL : OPT_UPCAST, among_its_kind, length};
 }
 
 static void apply_digits(const ScheduledStage *stage, size_t a) {
@@ -93,7 +93,7 @@ static void give_threads_lanes(const ScheduledStage *stage) {
     int64_t lanes =
         MIN(kernel->target->vector_bytes / 4, (int64_t)1 << ceil_log2(size_max(axis->length)));
     if (loop && loop->kind == LOOP_THREAD && !loop->dimension && !axis->part_count)
-      try_to_apply(kernel, (Opt){OPT_VECTOR, (int64_t)a, MAX(lanes, 1)});
+      try_to_apply(kernel, (Opt){.kind = OPT_VECTOR, (int64_t)a, MAX(lanes, 1)});
   }
 }
 
@@ -125,7 +125,8 @@ static void apply_groups(const ScheduledStage *stage) {
     // A processor's threads go through the last dimension first, so it must stay the innermost.
     if (kernel->target->has_local) axis->group_place = dimension + 1;
     apply_for(stage, piece_of(stage, axis->range)->loop,
-              (Opt){OPT_THREAD, axis - kernel->axes.items,
+              (Opt){.kind = OPT_THREAD,
+                    axis - kernel->axes.items,
                     size_is_known(count) ? (int64_t)MAX(ceil_div(count.integer, most), 1) : 1});
     axis->most_groups = most;
   }
@@ -161,7 +162,7 @@ static void apply_default(Kernel *kernel) {
   int64_t typical = (int64_t)1 << MAX(20 / MAX(unknown + unknown_reduction, 1), 6);
   Target target = *kernel->target;
   // Tiles would leave the kernel with no schedule at all if only the stand-in could take them.
-  if (target.is_gpu && why_not_tiled(kernel, (Opt){OPT_TILE, 0, SMALLEST_TILE}))
+  if (target.is_gpu && why_not_tiled(kernel, (Opt){.kind = OPT_TILE, 0, SMALLEST_TILE}))
     target.shared_max = 0;
   Kernel *stand_in =
       kernel_of_nest(rewrite(graph_map(kernel->nest, with_typical_size, &typical), &sym), &target);

@@ -5,9 +5,9 @@
 #include "ir/print.h"
 
 Target host_target(void) {
-  CpuLevel level = cpu_level();
-  return (Target){.vector_bytes = cpu_vector_bytes(level),
-                  .vector_registers = level == CPU_AVX512 ? 32 : 16,
+  const Processor *cpu = cpu_processor(cpu_level());
+  return (Target){.cpu = cpu,
+                  .vector_bytes = cpu->vector_bytes,
                   .cache_bytes = cpu_model()->l2_bytes,
                   .threads = cpu_threads(),
                   .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},

@@ -1,6 +1,7 @@
 // Cutting a canonical tensor graph into kernels.
 #pragma once
 
+#include "base/processor.h"
 #include "rewrite/matcher.h"
 #include "tensor/canonical.h"
 

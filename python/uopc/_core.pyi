@@ -25,7 +25,7 @@ _Sizes: TypeAlias = Iterable[_Size]
 _Shape: TypeAlias = tuple[_Size, ...]
 _Pairs: TypeAlias = Iterable[Iterable[_Size]]
 _Values: TypeAlias = Mapping[UOp, _Number]
-_Transform: TypeAlias = tuple[int, int, int]
+_Transform: TypeAlias = tuple[int, int, int, int]
 
 version: str
 op_properties: dict[Ops, tuple[int, int]]
@@ -134,6 +134,7 @@ class _OptOps(IntEnum):
     THREAD = ...
     STAGE = ...
     TILE = ...
+    COMPUTE_AT = ...
 
 @final
 class DType:

@@ -11,7 +11,6 @@ from properties.contractions import staged_schedule
 from properties.differential import SIZES, Program, random_case
 from properties.programs import random_schedule
 
-import uopc
 from uopc import Device, Tensor, dtypes
 from uopc.codegen.kernel import OptOps
 from uopc.engine.realize import get_kernel
@@ -62,15 +61,14 @@ def features_of_large_programs():
             if item.ast.op is Ops.SINK:
                 kernel = get_kernel(Device["CPU"].renderer, item.ast)
                 yield from (opt.op.name for opt in kernel.applied_opts)
-        with uopc.profile() as profile:
-            program.outputs()
-        yield from ("BAND" for row in profile.kernels if "_fused" in row.name)
 
 
-def test_large_programs_are_tiled_staged_threaded_and_banded():
+def test_large_programs_are_tiled_staged_threaded_and_joined():
     code = "import robustness.test_properties as t; print(*t.features_of_large_programs())"
     counts = Counter(in_new_process(code, UOPC_THREADS="2"))
-    assert all(counts[name] >= 5 for name in "VECTOR UPCAST STAGE THREAD BAND".split()), counts
+    assert all(counts[name] >= 5 for name in "VECTOR UPCAST STAGE THREAD COMPUTE_AT".split()), (
+        counts
+    )
 
 
 def fusing(patch):

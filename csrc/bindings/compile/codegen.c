@@ -48,13 +48,13 @@ METHOD(linearize_uop) {
   return list_of_uops(nodes.items, nodes.count);
 }
 
-static Opt opt_of(PyObject *triple) {
+static Opt opt_of(PyObject *numbers) {
   int kind;
-  long long axis, amount;
-  check_python(PyArg_ParseTuple(items_of(triple), "iLL", &kind, &axis, &amount));
+  long long axis, amount, stage;
+  check_python(PyArg_ParseTuple(items_of(numbers), "iLLL", &kind, &axis, &amount, &stage));
   if (kind < 0 || kind >= OPT_COUNT)
     fail(ERROR_KERNEL_OPT, "there is no transform number %d", kind);
-  return (Opt){kind, axis, amount};
+  return (Opt){kind, axis, amount, stage};
 }
 
 // A Kernel in Python is its graph and its transforms, which are replayed on each call.
@@ -67,12 +67,13 @@ METHOD(lower_kernel) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(opts); i++)
     kernel_apply(kernel, opt_of(PyTuple_GET_ITEM(opts, i)));
   if (truth_of(a[3], false)) kernel_optimize(kernel);
+  kernel_place_producers(kernel);
   PyObject *applied = own(PyList_New((Py_ssize_t)kernel->applied.count));
   for (size_t i = 0; i < kernel->applied.count; i++) {
     Opt opt = kernel->applied.items[i];
-    PyList_SET_ITEM(
-        applied, i,
-        checked(Py_BuildValue("iLL", opt.kind, (long long)opt.axis, (long long)opt.amount)));
+    PyList_SET_ITEM(applied, i,
+                    checked(Py_BuildValue("iLLL", opt.kind, (long long)opt.axis,
+                                          (long long)opt.amount, (long long)opt.stage)));
   }
   Size *lengths = SCRATCH(Size, kernel->axes.count);
   for (size_t i = 0; i < kernel->axes.count; i++) lengths[i] = kernel->axes.items[i].length;

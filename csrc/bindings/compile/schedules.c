@@ -1,5 +1,6 @@
 // Schedules as lists that users can inspect and run.
 #include "bindings/core.h"
+#include "engine/join.h"
 #include "tensor/uses.h"
 
 static PyObject *values_as_dict(const Rebinder *variables) {
@@ -71,7 +72,7 @@ METHOD(create_schedule) {
   Canonical canonical = canonical_with_held_sums(roots.items, roots.count);
   size_t inputs = canonical.inputs.count;
   Schedule schedule = canonical.roots.count
-                          ? schedule_create(canonical.graph, inputs, device_is_gpu)
+                          ? schedule_kernels(canonical.graph, inputs, options.effort != UNSCHEDULED)
                           : (Schedule){0};
   Buffer **buffers = SCRATCH(Buffer *, inputs + schedule.count);
   for (size_t slot = 0; slot < inputs + schedule.count; slot++)

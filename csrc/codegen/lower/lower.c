@@ -140,7 +140,9 @@ static UOp *pinned(UOp *original, UOp *copy, void *context) {
 UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
   if (kernel->is_tiled) return build_tiles(kernel);
   FixedRanges fixed = {0};
-  UOp *nest = rewrite(build_nest(kernel, &fixed, next_number), &sym);
+  UOp *nest = build_nest(kernel, &fixed, next_number);
+  if (kernel->stages.count) return nest; // which have been through all this
+  nest = rewrite(nest, &sym);
   nest = rewrite(unroll(vectorize(nest, &fixed), &fixed), &sym);
   if (fixed.vector.count && fixed.unrolled.count && !kernel->has_order &&
       (!kernel->target->has_local || kernel->target->is_gpu))
@@ -149,11 +151,10 @@ UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
                                                    : nest;
 }
 
-UOpList linearize_loops(UOp *nest, const Target *target, bool has_order) {
-  nest = spell_for(uop_sink(&nest, 1), target, &cheap_division);
-  return linearize(has_order ? graph_map(nest, pinned, NULL) : nest, true);
-}
-
-UOpList kernel_linearize(const Kernel *kernel) {
-  return linearize_loops(lower_loops(kernel, &(int64_t){0}), kernel->target, kernel->has_order);
+UOpList kernel_linearize(const Kernel *given) {
+  Kernel kernel = *given;
+  kernel_place_producers(&kernel);
+  UOp *nest = lower_loops(&kernel, &(int64_t){0});
+  nest = spell_for(uop_sink(&nest, 1), kernel.target, &cheap_division);
+  return linearize(kernel.has_order ? graph_map(nest, pinned, NULL) : nest, true);
 }

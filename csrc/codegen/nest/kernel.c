@@ -1,5 +1,6 @@
 #include "codegen/nest/kernel.h"
 
+#include "codegen/nest/compute_at.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/tiles.h"
 #include "codegen/nest/work_groups.h"
@@ -30,7 +31,14 @@ static void mark_ordered(Kernel *kernel, UOp *ordered) {
   kernel->has_order = true;
 }
 
-Kernel *kernel_new(UOp *ast, const Target *target) { return kernel_of_nest(loopify(ast), target); }
+Kernel *kernel_new(UOp *ast, const Target *target) {
+  UOpList nests = loopify(ast);
+  Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
+  for (UOp **nest = nests.items; nest < &LIST_LAST(nests); nest++)
+    LIST_PUSH(kernel->producers, (Stage){.kernel = kernel_of_nest(*nest, target),
+                                         .memory = nest_store(*nest)->src[0]->src[0]});
+  return kernel;
+}
 
 Kernel *kernel_of_nest(UOp *nest, const Target *target) {
   Kernel *kernel = SCRATCH(Kernel, 1);
@@ -232,15 +240,25 @@ static void tile(Kernel *kernel, Opt opt) {
   require(!reason, opt, reason);
   require(!kernel->applied.count, opt, "it must be the only transform");
   kernel->is_tiled = true;
-  LIST_PUSH(kernel->applied, opt);
 }
 
-void kernel_apply(Kernel *kernel, Opt opt) {
-  require(!kernel->is_tiled, opt, "the kernel is tiled already");
-  if (opt.kind == OPT_TC || opt.kind == OPT_TILE) {
-    tile(kernel, opt);
-    return;
-  }
+static void place_producers(Kernel *kernel, Opt opt) {
+  require(kernel->producers.count, opt, "the kernel has no producer that lacks a place");
+  require(opt.axis >= -1 && opt.axis < (int64_t)kernel->output_count, opt, "there is no such axis");
+  require(opt.amount >= 0, opt, "the amount is negative");
+  const char *name =
+      kernel->name ? kernel->name
+                   : format_string("%s_fused%zu", kernel_name(kernel), kernel->producers.count + 1);
+  const char *reason = compute_at(kernel, opt);
+  require(!reason, opt, reason);
+  if (kernel->stages.count) kernel->name = name;
+}
+
+void kernel_place_producers(Kernel *kernel) {
+  if (kernel->producers.count) place_producers(kernel, default_placement(kernel));
+}
+
+static void transform_axis(Kernel *kernel, Opt opt) {
   size_t first = opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP ? kernel->output_count : 0;
   size_t end = first || opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP || opt.kind == OPT_PADTO ||
                        opt.kind == OPT_VECTOR
@@ -275,6 +293,20 @@ void kernel_apply(Kernel *kernel, Opt opt) {
     *axis = other;
   }
   }
+}
+
+void kernel_apply(Kernel *kernel, Opt opt) {
+  if (opt.kind != OPT_COMPUTE_AT) kernel_place_producers(kernel);
+  require(opt.stage >= 0 && (size_t)opt.stage <= kernel->stages.count, opt,
+          "there is no such stage");
+  Kernel *edited = opt.stage ? kernel->stages.items[opt.stage - 1].kernel : kernel;
+  require(!edited->is_tiled, opt, "the kernel is tiled already");
+  require(!edited->stages.count || opt.kind == OPT_THREAD || opt.kind == OPT_COMPUTE_AT, opt,
+          "the loops around stages take only THREAD, so name a stage");
+  if (opt.kind == OPT_COMPUTE_AT)
+    place_producers(edited, opt);
+  else
+    (opt.kind == OPT_TC || opt.kind == OPT_TILE ? tile : transform_axis)(edited, opt);
   LIST_PUSH(kernel->applied, opt);
 }
 
@@ -290,6 +322,7 @@ const char *kernel_name(const Kernel *kernel) {
 }
 
 double kernel_operations(const Kernel *kernel) {
+  if (kernel->stages.count) return kernel->operations;
   // Walking from the stores, each node takes the most that any of its readers needs.
   double *times = SCRATCH(double, kernel->nodes.count), total = 0;
   times[kernel->nodes.count - 1] = 1;
@@ -304,5 +337,7 @@ double kernel_operations(const Kernel *kernel) {
       *source = MAX(*source, each);
     }
   }
+  for (size_t i = 0; i < kernel->producers.count; i++)
+    total += kernel_operations(kernel->producers.items[i].kernel);
   return total;
 }

@@ -8,17 +8,18 @@
 
 // `axis` counts output axes, except where it says otherwise. An `amount` of 0 is the whole axis.
 #define FOR_ALL_OPTS(X)                                                                            \
-  X(UPCAST) /* compute `amount` outputs in each iteration */                                       \
-  X(UNROLL) /* keep `amount` accumulators; counts reduced axes */                                  \
-  X(LOCAL)  /* spread `amount` outputs over a work group */                                        \
-  X(GROUP)  /* spread a reduction over `amount` threads; counts reduced axes */                    \
-  X(PADTO)  /* round up to a multiple of `amount` with gates; counts all axes */                   \
-  X(SWAP)   /* exchange with the axis `amount` */                                                  \
-  X(TC)     /* TILE, on tensor cores */                                                            \
-  X(VECTOR) /* use `amount` lanes; counts all axes */                                              \
-  X(THREAD) /* give each work group `amount` iterations */                                         \
-  X(STAGE)  /* copy what reductions read alike in every iteration to scratch memory */             \
-  X(TILE)   /* give each work group a square of a matrix product, of side `amount` */
+  X(UPCAST)     /* compute `amount` outputs in each iteration */                                   \
+  X(UNROLL)     /* keep `amount` accumulators; counts reduced axes */                              \
+  X(LOCAL)      /* spread `amount` outputs over a work group */                                    \
+  X(GROUP)      /* spread a reduction over `amount` threads; counts reduced axes */                \
+  X(PADTO)      /* round up to a multiple of `amount` with gates; counts all axes */               \
+  X(SWAP)       /* exchange with the axis `amount` */                                              \
+  X(TC)         /* TILE, on tensor cores */                                                        \
+  X(VECTOR)     /* use `amount` lanes; counts all axes */                                          \
+  X(THREAD)     /* give each work group `amount` iterations */                                     \
+  X(STAGE)      /* copy what reductions read alike in every iteration to scratch memory */         \
+  X(TILE)       /* give each work group a square of a matrix product, of side `amount` */          \
+  X(COMPUTE_AT) /* compute producers for `amount` iterations at a time: see compute_at.h */
 
 typedef enum {
 #define X(name) OPT_##name,
@@ -31,6 +32,7 @@ extern const char *const opt_names[OPT_COUNT];
 typedef struct {
   OptKind kind;
   int64_t axis, amount;
+  int64_t stage; // whose loops it transforms, counted from 1; or 0 for the kernel's own
 } Opt;
 
 typedef enum { PART_UNROLL, PART_VECTOR, PART_LOCAL } PartKind;
@@ -63,7 +65,17 @@ typedef struct {
   int64_t group_weight;
 } Axis;
 
+typedef struct Kernel Kernel;
+
+// A producer, or the rest of the kernel that reads it.
 typedef struct {
+  Kernel *kernel;
+  UOp *memory;      // the parameter that stands for a producer's values
+  int64_t length;   // of the local memory that has them
+  bool is_deferred; // set beforehand, COMPUTE_AT narrows it but leaves it for a loop further in
+} Stage;
+
+struct Kernel {
   const Target *target;
   const char *name; // may be NULL
   UOp *nest;
@@ -74,13 +86,23 @@ typedef struct {
   int64_t threads[3]; // with `groups`, the launch so far, if the target has_local
   Size groups[3];
   LIST(Opt) applied;
-} Kernel;
+  LIST(Stage) producers; // that have no place yet, each before its readers
+  // After COMPUTE_AT: the body of the loops, the node that stands for each axis in it, and the
+  // operations from before.
+  LIST(Stage) stages;
+  UOp **counters;
+  double operations;
+  bool is_stage;
+  size_t depth; // the loops of other kernels that are around it
+};
 
 Kernel *kernel_new(UOp *ast, const Target *target);
 // The same for a simplified nest, as loopify.h describes one.
 Kernel *kernel_of_nest(UOp *nest, const Target *target);
 // Fails, having changed nothing, if the transform is not legal.
 void kernel_apply(Kernel *kernel, Opt opt);
+// Gives any producers their default place, as all that follows COMPUTE_AT first does.
+void kernel_place_producers(Kernel *kernel);
 Size axis_iterations(const Axis *axis);
 // The most iterations that one work group runs.
 Wide axis_share(const Axis *axis);
@@ -102,8 +124,12 @@ const char *kernel_name(const Kernel *kernel);
 // Arithmetic on values, counting each at its most if sizes are symbolic.
 double kernel_operations(const Kernel *kernel);
 
-// heuristics.c: applies the default schedule, unless the kernel has one already.
+// schedule/default.c: applies the default schedule, unless the kernel has one already.
 void kernel_optimize(Kernel *kernel);
+// Its part for the loops that COMPUTE_AT leaves: a work group for each iteration.
+void kernel_share_outer_loops(Kernel *kernel);
+// schedule/placement.c: its COMPUTE_AT.
+Opt default_placement(const Kernel *kernel);
 
 // lower.c: the linear program.
 UOpList kernel_linearize(const Kernel *kernel);

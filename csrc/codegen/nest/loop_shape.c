@@ -27,14 +27,18 @@ static UOp *apply_change(UOp *original, UOp *copy, void *changes) {
   for (uint32_t i = 1; i < original->source_count; i++) {
     change = map_get(changes, original->src[i]);
     if (!change) LIST_PUSH(sources, copy->src[i]);
-    for (int k = 0; change && k < 2 && change->loops[k]; k++) LIST_PUSH(sources, change->loops[k]);
+    for (int k = 0; change && k < 2; k++)
+      if (change->loops[k]) LIST_PUSH(sources, change->loops[k]);
   }
   return uop_new(original->op, original->dtype, sources.items, sources.count, original->arg);
 }
 
-static void plan_change(Map *changes, UOp *range, Change change) {
+void change_loop(Map *changes, UOp *range, UOp *value, UOp *outer, UOp *inner) {
+  Change change = {value, {outer, inner}};
   map_set(changes, range, memcpy(scratch(sizeof change), &change, sizeof change));
 }
+
+UOp *with_changed_loops(UOp *nest, Map *changes) { return graph_map(nest, apply_change, changes); }
 
 static UOp *loop_like(UOp *range, int64_t length, int64_t number) {
   return uop_range(range->src[0], int_like(range, length), number);
@@ -56,7 +60,7 @@ static bool plan_cut(const Order *order, Map *changes, int64_t number) {
         continue;
       UOp *high = loop_like(range, length_of(range) / (int64_t)inner, range->arg.integer),
           *low = loop_like(range, (int64_t)inner, number);
-      plan_change(changes, range, (Change){uop_add(uop_by(OP_MUL, high, inner), low), {high, low}});
+      change_loop(changes, range, uop_add(uop_by(OP_MUL, high, inner), low), high, low);
       return true;
     }
   }
@@ -110,11 +114,11 @@ static void plan_joins(const Order *order, Map *changes) {
            outer > 0 && length && length_of(loops[outer]) && !map_get(&kept_apart, loops[outer]);
            outer--) {
         length *= length_of(loops[outer]);
-        plan_change(changes, loops[outer], (Change){.value = int_like(loops[outer], 0)});
+        change_loop(changes, loops[outer], int_like(loops[outer], 0), NULL, NULL);
       }
       if (outer == inner - 1) continue;
       UOp *joined = loop_like(loops[inner], length, loops[inner]->arg.integer);
-      plan_change(changes, loops[inner], (Change){joined, {joined}});
+      change_loop(changes, loops[inner], joined, joined, NULL);
     }
   }
 }
@@ -191,13 +195,13 @@ static UOp *join_short_rows(UOp *nest) {
   return nest;
 }
 
-UOp *reshape_loops(UOp *nest, int64_t next_number) {
+UOp *reshape_loops(UOp *nest, int64_t *next_number) {
   for (int cuts = 0;; cuts++) {
     Order order = toposort(nest);
     Map changes = {0};
-    bool is_cut = cuts < MAX_CUTS && plan_cut(&order, &changes, next_number + cuts);
+    bool is_cut = cuts < MAX_CUTS && plan_cut(&order, &changes, (*next_number)++);
     if (!is_cut) plan_joins(&order, &changes);
-    if (changes.count) nest = rewrite(graph_map(nest, apply_change, &changes), &sym);
+    if (changes.count) nest = rewrite(with_changed_loops(nest, &changes), &sym);
     if (!is_cut) return join_short_rows(nest);
   }
 }

@@ -22,8 +22,10 @@ typedef struct {
 
 typedef struct {
   Map shapes, sites;
+  Map memories; // of producers
   DType index_type;
   int64_t next_number;
+  bool is_symbolic;
 } Loopifier;
 
 UOp *close_loops(const UOp *closer, UOp *body, UOp *const *ranges, size_t count) {
@@ -91,6 +93,14 @@ static Box *infer_shape(Loopifier *state, UOp *node) {
       kept[axis] = axes >> axis & 1 ? arg_int(1) : shape->items[axis];
     return box_new(ARG_TUPLE, kept, shape->count);
   }
+  case OP_CONTIGUOUS:
+    shape = map_get(&state->shapes, node->src[0]);
+    if (!shape || !sizes_known(shape->items, (int)shape->count) ||
+        size_is(size_product(shape->items, (int)shape->count), 0))
+      fail(ERROR_VALUE, "a CONTIGUOUS in a kernel's graph needs a known shape that is not empty");
+    state->index_type = MAX(
+        state->index_type, tracker_index_type(tracker_contiguous(shape->items, (int)shape->count)));
+    return shape;
   case OP_GATHER: return shape_of_indices(state, node);
   case OP_SCATTER: shape_of_indices(state, node); return map_get(&state->shapes, node->src[0]);
   case OP_LOAD:
@@ -179,8 +189,12 @@ static bool match_axes(const Box *tracker, const Box *shape, const Site *site, U
   return !unmatched;
 }
 
+static bool reads_producer(const UOp *node) {
+  return node->op == OP_VIEW && node->src[node->source_count - 1]->op == OP_CONTIGUOUS;
+}
+
 static Site *inner_site(Loopifier *state, UOp *node, Site *site) {
-  if (node->op != OP_REDUCE_AXIS && node->op != OP_VIEW) return site;
+  if ((node->op != OP_REDUCE_AXIS && node->op != OP_VIEW) || reads_producer(node)) return site;
   const Box *shape = map_get(&state->shapes, node->src[node->source_count - 1]);
   UOp *indices[MAX_RANK], *valid = site->key->src[0];
   if (!shape) return site;
@@ -202,9 +216,12 @@ static Site *inner_site(Loopifier *state, UOp *node, Site *site) {
 }
 
 static UOp *address_at(const Loopifier *state, const UOp *access, const Site *site) {
-  Position position = position_at(state, access->src[1], site);
+  bool is_produced = reads_producer(access);
+  Position position = position_at(state, is_produced ? access : access->src[1], site);
+  UOp *memory = is_produced ? map_get(&state->memories, access->src[access->source_count - 1])
+                            : access->src[0];
   UOp *gate = both(site->key->src[0], position.valid);
-  return uop_index(access->src[0], position.offset, uop_equals(gate, true) ? NULL : gate);
+  return uop_index(memory, position.offset, uop_equals(gate, true) ? NULL : gate);
 }
 
 static UOp *reduction(const UOp *node, UOp *value, const Site *outer, const Site *inner) {
@@ -219,6 +236,7 @@ static UOp *reduction(const UOp *node, UOp *value, const Site *outer, const Site
 
 // The sources of a node that are values, and so are evaluated before it.
 static uint32_t first_value(const UOp *node) {
+  if (reads_producer(node)) return node->source_count;
   if (node->op == OP_STORE || node->op == OP_VIEW || node->op == OP_REDUCE_AXIS)
     return node->source_count - 1;
   if (node->op == OP_GATHER) return 1;
@@ -230,7 +248,8 @@ static UOp *evaluate(const Loopifier *state, Task task) {
   UOp *value = first_value(node) < node->source_count
                    ? map_get(&task.inner->values, node->src[node->source_count - 1])
                    : NULL;
-  switch (node->op) {
+  switch (reads_producer(node) ? OP_LOAD : node->op) {
+  case OP_CONTIGUOUS: fail(ERROR_VALUE, "a CONTIGUOUS in a kernel's graph must be under a VIEW");
   case OP_LOAD: return UOP(OP_LOAD, node->dtype, address_at(state, node, task.site));
   case OP_STORE: return UOP(OP_STORE, DT_VOID, address_at(state, node, task.site), value);
   case OP_VALID: return position_at(state, node->src[0], task.site).valid;
@@ -320,37 +339,61 @@ static UOp *without_binding(UOp *original, UOp *copy, void *context) {
   return original->op == OP_BIND ? copy->src[0] : copy;
 }
 
-UOp *loopify(UOp *ast) {
+static UOp *nest_of(Loopifier *state, UOp *ast, const Box *shape) {
+  UOp *store = ast->src[0], *value = store->src[store->source_count - 1];
+  Op kind = ast->source_count == 1 ? value->op : OP_NOOP;
+  if (kind == OP_SCATTER) shape = shape_of_indices(state, value);
+  UOp *indices[MAX_RANK], *loops[MAX_RANK + 1];
+  size_t count = 1;
+  for (uint32_t axis = 0; axis < shape->count; axis++) {
+    indices[axis] = new_loop(state, shape->items[axis]);
+    if (indices[axis]->op == OP_RANGE) loops[count++] = indices[axis];
+  }
+  Site *site = site_at(state, uop_bool(true), indices, shape->count);
+  UOp *stores = kind == OP_SCAN      ? uop_sink(SOURCES(scan_store(state, store, site)))
+                : kind == OP_SCATTER ? uop_sink(SOURCES(scatter_store(state, store, site)))
+                                     : evaluate_all(state, ast, site);
+  loops[0] = uop_sink(stores->src, stores->source_count);
+  UOp *nest = uop_new(OP_END, DT_VOID, loops, count, NO_ARG);
+  if (state->is_symbolic) nest = graph_map(nest, without_binding, NULL);
+  return reshape_loops(rewrite(nest, &sym), &state->next_number);
+}
+
+static UOp *producer_nest(Loopifier *state, UOp *producer, int64_t number) {
+  const Box *shape = map_get(&state->shapes, producer);
+  UOp *memory = uop_new(OP_DEFINE_GLOBAL, dtype_pointer(producer->dtype, SPACE_GLOBAL), NULL, 0,
+                        arg_int(number)),
+      *view = uop_new(OP_VIEW, DT_VOID, NULL, 0,
+                      arg_box(tracker_contiguous(shape->items, (int)shape->count)));
+  map_set(&state->memories, producer, memory);
+  if (producer->src[0]->op == OP_SCAN || producer->src[0]->op == OP_SCATTER)
+    fail(ERROR_VALUE, "Ops.%s must be all that its kernel stores", op_name(producer->src[0]->op));
+  return nest_of(state, uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, memory, view, producer->src[0]))),
+                 shape);
+}
+
+UOpList loopify(UOp *ast) {
   bool is_kernel = ast->op == OP_SINK && ast->source_count;
   for (uint32_t i = 0; is_kernel && i < ast->source_count; i++)
     is_kernel = ast->src[i]->written_op == OP_STORE;
   if (!is_kernel) fail(ERROR_VALUE, "a kernel's graph must be a SINK of STOREs");
   Loopifier state = {.index_type = DT_INT32};
   Order order = toposort(ast);
-  bool is_symbolic = false;
+  UOpList nests = {0};
+  int64_t last_parameter = 0;
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at];
     Box *shape = infer_shape(&state, node);
     if (shape) map_set(&state.shapes, node, shape);
     for (uint32_t i = 0; node->op == OP_VIEW && i < node->arg.box->count; i++)
-      is_symbolic |= !view_is_known(view_of(arg_item(node->arg, i).box));
+      state.is_symbolic |= !view_is_known(view_of(arg_item(node->arg, i).box));
+    if (node->op == OP_DEFINE_GLOBAL) last_parameter = MAX(last_parameter, node->arg.integer);
+    if (node->op == OP_CONTIGUOUS) LIST_PUSH(nests, node);
   }
-  UOp *store = ast->src[0], *value = store->src[store->source_count - 1];
-  Op kind = ast->source_count == 1 ? value->op : OP_NOOP;
-  const Box *shape =
-      kind == OP_SCATTER ? shape_of_indices(&state, value) : map_get(&state.shapes, ast);
-  UOp *indices[MAX_RANK], *loops[MAX_RANK + 1];
-  size_t count = 1;
-  for (uint32_t axis = 0; axis < shape->count; axis++) {
-    indices[axis] = new_loop(&state, shape->items[axis]);
-    if (indices[axis]->op == OP_RANGE) loops[count++] = indices[axis];
-  }
-  Site *site = site_at(&state, uop_bool(true), indices, shape->count);
-  UOp *stores = kind == OP_SCAN      ? uop_sink(SOURCES(scan_store(&state, store, site)))
-                : kind == OP_SCATTER ? uop_sink(SOURCES(scatter_store(&state, store, site)))
-                                     : evaluate_all(&state, ast, site);
-  loops[0] = uop_sink(stores->src, stores->source_count);
-  UOp *nest = uop_new(OP_END, DT_VOID, loops, count, NO_ARG);
-  if (is_symbolic) nest = graph_map(nest, without_binding, NULL);
-  return reshape_loops(rewrite(nest, &sym), state.next_number);
+  if (nests.count && last_parameter > INT32_MAX)
+    fail(ERROR_VALUE, "a kernel with a CONTIGUOUS must number its parameters below 2**31");
+  for (size_t i = 0; i < nests.count; i++)
+    nests.items[i] = producer_nest(&state, nests.items[i], ++last_parameter);
+  LIST_PUSH(nests, nest_of(&state, ast, map_get(&state.shapes, ast)));
+  return nests;
 }

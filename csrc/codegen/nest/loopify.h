@@ -8,12 +8,21 @@
 // same element, so they must run one by one, in order.
 #pragma once
 
+#include "base/map.h"
 #include "ir/uop.h"
 
-UOp *loopify(UOp *ast);
+// In a kernel's graph, VIEW(CONTIGUOUS(value)) reads a producer: a value with loops of its own,
+// that is stored for the kernel's use alone. Each producer gets a nest, whose one STORE is to a
+// parameter that the kernel does not have. They come before their readers, and the kernel's own
+// nest is last.
+UOpList loopify(UOp *ast);
+static inline UOp *nest_store(const UOp *nest) { return nest->src[0]->src[0]; }
 
 // loop_shape.c: cuts ranges that the nest divides, and joins those that it walks as one.
-UOp *reshape_loops(UOp *nest, int64_t next_number);
+UOp *reshape_loops(UOp *nest, int64_t *next_number);
+// Notes a value for a range, and the loops that take its place in its closer. Either may be NULL.
+void change_loop(Map *changes, UOp *range, UOp *value, UOp *outer, UOp *inner);
+UOp *with_changed_loops(UOp *nest, Map *changes);
 
 static inline bool is_closer(const UOp *node) {
   return node->op == OP_END || node->op == OP_REDUCE;

@@ -1,3 +1,4 @@
+#include "codegen/nest/compute_at.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
 #include "ir/alu.h"
@@ -346,6 +347,12 @@ static UOp *close_reduction(Builder *builder, const UOp *reduce, UOp *value) {
   return combine_threads(builder, reduce, value);
 }
 
+static UOp *body_of_stages(Builder *builder) {
+  UOp **indices = SCRATCH(UOp *, builder->kernel->axes.count);
+  for (size_t a = 0; a < builder->kernel->axes.count; a++) indices[a] = builder->loops[a].index;
+  return lower_stages(builder->kernel, indices, &builder->next_number);
+}
+
 static UOp *build_node(UOp *original, UOp *copy, void *context) {
   Builder *builder = context;
   const Loop *loop = map_get(&builder->by_range, original);
@@ -357,7 +364,8 @@ static UOp *build_node(UOp *original, UOp *copy, void *context) {
                            uop_index(copy->src[0]->src[0], copy->src[0]->src[1],
                                      gate_and(index_gate(copy->src[0]), gate)));
   if (original->op != OP_END) return copy;
-  UOp *body = close_digits(builder, original, copy->src[0]);
+  UOp *body = builder->kernel->stages.count ? body_of_stages(builder)
+                                            : close_digits(builder, original, copy->src[0]);
   // Shared memory is not written again until every thread has read it.
   if (reuses_shared_memory(builder->kernel)) body = UOP(OP_BARRIER, DT_VOID, body);
   return close_owned_loops(builder, original, body);

@@ -19,9 +19,8 @@ UOp *unroll(UOp *nest, const FixedRanges *fixed);
 // transpose.c: loads a tile by rows where it is wanted by columns.
 UOp *transpose_loads(UOp *nest, int vector_bytes);
 
-// lower.c: all of those passes, and then the rest of kernel_linearize().
+// lower.c: all of those passes.
 UOp *lower_loops(const Kernel *kernel, int64_t *next_number);
-UOpList linearize_loops(UOp *nest, const Target *target, bool has_order);
 
 // The nodes under `root` that vary with `range`, sources first. A closer of it does not.
 UOpList cone_of(UOp *root, const UOp *range);

@@ -26,6 +26,7 @@ static void add_access(Survey *survey, UOp *index) {
   access.contiguous &= access.regular;
   access.near &= access.regular;
   LIST_PUSH(survey->accesses, access);
+  if (access.axes & survey->reduced) LIST_PUSH(survey->reads, access.axes & survey->outputs);
 }
 
 // Gates count as 32 bits at most, since wider ones are seldom in the innermost loop.
@@ -50,6 +51,7 @@ static int widest_lane(const Kernel *kernel) {
 
 Survey survey_of(Kernel *kernel) {
   Survey survey = {.kernel = kernel,
+                   .processor = target_processor(kernel->target),
                    .dependence = SCRATCH(AxisSet, kernel->nodes.count),
                    .outputs = axis_bit(kernel->output_count) - 1,
                    .reduced = axis_bit(kernel->axes.count) - axis_bit(kernel->output_count),
@@ -99,12 +101,12 @@ void survey_apply(Survey *survey, OptKind kind, size_t axis, int64_t amount) {
   Kernel *kernel = survey->kernel;
   int64_t position = survey_axis(survey, axis) - kernel->axes.items;
   if (kind == OPT_UNROLL || kind == OPT_GROUP) position -= (int64_t)kernel->output_count;
-  kernel_apply(kernel, (Opt){kind, position, amount});
+  kernel_apply(kernel, (Opt){.kind = kind, position, amount});
 }
 
 void survey_move_innermost(Survey *survey, size_t axis) {
   Kernel *kernel = survey->kernel;
   for (int64_t at = survey_axis(survey, axis) - kernel->axes.items;
        at + 1 < (int64_t)kernel->output_count; at++)
-    kernel_apply(kernel, (Opt){OPT_SWAP, at, at + 1});
+    kernel_apply(kernel, (Opt){.kind = OPT_SWAP, at, at + 1});
 }

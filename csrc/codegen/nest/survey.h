@@ -2,14 +2,7 @@
 #pragma once
 
 #include "codegen/nest/kernel.h"
-
-enum { MAX_AXES = 63, NO_AXIS = MAX_AXES }; // NO_AXIS is in no set
-
-typedef uint64_t AxisSet;
-static inline AxisSet axis_bit(size_t axis) { return (AxisSet)1 << axis; }
-static inline size_t innermost_of(AxisSet axes) {
-  return axes ? 63 - (size_t)__builtin_clzll(axes) : NO_AXIS;
-}
+#include "tensor/contraction.h"
 
 typedef struct {
   UOp *index;
@@ -24,8 +17,10 @@ typedef struct {
 // Axes keep the numbers that they had when it was made, whatever is swapped later.
 typedef struct {
   Kernel *kernel;
+  const Processor *processor;
   AxisSet *dependence;   // for each node
   LIST(Access) accesses; // a store comes after the loads that it needs
+  Reads reads;           // those of them that are in a reduction
   AxisSet outputs, reduced;
   int64_t lengths[MAX_AXES + 1]; // at their most; that of NO_AXIS is 1
   UOp *ranges[MAX_AXES];
@@ -35,6 +30,9 @@ typedef struct {
 // The kernel must have at most MAX_AXES.
 Survey survey_of(Kernel *kernel);
 AxisSet survey_depends(const Survey *survey, const UOp *node);
+static inline Contraction survey_contraction(const Survey *survey) {
+  return contraction_of(survey->reads);
+}
 // The axes of the same reduction, or all outputs.
 AxisSet survey_siblings(const Survey *survey, size_t axis);
 // The product of the lengths.

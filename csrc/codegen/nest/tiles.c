@@ -55,20 +55,21 @@ bool product_of(const Kernel *kernel, Product *product) {
   Survey survey = survey_of((Kernel *)kernel);
   AxisSet read[2] = {survey_depends(&survey, terms->src[0]) & survey.outputs,
                      survey_depends(&survey, terms->src[1]) & survey.outputs};
-  AxisSet own[2] = {read[0] & ~read[1], read[1] & ~read[0]};
-  AxisSet batch = survey.outputs & ~own[0] & ~own[1],
-          all[] = {own[0], own[1], batch, survey.reduced};
+  Contraction found = contraction_of((Reads){read, 2, 2});
+  if (!found.rows) return false;
+  AxisSet batch = survey.outputs & ~found.rows & ~found.columns,
+          all[] = {found.rows, found.columns, batch, survey.reduced};
   for (size_t i = 0; i < COUNT_OF(all); i++)
     if (survey_extent(&survey, all[i]) > INT32_MAX / 2) return false;
   for (size_t a = 0; a < kernel->axes.count; a++)
     if (survey_depends(&survey, survey.ranges[a]) != axis_bit(a)) return false;
-  int columns = own[1] > own[0];
+  bool columns = read[1] & found.columns;
   *product = (Product){reduce,
                        {terms->src[!columns], terms->src[columns]},
-                       {extent_of(kernel, own[!columns]), extent_of(kernel, own[columns])},
+                       {extent_of(kernel, found.rows), extent_of(kernel, found.columns)},
                        extent_of(kernel, batch),
                        extent_of(kernel, survey.reduced)};
-  return own[0] && own[1];
+  return true;
 }
 
 // The same value in 16 bits, if it was widened from those; otherwise NULL.
@@ -123,6 +124,7 @@ static const char *plan_tiles(Tiler *tiler, const Kernel *kernel, Opt opt) {
   Product *product = &tiler->product;
   if (tiler->uses_tensor_cores && !target->tensor_cores) return "the device has no tensor cores";
   if (!target->has_local) return "the device has no work groups";
+  if (kernel->is_stage) return "a stage has only a part of a work group's outputs";
   if (!product_of(kernel, product)) return "the kernel is not a matrix product";
   int64_t most = opt.amount ? opt.amount : LARGEST_TILE, bytes = 0;
   for (int side = ROWS; side <= COLUMNS; side++) {

@@ -21,5 +21,5 @@ int64_t room_for_groups(const Kernel *kernel);
 // by element is aligned and at most one register wide. 1 if there is no such access.
 int64_t aligned_lanes(const Target *target, UOp *root, const UOp *range, int64_t most);
 
-// gpu_heuristics.c: the default schedule of a GPU.
+// schedule/gpu/heuristics.c: the default schedule of a GPU.
 void schedule_for_gpu(Kernel *kernel);

@@ -26,21 +26,23 @@ _OPT_OPS = tuple(OptOps)
 
 
 class Opt(NamedTuple):
-    """One loop transform. An `amt` of 0 is the whole axis."""
+    """One loop transform. An `amt` of 0 is the whole axis, and a `stage` of 0 the kernel itself."""
 
     op: OptOps
     axis: int | None = None
     amt: int | None = None
+    stage: int = 0
 
 
-def _numbers(opt: Opt) -> tuple[int, int, int]:
+def _numbers(opt: Opt) -> tuple[int, int, int, int]:
     if not isinstance(opt, Opt) or not isinstance(opt.op, OptOps):
         raise TypeError(f"expected an Opt, got {opt!r}")
     axis = -1 if opt.axis is None else operator.index(opt.axis)
     amount = 0 if opt.amt is None else operator.index(opt.amt)
-    if max(abs(axis), abs(amount)) >= 2**63:
+    stage = operator.index(opt.stage)
+    if max(abs(axis), abs(amount), abs(stage)) >= 2**63:
         raise KernelOptError(f"cannot apply {opt}: its numbers must fit in 64 bits")
-    return opt.op, axis, amount
+    return opt.op, axis, amount, stage
 
 
 class Kernel:
@@ -68,7 +70,7 @@ class Kernel:
         self._details = name, shape, operations
         self.applied_opts += more
         self.applied_opts += [
-            Opt(_OPT_OPS[op], axis, amt) for op, axis, amt in applied[len(requests) :]
+            Opt(_OPT_OPS[op], *numbers) for op, *numbers in applied[len(requests) :]
         ]
         return uops
 

@@ -4,18 +4,11 @@
 #include "codegen/schedule/cpu/heuristics.h"
 
 enum {
-  MOST_ROWS = 8,        // each is a stream through the first-level cache, which has about 8 ways
-  MOST_MOVING_ROWS = 6, // where each also needs a register for its address
-  FIRST_LEVEL_BYTES = 24 << 10,
   MOST_PANEL_BYTES = 8 << 20,
   TRANSPOSED_AT_ONCE = 8,
   MANY_COLUMN_TILES = 8,
   ROW_TILES_PER_COPY = 32, // with which staging the same columns in another group costs little
 };
-
-// Cycles, on a processor that starts two multiply-adds and two loads in each.
-static const double MULTIPLY_ADD = 0.5, LATENCY = 4, SCALAR_LOAD = 0.5, GATE = 1.5, PER_LANE = 1,
-                    TRANSPOSE = 6, CONDITION = 3, LANE_SUM = 8, PER_TILE = 20, PER_NODE_OF_CODE = 2;
 
 enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
 
@@ -51,19 +44,20 @@ static AxisSet pair_of(const Tile *tile, int side) {
   return (axis_bit(tile->axes[side]) | axis_bit(tile->axes[side + 1])) & ~axis_bit(NO_AXIS);
 }
 
-// The second-level cache gives about 32 bytes a cycle.
 static double streaming_cycles(const Survey *survey, const Access *access, size_t lanes) {
-  return MAX((double)survey_lanes(survey, lanes) * access->bytes / 32, SCALAR_LOAD);
+  const Cycles *cost = &survey->processor->cycles;
+  return MAX((double)survey_lanes(survey, lanes) * access->bytes * cost->streamed_byte, cost->load);
 }
 
 static double access_cycles(const Survey *survey, const Access *access, size_t lanes) {
-  double gate = access->gated ? GATE : 0;
-  if (!(access->axes & axis_bit(lanes))) return SCALAR_LOAD + gate / 2;
+  const Cycles *cost = &survey->processor->cycles;
+  double gate = access->gated ? cost->gate : 0;
+  if (!(access->axes & axis_bit(lanes))) return cost->load + gate / 2;
   double whole = streaming_cycles(survey, access, lanes) + gate;
   if (access->contiguous & axis_bit(lanes)) return whole;
   if (access->near & axis_bit(lanes) && access->axes & survey->reduced) return NEAR_STRIDE * whole;
   bool is_plain = access->regular & axis_bit(lanes) && !access->gated;
-  return (double)survey_lanes(survey, lanes) * (is_plain ? PER_LANE : 2 * PER_LANE);
+  return (double)survey_lanes(survey, lanes) * cost->gathered_lane * (is_plain ? 1 : 2);
 }
 
 // Whether a copy can read it along the sum, and turn it in registers.
@@ -77,8 +71,10 @@ static bool is_transposed(const Survey *survey, const Access *access, size_t lan
 static double scattering(const Survey *survey, const Tile *tile, const Access *access) {
   double bytes = access->bytes *
                  survey_extent(survey, access->axes & (pair_of(tile, COLUMN) | survey->reduced));
-  if (tile->has_summed_lanes || bytes <= FIRST_LEVEL_BYTES) return 1;
-  return bytes <= (double)survey->kernel->target->cache_bytes / 2 ? 1.5 : 2.5;
+  const Processor *cpu = survey->processor;
+  if (tile->has_summed_lanes || bytes <= cpu->first_level_bytes) return 1;
+  return bytes <= (double)survey->kernel->target->cache_bytes / 2 ? cpu->cycles.scattered
+                                                                  : cpu->cycles.far_scattered;
 }
 
 // Of all that one tile on a side reads along the whole of the reductions.
@@ -98,6 +94,7 @@ static double panel_bytes(const Survey *survey, const Tile *tile, int side) {
 
 static double cycles_of(const Search *search, const Tile *tile) {
   const Survey *survey = search->survey;
+  const Cycles *cost = &survey->processor->cycles;
   size_t output_lanes = tile->has_summed_lanes ? NO_AXIS : tile->axes[COLUMN];
   double mean[SIDES], accumulators = 1, versions = 1, cycles = 0;
   for (int side = 0; side < SIDES; side++) {
@@ -120,11 +117,11 @@ static double cycles_of(const Search *search, const Tile *tile) {
       const Access *access = &survey->accesses.items[i];
       if (!(access->axes & sum)) continue;
       double each = access_cycles(survey, access, lanes),
-             gates = access->gated & sum ? CONDITION : 0;
+             gates = access->gated & sum ? cost->condition : 0;
       if (access->axes & axis_bit(lanes) && access->contiguous & axis_bit(lanes))
         each *= scattering(survey, tile, access);
       if (tile->is_staged && !(access->axes & axis_bit(tile->axes[ROW]))) {
-        if (is_transposed(survey, access, lanes)) each = TRANSPOSE;
+        if (is_transposed(survey, access, lanes)) each = cost->transposed_vector;
         cycles += (each + 1) * vectors_in(survey, access->axes, lanes);
         each = streaming_cycles(survey, access, lanes);
         gates = 0;
@@ -135,14 +132,15 @@ static double cycles_of(const Search *search, const Tile *tile) {
       }
       loading += each + gates;
     }
-    double step = MAX(MAX(accumulators * MULTIPLY_ADD, LATENCY), loading) + loading / 8;
-    cycles += tiles * (PER_TILE + step * vectors_in(survey, sum, lanes));
-    if (tile->has_summed_lanes) cycles += results * LANE_SUM;
+    double step = MAX(MAX(accumulators * cost->multiply_add, cost->latency), loading) + loading / 8;
+    cycles += tiles * (cost->tile + step * vectors_in(survey, sum, lanes));
+    if (tile->has_summed_lanes) cycles += results * cost->sum_of_lanes;
   }
   for (size_t i = 0; i < survey->accesses.count; i++)
     if (!(survey->accesses.items[i].axes & survey->reduced))
       cycles += results * access_cycles(survey, &survey->accesses.items[i], output_lanes);
-  return cycles + versions * accumulators * (double)survey->kernel->nodes.count * PER_NODE_OF_CODE;
+  return cycles +
+         versions * accumulators * (double)survey->kernel->nodes.count * cost->node_of_code;
 }
 
 static void consider(Search *search, Tile tile) {
@@ -154,11 +152,12 @@ static void consider(Search *search, Tile tile) {
   }
 }
 
-// The shorter side is held in registers, and the longer goes by in one more.
+// The shorter side is held in registers, and the longer goes by in one more. Each row is a stream
+// through the first-level cache, and one that moves needs a register for its address.
 static bool fits(const Search *search, int64_t columns, int64_t rows) {
-  return columns * rows + MIN(columns, rows) + 1 <=
-             search->survey->kernel->target->vector_registers &&
-         rows <= (search->rows_move ? MOST_MOVING_ROWS : MOST_ROWS);
+  const Processor *cpu = search->survey->processor;
+  return columns * rows + MIN(columns, rows) + 1 <= cpu->vector_registers &&
+         rows <= (search->rows_move ? cpu->row_registers : cpu->first_level_ways);
 }
 
 static void consider_rows(Search *search, Tile tile) {
@@ -176,12 +175,12 @@ static void consider_sizes(Search *search, Tile tile) {
   const Survey *survey = search->survey;
   int64_t length = tile.has_summed_lanes ? survey->lengths[tile.axes[COLUMN]]
                                          : (int64_t)vectors_along(survey, tile.axes[COLUMN]),
-          outer_length = survey->lengths[tile.axes[OUTER_COLUMN]];
-  for (int64_t columns = 1; columns <= MIN(length, MOST_ROWS) && fits(search, columns, 2);
-       columns++) {
+          outer_length = survey->lengths[tile.axes[OUTER_COLUMN]],
+          most = survey->processor->first_level_ways;
+  for (int64_t columns = 1; columns <= MIN(length, most) && fits(search, columns, 2); columns++) {
     tile.copies[COLUMN] = columns;
     for (int64_t outer = 1; outer <= (columns == length ? outer_length : 1) &&
-                            columns * outer <= MOST_ROWS && fits(search, columns * outer, 2);
+                            columns * outer <= most && fits(search, columns * outer, 2);
          outer++) {
       tile.copies[OUTER_COLUMN] = outer;
       consider_rows(search, tile);
@@ -189,28 +188,10 @@ static void consider_sizes(Search *search, Tile tile) {
   }
 }
 
-// The output axes that are read in the reductions, but by none of the reads along `axes`.
-static AxisSet across(const Survey *survey, AxisSet axes) {
-  AxisSet read = 0, read_together = 0;
-  for (size_t i = 0; i < survey->accesses.count; i++) {
-    AxisSet walked = survey->accesses.items[i].axes;
-    if (!(walked & survey->reduced)) continue;
-    read |= walked;
-    if (walked & axes) read_together |= walked;
-  }
-  return read & axes ? read & ~read_together & survey->outputs : 0;
-}
-
-bool is_contraction(const Survey *survey) {
-  for (size_t a = 0; a < survey->kernel->output_count; a++)
-    if (across(survey, axis_bit(a))) return true;
-  return false;
-}
-
 static void consider_column(Search *search, size_t column) {
-  AxisSet rows = across(search->survey, axis_bit(column));
+  Contraction found = contraction_along(search->survey->reads, column);
+  AxisSet rows = found.rows, columns = found.columns & ~axis_bit(column);
   if (!rows) return;
-  AxisSet columns = across(search->survey, rows) & ~axis_bit(column);
   search->rows_move = false;
   for (size_t i = 0; i < search->survey->accesses.count; i++) {
     const Access *access = &search->survey->accesses.items[i];
@@ -314,7 +295,7 @@ static void stage_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
 
 bool schedule_contraction(Survey *survey) {
   Kernel *kernel = survey->kernel;
-  if (!is_contraction(survey) || !kernel_can_stage(kernel)) return false;
+  if (!survey_contraction(survey).rows || !kernel_can_stage(kernel)) return false;
   Search search = {.survey = survey};
   for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
     LIST_PUSH(search.sums, survey_siblings(survey, innermost_of(left)));

@@ -1,17 +1,7 @@
 // The default schedule for kernels whose speed is that of memory: lanes go the way that it is read.
 #include "codegen/schedule/cpu/heuristics.h"
-#include "codegen/nest/work_groups.h"
 
-enum {
-  ACCUMULATORS = 4, // enough to hide the latency of an add
-  GROUPS_PER_THREAD = 16,
-  SMALL_WINDOW = 32,
-  LONG_SUM = 64,
-  LONG_ROW = 512,
-  LONG_STREAM = 8192,
-  CACHE_LINE = 64,
-  TRANSPOSED_BLOCK = 256, // elements each way, so that the pages on both sides stay mapped
-};
+enum { GROUPS_PER_THREAD = 16, SMALL_WINDOW = 32, LONG_SUM = 64, LONG_ROW = 512 };
 
 // Whether some read that depends on one of `within` goes along `axis`, and all such are contiguous.
 static bool streams_along(const Survey *survey, size_t axis, AxisSet within) {
@@ -81,7 +71,7 @@ static bool is_small_window(const Survey *survey) {
 
 // A long sum down the columns takes a wide strip of each row, for the prefetcher to follow.
 static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
-  int64_t vectors = vectorize(survey, column), most = ACCUMULATORS;
+  int64_t vectors = vectorize(survey, column), chains = survey->processor->chains, most = chains;
   if (is_small_window(survey)) {
     for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
       survey_apply(survey, OPT_UNROLL, a, survey->lengths[a]);
@@ -90,9 +80,9 @@ static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
   const Target *target = survey->kernel->target;
   if (survey_extent(survey, reduced) * (double)vectors * target->vector_bytes >
       (double)target->cache_bytes / 2)
-    most = target->vector_registers * 3 / 4;
+    most = survey->processor->vector_registers * 3 / 4;
   int64_t strips = (int64_t)ceil_div(vectors, most);
-  if (most > ACCUMULATORS && vectors >= (int64_t)ACCUMULATORS * target->threads)
+  if (most > chains && vectors >= chains * target->threads)
     strips = (int64_t)ceil_div(strips, target->threads) * target->threads;
   survey_apply(survey, OPT_UPCAST, column, (int64_t)ceil_div(vectors, strips));
 }
@@ -102,11 +92,13 @@ static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
 static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
   double length = survey_extent(survey, reduced),
          cached = (double)survey->kernel->target->cache_bytes / sizeof(float);
-  bool shares = has_access(survey, reduced, axis_bit(row)) &&
-                survey->lengths[row] >= 4 * (int64_t)ACCUMULATORS && length >= LONG_SUM &&
-                (length >= LONG_STREAM || length * (double)survey->lengths[row] <= cached);
-  vectorize_reductions(survey, shares ? 2 : ACCUMULATORS);
-  if (shares) survey_apply(survey, OPT_UPCAST, row, ACCUMULATORS);
+  int64_t chains = survey->processor->chains;
+  bool shares =
+      has_access(survey, reduced, axis_bit(row)) && survey->lengths[row] >= 4 * chains &&
+      length >= LONG_SUM &&
+      (length >= survey->processor->long_stream || length * (double)survey->lengths[row] <= cached);
+  vectorize_reductions(survey, shares ? 2 : chains);
+  if (shares) survey_apply(survey, OPT_UPCAST, row, chains);
 }
 
 // An access that crosses the lanes' way through memory, and so uses one element of each cache line.
@@ -128,15 +120,16 @@ static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) 
     return false;
   size_t row = innermost_of(crossing->contiguous & survey->outputs);
   if (survey_axis(survey, row)->part_count) return false;
-  int64_t rows = MIN(MIN(CACHE_LINE / crossing->bytes, 16), survey->lengths[row]);
-  if (survey->kernel->nodes.count > 64) rows = MIN(rows, ACCUMULATORS);
+  const Processor *cpu = survey->processor;
+  int64_t rows = MIN(MIN(cpu->cache_line / crossing->bytes, 16), survey->lengths[row]);
+  if (survey->kernel->nodes.count > 64) rows = MIN(rows, cpu->chains);
   survey_apply(survey, OPT_UPCAST, row, rows);
   survey_move_innermost(survey, row);
   survey_move_innermost(survey, column);
   for (size_t a = 0; a < column && sharing->free_dimensions > 2; a++)
     if (a != row) share_out(sharing, a, 1, INT64_MAX);
-  share_out(sharing, row, 1, TRANSPOSED_BLOCK / rows);
-  share_out(sharing, column, 1, MAX(TRANSPOSED_BLOCK / survey->lanes, 1));
+  share_out(sharing, row, 1, cpu->mapped_rows / rows);
+  share_out(sharing, column, 1, MAX(cpu->mapped_rows / survey->lanes, 1));
   return true;
 }
 
@@ -165,30 +158,28 @@ static size_t choose_column(Survey *survey) {
   return last;
 }
 
-void kernel_optimize(Kernel *kernel) {
-  if (kernel->applied.count || !kernel->axes.count || kernel->axes.count > MAX_AXES) return;
-  if (kernel->target->is_gpu) schedule_for_gpu(kernel);
-  if (!kernel->target->threads) return;
+void schedule_for_cpu(Kernel *kernel) {
   Survey survey = survey_of(kernel);
   if (schedule_contraction(&survey)) return;
   Sharing sharing = sharing_of(&survey, GROUPS_PER_THREAD);
+  int chains = survey.processor->chains;
   size_t column = choose_column(&survey);
   AxisSet along_column = 0; // the reduced axes that are read together with the column
   for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
     if (survey_depends(&survey, survey_axis(&survey, a)->owner) & axis_bit(column))
       along_column |= axis_bit(a);
   if (column == NO_AXIS) {
-    vectorize_reductions(&survey, ACCUMULATORS);
+    vectorize_reductions(&survey, chains);
   } else if (!along_column || kernel->has_order) {
     widen_for_long_chains(&survey, column);
     vectorize(&survey, column);
-    vectorize_reductions(&survey, ACCUMULATORS);
+    vectorize_reductions(&survey, chains);
     if (transpose_in_tiles(&survey, column, &sharing)) return;
   } else if (prefers_reduced_lanes(&survey, column, along_column)) {
     sum_along_rows(&survey, column, along_column);
   } else {
     sum_down_columns(&survey, column, along_column);
-    if (!is_small_window(&survey)) vectorize_reductions(&survey, ACCUMULATORS);
+    if (!is_small_window(&survey)) vectorize_reductions(&survey, chains);
   }
   for (size_t a = 0; a < kernel->output_count; a++)
     if (a != column) share_out(&sharing, a, 1, INT64_MAX);

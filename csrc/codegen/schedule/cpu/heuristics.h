@@ -16,7 +16,8 @@ Sharing sharing_of(Survey *survey, int groups_per_thread);
 void share_out(Sharing *sharing, size_t axis, int64_t least, int64_t most);
 int64_t iterations_of(const Survey *survey, size_t axis);
 
-// contraction.c: whether the reductions read each value for many outputs, as a matrix product does.
-bool is_contraction(const Survey *survey);
-// Returns false, having done nothing, if it is not one.
+// heuristics.c: all of it.
+void schedule_for_cpu(Kernel *kernel);
+
+// contraction.c: returns false, having done nothing, if the kernel is not a contraction.
 bool schedule_contraction(Survey *survey);

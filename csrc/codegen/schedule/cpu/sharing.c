@@ -1,7 +1,5 @@
 #include "codegen/schedule/cpu/heuristics.h"
 
-enum { WORK_PER_GROUP = 1 << 16 }; // operations that are worth waking a thread for
-
 int64_t iterations_of(const Survey *survey, size_t axis) {
   return axis == NO_AXIS ? 1
                          : MAX((int64_t)size_max(axis_iterations(survey_axis(survey, axis))), 1);
@@ -11,7 +9,9 @@ Sharing sharing_of(Survey *survey, int groups_per_thread) {
   double threads = survey->kernel->target->threads;
   double work = kernel_operations(survey->kernel) +
                 survey_extent(survey, survey->outputs) * (double)survey->accesses.count;
-  double wanted = threads > 1 ? MIN(work / WORK_PER_GROUP, threads * groups_per_thread) : 1;
+  double wanted =
+      threads > 1 ? MIN(work / survey->processor->launch_operations, threads * groups_per_thread)
+                  : 1;
   return (Sharing){survey, MAX((int64_t)wanted, 1), 1, 3};
 }
 

@@ -4,21 +4,11 @@
 #include "codegen/nest/tiles.h"
 #include "codegen/nest/work_groups.h"
 
-enum {
-  WARP = 32,
-  GROUP_THREADS = 256,
-  MOST_LANES = 8,
-  LOADS_IN_FLIGHT = 4,
-  FEWEST_THREADS = 1 << 10, // a smaller launch takes the same time, so its code is kept short
-  BUSY_THREADS = 1 << 17,   // enough to hide the latency of memory on a large GPU
-  BUSY_GROUPS = 128,
-  SHORTEST_SHARED_REDUCTION = 32,
-  SHORTEST_TILED_SIDE = 16,
-};
+enum { MOST_LANES = 8 };
 
-static int64_t power_of_two_below(double x) {
+static int64_t power_of_two_below(const Processor *gpu, double x) {
   int64_t power = 1;
-  while (power < GROUP_THREADS && (double)(power * 2) <= x) power *= 2;
+  while (power < gpu->group_threads && (double)(power * 2) <= x) power *= 2;
   return power;
 }
 
@@ -27,16 +17,17 @@ static int64_t iterations_left(const Survey *survey, size_t axis) {
 }
 
 static int64_t free_threads(const Kernel *kernel) {
-  int64_t threads = MIN(GROUP_THREADS, kernel->target->group_threads);
+  int64_t threads =
+      MIN(target_processor(kernel->target)->group_threads, kernel->target->group_threads);
   for (int i = 0; i < 3; i++) threads /= kernel->threads[i];
   return threads;
 }
 
 // Up to `most` threads, in whole warps, that leave little of the last iteration empty.
-static int64_t even_share(int64_t length, int64_t most) {
+static int64_t even_share(const Processor *gpu, int64_t length, int64_t most) {
   if (length <= most || most < 1) return MIN(length, most);
   int64_t each = (int64_t)ceil_div(length, ceil_div(length, most));
-  return most >= WARP ? MIN((int64_t)ceil_div(each, WARP) * WARP, most) : each;
+  return most >= gpu->warp ? MIN((int64_t)ceil_div(each, gpu->warp) * gpu->warp, most) : each;
 }
 
 static void spread(Survey *survey, size_t axis, int64_t threads) {
@@ -51,7 +42,9 @@ static void spread(Survey *survey, size_t axis, int64_t threads) {
 
 static void fill_group(Survey *survey, AxisSet axes) {
   for (size_t axis; (axis = innermost_of(axes)) != NO_AXIS; axes ^= axis_bit(axis))
-    spread(survey, axis, even_share(iterations_left(survey, axis), free_threads(survey->kernel)));
+    spread(
+        survey, axis,
+        even_share(survey->processor, iterations_left(survey, axis), free_threads(survey->kernel)));
 }
 
 static int64_t use_lanes(Survey *survey, size_t axis, double most) {
@@ -61,7 +54,7 @@ static int64_t use_lanes(Survey *survey, size_t axis, double most) {
   int64_t lanes =
       aligned_lanes(survey->kernel->target,
                     axis < survey->kernel->output_count ? survey->kernel->nest : along->owner,
-                    along->range, power_of_two_below(most));
+                    along->range, power_of_two_below(survey->processor, most));
   survey_apply(survey, OPT_VECTOR, axis, lanes);
   return lanes;
 }
@@ -85,7 +78,7 @@ static size_t most_streamed(const Survey *survey, AxisSet candidates) {
       if (access.contiguous & axis_bit(axis))
         bytes += survey_extent(survey, access.axes) * access.bytes;
     }
-    bytes *= (double)MIN(survey->lengths[axis], WARP);
+    bytes *= (double)MIN(survey->lengths[axis], survey->processor->warp);
     if (bytes > most) best = axis, most = bytes;
   }
   return best;
@@ -102,38 +95,41 @@ static size_t transposed_axis(const Survey *survey, AxisSet outputs, size_t colu
 }
 
 static void thread_per_output(Survey *survey, AxisSet outputs) {
+  const Processor *gpu = survey->processor;
   size_t column = innermost_of(outputs);
   if (column == NO_AXIS) return;
-  double each = survey_extent(survey, outputs) / (survey->reduced ? BUSY_THREADS : FEWEST_THREADS);
+  double each =
+      survey_extent(survey, outputs) / (survey->reduced ? gpu->busy_threads : gpu->fewest_threads);
   int64_t lanes = use_lanes(survey, column, each);
   size_t row = transposed_axis(survey, outputs, column);
-  if (row != NO_AXIS && survey->lengths[row] >= WARP && survey->lengths[column] >= WARP) {
+  if (row != NO_AXIS && survey->lengths[row] >= gpu->warp && survey->lengths[column] >= gpu->warp) {
     // A warp then covers a block, which has whole sectors of memory in both directions.
-    if (each >= (double)(lanes * LOADS_IN_FLIGHT))
-      survey_apply(survey, OPT_UPCAST, row, LOADS_IN_FLIGHT);
-    spread(survey, column, WARP / LOADS_IN_FLIGHT);
+    if (each >= (double)(lanes * gpu->chains)) survey_apply(survey, OPT_UPCAST, row, gpu->chains);
+    spread(survey, column, gpu->warp / gpu->chains);
     fill_group(survey, axis_bit(row));
     return;
   }
   fill_group(survey, outputs);
-  if (lanes == 1 && survey_extent(survey, outputs) >= BUSY_THREADS * LOADS_IN_FLIGHT)
-    survey_apply(survey, OPT_UPCAST, column, MIN(iterations_left(survey, column), LOADS_IN_FLIGHT));
+  if (lanes == 1 && survey_extent(survey, outputs) >= gpu->busy_threads * gpu->chains)
+    survey_apply(survey, OPT_UPCAST, column, MIN(iterations_left(survey, column), gpu->chains));
 }
 
 static void keep_loads_in_flight(Survey *survey, size_t axis) {
-  if (iterations_left(survey, axis) >= LOADS_IN_FLIGHT &&
-      survey_extent(survey, survey->outputs | survey->reduced) >= BUSY_THREADS)
-    survey_apply(survey, OPT_UNROLL, axis, LOADS_IN_FLIGHT);
+  const Processor *gpu = survey->processor;
+  if (iterations_left(survey, axis) >= gpu->chains &&
+      survey_extent(survey, survey->outputs | survey->reduced) >= gpu->busy_threads)
+    survey_apply(survey, OPT_UNROLL, axis, gpu->chains);
 }
 
 // A thread has several terms, unless that would leave the GPU idle.
-static int64_t threads_for_terms(double terms, double outputs) {
-  double each = outputs * terms >= BUSY_THREADS * LOADS_IN_FLIGHT ? LOADS_IN_FLIGHT : 1;
-  return power_of_two_below(MAX(terms / each, MIN(terms, (double)WARP / LOADS_IN_FLIGHT)));
+static int64_t threads_for_terms(const Processor *gpu, double terms, double outputs) {
+  double each = outputs * terms >= gpu->busy_threads * gpu->chains ? gpu->chains : 1;
+  return power_of_two_below(gpu, MAX(terms / each, MIN(terms, (double)gpu->warp / gpu->chains)));
 }
 
 // Shares every reduction between threads. Returns how many each has along its main axis.
 static int64_t share_reductions(Survey *survey, double outputs, bool has_column_threads) {
+  const Processor *gpu = survey->processor;
   int64_t threads = 0;
   for (AxisSet left = survey->reduced, own; left; left &= ~own) {
     own = survey_siblings(survey, innermost_of(left));
@@ -141,8 +137,8 @@ static int64_t share_reductions(Survey *survey, double outputs, bool has_column_
     if (axis == NO_AXIS) axis = innermost_of(own);
     if (!kernel_can_group(survey->kernel, survey_axis(survey, axis))) continue;
     double terms = survey_extent(survey, own);
-    if (!has_column_threads) terms /= (double)use_lanes(survey, axis, terms / WARP);
-    int64_t wanted = MIN(threads_for_terms(terms, outputs), free_threads(survey->kernel));
+    if (!has_column_threads) terms /= (double)use_lanes(survey, axis, terms / gpu->warp);
+    int64_t wanted = MIN(threads_for_terms(gpu, terms, outputs), free_threads(survey->kernel));
     if (!threads) threads = MIN(wanted, iterations_left(survey, axis));
     if (threads <= iterations_left(survey, axis)) spread(survey, axis, threads);
     AxisSet others = own == survey->reduced ? own ^ axis_bit(axis) : 0;
@@ -168,21 +164,22 @@ static AxisSet outputs_after_reductions(const Survey *survey) {
 
 // Returns the outputs that work groups are to divide between them.
 static AxisSet schedule_reductions(Survey *survey) {
+  const Processor *gpu = survey->processor;
   AxisSet after = outputs_after_reductions(survey), rows = survey->outputs & ~after;
   double outputs = survey_extent(survey, rows), terms = 0;
   for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
     terms = MAX(terms, survey_extent(survey, survey_siblings(survey, a)));
   size_t streamed = most_streamed(survey, rows | survey->reduced);
   bool is_down_columns = !after && axis_bit(streamed) & rows;
-  if (terms < SHORTEST_SHARED_REDUCTION || survey_extent(survey, after) > terms * WARP ||
-      (outputs >= BUSY_THREADS && (is_down_columns || streamed == NO_AXIS))) {
+  if (terms < gpu->warp || survey_extent(survey, after) > terms * gpu->warp ||
+      (outputs >= gpu->busy_threads && (is_down_columns || streamed == NO_AXIS))) {
     thread_per_output(survey, survey->outputs);
     return survey->outputs;
   }
   if (is_down_columns) {
-    int64_t width = outputs > BUSY_GROUPS * WARP ? WARP : WARP / 2;
-    width /= use_lanes(survey, streamed, outputs / BUSY_GROUPS);
-    spread(survey, streamed, even_share(iterations_left(survey, streamed), MAX(width, 4)));
+    int64_t width = outputs > gpu->busy_groups * gpu->warp ? gpu->warp : gpu->warp / 2;
+    width /= use_lanes(survey, streamed, outputs / gpu->busy_groups);
+    spread(survey, streamed, even_share(gpu, iterations_left(survey, streamed), MAX(width, 4)));
   }
   int64_t threads = share_reductions(survey, outputs, is_down_columns);
   size_t column = after ? most_streamed(survey, after) : NO_AXIS;
@@ -190,7 +187,7 @@ static AxisSet schedule_reductions(Survey *survey) {
     use_lanes(survey, column, (double)survey->lengths[column] / (double)threads);
     spread(survey, column, threads);
   }
-  if (outputs >= BUSY_GROUPS * LOADS_IN_FLIGHT) fill_group(survey, rows);
+  if (outputs >= gpu->busy_groups * gpu->chains) fill_group(survey, rows);
   return rows;
 }
 
@@ -205,10 +202,10 @@ static bool tile_product(Kernel *kernel) {
       size_max(product.depth.length) < SHORTEST_TILED_SIDE)
     return false;
   for (int64_t side = LARGEST_TILE; side >= SMALLEST_TILE; side /= 2) {
-    if (side > SMALLEST_TILE &&
-        outputs < MIN(rows, (double)side) * MIN(columns, (double)side) * BUSY_GROUPS)
+    if (side > SMALLEST_TILE && outputs < MIN(rows, (double)side) * MIN(columns, (double)side) *
+                                              target_processor(kernel->target)->busy_groups)
       continue;
-    Opt choices[] = {{OPT_TC, 0, side}, {OPT_TILE, 0, side}};
+    Opt choices[] = {{.kind = OPT_TC, 0, side}, {.kind = OPT_TILE, 0, side}};
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
       if (why_not_tiled(kernel, choices[i])) continue;
       kernel_apply(kernel, choices[i]);

@@ -1,0 +1,44 @@
+#include "base/processor.h"
+
+#include <limits.h>
+
+// A core that starts two multiply-adds and two loads in each cycle, as AMD's and Intel's do.
+#define X86_CORE                                                                                   \
+  .spare_operations = 8, .most_operands = INT_MAX, .chains = 4, .row_registers = 6,                \
+  .cache_line = 64, .first_level_ways = 8, .first_level_bytes = 24 << 10,                          \
+  .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20, .streams = 8, .long_stream = 8192,         \
+  .mapped_rows = 256, .launch_operations = 1 << 16,                                                \
+  .cycles = {.multiply_add = 0.5,                                                                  \
+             .latency = 4,                                                                         \
+             .load = 0.5,                                                                          \
+             .streamed_byte = 1.0 / 32,                                                            \
+             .gate = 1.5,                                                                          \
+             .condition = 3,                                                                       \
+             .gathered_lane = 1,                                                                   \
+             .transposed_vector = 6,                                                               \
+             .sum_of_lanes = 8,                                                                    \
+             .tile = 20,                                                                           \
+             .node_of_code = 2,                                                                    \
+             .scattered = 1.5,                                                                     \
+             .far_scattered = 2.5}
+
+static const Processor cpus[] = {
+    [CPU_BASELINE] = {.vector_bytes = 16, .vector_registers = 16, X86_CORE},
+    [CPU_AVX2] = {.vector_bytes = 32, .vector_registers = 16, X86_CORE},
+    [CPU_AVX512] = {.vector_bytes = 64, .vector_registers = 32, X86_CORE},
+};
+
+const Processor *cpu_processor(CpuLevel level) { return &cpus[level]; }
+
+// A large one. OpenCL promises room for 128 arguments, and some are variables.
+const Processor gpu_processor = {.is_gpu = true,
+                                 .spare_operations = 48,
+                                 .most_operands = 112,
+                                 .chains = 4,
+                                 .warp = 32,
+                                 .group_threads = 256,
+                                 .fewest_threads = 1 << 10,
+                                 .busy_threads = 1 << 17,
+                                 .busy_groups = 128,
+                                 .terms_for_group = 4096,
+                                 .most_terms_for_group = 1 << 15};

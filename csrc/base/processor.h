@@ -1,0 +1,52 @@
+// All that the cost models believe about a kind of processor. No figure here can change a result,
+// beyond the order of a sum. A new kind is a new row in processor.c.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/platform/cpu.h"
+
+// What the parts of a matrix product's inner loop take.
+typedef struct {
+  double multiply_add, latency; // between the starts of two, and from one's start to its result
+  double load, streamed_byte;   // the least for a load, and for each byte from the second level
+  double gate, condition;       // to mask a load, and to work out its mask anew
+  double gathered_lane, transposed_vector, sum_of_lanes;
+  double tile, node_of_code; // to start and store a tile, and to compile a node of it
+  // Times as long, for a panel that is spread over the second-level cache, and beyond it.
+  double scattered, far_scattered;
+} Cycles;
+
+typedef struct {
+  bool is_gpu;
+  int spare_operations; // simple ones for each element, which are cheaper to repeat than to store
+  int most_operands;    // buffers of one kernel
+  int chains;           // independent sums or loads that hide one another's latency
+  union {
+    struct { // of a CPU
+      int vector_bytes, vector_registers;
+      int row_registers; // that a tile has for the addresses of its rows
+      int cache_line, first_level_ways;
+      int first_level_bytes; // that a loop can count on keeping there
+      int cached_bytes;      // of a whole value that is still in a cache for the next kernel
+      int uncached_bytes;    // of one that comes from memory
+      int streams;           // distant runs of memory that are best read at once
+      int long_stream;       // elements from which such a run is as fast as one alone
+      int mapped_rows;       // distant rows whose pages all stay mapped
+      int launch_operations; // that are worth waking a thread for
+      Cycles cycles;
+    };
+    struct {                    // of a GPU
+      int warp, group_threads;  // the latter is the best size for a work group
+      int fewest_threads;       // a smaller launch takes the same time
+      int busy_threads;         // enough to hide the latency of memory
+      int busy_groups;          // enough to occupy every core
+      int terms_for_group;      // of a reduction, that are worth a work group
+      int most_terms_for_group; // of a row that one group is to read several times
+    };
+  };
+} Processor;
+
+const Processor *cpu_processor(CpuLevel level);
+extern const Processor gpu_processor;

@@ -1,0 +1,240 @@
+#include "codegen/nest/compute_at.h"
+
+#include "codegen/lower/signature.h"
+#include "codegen/nest/loopify.h"
+#include "codegen/nest/region.h"
+#include "codegen/nest/rows.h"
+#include "ir/build.h"
+#include "rewrite/linear.h"
+#include "rewrite/simplify.h"
+
+static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
+
+// The rows that each lie within one iteration of the loop.
+static Rows rows_at(Chain chain, int64_t axis) {
+  if (!chain.count) return (Rows){1, 1};
+  const Survey *own = &LIST_LAST(chain).survey;
+  return shared_rows(chain, (int64_t)survey_extent(own, axis_bit((size_t)(axis + 1)) - 1));
+}
+
+// The visitor's map has the value of each range, and of each producer by its memory.
+static UOp *with_values(UOp *original, UOp *copy, void *values) {
+  UOp *value = map_get(values, original->op == OP_LOAD ? original->src[0]->src[0] : original);
+  if (!value || original->op == OP_DEFINE_GLOBAL) return copy;
+  UOp *gate = original->op == OP_LOAD ? index_gate(copy->src[0]) : NULL;
+  return gate ? uop_where(gate, value, int_like(value, 0)) : value;
+}
+
+static const char *keep_in_registers(Kernel *kernel, int64_t axis) {
+  Chain chain = chain_of(kernel);
+  int64_t rows = rows_at(chain, axis).count;
+  bool has_one_each = chain.count;
+  for (size_t i = 0; i + 1 < chain.count; i++)
+    has_one_each &=
+        survey_extent(&chain.items[i].survey, chain.items[i].survey.outputs) == (double)rows;
+  if (!has_one_each) return "registers can hold only one value of each producer for an iteration";
+  const Survey *own = &LIST_LAST(chain).survey;
+  UOp *row = NULL;
+  if (rows > 1) {
+    RowLoop loop = row_loop(&LIST_LAST(chain), rows);
+    row = own->ranges[0];
+    for (size_t a = 1; a <= loop.axis; a++)
+      row = uop_add(uop_by(OP_MUL, row, own->lengths[a]), own->ranges[a]);
+    row = uop_by(OP_IDIV, row, loop.iterations_per_row);
+  }
+  Map values = {0};
+  for (size_t i = 0; i + 1 < chain.count; i++) {
+    const Survey *producer = &chain.items[i].survey;
+    UOp *outer = row;
+    for (size_t a = producer->kernel->output_count; a-- > 0;
+         outer = uop_by(OP_IDIV, outer, producer->lengths[a]))
+      map_set(&values, producer->ranges[a], uop_by(OP_MOD, outer, producer->lengths[a]));
+    map_set(&values, kernel->producers.items[i].memory,
+            graph_map(nest_store(producer->kernel->nest)->src[1], with_values, &values));
+  }
+  UOp *nest = tidy(graph_map(kernel->nest, with_values, &values));
+  *kernel = *kernel_of_nest(reshape_loops(nest, &(int64_t){INT32_MAX}), kernel->target);
+  return NULL;
+}
+
+// Where a producer's region lies along one coordinate, and the distance between steps in memory.
+typedef struct {
+  UOp *origin;
+  int64_t stride;
+} Side;
+
+typedef struct {
+  Stage stage;
+  UOp *nest;
+  UOpList reads; // the coordinates of each
+  Side *sides;
+} Narrowed;
+
+typedef struct {
+  Narrowed *nests; // the producers, and last the kernel's own
+  size_t count;
+  Map by_memory;
+  UOpList loops, counters; // those that are taken out, and what stands for each in the stages
+} Placing;
+
+// The loops of tensors are first made to match, which renumbers the axis and scales the amount.
+static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt *opt) {
+  Chain chain = opt->axis < 0 ? (Chain){0} : chain_of(kernel);
+  Rows rows = rows_at(chain, opt->axis);
+  if (opt->axis >= 0) {
+    RowLoop loop = rows.count > 1 ? row_loop(&LIST_LAST(chain), rows.count) : (RowLoop){0};
+    if (!loop.period || loop.axis != (size_t)opt->axis)
+      return "its iterations do not each read their own rows of the producers";
+    opt->axis = rows.count > rows.period;
+    opt->amount = (int64_t)MIN(ceil_div(opt->amount, loop.iterations_per_row), rows.period) *
+                  loop.iterations_per_row;
+  }
+  for (size_t i = 0; i < placing->count; i++)
+    placing->nests[i].nest = chain.count
+                                 ? aligned_nest(&chain.items[i], rows, &placing->by_memory)
+                                 : unaligned_nest(placing->nests[i].nest, &placing->by_memory);
+  return NULL;
+}
+
+static UOp *take_loops_out(Placing *placing, UOp *nest, Opt opt, size_t depth) {
+  Map changes = {0};
+  for (int64_t i = 1, axis = 0; axis <= opt.axis; i++) {
+    UOp *range = nest->src[i];
+    if (range->op != OP_RANGE) continue;
+    int64_t each = axis++ == opt.axis ? opt.amount : 1;
+    UOp *length = range->src[1], *counter = range->src[0],
+        *count = tidy(uop_by(OP_IDIV, uop_by(OP_ADD, length, each - 1), each));
+    if (!uop_equals(count, 1)) {
+      Arg name = arg_string(format_string("outer%zu", depth + placing->loops.count));
+      counter = uop_new(OP_SPECIAL, range->dtype, NULL, 0, TUPLE(name, arg_wide(uop_max(count))));
+      LIST_PUSH(placing->loops, each == 1 ? range : uop_with_source(range, 1, count));
+      LIST_PUSH(placing->counters, counter);
+    }
+    UOp *start = uop_by(OP_MUL, counter, each), *left = int_like(range, each);
+    if (each > 1 && !uop_equals(tidy(uop_by(OP_MOD, length, each)), 0))
+      left = tidy(uop_minimum(left, uop_subtract(length, start)));
+    UOp *inner = each == 1 ? NULL : uop_with_source(range, 1, left);
+    change_loop(&changes, range, inner ? uop_add(start, inner) : counter, inner, NULL);
+  }
+  return with_changed_loops(nest, &changes);
+}
+
+static void note_reads(Placing *placing, UOp *nest) {
+  Order order = toposort(nest);
+  for (size_t at = 0; at < order.count; at++) {
+    const UOp *index = order.items[at]->op == OP_LOAD ? order.items[at]->src[0] : NULL;
+    Narrowed *producer = index ? map_get(&placing->by_memory, index->src[0]) : NULL;
+    if (producer) LIST_PUSH(producer->reads, index->src[1]);
+  }
+}
+
+// The loop that a coordinate of a STORE counts, and its unit.
+static Term leading_term(UOp *coordinate) {
+  Linear sum;
+  Term leading = {NULL, 1};
+  linear_from(&sum, coordinate);
+  for (int i = 0; i < sum.count; i++)
+    if (sum.terms[i].factor >= leading.factor) leading = sum.terms[i];
+  return leading;
+}
+
+// Returns the elements of its region, at the most.
+static double narrow(Narrowed *producer) {
+  const UOp *stored = nest_store(producer->nest)->src[0]->src[1];
+  Map changes = {0};
+  double elements = 1;
+  producer->sides = SCRATCH(Side, stored->source_count);
+  for (uint32_t d = stored->source_count; d-- > 0;) {
+    Term counted = leading_term(stored->src[d]);
+    producer->sides[d] = (Side){int_like(stored, 0), (int64_t)MIN(elements, INT32_MAX)};
+    if (!counted.node) continue;
+    UOpList reads = {0};
+    for (size_t i = 0; i < producer->reads.count; i++)
+      LIST_PUSH(reads, producer->reads.items[i]->src[d]);
+    Region region = region_of(reads, counted.node->src[1], (int64_t)counted.factor);
+    UOp *loop = uop_with_source(counted.node, 1, region.length);
+    change_loop(&changes, counted.node, uop_add(region.start, loop), loop, NULL);
+    producer->sides[d].origin = uop_by(OP_MUL, region.start, counted.factor);
+    elements *= (double)region.most * (double)counted.factor;
+  }
+  producer->nest = with_changed_loops(producer->nest, &changes);
+  return elements;
+}
+
+static UOp *within_region(UOp *original, UOp *copy, void *by_memory) {
+  const Narrowed *producer = original->op == OP_INDEX ? map_get(by_memory, copy->src[0]) : NULL;
+  if (!producer) return copy;
+  const UOp *given = copy->src[1];
+  UOp **moved = SCRATCH(UOp *, given->source_count), *offset = int_like(given, 0);
+  for (uint32_t d = 0; d < given->source_count; d++) {
+    moved[d] = uop_subtract(given->src[d], producer->sides[d].origin);
+    offset = uop_add(offset, uop_by(OP_MUL, moved[d], producer->sides[d].stride));
+  }
+  return uop_with_source(
+      copy, 1, producer->stage.is_deferred ? coordinates(moved, given->source_count) : offset);
+}
+
+// A stage runs within one work group, which on a processor is one thread.
+static const Target *target_of_stages(const Target *whole, int64_t bytes) {
+  Target *target = memcpy(scratch(sizeof *target), whole, sizeof *target);
+  target->threads = MIN(target->threads, 1);
+  target->shared_max -= bytes;
+  for (int i = 0; target->has_local && i < 3; i++) target->global_max[i] = 1;
+  return target;
+}
+
+static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *inner) {
+  UOp **sources = SCRATCH(UOp *, placing->loops.count + 1);
+  sources[0] = uop_sink(NULL, 0);
+  for (size_t i = 0; i < placing->loops.count; i++) sources[1 + i] = placing->loops.items[i];
+  Kernel *outer = kernel_of_nest(
+      uop_new(OP_END, DT_VOID, sources, placing->loops.count + 1, NO_ARG), kernel->target);
+  outer->operations = kernel_operations(kernel);
+  outer->has_order = kernel->has_order;
+  outer->is_stage = kernel->is_stage;
+  outer->depth = kernel->depth;
+  outer->counters = placing->counters.items;
+  for (Narrowed *at = placing->nests; at < placing->nests + placing->count; at++) {
+    Stage stage = at->stage;
+    stage.kernel =
+        kernel_of_nest(tidy(graph_map(at->nest, within_region, &placing->by_memory)), inner);
+    stage.kernel->is_stage = true;
+    stage.kernel->depth = kernel->depth + placing->loops.count;
+    if (stage.is_deferred)
+      LIST_PUSH(outer->producers, stage);
+    else
+      LIST_PUSH(outer->stages, stage);
+  }
+  *kernel = *outer;
+}
+
+const char *compute_at(Kernel *kernel, Opt opt) {
+  if (!opt.amount) return keep_in_registers(kernel, opt.axis);
+  size_t last = kernel->producers.count;
+  Placing placing = {.nests = SCRATCH(Narrowed, last + 1), last + 1};
+  for (size_t i = 0; i < last; i++) {
+    Stage producer = kernel->producers.items[i];
+    placing.nests[i] = (Narrowed){.stage = producer, producer.kernel->nest};
+    map_set(&placing.by_memory, producer.memory, &placing.nests[i]);
+  }
+  placing.nests[last].nest = kernel->nest;
+  bool is_flat = nest_store(placing.nests->nest)->src[0]->src[1]->op != OP_NOOP;
+  const char *reason = is_flat ? give_coordinates(&placing, kernel, &opt) : NULL;
+  if (reason) return reason;
+
+  placing.nests[last].nest = take_loops_out(&placing, placing.nests[last].nest, opt, kernel->depth);
+  double bytes = 0;
+  for (size_t i = last; i-- > 0;) {
+    note_reads(&placing, placing.nests[i + 1].nest);
+    Stage *stage = &placing.nests[i].stage;
+    double elements = narrow(&placing.nests[i]);
+    stage->length = (int64_t)MIN(elements, INT32_MAX);
+    if (!stage->is_deferred)
+      bytes += elements * dtype_bytes(stage->memory->dtype) + SCRATCH_ALIGNMENT;
+  }
+  if (bytes > (double)kernel->target->shared_max)
+    return format_string("that takes %.0f bytes of local memory, and the device has %lld left",
+                         bytes, (long long)kernel->target->shared_max);
+  become_outer_loops(kernel, &placing, target_of_stages(kernel->target, (int64_t)bytes));
+  return NULL;
+}

@@ -1,0 +1,15 @@
+// COMPUTE_AT: computing a kernel's producers inside one of its loops.
+//
+// In registers, each producer's one value for a row becomes part of the kernel's nest. Otherwise
+// the kernel keeps only the loops down to that one, and their body is a sequence of stages: the
+// producers, each narrowed to what is read of it, and then the rest of the kernel's own loops. They
+// pass values through local memory, which is a thread's scratch or is shared by a work group.
+#pragma once
+
+#include "codegen/nest/kernel.h"
+
+// NULL once it is done. Otherwise why it is not legal, and nothing has changed.
+const char *compute_at(Kernel *kernel, Opt opt);
+
+// lower/stages.c: the lowered body of the loops that are left, which have these indices.
+UOp *lower_stages(const Kernel *kernel, UOp *const *indices, int64_t *next_number);

@@ -1,0 +1,159 @@
+#include "codegen/nest/region.h"
+
+#include "ir/build.h"
+#include "rewrite/linear.h"
+#include "rewrite/simplify.h"
+
+enum { MOST_CASES = 10 }; // one inside another, in the search for a bound
+
+typedef struct {
+  UOp *low, *high;
+} Span;
+
+static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
+
+static bool is_division(const UOp *node) {
+  return node->op == OP_IDIV && node->src[1]->op == OP_CONST && uop_min(node->src[1]) > 0;
+}
+
+static bool is_exact_cast(const UOp *node) {
+  return node->op == OP_CAST && dtype_is_int(node->src[0]->dtype) &&
+         dtype_holds(node->dtype, uop_min(node->src[0]), uop_max(node->src[0]));
+}
+
+// The sum is of int64, so that its factors do not wrap.
+static void add_exactly(Linear *sum, UOp *node, Wide factor) {
+  Linear own;
+  if (!linear_from(&own, node) || !linear_is_exact(&own)) {
+    linear_add_term(sum, node, factor);
+    return;
+  }
+  linear_add_constant(sum, own.constant * factor);
+  for (int i = 0; i < own.count; i++)
+    linear_add_term(sum, own.terms[i].node, own.terms[i].factor * factor);
+}
+
+// Terms that can only raise the bound come first, so that the others can be chosen to match.
+static const Term *term_to_open(const Linear *sum) {
+  const Term *found = NULL;
+  for (const Term *term = sum->terms; term < sum->terms + sum->count; term++) {
+    if (is_exact_cast(term->node)) return term;
+    if ((term->node->op == OP_MAX || is_division(term->node)) && (!found || term->factor > 0))
+      found = term;
+  }
+  return found;
+}
+
+// An upper bound that sees what cancels under maxima and divisions, as between two clamped ends.
+static Wide most_of(const Linear *sum, int depth) {
+  if (sum->is_truncated) return INT64_MAX;
+  Wide most = linear_range(sum).high;
+  const Term *term = sum->count > 1 && depth < MOST_CASES ? term_to_open(sum) : NULL;
+  if (!term) return most;
+  UOp *node = term->node;
+  Wide scale = is_division(node) ? uop_min(node->src[1]) : 1, cases[2];
+  int case_count = node->op == OP_MAX ? 2 : 1;
+  for (int i = 0; i < case_count; i++) {
+    Linear opened;
+    linear_init(&opened, DT_INT64);
+    // A quotient times its divisor is short of the dividend, towards zero, by less than the
+    // divisor.
+    bool may_exceed = term->factor < 0 || uop_min(node->src[0]) < 0;
+    Wide constant = sum->constant * scale + may_exceed * wide_abs(term->factor) * (scale - 1);
+    if (wide_abs(constant) > INT64_MAX / 2) return most;
+    linear_add_constant(&opened, constant);
+    for (const Term *other = sum->terms; other < sum->terms + sum->count; other++) {
+      if (wide_abs(other->factor * scale) > INT32_MAX) return most;
+      if (other != term) linear_add_term(&opened, other->node, other->factor * scale);
+    }
+    add_exactly(&opened, node->src[i], term->factor);
+    cases[1] = most_of(&opened, depth + 1);
+    if (cases[1] < INT64_MAX) cases[1] = floor_div(cases[1], scale);
+    if (!i) cases[0] = cases[1];
+  }
+  return MIN(most, term->factor > 0 ? MAX(cases[0], cases[1]) : MIN(cases[0], cases[1]));
+}
+
+// The most that a can be above b.
+static Wide most_above(UOp *a, UOp *b) {
+  Linear sum;
+  linear_init(&sum, DT_INT64);
+  add_exactly(&sum, a, 1);
+  add_exactly(&sum, b, -1);
+  return most_of(&sum, 0);
+}
+
+static UOp *larger(UOp *a, UOp *b) {
+  return most_above(b, a) <= 0 ? a : most_above(a, b) <= 0 ? b : tidy(uop_binary(OP_MAX, a, b));
+}
+
+static UOp *smaller(UOp *a, UOp *b) {
+  return most_above(a, b) <= 0 ? a : most_above(b, a) <= 0 ? b : tidy(uop_minimum(a, b));
+}
+
+static Span span_in(const Map *varying, UOp *node) {
+  const Span *span = map_get(varying, node);
+  return span ? *span : (Span){node, node};
+}
+
+static Span span_from_sources(const Map *varying, UOp *node) {
+  Span a = span_in(varying, node->src[0]), b = span_in(varying, node->src[node->source_count > 1]);
+  if (node->op == OP_RANGE) return (Span){a.low, uop_by(OP_ADD, b.high, -1)};
+  if (is_exact_cast(node))
+    return (Span){uop_cast(a.low, node->dtype), uop_cast(a.high, node->dtype)};
+  bool is_scaled = node->op == OP_MUL && node->src[1]->op == OP_CONST;
+  if (is_scaled && uop_min(node->src[1]) < 0) a = (Span){a.high, a.low};
+  if (node->op == OP_MAX || is_division(node) ||
+      ((node->op == OP_ADD || is_scaled) && bounds_prove_no_wrap(node)))
+    return (Span){uop_binary(node->op, a.low, b.low), uop_binary(node->op, a.high, b.high)};
+  return (Span){int_like(node, uop_min(node)), int_like(node, uop_max(node))};
+}
+
+static Span span_of(UOp *value) {
+  Order order = toposort(value);
+  Span *spans = SCRATCH(Span, order.count);
+  Map varying = {0};
+  for (size_t at = 0; at < order.count; at++) {
+    UOp *node = order.items[at];
+    bool varies = node->op == OP_RANGE || node->op == OP_LOAD;
+    for (uint32_t i = 0; i < node->source_count; i++)
+      varies |= map_get(&varying, node->src[i]) != NULL;
+    if (!varies) continue;
+    if (dtype_is_value(node->dtype) && dtype_is_int(node->dtype))
+      spans[at] = span_from_sources(&varying, node);
+    map_set(&varying, node, &spans[at]);
+  }
+  return span_in(&varying, value);
+}
+
+// The lowest or highest iteration that may make a coordinate.
+static UOp *iteration_at(UOp *coordinate, int64_t unit, bool is_high) {
+  Linear sum, quotient, rest;
+  if (unit == 1) return tidy(coordinate);
+  if (!linear_from(&sum, coordinate) || !linear_is_exact(&sum))
+    return tidy(uop_by(OP_IDIV, coordinate, unit));
+  linear_split(&sum, unit, &quotient, &rest);
+  Interval reach = linear_range(&rest);
+  linear_add_constant(&quotient,
+                      floor_div(sum.constant + (is_high ? reach.high : reach.low), unit));
+  return tidy(linear_build(&quotient));
+}
+
+Region region_of(UOpList reads, UOp *length, int64_t unit) {
+  UOp *zero = int_like(length, 0), *end = tidy(uop_by(OP_ADD, length, -1)), *first = zero,
+      *last = zero;
+  for (size_t i = 0; i < reads.count; i++) {
+    Span span = span_of(reads.items[i]);
+    UOp *low = iteration_at(span.low, unit, false), *high = iteration_at(span.high, unit, true);
+    first = i ? smaller(first, low) : low;
+    last = i ? larger(last, high) : high;
+  }
+  Wide most = MAX(MIN(most_above(last, first) + 1, uop_max(length)), 1);
+  // The spans can be too wide, as where a read is gated, and the producer must not leave its loop.
+  first = smaller(larger(first, zero), end);
+  UOp *count = tidy(uop_by(OP_ADD, uop_subtract(smaller(last, end), first), 1));
+  // The second limit never binds. It gives the loop its bounds.
+  if (uop_min(count) < 1) count = uop_by(OP_MAX, count, 1);
+  if (uop_max(count) > most) count = uop_minimum(count, int_like(count, most));
+  return (Region){first, tidy(count), (int64_t)most};
+}

@@ -1,0 +1,21 @@
+// Bounds inference inside a kernel: what the loops of a nest read of a producer, in terms of
+// whatever stays fixed while they run.
+#pragma once
+
+#include "ir/graph.h"
+
+// Until a producer has its place, an access to it has these for an offset. Those of its own STORE
+// are 0, or else a loop's counter times a unit, plus less than that unit.
+static inline UOp *coordinates(UOp *const *values, size_t count) {
+  return uop_new(OP_NOOP, count ? values[0]->dtype : DT_INT32, values, count, NO_ARG);
+}
+
+// A part of a loop. It is never empty, and has at most `most` iterations.
+typedef struct {
+  UOp *start, *length;
+  int64_t most;
+} Region;
+
+// The part of a loop of `length` iterations, each of which makes `unit` coordinates, that covers
+// every value that the `reads` take while all their RANGEs run.
+Region region_of(UOpList reads, UOp *length, int64_t unit);

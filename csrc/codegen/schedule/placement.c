@@ -1,0 +1,127 @@
+#include "codegen/schedule/placement.h"
+
+#include <math.h>
+
+enum {
+  LEAST_REUSE = 128,     // of each value that a product packs again for every chunk
+  GROUPS_PER_THREAD = 4, // from which one more or fewer matters little
+  ROWS_IN_ANY_TILE = 24, // a multiple of the heights of register tiles
+};
+
+static double outputs_of(const Survey *survey) { return survey_extent(survey, survey->outputs); }
+
+typedef struct {
+  double least_rows;
+  double bytes; // that every chunk reads again
+} Repetition;
+
+// What a product reads for several chunks, it must load and pack again for each. Returns false if
+// no chunk is long enough to repay that.
+static bool add_repetition(Repetition *repetition, const Link *link, Rows rows) {
+  const Survey *survey = &link->survey;
+  if (!survey_contraction(survey).rows) return true;
+  RowLoop loop = row_loop(link, rows.count);
+  AxisSet outer = axis_bit(loop.axis) - 1, inner = survey->outputs & ~outer & ~axis_bit(loop.axis);
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (!(access->axes & survey->reduced)) continue;
+    double whole = survey_extent(survey, survey->outputs & ~access->axes),
+           wanted = MIN(whole, LEAST_REUSE), reuse = survey_extent(survey, inner & ~access->axes);
+    if (!(access->axes & axis_bit(loop.axis))) {
+      reuse *= (double)loop.iterations_per_row;
+      double chunk = MIN(ceil(wanted / reuse), (double)rows.period);
+      repetition->least_rows = MAX(repetition->least_rows, chunk);
+      reuse *= chunk;
+    }
+    if (reuse < wanted) return false;
+    if (reuse < whole)
+      repetition->bytes += access->bytes * survey_extent(survey, access->axes & ~outer);
+  }
+  return true;
+}
+
+// Chunks that are all alike need no code for a short one.
+static int64_t even_chunk(int64_t period, int64_t least) {
+  if (least >= period) return period;
+  for (int64_t chunk = least; chunk < least + MIN(least, 256); chunk++)
+    if (period % chunk == 0) return chunk;
+  int64_t chunk = (int64_t)ceil_div(period, period / least);
+  if (chunk > ROWS_IN_ANY_TILE)
+    chunk = (int64_t)ceil_div(chunk, ROWS_IN_ANY_TILE) * ROWS_IN_ANY_TILE;
+  return MIN(chunk, period);
+}
+
+// A thread takes a chunk of rows at a time, so that what passes between stages stays in its cache.
+static Placement in_scratch(Chain chain, Rows rows, const Target *target) {
+  const Link *own = &LIST_LAST(chain);
+  double row_bytes = 0, widest_bytes = 0;
+  for (const Link *link = chain.items; link <= own; link++) {
+    const Survey *survey = &link->survey;
+    double bytes = LIST_LAST(survey->accesses).bytes / (double)rows.count * outputs_of(survey);
+    if (link < own) row_bytes += bytes;
+    widest_bytes = MAX(widest_bytes, bytes * survey_extent(survey, survey->reduced));
+  }
+  int64_t threads = MAX(target->threads, 1), enough_groups = GROUPS_PER_THREAD * threads;
+  double cached_rows = MIN(target_processor(target)->first_level_bytes / (row_bytes + widest_bytes),
+                           (double)rows.count / 2 / (double)enough_groups);
+  Repetition repetition = {MAX(cached_rows, 1), 0};
+  bool is_repaid = true;
+  for (size_t i = 0; i < chain.count; i++)
+    is_repaid &= add_repetition(&repetition, &chain.items[i], rows);
+  int64_t chunk = even_chunk(rows.period, (int64_t)repetition.least_rows),
+          groups = rows.count / rows.period * (int64_t)ceil_div(rows.period, chunk);
+  double bytes = row_bytes * (double)chunk;
+  bool is_balanced = groups % threads == 0 || groups >= enough_groups;
+  bool pays = is_repaid && groups > 1 && groups < INT32_MAX && is_balanced && bytes < 0x1p30 &&
+              repetition.bytes <= MAX((double)target->cache_bytes / 2, bytes);
+  RowLoop loop = row_loop(own, rows.count);
+  return (Placement){{.kind = OPT_COMPUTE_AT, (int64_t)loop.axis, chunk * loop.iterations_per_row},
+                     pays ? rows.count : 0,
+                     bytes,
+                     true};
+}
+
+static bool reads_down_columns(const Survey *survey) {
+  bool has_columns = false;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (access->contiguous & survey->reduced) return false;
+    has_columns |= access->axes & survey->reduced && access->contiguous;
+  }
+  return has_columns;
+}
+
+// A work group takes a row, and shares each reduction. That would keep a product from its tiles.
+static Placement in_registers(Chain chain, int64_t rows, const Processor *gpu) {
+  const Link *own = &LIST_LAST(chain);
+  double row_length = outputs_of(&own->survey) / (double)rows;
+  bool pays = row_length * survey_extent(&own->survey, own->survey.reduced) > 1;
+  for (const Link *link = chain.items; link <= own; link++) {
+    const Survey *survey = &link->survey;
+    pays &= !survey_contraction(survey).rows;
+    if (link == own || !survey->reduced) continue;
+    double terms = survey_extent(survey, survey_siblings(survey, innermost_of(survey->reduced)));
+    pays &= terms >= MAX(gpu->warp, row_length) && terms <= gpu->most_terms_for_group &&
+            !reads_down_columns(survey);
+  }
+  return (Placement){{.kind = OPT_COMPUTE_AT, rows > 1 ? (int64_t)row_loop(own, rows).axis : -1, 0},
+                     pays ? rows : 0,
+                     0,
+                     chain.items->survey.reduced};
+}
+
+Placement placement_of(Chain chain) {
+  Placement outside = {.opt = {.kind = OPT_COMPUTE_AT, -1, 1}};
+  if (!chain.count) return outside;
+  const Target *target = chain.items->survey.kernel->target;
+  Rows rows = shared_rows(chain, 0);
+  if (!target->is_gpu) return rows.count > 1 ? in_scratch(chain, rows, target) : outside;
+  bool has_one_each = true;
+  for (size_t i = 0; i + 1 < chain.count; i++)
+    has_one_each &= outputs_of(&chain.items[i].survey) == (double)rows.count;
+  if (has_one_each) return in_registers(chain, rows.count, target_processor(target));
+  if (rows.count > 1) outside.opt.axis = (int64_t)row_loop(&LIST_LAST(chain), rows.count).axis;
+  return outside;
+}
+
+Opt default_placement(const Kernel *kernel) { return placement_of(chain_of(kernel)).opt; }

@@ -1,0 +1,14 @@
+// Where the default schedule computes a kernel's producers, and whether that beats giving them
+// kernels of their own.
+#pragma once
+
+#include "codegen/nest/rows.h"
+
+typedef struct {
+  Opt opt;       // a COMPUTE_AT
+  int64_t rows;  // 0 if the links are better apart
+  double bytes;  // of local memory
+  bool is_ready; // otherwise it is worth having only as a step towards a longer chain
+} Placement;
+
+Placement placement_of(Chain chain);
