@@ -3,8 +3,8 @@
 #include "engine/join.h"
 
 #include "codegen/schedule/placement.h"
-#include "engine/banding.h"
 #include "runtime/device.h"
+#include "tensor/item_order.h"
 
 enum { MOST_MEMBERS = 8 };
 
@@ -186,7 +186,7 @@ static Schedule without_taken(const Joining *joining) {
   return left;
 }
 
-Schedule schedule_with_bands(Schedule schedule, UOp *graph, size_t input_count) {
+static Schedule with_producers(Schedule schedule, UOp *graph, size_t input_count) {
   if (schedule.count < 2) return schedule;
   Joining joining = {schedule, input_count, .is_taken = SCRATCH(bool, schedule.count)};
   count_readers(&joining, graph);
@@ -199,7 +199,12 @@ Schedule schedule_with_bands(Schedule schedule, UOp *graph, size_t input_count) 
   return without_taken(&joining);
 }
 
+static const Processor *processor_named(Arg device) {
+  return target_processor(device.kind == ARG_NONE ? &(Target){0} : target_named(device));
+}
+
 Schedule schedule_kernels(UOp *graph, size_t input_count, bool joins) {
-  Schedule schedule = schedule_create(graph, input_count, device_is_gpu);
-  return joins ? schedule_with_bands(schedule, graph, input_count) : schedule;
+  Schedule schedule = schedule_create(graph, input_count, processor_named);
+  if (joins) schedule = with_producers(schedule, graph, input_count);
+  return order_items(schedule, graph, input_count);
 }

@@ -3,5 +3,6 @@
 
 #include "tensor/schedule.h"
 
-// The kernels that run to compute a canonical graph. Without `joins`, none has a producer.
+// The kernels that run to compute a canonical graph, in order. Without `joins`, none has a
+// producer.
 Schedule schedule_kernels(UOp *graph, size_t input_count, bool joins);

@@ -4,7 +4,6 @@
 
 #include "engine/cache.h"
 #include "engine/join.h"
-#include "tensor/item_order.h"
 
 static Cache plans;
 
@@ -71,7 +70,6 @@ static Plan *find_or_compile(const Canonical *canonical, const RunOptions *optio
   if (plan) return plan;
   Schedule schedule =
       schedule_kernels(canonical->graph, canonical->inputs.count, options->effort != UNSCHEDULED);
-  schedule = order_items(schedule, canonical->graph, canonical->inputs.count);
   size_t slot_count = canonical->inputs.count + schedule.count;
   PlanSlot *slots = input_slots(canonical, slot_count); // before another thread can free the inputs
   Job *jobs = SCRATCH(Job, schedule.count);

@@ -171,7 +171,7 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
 }
 
 Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
-                   IsGpu *is_gpu) {
+                   ProcessorOf *processor_of) {
   Plan *plans = SCRATCH(Plan, order->count);
   Map kernels = {0};
   estimate_costs(order, plans);
@@ -187,8 +187,7 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t h
     if (plan->is_kernel || op_is_stored(node->op) || needs_kernel(node, plan, plans)) {
       map_set(&kernels, node, node);
       plan->use_count = 1;
-      plan->processor =
-          is_gpu(arg_box(node->tensor->device)) ? &gpu_processor : cpu_processor(CPU_BASELINE);
+      plan->processor = processor_of(arg_box(node->tensor->device));
       plan->uses[0] = (Use){.path = hash_mix(at, 0), 1, at};
     } else if (plan->is_held) {
       map_set(&kernels, node, order->items[plan->uses[0].kernel]);

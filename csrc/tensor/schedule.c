@@ -175,7 +175,8 @@ static Order order_of(UOp *const *roots, size_t count) {
 }
 
 // Replaces the roots, and returns the original of each base that has changed.
-static Map split_reductions(const Order *order, UOp **roots, size_t count, IsGpu *is_gpu) {
+static Map split_reductions(const Order *order, UOp **roots, size_t count,
+                            ProcessorOf *processor_of) {
   Map replacements = {0}, originals = {0};
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
@@ -183,8 +184,8 @@ static Map split_reductions(const Order *order, UOp **roots, size_t count, IsGpu
     UOp *copy = replacements.count ? uop_remap(node, &replacements) : node;
     tensor_info(copy);
     Arg device = arg_box(copy->tensor->device);
-    UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy, is_gpu(device))
-                 : copy->op == OP_SCAN      ? split_scan(copy, is_gpu(device))
+    UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy, processor_of(device))
+                 : copy->op == OP_SCAN      ? split_scan(copy, processor_of(device))
                                             : NULL;
     if (!split && copy == node) continue;
     map_set(&replacements, node, split ? split : copy);
@@ -197,13 +198,14 @@ static Map split_reductions(const Order *order, UOp **roots, size_t count, IsGpu
   return originals;
 }
 
-Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu) {
+Schedule schedule_create(UOp *graph, size_t input_count, ProcessorOf *processor_of) {
   size_t count = graph->source_count;
   UOp **roots = memcpy(SCRATCH(UOp *, count), graph->src, count * sizeof(UOp *));
   Order given = order_of(roots, count);
-  Map originals = split_reductions(&given, roots, count, is_gpu), slots = {0}, side_slots = {0};
+  Map originals = split_reductions(&given, roots, count, processor_of), slots = {0},
+      side_slots = {0};
   Order order = originals.count ? order_of(roots, count) : given;
-  Map kernels = choose_kernels(&order, roots, count, (size_t)graph->arg.integer, is_gpu);
+  Map kernels = choose_kernels(&order, roots, count, (size_t)graph->arg.integer, processor_of);
   Schedule schedule = {0};
   Map launches = {0};
   for (size_t at = 0; at < order.count; at++) {

@@ -19,11 +19,10 @@ typedef struct {
 
 typedef LIST(ScheduleItem) Schedule;
 
-// A GPU needs far more parallel work in a kernel, and can afford more arithmetic to save memory.
-typedef bool IsGpu(Arg device);
+typedef const Processor *ProcessorOf(Arg device);
 
 // The kernels that compute the sources of a SINK, in an order they can run in.
-Schedule schedule_create(UOp *graph, size_t input_count, IsGpu *is_gpu);
+Schedule schedule_create(UOp *graph, size_t input_count, ProcessorOf *processor_of);
 
 // The `ast` of an item that copies its second buffer to its first, on any devices.
 static inline UOp *copy_item(void) { return uop_new(OP_COPY, DT_VOID, NULL, 0, NO_ARG); }
@@ -36,10 +35,11 @@ extern Builtin to_si;
 
 // fusion.c: from each node of `order` that is stored to the node whose kernel stores it. That is
 // the node itself, except that the last `held` roots may be second outputs of their one reader.
-Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held, IsGpu *is_gpu);
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
+                   ProcessorOf *processor_of);
 
 // split_reduce.c: the same value by way of partial results that can be computed in parallel, or
 // NULL if the reduction has enough outputs already.
-UOp *split_reduction(UOp *reduce_axis, bool is_on_gpu);
+UOp *split_reduction(UOp *reduce_axis, const Processor *processor);
 // The same for a long SCAN, which would lose accuracy or, on a GPU, be walked by one thread.
-UOp *split_scan(UOp *scan, bool is_on_gpu);
+UOp *split_scan(UOp *scan, const Processor *processor);

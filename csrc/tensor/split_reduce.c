@@ -3,16 +3,17 @@
 #include "tensor/schedule.h"
 
 enum { FEW_OUTPUTS = 64, LONG_REDUCTION = 1 << 16, PIECES = 64, PIECE_ALIGNMENT = 64 };
-// On a GPU each partial result may be a work group's, or just one in a tile of a product.
-enum { GPU_PARTIALS = 1 << 17, GPU_MOST_PIECES = 1024, GPU_PIECE = 4096, GPU_FEWEST_PIECES = 8 };
+enum { GPU_MOST_PIECES = 1024, GPU_FEWEST_PIECES = 8 };
 // Each step of a running float sum rounds at the size of the whole sum so far, so long ones are
 // summed in pieces, and each piece in pieces.
-enum { GPU_LONG_SCAN = 4096, LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECES = 32 };
+enum { LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECES = 32 };
 
 // 0 if the reduction is better left whole.
-static int64_t wanted_pieces(int64_t outputs, int64_t terms, bool is_on_gpu) {
-  if (!is_on_gpu) return outputs < FEW_OUTPUTS && terms >= LONG_REDUCTION ? PIECES : 0;
-  int64_t pieces = MIN(MIN(GPU_PARTIALS / outputs, GPU_MOST_PIECES), terms / GPU_PIECE);
+static int64_t wanted_pieces(int64_t outputs, int64_t terms, const Processor *processor) {
+  if (!processor->is_gpu) return outputs < FEW_OUTPUTS && terms >= LONG_REDUCTION ? PIECES : 0;
+  // Each partial result may be a work group's, or just one in a tile of a product.
+  int64_t pieces = MIN(MIN(processor->busy_threads / outputs, GPU_MOST_PIECES),
+                       terms / processor->terms_for_group);
   return pieces >= GPU_FEWEST_PIECES ? (int64_t)1 << (ceil_log2(pieces + 1) - 1) : 0;
 }
 
@@ -48,21 +49,21 @@ static UOp *with_the_rest(UOp *reduce, UOp *total, int axis, int64_t done) {
 }
 
 // Memory is twice as fast when read in a few long runs as in a strip of columns. So a sum down a
-// large matrix adds whole rows from STREAMS distant places, and then those sums in blocks.
-enum { STREAMS = 8, BLOCK = 12, LEAST_BLOCKS = 4, LARGE_MATRIX_BYTES = 2 << 20, NEAR_LEAVES = 3 };
+// large matrix adds whole rows from a few distant places, and then those sums in blocks.
+enum { BLOCK = 12, LEAST_BLOCKS = 4, NEAR_LEAVES = 3 };
 
 // Whether the value reads a large matrix whose rows, one for each step along the axis, are outputs.
-static bool reads_rows(UOp *node, int axis, int64_t outputs, int depth) {
+static bool reads_rows(UOp *node, int axis, int64_t outputs, const Processor *cpu, int depth) {
   const TensorInfo *info = node->tensor;
   if (op_is_elementwise(node->op) && node == info->base) {
     for (uint32_t i = 0; depth < NEAR_LEAVES && i < node->source_count; i++)
-      if (reads_rows(node->src[i], axis, outputs, depth + 1)) return true;
+      if (reads_rows(node->src[i], axis, outputs, cpu, depth + 1)) return true;
     return false;
   }
   View view = tensor_view(node);
   return info->tracker->count == 1 && !view.mask && size_is(view.strides[axis], outputs) &&
          !tensor_is_implicit(node) && tensor_size(info->base) >= tensor_size(node) &&
-         tensor_size(node) >= LARGE_MATRIX_BYTES / dtype_bytes(node->dtype);
+         tensor_size(node) >= cpu->uncached_bytes / dtype_bytes(node->dtype);
 }
 
 // The leading axis becomes two, and the result is stored without the one that is reduced.
@@ -76,16 +77,16 @@ static UOp *reduce_part(UOp *node, Op op, int64_t outer, int reduced) {
                      arg_tuple(shape + 1, view.rank));
 }
 
-static UOp *split_into_streams(UOp *reduce) {
+static UOp *split_into_streams(UOp *reduce, const Processor *cpu) {
   UOp *source = reduce->src[0];
   View view = tensor_view(source);
   uint32_t axes = reduced_axes(reduce, view.rank);
   if (!is_power_of_two(axes) || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank))
     return NULL;
   int axis = __builtin_ctz(axes);
-  int64_t length = view.shape[axis].integer, blocks = length / STREAMS / BLOCK,
-          whole = blocks * STREAMS * BLOCK, outputs = tensor_size(reduce);
-  if (blocks < LEAST_BLOCKS || outputs < FEW_OUTPUTS || !reads_rows(source, axis, outputs, 0))
+  int64_t length = view.shape[axis].integer, blocks = length / cpu->streams / BLOCK,
+          whole = blocks * cpu->streams * BLOCK, outputs = tensor_size(reduce);
+  if (blocks < LEAST_BLOCKS || outputs < FEW_OUTPUTS || !reads_rows(source, axis, outputs, cpu, 0))
     return NULL;
   Arg order[MAX_RANK] = {arg_int(axis)};
   for (int other = 0; other + 1 < view.rank; other++)
@@ -93,17 +94,17 @@ static UOp *split_into_streams(UOp *reduce) {
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   UOp *rows =
       tensor_move(slice_axis(source, axis, 0, whole), OP_PERMUTE, arg_tuple(order, view.rank));
-  rows = reduce_part(reduce_part(rows, op, STREAMS, 0), op, blocks, 1);
+  rows = reduce_part(reduce_part(rows, op, cpu->streams, 0), op, blocks, 1);
   return with_the_rest(reduce, tensor_reduce(rows, op, 1), axis, whole);
 }
 
-UOp *split_reduction(UOp *reduce, bool is_on_gpu) {
-  UOp *streamed = is_on_gpu ? NULL : split_into_streams(reduce);
+UOp *split_reduction(UOp *reduce, const Processor *processor) {
+  UOp *streamed = processor->is_gpu ? NULL : split_into_streams(reduce, processor);
   if (streamed) return streamed;
   UOp *source = reduce->src[0];
   View view = tensor_view(source);
   int64_t outputs = tensor_size(reduce);
-  int64_t wanted = outputs ? wanted_pieces(outputs, tensor_size(source) / outputs, is_on_gpu) : 0;
+  int64_t wanted = outputs ? wanted_pieces(outputs, tensor_size(source) / outputs, processor) : 0;
   if (!wanted || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank)) return NULL;
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   uint32_t axes = reduced_axes(reduce, view.rank);
@@ -140,22 +141,24 @@ static UOp *moved_axis(UOp *node, Op op, int chosen, Size first, Size second) {
 }
 
 // 0 if the scan is better left whole.
-static int64_t scan_piece(Op op, DType t, Wide length, bool is_on_gpu) {
+static int64_t scan_piece(Op op, DType t, Wide length, const Processor *processor) {
   if (op == OP_ADD && dtype_is_float(t))
     return length > LONG_FLOAT_SCAN
                ? MAX(((int64_t)1 << ceil_log2(length)) / FLOAT_SCAN_PIECES, FLOAT_SCAN_PIECES)
                : 0;
   // A piece of a product could overflow where the running product does not.
-  if (!is_on_gpu || length < GPU_LONG_SCAN || (op == OP_MUL && dtype_is_float(t))) return 0;
+  if (!processor->is_gpu || length < processor->terms_for_group ||
+      (op == OP_MUL && dtype_is_float(t)))
+    return 0;
   return (int64_t)1 << ceil_log2(length) / 2;
 }
 
-UOp *split_scan(UOp *scan, bool is_on_gpu) {
+UOp *split_scan(UOp *scan, const Processor *processor) {
   View view = tensor_view(scan);
   Op op = (Op)arg_item(scan->arg, 0).bits;
   int cut = __builtin_ctz(reduced_axes(scan, view.rank));
   Size length = view.shape[cut], zero = arg_int(0), one = arg_int(1);
-  int64_t piece = scan_piece(op, scan->dtype, size_max(length), is_on_gpu);
+  int64_t piece = scan_piece(op, scan->dtype, size_max(length), processor);
   if (!piece || view.rank == MAX_RANK || !tensor_size(scan)) return NULL;
   Size pieces = size_ceil_div(length, piece);
 
@@ -164,7 +167,7 @@ UOp *split_scan(UOp *scan, bool is_on_gpu) {
                            size_sub(size_mul(pieces, arg_int(piece)), length));
   UOp *within = tensor_scan(moved(padded, OP_RESHAPE, in_pieces), op, cut + 1);
   bool is_float_sum = dtype_is_float(scan->dtype) && op == OP_ADD;
-  UOp *finer = is_float_sum ? split_scan(within, is_on_gpu) : NULL;
+  UOp *finer = is_float_sum ? split_scan(within, processor) : NULL;
   if (finer) within = finer;
   UOp *totals = moved_axis(within, OP_SHRINK, cut + 1, arg_int(piece - 1), arg_int(piece));
   totals = moved_axis(moved_axis(totals, OP_PAD, cut, one, zero), OP_SHRINK, cut, zero, pieces);
