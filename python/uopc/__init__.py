@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from uopc import _threadpoolctl  # noqa: F401
 from uopc._core import version as __version__
 from uopc.device import Device
 from uopc.dtype import dtypes

@@ -9,7 +9,6 @@ import optional
 import pytest
 from processes import in_new_process
 
-import uopc._threadpoolctl  # noqa: F401
 from uopc import Tensor, TinyJit, _core
 
 CORE = Path(__file__).parents[2] / "csrc"
@@ -260,9 +259,7 @@ def threadpoolctl():
     return optional.package("threadpoolctl")
 
 
-@pytest.mark.parametrize(
-    "imports", ["uopc._threadpoolctl, threadpoolctl", "threadpoolctl, uopc._threadpoolctl"]
-)
+@pytest.mark.parametrize("imports", ["uopc, threadpoolctl", "threadpoolctl, uopc"])
 def test_threadpoolctl_lists_and_limits_the_pool(threadpoolctl, imports):
     code = """
     print(listed())
@@ -279,7 +276,7 @@ def test_threadpoolctl_lists_and_limits_the_pool(threadpoolctl, imports):
 
 def test_threadpoolctl_is_neither_imported_nor_needed():
     code = """
-    import sys, uopc._threadpoolctl
+    import sys, uopc
     assert "threadpoolctl" not in sys.modules
     sys.path.clear()
     try:
@@ -292,7 +289,7 @@ def test_threadpoolctl_is_neither_imported_nor_needed():
 
 def test_a_bad_thread_count_is_reported_by_kernels_and_not_by_threadpoolctl(threadpoolctl):
     code = """
-    import threadpoolctl, uopc._threadpoolctl
+    import threadpoolctl, uopc
     print(listed())
     try:
         work()
@@ -304,7 +301,7 @@ def test_a_bad_thread_count_is_reported_by_kernels_and_not_by_threadpoolctl(thre
 
 def test_workers_past_the_limit_are_left_asleep_until_it_is_lifted(threadpoolctl):
     code = """
-    import pathlib, time, threadpoolctl, uopc._threadpoolctl
+    import pathlib, time, threadpoolctl, uopc
 
     def status(thread):
         lines = pathlib.Path(f"/proc/self/task/{thread}/status").read_text().splitlines()
