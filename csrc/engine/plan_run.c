@@ -35,7 +35,7 @@ static Buffer *buffer_like(const PlanSlot *slot) {
 }
 
 static Buffer *home_buffer(PlanRun *run, const Home *home, bool is_arena) {
-  if (is_arena) return arena_borrow(home->device, home->bytes, run->arena);
+  if (is_arena) return host_arena(home->device, home->bytes, run->arena);
   if (home->result < 0) return buffer_new(home->device, (int64_t)home->bytes, DT_UINT8);
   Buffer **result = &run->slots[home->result];
   return *result ? *result : (*result = buffer_like(&run->plan->slots[home->result]));
@@ -211,7 +211,6 @@ Buffer *plan_run_salvage(PlanRun *run, size_t number) {
   Buffer *home = progress->homes[progress->memory->places[number].home];
   if (written == home) return home;
   Buffer *buffer = buffer_like(slot);
-  arena_keep(home);
   buffer_borrow(buffer, written->memory, &home->storage.resource);
   buffer->is_shared = false;
   return buffer;

@@ -4,7 +4,6 @@
 // An input that a run has overwritten has no memory afterwards, even if the run failed.
 #pragma once
 
-#include "engine/arena.h"
 #include "engine/memory_plan.h"
 
 typedef struct {
@@ -13,9 +12,9 @@ typedef struct {
   // ends. The run puts in the other results, which that scope holds.
   Buffer **slots;
   Fate *fates;
-  // For a plan that will run again and again: where the caller keeps an arena, which starts as
-  // NULL. A GPU may be given such a plan as a whole.
-  Arena **arena;
+  // For a plan that will run again and again: a place, NULL at first, for what keeps its arena
+  // between runs. The caller releases that. A GPU may be given such a plan as a whole.
+  Resource **arena;
   // Either may be NULL. The first is asked just before an input is overwritten, since other threads
   // and signal handlers have run by then. After the second, only the machine can make the run fail.
   bool (*is_still_given_up)(void *caller, size_t input);

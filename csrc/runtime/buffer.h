@@ -57,6 +57,10 @@ extern Counters counters;
 // host/memory.c: blocks start and end at multiples of this. Large ones are kept for reuse.
 enum { HOST_ALIGNMENT = 64 };
 extern const Allocator host_allocator;
+// An allocated buffer for the intermediates of one run. All runs use the same block in turn. One
+// that is past the limit is kept only while a reservation lives, which is put in `*reservation`
+// if that is a place which has none yet.
+Buffer *host_arena(Device *device, size_t bytes, Resource **reservation);
 static inline bool buffer_is_on_host(const Buffer *buffer) {
   return buffer->device->backend->allocator == &host_allocator;
 }

@@ -59,7 +59,7 @@ typedef struct Replay {
   size_t input_count, product_count, output_count;
   Box *form;
   bool has_effects;
-  struct Arena *arena;
+  Resource *arena;
   Plan *plan; // NULL if there is nothing to compute
   Feed *feeds;
   Box *binds;     // the call's, as they were recorded

@@ -7,11 +7,15 @@
 
 enum { SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 128, MOST_BYTES_KEPT = 512 << 20 };
 
-static struct {
+typedef struct {
   void *memory;
   size_t bytes;
-} kept[MOST_BLOCKS]; // oldest first
+} Block;
+
+static Block kept[MOST_BLOCKS]; // oldest first
 static size_t kept_count, kept_bytes;
+static Block idle_arena;
+static size_t reservations;
 
 // Eight sizes for each power of two, so that nearly equal requests share blocks.
 static size_t block_bytes(size_t bytes) {
@@ -44,19 +48,29 @@ static void drop_oldest(void) {
   unmap_block(take_kept(0), bytes);
 }
 
+static void drop_idle_arena(void) {
+  if (idle_arena.memory) unmap_block(idle_arena.memory, idle_arena.bytes);
+  idle_arena = (Block){0};
+}
+
+static void trim(const Allocator *self) {
+  (void)self;
+  drop_idle_arena();
+  while (kept_count) drop_oldest();
+}
+
 static _Noreturn void refuse(size_t bytes) {
   fail(ERROR_MEMORY, "could not allocate a buffer of %zu bytes", bytes);
 }
 
 static void *allocate(const Allocator *self, size_t wanted) {
-  (void)self;
   size_t bytes = block_bytes(wanted);
   if (allocation_fails()) refuse(wanted);
   for (size_t i = kept_count; bytes >= SMALLEST_KEPT && i-- > 0;)
     if (kept[i].bytes == bytes) return take_kept(i);
-  void *memory;
-  while (!(memory = map_block(bytes)) && kept_count) drop_oldest();
-  if (!memory) refuse(wanted);
+  void *memory = map_block(bytes);
+  if (!memory) trim(self);
+  if (!memory && !(memory = map_block(bytes))) refuse(wanted);
   return memory;
 }
 
@@ -80,13 +94,56 @@ static void copy_out(void *destination, void *memory, size_t bytes) {
   copy_in(destination, memory, bytes);
 }
 
-static void trim(const Allocator *self) {
-  (void)self;
-  while (kept_count) drop_oldest();
-}
-
 static void *allocate_to_fill(const Allocator *self, size_t bytes, void **contents) {
   return *contents = allocate(self, bytes);
 }
 
 const Allocator host_allocator = {allocate, give_back, copy_in, copy_out, trim, allocate_to_fill};
+
+typedef struct {
+  Buffer buffer;
+  Block block;
+} Arena;
+
+static void drop_unreserved_arena(void) {
+  if (idle_arena.bytes > MOST_BYTES_KEPT && !reservations) drop_idle_arena();
+}
+
+static void end_reservation(Resource *unused) {
+  (void)unused;
+  reservations--;
+  drop_unreserved_arena();
+}
+
+static void destroy_arena(Resource *resource) {
+  const Arena *arena = (Arena *)resource;
+  if (!arena->block.memory) return;
+  counters.bytes_in_use -= (double)arena->buffer.size;
+  if (arena->block.bytes < idle_arena.bytes) {
+    unmap_block(arena->block.memory, arena->block.bytes);
+    return;
+  }
+  drop_idle_arena();
+  idle_arena = arena->block;
+  drop_unreserved_arena();
+}
+
+Buffer *host_arena(Device *device, size_t bytes, Resource **reservation) {
+  if (reservation && !*reservation && bytes > MOST_BYTES_KEPT) {
+    *reservation = retain(resource_new(sizeof(Resource), end_reservation));
+    reservations++;
+  }
+  Arena *arena = resource_new(sizeof *arena, destroy_arena);
+  if (idle_arena.bytes < bytes) {
+    drop_idle_arena();
+    idle_arena = (Block){allocate(&host_allocator, bytes), block_bytes(bytes)};
+  }
+  arena->block = idle_arena;
+  idle_arena = (Block){0};
+  arena->buffer.device = device;
+  arena->buffer.dtype = DT_UINT8;
+  arena->buffer.size = (int64_t)bytes;
+  arena->buffer.memory = arena->block.memory;
+  counters.bytes_in_use += (double)bytes;
+  return &arena->buffer;
+}
