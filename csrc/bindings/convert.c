@@ -1,6 +1,5 @@
 // Python values as the core's, and back.
 #include "bindings/core.h"
-#include "ir/print.h"
 
 enum { MAX_TUPLE_DEPTH = 32, MAX_TUPLE_ITEMS = 1 << 20 };
 

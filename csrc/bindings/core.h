@@ -7,8 +7,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "engine/realize.h"
-#include "ir/build.h"
+#include "uopc.h"
 
 typedef struct {
   PyObject *self;
@@ -164,12 +163,12 @@ typedef enum {
 // In this thread.
 bool is_set(Setting setting);
 int current_effort(void);
-RunOptions current_options(void);
+void install_hooks(void);
 extern const Device *assigned_default_device; // NULL until Device.DEFAULT is assigned
 
 // observe.c: whether a profile is open or DEBUG is set.
 bool is_observed(void);
-// Credits the user's current line with the nodes of a tensor graph that have no origin yet.
+// If so, credits the user's current line with the nodes of a tensor graph that have no origin yet.
 void note_origin(UOp *node);
 void observe(const Job *job, const Arguments *arguments, double seconds);
 
@@ -177,9 +176,9 @@ void observe(const Job *job, const Arguments *arguments, double seconds);
 bool is_array(PyObject *value);
 bool read_numpy_number(PyObject *value, Arg *number);
 
-// jit/recording.c: these keep the TinyJit call that is under way from being replayed, and fail if
-// it is being recorded. The second does so only if the call has been given a bound variable.
-void refuse_in_recording(const char *action);
+// jit/watch.c: keeps the TinyJit call that is being watched, if any, from being replayed.
+void note_unreplayable(const char *action);
+// jit/record.c: refuse_in_recording(), if the TinyJit call under way was given a bound variable.
 void refuse_to_unbind(void);
 
 // schedules.c: a plan's steps as the fields of ScheduleItems, over buffers that are not allocated.

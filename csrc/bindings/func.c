@@ -1,8 +1,5 @@
 // The base class of Func and Param.
-#include "bindings/jit/recording.h"
-#include "engine/funcs.h"
-#include "func/calls.h"
-#include "func/loops.h"
+#include "bindings/tensor/object.h"
 
 typedef struct {
   PyObject_HEAD
@@ -128,8 +125,9 @@ METHOD(set_tensor) {
 static PyObject *set_quickly(PyObject *self, PyObject *const *args, Py_ssize_t count,
                              PyObject *keywords) {
   const Source *input = &((SourceObject *)self)->source;
-  const UOp *node = count == 1 && !keywords && is_tensor(*args) ? ((Tensor *)*args)->node : NULL;
-  if (!node || recording || !input->sizes || node->dtype != input->dtype ||
+  const Tensor *given = count == 1 && !keywords && is_tensor(*args) ? tensor_in(*args) : NULL;
+  const UOp *node = given ? given->node : NULL;
+  if (!node || recorder || !input->sizes || node->dtype != input->dtype ||
       tracker_view(node->tensor->tracker).rank != input->rank)
     return set_tensor(self, args, count, keywords);
   Py_XSETREF(((SourceObject *)self)->tensor, Py_NewRef(*args));
@@ -256,7 +254,7 @@ METHOD(realize_func) {
   Operands operands = operands_for(call, out, a[0], a[1]);
   int64_t size = tensor_size(operands.graph->graph);
   UOp *node;
-  if (recording || !size) {
+  if (recorder || !size) {
     node = lazy_result(&operands);
   } else {
     Buffer **inputs = contiguous_buffers(operands.tensors, operands.sizes, operands.count);

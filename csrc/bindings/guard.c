@@ -1,9 +1,6 @@
 // Between Python's calls, references and exceptions and the core's scopes.
 #include "bindings/core.h"
 
-#include "base/platform/float_mode.h"
-#include "base/platform/thread.h"
-
 enum { USUAL_DEPTH = 4, STACK_RESERVE = 256 << 10 };
 
 PyObject *error_classes[ERROR_KIND_COUNT];

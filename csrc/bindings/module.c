@@ -42,8 +42,9 @@ static bool add_contents(PyObject *module) {
 }
 
 PyMODINIT_FUNC PyInit__core(void) {
+  uopc_start();
   install_host();
-  uop_init();
+  install_hooks();
   PyObject *module = init_arrays() && init_tensor_type() ? PyModule_Create(&definition) : NULL;
   if (module && !(add_errors(module) && add_contents(module) && init_ops(module))) Py_CLEAR(module);
   return module;

@@ -36,8 +36,15 @@ int current_effort(void) {
   return (int)width;
 }
 
-RunOptions current_options(void) {
+static RunOptions read_options(void) {
   return (RunOptions){current_effort(), show_search, is_observed() ? observe : NULL};
+}
+
+static bool read_no_grad(void) { return is_set(SETTING_NO_GRAD); }
+
+void install_hooks(void) {
+  tensor_hooks = (TensorHooks){read_no_grad, note_origin};
+  engine_hooks = (EngineHooks){read_options, note_unreplayable};
 }
 
 METHOD(use_settings) {

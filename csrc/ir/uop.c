@@ -6,9 +6,12 @@
 #include "ir/verify.h"
 
 void uop_stop_using_sources(UOp *node) {
-  for (uint32_t i = 0; node->tensor->is_user && i < node->source_count; i++)
-    node->src[i]->tensor->base->tensor->user_count--;
-  node->tensor->is_user = false;
+  TensorInfo *info = node->tensor;
+  for (uint32_t i = 0; info->is_reader && i < node->source_count; i++) {
+    node->src[i]->tensor->uses--;
+    node->src[i]->tensor->base->tensor->user_count -= info->is_user;
+  }
+  info->is_reader = info->is_user = false;
 }
 
 static void destroy_uop(Object *object, Object **dead) {
@@ -18,6 +21,8 @@ static void destroy_uop(Object *object, Object **dead) {
   object_drop(arg_object(node->arg), dead);
   TensorInfo *tensor = node->tensor;
   if (!tensor) return;
+  if (tensor->result) tensor->result->tensor->uses--;
+  if (tensor->storage) ((Storage *)tensor->storage)->uses--;
   object_drop(tensor->tracker, dead);
   object_drop(tensor->device, dead);
   object_drop(tensor->constant, dead);

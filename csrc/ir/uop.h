@@ -23,6 +23,7 @@ typedef struct {
   uint64_t lost_reader; // the hash of the last node that was cut off from this one
   uint32_t uses;        // see tensor/uses.h
   uint32_t user_count;  // of a base: the host's tensors that have it, and the nodes that read it
+  bool is_reader;       // it counts among the uses of its sources
   bool is_user;         // it counts among the users of its sources' bases
   bool is_tracked;      // it depends on a tensor that requires gradients
   bool is_exposed;      // the host has seen it or a node above it, so it must never change

@@ -3,7 +3,7 @@
 #include "tensor/canonical.h"
 
 typedef struct {
-  uint32_t inner_references;
+  uint32_t inner_uses;
   bool is_root, is_wanted;
   int64_t largest_sum; // the size of the largest that computing it again would compute again
 } Holding;
@@ -22,11 +22,10 @@ static void find_held(const Order *order, Holding *all) {
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at], *base = node->tensor->base;
     if (!base->tensor->has_sums || tensor_is_leaf(node)) continue;
-    if (node->object.references > all[at].inner_references)
-      holding_of(order, all, base)->is_wanted = true;
+    if (node_uses(node) > all[at].inner_uses) holding_of(order, all, base)->is_wanted = true;
     for (uint32_t i = 0; i < node->source_count; i++)
       if (node->src[i]->tensor->base->tensor->has_sums)
-        holding_of(order, all, node->src[i])->inner_references++;
+        holding_of(order, all, node->src[i])->inner_uses++;
   }
 }
 

@@ -8,5 +8,5 @@
 #include "ir/graph.h"
 
 // Adds to the roots the bases that must be stored for that. `order` has the roots' graphs.
-// References are told apart by counting them, as in liveness.h.
+// A node is held if it has a use (uses.h) that is not in those graphs.
 void add_held_sums(const Order *order, UOpList *roots);

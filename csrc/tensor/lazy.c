@@ -4,7 +4,9 @@
 
 #include "base/platform/clock.h"
 #include "ir/build.h"
+#include "ir/graph.h"
 #include "ir/print.h"
+#include "tensor/recorder.h"
 
 enum { LITERAL_SERIAL = -1 };
 
@@ -68,12 +70,30 @@ UOp *tensor_literal(Arg device, UOp *scalar, Arg shape) {
 }
 
 UOp *tensor_filled(Arg device, UOp *scalar, Arg shape) {
-  for (uint32_t axis = 0; axis < shape.box->count; axis++)
+  for (uint32_t axis = 0; axis < shape.box->count; axis++) {
+    note_at_least(arg_item(shape, axis), 0);
     if (size_min(size_as_bound(arg_item(shape, axis))) < 0)
       fail(ERROR_VALUE, "the shape %s has a negative size",
            sizes_string(shape.box->items, shape.box->count));
+  }
   return generated(dtype_is_float(scalar->dtype) ? next_serial() : arg_int(LITERAL_SERIAL), device,
                    scalar, repeating(shape));
+}
+
+bool is_scalar_expression(UOp *root) {
+  Order order = toposort(root);
+  for (size_t at = 0; at < order.count; at++) {
+    const UOp *node = order.items[at];
+    bool is_leaf = node->op == OP_CONST || node->op == OP_DEFINE_VAR || node->op == OP_BIND;
+    if (!(is_leaf || op_is_elementwise(node->op)) || dtype_lanes(node->dtype) > 1) return false;
+  }
+  return true;
+}
+
+UOp *tensor_scalar(Arg device, UOp *expression) {
+  if (!is_scalar_expression(expression))
+    fail(ERROR_TYPE, "a UOp can stand for a number only if it is made of variables and constants");
+  return tensor_filled(device, expression, arg_tuple(NULL, 0));
 }
 
 UOp *tensor_iota(Arg device, DType dtype, int64_t length) {
@@ -176,6 +196,7 @@ UOp *tensor_reduce(UOp *node, Op op, uint32_t axes) {
     if (op == OP_MAX && size_is(size_as_bound(view.shape[axis]), 0))
       fail(ERROR_VALUE, "the empty axis %d of the shape %s has no largest or smallest value", axis,
            tensor_shape_string(node));
+    if (op == OP_MAX) note_at_least(view.shape[axis], 1);
     listed[count++] = arg_int(axis);
   }
   return count ? distinct(uop_new(OP_REDUCE_AXIS, node->dtype, &node, 1,

@@ -15,6 +15,10 @@ size_t placeholder_number(const UOp *placeholder);
 // it, so it is only for operands that no user can name.
 UOp *tensor_filled(Arg device, UOp *scalar, Arg shape);
 UOp *tensor_literal(Arg device, UOp *scalar, Arg shape);
+// Whether a node is made of variables and constants, and so can fill a tensor.
+bool is_scalar_expression(UOp *root);
+// With no axes. Fails unless that is so.
+UOp *tensor_scalar(Arg device, UOp *expression);
 UOp *tensor_iota(Arg device, DType dtype, int64_t length);
 // Each element's index along one axis of a shape, as int32 or int64.
 UOp *tensor_positions(Arg device, Arg shape, int axis);

@@ -1,7 +1,7 @@
 #include "tensor/liveness.h"
 
 typedef struct {
-  uint32_t inner_references;
+  uint32_t inner_uses;
   bool is_root;
   bool is_needed, is_reachable; // its value, and the node itself, once the graph has been computed
   uint64_t lost_reader;
@@ -14,20 +14,21 @@ static Fate *fate_of(const Canonical *canonical, Fate *fates, const UOp *node) {
 static bool *spared_inputs(const Canonical *canonical, const Fate *fates) {
   Map numbers = {0};
   bool *is_spared = SCRATCH(bool, canonical->inputs.count);
-  uint32_t *references = SCRATCH(uint32_t, canonical->inputs.count);
+  uint32_t *inner_uses = SCRATCH(uint32_t, canonical->inputs.count);
   for (size_t i = 0; i < canonical->inputs.count; i++)
     map_set_index(&numbers, canonical->inputs.items[i], i);
   for (size_t at = 0; at < canonical->order.count; at++) {
     UOp *node = canonical->order.items[at], *copy = canonical->copies[at];
     if (!copy || copy->op != OP_BUFFER) continue;
     ptrdiff_t input = map_get_index(&numbers, tensor_stored(node));
-    references[input] += node->op == OP_BUFFER ? fates[at].inner_references : 1;
-    is_spared[input] |= fates[at].is_reachable;
+    inner_uses[input] += node->op == OP_BUFFER ? fates[at].inner_uses : 1;
+    // The host may have put an exposed node into a graph that is not yet known to be a tensor's.
+    is_spared[input] |= fates[at].is_reachable || node->tensor->is_exposed;
   }
   for (size_t i = 0; i < canonical->inputs.count; i++) {
     const UOp *buffer = canonical->inputs.items[i];
-    is_spared[i] |= buffer->object.references > references[i] || !buffer->tensor->storage ||
-                    buffer->tensor->storage->object.references > 1;
+    const Storage *storage = (Storage *)buffer->tensor->storage;
+    is_spared[i] |= node_uses(buffer) > inner_uses[i] || !storage || storage_uses(storage) > 1;
   }
   return is_spared;
 }
@@ -41,7 +42,7 @@ TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels) {
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at];
     Fate fate = fates[at];
-    if (node->object.references > fate.inner_references)
+    if (node_uses(node) > fate.inner_uses)
       fate.is_needed = fate.is_reachable = fates[at].is_reachable = true;
     if (fate.lost_reader) node->tensor->lost_reader = fate.lost_reader;
     bool is_leaf = tensor_is_leaf(node);
@@ -56,7 +57,7 @@ TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels) {
     }
     for (uint32_t i = 0; !is_leaf && i < node->source_count; i++) {
       Fate *source = fate_of(canonical, fates, node->src[i]);
-      source->inner_references++;
+      source->inner_uses++;
       source->is_needed |= fate.is_needed;
       source->is_reachable |= fate.is_reachable;
       if (fate.lost_reader && dtype_is_float(node->dtype) && node->op != OP_DETACH)

@@ -8,6 +8,6 @@ typedef struct {
   bool *is_spared; // for each input: whether anything could read it afterwards
 } TensorLiveness;
 
-// `kernels` has the canonical nodes that get memory as keys. References are told apart by counting
-// them, so the scope must hold none to the nodes below the roots, or they will merely seem needed.
+// `kernels` has the canonical nodes that get memory as keys. The rest of the program is whatever
+// has a use (uses.h) of a node or of an input's memory, and is not in the graph.
 TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels);

@@ -241,7 +241,9 @@ static void describe(UOp *node) {
                                .base = is_view ? node->src[0]->tensor->base : node,
                                .device = retain(device.box),
                                .constant = retain(constant),
+                               .is_reader = !is_leaf,
                                .is_tracked = !is_leaf && passes_gradient(node)};
+  for (uint32_t i = 0; !is_leaf && i < node->source_count; i++) node->src[i]->tensor->uses++;
   if (!is_leaf && !is_view && !constant) note_sources(node);
 }
 
@@ -278,7 +280,7 @@ void tensor_store(UOp *base, UOp *buffer) {
   if (!tensor_keeps_sources(base)) uop_stop_using_sources(base);
   info->has_sums = info->has_checks = info->reads_shared = false;
   if (tensor_keeps_sources(base)) {
-    info->result = retain(buffer);
+    info->result = use_node(buffer);
   } else {
     // The scope takes over what the node owned, because freeing that now could run host code.
     for (uint32_t i = 0; i < base->source_count; i++) hold(base->src[i]);
@@ -287,10 +289,11 @@ void tensor_store(UOp *base, UOp *buffer) {
     tensor_cut_count++;
     base->op = base->written_op = OP_VIEW;
     base->source_count = 1;
-    base->src[0] = retain(buffer);
+    base->src[0] = use_node(buffer);
+    info->is_reader = true;
     base->arg = arg_box(retain(info->tracker));
   }
-  release(planned);
+  stop_using_node(planned);
 }
 
 static bool is_exposed(const UOp *node) { return !node->tensor || node->tensor->is_exposed; }

@@ -150,3 +150,29 @@ UOp *tensor_where(UOp *condition, Arg chosen, Arg otherwise) {
   UOp *first = as_value(chosen, t, condition), *second = as_value(otherwise, t, condition);
   return tensor_alu(OP_WHERE, SOURCES(tensor_convert(condition, OP_CAST, DT_BOOL), first, second));
 }
+
+static UOp *negation(UOp *condition) {
+  return tensor_binary(OP_CMPNE, arg_uop(condition), arg_bool(true));
+}
+
+static bool is_real(Arg operand) {
+  return operand.kind == ARG_FLOAT ||
+         (operand.kind == ARG_UOP && dtype_is_float(operand.uop->dtype));
+}
+
+static UOp *at_most(Arg left, Arg right) {
+  if (!is_real(left) && !is_real(right)) return negation(tensor_binary(OP_CMPLT, right, left));
+  UOp *less = tensor_binary(OP_CMPLT, left, right);
+  return tensor_alu(OP_OR, SOURCES(less, negation(tensor_binary(OP_CMPNE, left, right))));
+}
+
+UOp *tensor_compare(Comparison comparison, Arg left, Arg right) {
+  switch (comparison) {
+  case IS_LESS: return tensor_binary(OP_CMPLT, left, right);
+  case IS_GREATER: return tensor_binary(OP_CMPLT, right, left);
+  case IS_AT_MOST: return at_most(left, right);
+  case IS_AT_LEAST: return at_most(right, left);
+  case IS_EQUAL: return negation(tensor_binary(OP_CMPNE, left, right));
+  default: return tensor_binary(OP_CMPNE, left, right);
+  }
+}

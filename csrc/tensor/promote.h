@@ -11,6 +11,9 @@ UOp *held_number(DType t, Arg number);
 
 // Each operand is a number, or an ARG_UOP that is a tensor. At least one is a tensor.
 UOp *tensor_binary(Op op, Arg left, Arg right);
+typedef enum { IS_LESS, IS_AT_MOST, IS_EQUAL, IS_UNEQUAL, IS_GREATER, IS_AT_LEAST } Comparison;
+// Only IS_UNEQUAL holds of a NaN.
+UOp *tensor_compare(Comparison comparison, Arg left, Arg right);
 // A number does not widen a tensor of its own kind or of a higher one.
 DType common_type(Arg left, Arg right);
 UOp *tensor_raised_to(UOp *node, Arg limit, bool limit_wins_ties);

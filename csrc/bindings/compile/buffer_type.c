@@ -56,10 +56,10 @@ METHOD(copyout) {
   return Py_NewRef(call->args[0]);
 }
 
-// Whether the memory is its own, and only this Python object refers to it.
+// Whether the memory is its own, and only this Python object uses it.
 GETTER(get_is_private) {
   const Buffer *buffer = self_of(call);
-  return PyBool_FromLong(!buffer->lender && buffer->storage.resource.object.references == 1);
+  return PyBool_FromLong(!buffer->lender && storage_uses(&buffer->storage) == 1);
 }
 
 METHOD(as_buffer) {

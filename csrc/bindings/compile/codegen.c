@@ -1,9 +1,5 @@
 // Lowering, linearizing and rendering.
 #include "bindings/core.h"
-#include "codegen/lower/linearize.h"
-#include "codegen/lower/lower.h"
-#include "codegen/nest/kernel.h"
-#include "render/x86/x86.h"
 
 static PyObject *field(PyObject *renderer, const char *name) {
   return own(PyObject_GetAttrString(renderer, name));

@@ -3,8 +3,6 @@
 
 #include <frameobject.h> // Python.h lacks it in 3.10
 
-#include "base/platform/clock.h"
-
 static PyObject *package_folder;
 static bool has_profiles;
 
@@ -28,6 +26,8 @@ static bool needs_no_origin(const UOp *node) {
 }
 
 void note_origin(UOp *node) {
+  if (!is_observed()) return;
+  hold(node);
   Box *line = users_line();
   Order order = {0};
   order_extend(&order, node, needs_no_origin);

@@ -1,8 +1,5 @@
 // Programs, devices and counters.
 #include "bindings/core.h"
-#include "engine/funcs.h"
-#include "runtime/gpu/compilers.h"
-#include "runtime/gpu/gpu.h"
 
 static Program *self_of(const Call *call) { return wrapped(call->self); }
 

@@ -1,7 +1,5 @@
 // Schedules as lists that users can inspect and run.
 #include "bindings/core.h"
-#include "engine/join.h"
-#include "tensor/uses.h"
 
 static PyObject *values_as_dict(const Rebinder *variables) {
   PyObject *values = own(PyDict_New());

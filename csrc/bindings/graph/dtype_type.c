@@ -1,5 +1,4 @@
 #include "bindings/core.h"
-#include "tensor/promote.h"
 
 typedef struct {
   PyObject_HEAD

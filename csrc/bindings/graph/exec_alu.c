@@ -1,5 +1,4 @@
 #include "bindings/core.h"
-#include "ir/alu.h"
 
 static Arg number_of(PyObject *value, DType t) {
   Arg number;

@@ -1,10 +1,5 @@
 // Matcher, graph_rewrite and Trace.
 #include "bindings/core.h"
-#include "codegen/lower/linearize.h"
-#include "codegen/lower/lower.h"
-#include "codegen/math/expand.h"
-#include "rewrite/simplify.h"
-#include "rewrite/trace.h"
 
 // Every built-in matcher. The rule checker finds the tables through this list.
 static Builtin *const builtins[] = {

@@ -1,6 +1,5 @@
 // Rule: a compiled UPat and its callback, or a row of a built-in table.
 #include "bindings/core.h"
-#include "rewrite/pattern_parse.h"
 
 typedef struct {
   PyObject *names; // of the captures, by slot

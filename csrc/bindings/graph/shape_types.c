@@ -1,6 +1,5 @@
 // View and ShapeTracker. Both are interned, so identity is equality.
 #include "bindings/core.h"
-#include "ir/print.h"
 
 static Box *self_of(const Call *call) { return wrapped(call->self); }
 static View view_in(const Call *call) {

@@ -1,11 +1,5 @@
 // The methods of UOp, and the functions that take one.
 #include "bindings/core.h"
-#include "func/numbers.h"
-#include "func/source.h"
-#include "ir/print.h"
-#include "ir/verify.h"
-#include "rewrite/linear.h"
-#include "rewrite/simplify.h"
 
 static UOp *self_of(const Call *call) { return wrapped(call->self); }
 

@@ -1,9 +1,5 @@
 // The UOp class: construction, fields and operators.
 #include "bindings/core.h"
-#include "func/numbers.h"
-#include "func/source.h"
-#include "ir/print.h"
-#include "rewrite/simplify.h"
 
 static UOp *self_of(const Call *call) { return wrapped(call->self); }
 

@@ -2,8 +2,6 @@
 
 #include <structmember.h> // Python.h lacks it before 3.12
 
-#include "base/text.h"
-
 static void destroy_guard(Resource *resource) {
   StateGuard *guard = (StateGuard *)resource;
   for (size_t i = 0; i < guard->check_count; i++) {
@@ -65,14 +63,20 @@ bool has_attributes(PyObject *object) {
   return dict && PyDict_GET_SIZE(dict);
 }
 
+static PyObject *referent_of(PyObject *reference) {
+#if PY_VERSION_HEX >= 0x030D0000
+  PyObject *target;
+  return PyWeakref_GetRef(reference, &target) > 0 ? borrowed(target) : Py_None;
+#else
+  return PyWeakref_GetObject(reference);
+#endif
+}
+
 static PyObject *target_of(PyObject *object) {
   if (PyCell_Check(object)) return PyCell_GET(object);
   if (PyModule_Check(object)) return PyModule_GetDict(object);
   if (PyCFunction_Check(object)) return ((PyCFunctionObject *)object)->m_self;
-  if (PyWeakref_CheckRef(object)) {
-    PyObject *target = ((PyWeakReference *)object)->wr_object;
-    return Py_REFCNT(target) > 0 ? target : Py_None;
-  }
+  if (PyWeakref_CheckRef(object)) return referent_of(object);
   if (!PyContextVar_CheckExact(object)) return jit_function(object);
   PyObject *value;
   check_python(PyContextVar_Get(object, NULL, &value) == 0);
@@ -239,16 +243,15 @@ static bool has_class(const Check *check, PyObject *object, PyObject **members) 
 
 static bool has_tensor_traits(const Check *check, Tensor *tensor) {
   if (!tensor || !check->traits) return !tensor && !check->traits;
-  if (!tensor->node && !tensor->root) return false;
   Traits traits = traits_of(tensor);
   return traits.flags == check->flags && traits.tracker == check->traits->items[0].box &&
          traits.device == check->traits->items[1].box;
 }
 
-static bool has_same_root(const Check *check, const Tensor *tensor) {
-  if (!tensor->root) return check->traits->count == 2;
-  return check->traits->count > 2 && check->traits->items[2].box == tensor->layout &&
-         check->traits->items[3].integer == (intptr_t)tensor->root;
+// A new object may have the address of one that has gone. A view changes only by being severed.
+static bool is_same_tensor(const Check *check, const Tensor *tensor) {
+  return check->traits->items[2].bits == tensor->serial &&
+         check->traits->items[3].bits == (tensor->root != NULL);
 }
 
 // Objects that were distinct must stay so, which is plain if none has moved.
@@ -284,12 +287,11 @@ static ptrdiff_t run_checks(StateGuard *guard, const JitCall *call, bool is_afte
       break;
     case CHECK_BYTES: holds = has_bytes(value, check->object); break;
     case CHECK_TENSOR:
-      holds = has_tensor_traits(check, (Tensor *)value) && has_same_root(check, (Tensor *)value) &&
-              argument_position(call, value) + 1 == check->first;
+      holds = has_tensor_traits(check, tensor_in(value)) &&
+              is_same_tensor(check, tensor_in(value)) &&
+              argument_position(&call->given, tensor_in(value)) + 1 == check->first;
       break;
-    case CHECK_GRAD:
-      holds = is_after || has_tensor_traits(check, (Tensor *)((Tensor *)value)->grad);
-      break;
+    case CHECK_GRAD: holds = is_after || has_tensor_traits(check, tensor_in(value)->grad); break;
     case CHECK_ARGUMENT:
       holds = Py_TYPE(value) == check->type && is_tensor(value) && !has_attributes(value);
       break;
@@ -334,10 +336,10 @@ const char *state_path(const StateGuard *guard, size_t slot) {
         at->name ? PyBytes_AS_STRING(
                        own(PyUnicode_AsEncodedString(at->name, "utf-8", "backslashreplace")))
                  : "";
-    if (at->link == LINK_ROOT) return format_string("%.80s%s", name, path);
-    if (at->link == LINK_ATTRIBUTE) path = format_string(".%.80s%s", name, path);
-    if (at->link == LINK_KEY) path = format_string("['%.80s']%s", name, path);
-    if (at->link == LINK_INDEX) path = format_string("[%u]%s", at->index, path);
+    if (at->route == BY_NAME) return format_string("%.80s%s", name, path);
+    if (at->route == BY_ATTRIBUTE) path = format_string(".%.80s%s", name, path);
+    if (at->route == BY_KEY) path = format_string("['%.80s']%s", name, path);
+    if (at->route == BY_INDEX) path = format_string("[%u]%s", at->index, path);
   }
   return format_string("...%s", path);
 }

@@ -13,7 +13,7 @@ typedef enum {
   CHECK_ALIAS,    // the object of an earlier slot
   CHECK_OBJECT,   // the type, and unless it may move, the address
   CHECK_BYTES,    // an array's layout and contents
-  CHECK_TENSOR,   // its traits, and which argument it is
+  CHECK_TENSOR,   // its traits, which tensor it is, and which argument
   CHECK_GRAD,     // the traits of a tensor's grad
   CHECK_ARGUMENT, // a tensor with no attributes of its own
   CHECK_CLASS,    // its parts are the members that are not fixed
@@ -62,14 +62,14 @@ typedef struct {
   union {
     PyObject *object;
     ClassRecord *record;
-    Box *traits; // a tensor's tracker and device, then a view's layout and the address of its root
+    Box *traits; // a tensor's tracker, device and serial, and whether it is a view
   };
 } Check;
 
 // How a slot was reached, for messages.
-typedef enum { LINK_NONE, LINK_ROOT, LINK_ATTRIBUTE, LINK_KEY, LINK_INDEX } Link;
+typedef enum { BY_NOTHING, BY_NAME, BY_ATTRIBUTE, BY_KEY, BY_INDEX } Route;
 typedef struct {
-  Link link;
+  Route route;
   uint32_t parent, index;
   PyObject *name;
 } Origin;
@@ -82,7 +82,7 @@ typedef struct StateGuard {
   Check *checks;
   Origin *origins; // for each slot
   size_t check_count, slot_count;
-  uint32_t *captured; // the leaves that are tensors which the function also reaches
+  uint32_t *captured; // the tensor arguments which the function also reaches
   size_t captured_count;
   size_t bytes;      // of arrays' contents
   PyObject *objects; // a list that owns the constants and names

@@ -1,9 +1,8 @@
 // The base class of TinyJit: choosing between a plain call, a recording and a replay.
-#include "base/text.h"
-#include "bindings/jit/recording.h"
+#include "bindings/jit/record.h"
 #include "bindings/jit/watch.h"
 
-enum { MAX_REPLAYS = 64, MAX_UNRECORDED_STATES = 8, MAX_ARRAY_BYTES = 128 << 20 };
+enum { MAX_CASES = 64, MAX_UNRECORDED_STATES = 8, MAX_ARRAY_BYTES = 128 << 20 };
 
 // Watching and recording cost more than a plain call, and only replays repay that. Past the free
 // debt, calls go unwatched for longer and longer. The longest cycle, of 31 calls, is a prime so
@@ -14,7 +13,7 @@ enum { LONGEST_WAIT = 30, MAX_DEBT = FREE_DEBT + LONGEST_WAIT * COST_OF_WATCH };
 typedef struct {
   PyObject_HEAD
   PyObject *function;
-  Replay *replays[MAX_REPLAYS]; // most recently used first
+  Case *cases[MAX_CASES]; // most recently used first
   size_t count;
   int debt, wait;
   PyObject *reason;   // why the latest call was no replay, or NULL
@@ -23,37 +22,39 @@ typedef struct {
 
 PyObject *jit_function(PyObject *jit) { return ((Jit *)jit)->function; }
 
-static void remove_replay(Jit *jit, const Replay *replay) {
+static bool is_unrecorded(const Case *known) { return !known->replay && !known->obstacle; }
+
+static void remove_case(Jit *jit, const Case *known) {
   for (size_t i = 0; i < jit->count; i++) {
-    if (jit->replays[i] != replay) continue;
-    memmove(&jit->replays[i], &jit->replays[i + 1], (--jit->count - i) * sizeof(Replay *));
-    release((void *)replay);
+    if (jit->cases[i] != known) continue;
+    memmove(&jit->cases[i], &jit->cases[i + 1], (--jit->count - i) * sizeof(Case *));
+    release((void *)known);
     return;
   }
 }
 
-static void put_first(Jit *jit, Replay *replay) {
-  if (jit->count && jit->replays[0] == replay) return;
-  remove_replay(jit, hold(replay));
-  while (jit->count == MAX_REPLAYS) remove_replay(jit, jit->replays[MAX_REPLAYS - 1]);
-  memmove(&jit->replays[1], &jit->replays[0], jit->count++ * sizeof(Replay *));
-  jit->replays[0] = retain(replay);
+static void put_first(Jit *jit, Case *known) {
+  if (jit->count && jit->cases[0] == known) return;
+  remove_case(jit, hold(known));
+  while (jit->count == MAX_CASES) remove_case(jit, jit->cases[MAX_CASES - 1]);
+  memmove(&jit->cases[1], &jit->cases[0], jit->count++ * sizeof(Case *));
+  jit->cases[0] = retain(known);
 }
 
 static void limit_array_copies(Jit *jit) {
   size_t fitting = 0;
   for (size_t bytes = 0; fitting < jit->count; fitting++)
-    if ((bytes += jit->replays[fitting]->state->bytes) > MAX_ARRAY_BYTES) break;
-  while (jit->count > fitting) remove_replay(jit, jit->replays[jit->count - 1]);
+    if ((bytes += jit->cases[fitting]->state->bytes) > MAX_ARRAY_BYTES) break;
+  while (jit->count > fitting) remove_case(jit, jit->cases[jit->count - 1]);
 }
 
 // Every call with this key checks them, and a state that keeps changing would leave no end of them.
 static void limit_unrecorded(Jit *jit, const Box *key) {
   for (size_t i = 0, found = 0; i < jit->count; i++) {
-    const Replay *replay = jit->replays[i];
-    found += replay->key == key && replay->stage == REPLAY_UNRECORDED;
+    const Case *known = jit->cases[i];
+    found += known->key == key && is_unrecorded(known);
     if (found <= MAX_UNRECORDED_STATES) continue;
-    remove_replay(jit, replay);
+    remove_case(jit, known);
     return;
   }
 }
@@ -63,10 +64,11 @@ static PyObject *sentence(const char *text) { return own(PyUnicode_FromFormat("%
 
 static PyObject *realized(PyObject *result) {
   Structure returned = {0};
-  LIST(Tensor *) tensors = {0};
+  TensorList tensors = {0};
   structure_add(&returned, own(result));
   for (size_t i = 0; i < returned.leaves.count; i++)
-    if (is_tensor(returned.leaves.items[i])) LIST_PUSH(tensors, (Tensor *)returned.leaves.items[i]);
+    if (is_tensor(returned.leaves.items[i]))
+      LIST_PUSH(tensors, tensor_of(returned.leaves.items[i]));
   realize_tensors(tensors.items, tensors.count);
   return Py_NewRef(result);
 }
@@ -76,62 +78,48 @@ static PyObject *call_plainly(Jit *jit, const JitCall *call, PyObject *reason) {
   return realized(call_back(call->function, call->arguments, call->keywords));
 }
 
-static PyObject *unfit_reason(void) {
-  return sentence("it changes a tensor that it also has by another name, or a variable's value "
-                  "does not suit the recording");
-}
-
 typedef struct {
-  Replay *replay;
+  const Case *known;
   const JitCall *call;
-  Tensor *const *inputs;
+  TensorList inputs;
   PyObject *result;
 } Attempt;
 
 static void try_replaying(void *data) {
   Attempt *attempt = data;
-  attempt->result = replay_run(attempt->replay, attempt->call, attempt->inputs);
+  attempt->result = replay_case(attempt->known, attempt->call, attempt->inputs);
 }
 
 // A check fails before anything has changed. Only the function knows what it would do before the
 // error, and whether it would catch that.
-static PyObject *replay_or_call(Jit *jit, const JitCall *call, Replay *replay,
-                                Tensor *const *inputs) {
-  if (!replay->plan || !replay->plan->steps_until_checked) return replay_run(replay, call, inputs);
-  Attempt attempt = {replay, call, inputs, NULL};
-  uint64_t draws = draw_count();
+static PyObject *replay_or_call(Jit *jit, const JitCall *call, const Case *known,
+                                TensorList inputs) {
+  const Plan *plan = replay_plan(known->replay);
+  if (!plan || !plan->steps_until_checked) return replay_case(known, call, inputs);
+  Attempt attempt = {known, call, inputs, NULL};
   ErrorKind error = scope_run(try_replaying, &attempt);
   if (!error) return attempt.result;
   if (error != ERROR_INDEX && error != ERROR_VALUE) fail(error, "%s", error_message());
-  skip_draws(-(int64_t)(draw_count() - draws));
   return call_plainly(jit, call, sentence(error_message()));
 }
 
-static void try_recording(void *data) {
-  Attempt *attempt = data;
-  record(attempt->replay, attempt->call);
-}
-
 // `alike` has the call's key and state.
-static PyObject *record_and_run(Jit *jit, const JitCall *call, Replay *alike) {
-  Replay *replay = replay_new(call, alike->state);
-  scope_nest(try_recording, &(Attempt){.replay = replay, .call = call});
-  if (replay->stage == REPLAY_UNRECORDED) return call_plainly(jit, call, replay->obstacle);
-  if (alike->stage == REPLAY_UNRECORDED) remove_replay(jit, alike);
-  if (replay->stage == REPLAY_IMPOSSIBLE) { // only the verdict is worth keeping
-    Replay *verdict = replay_new(call, alike->state);
-    verdict->stage = REPLAY_IMPOSSIBLE;
-    verdict->obstacle = replay_keep_python(verdict, replay->obstacle);
-    put_first(jit, verdict);
-    return call_plainly(jit, call, verdict->obstacle);
-  }
-  if (state_difference(replay->state, call) >= 0)
+static PyObject *record_and_run(Jit *jit, const JitCall *call, Case *alike) {
+  Case *known = case_new(call, alike->state);
+  record_case(known, call);
+  if (is_unrecorded(known))
+    return call_plainly(jit, call, sentence("it raised an exception while it was being recorded"));
+  if (is_unrecorded(alike)) remove_case(jit, alike);
+  // This also finds a tensor that the function has kept, which a replay would not replace.
+  if (known->replay && state_difference(known->state, call) >= 0)
     return call_plainly(jit, call, sentence("its state changed while it was being recorded"));
-  put_first(jit, replay);
-  Tensor **inputs = SCRATCH(Tensor *, replay->input_count);
-  if (replay_fit(replay, call, inputs) != FIT_EXACT) return call_plainly(jit, call, unfit_reason());
+  put_first(jit, known);
+  if (known->obstacle) return call_plainly(jit, call, known->obstacle);
+  TensorList inputs;
+  Fit fit = replay_fit(known->replay, &call->given, &inputs);
+  if (fit != FIT_EXACT) return call_plainly(jit, call, sentence(misfit_reason(fit)));
   explain(jit, sentence("it was being recorded"));
-  return replay_or_call(jit, call, replay, inputs);
+  return replay_or_call(jit, call, known, inputs);
 }
 
 static PyObject *watch_and_run(Jit *jit, const JitCall *call, PyObject *reason, int cost) {
@@ -145,9 +133,9 @@ static PyObject *watch_and_run(Jit *jit, const JitCall *call, PyObject *reason, 
   Py_XSETREF(jit->obstacle, Py_XNewRef(watched.obstacle));
   explain(jit, watched.obstacle ? watched.obstacle : reason);
   if (watched.guard) {
-    Replay *replay = replay_new(call, watched.guard);
-    put_first(jit, replay);
-    limit_unrecorded(jit, replay->key);
+    Case *known = case_new(call, watched.guard);
+    put_first(jit, known);
+    limit_unrecorded(jit, known->key);
     limit_array_copies(jit);
   }
   return realized(Py_NewRef(watched.result));
@@ -160,34 +148,35 @@ static PyObject *dispatch(const Call *outer) {
   PyObject *keywords = outer->args[1] && PyDict_GET_SIZE(outer->args[1]) ? outer->args[1] : NULL;
   JitCall call = {
       .function = own(Py_NewRef(jit->function)), .arguments = outer->args[0], .keywords = keywords};
-  if (recording) return call_back(call.function, call.arguments, call.keywords);
+  if (recorder) return call_back(call.function, call.arguments, call.keywords);
   if (is_watching()) return call_plainly(jit, &call, sentence("another TinyJit called it"));
   if (!is_set(SETTING_JIT)) return call_plainly(jit, &call, sentence("JIT is 0"));
   if (!make_key(&call)) return call_plainly(jit, &call, sentence("an argument is an array"));
-  Replay *nearest = NULL, *recordable = NULL;
+  Case *nearest = NULL, *recordable = NULL;
   ptrdiff_t difference = -1;
   for (size_t i = 0; i < jit->count; i++) {
-    if (!has_key(&call, jit->replays[i]->key->items, jit->replays[i]->key->count)) continue;
-    Replay *replay = hold(jit->replays[i]);
-    ptrdiff_t slot = state_difference(replay->state, &call);
-    if (!nearest) nearest = replay, difference = slot;
+    if (!has_key(&call.given, jit->cases[i]->key)) continue;
+    Case *known = hold(jit->cases[i]);
+    ptrdiff_t slot = state_difference(known->state, &call);
+    if (!nearest) nearest = known, difference = slot;
     if (slot >= 0) continue;
-    recordable = replay;
-    if (replay->stage == REPLAY_UNRECORDED) continue;
-    Tensor **inputs = scratch(replay->input_count * sizeof(Tensor *));
-    Fit fit = replay->stage == REPLAY_READY ? replay_fit(replay, &call, inputs) : FIT_PLAIN;
+    recordable = known;
+    if (is_unrecorded(known)) continue;
+    TensorList inputs;
+    Fit fit = known->replay ? replay_fit(known->replay, &call.given, &inputs) : FIT_PLAIN;
     if (fit == FIT_OTHER) continue;
     if (fit == FIT_STALE) {
-      remove_replay(jit, replay);
+      remove_case(jit, known);
       i--;
       continue;
     }
-    put_first(jit, replay);
+    put_first(jit, known);
     if (fit == FIT_PLAIN)
-      return call_plainly(jit, &call, replay->obstacle ? replay->obstacle : unfit_reason());
+      return call_plainly(jit, &call,
+                          known->obstacle ? known->obstacle : sentence(misfit_reason(fit)));
     jit->debt = MAX(jit->debt - WORTH_OF_REPLAY, 0);
     explain(jit, NULL);
-    return replay_or_call(jit, &call, replay, inputs);
+    return replay_or_call(jit, &call, known, inputs);
   }
   if (recordable) return record_and_run(jit, &call, recordable);
   if (!nearest)
@@ -201,15 +190,15 @@ static PyObject *jit_call(PyObject *self, PyObject *arguments, PyObject *keyword
   return guarded(dispatch, self, (PyObject *[]){arguments, keywords}, 2, NULL);
 }
 
-static void forget_replays(Jit *jit) {
-  while (jit->count) remove_replay(jit, jit->replays[0]);
+static void forget_cases(Jit *jit) {
+  while (jit->count) remove_case(jit, jit->cases[0]);
   jit->debt = jit->wait = 0;
   Py_CLEAR(jit->obstacle);
 }
 
 METHOD(reset) {
   unpack(call, "reset()", NULL);
-  forget_replays((Jit *)call->self);
+  forget_cases((Jit *)call->self);
   Py_RETURN_NONE;
 }
 
@@ -225,8 +214,8 @@ METHOD(use_function) {
 METHOD(list_kernels) {
   const Jit *jit = (Jit *)call->self;
   size_t index = 0;
-  while (index < jit->count && jit->replays[index]->stage != REPLAY_READY) index++;
-  const Plan *plan = index < jit->count ? ((Replay *)hold(jit->replays[index]))->plan : NULL;
+  while (index < jit->count && !jit->cases[index]->replay) index++;
+  const Plan *plan = index < jit->count ? replay_plan(hold(jit->cases[index]->replay)) : NULL;
   return plan ? plan_items(plan) : PyList_New(0);
 }
 
@@ -241,7 +230,7 @@ static int jit_traverse(PyObject *self, visitproc visit, void *arg) {
 }
 
 static int jit_clear(PyObject *self) {
-  forget_replays((Jit *)self);
+  forget_cases((Jit *)self);
   Py_CLEAR(((Jit *)self)->function);
   Py_CLEAR(((Jit *)self)->reason);
   return 0;

@@ -3,8 +3,6 @@
 #include <frameobject.h>  // Python.h lacks it in 3.10,
 #include <structmember.h> // and this before 3.12
 
-#include "base/text.h"
-
 // Past these, checking would cost more than running most functions does.
 enum { MOST_SLOTS = 1 << 18, MOST_BYTES = 64 << 20 };
 
@@ -136,8 +134,8 @@ static uint32_t add_slot(Walk *walk, PyObject *value, size_t parent) {
   return (uint32_t)walk->slot_count - 1;
 }
 
-static void label(Walk *walk, size_t slot, Link link, PyObject *name) {
-  walk->guard->origins[slot].link = link;
+static void label(Walk *walk, size_t slot, Route route, PyObject *name) {
+  walk->guard->origins[slot].route = route;
   walk->guard->origins[slot].name = keep(walk, name);
 }
 
@@ -183,12 +181,11 @@ static void add_same(Walk *walk, size_t slot) {
 
 static void add_traits(Walk *walk, size_t slot, CheckKind kind, Tensor *tensor) {
   Traits traits = tensor ? traits_of(tensor) : (Traits){0};
-  Box *all = tensor ? TUPLE(arg_box(traits.tracker), arg_box(traits.device)).box : NULL;
-  if (kind == CHECK_TENSOR && tensor && tensor->root)
-    all = TUPLE(all->items[0], all->items[1], arg_box(tensor->layout),
-                arg_int((intptr_t)tensor->root))
-              .box;
-  uint32_t position = (uint32_t)(argument_position(walk->call, value_in(walk, slot)) + 1);
+  Box *all = tensor ? TUPLE(arg_box(traits.tracker), arg_box(traits.device),
+                            arg_int((int64_t)tensor->serial), arg_bool(tensor->root))
+                          .box
+                    : NULL;
+  uint32_t position = (uint32_t)(argument_position(&walk->call->given, tensor) + 1);
   add_check(walk, slot, (Check){kind, .first = position, .flags = traits.flags})->traits =
       retain(all);
 }
@@ -207,7 +204,7 @@ static bool is_used(const Walk *walk, PyObject *name, PyObject *value) {
 }
 
 static void follow_when_named(Walk *walk, size_t slot, PyObject *name) {
-  label(walk, slot, LINK_ATTRIBUTE, name);
+  label(walk, slot, BY_ATTRIBUTE, name);
   if (is_used(walk, name, value_in(walk, slot)))
     follow(walk, slot);
   else
@@ -217,7 +214,7 @@ static void follow_when_named(Walk *walk, size_t slot, PyObject *name) {
 // Whether a tensor has a grad can steer the function. The tensor waits under None.
 static void note_grad(Walk *walk, size_t slot) {
   if (is_used(walk, interned("grad"), NULL))
-    add_traits(walk, slot, CHECK_GRAD, (Tensor *)((Tensor *)value_in(walk, slot))->grad);
+    add_traits(walk, slot, CHECK_GRAD, tensor_in(value_in(walk, slot))->grad);
   else
     wait_for(walk, Py_None, slot);
 }
@@ -254,12 +251,12 @@ static size_t namespace_in(Walk *walk, size_t slot) {
 }
 
 // Returns whether the dict has the name. That it has not is guarded too.
-static bool follow_entry(Walk *walk, size_t namespace, PyObject *name, Link link) {
+static bool follow_entry(Walk *walk, size_t namespace, PyObject *name, Route route) {
   PyObject *key = own(PyTuple_Pack(2, number(namespace), name));
   ptrdiff_t slot = get_number(walk, ENTRIES, key);
   if (slot < 0 && !walk->obstacle) {
     slot = follow_parts(walk, namespace, (Check){PARTS_ENTRY, .object = keep(walk, name)}).first;
-    label(walk, (size_t)slot, link, name);
+    label(walk, (size_t)slot, route, name);
     walk->slots[slot].is_named = true;
     put(walk, ENTRIES, key, number((size_t)slot));
   }
@@ -273,7 +270,7 @@ static void follow_whole_module(Walk *walk, size_t namespace) {
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(names); i++) {
     PyObject *name = PyList_GET_ITEM(names, i);
     if (!PyUnicode_CheckExact(name) || is_special(name)) continue;
-    follow_entry(walk, namespace, name, LINK_ATTRIBUTE);
+    follow_entry(walk, namespace, name, BY_ATTRIBUTE);
     put(walk, BARE, name, Py_None);
   }
   add_parts(walk, namespace, (Check){.kind = PARTS_PAIRS}); // so that no name is added
@@ -301,7 +298,7 @@ static void use_name(Walk *walk, PyObject *name, Use use) {
   wake(walk, name);
   PyObject *namespace;
   for (Py_ssize_t at = 0; before < 0 && PyDict_Next(walk->tables[MODULES], &at, &namespace, NULL);)
-    follow_entry(walk, PyLong_AsSize_t(namespace), name, LINK_ATTRIBUTE);
+    follow_entry(walk, PyLong_AsSize_t(namespace), name, BY_ATTRIBUTE);
 }
 
 static void use_every_name(Walk *walk) {
@@ -328,13 +325,13 @@ static void read_code(Walk *walk, PyObject *code, Trust trust, size_t globals, s
       PyObject *name = PyTuple_GET_ITEM(names, i);
       switch (group) {
       case NAMES_GLOBAL:
-        if (!follow_entry(walk, globals, name, LINK_ROOT) && !is_harmless(shown(name), trust))
-          follow_entry(walk, builtins, name, LINK_ROOT);
+        if (!follow_entry(walk, globals, name, BY_NAME) && !is_harmless(shown(name), trust))
+          follow_entry(walk, builtins, name, BY_NAME);
         break;
       case NAMES_READ: use_name(walk, name, USE_READ); break;
       case NAMES_CALLED: use_name(walk, name, USE_CALLED); break;
       case NAMES_BARE: put(walk, BARE, name, Py_None); break;
-      case NAMES_IMPORTED: follow_entry(walk, SLOT_MODULES, name, LINK_ROOT); break;
+      case NAMES_IMPORTED: follow_entry(walk, SLOT_MODULES, name, BY_NAME); break;
       case NAMES_REFLECTING: use_every_name(walk); break;
       default: walk_refuse(walk, format_string("it uses %s", shown(name)));
       }
@@ -354,10 +351,10 @@ static void run_code(Walk *walk, PyObject *code, size_t first) {
     walk_refuse(walk, format_string("it calls np.%s()", shown(name)));
   if (code == value_in(walk, first + FUNCTION_CODE)) {
     PyObject *cells = own(PyObject_GetAttrString(code, "co_freevars"));
-    label(walk, first + FUNCTION_DEFAULTS, LINK_ATTRIBUTE, interned("__defaults__"));
-    label(walk, first + FUNCTION_KEYWORD_DEFAULTS, LINK_ATTRIBUTE, interned("__kwdefaults__"));
+    label(walk, first + FUNCTION_DEFAULTS, BY_ATTRIBUTE, interned("__defaults__"));
+    label(walk, first + FUNCTION_KEYWORD_DEFAULTS, BY_ATTRIBUTE, interned("__kwdefaults__"));
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(cells); i++)
-      label(walk, first + FUNCTION_CELLS + (size_t)i, LINK_ROOT, PyTuple_GET_ITEM(cells, i));
+      label(walk, first + FUNCTION_CELLS + (size_t)i, BY_NAME, PyTuple_GET_ITEM(cells, i));
     size_t end = first + FUNCTION_CELLS + (size_t)PyTuple_GET_SIZE(cells);
     for (size_t slot = first + FUNCTION_DEFAULTS; slot < end; slot++) follow(walk, slot);
   }
@@ -493,23 +490,23 @@ static void visit_module(Walk *walk, size_t slot) {
   size_t namespace = namespace_in(walk, part);
   Trust trust = ask(walk, "trust", module_name(value_in(walk, part), "__name__"), NULL);
   put(walk, MODULES, number(namespace), number(trust));
-  if (trust != TRUST_FULL) follow_entry(walk, namespace, interned("__getattr__"), LINK_ATTRIBUTE);
+  if (trust != TRUST_FULL) follow_entry(walk, namespace, interned("__getattr__"), BY_ATTRIBUTE);
   PyObject *name;
   for (Py_ssize_t at = 0; PyDict_Next(walk->tables[USES], &at, &name, NULL);)
-    follow_entry(walk, namespace, name, LINK_ATTRIBUTE);
+    follow_entry(walk, namespace, name, BY_ATTRIBUTE);
 }
 
 static void visit_dict(Walk *walk, size_t slot) {
   Check pairs = follow_parts(walk, slot, (Check){.kind = PARTS_PAIRS});
   for (size_t key = pairs.first; key < pairs.first + pairs.count; key += 2)
     if (PyUnicode_CheckExact(value_in(walk, key)))
-      label(walk, key + 1, LINK_KEY, value_in(walk, key));
+      label(walk, key + 1, BY_KEY, value_in(walk, key));
 }
 
 static void visit_sequence(Walk *walk, size_t slot) {
   Check items = follow_parts(walk, slot, (Check){.kind = PARTS_ITEMS});
   for (uint32_t i = 0; i < items.count; i++)
-    walk->guard->origins[items.first + i] = (Origin){LINK_INDEX, (uint32_t)slot, i, NULL};
+    walk->guard->origins[items.first + i] = (Origin){BY_INDEX, (uint32_t)slot, i, NULL};
 }
 
 static void visit_array(Walk *walk, size_t slot) {
@@ -527,15 +524,15 @@ static void visit_array(Walk *walk, size_t slot) {
 }
 
 static void visit_tensor(Walk *walk, size_t slot) {
-  Tensor *tensor = (Tensor *)value_in(walk, slot);
-  if (!tensor->node && !tensor->root) {
+  Tensor *tensor = tensor_in(value_in(walk, slot));
+  if (!tensor) {
     refuse_slot(walk, slot, "a Tensor that has not been initialised");
     return;
   }
   sever_if_alone(tensor); // as recording would
   add_traits(walk, slot, CHECK_TENSOR, tensor);
   note_grad(walk, slot);
-  ptrdiff_t position = argument_position(walk->call, (PyObject *)tensor);
+  ptrdiff_t position = argument_position(&walk->call->given, tensor);
   if (position >= 0)
     HEAP_PUSH(walk->guard->captured, walk->guard->captured_count, (uint32_t)position);
 }
@@ -571,7 +568,7 @@ static void visit_contents(Walk *walk, size_t slot, PyTypeObject *base, Verdict 
     for (size_t part = parts.first; PyMethod_Check(value) && part < parts.first + parts.count;
          part++)
       if (value_in(walk, part) == PyMethod_GET_SELF(value))
-        label(walk, part, LINK_ROOT, interned("self"));
+        label(walk, part, BY_NAME, interned("self"));
   } else if (verdict == VERDICT_ARRAY || verdict == VERDICT_NUMBER) {
     visit_array(walk, slot);
   } else if (is_atom(base)) {
@@ -701,11 +698,11 @@ Walk *walk_start(const JitCall *call) {
   walk->purity = own(PyImport_ImportModule("uopc.engine._purity"));
   defer(end_walk, walk);
   for (size_t i = 0; i < TABLE_COUNT; i++) walk->tables[i] = checked(PyDict_New());
-  label(walk, add_slot(walk, call->function, 0), LINK_ROOT, interned("fxn"));
-  label(walk, add_slot(walk, PyImport_GetModuleDict(), 0), LINK_ROOT, interned("sys.modules"));
+  label(walk, add_slot(walk, call->function, 0), BY_NAME, interned("fxn"));
+  label(walk, add_slot(walk, PyImport_GetModuleDict(), 0), BY_NAME, interned("sys.modules"));
   follow(walk, SLOT_FUNCTION);
   for (size_t i = 0; i < call->structure.leaves.count; i++)
-    label(walk, add_slot(walk, call->structure.leaves.items[i], 0), LINK_ROOT,
+    label(walk, add_slot(walk, call->structure.leaves.items[i], 0), BY_NAME,
           interned("<argument>"));
   for (size_t i = 0; i < call->structure.leaves.count; i++) {
     PyObject *leaf = call->structure.leaves.items[i];

@@ -1,7 +1,5 @@
 #include "bindings/jit/watch.h"
 
-#include "base/text.h"
-
 // Python tells a thread's profiler of each function that starts. One that is there is told too.
 typedef struct {
   Walk *walk;
@@ -53,13 +51,13 @@ static int on_event(PyObject *state, PyFrameObject *frame, int event, PyObject *
 }
 
 bool is_watching(void) { return watcher; }
-bool watches_variables(void) { return watcher && watcher->call->binds.count; }
+bool watches_variables(void) { return watcher && has_variables(watcher->call); }
 
-void note_obstacle(const char *reason) {
+void note_unreplayable(const char *action) {
   Watcher *self = watcher;
   if (!self) return;
   stop_watching(self);
-  walk_refuse(self->walk, reason);
+  walk_refuse(self->walk, format_string("a replay cannot %s", action));
 }
 
 static PyObject *call_watched(Walk *walk, const JitCall *call) {
@@ -107,7 +105,7 @@ static void check_result(Walk *walk, const JitCall *call, PyObject *result) {
 
 static bool has_same_arguments(const JitCall *call) {
   JitCall after = {.arguments = call->arguments, .keywords = call->keywords};
-  if (!make_key(&after) || !has_key(&after, call->key.items, call->key.count)) return false;
+  if (!make_key(&after) || !has_key(&after.given, key_of(&call->given))) return false;
   for (size_t i = 0; i < after.structure.leaves.count; i++)
     if (after.structure.leaves.items[i] != call->structure.leaves.items[i]) return false;
   return true;

@@ -8,8 +8,6 @@
 
 // In this thread.
 bool is_watching(void);
-// Tells the watched call, if there is one, why it cannot be replayed.
-void note_obstacle(const char *reason);
 bool watches_variables(void);
 
 // The scope owns all three. There is either a guard or an obstacle.

@@ -1,26 +1,8 @@
 // The class methods that make a Tensor from nothing, or from outside data.
-#include "bindings/jit/recording.h"
-#include "ir/verify.h"
-#include "tensor/promote.h"
+#include "bindings/tensor/object.h"
 
 static PyObject *instance(const Call *call, UOp *node) {
   return new_tensor((PyTypeObject *)call->self, node);
-}
-
-static bool is_expression(UOp *root) {
-  Order order = toposort(root);
-  for (size_t at = 0; at < order.count; at++) {
-    const UOp *node = order.items[at];
-    bool is_leaf = node->op == OP_CONST || node->op == OP_DEFINE_VAR || node->op == OP_BIND;
-    if (!(is_leaf || op_is_elementwise(node->op)) || dtype_lanes(node->dtype) > 1) return false;
-  }
-  return true;
-}
-
-UOp *scalar_tensor(Arg device, UOp *expression) {
-  if (!is_expression(expression))
-    fail(ERROR_TYPE, "a UOp can stand for a number only if it is made of variables and constants");
-  return tensor_filled(device, expression, arg_tuple(NULL, 0));
 }
 
 static DType value_type(PyObject *given) {
@@ -47,9 +29,8 @@ METHOD(full) {
     fail(ERROR_OVERFLOW, "an integer of more than 64 bits is outside the range of %s",
          dtype_string(t));
   }
-  UOp *node = tensor_filled(device_of(a[0])->name, held_number(t, number), flat_shape(a[3]));
-  if (recording) note_movement(node);
-  return instance(call, node);
+  return instance(call,
+                  tensor_filled(device_of(a[0])->name, held_number(t, number), flat_shape(a[3])));
 }
 
 METHOD(iota) {
@@ -61,10 +42,7 @@ METHOD(iota) {
 METHOD(empty) {
   PyObject *a[3];
   unpack(call, "_empty(device, dtype, shape)", a);
-  Arg shape = flat_shape(a[2]);
-  if (!sizes_known(shape.box->items, (int)shape.box->count))
-    fail(ERROR_TYPE, "the sizes of an empty tensor must be integers");
-  return instance(call, allocated_tensor(device_of(a[0]), value_type(a[1]), shape));
+  return instance(call, tensor_empty(device_of(a[0]), value_type(a[1]), flat_shape(a[2])));
 }
 
 METHOD(from_array) {
@@ -78,17 +56,16 @@ METHOD(over_array) {
   PyObject *a[3];
   unpack(call, "_over_array(array, device, is_bfloat16)", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
-  PyObject *made = instance(call, tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false)));
-  ((Tensor *)made)->is_sharer = true;
-  return made;
+  return wrap_tensor((PyTypeObject *)call->self,
+                     tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false)));
 }
 
 METHOD(from_uop) {
   PyObject *a[2];
   unpack(call, "_from_uop(uop, device)", a);
   UOp *node = uop_of(a[0]);
-  if (!node->tensor && is_expression(node))
-    return instance(call, scalar_tensor(device_of(a[1])->name, node));
+  if (!node->tensor && is_scalar_expression(node))
+    return instance(call, tensor_scalar(device_of(a[1])->name, node));
   tensor_info(node);
   tensor_expose(node);
   return instance(call,
@@ -98,11 +75,17 @@ METHOD(from_uop) {
 METHOD(random_key) {
   PyObject *device;
   unpack(call, "_random_key(device)", &device);
-  UOp *key =
-      tensor_move(node_of_buffer(draw_key(device_of(device))), OP_RESHAPE, arg_tuple(NULL, 0));
-  if (recording) note_draw(key);
-  return instance(call, key);
+  return instance(call, tensor_random_key(device_of(device)));
 }
+
+METHOD(manual_seed) {
+  PyObject *given;
+  unpack(call, "manual_seed(seed)", &given);
+  seed_draws(PyLong_AsUnsignedLongLongMask(own(PyNumber_Index(given))));
+  Py_RETURN_NONE;
+}
+
+PyMethodDef random_functions[] = {ENTRY("manual_seed", manual_seed, NULL), {0}};
 
 #define CLASS_ENTRY(name, function) ENTRY_WITH(METH_CLASS, name, function, NULL)
 

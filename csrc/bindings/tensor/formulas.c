@@ -1,8 +1,5 @@
 // Functions of float32 and float64 tensors that the core spells out.
 #include "bindings/tensor/object.h"
-#include "tensor/call.h"
-#include "tensor/formula.h"
-#include "tensor/moments.h"
 
 static UOp *wide_operand(PyObject *given) {
   UOp *node = operand_of(tensor_of(given));

@@ -1,25 +1,20 @@
 // Elementwise ops on Tensors, arrays and numbers.
 #include "bindings/tensor/object.h"
-#include "tensor/promote.h"
 
 static UOp *self_of(const Call *call) { return operand_of(tensor_of(call->self)); }
-
-PyObject *derived(Tensor *like, UOp *node) {
-  return new_tensor(Py_TYPE(like), node == like->node ? tensor_alias(node) : node);
-}
 
 static bool read_operand(PyObject *value, Tensor *like, Arg *operand) {
   if (is_tensor(value))
     *operand = arg_uop(operand_of(tensor_of(value)));
   else if (Py_IS_TYPE(value, &UOpType))
-    *operand = arg_uop(scalar_tensor(tensor_device(node_of(like)), uop_of(value)));
+    *operand = arg_uop(tensor_scalar(tensor_device(outline_of(like)), uop_of(value)));
   else if (is_array(value))
-    *operand = arg_uop(tensor_from_array(value, device_named(tensor_device(node_of(like)))));
+    *operand = arg_uop(tensor_from_array(value, device_named(tensor_device(outline_of(like)))));
   else if (read_number(value, operand))
     return true;
   else if (!PyLong_Check(value))
     return false;
-  else if (dtype_is_float(node_of(like)->dtype))
+  else if (dtype_is_float(outline_of(like)->dtype))
     return read_number(own(PyNumber_Float(value)), operand);
   else
     fail(ERROR_OVERFLOW, "an integer operand must fit in 64 bits");
@@ -32,35 +27,27 @@ Arg required_operand(PyObject *value, Tensor *like) {
   return operand;
 }
 
-enum { GREATER = OP_COUNT, AT_MOST, AT_LEAST, EQUAL };
-
-static UOp *negation(UOp *condition) {
-  return tensor_binary(OP_CMPNE, arg_uop(condition), arg_bool(true));
-}
-
-static bool is_real(Arg operand) {
-  return operand.kind == ARG_FLOAT ||
-         (operand.kind == ARG_UOP && dtype_is_float(operand.uop->dtype));
-}
-
-static UOp *at_most(Arg left, Arg right) {
-  if (!is_real(left) && !is_real(right)) return negation(tensor_binary(OP_CMPLT, right, left));
-  UOp *less = tensor_binary(OP_CMPLT, left, right);
-  return tensor_alu(OP_OR, SOURCES(less, negation(tensor_binary(OP_CMPNE, left, right))));
+// Of an operator: the operand that is a Tensor, or NULL if the other one cannot meet it.
+static PyObject *read_operands(const Call *call, Arg *left, Arg *right) {
+  PyObject *like = call->args[!is_tensor(call->args[0])];
+  Tensor *tensor = tensor_of(like);
+  return read_operand(call->args[0], tensor, left) && read_operand(call->args[1], tensor, right)
+             ? like
+             : NULL;
 }
 
 static PyObject *apply_operator(const Call *call) {
-  Tensor *like = tensor_of(call->args[!is_tensor(call->args[0])]);
   Arg left, right;
-  if (!read_operand(call->args[0], like, &left) || !read_operand(call->args[1], like, &right))
-    Py_RETURN_NOTIMPLEMENTED;
-  switch (call->count) {
-  case GREATER: return new_tensor(Py_TYPE(like), tensor_binary(OP_CMPLT, right, left));
-  case AT_MOST: return new_tensor(Py_TYPE(like), at_most(left, right));
-  case AT_LEAST: return new_tensor(Py_TYPE(like), at_most(right, left));
-  case EQUAL: return new_tensor(Py_TYPE(like), negation(tensor_binary(OP_CMPNE, left, right)));
-  default: return new_tensor(Py_TYPE(like), tensor_binary((Op)call->count, left, right));
-  }
+  PyObject *like = read_operands(call, &left, &right);
+  if (!like) Py_RETURN_NOTIMPLEMENTED;
+  return new_tensor(Py_TYPE(like), tensor_binary((Op)call->count, left, right));
+}
+
+static PyObject *apply_comparison(const Call *call) {
+  Arg left, right;
+  PyObject *like = read_operands(call, &left, &right);
+  if (!like) Py_RETURN_NOTIMPLEMENTED;
+  return new_tensor(Py_TYPE(like), tensor_compare((Comparison)call->count, left, right));
 }
 
 OPERATOR(add, apply_operator, OP_ADD)
@@ -72,12 +59,13 @@ OPERATOR(bit_or, apply_operator, OP_OR)
 OPERATOR(bit_xor, apply_operator, OP_XOR)
 OPERATOR(shift_left, apply_operator, OP_SHL)
 OPERATOR(shift_right, apply_operator, OP_SHR)
-UNARY(negate) { return derived(tensor_of(call->self), tensor_unary(OP_NEG, self_of(call))); }
+UNARY(negate) { return derived(call->self, tensor_unary(OP_NEG, self_of(call))); }
 
 PyObject *compare_tensors(PyObject *self, PyObject *other, int op) {
-  static const int selectors[] = {[Py_LT] = OP_CMPLT, [Py_LE] = AT_MOST, [Py_EQ] = EQUAL,
-                                  [Py_NE] = OP_CMPNE, [Py_GT] = GREATER, [Py_GE] = AT_LEAST};
-  return guarded(apply_operator, NULL, (PyObject *[]){self, other}, selectors[op], NULL);
+  static const Comparison comparisons[] = {
+      [Py_LT] = IS_LESS,    [Py_LE] = IS_AT_MOST, [Py_EQ] = IS_EQUAL,
+      [Py_NE] = IS_UNEQUAL, [Py_GT] = IS_GREATER, [Py_GE] = IS_AT_LEAST};
+  return guarded(apply_comparison, NULL, (PyObject *[]){self, other}, comparisons[op], NULL);
 }
 
 METHOD(elementwise) {
@@ -86,11 +74,10 @@ METHOD(elementwise) {
   Op op = op_of(a[0]);
   if (!op_is_alu(op) || op_infos[op].most_sources != 1u + (a[1] != NULL))
     fail(ERROR_TYPE, "Ops.%s does not take these operands", op_name(op));
-  if (!a[1]) return derived(tensor_of(call->self), tensor_unary(op, self_of(call)));
+  if (!a[1]) return derived(call->self, tensor_unary(op, self_of(call)));
   Arg own_operand = arg_uop(self_of(call)), other = required_operand(a[1], tensor_of(call->self));
-  return derived(tensor_of(call->self), truth_of(a[2], false)
-                                            ? tensor_binary(op, other, own_operand)
-                                            : tensor_binary(op, own_operand, other));
+  return derived(call->self, truth_of(a[2], false) ? tensor_binary(op, other, own_operand)
+                                                   : tensor_binary(op, own_operand, other));
 }
 
 METHOD(where) {
@@ -98,15 +85,15 @@ METHOD(where) {
   unpack(call, "where(x, y)", a);
   Arg chosen = required_operand(a[0], tensor_of(call->self)),
       otherwise = required_operand(a[1], tensor_of(call->self));
-  return derived(tensor_of(call->self), tensor_where(self_of(call), chosen, otherwise));
+  return derived(call->self, tensor_where(self_of(call), chosen, otherwise));
 }
 
 METHOD(multiply_add) {
   PyObject *a[2];
   unpack(call, "_multiply_add(factor, term)", a);
   Tensor *self = tensor_of(call->self);
-  return derived(self, tensor_multiply_add(self_of(call), required_operand(a[0], self),
-                                           required_operand(a[1], self)));
+  return derived(call->self, tensor_multiply_add(self_of(call), required_operand(a[0], self),
+                                                 required_operand(a[1], self)));
 }
 
 METHOD(promoted_type) {
@@ -121,7 +108,7 @@ METHOD(raised_to) {
   unpack(call, "_raised_to(limit, limit_wins_ties)", a);
   Tensor *self = tensor_of(call->self);
   Arg limit = required_operand(a[0], self);
-  return derived(self, tensor_raised_to(self_of(call), limit, truth_of(a[1], false)));
+  return derived(call->self, tensor_raised_to(self_of(call), limit, truth_of(a[1], false)));
 }
 
 PyNumberMethods tensor_operators = {.nb_add = add,

@@ -1,11 +1,12 @@
 // The base class of Tensor: the primitives that the Python class composes.
-#include "bindings/jit/recording.h"
-#include "ir/verify.h"
-#include "tensor/check.h"
+#include "bindings/tensor/object.h"
 
 static Tensor *self_of(const Call *call) { return tensor_of(call->self); }
 static UOp *value_of(const Call *call) { return operand_of(self_of(call)); }
-static PyObject *result(const Call *call, UOp *node) { return derived(self_of(call), node); }
+static PyObject *result(const Call *call, UOp *node) { return derived(call->self, node); }
+static PyObject *like_self(const Call *call, Tensor *tensor) {
+  return wrap_tensor(Py_TYPE(call->self), tensor);
+}
 
 METHOD(convert) {
   PyObject *a[2];
@@ -18,8 +19,7 @@ METHOD(move) {
   PyObject *a[2];
   unpack(call, "_move(op, arg)", a);
   Op op = op_of(a[0]);
-  if (!op_is_movement(op)) fail(ERROR_TYPE, "Ops.%s is not a movement", op_name(op));
-  return moved_tensor(self_of(call), op, sizes_of(a[1]));
+  return like_self(call, move_tensor(self_of(call), op, sizes_of(a[1])));
 }
 
 METHOD(reduce) {
@@ -30,10 +30,7 @@ METHOD(reduce) {
   UOp *node = value_of(call);
   UOp *request = uop_new(OP_REDUCE_AXIS, node->dtype, &node, 1, TUPLE(arg_op(op), axes));
   verify_node(request, ERROR_TYPE);
-  uint32_t mask = reduced_axes(request, tensor_view(node).rank);
-  for (int axis = 0; recording && op == OP_MAX && axis < tensor_view(node).rank; axis++)
-    if (mask >> axis & 1) note_at_least(tensor_view(node).shape[axis], 1);
-  return result(call, tensor_reduce(node, op, mask));
+  return result(call, tensor_reduce(node, op, reduced_axes(request, tensor_view(node).rank)));
 }
 
 static int axis_of(UOp *node, PyObject *given) {
@@ -54,9 +51,9 @@ METHOD(scan) {
 METHOD(positions) {
   PyObject *axis;
   unpack(call, "_positions(axis)", &axis);
-  UOp *node = node_of((Tensor *)call->self);
-  return result(call,
-                tensor_positions(tensor_device(node), tensor_shape(node), axis_of(node, axis)));
+  UOp *node = outline_of(self_of(call));
+  return new_tensor(Py_TYPE(call->self),
+                    tensor_positions(tensor_device(node), tensor_shape(node), axis_of(node, axis)));
 }
 
 static UOpList indices_of(PyObject *given) {
@@ -100,11 +97,11 @@ METHOD(checked_method) {
 METHOD(range_method) {
   UOp *node = value_of(call);
   if (!dtype_is_exact(node->dtype)) fail(ERROR_TYPE, "a tensor of floats has no known range");
-  Interval range = known_range(node, !recording);
+  Interval range = known_range(node, !recorder);
   return wrap_arg(TUPLE(arg_wide(range.low), arg_wide(range.high)));
 }
 
-METHOD(diagonal) { return diagonal_view(self_of(call)); }
+METHOD(diagonal) { return like_self(call, diagonal_view(self_of(call))); }
 
 METHOD(contiguous) {
   unpack(call, "contiguous()", NULL);
@@ -119,16 +116,8 @@ METHOD(contiguous_backward) {
 METHOD(first_wins) { return result(call, tensor_mark(value_of(call), OP_FIRST_WINS)); }
 METHOD(alias) { return result(call, value_of(call)); }
 
-METHOD(clone_method) {
-  PyObject *clone = own(result(call, tensor_clone(value_of(call), OP_ALIAS)));
-  compute_if_reads_shared((Tensor *)clone);
-  return Py_NewRef(clone);
-}
-
-METHOD(settled) {
-  bool may_change = peek_node(self_of(call))->tensor->base->tensor->reads_shared;
-  return may_change ? clone_method_body(call) : Py_NewRef(call->self);
-}
+METHOD(clone_method) { return like_self(call, clone_tensor(self_of(call))); }
+METHOD(settled) { return like_self(call, settle_tensor(self_of(call))); }
 
 METHOD(copy_to) {
   PyObject *device;
@@ -138,50 +127,24 @@ METHOD(copy_to) {
 
 METHOD(detach) {
   unpack(call, "detach()", NULL);
-  Tensor *self = self_of(call);
-  UOp *node = node_of(self);
-  Tensor *view =
-      new_view(self, self->root ? self->layout : plain_tracker(node), tensor_mark(node, OP_DETACH));
-  view->is_detached = true;
-  view->grad_request = GRAD_REFUSED;
-  return (PyObject *)view;
-}
-
-static void assign_from(void *data) {
-  const Call *call = data;
-  PyObject *given;
-  unpack(call, "_assign(x)", &given);
-  Tensor *self = self_of(call), *source = tensor_of(given);
-  // `x[i] += y` assigns the view, and then assigns that to the same view again.
-  if (root_of(self) != root_of(source) || self->layout != source->layout)
-    assign_value(self, operand_of(source));
+  return like_self(call, detached_view(self_of(call)));
 }
 
 METHOD(assign_method) {
-  scope_nest(assign_from, (void *)call); // so that the old value is no longer held
-  compute_if_reads_shared((Tensor *)call->self);
+  PyObject *given;
+  unpack(call, "_assign(x)", &given);
+  assign_tensor(self_of(call), tensor_of(given));
   return Py_NewRef(call->self);
 }
 
 METHOD(become) {
   PyObject *given;
   unpack(call, "_become(x)", &given);
-  UOp *node = tensor_alias(operand_of(tensor_of(given)));
-  Tensor *self = (Tensor *)call->self;
-  if (!self->node && !self->root) {
-    self->birthplace = recording ? retain(recording->birthplace) : NULL;
-  } else {
-    sever(self = self_of(call));
-    check_before_update(node);
-    bool is_alike = tensors_alike_in_shape(node, self->node) && node->dtype == self->node->dtype &&
-                    node->tensor->device == self->node->tensor->device;
-    while (!is_alike && self->first_view) sever((Tensor *)own(Py_NewRef(self->first_view)));
-    if (!dtype_is_float(node->dtype) && self->grad_request == GRAD_REQUIRED)
-      self->grad_request = GRAD_UNSET;
-  }
-  self->is_sharer = false;
-  set_value(self, node);
-  compute_if_reads_shared(self);
+  Tensor *copy = tensor_in(call->self) ? NULL : copy_tensor(tensor_of(given));
+  if (tensor_in(call->self)) // also if another thread has initialised it during the copy
+    replace_tensor(self_of(call), tensor_of(given));
+  else
+    initialise_object(call->self, copy);
   return Py_NewRef(call->self);
 }
 
@@ -196,25 +159,24 @@ METHOD(realize_method) {
 
 METHOD(to_numpy) {
   unpack(call, "numpy()", NULL);
-  return tensor_to_array((Tensor *)call->self);
+  return tensor_to_array(call->self);
 }
 
 METHOD(as_array) {
   PyObject *may_copy;
   unpack(call, "_as_array(may_copy)", &may_copy);
-  return array_over_tensor((Tensor *)call->self, truth_of(may_copy, true));
+  return array_over_tensor(self_of(call), truth_of(may_copy, true));
 }
 
-// A stand-in has the same shape, dtype and device, so these need not make one.
-static UOp *any_node(const Call *call) { return node_of((Tensor *)call->self); }
+static UOp *outline(const Call *call) { return outline_of(self_of(call)); }
 
 GETTER(get_lazydata) { return wrap_uop(node_of(self_of(call))); }
-GETTER(get_dtype) { return wrap_dtype(any_node(call)->dtype); }
-GETTER(get_device) { return wrap_arg(tensor_device(any_node(call))); }
-GETTER(get_ndim) { return PyLong_FromLong(tensor_view(any_node(call)).rank); }
+GETTER(get_dtype) { return wrap_dtype(outline(call)->dtype); }
+GETTER(get_device) { return wrap_arg(tensor_device(outline(call))); }
+GETTER(get_ndim) { return PyLong_FromLong(tensor_view(outline(call)).rank); }
 
 GETTER(get_shape) {
-  View view = tensor_view(any_node(call));
+  View view = tensor_view(outline(call));
   return wrap_sizes(view.shape, view.rank);
 }
 
@@ -222,9 +184,9 @@ static Py_hash_t tensor_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(
 
 PyTypeObject TensorType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "uopc._core.TensorBase",
-    .tp_basicsize = sizeof(Tensor),
+    .tp_basicsize = sizeof(TensorObject),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
-    .tp_weaklistoffset = offsetof(Tensor, weak_references),
+    .tp_weaklistoffset = offsetof(TensorObject, weak_references),
     .tp_new = PyType_GenericNew,
     .tp_dealloc = tensor_dealloc,
     .tp_traverse = tensor_traverse,

@@ -1,9 +1,10 @@
 // From the stand-ins of a finished recording to the products, outputs and plan of its replay.
-#include "bindings/jit/recording.h"
+#include "engine/recording.h"
+#include "ir/build.h"
 
 typedef struct {
   Recording *finished;
-  Map numbers; // of each tensor that is an input or a product
+  Map numbers; // of each tensor that is a product
   UOpList products;
 } Outcome;
 
@@ -18,33 +19,24 @@ static size_t add_product(Outcome *outcome, UOp *node, bool is_tracked) {
   return replay->product_count - 1;
 }
 
-static size_t number_of(Outcome *outcome, Tensor *root) {
-  Replay *replay = outcome->finished->replay;
-  if (map_get_index(&outcome->numbers, root) >= 0)
-    return (size_t)map_get_index(&outcome->numbers, root);
+static ptrdiff_t number_of(Outcome *outcome, Tensor *root) {
+  ptrdiff_t number = map_get_index(&outcome->finished->input_numbers, root);
+  if (number < 0) number = map_get_index(&outcome->numbers, root);
+  if (number >= 0) return number;
   if (root->grad_request == GRAD_REQUIRED)
     refuse_in_recording("return a new tensor that has requires_grad set");
-  size_t product = add_product(outcome, node_of(root), root->node->tensor->is_tracked);
-  replay_keep_python(replay, (PyObject *)Py_TYPE(root));
-  replay->products[product].type = Py_TYPE(root);
-  size_t number = replay->input_count + product;
-  map_set_index(&outcome->numbers, root, number);
-  return number;
+  size_t product = add_product(outcome, hold(root->node), root->node->tensor->is_tracked);
+  map_set_index(&outcome->numbers, root, outcome->finished->replay->input_count + product);
+  return map_get_index(&outcome->numbers, root);
 }
 
-static size_t add_output(Outcome *outcome, PyObject *object) {
+static size_t add_output(Outcome *outcome, Tensor *tensor) {
   Replay *replay = outcome->finished->replay;
-  Output output = {0};
-  if (is_tensor(object)) {
-    Tensor *tensor = (Tensor *)object;
+  Output output = {.tensor = -1};
+  if (tensor) {
     sever_if_alone(tensor);
-    output =
-        (Output){NULL, number_of(outcome, root_of(tensor)), replay_keep(replay, tensor->layout),
-                 tensor->is_read_only, tensor->is_detached};
-  } else {
-    if (Py_IS_TYPE(object, &UOpType) && outcome->finished->has_variables)
-      outcome->finished->obstacle = "it returns a UOp";
-    output.constant = replay_keep_python(replay, object);
+    output = (Output){number_of(outcome, root_of(tensor)), replay_keep(replay, tensor->layout),
+                      tensor->is_read_only, tensor->is_detached};
   }
   HEAP_PUSH(replay->outputs, replay->output_count, output);
   return replay->output_count - 1;
@@ -66,26 +58,20 @@ static void note_effects(Outcome *outcome, size_t index) {
     UOp *value = is_leaf ? stand_in->node->src[0] : stand_in->node;
     input->new_value = (ptrdiff_t)add_product(outcome, value, value->tensor->is_tracked);
   }
-  PyObject *grad = stand_in->grad ? stand_in->grad : Py_None;
-  if (!stand_in->has_unread_grad && grad != binding->first_grad)
-    input->new_grad = (ptrdiff_t)add_output(outcome, grad);
+  bool has_first_grad = input->is_grad_read && stand_in->grad == binding->first_grad;
+  if (!stand_in->has_unread_grad && !has_first_grad)
+    input->new_grad = (ptrdiff_t)add_output(outcome, stand_in->grad);
   replay->has_effects |= input->new_value >= 0 || input->new_grad >= 0;
 }
 
-UOpList note_outcome(Recording *finished, PyObject *result) {
+UOpList note_outcome(Recording *finished, TensorList results) {
   Replay *replay = finished->replay;
   Outcome outcome = {.finished = finished};
-  Structure returned = {0};
-  structure_add(&returned, result);
-  replay->form = replay_keep(replay, box_new(ARG_TUPLE, returned.form.items, returned.form.count));
   // This can still add inputs, so it comes before anything is numbered.
-  for (size_t i = 0; i < returned.leaves.count; i++)
-    if (is_tensor(returned.leaves.items[i]))
-      returned.leaves.items[i] = (PyObject *)tensor_of(returned.leaves.items[i]);
-  for (size_t i = 0; i < replay->input_count; i++)
-    if (finished->bindings[i].stand_in)
-      map_set_index(&outcome.numbers, finished->bindings[i].stand_in, i);
-  for (size_t i = 0; i < returned.leaves.count; i++) add_output(&outcome, returned.leaves.items[i]);
+  Tensor **returned = SCRATCH(Tensor *, results.count);
+  for (size_t i = 0; i < results.count; i++)
+    if (results.items[i]) returned[i] = stand_in_for(results.items[i]);
+  for (size_t i = 0; i < results.count; i++) add_output(&outcome, returned[i]);
   for (size_t i = 0; i < replay->input_count; i++)
     if (finished->bindings[i].stand_in) note_effects(&outcome, i);
   return outcome.products;
@@ -100,10 +86,12 @@ static void note_feeds(const Recording *finished, const Canonical *canonical) {
   replay->feeds = heap_alloc(canonical->inputs.count * sizeof(Feed));
   for (size_t i = 0; i < canonical->inputs.count; i++) {
     ptrdiff_t input = map_get_index(&inputs, canonical->inputs.items[i]);
-    replay->feeds[i] = input < 0
-                           ? (Feed){replay_keep(replay, buffer_of(canonical->inputs.items[i])), 0}
-                           : (Feed){NULL, (size_t)input};
-    if (input >= 0) replay->inputs[input].is_read = true;
+    Buffer *constant = input < 0 ? buffer_of(canonical->inputs.items[i]) : NULL;
+    replay->feeds[replay->feed_count++] = (Feed){constant, (size_t)input};
+    if (constant)
+      use_storage(&constant->storage);
+    else
+      replay->inputs[input].is_read = true;
   }
 }
 

@@ -1,0 +1,91 @@
+#include "engine/contents.h"
+
+#include "engine/replay.h"
+
+static UOp *unallocated(const Device *device, DType dtype, Arg shape) {
+  if (!sizes_known(shape.box->items, (int)shape.box->count))
+    fail(ERROR_TYPE, "the sizes of an empty tensor must be integers");
+  int64_t size = tracker_size(tracker_contiguous(shape.box->items, (int)shape.box->count)).integer;
+  return tensor_move(buffer_node(device->name, size, dtype), OP_RESHAPE, shape);
+}
+
+UOp *tensor_empty(const Device *device, DType dtype, Arg shape) {
+  UOp *node = unallocated(device, dtype, shape);
+  buffer_allocate(buffer_of(node->tensor->base));
+  return node;
+}
+
+UOp *tensor_filled_by(const Device *device, DType dtype, Arg shape,
+                      void (*fill)(UOp *node, void *elements, void *data), void *data) {
+  UOp *node = unallocated(device, dtype, shape);
+  if (!tensor_size(node)) return node;
+  Buffer *buffer = buffer_of(node->tensor->base);
+  fill(node, buffer_allocate_to_fill(buffer), data);
+  buffer->storage.is_filled = true;
+  return node;
+}
+
+int64_t bound_size(UOp *node, Size size) {
+  size = size_as_bound(size);
+  if (!size_is_known(size))
+    fail(ERROR_VALUE, "a tensor of shape %s has a variable with no value",
+         tensor_shape_string(node));
+  return size.integer;
+}
+
+static Buffer *host_buffer_like(const Buffer *like) {
+  Buffer *buffer = buffer_new(device_named(arg_string("INTERP")), like->size, like->dtype);
+  buffer_allocate(buffer);
+  return buffer;
+}
+
+Buffer *host_copy_of(UOp *node) {
+  UOp *base = node->tensor->base;
+  bool is_whole = !tensor_is_implicit(node) && tensor_is_whole(node);
+  UOp *stored = is_whole ? tensor_stored(base) : NULL;
+  bool is_shared = stored != NULL;
+  if (!stored) {
+    UOp *copy = tensor_snapshot(!is_whole ? node : base->op == OP_CONTIGUOUS ? base->src[0] : base);
+    RunOptions options = current_options();
+    realize(&copy, 1, &options);
+    stored = tensor_stored(copy);
+  }
+  Buffer *buffer = hold(buffer_of(stored));
+  if (is_shared || !buffer_is_on_host(buffer)) {
+    Buffer *original = buffer;
+    transfer(buffer = host_buffer_like(original), original);
+  }
+  return buffer;
+}
+
+static void check_bytes(UOp *node, size_t bytes) {
+  size_t needed =
+      (size_t)bound_size(node, tracker_size(node->tensor->tracker)) * dtype_bytes(node->dtype);
+  if (bytes != needed)
+    fail(ERROR_VALUE, "a tensor of %s with the shape %s takes %zu bytes, not %zu",
+         dtype_string(node->dtype), tensor_shape_string(node), needed, bytes);
+}
+
+typedef struct {
+  const void *elements;
+  size_t bytes;
+} Given;
+
+static void copy_given(UOp *node, void *elements, void *data) {
+  const Given *given = data;
+  check_bytes(node, given->bytes);
+  memcpy(elements, given->elements, given->bytes);
+}
+
+Tensor *load_tensor(const Device *device, DType dtype, Arg shape, const void *elements,
+                    size_t bytes) {
+  return make_tensor(tensor_filled_by(device, dtype, shape, copy_given, &(Given){elements, bytes}));
+}
+
+void read_tensor(Tensor *tensor, void *elements, size_t bytes) {
+  refuse_in_recording("read the value of a tensor");
+  realize_tensors(&tensor, 1);
+  UOp *node = node_of(tensor);
+  check_bytes(node, bytes);
+  if (bytes) memcpy(elements, host_copy_of(node)->memory, bytes);
+}

@@ -1,0 +1,100 @@
+#include "engine/sharing.h"
+
+#include "engine/replay.h"
+
+// The buffer that the tensor's elements lie in, or NULL.
+static Buffer *stored_buffer(UOp *node) {
+  UOp *stored = tensor_is_implicit(node) ? NULL : tensor_stored(node->tensor->base);
+  return stored ? buffer_of(stored) : NULL;
+}
+
+// Copies its value to memory that nothing else has.
+static void give_own_memory(Tensor *root) {
+  hold_tensor(root);
+  bool is_in_graphs = !can_swap_node(root), is_leaf = root->grad_request == GRAD_REQUIRED;
+  UOp *old = node_of(root), *copy = tensor_clone(old, is_leaf ? OP_DETACH : OP_ALIAS);
+  if (is_in_graphs) tensor_expose(copy); // so that gradients go on flowing through it
+  RunOptions options = current_options();
+  realize(&copy, 1, &options);
+  if (root->node != old) return; // another thread has assigned to it
+  UOpList formers = {0};
+  LIST_PUSH(formers, root->former ? claim_node(root->former) : old);
+  for (Tensor *view = root->first_view; view; view = view->next_view)
+    LIST_PUSH(formers, view->former ? claim_node(view->former)
+                       : view->node ? claim_node(view->node)
+                                    : NULL);
+  set_value(root, copy);
+  if (!is_in_graphs) return;
+  root->former = use_node(*formers.items++);
+  for (Tensor *view = root->first_view; view; view = view->next_view)
+    view->former = use_node(*formers.items++);
+}
+
+bool has_other_users(const Tensor *root) {
+  UOp *base = root->node->tensor->base, *stored = tensor_stored(base);
+  uint32_t own_tensors = 1;
+  for (const Tensor *view = root->first_view; view; view = view->next_view)
+    own_tensors += view->node && view->node->tensor->base == base;
+  return base->tensor->user_count > own_tensors || (stored != base && node_uses(stored) > 1) ||
+         storage_uses(&buffer_of(stored)->storage) > 1;
+}
+
+static void prepare_to_share(Tensor *root) {
+  if (!stored_buffer(root->node)->is_shared && has_other_users(root)) give_own_memory(root);
+  Buffer *buffer = stored_buffer(root->node);
+  if (!buffer) return;
+  UOp *base = root->node->tensor->base;
+  root->is_sharer = buffer->is_shared = true;
+  base->tensor->reads_shared = tensor_stored(base)->tensor->reads_shared = true;
+}
+
+void leave_shared_memory(Tensor *root) {
+  if (root->is_sharer || !root->node->tensor->base->tensor->reads_shared) return;
+  const Buffer *buffer = stored_buffer(root->node);
+  if (buffer && buffer->is_shared) give_own_memory(root);
+}
+
+Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_t *strides,
+                      void *first, Resource *lender) {
+  check_rank(shape.box->count);
+  Draft draft;
+  draft_init(&draft, shape.box->items, (int)shape.box->count);
+  int64_t lowest = 0, highest = 0;
+  for (int axis = 0; axis < draft.rank; axis++) {
+    draft.strides[axis] = arg_int(strides[axis]);
+    *(strides[axis] < 0 ? &lowest : &highest) += strides[axis] * (draft.shape[axis].integer - 1);
+  }
+  draft.offset = arg_int(-lowest);
+  UOp *memory = buffer_node(device->name, highest - lowest + 1, dtype);
+  buffer_borrow(buffer_of(memory), (char *)first + lowest * dtype_bytes(dtype), lender);
+  memory->tensor->reads_shared = true;
+  Tensor *tensor = make_tensor(tensor_through(memory, tracker_of(draft_finish(&draft))));
+  tensor->is_sharer = true;
+  return tensor;
+}
+
+// The host memory that strides can describe the tensor in, or NULL.
+static Buffer *strided_memory(Tensor *tensor) {
+  UOp *node = peek_node(tensor);
+  const Box *tracker = tracker_simplify(node->tensor->tracker);
+  Buffer *buffer = tracker->count == 1 && !tracker_has_mask(tracker) ? stored_buffer(node) : NULL;
+  return buffer && buffer->memory && buffer_is_on_host(buffer) ? buffer : NULL;
+}
+
+Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout) {
+  refuse_in_recording("read the value of a tensor");
+  realize_tensors(&tensor, 1);
+  Tensor *root = hold_tensor(root_of(tensor));
+  int64_t size = tensor_size(peek_node(tensor));
+  if (!size) return NULL;
+  // Only where that is no more memory than a copy of the tensor would take.
+  if (may_store && !strided_memory(tensor) && tensor_size(root->node) <= size &&
+      !device_is_gpu(tensor_device(root->node)))
+    give_own_memory(root);
+  if (strided_memory(tensor)) prepare_to_share(root);
+  Buffer *buffer = strided_memory(tensor);
+  if (!buffer) return NULL;
+  claim_storage(&buffer->storage);
+  *layout = hold(tracker_simplify(tensor->node->tensor->tracker));
+  return buffer;
+}

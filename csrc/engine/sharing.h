@@ -1,0 +1,24 @@
+// Memory that a Tensor shares with another library, which may write to it.
+//
+// Those writes show in that tensor and its views, and in no other. So tensors with one value may
+// have one buffer, but only until another library gets it. No plan writes to shared memory.
+#pragma once
+
+#include "engine/values.h"
+
+// Reads a host device's memory in place, and retains the `lender` that owns it for as long as it
+// does. `first` is the element at index 0, and the strides are in elements. No size may be 0.
+Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_t *strides,
+                      void *first, Resource *lender);
+
+// Computes the tensor, and gives the host buffer that it lies in, with the one unmasked view that
+// reads it. NULL if there is none. The buffer is claimed; use_storage() keeps it for longer.
+// If it `may_store`, a constant or a padded tensor is given memory first.
+Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout);
+
+// These take a computed root.
+
+// Whether anything besides its views may have or read the same memory.
+bool has_other_users(const Tensor *root);
+// Leaves memory that another tensor shares with another library.
+void leave_shared_memory(Tensor *root);
