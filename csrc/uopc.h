@@ -2,7 +2,10 @@
 // use. tests/library/train.c is a whole program. To build one, compile it with every .c file of
 // this folder but those in bindings/:
 //
-//   cc -std=c11 -D_GNU_SOURCE -fno-strict-aliasing -ffp-contract=off -Icsrc ... -lm -ldl -lpthread
+//   cc -std=c11 -D_GNU_SOURCE -fno-strict-aliasing -ffp-contract=off -Icsrc
+//      -DUOPC_VERSION='"..."' ... -lm -ldl -lpthread
+//
+// The version is that of pyproject.toml, and keeps apart what versions cache on disk.
 //
 // Calls and errors
 //
