@@ -78,6 +78,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 
 // Tensors: owning them, their views and their gradients
 #include "tensor/autograd.h"
+#include "tensor/holder.h"
 #include "tensor/object.h"
 
 // Computing and updating them, copying or sharing their elements, and random keys
@@ -91,6 +92,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 
 // Kernels that are scheduled by hand
 #include "engine/funcs.h"
+#include "engine/operands.h"
 #include "func/calls.h"
 #include "func/loops.h"
 #include "func/numbers.h"

@@ -1,10 +1,11 @@
 // The base class of Func and Param.
-#include "bindings/tensor/object.h"
+#include "bindings/jit/watch.h"
 
 typedef struct {
   PyObject_HEAD
   Source source;
-  PyObject *tensor; // that an input is set to, or NULL
+  Tensor *holder;   // of an input that can be set
+  PyObject *tensor; // of one that always stands for the same tensor
 } SourceObject;
 
 static Source *source_of(void *value) {
@@ -35,20 +36,46 @@ CONSTRUCTOR(source_create) {
 }
 
 static int source_traverse(PyObject *self, visitproc visit, void *arg) {
-  Py_VISIT(((SourceObject *)self)->tensor);
+  const SourceObject *object = (SourceObject *)self;
+  Py_VISIT(object->tensor);
+  if (object->holder) Py_VISIT(object->holder->grad_wrapper);
   return 0;
 }
 
 static int source_drop_tensor(PyObject *self) {
-  Py_CLEAR(((SourceObject *)self)->tensor);
+  SourceObject *object = (SourceObject *)self;
+  Py_CLEAR(object->tensor);
+  if (object->holder) store_grad(object->holder, NULL);
   return 0;
 }
 
 static void source_dealloc(PyObject *self) {
   PyObject_GC_UnTrack(self);
   source_drop_tensor(self);
+  free_tensor(((SourceObject *)self)->holder);
   source_clear(source_of(self));
   Py_TYPE(self)->tp_free(self);
+}
+
+// Versions only rise, so the latest of them changes whenever any does.
+int64_t latest_version(PyObject *object) {
+  Source *source = &((SourceObject *)object)->source;
+  int64_t latest = source->version;
+  if (source->value) source_find_members(source);
+  for (size_t i = 0; i < source->member_count; i++)
+    latest = MAX(latest, source->members[i]->version);
+  return latest;
+}
+
+size_t indexed_tensors(PyObject *object, PyObject **tensors, size_t room) {
+  const Source *source = &((SourceObject *)object)->source;
+  size_t count = 0;
+  for (size_t i = 0; i < source->member_count; i++) {
+    PyObject *tensor = object_of(source->members[i])->tensor;
+    if (tensor && count < room) tensors[count] = tensor;
+    count += tensor != NULL;
+  }
+  return count;
 }
 
 METHOD(set_name) {
@@ -63,7 +90,9 @@ METHOD(set_name) {
 METHOD(declare) {
   PyObject *a[2];
   unpack(call, "_declare(dtype, sizes)", a);
+  Tensor *holder = make_holder();
   source_declare(self_of(call), dtype_of(a[0]), arg_of(items_of(a[1])).box);
+  ((SourceObject *)call->self)->holder = keep_tensor(holder);
   Py_RETURN_NONE;
 }
 
@@ -110,27 +139,52 @@ static void check_input(const Source *input, UOp *node) {
          input->rank, tensor_shape_string(node));
 }
 
+// NULL if it has not been set.
+static Tensor *tensor_for(const Source *input) {
+  const SourceObject *object = object_of(input);
+  if (object->tensor) return stand_in_for(tensor_of(object->tensor));
+  if (is_watching()) note_input(input, object->holder, true);
+  return held_by(object->holder);
+}
+
+static Tensor *holder_for(const Call *call, PyObject *given) {
+  const SourceObject *self = (SourceObject *)call->self;
+  if (!self->holder || self->tensor) fail(ERROR_TYPE, "only an input can be set");
+  check_input(&self->source, outline_of(tensor_of(given)));
+  return self->holder;
+}
+
+METHOD(stand_for) {
+  PyObject *given;
+  unpack(call, "_stand_for(tensor)", &given);
+  holder_for(call, given);
+  ((SourceObject *)call->self)->tensor = Py_NewRef(given);
+  Py_RETURN_NONE;
+}
+
 METHOD(set_tensor) {
   PyObject *given;
   unpack(call, "set(value)", &given);
   if (!is_tensor(given)) given = own(PyObject_CallMethod(call->self, "_as_tensor", "(O)", given));
-  refuse_in_recording("use a Func");
-  if (!self_of(call)->sizes) fail(ERROR_TYPE, "only an input can be set");
-  check_input(self_of(call), node_of(tensor_of(given)));
-  Py_XSETREF(((SourceObject *)call->self)->tensor, Py_NewRef(given));
+  Tensor *holder = holder_for(call, given);
+  if (is_watching()) note_input(self_of(call), holder, false);
+  put_in(holder, tensor_of(given));
+  keep_grad_object(holder);
   return Py_NewRef(call->self);
 }
 
 // Loops over small kernels set an input for each, so the usual case needs no scope.
 static PyObject *set_quickly(PyObject *self, PyObject *const *args, Py_ssize_t count,
                              PyObject *keywords) {
-  const Source *input = &((SourceObject *)self)->source;
-  const Tensor *given = count == 1 && !keywords && is_tensor(*args) ? tensor_in(*args) : NULL;
+  const SourceObject *input = (SourceObject *)self;
+  Tensor *given = count == 1 && !keywords && is_tensor(*args) ? tensor_in(*args) : NULL;
   const UOp *node = given ? given->node : NULL;
-  if (!node || recorder || !input->sizes || node->dtype != input->dtype ||
-      tracker_view(node->tensor->tracker).rank != input->rank)
+  if (!node || recorder || is_watching() || !input->holder || input->tensor ||
+      node->dtype != input->source.dtype ||
+      tracker_view(node->tensor->tracker).rank != input->source.rank)
     return set_tensor(self, args, count, keywords);
-  Py_XSETREF(((SourceObject *)self)->tensor, Py_NewRef(*args));
+  put_in(input->holder, given);
+  keep_grad_object(input->holder);
   return Py_NewRef(self);
 }
 
@@ -180,9 +234,8 @@ static void gather_inputs(Operands *operands, const Source *func) {
   for (size_t slot = 1; slot < func->member_count; slot++) {
     const Source *input = func->members[slot];
     if (!input->sizes) continue;
-    PyObject *given = object_of(input)->tensor;
-    if (!given) fail(ERROR_VALUE, "%s has not been set", source_title(input));
-    Tensor *tensor = operands->tensors[slot] = tensor_of(own(Py_NewRef(given)));
+    Tensor *tensor = operands->tensors[slot] = hold_tensor(tensor_for(input));
+    if (!tensor) fail(ERROR_VALUE, "%s has not been set", source_title(input));
     check_input(input, peek_node(tensor));
     note_device(operands, input, tensor);
     operands->shapes[slot] = layout_of(tensor);
@@ -250,7 +303,7 @@ METHOD(tensor_method) {
 METHOD(realize_func) {
   PyObject *a[2] = {call->count ? call->args[0] : NULL};
   if (call->count > 1 || call->keywords) unpack(call, "realize([out, device])", a);
-  Tensor *out = a[0] && is_tensor(a[0]) ? tensor_of(a[0]) : NULL;
+  Tensor *out = a[0] && is_tensor(a[0]) ? stand_in_for(tensor_of(a[0])) : NULL;
   Operands operands = operands_for(call, out, a[0], a[1]);
   int64_t size = tensor_size(operands.graph->graph);
   UOp *node;
@@ -301,6 +354,7 @@ static const Source *complete_self(const Call *call) {
   return self_of(call)->serial ? self_of(call) : defined_self(call);
 }
 GETTER(get_dtype) { return wrap_dtype(complete_self(call)->dtype); }
+GETTER(get_serial) { return PyLong_FromLongLong(complete_self(call)->serial); }
 GETTER(get_ndim) { return PyLong_FromLong(complete_self(call)->rank); }
 
 PyTypeObject SourceType = {
@@ -314,6 +368,7 @@ PyTypeObject SourceType = {
     .tp_getset = (PyGetSetDef[]){PROPERTY("name", get_name, "The name that messages use."),
                                  PROPERTY("dtype", get_dtype, "The type of the elements."),
                                  PROPERTY("ndim", get_ndim, "The number of axes."),
+                                 PROPERTY("_serial", get_serial, NULL),
                                  {0}},
     .tp_methods =
         (PyMethodDef[]){
@@ -325,6 +380,7 @@ PyTypeObject SourceType = {
             ENTRY("_set", set_quickly,
                   "_set($self, value)\n--\n\n"
                   "Gives it a Tensor, which is read at each run. Anything else is copied to one."),
+            ENTRY("_stand_for", stand_for, NULL),
             ENTRY("_schedule", schedule, NULL),
             ENTRY("_realize", realize_func,
                   "_realize($self, out=None, device=None)\n--\n\n"

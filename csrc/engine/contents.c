@@ -1,6 +1,8 @@
 #include "engine/contents.h"
 
+#include "engine/operands.h"
 #include "engine/replay.h"
+#include "tensor/update.h"
 
 static UOp *unallocated(const Device *device, DType dtype, Arg shape) {
   if (!sizes_known(shape.box->items, (int)shape.box->count))
@@ -39,23 +41,35 @@ static Buffer *host_buffer_like(const Buffer *like) {
   return buffer;
 }
 
+static bool is_in_order(UOp *node) { return !tensor_is_implicit(node) && tensor_is_whole(node); }
+
 Buffer *host_copy_of(UOp *node) {
-  UOp *base = node->tensor->base;
-  bool is_whole = !tensor_is_implicit(node) && tensor_is_whole(node);
-  UOp *stored = is_whole ? tensor_stored(base) : NULL;
-  bool is_shared = stored != NULL;
-  if (!stored) {
-    UOp *copy = tensor_snapshot(!is_whole ? node : base->op == OP_CONTIGUOUS ? base->src[0] : base);
+  UOp *stored = is_in_order(node) ? tensor_stored(node->tensor->base) : NULL;
+  bool is_new = !stored;
+  if (is_new) {
+    UOp *copy = tensor_snapshot(node);
     RunOptions options = current_options();
     realize(&copy, 1, &options);
     stored = tensor_stored(copy);
   }
   Buffer *buffer = hold(buffer_of(stored));
-  if (is_shared || !buffer_is_on_host(buffer)) {
-    Buffer *original = buffer;
-    transfer(buffer = host_buffer_like(original), original);
+  if (is_new && buffer_is_on_host(buffer)) return buffer;
+  Buffer *copy = host_buffer_like(buffer);
+  transfer(copy, buffer);
+  return copy;
+}
+
+Buffer *take_contents(Tensor *tensor) {
+  sever(tensor);
+  if (!is_in_order(tensor->node)) replace_value(tensor, tensor_snapshot(tensor->node));
+  realize_tensors(&tensor, 1);
+  UOp *stored = is_in_order(tensor->node) ? tensor_stored(tensor->node->tensor->base) : NULL;
+  Buffer *buffer = stored ? buffer_of(stored) : NULL;
+  if (buffer && buffer->memory && buffer_is_on_host(buffer) && !buffer->lender) {
+    claim_storage(&buffer->storage);
+    if (is_sole_reader(tensor, buffer)) return buffer;
   }
-  return buffer;
+  return host_copy_of(node_of(tensor));
 }
 
 static void check_bytes(UOp *node, size_t bytes) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/draws.h"
+#include "engine/operands.h"
 #include "ir/build.h"
 #include "tensor/autograd.h"
 

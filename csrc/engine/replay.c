@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/draws.h"
+#include "engine/operands.h"
 #include "engine/plan_run.h"
 #include "engine/recording.h"
 
@@ -97,79 +98,6 @@ const char *misfit_reason(Fit fit) {
   return reasons[fit];
 }
 
-static Buffer *contiguous_buffer(UOp *node, int64_t size) {
-  bool is_in_order = !tensor_is_implicit(node) && tracker_is_contiguous(node->tensor->tracker);
-  UOp *stored = is_in_order ? tensor_stored(node->tensor->base) : NULL;
-  return stored && buffer_node_size(stored) == size ? buffer_of(stored) : NULL;
-}
-
-typedef struct {
-  Tensor *const *tensors;
-  const int64_t *sizes;
-  size_t count;
-  Buffer **buffers;
-} Gathering;
-
-// Leaves a reference to each buffer that it finds, but no claim on the nodes.
-static void compute_missing(void *data) {
-  const Gathering *all = data;
-  UOp **nodes = SCRATCH(UOp *, all->count), **pending = SCRATCH(UOp *, all->count);
-  bool *swaps = SCRATCH(bool, all->count);
-  size_t pending_count = 0;
-  for (size_t i = 0; i < all->count; i++) {
-    Tensor *tensor = all->tensors[i];
-    if (all->buffers[i] || !tensor || !all->sizes[i]) continue;
-    UOp *node = peek_node(tensor), *base = node->tensor->base;
-    bool is_in_order = !tensor_is_implicit(node) && tensor_is_whole(node) && !tensor_stored(base) &&
-                       tensor_size(base) == all->sizes[i];
-    swaps[i] = !is_in_order && !tensor->root && can_swap_node(tensor);
-    pending[pending_count++] = nodes[i] = is_in_order ? claim_node(node) : tensor_snapshot(node);
-  }
-  RunOptions options = current_options();
-  realize(pending, pending_count, &options);
-  for (size_t i = 0; i < all->count; i++)
-    if (swaps[i]) set_value(all->tensors[i], nodes[i]);
-  for (size_t i = 0; i < all->count; i++)
-    if (nodes[i]) all->buffers[i] = retain(contiguous_buffer(nodes[i], all->sizes[i]));
-}
-
-Buffer **contiguous_buffers(Tensor *const *tensors, const int64_t *sizes, size_t count) {
-  Buffer **buffers = SCRATCH(Buffer *, count);
-  LIST(size_t) missing = {0};
-  for (size_t i = 0; i < count; i++) {
-    if (!tensors[i] || !sizes[i]) continue;
-    if ((buffers[i] = contiguous_buffer(peek_node(tensors[i]), sizes[i])))
-      claim_storage(&buffers[i]->storage);
-    else
-      LIST_PUSH(missing, i);
-  }
-  if (missing.count) scope_nest(compute_missing, &(Gathering){tensors, sizes, count, buffers});
-  for (size_t i = 0; i < missing.count; i++) scope_adopt((Object *)buffers[missing.items[i]]);
-  for (size_t i = 0; i < missing.count; i++) claim_storage(&buffers[missing.items[i]]->storage);
-  return buffers;
-}
-
-// Whether this tensor, which is about to get another value, is all that can read the buffer. The
-// caller has claimed that once.
-static bool is_sole_reader(Tensor *tensor, const Buffer *buffer) {
-  enum { ITS_NODE_AND_THE_CLAIM = 2 };
-  if (tensor->root) return false;
-  forget_views(tensor);
-  const UOp *node = tensor->node;
-  while (node_uses(node) == 1 && node->source_count == 1) node = node->src[0];
-  return node_uses(node) == 1 && !node->tensor->is_exposed &&
-         node->tensor->storage == &buffer->storage.resource &&
-         storage_uses(&buffer->storage) == ITS_NODE_AND_THE_CLAIM;
-}
-
-Buffer *buffer_to_overwrite(Tensor *tensor, int64_t size) {
-  UOp *node = peek_node(tensor);
-  Buffer *buffer = node->tensor->is_tracked ? NULL : contiguous_buffer(node, size);
-  if (!buffer || !buffer->memory) return NULL;
-  claim_storage(&buffer->storage);
-  return is_sole_reader(tensor, buffer) ? buffer : NULL;
-}
-
 static Fate fate_of_input(const Replay *replay, size_t slot) {
   Feed feed = replay->feeds[slot];
   ptrdiff_t product = feed.constant ? -1 : replay->inputs[feed.input].new_value;
@@ -203,9 +131,11 @@ static void pass_checks(void *data) {
   Replaying *replaying = data;
   const Replay *replay = replaying->replay;
   replaying->draws = 0;
-  for (size_t i = 0; i < replay->input_count; i++)
-    if (replay->inputs[i].new_grad >= 0 && !replay->inputs[i].is_grad_read)
+  for (size_t i = 0; i < replay->input_count; i++) {
+    const Input *input = &replay->inputs[i];
+    if (input->size && input->new_grad >= 0 && !input->is_grad_read)
       store_grad(replaying->inputs[i], NULL);
+  }
 }
 
 // After a failure a tensor gets its memory back, with the updates that had been made by then.

@@ -48,8 +48,3 @@ const Plan *replay_plan(const Replay *replay);
 // Before what a replay could not repeat, such as "read the value of a tensor". During a recording,
 // this fails, and so does the recording even if the function carries on.
 void refuse_in_recording(const char *action);
-
-// A claimed buffer with each tensor's elements in order, or NULL for one that is NULL or empty.
-Buffer **contiguous_buffers(Tensor *const *tensors, const int64_t *sizes, size_t count);
-// The buffer that has the tensor's elements in order, if nothing else can read it; otherwise NULL.
-Buffer *buffer_to_overwrite(Tensor *tensor, int64_t size);

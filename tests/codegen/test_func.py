@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import uopc
-from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, UOp, Variable, _core, dtypes
+from uopc import Context, Device, GlobalCounters, Tensor, UOp, Variable, _core, dtypes
 from uopc.codegen.kernel import KernelOptError
 from uopc.engine.realize import CompiledRunner
 from uopc.func import Func, Param, Var
@@ -426,9 +426,6 @@ def test_bad_runs():
     with pytest.raises(ValueError, match="input 'source' has not been set"):
         func.realize((2, 2))
     source.set(Tensor(numbers(4, 4), "CPU"))
-    jitted = TinyJit(lambda: func.realize((2, 2)))
-    assert [jitted().tolist() for _ in range(3)] == [func.realize((2, 2)).tolist()] * 3
-    assert "Func" in jitted.why_not_replayed
     for error, message, action in (
         (
             TypeError,

@@ -778,6 +778,7 @@ def test_the_examples_replay():
     )
     model = gpt2["GPT2"](2, 8, 2, 11, 16)
     caches = model.new_caches(8)
+    model(Tensor([1]), caches)  # the caches start out undefined
     advance = TinyJit(lambda token, start: model(token, caches, start).softmax().multinomial())
     for start in range(1, 4):
         advance(Tensor([1]), Variable("position", 1, 7).bind(start))

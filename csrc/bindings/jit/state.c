@@ -6,7 +6,9 @@ static void destroy_guard(Resource *resource) {
   StateGuard *guard = (StateGuard *)resource;
   for (size_t i = 0; i < guard->check_count; i++) {
     const Check *check = &guard->checks[i];
-    if (check->kind == CHECK_TENSOR || check->kind == CHECK_GRAD) release(check->traits);
+    if (check->kind == CHECK_TENSOR || check->kind == CHECK_GRAD || check->kind == CHECK_INPUT)
+      release(check->traits);
+    if (check->kind == CHECK_INPUT) release(check->holder);
     if (check->kind != CHECK_CLASS || !check->record) continue;
     free(check->record->entries);
     free(check->record->members);
@@ -113,6 +115,7 @@ size_t find_parts(const Check *check, PyObject *object, PyObject **items, size_t
     check->type->tp_traverse(object, add_referent, &parts);
     break;
   case PARTS_FUNCTION: add_function(&parts, (PyFunctionObject *)object); break;
+  case PARTS_INDEXED: return indexed_tensors(object, items, room);
   case PARTS_TARGET: add_part(&parts, target_of(object)); break;
   default: add_part(&parts, PyDict_GetItem(object, check->object));
   }
@@ -244,14 +247,15 @@ static bool has_class(const Check *check, PyObject *object, PyObject **members) 
 static bool has_tensor_traits(const Check *check, Tensor *tensor) {
   if (!tensor || !check->traits) return !tensor && !check->traits;
   Traits traits = traits_of(tensor);
-  return traits.flags == check->flags && traits.tracker == check->traits->items[0].box &&
+  return traits.flags == check->traits->items[2].integer &&
+         traits.tracker == check->traits->items[0].box &&
          traits.device == check->traits->items[1].box;
 }
 
 // A new object may have the address of one that has gone. A view changes only by being severed.
 static bool is_same_tensor(const Check *check, const Tensor *tensor) {
-  return check->traits->items[2].bits == tensor->serial &&
-         check->traits->items[3].bits == (tensor->root != NULL);
+  return check->traits->items[3].bits == tensor->serial &&
+         check->traits->items[4].bits == (tensor->root != NULL);
 }
 
 // Objects that were distinct must stay so, which is plain if none has moved.
@@ -292,6 +296,8 @@ static ptrdiff_t run_checks(StateGuard *guard, const JitCall *call, bool is_afte
               argument_position(&call->given, tensor_in(value)) + 1 == check->first;
       break;
     case CHECK_GRAD: holds = is_after || has_tensor_traits(check, tensor_in(value)->grad); break;
+    case CHECK_INPUT: holds = is_after || has_tensor_traits(check, check->holder->grad); break;
+    case CHECK_SOURCE: holds = latest_version(value) == check->version; break;
     case CHECK_ARGUMENT:
       holds = Py_TYPE(value) == check->type && is_tensor(value) && !has_attributes(value);
       break;

@@ -16,6 +16,8 @@ typedef enum {
   CHECK_TENSOR,   // its traits, which tensor it is, and which argument
   CHECK_GRAD,     // the traits of a tensor's grad
   CHECK_ARGUMENT, // a tensor with no attributes of its own
+  CHECK_INPUT,    // those of the tensor that a Param is set to
+  CHECK_SOURCE,   // a Func or a Param, and the schedules of all that it reads
   CHECK_CLASS,    // its parts are the members that are not fixed
   // These only find parts, of which there must be as many as before.
   PARTS_TYPE,
@@ -25,8 +27,9 @@ typedef enum {
   PARTS_SLOTS,      // those that `type` declares
   PARTS_REFERENTS,  // what `type` shows the cycle collector, but for the class and the dict
   PARTS_FUNCTION,
-  PARTS_TARGET, // what a cell, module, weak reference, context variable, method or jit leads to
-  PARTS_ENTRY,  // of a dict, under the name `object`
+  PARTS_INDEXED, // the tensors that a Func reads directly
+  PARTS_TARGET,  // what a cell, module, weak reference, context variable, method or jit leads to
+  PARTS_ENTRY,   // of a dict, under the name `object`
 } CheckKind;
 
 // The parts of a function. Its cells follow.
@@ -57,12 +60,13 @@ typedef struct {
   uint32_t slot, first, count; // the parts go to `count` slots from `first`
   union {
     PyTypeObject *type;
-    int64_t flags;
+    int64_t version;
+    Tensor *holder; // weak
   };
   union {
     PyObject *object;
     ClassRecord *record;
-    Box *traits; // a tensor's tracker, device and serial, and whether it is a view
+    Box *traits; // a tensor's tracker, device, flags and serial, and whether it is a view
   };
 } Check;
 
@@ -106,3 +110,6 @@ PyObject *array_snapshot(PyObject *array, size_t most_bytes);
 bool has_attributes(PyObject *object);
 unsigned class_version(PyTypeObject *type);
 PyObject *jit_function(PyObject *jit);
+// func.c. The second may be asked only after the first, and is like find_parts().
+int64_t latest_version(PyObject *source);
+size_t indexed_tensors(PyObject *source, PyObject **tensors, size_t room);

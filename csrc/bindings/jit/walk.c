@@ -40,6 +40,7 @@ enum {
   COVERED,    // address of code whose function was followed -> its Trust
   BUILTINS,   // address of a definition -> Verdict
   TRUSTS,     // address of a function's globals -> Trust
+  INPUTS,     // serials of the holders that have been read or set
   TABLE_COUNT
 };
 
@@ -179,15 +180,16 @@ static void add_same(Walk *walk, size_t slot) {
   add_check(walk, slot, (Check){CHECK_SAME, .object = keep(walk, value_in(walk, slot))});
 }
 
-static void add_traits(Walk *walk, size_t slot, CheckKind kind, Tensor *tensor) {
+static Check *add_traits(Walk *walk, size_t slot, CheckKind kind, Tensor *tensor) {
   Traits traits = tensor ? traits_of(tensor) : (Traits){0};
-  Box *all = tensor ? TUPLE(arg_box(traits.tracker), arg_box(traits.device),
+  Box *all = tensor ? TUPLE(arg_box(traits.tracker), arg_box(traits.device), arg_int(traits.flags),
                             arg_int((int64_t)tensor->serial), arg_bool(tensor->root))
                           .box
                     : NULL;
   uint32_t position = (uint32_t)(argument_position(&walk->call->given, tensor) + 1);
-  add_check(walk, slot, (Check){kind, .first = position, .flags = traits.flags})->traits =
-      retain(all);
+  Check *check = add_check(walk, slot, (Check){kind, .first = position});
+  check->traits = retain(all);
+  return check;
 }
 
 // Names
@@ -579,6 +581,9 @@ static void visit_contents(Walk *walk, size_t slot, PyTypeObject *base, Verdict 
     visit_function(walk, slot);
   } else if (is_tensor(value)) {
     visit_tensor(walk, slot);
+  } else if (base == &SourceType) {
+    add_check(walk, slot, (Check){CHECK_SOURCE, .version = latest_version(value)});
+    follow_parts(walk, slot, (Check){.kind = PARTS_INDEXED});
   } else if (base != &PyBaseObject_Type && base != &PyDict_Type && verdict != VERDICT_INERT) {
     follow_parts(walk, slot, (Check){.kind = PARTS_TARGET});
   }
@@ -588,8 +593,9 @@ static void visit_contents(Walk *walk, size_t slot, PyTypeObject *base, Verdict 
 static bool is_familiar(PyObject *value, const PyTypeObject *base) {
   return base == &PyBaseObject_Type || base == &PyDict_Type || base == &PyList_Type ||
          base == &PyFunction_Type || base == &TensorType || base == &JitType ||
-         base == &PyModule_Type || is_atom(base) || PyTuple_Check(value) || PyCell_Check(value) ||
-         PyWeakref_CheckRef(value) || PyContextVar_CheckExact(value) || PyCFunction_Check(value);
+         base == &SourceType || base == &PyModule_Type || is_atom(base) || PyTuple_Check(value) ||
+         PyCell_Check(value) || PyWeakref_CheckRef(value) || PyContextVar_CheckExact(value) ||
+         PyCFunction_Check(value);
 }
 
 // An equal copy does as well as the object, unless objects of its kind equal only themselves. A
@@ -742,6 +748,16 @@ void walk_call_builtin(Walk *walk, PyFrameObject *frame, PyObject *builtin) {
   if (judge_builtin(walk, builtin) == VERDICT_IMPURE)
     walk_refuse(walk, format_string("it calls %.80s()",
                                     shown(own(PyObject_GetAttrString(builtin, "__qualname__")))));
+}
+
+// What a Param was set to before the call matters only if that is read.
+void walk_use_input(Walk *walk, const Source *input, Tensor *holder, bool is_read) {
+  if (get(walk, INPUTS, number(holder->serial))) return;
+  put(walk, INPUTS, number(holder->serial), Py_None);
+  if (!is_read) return;
+  size_t slot = add_slot(walk, NULL, 0);
+  label(walk, slot, BY_NAME, own(PyUnicode_FromFormat("%s", source_title(input))));
+  add_traits(walk, slot, CHECK_INPUT, holder->grad)->holder = retain(holder);
 }
 
 void walk_finish(Walk *walk) {

@@ -29,6 +29,7 @@ StateGuard *walk_guard(const Walk *walk);
 
 void walk_enter(Walk *walk, PyFrameObject *frame);
 void walk_call_builtin(Walk *walk, PyFrameObject *frame, PyObject *builtin);
+void walk_use_input(Walk *walk, const Source *input, Tensor *holder, bool is_read);
 void walk_finish(Walk *walk);
 bool walk_has_reached(const Walk *walk, const PyObject *object);
 

@@ -60,6 +60,10 @@ void note_unreplayable(const char *action) {
   walk_refuse(self->walk, format_string("a replay cannot %s", action));
 }
 
+void note_input(const Source *input, Tensor *holder, bool is_read) {
+  walk_use_input(watcher->walk, input, holder, is_read);
+}
+
 static PyObject *call_watched(Walk *walk, const JitCall *call) {
   PyThreadState *thread = PyThreadState_Get();
   Watcher *self = SCRATCH(Watcher, 1);

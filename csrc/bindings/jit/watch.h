@@ -9,6 +9,8 @@
 // In this thread.
 bool is_watching(void);
 bool watches_variables(void);
+// Tells the watched call that it reads or sets a Param.
+void note_input(const Source *input, Tensor *holder, bool is_read);
 
 // The scope owns all three. There is either a guard or an obstacle.
 typedef struct {

@@ -121,7 +121,6 @@ static PyObject *copy_of_tensor(UOp *node) {
 }
 
 // Whether the interpreter says that it will drop the object after this call, as it can from 3.14.
-// The value then goes straight into the array. If that is wrong, the tensor merely stays lazy.
 static bool is_temporary(__attribute__((unused)) PyObject *object) {
 #if PY_VERSION_HEX >= 0x030E0000
   return PyUnstable_Object_IsUniqueReferencedTemporary(object);
@@ -133,8 +132,12 @@ static bool is_temporary(__attribute__((unused)) PyObject *object) {
 PyObject *tensor_to_array(PyObject *object) {
   Tensor *tensor = tensor_of(object);
   refuse_in_recording("read the value of a tensor");
-  if (!is_temporary(object) || tensor->owners > 1 || tensor->first_view)
-    realize_tensors(&tensor, 1);
+  if (peek_node(tensor)->dtype != DT_BFLOAT16 && tensor_size(tensor->node) && tensor->owners == 1 &&
+      !tensor->first_view && is_temporary(object)) {
+    Buffer *contents = take_contents(tensor);
+    return owned_by(contents, array_like(outline_of(tensor), contents->memory));
+  }
+  realize_tensors(&tensor, 1);
   UOp *node = node_of(tensor);
   return copy_of_tensor(
       tensor_convert(node, OP_CAST, node->dtype == DT_BFLOAT16 ? DT_FLOAT32 : node->dtype));
