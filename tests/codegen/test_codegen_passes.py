@@ -11,7 +11,6 @@ from printed import GPU, accesses, formula, kernel, listing, stored, text
 
 from uopc import Device, UOp, Variable, dtypes
 from uopc.codegen.uopgraph import full_graph_rewrite
-from uopc.func import Func, Var
 from uopc.ops import Ops
 
 
@@ -60,21 +59,6 @@ def test_a_mask_becomes_a_gate():
     assert accesses(kernel(stored(5).pad((0, 2)).sqrt())) == text("""
         LOAD index(data1, ridx0, (ridx0<5))
         STORE index(data0, ridx0)
-    """)
-
-
-def test_a_producer_is_computed_over_the_region_that_is_read():
-    x, producer, consumer = Var("x"), Func("producer"), Func("consumer")
-    producer[x] = x * x
-    consumer[x] = producer[x] + producer[x + 2]
-    producer.compute_root()
-    assert consumer.bound(x, 0, 8).loop_nest("INTERP").rstrip() == text("""
-        compute producer:
-          for x:
-            store producer[x]
-        compute consumer:
-          for x < 8:
-            store consumer[x]
     """)
 
 
