@@ -24,6 +24,6 @@ def input_for(tensor: TensorBase) -> Source:
         found = _TensorInput()
         found._set_name("tensor")
         found._declare(tensor.dtype, sizes)
-        found._set(tensor)
+        found._stand_for(tensor)
         _inputs[key] = found
     return found
