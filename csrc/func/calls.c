@@ -14,7 +14,7 @@ static Map variable_values(const Pipeline *pipeline) {
   Map values = {0};
   for (size_t slot = 0; slot < pipeline->count; slot++) {
     const Member *member = &pipeline->members[slot];
-    if (member->value && !member_has_kernel(pipeline, slot)) continue;
+    if (member->value && !member_is_stored(pipeline, slot)) continue;
     for (int axis = 0; axis < member->source->rank; axis++) {
       add_value(&values, member_start(pipeline, slot, axis), member->region[axis].low);
       add_value(&values, member_size(pipeline, slot, axis), interval_length(member->region[axis]));
@@ -42,11 +42,15 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Ar
   UOp *stage = stage_of(pipeline, slot);
   Order order = toposort(stage);
   LIST(int64_t) members = {0}; // a member comes before all that it reads
+  LIST(int64_t) producers = {0};
   LIST(Arg) given = {0};
   LIST_PUSH(members, (int64_t)slot);
   for (UOp **node = order.items; node < order.items + order.count; node++) {
-    if ((*node)->op == OP_DEFINE_GLOBAL && (*node)->arg.integer != (int64_t)slot)
-      LIST_PUSH(members, (*node)->arg.integer);
+    int64_t number = (*node)->op == OP_DEFINE_GLOBAL ? (*node)->arg.integer : (int64_t)slot;
+    if (pipeline->members[number].site)
+      LIST_PUSH(producers, number);
+    else if (number != (int64_t)slot)
+      LIST_PUSH(members, number);
     if (!map_get(values, *node)) continue;
     LIST_PUSH(given, arg_uop(*node));
     LIST_PUSH(given, arg_uop(map_get(values, *node)));
@@ -63,7 +67,9 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Ar
     }
     sources[i] = *node;
   }
-  return uop_new(OP_CALL, sources[0]->dtype, sources, members.count,
+  size_t source_count = members.count; // producers are numbered after the real parameters
+  for (size_t i = 0; i < producers.count; i++) LIST_PUSH(members, producers.items[i]);
+  return uop_new(OP_CALL, sources[0]->dtype, sources, source_count,
                  TUPLE(arg_uop(with_parameters_in_order(stage, members.items, members.count)),
                        TUPLE(arg_bool(false)), arg_tuple(given.items, given.count), arg_int(0)));
 }

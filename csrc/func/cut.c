@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
   ScheduledStage *stage;
   const Target *target;
+  size_t outer;
   Map cuts, gates; // by range, and by INDEX
 } Cutter;
 
@@ -103,9 +104,18 @@ static bool can_shorten(const NamedLoop *loop) {
   return outer.last < inner.first && !outer.has_fixed && !inner.has_groups;
 }
 
+static bool is_outer(const Cutter *cutter, const NamedLoop *loop) {
+  return loop && loop->place < cutter->outer && !loop_is_fixed(kind_on(cutter->target, loop));
+}
+
+static bool takes_digits(const Cutter *cutter, const NamedLoop *loop) {
+  while (loop->inner) loop = loop->inner;
+  return !is_outer(cutter, loop);
+}
+
 // Returns the index. Recursion is bounded by the limit on a schedule's loops.
 static UOp *cut_span(Cutter *cutter, Cut *cut, const NamedLoop *loop, Span span) {
-  for (; loop && loop->inner && is_digits(cutter, loop->inner, loop->factor); loop = loop->outer) {
+  for (; loop && loop->inner && is_digits(cutter, loop->inner, loop->factor) && takes_digits(cutter, loop->outer); loop = loop->outer) {
     add_digits(cutter, &span, loop->inner, loop->factor);
     span.iterations = (int64_t)ceil_div(span.iterations, loop->factor);
   }
@@ -139,7 +149,11 @@ static void plan_cut(Cutter *cutter, UOp *closer, UOp *range, Arg name) {
               gate_and(map_get(&cutter->gates, varying.items[i]), cut->gate));
 }
 
-static size_t place_of(const Piece *piece) { return piece->loop ? piece->loop->place : 0; }
+// Lanes, copies and threads share a producer, wherever their loops were put.
+static size_t place_of(const Cutter *cutter, const Piece *piece) {
+  if (!piece->loop) return 0;
+  return piece->loop->place + (is_outer(cutter, piece->loop) ? 0 : cutter->outer);
+}
 
 static UOp *cut_closer(const Cutter *cutter, const UOp *closer, UOp *body) {
   LIST(Piece *) pieces = {0};
@@ -149,7 +163,7 @@ static UOp *cut_closer(const Cutter *cutter, const UOp *closer, UOp *body) {
       Piece *piece = cut->pieces.items[k];
       LIST_PUSH(pieces, piece);
       Piece **at = &LIST_LAST(pieces);
-      for (; at > pieces.items && place_of(at[-1]) > place_of(piece); at--) *at = at[-1];
+      for (; at > pieces.items && place_of(cutter, at[-1]) > place_of(cutter, piece); at--) *at = at[-1];
       *at = piece;
     }
     if (cut && cut->gate && closer->op == OP_REDUCE)
@@ -171,8 +185,9 @@ static UOp *cut_node(UOp *original, UOp *copy, void *context) {
   return gate ? uop_index(copy->src[0], copy->src[1], gate) : copy;
 }
 
-UOp *cut_loops(ScheduledStage *stage, UOp *nest, const Box *range_names, const Target *target) {
-  Cutter cutter = {.stage = stage, target};
+UOp *cut_loops(ScheduledStage *stage, UOp *nest, size_t outer, const Target *target) {
+  const Box *range_names = stage->details[STAGE_RANGE_NAMES].box;
+  Cutter cutter = {.stage = stage, target, outer};
   Order order = toposort(nest);
   for (size_t at = order.count; at-- > 0;) {
     UOp *node = order.items[at];

@@ -1,4 +1,5 @@
 // From a Func's expression to a loop nest, as codegen/nest/loopify.h describes one.
+#include "codegen/nest/region.h"
 #include "func/pipeline.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"
@@ -112,6 +113,7 @@ static UOp *address_of(const Inliner *state, size_t slot, UOp *const *offsets) {
     offset = axis
                  ? uop_add(uop_mul(offset, member_size(state->pipeline, slot, axis)), offsets[axis])
                  : offsets[axis];
+  if (state->pipeline->members[slot].site) offset = coordinates(offsets, (size_t)source->rank);
   return uop_index(uop_new(OP_DEFINE_GLOBAL, dtype_pointer(source->dtype, SPACE_GLOBAL), NULL, 0,
                            arg_int((int64_t)slot)),
                    offset, NULL);
@@ -122,7 +124,7 @@ static UOp *begin_read(Inliner *state, Task *task) {
   const Pipeline *pipeline = state->pipeline;
   const UOp *read = task->node;
   size_t slot = slot_read_by(pipeline, read);
-  bool is_stored = !pipeline->members[slot].value || member_has_kernel(pipeline, slot);
+  bool is_stored = !pipeline->members[slot].value || member_is_stored(pipeline, slot);
   UOp *indices[MAX_VARS] = {0};
   for (uint32_t axis = 0; axis < read->source_count; axis++) {
     indices[axis] = tidy(uop_cast(map_get(&task->site->values, read->src[axis]), DT_INT32));
@@ -221,7 +223,7 @@ static UOp *evaluate(Inliner *state, UOp *root, Site *site) {
   return map_get(&site->values, root);
 }
 
-UOp *stage_of(const Pipeline *pipeline, size_t slot) {
+static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg *details) {
   const Source *func = pipeline->members[slot].source;
   Inliner state = {pipeline, slot, pipeline->is_large ? DT_INT64 : DT_INT32, uop_sink(NULL, 0),
                    .free_vars = SCRATCH(FreeVars, pipeline->count)};
@@ -235,9 +237,25 @@ UOp *stage_of(const Pipeline *pipeline, size_t slot) {
   UOp *value =
       evaluate(&state, pipeline->members[slot].value, site_of_element(&state, slot, indices));
   loops[0] = uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, address_of(&state, slot, loops + 1), value)));
-  UOp *nest = tidy(uop_new(OP_END, DT_VOID, loops, func->rank + 1, NO_ARG));
-  return uop_new(OP_KERNEL, DT_VOID, &nest, 1,
-                 TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->rank),
-                       arg_box(func->directives),
-                       arg_tuple(state.range_names.items, state.range_names.count)));
+  *details = TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->rank),
+                   directives_with_consumer(func->directives, (int64_t)consumer),
+                   arg_tuple(state.range_names.items, state.range_names.count));
+  return tidy(uop_new(OP_END, DT_VOID, loops, func->rank + 1, NO_ARG));
+}
+
+UOp *stage_of(const Pipeline *pipeline, size_t slot) {
+  size_t end = pipeline->members[slot].has_producers ? pipeline->count : slot + 1;
+  size_t *places = SCRATCH(size_t, end - slot);
+  Arg *items = SCRATCH(Arg, STAGE_ITEMS + end - slot), *details = items + STAGE_ITEMS - 1;
+  UOpList nests = {0};
+  for (size_t at = slot; at < end; at++) {
+    const Member *member = &pipeline->members[at];
+    if (member->kernel != slot || !member->is_needed) continue;
+    size_t place = places[at - slot] = nests.count;
+    UOp *nest = nest_of(pipeline, at, place ? places[member->consumer - slot] : 0, &details[place]);
+    LIST_PUSH(nests, nest);
+  }
+  memcpy(items, details->box->items, STAGE_ITEMS * sizeof(Arg));
+  return uop_new(OP_KERNEL, DT_VOID, SOURCES(uop_sink(nests.items, nests.count)),
+                 arg_tuple(items, STAGE_ITEMS - 1 + nests.count));
 }

@@ -1,5 +1,6 @@
 #include "func/loops.h"
 
+#include "codegen/nest/compute_at.h"
 #include "codegen/nest/tiles.h"
 #include "ir/build.h"
 #include "rewrite/simplify.h"
@@ -182,22 +183,138 @@ static void look_for_interior(Kernel *kernel) {
     kernel->axes.items[a].has_interior = axis_part(&kernel->axes.items[a], PART_VECTOR);
 }
 
-ScheduledStage schedule_stage(UOp *given, const Target *target, bool optimizes) {
-  const Arg *details = given->arg.box->items;
-  ScheduledStage stage = {.schedule = schedule_of(details[STAGE_NAME], details[STAGE_VAR_NAMES].box,
-                                                  (int)details[STAGE_RANK].integer,
-                                                  details[STAGE_DIRECTIVES].box)};
-  check_order(stage.schedule);
-  stage.kernel = kernel_of_nest(
-      cut_loops(&stage, given->src[0], details[STAGE_RANGE_NAMES].box, target), target);
-  stage.kernel->name = format_string("func_%.100s", arg_chars(details[STAGE_NAME]));
-  if (!stage.schedule->is_automatic) {
-    for (size_t a = 0; a < stage.kernel->axes.count; a++) apply_digits(&stage, a);
-    give_threads_lanes(&stage);
-    apply_groups(&stage);
-  } else if (optimizes) {
-    apply_default(stage.kernel);
+static void schedule_own_loops(const ScheduledStage *stage, bool optimizes) {
+  Kernel *kernel = stage->kernel;
+  if (!stage->schedule->is_automatic) {
+    for (size_t a = 0; a < kernel->axes.count; a++) apply_digits(stage, a);
+    if (!kernel->stages.count) give_threads_lanes(stage);
+    apply_groups(stage);
+  } else if (optimizes && !kernel->stages.count) {
+    (kernel->is_stage ? kernel_optimize : apply_default)(kernel); // a stage's sizes are bounded
+  } else if (optimizes && !kernel->is_stage) {
+    kernel_share_outer_loops(kernel);
+    for (size_t a = 0; !kernel->target->has_local && a < kernel->output_count; a++)
+      kernel->axes.items[a].most_groups = most_groups(kernel->target, 0);
   }
-  look_for_interior(stage.kernel);
+  look_for_interior(kernel);
+}
+
+// One of the Funcs in a kernel.
+typedef struct Resident Resident;
+struct Resident {
+  ScheduledStage stage;
+  const Resident *consumer;
+  const NamedLoop *site;
+  size_t outer; // how many of its loops have producers inside them
+};
+
+typedef struct {
+  Map residents; // by memory
+  bool optimizes;
+  int64_t threads; // that the directives have given a work group so far
+} Scheduler;
+
+static Resident *resident_of(const Scheduler *scheduler, const Stage *producer) {
+  return map_get(&scheduler->residents, producer->memory);
+}
+
+// Places those of the producers that are at the outermost loop which has any.
+static void place_outermost(const Scheduler *scheduler, const Resident *resident, ScheduledStage *stage) {
+  Kernel *kernel = stage->kernel;
+  Stage *producers = kernel->producers.items, *end = producers + kernel->producers.count;
+  const Resident *first = NULL;
+  for (const Stage *producer = producers; producer < end; producer++) {
+    const Resident *other = resident_of(scheduler, producer);
+    if (other->consumer == resident && (!first || other->site->place < first->site->place)) first = other;
+  }
+  for (Stage *producer = producers; producer < end; producer++)
+    producer->is_deferred = resident_of(scheduler, producer)->site != first->site;
+  int64_t axis = -1;
+  for (size_t a = 0; a < kernel->output_count; a++) {
+    const NamedLoop *loop = piece_of(stage, kernel->axes.items[a].range)->loop;
+    if (loop->place <= first->site->place && !loop_is_fixed(kind_on(kernel->target, loop)))
+      axis = (int64_t)a;
+  }
+  const char *reason = compute_at(kernel, (Opt){.kind = OPT_COMPUTE_AT, axis, 1});
+  if (reason) refuse_site(first->stage.schedule, reason);
+}
+
+// Each deferred producer goes to the stage that it is to be computed in.
+static void hand_down(const Scheduler *scheduler, Kernel *kernel) {
+  for (size_t i = 0; i < kernel->producers.count; i++) {
+    Stage *owner = &LIST_LAST(kernel->stages);
+    for (const Resident *resident = resident_of(scheduler, &kernel->producers.items[i]); resident; resident = resident->consumer)
+      for (Stage *stage = kernel->stages.items; stage < &LIST_LAST(kernel->stages); stage++)
+        if (resident_of(scheduler, stage) == resident) owner = stage;
+    LIST_PUSH(owner->kernel->producers, kernel->producers.items[i]);
+  }
+  kernel->producers.count = 0;
+}
+
+// A producer that has no directives keeps to the work group that its consumer asked for.
+static ScheduledStage cut_stage(const Scheduler *scheduler, const Resident *resident, Kernel *kernel) {
+  ScheduledStage stage = resident->stage;
+  check_order(stage.schedule);
+  const Target *target = kernel->target;
+  if (stage.schedule->is_automatic && scheduler->threads > 1) {
+    Target *narrower = memcpy(scratch(sizeof *target), target, sizeof *target);
+    narrower->group_threads = (int)scheduler->threads;
+    target = narrower;
+  }
+  Kernel *cut = kernel_of_nest(cut_loops(&stage, kernel->nest, resident->outer, target), target);
+  cut->producers = kernel->producers;
+  cut->is_stage = kernel->is_stage;
+  cut->depth = kernel->depth;
+  *(stage.kernel = kernel) = *cut;
+  return stage;
+}
+
+// Recursion is bounded by the limit on a kernel's producers.
+static void schedule_all(Scheduler *scheduler, const Resident *resident, ScheduledStage *stage) {
+  Kernel *kernel = stage->kernel;
+  if (kernel->producers.count) {
+    place_outermost(scheduler, resident, stage);
+    hand_down(scheduler, kernel);
+  }
+  schedule_own_loops(stage, scheduler->optimizes);
+  if (!stage->schedule->is_automatic)
+    scheduler->threads =
+        MAX(scheduler->threads, kernel->threads[0] * kernel->threads[1] * kernel->threads[2]);
+  ScheduledStage *inside = SCRATCH(ScheduledStage, kernel->stages.count);
+  for (size_t s = kernel->stages.count; s-- > 0;) {
+    const Stage *next = &kernel->stages.items[s];
+    const Resident *its_own = next->memory ? resident_of(scheduler, next) : resident;
+    inside[s] = next->memory ? cut_stage(scheduler, its_own, next->kernel) : *stage;
+    inside[s].kernel = next->kernel;
+    schedule_all(scheduler, its_own, &inside[s]);
+  }
+  stage->inside = inside;
+}
+
+ScheduledStage schedule_stage(UOp *given, const Target *target, bool optimizes) {
+  const UOp *nests = given->src[0];
+  Resident *residents = SCRATCH(Resident, nests->source_count);
+  Scheduler scheduler = {.optimizes = optimizes};
+  for (uint32_t i = 0; i < nests->source_count; i++) {
+    const Arg *details = (i ? arg_item(given->arg, STAGE_ITEMS - 1 + i) : given->arg).box->items;
+    const LoopSchedule *schedule =
+        schedule_of(details[STAGE_NAME], details[STAGE_VAR_NAMES].box,
+                    (int)details[STAGE_RANK].integer, details[STAGE_DIRECTIVES].box);
+    residents[i].stage = (ScheduledStage){.details = details, schedule};
+    if (!i) continue;
+    Resident *consumer = &residents[schedule->consumer];
+    residents[i].consumer = consumer;
+    residents[i].site = schedule_site(schedule, consumer->stage.schedule);
+    consumer->outer = MAX(consumer->outer, residents[i].site->place + 1);
+  }
+  Kernel *kernel = SCRATCH(Kernel, 1);
+  *kernel = (Kernel){target, .nest = nests->src[0]};
+  for (uint32_t i = nests->source_count; i-- > 1;) {
+    LIST_PUSH(kernel->producers, producer_of(nests->src[i], target));
+    map_set(&scheduler.residents, LIST_LAST(kernel->producers).memory, &residents[i]);
+  }
+  ScheduledStage stage = cut_stage(&scheduler, residents, kernel);
+  schedule_all(&scheduler, residents, &stage);
+  kernel->name = format_string("func_%.100s", arg_chars(stage.details[STAGE_NAME]));
   return stage;
 }

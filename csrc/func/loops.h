@@ -14,11 +14,14 @@ typedef struct {
   const NamedLoop *parts[MAX_PARTS]; // the digit that each of the axis's parts is, or NULL
 } Piece;
 
-typedef struct {
+typedef struct ScheduledStage ScheduledStage;
+struct ScheduledStage {
   Kernel *kernel;
+  const Arg *details; // see stage_of()
   const LoopSchedule *schedule;
-  LIST(Piece *) pieces; // by the number of the range
-} ScheduledStage;
+  LIST(Piece *) pieces;   // by the number of the range
+  ScheduledStage *inside; // one for each of the kernel's stages
+};
 
 static inline Piece *piece_of(const ScheduledStage *stage, const UOp *range) {
   return stage->pieces.items[range->arg.integer];
@@ -28,8 +31,8 @@ static inline Piece *piece_of(const ScheduledStage *stage, const UOp *range) {
 ScheduledStage schedule_stage(UOp *stage, const Target *target, bool optimizes);
 
 // cut.c: gives each part of a Var that counts at run time a range of its own, and fills in
-// `pieces`.
-UOp *cut_loops(ScheduledStage *stage, UOp *nest, const Box *range_names, const Target *target);
+// `pieces`. The first `outer` loops have producers inside them, so they get no digits.
+UOp *cut_loops(ScheduledStage *stage, UOp *nest, size_t outer, const Target *target);
 // A thread of a device that has no work groups is an iteration.
 static inline LoopKind kind_on(const Target *target, const NamedLoop *loop) {
   return loop->kind == LOOP_THREAD && !target->has_local ? LOOP_SERIAL : loop->kind;

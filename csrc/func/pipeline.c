@@ -2,8 +2,49 @@
 
 #include "ir/build.h"
 
+// Lowering recurses as deep as producers are nested.
+enum { MOST_PRODUCERS = 64 };
+// The memory of a producer is fixed when compiling, so sizes are then bounded by powers of two.
+enum { LEAST_BOUND = 64, UNSIZED_BOUND = 1024 };
+
 LoopSchedule *schedule_for(const Source *func, const Box *directives) {
   return schedule_of(arg_box(func->name), source_var_names(func), func->rank, directives);
+}
+
+static void find_site(Pipeline *pipeline, size_t slot, size_t *producer_counts) {
+  Member *member = &pipeline->members[slot], *consumer = pipeline->members;
+  while (consumer < member && !(consumer->value && consumer->source->serial == member->schedule->consumer))
+    consumer++;
+  if (consumer == member)
+    refuse_site(member->schedule, "that Func does not read it, or is not part of what is realized");
+  member->site = schedule_site(member->schedule, consumer->schedule);
+  member->consumer = (size_t)(consumer - pipeline->members);
+  member->kernel = consumer->kernel;
+  consumer->has_producers = pipeline->has_producers = true;
+  if (++producer_counts[member->kernel] > MOST_PRODUCERS)
+    refuse_site(member->schedule, "one kernel can have at most 64 Funcs computed inside it");
+}
+
+static bool runs_within(const Pipeline *pipeline, size_t slot, const Member *producer) {
+  const Member *member = &pipeline->members[slot];
+  while (member->site && member->consumer > producer->consumer)
+    member = &pipeline->members[member->consumer];
+  return slot == producer->consumer || (member->site && member->consumer == producer->consumer &&
+                                        member->site->place >= producer->site->place);
+}
+
+// Every stored Func that reads a producer, even through inlined ones, must run inside its loop.
+static void check_readers(const Pipeline *pipeline, size_t reader) {
+  Order order = toposort(pipeline->members[reader].value);
+  for (size_t at = 0; at < order.count; at++) {
+    if (order.items[at]->op != OP_READ) continue;
+    size_t slot = slot_read_by(pipeline, order.items[at]);
+    const Member *read = &pipeline->members[slot];
+    if (read->value && !member_is_stored(pipeline, slot)) order_extend(&order, read->value, NULL);
+    if (read->site && !runs_within(pipeline, reader, read))
+      refuse_site(read->schedule, format_string("%s reads it outside that loop",
+                                                source_title(pipeline->members[reader].source)));
+  }
 }
 
 Pipeline *pipeline_new(Source *output) {
@@ -15,9 +56,15 @@ Pipeline *pipeline_new(Source *output) {
     const Source *source = output->members[slot];
     pipeline->members[slot] =
         (Member){source, source->value ? schedule_for(source, source->directives) : NULL,
-                 source->value, SCRATCH(Interval, source->rank), .is_needed = true};
+                 source->value, SCRATCH(Interval, source->rank), .is_needed = true, .kernel = slot};
     map_set_index(&pipeline->slots, source, slot);
   }
+  size_t *producer_counts = SCRATCH(size_t, pipeline->count);
+  for (size_t slot = 1; slot < pipeline->count; slot++)
+    if (pipeline->members[slot].value && pipeline->members[slot].schedule->is_inside)
+      find_site(pipeline, slot, producer_counts);
+  for (size_t slot = 0; pipeline->has_producers && slot < pipeline->count; slot++)
+    if (member_is_stored(pipeline, slot)) check_readers(pipeline, slot);
   return pipeline;
 }
 
@@ -26,7 +73,11 @@ static DType index_type(const Pipeline *pipeline) {
 }
 
 static UOp *variable(const Pipeline *pipeline, const char *kind, size_t slot, int axis,
-                     Interval bounds) {
+                     Wide value, Interval bounds) {
+  if (pipeline->has_producers) {
+    Wide most = (Wide)1 << ceil_log2(pipeline->is_sized ? MAX(wide_abs(value), LEAST_BOUND) : UNSIZED_BOUND);
+    bounds = (Interval){MAX(bounds.low, -most), MIN(bounds.high, most)};
+  }
   return uop_variable(index_type(pipeline), arg_string(format_string("%s%zu_%d", kind, slot, axis)),
                       arg_wide(bounds.low), arg_wide(bounds.high));
 }
@@ -37,7 +88,7 @@ UOp *member_start(const Pipeline *pipeline, size_t slot, int axis) {
   if (root && root->is_bound) return uop_int(index_type(pipeline), root->start);
   if (!root || !slot || var_extent(member->source->vars->src[axis]))
     return uop_int(index_type(pipeline), 0);
-  return variable(pipeline, "start", slot, axis,
+  return variable(pipeline, "start", slot, axis, member->region[axis].low,
                   pipeline->is_large ? (Interval){INT32_MIN, INT32_MAX}
                                      : (Interval){-SMALL_SIZE / 2, SMALL_SIZE / 2});
 }
@@ -54,6 +105,6 @@ UOp *member_size(const Pipeline *pipeline, size_t slot, int axis) {
     return uop_int(t, member->source->sizes->items[axis].integer);
   }
   if (pipeline->is_sized && !interval_length(member->region[axis])) return uop_int(t, 0);
-  return variable(pipeline, "size", slot, axis,
+  return variable(pipeline, "size", slot, axis, interval_length(member->region[axis]),
                   (Interval){1, pipeline->is_large ? INT32_MAX : SMALL_SIZE});
 }

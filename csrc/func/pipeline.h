@@ -16,6 +16,9 @@ typedef struct {
   Interval *region;             // for each axis: what is computed of a Func, or all of an input
   Interval values;              // that the elements of an integer Func can have
   bool is_needed;               // some element of it is read
+  bool has_producers; // others are computed inside its loops
+  size_t consumer, kernel; // the members in whose loop, and in whose kernel, it is computed
+  const NamedLoop *site;   // that loop, or NULL
 } Member;
 
 typedef struct {
@@ -23,17 +26,22 @@ typedef struct {
   size_t count;
   Map slots;
   bool is_sized; // otherwise nothing is checked, and every size is taken to be small but not 0
-  bool is_large;
+  bool is_large, has_producers;
 } Pipeline;
 
+// Fails if a compute_at is not legal.
 Pipeline *pipeline_new(Source *output);
 static inline size_t slot_read_by(const Pipeline *pipeline, const UOp *read) {
   return (size_t)map_get_index(&pipeline->slots, source_read_by(read));
 }
 // Whether it is a Func that is not inlined into its readers.
-static inline bool member_has_kernel(const Pipeline *pipeline, size_t slot) {
+static inline bool member_is_stored(const Pipeline *pipeline, size_t slot) {
   const Member *member = &pipeline->members[slot];
-  return member->value && member->is_needed && (!slot || member->source->directives->count);
+  return member->value && member->is_needed &&
+         (!slot || member->source->directives->count || member->has_producers);
+}
+static inline bool member_has_kernel(const Pipeline *pipeline, size_t slot) {
+  return member_is_stored(pipeline, slot) && !pipeline->members[slot].site;
 }
 static inline int64_t interval_length(Interval span) { return (int64_t)(span.high - span.low + 1); }
 LoopSchedule *schedule_for(const Source *func, const Box *directives);
@@ -48,6 +56,8 @@ UOp *member_size(const Pipeline *pipeline, size_t slot, int axis);
 void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes);
 
 // inline.c: all that the kernel of a member depends on, as a node that holds no Source. It is a
-// KERNEL of the loop nest, whose arg has these items.
-enum { STAGE_NAME, STAGE_VAR_NAMES, STAGE_RANK, STAGE_DIRECTIVES, STAGE_RANGE_NAMES };
+// KERNEL of a SINK of loop nests: its own, then those of its producers, each after its readers. The
+// arg has these items, and then a tuple of them for each producer, in which its consumer goes by its
+// place in that order.
+enum { STAGE_NAME, STAGE_VAR_NAMES, STAGE_RANK, STAGE_DIRECTIVES, STAGE_RANGE_NAMES, STAGE_ITEMS };
 UOp *stage_of(const Pipeline *pipeline, size_t slot);

@@ -76,14 +76,14 @@ typedef struct {
   int depth;
 } Pending;
 
-static int print_nest(const Printer *printer) {
+static int print_nest(const Printer *printer, int first_depth) {
   const Kernel *kernel = printer->kernel;
   const UOp **parents = SCRATCH(const UOp *, kernel->axes.count);
   for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
     if (!a || kernel->axes.items[a].owner != kernel->axes.items[a - 1].owner)
       parents[a] = enclosing(kernel, a);
   LIST(Pending) pending = {0};
-  LIST_PUSH(pending, (Pending){kernel->nest, 1});
+  LIST_PUSH(pending, (Pending){kernel->nest, first_depth});
   int store_depth = 0;
   while (pending.count) {
     Pending next = pending.items[--pending.count];
@@ -96,17 +96,34 @@ static int print_nest(const Printer *printer) {
   return store_depth;
 }
 
+// Recursion is bounded by the limit on a kernel's producers.
+static void print_stage(Text *out, const ScheduledStage *stage, int depth) {
+  const Kernel *kernel = stage->kernel;
+  Printer printer = {out, stage, kernel};
+  depth = print_nest(&printer, depth);
+  for (size_t s = 0; s < kernel->stages.count; s++) {
+    bool is_producer = kernel->stages.items[s].memory;
+    if (is_producer) {
+      begin_line(&printer, depth, "compute", arg_chars(stage->inside[s].details[STAGE_NAME]));
+      text_printf(out, " in local[%lld]:\n", (long long)kernel->stages.items[s].length);
+    }
+    print_stage(out, &stage->inside[s], depth + is_producer);
+  }
+  if (kernel->stages.count) return;
+  begin_line(&printer, depth, "store", arg_chars(stage->details[STAGE_NAME]));
+  text_char(out, '[');
+  int64_t rank = stage->details[STAGE_RANK].integer;
+  for (uint32_t axis = 0; axis < rank; axis++)
+    text_printf(out, "%s%s", axis ? ", " : "",
+                arg_chars(arg_item(stage->details[STAGE_VAR_NAMES], axis)));
+  text_put(out, rank ? "]\n" : "()]\n");
+}
+
 void print_pipeline(Text *out, const Pipeline *pipeline, const Target *target, bool optimizes) {
   for (size_t slot = pipeline->count; slot-- > 0;) {
     if (!member_has_kernel(pipeline, slot)) continue;
-    const Source *func = pipeline->members[slot].source;
     ScheduledStage stage = schedule_stage(stage_of(pipeline, slot), target, optimizes);
-    Printer printer = {out, &stage, stage.kernel};
-    text_printf(out, "compute %s:\n", source_name(func));
-    begin_line(&printer, print_nest(&printer), "store", source_name(func));
-    text_char(out, '[');
-    for (int axis = 0; axis < func->rank; axis++)
-      text_printf(out, "%s%s", axis ? ", " : "", arg_chars(func->vars->src[axis]->arg));
-    text_put(out, func->rank ? "]\n" : "()]\n");
+    text_printf(out, "compute %s:\n", source_name(pipeline->members[slot].source));
+    print_stage(out, &stage, 1);
   }
 }

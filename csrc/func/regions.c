@@ -179,11 +179,11 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
     pipeline->members->is_needed &= interval_length(pipeline->members->region[axis]) > 0;
   for (size_t slot = 0; slot < pipeline->count; slot++) {
     Member *member = &pipeline->members[slot];
-    bool has_kernel = member_has_kernel(pipeline, slot);
+    bool is_stored = member_is_stored(pipeline, slot);
     Interval limits;
-    for (int axis = 0; has_kernel && axis < member->source->rank; axis++)
+    for (int axis = 0; is_stored && axis < member->source->rank; axis++)
       if (find_limits(pipeline, member, axis, &limits)) member->region[axis] = limits;
-    if (has_kernel || !member->value) note_storage(pipeline, member);
+    if (is_stored || !member->value) note_storage(pipeline, member);
     if (member->value && member->is_needed)
       graph_map(member->value, bounded, &(Walk){pipeline, member, true, 0});
   }

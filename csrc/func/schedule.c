@@ -29,6 +29,12 @@ void refuse_schedule(const LoopSchedule *schedule, const char *verb, Arg name, c
        arg_chars(name), arg_chars(schedule->func_name), reason);
 }
 
+void refuse_site(const LoopSchedule *producer, const char *reason) {
+  fail(ERROR_KERNEL_OPT, "cannot compute the Func '%.100s' at '%.100s' of the Func '%.100s': %s",
+       arg_chars(producer->func_name), arg_chars(producer->consumer_loop),
+       arg_chars(producer->consumer_name), reason);
+}
+
 typedef struct {
   LoopSchedule *schedule;
   const char *verb;
@@ -52,16 +58,53 @@ static NamedLoop *running_loop(const LoopSchedule *schedule, Arg name) {
   return NULL;
 }
 
-static NamedLoop *loop_named(const Directive *directive, uint32_t which) {
-  const LoopSchedule *schedule = directive->schedule;
-  NamedLoop *loop = running_loop(schedule, directive->names->items[which]);
-  if (loop) return loop;
+static const char *no_such_loop(const LoopSchedule *schedule) {
   Text reason = {0};
   text_put(&reason, "it has no such loop, only (");
   for (size_t i = 0; i < schedule->running.count; i++)
     text_printf(&reason, "%s%.20s", i ? ", " : "", arg_chars(schedule->running.items[i]->name));
   text_char(&reason, ')');
-  refuse_schedule(schedule, directive->verb, directive->names->items[which], text_string(&reason));
+  return text_string(&reason);
+}
+
+static NamedLoop *loop_named(const Directive *directive, uint32_t which) {
+  const LoopSchedule *schedule = directive->schedule;
+  Arg name = directive->names->items[which];
+  NamedLoop *loop = running_loop(schedule, name);
+  if (!loop) refuse_schedule(schedule, directive->verb, name, no_such_loop(schedule));
+  return loop;
+}
+
+// A stage runs within one work group, so no loop of one can be shared out between groups.
+static void require_no_groups(const LoopSchedule *producer, const LoopSchedule *of, size_t first) {
+  for (NamedLoop **loop = of->running.items + first; loop < of->running.items + of->running.count;
+       loop++)
+    if (loop_has_groups((*loop)->kind))
+      refuse_site(producer,
+                  format_string("'%.100s' of '%.100s' would be inside it, and has had %s applied",
+                                arg_chars((*loop)->name), arg_chars(of->func_name),
+                                loop_verb(*loop)));
+}
+
+const NamedLoop *schedule_site(const LoopSchedule *producer, const LoopSchedule *consumer) {
+  const NamedLoop *loop = running_loop(consumer, producer->consumer_loop);
+  if (!loop) refuse_site(producer, no_such_loop(consumer));
+  if (loop->is_reduced) refuse_site(producer, "that loop is part of a reduction");
+  if (loop->kind == LOOP_UNROLLED || loop->kind == LOOP_VECTOR)
+    refuse_site(producer, format_string("that loop has had %s applied", loop_verb(loop)));
+  require_no_groups(producer, consumer, loop->place + 1);
+  require_no_groups(producer, producer, 0);
+  return loop;
+}
+
+Arg directives_with_consumer(const Box *directives, int64_t consumer) {
+  Arg *items = SCRATCH(Arg, directives->count);
+  for (uint32_t i = 0; i < directives->count; i++) {
+    items[i] = directives->items[i];
+    if (strcmp(arg_chars(arg_item(items[i], 0)), "compute_at") == 0)
+      items[i] = TUPLE(arg_item(items[i], 0), arg_item(items[i], 1), TUPLE(arg_int(consumer)));
+  }
+  return arg_tuple(items, directives->count);
 }
 
 static NamedLoop *new_loop(NamedLoop loop) {
@@ -183,7 +226,17 @@ static void follow(LoopSchedule *schedule, Arg given) {
   Directive directive = {schedule, arg_chars(arg_item(given, 0)), arg_item(given, 1).box,
                          arg_item(given, 2).box};
   const Arg *names = directive.names->items;
-  if (is_call(&directive, "compute_root", 0, 0)) return;
+  if (is_call(&directive, "compute_root", 0, 0)) {
+    schedule->is_inside = false;
+    return;
+  }
+  if (is_call(&directive, "compute_at", 2, 1)) {
+    schedule->is_inside = true;
+    schedule->consumer_name = names[0];
+    schedule->consumer_loop = names[1];
+    schedule->consumer = directive.numbers->items[0].integer;
+    return;
+  }
   if (is_call(&directive, "bound", 1, 2)) {
     bound(&directive);
     return;

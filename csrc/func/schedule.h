@@ -35,12 +35,20 @@ typedef struct {
   LIST(NamedLoop *) roots; // one for each name of a Var, the axes first
   LIST(NamedLoop *) running;
   bool is_automatic; // no directive has touched the loops
+  // After compute_at: the names of the consumer and of its loop, and the number that identifies it.
+  bool is_inside;
+  Arg consumer_name, consumer_loop;
+  int64_t consumer;
 } LoopSchedule;
 
 // Fails if a directive is not legal. `names` are those of the Func's Vars.
 LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *directives);
 // NULL if no Var has that name.
 NamedLoop *schedule_root(const LoopSchedule *schedule, Arg name);
+// The consumer's loop that a producer is computed in. Fails if nothing can be computed there.
+const NamedLoop *schedule_site(const LoopSchedule *producer, const LoopSchedule *consumer);
+// The directives, with another number for the consumer of any compute_at.
+Arg directives_with_consumer(const Box *directives, int64_t consumer);
 
 static inline bool loop_is_fixed(LoopKind kind) { return kind >= LOOP_UNROLLED; }
 static inline bool loop_has_groups(LoopKind kind) {
@@ -50,3 +58,4 @@ static inline bool loop_has_groups(LoopKind kind) {
 const char *loop_verb(const NamedLoop *loop);
 _Noreturn void refuse_schedule(const LoopSchedule *schedule, const char *verb, Arg name,
                                const char *reason);
+_Noreturn void refuse_site(const LoopSchedule *producer, const char *reason);

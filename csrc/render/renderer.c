@@ -8,7 +8,7 @@ Target host_target(void) {
   const Processor *cpu = cpu_processor(cpu_level());
   return (Target){.cpu = cpu,
                   .vector_bytes = cpu->vector_bytes,
-                  .cache_bytes = cpu_model()->l2_bytes,
+                  .cache_bytes = cpu_cache_bytes(),
                   .threads = cpu_threads(),
                   .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},
                   .local_max = {1, 1, 1},

@@ -108,6 +108,12 @@ class Func(_Readable):
         """Computes it in a kernel of its own, as any other directive does, and not inline."""
         return self._with(_directive("compute_root", ()))
 
+    def compute_at(self, consumer: Func, x: UOp) -> Self:
+        """Computes, in each iteration of the consumer's loop, just what that iteration reads."""
+        if not isinstance(consumer, Func):
+            raise TypeError(f"the consumer must be a Func, not {type(consumer).__name__}")
+        return self._with(("compute_at", (consumer.name, _core.var_name(x)), (consumer._serial,)))
+
     def bound(self, x: UOp, start: int, extent: int) -> Self:
         """Computes exactly this much of the axis, whose length is then known when compiling."""
         return self._with(_directive("bound", (x,), start, extent))

@@ -7,7 +7,7 @@ from uopc import Device
 
 from .contractions import check_contractions, check_staging
 from .differential import check_against_numpy
-from .funcs import check_funcs
+from .funcs import check_compute_at, check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
 from .rows import check_rows
@@ -29,6 +29,7 @@ CHECKS = [
     check_updates,
     check_replays,
     check_funcs,
+    check_compute_at,
 ]
 
 

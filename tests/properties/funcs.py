@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from uopc import Tensor
+from uopc.codegen.kernel import KernelOptError
 from uopc.func import Func, Param, Var
 
 LENGTHS = (1, 2, 3, 5, 7, 11, 13, 19, 23, 37, 67)  # primes, which no factor divides but their own
@@ -151,7 +152,8 @@ class Loop:
 class Scheduler:
     """Applies only directives that the documentation calls legal."""
 
-    def __init__(self, rng, stage, shape):
+    def __init__(self, rng, stage, shape, is_inside=False):
+        self.is_inside = is_inside
         self.rng, self.stage, self.func, self.copies = rng, stage, stage.func, 1
         self.loops = [Loop(var, None, False) for var in stage.axes]
         for loop, length in zip(self.loops, shape, strict=False):
@@ -191,7 +193,7 @@ class Scheduler:
         loop = self.split(loop) if self.rng.random() < 0.5 else loop
         choices = []
         groups = sum(mark is not None and mark.startswith(("parallel", "block")) for mark in marks)
-        if not loop.is_reduced and groups < 3:
+        if not loop.is_reduced and groups < 3 and not self.is_inside:
             choices += ["parallel", f"blockIdx.{self.rng.choice('xyz')}"]
         is_short = loop.length and loop.length <= 16 and self.copies * loop.length <= 128
         if sum(other.is_fixed for other in self.loops) < 4:
@@ -219,12 +221,12 @@ class Scheduler:
         self.func.reorder(*(loop.var for loop in self.loops))
 
 
-def check_funcs(seed, device):
-    rng = random.Random(seed)
+def random_pipeline(rng, device, lengths):
+    """Its stages, and the result, which has been checked without a schedule."""
     dtype = rng.choice((np.int32, np.int32, np.float32, np.float32, np.int64, np.uint8, np.int16))
     inputs = [Input(rng, dtype, device) for _ in range(rng.randint(1, 2))]
     stages = []
-    for number in range(rng.choice((1, 1, 2, 3))):
+    for number in range(rng.choice(lengths)):
         stages.append(Stage(rng, f"stage{number}", inputs + stages))
     last = stages[-1]
     shape = [rng.choice(LENGTHS[: (11, 11, 10, 6)[last.rank]]) for _ in range(last.rank)]
@@ -248,12 +250,46 @@ def check_funcs(seed, device):
         except IndexError:
             assert len(stages) > 1 or last.reduced or margin < 4
     np.testing.assert_array_equal(result.numpy(), expected, strict=True)
+    return stages, expected
 
-    for stage in stages:
-        if stage is last or rng.random() < 0.6:
-            Scheduler(rng, stage, shape if stage is last else ())
-            stage.func.compute_root()
-    out = Tensor(np.full(shape, 99, dtype), device)
+
+def check_scheduled(func, expected, device):
+    out = Tensor(np.full(expected.shape, 99, expected.dtype), device)
     np.testing.assert_array_equal(
-        last.func.realize(out).numpy(), expected, last.func.loop_nest(device), strict=True
+        func.realize(out).numpy(), expected, func.loop_nest(device), strict=True
     )
+
+
+def check_funcs(seed, device):
+    rng = random.Random(seed)
+    stages, expected = random_pipeline(rng, device, (1, 1, 2, 3))
+    for stage in stages:
+        if stage is stages[-1] or rng.random() < 0.6:
+            Scheduler(rng, stage, expected.shape if stage is stages[-1] else ())
+            stage.func.compute_root()
+    check_scheduled(stages[-1].func, expected, device)
+
+
+def check_compute_at(seed, device):
+    """Each stage goes in the first of some random loops that is not refused."""
+    rng = random.Random(seed)
+    stages, expected = random_pipeline(rng, device, (2, 3, 3, 4))
+    output, sites = stages[-1].func, []
+    for stage in reversed(stages):
+        is_output = stage.func is output
+        if not is_output and rng.random() < 0.15:
+            continue
+        loops = stage.axes
+        if rng.random() < 0.7:
+            scheduler = Scheduler(rng, stage, expected.shape if is_output else (), not is_output)
+            loops = [loop.var for loop in scheduler.loops]
+        for consumer, loop in rng.sample(sites, len(sites)):
+            stage.func.compute_at(consumer, loop)
+            try:
+                output.realize(expected.shape, device)
+                break
+            except KernelOptError as error:
+                assert str(error).startswith("cannot compute the Func"), error
+                stage.func.compute_root()
+        sites += [(stage.func, loop) for loop in loops]
+    check_scheduled(output, expected, device)

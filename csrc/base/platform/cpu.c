@@ -11,7 +11,7 @@
 #include "base/platform/thread.h"
 #include "base/scope.h"
 
-static CpuModel model;
+static long cache_bytes;
 static CpuLevel best_level;
 
 #ifdef __x86_64__
@@ -36,10 +36,7 @@ static CpuLevel level_with_avx(void) {
 static void identify(void) {
   unsigned last_leaf, a, b, c, d;
   __cpuid(0, last_leaf, b, c, d);
-  if (b == signature_AMD_ebx) model.vendor = VENDOR_AMD;
-  if (b == signature_INTEL_ebx) model.vendor = VENDOR_INTEL;
   __cpuid(1, a, b, c, d);
-  model.family = (int)((a >> 8 & 0xf) + (a >> 20 & 0xff));
   if (last_leaf >= 7 && has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_POPCNT))
     best_level = level_with_avx();
 }
@@ -55,21 +52,19 @@ bool cpu_has_fma(CpuLevel level) {
 #endif
 
 static void detect(void) {
-  enum { LEAST_L1 = 32 << 10, LEAST_L2 = 256 << 10, MOST_L2 = 2 << 20 }; // more is shared by cores
+  enum { LEAST_L2 = 256 << 10, MOST_L2 = 2 << 20 }; // more is shared by cores
   identify();
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  model.l1_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
-  model.l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-  model.l1_bytes = MAX(model.l1_bytes, LEAST_L1);
-  model.l2_bytes = MIN(MAX(model.l2_bytes, LEAST_L2), MOST_L2);
+  cache_bytes = MIN(MAX(cache_bytes, LEAST_L2), MOST_L2);
 }
 
 static Once detected = ONCE_PENDING;
 
-const CpuModel *cpu_model(void) {
+long cpu_cache_bytes(void) {
   run_once(&detected, detect);
-  return &model;
+  return cache_bytes;
 }
 
 const char *cpu_level_name(CpuLevel level) {

@@ -18,15 +18,8 @@ static inline int cpu_vector_bytes(CpuLevel level) { return 16 << level; }
 // Whether code for that level has a fused multiply-add instruction.
 bool cpu_has_fma(CpuLevel level);
 
-typedef enum { VENDOR_OTHER, VENDOR_AMD, VENDOR_INTEL } CpuVendor;
-
-// What a cost model needs to pick its row.
-typedef struct {
-  CpuVendor vendor;
-  int family;              // as the vendor numbers it: 0x19 is Zen 3 and 4, and 0x1a is Zen 5
-  long l1_bytes, l2_bytes; // of the data caches that one core has to itself
-} CpuModel;
-const CpuModel *cpu_model(void);
+// Of one core's second-level cache.
+long cpu_cache_bytes(void);
 
 enum { MAX_THREADS = 256 };
 

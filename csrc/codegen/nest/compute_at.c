@@ -106,7 +106,7 @@ static UOp *take_loops_out(Placing *placing, UOp *nest, Opt opt, size_t depth) {
         *count = tidy(uop_by(OP_IDIV, uop_by(OP_ADD, length, each - 1), each));
     if (!uop_equals(count, 1)) {
       Arg name = arg_string(format_string("outer%zu", depth + placing->loops.count));
-      counter = uop_new(OP_SPECIAL, range->dtype, NULL, 0, TUPLE(name, arg_wide(uop_max(count))));
+      counter = uop_new(OP_SPECIAL, range->dtype, NULL, 0, TUPLE(name, arg_wide(MAX(uop_max(count), 1))));
       LIST_PUSH(placing->loops, each == 1 ? range : uop_with_source(range, 1, count));
       LIST_PUSH(placing->counters, counter);
     }
@@ -134,7 +134,7 @@ static Term leading_term(UOp *coordinate) {
   Term leading = {NULL, 1};
   linear_from(&sum, coordinate);
   for (int i = 0; i < sum.count; i++)
-    if (sum.terms[i].factor >= leading.factor) leading = sum.terms[i];
+    if (sum.terms[i].node->op == OP_RANGE && sum.terms[i].factor >= leading.factor) leading = sum.terms[i];
   return leading;
 }
 
@@ -161,13 +161,22 @@ static double narrow(Narrowed *producer) {
   return elements;
 }
 
+// A STORE's own coordinate must come out as its loop's counter again.
+static UOp *difference(UOp *coordinate, UOp *origin) {
+  Linear sum;
+  linear_from(&sum, coordinate);
+  linear_add(&sum, origin, -1, DISTRIBUTE);
+  if (sum.is_truncated) fail(ERROR_VALUE, "an index of a producer has too many terms");
+  return linear_build(&sum);
+}
+
 static UOp *within_region(UOp *original, UOp *copy, void *by_memory) {
   const Narrowed *producer = original->op == OP_INDEX ? map_get(by_memory, copy->src[0]) : NULL;
   if (!producer) return copy;
   const UOp *given = copy->src[1];
   UOp **moved = SCRATCH(UOp *, given->source_count), *offset = int_like(given, 0);
   for (uint32_t d = 0; d < given->source_count; d++) {
-    moved[d] = uop_subtract(given->src[d], producer->sides[d].origin);
+    moved[d] = difference(given->src[d], producer->sides[d].origin);
     offset = uop_add(offset, uop_by(OP_MUL, moved[d], producer->sides[d].stride));
   }
   return uop_with_source(

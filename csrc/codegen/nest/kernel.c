@@ -31,12 +31,15 @@ static void mark_ordered(Kernel *kernel, UOp *ordered) {
   kernel->has_order = true;
 }
 
+Stage producer_of(UOp *nest, const Target *target) {
+  return (Stage){kernel_of_nest(nest, target), .memory = nest_store(nest)->src[0]->src[0]};
+}
+
 Kernel *kernel_new(UOp *ast, const Target *target) {
   UOpList nests = loopify(ast);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
   for (UOp **nest = nests.items; nest < &LIST_LAST(nests); nest++)
-    LIST_PUSH(kernel->producers, (Stage){.kernel = kernel_of_nest(*nest, target),
-                                         .memory = nest_store(*nest)->src[0]->src[0]});
+    LIST_PUSH(kernel->producers, producer_of(*nest, target));
   return kernel;
 }
 

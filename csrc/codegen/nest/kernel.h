@@ -99,6 +99,7 @@ struct Kernel {
 Kernel *kernel_new(UOp *ast, const Target *target);
 // The same for a simplified nest, as loopify.h describes one.
 Kernel *kernel_of_nest(UOp *nest, const Target *target);
+Stage producer_of(UOp *nest, const Target *target);
 // Fails, having changed nothing, if the transform is not legal.
 void kernel_apply(Kernel *kernel, Opt opt);
 // Gives any producers their default place, as all that follows COMPUTE_AT first does.
