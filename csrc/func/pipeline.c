@@ -5,7 +5,7 @@
 // Lowering recurses as deep as producers are nested.
 enum { MOST_PRODUCERS = 64 };
 // The memory of a producer is fixed when compiling, so sizes are then bounded by powers of two.
-enum { LEAST_BOUND = 64, UNSIZED_BOUND = 1024 };
+enum { LEAST_BOUND = 64, UNSIZED_BOUND = 256 };
 
 LoopSchedule *schedule_for(const Source *func, const Box *directives) {
   return schedule_of(arg_box(func->name), source_var_names(func), func->rank, directives);
@@ -13,7 +13,8 @@ LoopSchedule *schedule_for(const Source *func, const Box *directives) {
 
 static void find_site(Pipeline *pipeline, size_t slot, size_t *producer_counts) {
   Member *member = &pipeline->members[slot], *consumer = pipeline->members;
-  while (consumer < member && !(consumer->value && consumer->source->serial == member->schedule->consumer))
+  while (consumer < member &&
+         !(consumer->value && consumer->source->serial == member->schedule->consumer))
     consumer++;
   if (consumer == member)
     refuse_site(member->schedule, "that Func does not read it, or is not part of what is realized");
@@ -55,8 +56,12 @@ Pipeline *pipeline_new(Source *output) {
   for (size_t slot = 0; slot < pipeline->count; slot++) {
     const Source *source = output->members[slot];
     pipeline->members[slot] =
-        (Member){source, source->value ? schedule_for(source, source->directives) : NULL,
-                 source->value, SCRATCH(Interval, source->rank), .is_needed = true, .kernel = slot};
+        (Member){source,
+                 source->value ? schedule_for(source, source->directives) : NULL,
+                 source->value,
+                 SCRATCH(Interval, source->rank),
+                 .is_needed = true,
+                 .kernel = slot};
     map_set_index(&pipeline->slots, source, slot);
   }
   size_t *producer_counts = SCRATCH(size_t, pipeline->count);
@@ -72,10 +77,11 @@ static DType index_type(const Pipeline *pipeline) {
   return pipeline->is_large ? DT_INT64 : DT_INT32;
 }
 
-static UOp *variable(const Pipeline *pipeline, const char *kind, size_t slot, int axis,
-                     Wide value, Interval bounds) {
+static UOp *variable(const Pipeline *pipeline, const char *kind, size_t slot, int axis, Wide value,
+                     Interval bounds) {
   if (pipeline->has_producers) {
-    Wide most = (Wide)1 << ceil_log2(pipeline->is_sized ? MAX(wide_abs(value), LEAST_BOUND) : UNSIZED_BOUND);
+    Wide most = (Wide)1 << ceil_log2(pipeline->is_sized ? MAX(wide_abs(value), LEAST_BOUND)
+                                                        : UNSIZED_BOUND);
     bounds = (Interval){MAX(bounds.low, -most), MIN(bounds.high, most)};
   }
   return uop_variable(index_type(pipeline), arg_string(format_string("%s%zu_%d", kind, slot, axis)),

@@ -255,9 +255,9 @@ def random_pipeline(rng, device, lengths):
 
 def check_scheduled(func, expected, device):
     out = Tensor(np.full(expected.shape, 99, expected.dtype), device)
-    np.testing.assert_array_equal(
-        func.realize(out).numpy(), expected, func.loop_nest(device), strict=True
-    )
+    found = func.realize(out).numpy()
+    loops = "" if np.array_equal(found, expected) else func.loop_nest(device)
+    np.testing.assert_array_equal(found, expected, loops, strict=True)
 
 
 def check_funcs(seed, device):

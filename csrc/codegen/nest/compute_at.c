@@ -106,7 +106,8 @@ static UOp *take_loops_out(Placing *placing, UOp *nest, Opt opt, size_t depth) {
         *count = tidy(uop_by(OP_IDIV, uop_by(OP_ADD, length, each - 1), each));
     if (!uop_equals(count, 1)) {
       Arg name = arg_string(format_string("outer%zu", depth + placing->loops.count));
-      counter = uop_new(OP_SPECIAL, range->dtype, NULL, 0, TUPLE(name, arg_wide(MAX(uop_max(count), 1))));
+      counter =
+          uop_new(OP_SPECIAL, range->dtype, NULL, 0, TUPLE(name, arg_wide(MAX(uop_max(count), 1))));
       LIST_PUSH(placing->loops, each == 1 ? range : uop_with_source(range, 1, count));
       LIST_PUSH(placing->counters, counter);
     }
@@ -134,7 +135,8 @@ static Term leading_term(UOp *coordinate) {
   Term leading = {NULL, 1};
   linear_from(&sum, coordinate);
   for (int i = 0; i < sum.count; i++)
-    if (sum.terms[i].node->op == OP_RANGE && sum.terms[i].factor >= leading.factor) leading = sum.terms[i];
+    if (sum.terms[i].node->op == OP_RANGE && sum.terms[i].factor >= leading.factor)
+      leading = sum.terms[i];
   return leading;
 }
 
@@ -203,6 +205,8 @@ static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *i
   outer->is_stage = kernel->is_stage;
   outer->depth = kernel->depth;
   outer->counters = placing->counters.items;
+  for (size_t i = 0; i < kernel->producers.count + 1 - placing->count; i++)
+    LIST_PUSH(outer->producers, kernel->producers.items[i]);
   for (Narrowed *at = placing->nests; at < placing->nests + placing->count; at++) {
     Stage stage = at->stage;
     stage.kernel =
@@ -219,10 +223,13 @@ static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *i
 
 const char *compute_at(Kernel *kernel, Opt opt) {
   if (!opt.amount) return keep_in_registers(kernel, opt.axis);
-  size_t last = kernel->producers.count;
+  // A deferred producer needs a region now only if it could read one that is not.
+  size_t untouched = 0;
+  while (kernel->producers.items[untouched].is_deferred) untouched++;
+  size_t last = kernel->producers.count - untouched;
   Placing placing = {.nests = SCRATCH(Narrowed, last + 1), last + 1};
   for (size_t i = 0; i < last; i++) {
-    Stage producer = kernel->producers.items[i];
+    Stage producer = kernel->producers.items[untouched + i];
     placing.nests[i] = (Narrowed){.stage = producer, producer.kernel->nest};
     map_set(&placing.by_memory, producer.memory, &placing.nests[i]);
   }

@@ -72,7 +72,7 @@ typedef struct {
   Kernel *kernel;
   UOp *memory;      // the parameter that stands for a producer's values
   int64_t length;   // of the local memory that has them
-  bool is_deferred; // set beforehand, COMPUTE_AT narrows it but leaves it for a loop further in
+  bool is_deferred; // set beforehand, COMPUTE_AT leaves it for a loop further in
 } Stage;
 
 struct Kernel {

@@ -4,7 +4,7 @@
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 
-enum { MOST_CASES = 10 }; // one inside another, in the search for a bound
+enum { MOST_CASES = 128 }; // that the search for one bound looks at
 
 typedef struct {
   UOp *low, *high;
@@ -33,22 +33,35 @@ static void add_exactly(Linear *sum, UOp *node, Wide factor) {
     linear_add_term(sum, own.terms[i].node, own.terms[i].factor * factor);
 }
 
-// Terms that can only raise the bound come first, so that the others can be chosen to match.
+static bool can_open(const UOp *node) {
+  return node->op == OP_MAX || is_division(node) || is_exact_cast(node);
+}
+
+// A term that is also inside another may yet cancel, so it waits. An added maximum may be either
+// operand, while a subtracted one is at least whichever suits, so the first kind is opened first,
+// and then the largest of the second, which may have more of the first inside it.
 static const Term *term_to_open(const Linear *sum) {
-  const Term *found = NULL;
-  for (const Term *term = sum->terms; term < sum->terms + sum->count; term++) {
-    if (is_exact_cast(term->node)) return term;
-    if ((term->node->op == OP_MAX || is_division(term->node)) && (!found || term->factor > 0))
-      found = term;
+  const Term *end = sum->terms + sum->count, *found = NULL;
+  Order inside = {0};
+  for (const Term *term = sum->terms; term < end; term++)
+    for (uint32_t i = 0; can_open(term->node) && i < term->node->source_count; i++)
+      order_extend(&inside, term->node->src[i], NULL);
+  size_t largest = 0;
+  for (const Term *term = sum->terms; term < end; term++) {
+    if (!can_open(term->node) || map_get(&inside.positions, term->node)) continue;
+    if (term->factor > 0 || term->node->op == OP_CAST) return term;
+    size_t size = toposort(term->node).count;
+    if (size > largest) found = term, largest = size;
   }
   return found;
 }
 
 // An upper bound that sees what cancels under maxima and divisions, as between two clamped ends.
-static Wide most_of(const Linear *sum, int depth) {
+// None lower than 0 is looked for.
+static Wide most_of(const Linear *sum, int *cases_left) {
   if (sum->is_truncated) return INT64_MAX;
   Wide most = linear_range(sum).high;
-  const Term *term = sum->count > 1 && depth < MOST_CASES ? term_to_open(sum) : NULL;
+  const Term *term = most > 0 && sum->count > 1 && --*cases_left > 0 ? term_to_open(sum) : NULL;
   if (!term) return most;
   UOp *node = term->node;
   Wide scale = is_division(node) ? uop_min(node->src[1]) : 1, cases[2];
@@ -67,9 +80,10 @@ static Wide most_of(const Linear *sum, int depth) {
       if (other != term) linear_add_term(&opened, other->node, other->factor * scale);
     }
     add_exactly(&opened, node->src[i], term->factor);
-    cases[1] = most_of(&opened, depth + 1);
+    cases[1] = most_of(&opened, cases_left);
     if (cases[1] < INT64_MAX) cases[1] = floor_div(cases[1], scale);
     if (!i) cases[0] = cases[1];
+    if (term->factor < 0 && cases[0] <= 0) break;
   }
   return MIN(most, term->factor > 0 ? MAX(cases[0], cases[1]) : MIN(cases[0], cases[1]));
 }
@@ -80,7 +94,7 @@ static Wide most_above(UOp *a, UOp *b) {
   linear_init(&sum, DT_INT64);
   add_exactly(&sum, a, 1);
   add_exactly(&sum, b, -1);
-  return most_of(&sum, 0);
+  return most_of(&sum, &(int){MOST_CASES});
 }
 
 static UOp *larger(UOp *a, UOp *b) {
