@@ -5,7 +5,8 @@
 // Lowering recurses as deep as producers are nested.
 enum { MOST_PRODUCERS = 64 };
 // The memory of a producer is fixed when compiling, so sizes are then bounded by powers of two.
-enum { LEAST_BOUND = 64, UNSIZED_BOUND = 256 };
+// Without sizes, they are such that no Func has many more than 2**UNSIZED_BITS elements.
+enum { LEAST_BOUND = 64, UNSIZED_BITS = 22 };
 
 LoopSchedule *schedule_for(const Source *func, const Box *directives) {
   return schedule_of(arg_box(func->name), source_var_names(func), func->rank, directives);
@@ -80,8 +81,11 @@ static DType index_type(const Pipeline *pipeline) {
 static UOp *variable(const Pipeline *pipeline, const char *kind, size_t slot, int axis, Wide value,
                      Interval bounds) {
   if (pipeline->has_producers) {
-    Wide most = (Wide)1 << ceil_log2(pipeline->is_sized ? MAX(wide_abs(value), LEAST_BOUND)
-                                                        : UNSIZED_BOUND);
+    int rank = 1;
+    for (size_t other = 0; other < pipeline->count; other++)
+      rank = MAX(rank, pipeline->members[other].source->rank);
+    if (!pipeline->is_sized) value = (Wide)1 << UNSIZED_BITS / rank;
+    Wide most = (Wide)1 << ceil_log2(MAX(wide_abs(value), LEAST_BOUND));
     bounds = (Interval){MAX(bounds.low, -most), MIN(bounds.high, most)};
   }
   return uop_variable(index_type(pipeline), arg_string(format_string("%s%zu_%d", kind, slot, axis)),

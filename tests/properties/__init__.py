@@ -3,8 +3,6 @@
 test_properties.py runs a few seeds of each; `python -m properties` in tests/ runs them for longer.
 """
 
-from uopc import Device
-
 from .contractions import check_contractions, check_staging
 from .differential import check_against_numpy
 from .funcs import check_compute_at, check_funcs
@@ -34,5 +32,5 @@ CHECKS = [
 
 
 def suits(check, device):
-    """Only processors run kernels together by rows."""
-    return check is not check_rows or not Device[device].renderer.has_local
+    """The interpreter joins no kernels, and would take long over so many rows."""
+    return check is not check_rows or device != "INTERP"

@@ -4,7 +4,7 @@
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 
-enum { MOST_CASES = 128 }; // that the search for one bound looks at
+enum { MOST_CASES = 256 }; // that the search for one bound looks at
 
 typedef struct {
   UOp *low, *high;
@@ -33,59 +33,54 @@ static void add_exactly(Linear *sum, UOp *node, Wide factor) {
     linear_add_term(sum, own.terms[i].node, own.terms[i].factor * factor);
 }
 
-static bool can_open(const UOp *node) {
-  return node->op == OP_MAX || is_division(node) || is_exact_cast(node);
+// The sum, times any divisor, with one source of a term's node in the place of that node. Returns
+// that divisor, or 0 if the numbers are too large.
+static Wide open_term(Linear *opened, const Linear *sum, const Term *term, int source) {
+  const UOp *node = term->node;
+  Wide scale = is_division(node) ? uop_min(node->src[1]) : 1;
+  // A quotient times its divisor is short of the dividend, towards zero, by less than the divisor.
+  bool may_exceed = term->factor < 0 || uop_min(node->src[0]) < 0;
+  Wide constant = sum->constant * scale + may_exceed * wide_abs(term->factor) * (scale - 1);
+  if (wide_abs(constant) > INT64_MAX / 2) return 0;
+  linear_init(opened, DT_INT64);
+  linear_add_constant(opened, constant);
+  for (const Term *other = sum->terms; other < sum->terms + sum->count; other++) {
+    if (wide_abs(other->factor * scale) > INT32_MAX) return 0;
+    if (other != term) linear_add_term(opened, other->node, other->factor * scale);
+  }
+  add_exactly(opened, node->src[source], term->factor);
+  return opened->is_truncated ? 0 : scale;
 }
 
-// A term that is also inside another may yet cancel, so it waits. An added maximum may be either
-// operand, while a subtracted one is at least whichever suits, so the first kind is opened first,
-// and then the largest of the second, which may have more of the first inside it.
-static const Term *term_to_open(const Linear *sum) {
-  const Term *end = sum->terms + sum->count, *found = NULL;
-  Order inside = {0};
-  for (const Term *term = sum->terms; term < end; term++)
-    for (uint32_t i = 0; can_open(term->node) && i < term->node->source_count; i++)
-      order_extend(&inside, term->node->src[i], NULL);
-  size_t largest = 0;
-  for (const Term *term = sum->terms; term < end; term++) {
-    if (!can_open(term->node) || map_get(&inside.positions, term->node)) continue;
-    if (term->factor > 0 || term->node->op == OP_CAST) return term;
-    size_t size = toposort(term->node).count;
-    if (size > largest) found = term, largest = size;
-  }
-  return found;
+static Wide most_of(const Linear *sum, int *cases_left);
+
+static Wide most_in_case(const Linear *sum, const Term *term, int source, int *cases_left) {
+  Linear opened;
+  Wide scale = open_term(&opened, sum, term, source);
+  return scale ? floor_div(most_of(&opened, cases_left), scale) : linear_range(sum).high;
 }
 
 // An upper bound that sees what cancels under maxima and divisions, as between two clamped ends.
-// None lower than 0 is looked for.
+// None lower than 0 is looked for. An added maximum may be either operand, so both must be bounded.
+// A subtracted one is at least whichever suits, so those are tried last.
 static Wide most_of(const Linear *sum, int *cases_left) {
-  if (sum->is_truncated) return INT64_MAX;
   Wide most = linear_range(sum).high;
-  const Term *term = most > 0 && sum->count > 1 && --*cases_left > 0 ? term_to_open(sum) : NULL;
-  if (!term) return most;
-  UOp *node = term->node;
-  Wide scale = is_division(node) ? uop_min(node->src[1]) : 1, cases[2];
-  int case_count = node->op == OP_MAX ? 2 : 1;
-  for (int i = 0; i < case_count; i++) {
-    Linear opened;
-    linear_init(&opened, DT_INT64);
-    // A quotient times its divisor is short of the dividend, towards zero, by less than the
-    // divisor.
-    bool may_exceed = term->factor < 0 || uop_min(node->src[0]) < 0;
-    Wide constant = sum->constant * scale + may_exceed * wide_abs(term->factor) * (scale - 1);
-    if (wide_abs(constant) > INT64_MAX / 2) return most;
-    linear_add_constant(&opened, constant);
-    for (const Term *other = sum->terms; other < sum->terms + sum->count; other++) {
-      if (wide_abs(other->factor * scale) > INT32_MAX) return most;
-      if (other != term) linear_add_term(&opened, other->node, other->factor * scale);
-    }
-    add_exactly(&opened, node->src[i], term->factor);
-    cases[1] = most_of(&opened, cases_left);
-    if (cases[1] < INT64_MAX) cases[1] = floor_div(cases[1], scale);
-    if (!i) cases[0] = cases[1];
-    if (term->factor < 0 && cases[0] <= 0) break;
+  if (most <= 0 || sum->count < 2 || --*cases_left < 0) return most;
+  const Term *end = sum->terms + sum->count;
+  for (const Term *term = sum->terms; term < end; term++) {
+    bool is_added = term->node->op == OP_MAX && term->factor > 0;
+    if (!is_added && !is_division(term->node) && !is_exact_cast(term->node)) continue;
+    Wide first = most_in_case(sum, term, 0, cases_left),
+         second = is_added && first < most ? most_in_case(sum, term, 1, cases_left) : first;
+    return MIN(most, MAX(first, second));
   }
-  return MIN(most, term->factor > 0 ? MAX(cases[0], cases[1]) : MIN(cases[0], cases[1]));
+  for (const Term *term = sum->terms; term < end; term++) {
+    for (int source = 0; term->node->op == OP_MAX && source < 2 && most > 0; source++) {
+      Wide found = most_in_case(sum, term, source, cases_left);
+      most = MIN(most, found);
+    }
+  }
+  return most;
 }
 
 // The most that a can be above b.
@@ -94,7 +89,7 @@ static Wide most_above(UOp *a, UOp *b) {
   linear_init(&sum, DT_INT64);
   add_exactly(&sum, a, 1);
   add_exactly(&sum, b, -1);
-  return most_of(&sum, &(int){MOST_CASES});
+  return sum.is_truncated ? INT64_MAX : most_of(&sum, &(int){MOST_CASES});
 }
 
 static UOp *larger(UOp *a, UOp *b) {
