@@ -219,6 +219,7 @@ typedef struct {
   int64_t *sizes;
   Box *device; // NULL until something decides it
   size_t count;
+  RunOptions options;
   FuncGraph *graph;
 } Operands;
 
@@ -272,6 +273,7 @@ static Operands operands_for(const Call *call, Tensor *out, PyObject *shape,
                        SCRATCH(int64_t, count),
                        is_given(device_name) ? device_of(device_name)->name.box : NULL,
                        count,
+                       current_options(),
                        NULL};
   if (out) {
     check_output(func, out);
@@ -282,7 +284,7 @@ static Operands operands_for(const Call *call, Tensor *out, PyObject *shape,
   Device *device = operands.device
                        ? device_named(arg_box(operands.device))
                        : device_of(own(PyObject_CallMethod(call->self, "_default_device", NULL)));
-  operands.graph = func_graph_for(func, operands.shapes, device, current_options().effort);
+  operands.graph = func_graph_for(func, operands.shapes, device, operands.options.effort);
   return operands;
 }
 
@@ -312,8 +314,7 @@ METHOD(realize_func) {
   } else {
     Buffer **inputs = contiguous_buffers(operands.tensors, operands.sizes, operands.count);
     Buffer *reused = out ? buffer_to_overwrite(out, size) : NULL;
-    RunOptions options = current_options();
-    Buffer *result = func_run(operands.graph, inputs, reused, &options);
+    Buffer *result = func_run(operands.graph, inputs, reused, &operands.options);
     if (reused) return Py_NewRef(a[0]);
     node = tensor_move(node_of_buffer(result), OP_RESHAPE, tensor_shape(operands.graph->graph));
   }

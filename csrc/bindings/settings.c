@@ -10,7 +10,8 @@ static PyObject *value_of_setting(Setting setting) {
   if (!overrides) fail(ERROR_RUNTIME, "uopc.helpers has not been imported");
   PyObject *open;
   check_python(PyContextVar_Get(overrides, NULL, &open) == 0);
-  PyObject *value = PyDict_GetItem(PyTuple_GET_ITEM(open, 0), names[setting]);
+  PyObject *set = PyTuple_GET_ITEM(open, 0);
+  PyObject *value = PyDict_GET_SIZE(set) ? PyDict_GetItem(set, names[setting]) : NULL;
   Py_DECREF(open); // the variable still has it
   if (!value) value = PyDict_GetItem(defaults, names[setting]);
   return value && !PyLong_Check(value) ? own(Py_NewRef(value)) : value;

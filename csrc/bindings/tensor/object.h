@@ -10,7 +10,12 @@ typedef struct {
   PyObject *weak_references;
 } TensorObject;
 
-static inline bool is_tensor(PyObject *object) { return PyObject_TypeCheck(object, &TensorType); }
+// The bases that give a class its layout are far fewer than those that give it methods.
+static inline bool is_tensor(PyObject *object) {
+  const PyTypeObject *type = Py_TYPE(object);
+  while (type && type != &TensorType) type = type->tp_base;
+  return type;
+}
 static inline Tensor *tensor_in(PyObject *object) { return ((TensorObject *)object)->tensor; }
 // Checks the type, and that it has been initialised.
 Tensor *tensor_of(PyObject *object);
