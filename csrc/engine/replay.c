@@ -160,7 +160,6 @@ static PlanRun *start_run(Replay *replay, Tensor *const *inputs, Buffer *const *
   *replaying = (Replaying){replay, inputs, run, SCRATCH(UOp *, replay->feed_count), draws};
   run->is_still_given_up = is_still_given_up;
   run->checks_have_passed = pass_checks;
-  defer(end_replaying, replaying);
   for (size_t i = 0; i < replay->feed_count; i++) {
     Fate fate = fate_of_input(replay, i);
     if (fate == FATE_USUAL || !is_sole_reader(inputs[replay->feeds[i].input], run->slots[i]))
@@ -168,6 +167,8 @@ static PlanRun *start_run(Replay *replay, Tensor *const *inputs, Buffer *const *
     replaying->given_up[i] = hold(inputs[replay->feeds[i].input]->node);
     run->fates[i] = fate;
   }
+  plan_run_prepare(run); // first, so that its scratch memory outlasts the clean-up
+  defer(end_replaying, replaying);
   return run;
 }
 
