@@ -40,7 +40,7 @@ _IMPURE = frozenset(
     "print input open eval exec compile globals locals breakpoint id __import__ __subclasses__ "
     "cache_info cache_clear copy_context Context getweakrefs getweakrefcount _abc_register "
     "fromfile tofile dump memmap datetime64 seterr geterr seterrcall set_printoptions "
-    "get_printoptions info show_config show_runtime Buffer Program Source Trace counter "
+    "get_printoptions info show_config show_runtime Buffer Program Trace counter "
     "synchronize release_device clear_programs live_nodes run_schedule fail_allocation "
     "set_profiling reset array2string _array_repr_implementation _array_str_implementation".split()
 )
