@@ -209,6 +209,7 @@ static Tensor **hand_out(const Replay *replay, Tensor *const *inputs, UOp *const
                          Rebinder *rebinder) {
   for (size_t i = 0; replay->has_effects && i < replay->input_count; i++) {
     ptrdiff_t product = replay->inputs[i].new_value;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a tensor gets a new value
     if (product >= 0) (inputs[i]->root ? assign_value : set_value)(inputs[i], products[product]);
   }
   Tensor **outputs = SCRATCH(Tensor *, replay->output_count + replay->product_count);
