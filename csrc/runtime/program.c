@@ -17,6 +17,7 @@ static void destroy_program(Resource *resource) {
   free(program->source);
   free(program->buffers);
   free(program->variables);
+  free(program->last_launch);
 }
 
 Program *program_new(const Backend *backend, const char *name, const char *source,
@@ -35,6 +36,7 @@ Program *program_new(const Backend *backend, const char *name, const char *sourc
   program->variable_count = signature.variables.count;
   memcpy(program->global_size, signature.global_size, sizeof signature.global_size);
   memcpy(program->local_size, signature.local_size, sizeof signature.local_size);
+  program->last_launch = heap_alloc(sizeof(LastLaunch) + program->variable_count * sizeof(Scalar));
   program->scratch_bytes = signature.scratch_bytes;
   program->operations = -1;
   return program;
@@ -119,6 +121,27 @@ static int launch_size(const Program *program, const Size *given, const Size *ow
   return (int)size;
 }
 
+static void set_sizes(Launch *launch, const Program *program, const Arguments *arguments) {
+  LastLaunch *last = program->last_launch;
+  size_t bytes = program->variable_count * sizeof(Scalar);
+  bool has_own_sizes = !arguments->global_size && !arguments->local_size;
+  if (has_own_sizes && last->is_known && !memcmp(last->values, launch->values, bytes)) {
+    memcpy(launch->global_size, last->global_size, sizeof last->global_size);
+    memcpy(launch->local_size, last->local_size, sizeof last->local_size);
+    return;
+  }
+  for (int dimension = 0; dimension < 3; dimension++) {
+    launch->global_size[dimension] = launch_size(
+        program, arguments->global_size, program->global_size, dimension, arguments->values);
+    launch->local_size[dimension] = launch_size(program, arguments->local_size, program->local_size,
+                                                dimension, arguments->values);
+  }
+  last->is_known = has_own_sizes;
+  memcpy(last->values, launch->values, bytes);
+  memcpy(last->global_size, launch->global_size, sizeof last->global_size);
+  memcpy(last->local_size, launch->local_size, sizeof last->local_size);
+}
+
 double program_run(const Program *program, const Arguments *arguments) {
   size_t count = program->listing ? program->buffer_count : arguments->buffer_count;
   Buffer **buffers = SCRATCH(Buffer *, count);
@@ -139,12 +162,7 @@ double program_run(const Program *program, const Arguments *arguments) {
                    .values = values,
                    .must_finish = arguments->must_finish,
                    .seconds = arguments->is_timed ? &seconds : NULL};
-  for (int dimension = 0; dimension < 3; dimension++) {
-    launch.global_size[dimension] = launch_size(program, arguments->global_size,
-                                                program->global_size, dimension, arguments->values);
-    launch.local_size[dimension] = launch_size(program, arguments->local_size, program->local_size,
-                                               dimension, arguments->values);
-  }
+  set_sizes(&launch, program, arguments);
   Wide groups = (Wide)launch.global_size[0] * launch.global_size[1] * launch.global_size[2];
   if (groups > INT64_MAX / 1024) fail(ERROR_VALUE, "%s has too many work groups", program->name);
   if (!arguments->is_in_reach && groups && launch.local_size[0] && launch.local_size[1] &&

@@ -10,6 +10,13 @@ typedef struct {
   size_t image_bytes;
 } Binary;
 
+// The sizes of a launch, which are dear to evaluate, with the values that they were found for.
+typedef struct {
+  bool is_known;
+  int global_size[3], local_size[3];
+  Scalar values[];
+} LastLaunch;
+
 struct Program {
   Resource resource;
   const Backend *backend;
@@ -20,6 +27,7 @@ struct Program {
   Parameter *buffers;
   UOp **variables;
   Size global_size[3], local_size[3];
+  LastLaunch *last_launch;
   int64_t scratch_bytes;
   double operations;       // negative if not known
   const char *given_image; // for the back end to use instead of compiling; borrowed while it builds
