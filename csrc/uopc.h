@@ -92,7 +92,6 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 
 // Kernels that are scheduled by hand
 #include "engine/funcs.h"
-#include "engine/operands.h"
 #include "func/calls.h"
 #include "func/loops.h"
 #include "func/numbers.h"

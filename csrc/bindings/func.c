@@ -130,15 +130,6 @@ METHOD(size_method) {
   return wrap_uop(read_size(handle_of(call), integer_of(axis)));
 }
 
-static void check_input(const Source *input, UOp *node) {
-  if (node->dtype != input->dtype)
-    fail(ERROR_TYPE, "%s must hold %s, not %s", source_title(input), dtype_string(input->dtype),
-         dtype_string(node->dtype));
-  if (tensor_view(node).rank != input->rank)
-    fail(ERROR_VALUE, "%s has %d axes, so it cannot have the shape %s", source_title(input),
-         input->rank, tensor_shape_string(node));
-}
-
 // NULL if it has not been set.
 static Tensor *tensor_for(const Source *input) {
   const SourceObject *object = object_of(input);
@@ -150,7 +141,7 @@ static Tensor *tensor_for(const Source *input) {
 static Tensor *holder_for(const Call *call, PyObject *given) {
   const SourceObject *self = (SourceObject *)call->self;
   if (!self->holder || self->tensor) fail(ERROR_TYPE, "only an input can be set");
-  check_input(&self->source, outline_of(tensor_of(given)));
+  check_func_input(&self->source, outline_of(tensor_of(given)));
   return self->holder;
 }
 
@@ -206,121 +197,48 @@ METHOD(schedule) {
   Py_RETURN_NONE;
 }
 
-static Box *layout_of(Tensor *tensor) {
-  Box *tracker = hold(peek_node(tensor)->tensor->tracker);
-  if (!sizes_known(tracker_view(tracker).shape, tracker_view(tracker).rank)) refuse_to_unbind();
-  return tracker;
-}
-
-// The members' tensors, as they are when a run starts.
-typedef struct {
-  Tensor **tensors;
-  const Box **shapes;
-  int64_t *sizes;
-  Box *device; // NULL until something decides it
-  size_t count;
-  RunOptions options;
-  FuncGraph *graph;
-} Operands;
-
-static void note_device(Operands *operands, const Source *source, Tensor *tensor) {
-  Box *device = peek_node(tensor)->tensor->device;
-  if (operands->device && operands->device != device)
-    fail(ERROR_RUNTIME, "%s is on %s, but the Func is to run on %s", source_title(source),
-         arg_chars(arg_box(device)), arg_chars(arg_box(operands->device)));
-  if (!operands->device) operands->device = hold(device);
-}
-
-static void gather_inputs(Operands *operands, const Source *func) {
-  for (size_t slot = 1; slot < func->member_count; slot++) {
-    const Source *input = func->members[slot];
-    if (!input->sizes) continue;
-    Tensor *tensor = operands->tensors[slot] = hold_tensor(tensor_for(input));
-    if (!tensor) fail(ERROR_VALUE, "%s has not been set", source_title(input));
-    check_input(input, peek_node(tensor));
-    note_device(operands, input, tensor);
-    operands->shapes[slot] = layout_of(tensor);
-    operands->sizes[slot] = tensor_size(peek_node(tensor));
-  }
-}
-
-static void check_output(const Source *func, Tensor *out) {
-  if (peek_node(out)->dtype != func->dtype)
-    fail(ERROR_TYPE, "%s gives %s, but the output holds %s", source_title(func),
-         dtype_string(func->dtype), dtype_string(peek_node(out)->dtype));
-}
-
-static const Box *given_shape(PyObject *given) {
+static Box *given_shape(PyObject *given) {
   if (!is_given(given)) return NULL;
   return PySequence_Check(given) ? sizes_of(given).box : TUPLE(arg_int(integer_of(given))).box;
 }
 
-static PyObject *result_tensor(const Call *call, UOp *node) {
+static FuncCall func_call_of(const Call *call, bool has_output, PyObject *shape, PyObject *device) {
+  Source *func = self_of(call);
+  source_find_members(func);
+  FuncCall made = {func, SCRATCH(Tensor *, func->member_count), given_shape(shape),
+                   is_given(device) ? device_of(device) : NULL};
+  bool has_tensors = has_output;
+  for (size_t slot = 1; slot < func->member_count; slot++) {
+    if (!func->members[slot]->sizes) continue;
+    made.inputs[slot] = hold_tensor(tensor_for(func->members[slot]));
+    has_tensors = true;
+  }
+  if (!made.device && !has_tensors)
+    made.device = device_of(own(PyObject_CallMethod(call->self, "_default_device", NULL)));
+  return made;
+}
+
+static PyObject *wrap_result(const Call *call, Tensor *result) {
   PyObject *type = own(PyObject_GetAttrString(call->self, "_tensor_type"));
   if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, &TensorType))
     wrong_type("a class of tensors", type);
-  return new_tensor((PyTypeObject *)type, node);
-}
-
-// `out` may be NULL, and then `shape` may be given.
-static Operands operands_for(const Call *call, Tensor *out, PyObject *shape,
-                             PyObject *device_name) {
-  Source *func = self_of(call);
-  source_find_members(func);
-  size_t count = func->member_count;
-  Operands operands = {SCRATCH(Tensor *, count),
-                       SCRATCH(const Box *, count),
-                       SCRATCH(int64_t, count),
-                       is_given(device_name) ? device_of(device_name)->name.box : NULL,
-                       count,
-                       current_options(),
-                       NULL};
-  if (out) {
-    check_output(func, out);
-    note_device(&operands, func, out);
-  }
-  operands.shapes[0] = out ? layout_of(out) : given_shape(shape);
-  gather_inputs(&operands, func);
-  Device *device = operands.device
-                       ? device_named(arg_box(operands.device))
-                       : device_of(own(PyObject_CallMethod(call->self, "_default_device", NULL)));
-  operands.graph = func_graph_for(func, operands.shapes, device, operands.options.effort);
-  return operands;
-}
-
-static UOp *lazy_result(const Operands *operands) {
-  UOp **nodes = SCRATCH(UOp *, operands->count);
-  for (size_t i = 0; i < operands->count; i++)
-    if (operands->tensors[i]) nodes[i] = node_of(operands->tensors[i]);
-  return func_apply(operands->graph, nodes);
+  return wrap_tensor((PyTypeObject *)type, result);
 }
 
 METHOD(tensor_method) {
   PyObject *a[2];
   unpack(call, "tensor([shape, device])", a);
-  Operands operands = operands_for(call, NULL, a[0], a[1]);
-  return result_tensor(call, lazy_result(&operands));
+  FuncCall made = func_call_of(call, false, a[0], a[1]);
+  return wrap_result(call, func_tensor(&made));
 }
 
 METHOD(realize_func) {
   PyObject *a[2] = {call->count ? call->args[0] : NULL};
   if (call->count > 1 || call->keywords) unpack(call, "realize([out, device])", a);
-  Tensor *out = a[0] && is_tensor(a[0]) ? stand_in_for(tensor_of(a[0])) : NULL;
-  Operands operands = operands_for(call, out, a[0], a[1]);
-  int64_t size = tensor_size(operands.graph->graph);
-  UOp *node;
-  if (recorder || !size) {
-    node = lazy_result(&operands);
-  } else {
-    Buffer **inputs = contiguous_buffers(operands.tensors, operands.sizes, operands.count);
-    Buffer *reused = out ? buffer_to_overwrite(out, size) : NULL;
-    Buffer *result = func_run(operands.graph, inputs, reused, &operands.options);
-    if (reused) return Py_NewRef(a[0]);
-    node = tensor_move(node_of_buffer(result), OP_RESHAPE, tensor_shape(operands.graph->graph));
-  }
-  if (!out) return result_tensor(call, node);
-  if (size) assign_value(out, tensor_move(node, OP_RESHAPE, tensor_shape(node_of(out))));
-  return Py_NewRef(a[0]);
+  Tensor *out = a[0] && is_tensor(a[0]) ? tensor_in(a[0]) : NULL;
+  FuncCall made = func_call_of(call, out, out ? NULL : a[0], a[1]);
+  Tensor *result = func_realize(&made, out);
+  return out ? Py_NewRef(a[0]) : wrap_result(call, result);
 }
 
 static const Target *target_for(const Call *call, const char *signature) {

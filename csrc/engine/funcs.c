@@ -3,8 +3,22 @@
 #include <stdlib.h>
 
 #include "engine/cache.h"
+#include "engine/operands.h"
 #include "engine/plan_run.h"
+#include "engine/replay.h"
 #include "func/calls.h"
+
+// For one set of shapes and schedules, and already checked against those.
+typedef struct {
+  Resource resource;
+  UOp *graph;
+  int64_t size;
+  UOp **inputs; // for each member: the tensor that stands for it in the graph, or NULL
+  size_t member_count;
+  Plan *plan;      // NULL until it has been run
+  size_t *members; // for each of the plan's inputs
+  size_t result_slot;
+} FuncGraph;
 
 static Cache graphs;
 
@@ -19,10 +33,10 @@ static void destroy_graph(Resource *resource) {
   free(func->members);
 }
 
-FuncGraph *func_graph_for(Source *source, const Box *const *shapes, Device *device, int effort) {
+static FuncGraph *graph_for(Source *source, const Box *const *shapes, Arg device, int effort) {
   Arg *items = scratch((2 * source->member_count + 1) * sizeof(Arg));
   size_t count = 0;
-  items[count++] = device->name;
+  items[count++] = device;
   for (size_t slot = 0; slot < source->member_count; slot++) {
     items[count++] = arg_int(source->members[slot]->version);
     if (shapes[slot]) items[count++] = arg_box((Box *)shapes[slot]);
@@ -32,8 +46,8 @@ FuncGraph *func_graph_for(Source *source, const Box *const *shapes, Device *devi
   if (func) return func;
   UOp **inputs = SCRATCH(UOp *, source->member_count);
   func = resource_new(sizeof *func, destroy_graph);
-  func->graph = retain(func_graph(source, shapes, device->name, inputs));
-  tensor_info(func->graph);
+  func->graph = retain(func_graph(source, shapes, device, inputs));
+  func->size = tensor_size(func->graph);
   func->inputs = heap_copy(inputs, source->member_count * sizeof(UOp *));
   while (func->member_count < source->member_count) retain(inputs[func->member_count++]);
   // The linear programs that its plan will keep are longer than their loop nests.
@@ -42,7 +56,56 @@ FuncGraph *func_graph_for(Source *source, const Box *const *shapes, Device *devi
   return func;
 }
 
-UOp *func_apply(const FuncGraph *func, UOp *const *tensors) {
+void check_func_input(const Source *input, UOp *node) {
+  if (node->dtype != input->dtype)
+    fail(ERROR_TYPE, "%s must hold %s, not %s", source_title(input), dtype_string(input->dtype),
+         dtype_string(node->dtype));
+  if (tensor_view(node).rank != input->rank)
+    fail(ERROR_VALUE, "%s has %d axes, so it cannot have the shape %s", source_title(input),
+         input->rank, tensor_shape_string(node));
+}
+
+static const Box *layout_of(UOp *node) {
+  View view = tensor_view(node);
+  if (!sizes_known(view.shape, view.rank))
+    refuse_in_recording("give a Func a tensor of symbolic shape");
+  return hold(node->tensor->tracker);
+}
+
+static void agree_on_device(Arg *device, const Source *source, UOp *node) {
+  if (device->kind == ARG_NONE) *device = arg_box(hold(node->tensor->device));
+  if (!arg_same(*device, tensor_device(node)))
+    fail(ERROR_RUNTIME, "%s is on %s, but the Func is to run on %s", source_title(source),
+         arg_chars(tensor_device(node)), arg_chars(*device));
+}
+
+static FuncGraph *checked_graph(const FuncCall *call, Tensor *out, int effort) {
+  Source *func = call->func;
+  const Box **shapes = SCRATCH(const Box *, func->member_count);
+  Arg device = call->device ? call->device->name : NO_ARG;
+  shapes[0] = call->shape;
+  if (out) {
+    UOp *node = peek_node(out);
+    if (node->dtype != func->dtype)
+      fail(ERROR_TYPE, "%s gives %s, but the output holds %s", source_title(func),
+           dtype_string(func->dtype), dtype_string(node->dtype));
+    agree_on_device(&device, func, node);
+    shapes[0] = layout_of(node);
+  }
+  for (size_t slot = 1; slot < func->member_count; slot++) {
+    const Source *input = func->members[slot];
+    if (!input->sizes) continue;
+    if (!call->inputs[slot]) fail(ERROR_VALUE, "%s has not been set", source_title(input));
+    UOp *node = peek_node(stand_in_for(call->inputs[slot]));
+    check_func_input(input, node);
+    agree_on_device(&device, input, node);
+    shapes[slot] = layout_of(node);
+  }
+  if (device.kind == ARG_NONE) fail(ERROR_VALUE, "%s needs a device", source_title(func));
+  return graph_for(func, shapes, device, effort);
+}
+
+static UOp *lazy_result(const FuncGraph *func, Tensor *const *inputs) {
   Map replacements = {0};
   // Computing the result must not cut the graph that is kept here, even if it has no inputs.
   Order order = {0};
@@ -51,13 +114,18 @@ UOp *func_apply(const FuncGraph *func, UOp *const *tensors) {
     if (tensor_is_generated(*node)) map_set(&replacements, *node, tensor_mark(*node, OP_DETACH));
   for (size_t i = 0; i < func->member_count; i++) {
     if (!func->inputs[i]) continue;
-    UOp *stored = tensor_over_storage(tensors[i]);
+    UOp *node = node_of(inputs[i]), *stored = tensor_over_storage(node);
     map_set(&replacements, func->inputs[i],
-            tensor_mark(tensor_contiguous(stored ? stored : tensors[i]), OP_DETACH));
+            tensor_mark(tensor_contiguous(stored ? stored : node), OP_DETACH));
   }
   UOp *result = graph_substitute(func->graph, &replacements);
   tensor_info(result);
   return result;
+}
+
+Tensor *func_tensor(const FuncCall *call) {
+  return make_tensor(
+      lazy_result(checked_graph(call, NULL, current_options().effort), call->inputs));
 }
 
 static void find_plan(FuncGraph *func, const RunOptions *options) {
@@ -74,13 +142,37 @@ static void find_plan(FuncGraph *func, const RunOptions *options) {
   func->plan = retain(plan);
 }
 
-Buffer *func_run(FuncGraph *func, Buffer *const *inputs, Buffer *output,
-                 const RunOptions *options) {
+// Gives NULL if it wrote to the memory of `out`.
+static UOp *computed_result(FuncGraph *func, Tensor *const *inputs, Tensor *out,
+                            const RunOptions *options) {
   if (!func->plan) find_plan(func, options);
-  PlanRun *run = plan_run_new(func->plan);
-  for (size_t i = 0; i < func->plan->input_count; i++) run->slots[i] = inputs[func->members[i]];
-  run->slots[func->result_slot] = output;
-  run->fates[func->result_slot] = output ? FATE_PROVIDED : FATE_RESULT;
+  Plan *plan = func->plan;
+  Tensor **operands = scratch(plan->input_count * sizeof(Tensor *));
+  int64_t *sizes = scratch(plan->input_count * sizeof(int64_t));
+  for (size_t i = 0; i < plan->input_count; i++) {
+    operands[i] = inputs[func->members[i]];
+    sizes[i] = tensor_size(peek_node(operands[i]));
+  }
+  PlanRun *run = plan_run_new(plan);
+  memcpy(run->slots, contiguous_buffers(operands, sizes, plan->input_count),
+         plan->input_count * sizeof(Buffer *));
+  Buffer *reused = out ? buffer_to_overwrite(out, func->size) : NULL;
+  run->slots[func->result_slot] = reused;
+  run->fates[func->result_slot] = reused ? FATE_PROVIDED : FATE_RESULT;
   plan_run(run, &(Map){0}, options);
-  return run->slots[func->result_slot];
+  if (reused) return NULL;
+  return tensor_through(node_of_buffer(run->slots[func->result_slot]),
+                        func->graph->tensor->tracker);
+}
+
+Tensor *func_realize(const FuncCall *call, Tensor *out) {
+  if (out) out = stand_in_for(out);
+  RunOptions options = current_options();
+  FuncGraph *func = checked_graph(call, out, options.effort);
+  UOp *result = recorder || !func->size ? lazy_result(func, call->inputs)
+                                        : computed_result(func, call->inputs, out, &options);
+  if (!out) return make_tensor(result);
+  if (result && func->size)
+    assign_value(out, tensor_move(result, OP_RESHAPE, tensor_shape(node_of(out))));
+  return out;
 }

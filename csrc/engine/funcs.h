@@ -1,27 +1,22 @@
 // Applying a Func to tensors. Its graph and that graph's plan are kept, so that a small Func costs
-// little more than its launch.
+// little more than its launch. No gradient flows through one.
 #pragma once
 
-#include "engine/plan.h"
 #include "func/source.h"
+#include "runtime/device.h"
+#include "tensor/object.h"
 
-// For one set of shapes and schedules, and already checked against those.
 typedef struct {
-  Resource resource;
-  UOp *graph;
-  UOp **inputs; // for each member: the tensor that stands for it in the graph, or NULL
-  size_t member_count;
-  Plan *plan;      // NULL until it has been run
-  size_t *members; // for each of the plan's inputs
-  size_t result_slot;
-} FuncGraph;
+  Source *func;    // whose members have been found
+  Tensor **inputs; // for each member that is an input
+  Box *shape;      // of the result; NULL if the Func's axes give it
+  Device *device;  // NULL for that of the tensors, if there are any
+} FuncCall;
 
-// Cached. `shapes` is as for func_graph().
-FuncGraph *func_graph_for(Source *func, const Box *const *shapes, Device *device, int effort);
+Tensor *func_tensor(const FuncCall *call);
+// The same, computed. Unless `out` is NULL, it gives the shape, is assigned, and is returned.
+Tensor *func_realize(const FuncCall *call, Tensor *out);
+
+// Fails unless the node has the input's dtype and rank.
+void check_func_input(const Source *input, UOp *node);
 void forget_func_graphs(void);
-
-// The lazy result, given a tensor for each member that is an input. No gradient flows through it.
-UOp *func_apply(const FuncGraph *func, UOp *const *tensors);
-// The same at once, for a result that is not empty and inputs that are in row-major order. It is
-// written to `output`, which is none of those, or to a new buffer if that is NULL.
-Buffer *func_run(FuncGraph *func, Buffer *const *inputs, Buffer *output, const RunOptions *options);
