@@ -1,5 +1,7 @@
 """Producers that are computed inside their consumer's loops: of tensors, and of Funcs."""
 
+import contextlib
+import random
 import re
 
 import numpy as np
@@ -111,6 +113,20 @@ def test_stages_share_a_work_group_whatever_threads_each_asks_for():
     program = kernel.to_program()
     assert (program.global_size, program.local_size) == ([3, 1, 1], [32, 1, 1])
     assert_array_equal(run(kernel, item, array, "INTERP"), expected)
+
+
+def test_random_transforms_of_stages_keep_to_their_memory_and_barriers():
+    array = numbers(2, 5, 33)
+    item, expected = centred(array)
+    kinds = [*OptOps, OptOps.LOCAL, OptOps.GROUP, OptOps.THREAD]
+    for seed in range(200):
+        rng, kernel = random.Random(seed), Kernel(item.ast, Device["INTERP"].renderer)
+        kernel.apply_opt(Opt(COMPUTE_AT, rng.choice((None, 0, 0, 0)), rng.randint(1, 5)))
+        for _ in range(16):
+            opt = Opt(rng.choice(kinds), rng.randint(0, 1), rng.randint(1, 4), rng.randint(0, 3))
+            with contextlib.suppress(KernelOptError):
+                kernel.apply_opt(opt)
+        assert_array_equal(run(kernel, item, array, "INTERP"), expected, str(kernel.applied_opts))
 
 
 @pytest.mark.parametrize(

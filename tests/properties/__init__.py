@@ -8,7 +8,7 @@ from .differential import check_against_numpy
 from .funcs import check_compute_at, check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
-from .rows import check_rows
+from .rows import check_placements, check_rows
 from .symbolic_views import check_symbolic_views
 from .updates import check_replays, check_updates
 from .views import check_views
@@ -24,6 +24,7 @@ CHECKS = [
     check_contractions,
     check_staging,
     check_rows,
+    check_placements,
     check_updates,
     check_replays,
     check_funcs,
@@ -33,4 +34,4 @@ CHECKS = [
 
 def suits(check, device):
     """The interpreter joins no kernels, and would take long over so many rows."""
-    return check is not check_rows or device != "INTERP"
+    return check not in (check_rows, check_placements) or device != "INTERP"

@@ -1,8 +1,14 @@
 """Kernels that are large enough to run together, a few rows at a time, agree with NumPy."""
 
+import contextlib
 import math
 
 import numpy as np
+
+from uopc import Device
+from uopc.codegen.kernel import Kernel, KernelOptError, Opt, OptOps
+from uopc.engine.realize import CompiledRunner, ExecItem, run_schedule
+from uopc.ops import Ops
 
 from .programs import Program
 
@@ -55,3 +61,29 @@ class RowProgram(Program):
 def check_rows(seed, device):
     with np.errstate(over="ignore"):
         RowProgram(seed, device).check()
+
+
+def check_placements(seed, device):
+    """Producers give the same values wherever they are computed, and however their loops run."""
+    with np.errstate(over="ignore"):
+        program = RowProgram(seed, device)
+    rng, result = program.rng, program.tensor.clone()
+    for item in result.schedule():
+        if not any(node.op is Ops.CONTIGUOUS for node in item.ast.toposort):
+            run_schedule([item])
+            continue
+        kernel = Kernel(item.ast, Device[device].renderer)
+        opts = [
+            Opt(OptOps.COMPUTE_AT, rng.choice((None, 0, 0, 1, 1, 2)), rng.choice((0, 1, *SIDES)))
+            for _ in range(4)
+        ]
+        opts += [
+            Opt(rng.choice(list(OptOps)), rng.randint(0, 2), rng.randint(1, 8), rng.randint(0, 4))
+            for _ in range(16)
+        ]
+        for opt in opts:
+            with contextlib.suppress(KernelOptError):
+                kernel.apply_opt(opt)
+        spec = kernel.to_program()
+        ExecItem(CompiledRunner(spec), [item.bufs[number] for number in spec.globals]).run()
+    np.testing.assert_array_equal(result.numpy(), program.array, program.steps)

@@ -163,26 +163,31 @@ static double narrow(Narrowed *producer) {
   return elements;
 }
 
-// A STORE's own coordinate must come out as its loop's counter again.
-static UOp *difference(UOp *coordinate, UOp *origin) {
-  Linear sum;
-  linear_from(&sum, coordinate);
-  linear_add(&sum, origin, -1, DISTRIBUTE);
-  if (sum.is_truncated) fail(ERROR_VALUE, "an index of a producer has too many terms");
-  return linear_build(&sum);
+// Sums are regrouped here, since a STORE's own coordinate must come out as its loop's counter
+// again.
+static UOp *built(const Linear *sum) {
+  if (sum->is_truncated) fail(ERROR_VALUE, "an index of a producer has too many terms");
+  return linear_build(sum);
 }
 
 static UOp *within_region(UOp *original, UOp *copy, void *by_memory) {
   const Narrowed *producer = original->op == OP_INDEX ? map_get(by_memory, copy->src[0]) : NULL;
   if (!producer) return copy;
   const UOp *given = copy->src[1];
-  UOp **moved = SCRATCH(UOp *, given->source_count), *offset = int_like(given, 0);
+  bool stays_apart = producer->stage.is_deferred;
+  UOp **moved = SCRATCH(UOp *, given->source_count);
+  Linear sum;
+  linear_init(&sum, given->dtype);
   for (uint32_t d = 0; d < given->source_count; d++) {
-    moved[d] = difference(given->src[d], producer->sides[d].origin);
-    offset = uop_add(offset, uop_by(OP_MUL, moved[d], producer->sides[d].stride));
+    int64_t stride = stays_apart ? 1 : producer->sides[d].stride;
+    linear_add(&sum, given->src[d], stride, DISTRIBUTE);
+    linear_add(&sum, producer->sides[d].origin, -stride, DISTRIBUTE);
+    if (!stays_apart) continue;
+    moved[d] = built(&sum);
+    linear_init(&sum, given->dtype);
   }
-  return uop_with_source(
-      copy, 1, producer->stage.is_deferred ? coordinates(moved, given->source_count) : offset);
+  return uop_with_source(copy, 1,
+                         stays_apart ? coordinates(moved, given->source_count) : built(&sum));
 }
 
 // A stage runs within one work group, which on a processor is one thread.

@@ -145,7 +145,7 @@ static UOp *iteration_at(UOp *coordinate, int64_t unit, bool is_high) {
   Interval reach = linear_range(&rest);
   linear_add_constant(&quotient,
                       floor_div(sum.constant + (is_high ? reach.high : reach.low), unit));
-  return tidy(linear_build(&quotient));
+  return linear_build(&quotient);
 }
 
 Region region_of(UOpList reads, UOp *length, int64_t unit) {
@@ -160,7 +160,10 @@ Region region_of(UOpList reads, UOp *length, int64_t unit) {
   Wide most = MAX(MIN(most_above(last, first) + 1, uop_max(length)), 1);
   // The spans can be too wide, as where a read is gated, and the producer must not leave its loop.
   first = smaller(larger(first, zero), end);
-  UOp *count = tidy(uop_by(OP_ADD, uop_subtract(smaller(last, end), first), 1));
+  last = smaller(last, end);
+  if (most_above(first, last) <= 1 - most)
+    return (Region){first, int_like(first, most), (int64_t)most};
+  UOp *count = tidy(uop_by(OP_ADD, uop_subtract(last, first), 1));
   // The second limit never binds. It gives the loop its bounds.
   if (uop_min(count) < 1) count = uop_by(OP_MAX, count, 1);
   if (uop_max(count) > most) count = uop_minimum(count, int_like(count, most));

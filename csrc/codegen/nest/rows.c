@@ -105,6 +105,9 @@ UOp *aligned_nest(const Link *link, Rows rows, const Map *produced) {
   const Survey *survey = &link->survey;
   RowLoop loop = row_loop(link, rows.count);
   UOp *whole = survey->ranges[loop.axis], *zero = whole->src[0];
+  if (!loop.axis && rows.count == rows.period)
+    return graph_map(survey->kernel->nest, with_coordinates,
+                     &(Alignment){produced, survey->ranges, 1, zero, whole});
   int64_t length = rows.period * loop.iterations_per_row, periods = loop.period / rows.period;
   // Numbers that no loop has.
   UOp *row = uop_range(zero, int_like(zero, length), -1),
