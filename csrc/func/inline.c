@@ -113,7 +113,8 @@ static UOp *address_of(const Inliner *state, size_t slot, UOp *const *offsets) {
     offset = axis
                  ? uop_add(uop_mul(offset, member_size(state->pipeline, slot, axis)), offsets[axis])
                  : offsets[axis];
-  if (state->pipeline->members[slot].site) offset = coordinates(offsets, (size_t)source->rank);
+  if (state->pipeline->members[slot].site)
+    offset = coordinates(state->index_type, offsets, (size_t)source->rank);
   return uop_index(uop_new(OP_DEFINE_GLOBAL, dtype_pointer(source->dtype, SPACE_GLOBAL), NULL, 0,
                            arg_int((int64_t)slot)),
                    offset, NULL);

@@ -219,13 +219,14 @@ static Resident *resident_of(const Scheduler *scheduler, const Stage *producer) 
 }
 
 // Places those of the producers that are at the outermost loop which has any.
-static void place_outermost(const Scheduler *scheduler, const Resident *resident, ScheduledStage *stage) {
+static void place_outermost(const Scheduler *scheduler, const Resident *resident,
+                            ScheduledStage *stage) {
   Kernel *kernel = stage->kernel;
   Stage *producers = kernel->producers.items, *end = producers + kernel->producers.count;
-  const Resident *first = NULL;
+  const Resident *first = resident_of(scheduler, end - 1); // which no other reads
   for (const Stage *producer = producers; producer < end; producer++) {
     const Resident *other = resident_of(scheduler, producer);
-    if (other->consumer == resident && (!first || other->site->place < first->site->place)) first = other;
+    if (other->consumer == resident && other->site->place < first->site->place) first = other;
   }
   for (Stage *producer = producers; producer < end; producer++)
     producer->is_deferred = resident_of(scheduler, producer)->site != first->site;
@@ -243,7 +244,8 @@ static void place_outermost(const Scheduler *scheduler, const Resident *resident
 static void hand_down(const Scheduler *scheduler, Kernel *kernel) {
   for (size_t i = 0; i < kernel->producers.count; i++) {
     Stage *owner = &LIST_LAST(kernel->stages);
-    for (const Resident *resident = resident_of(scheduler, &kernel->producers.items[i]); resident; resident = resident->consumer)
+    for (const Resident *resident = resident_of(scheduler, &kernel->producers.items[i]); resident;
+         resident = resident->consumer)
       for (Stage *stage = kernel->stages.items; stage < &LIST_LAST(kernel->stages); stage++)
         if (resident_of(scheduler, stage) == resident) owner = stage;
     LIST_PUSH(owner->kernel->producers, kernel->producers.items[i]);
@@ -252,7 +254,8 @@ static void hand_down(const Scheduler *scheduler, Kernel *kernel) {
 }
 
 // A producer that has no directives keeps to the work group that its consumer asked for.
-static ScheduledStage cut_stage(const Scheduler *scheduler, const Resident *resident, Kernel *kernel) {
+static ScheduledStage cut_stage(const Scheduler *scheduler, const Resident *resident,
+                                Kernel *kernel) {
   ScheduledStage stage = resident->stage;
   check_order(stage.schedule);
   const Target *target = kernel->target;

@@ -124,7 +124,7 @@ UOp *lower_stages(const Kernel *kernel, UOp *const *indices, int64_t *next_numbe
   }
   for (size_t s = 0; s < count; s++) {
     lower_stage(&wiring, &lowered[s], stages[s].kernel, s, next_number);
-    if (stages[s].memory) map_set(&wiring.by_memory, stages[s].memory, &lowered[s]);
+    if (s + 1 < count) map_set(&wiring.by_memory, stages[s].memory, &lowered[s]);
     if (threads_before(&lowered[s], 3) >= threads_before(wiring.widest, 3))
       wiring.widest = &lowered[s];
   }

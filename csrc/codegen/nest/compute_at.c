@@ -34,7 +34,7 @@ static const char *keep_in_registers(Kernel *kernel, int64_t axis) {
         survey_extent(&chain.items[i].survey, chain.items[i].survey.outputs) == (double)rows;
   if (!has_one_each) return "registers can hold only one value of each producer for an iteration";
   const Survey *own = &LIST_LAST(chain).survey;
-  UOp *row = NULL;
+  UOp *row = uop_int(DT_INT32, 0);
   if (rows > 1) {
     RowLoop loop = row_loop(&LIST_LAST(chain), rows);
     row = own->ranges[0];
@@ -186,8 +186,8 @@ static UOp *within_region(UOp *original, UOp *copy, void *by_memory) {
     moved[d] = built(&sum);
     linear_init(&sum, given->dtype);
   }
-  return uop_with_source(copy, 1,
-                         stays_apart ? coordinates(moved, given->source_count) : built(&sum));
+  return uop_with_source(
+      copy, 1, stays_apart ? coordinates(given->dtype, moved, given->source_count) : built(&sum));
 }
 
 // A stage runs within one work group, which on a processor is one thread.

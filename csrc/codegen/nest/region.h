@@ -6,8 +6,8 @@
 
 // Until a producer has its place, an access to it has these for an offset. Those of its own STORE
 // are 0, or else a loop's counter times a unit, plus less than that unit.
-static inline UOp *coordinates(UOp *const *values, size_t count) {
-  return uop_new(OP_NOOP, count ? values[0]->dtype : DT_INT32, values, count, NO_ARG);
+static inline UOp *coordinates(DType t, UOp *const *values, size_t count) {
+  return uop_new(OP_NOOP, t, values, count, NO_ARG);
 }
 
 // A part of a loop. It is never empty, and has at most `most` iterations.

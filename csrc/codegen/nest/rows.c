@@ -86,7 +86,8 @@ typedef struct {
 static UOp *with_coordinates(UOp *original, UOp *copy, void *context) {
   const Alignment *alignment = context;
   if (original->op != OP_INDEX || !map_get(alignment->produced, copy->src[0])) return copy;
-  if (!alignment->range_count) return uop_with_source(copy, 1, coordinates(&copy->src[1], 1));
+  if (!alignment->range_count)
+    return uop_with_source(copy, 1, coordinates(copy->src[1]->dtype, &copy->src[1], 1));
   Linear sum;
   linear_from(&sum, copy->src[1]);
   Wide stride = linear_factor_of(&sum, alignment->ranges[alignment->range_count - 1]);
@@ -94,7 +95,8 @@ static UOp *with_coordinates(UOp *original, UOp *copy, void *context) {
        range++)
     linear_add_term(&sum, *range, -linear_factor_of(&sum, *range));
   linear_add_term(&sum, alignment->row, stride);
-  return uop_with_source(copy, 1, coordinates(SOURCES(alignment->period, linear_build(&sum))));
+  return uop_with_source(copy, 1,
+                         coordinates(sum.dtype, SOURCES(alignment->period, linear_build(&sum))));
 }
 
 UOp *unaligned_nest(UOp *nest, const Map *produced) {

@@ -57,22 +57,32 @@ class Kernel:
             raise TypeError(f"expected a UOp, got {type(ast).__name__}")
         self.ast = ast.sink() if ast.op is Ops.STORE else ast
         self.opts = Device[Device.DEFAULT].renderer if opts is None else opts
-        self.applied_opts: list[Opt] = []
+        self._applied: list[Opt] = []
+        self._wants_default = False  # which is chosen by the next lowering, to save one
         self._details: tuple[str, tuple[int | UOp, ...], float] | None = None
 
-    def _lower(
-        self, more: tuple[Opt, ...] = (), optimizes: bool = False, linearizes: bool = False
-    ) -> list[UOp]:
-        requests = [_numbers(opt) for opt in (*self.applied_opts, *more)]
+    def _lower(self, more: tuple[Opt, ...] = (), linearizes: bool = False) -> list[UOp]:
+        requests = [_numbers(opt) for opt in (*self._applied, *more)]
         name, shape, applied, operations, uops = _core.lower_kernel(
-            self.ast, self.opts, requests, optimizes, linearizes
+            self.ast, self.opts, requests, self._wants_default, linearizes
         )
-        self._details = name, shape, operations
-        self.applied_opts += more
-        self.applied_opts += [
-            Opt(_OPT_OPS[op], *numbers) for op, *numbers in applied[len(requests) :]
-        ]
+        self._details, self._wants_default = (name, shape, operations), False
+        self._applied += more
+        self._applied += [Opt(_OPT_OPS[op], *numbers) for op, *numbers in applied[len(requests) :]]
         return uops
+
+    def _choose_default(self) -> None:
+        if self._wants_default:
+            self._lower()
+
+    @property
+    def applied_opts(self) -> list[Opt]:
+        self._choose_default()
+        return self._applied
+
+    @applied_opts.setter
+    def applied_opts(self, opts: list[Opt]) -> None:
+        self._applied, self._wants_default = opts, False
 
     def _detail(self) -> tuple[str, tuple[int | UOp, ...], float]:
         if self._details is None:
@@ -90,11 +100,12 @@ class Kernel:
 
     def apply_opt(self, opt: Opt) -> None:
         """Raises KernelOptError, and changes nothing, if the transform is not legal."""
+        self._choose_default()
         self._lower((opt,))
 
     def hand_coded_optimizations(self) -> Kernel:
         """Applies the default schedule, unless some transform has been applied already."""
-        self._lower(optimizes=True)
+        self._wants_default, self._details = True, None
         return self
 
     def linearize(self) -> Kernel:
@@ -122,5 +133,5 @@ class Kernel:
 
     def copy(self) -> Kernel:
         twin = copy.copy(self)
-        twin.applied_opts = list(self.applied_opts)
+        twin._applied = list(self._applied)
         return twin

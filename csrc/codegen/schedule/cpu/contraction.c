@@ -295,7 +295,8 @@ static void stage_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
 
 bool schedule_contraction(Survey *survey) {
   Kernel *kernel = survey->kernel;
-  if (!survey_contraction(survey).rows || !kernel_can_stage(kernel)) return false;
+  if (!survey->reduced || !survey_contraction(survey).rows || !kernel_can_stage(kernel))
+    return false;
   Search search = {.survey = survey};
   for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
     LIST_PUSH(search.sums, survey_siblings(survey, innermost_of(left)));
