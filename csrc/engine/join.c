@@ -158,6 +158,22 @@ static ScheduleItem joined(const Joining *joining, const Members *members) {
   return whole;
 }
 
+static DType index_type_of(const Survey *survey) {
+  return survey->kernel->axes.count ? survey->ranges[0]->dtype : DT_INT32;
+}
+
+// The members were judged by the loops that each has alone. Together all have the widest indices,
+// which can make those loops others.
+static bool keeps_its_place(const Joining *joining, const Members *members, UOp *whole) {
+  const ScheduleItem *items = joining->schedule.items;
+  const Survey *own = map_get(&joining->surveys, items[members->items[0]].ast);
+  for (size_t m = 1; m < members->count; m++)
+    if (index_type_of(map_get(&joining->surveys, items[members->items[m]].ast)) !=
+        index_type_of(own))
+      return placement_of(chain_of(kernel_new(whole, own->kernel->target))).rows;
+  return true;
+}
+
 static void count_readers(Joining *joining, UOp *graph) {
   Map roots = {0};
   for (uint32_t i = 0; i < graph->source_count; i++) map_set(&roots, graph->src[i], graph);
@@ -193,8 +209,11 @@ static Schedule with_producers(Schedule schedule, UOp *graph, size_t input_count
   for (size_t last = schedule.count; last-- > 0;) {
     if (joining.is_taken[last]) continue;
     Members members = members_ending_at(&joining, last);
+    if (members.count == 1) continue;
+    ScheduleItem whole = joined(&joining, &members);
+    if (!keeps_its_place(&joining, &members, whole.ast)) continue;
     for (size_t m = 1; m < members.count; m++) joining.is_taken[members.items[m]] = true;
-    if (members.count > 1) schedule.items[last] = joined(&joining, &members);
+    schedule.items[last] = whole;
   }
   return without_taken(&joining);
 }

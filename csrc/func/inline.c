@@ -79,22 +79,6 @@ static UOp *with_sizes(UOp *original, UOp *copy, void *context) {
                   DT_INT32);
 }
 
-// Sums are widened term by term, so that consecutive elements can still be seen to be that.
-static UOp *as_index(const Inliner *state, UOp *index) {
-  Linear sum;
-  if (state->index_type == DT_INT32 || !linear_from(&sum, index) || !linear_is_exact(&sum))
-    return uop_cast(index, state->index_type);
-  UOp *wide = uop_int(DT_INT64, sum.constant);
-  for (int i = 0; i < sum.count; i++) {
-    UOp *term = sum.terms[i].node, *source = term->op == OP_CAST ? term->src[0] : term;
-    bool is_narrowed =
-        source->dtype == DT_INT64 && dtype_holds(DT_INT32, uop_min(source), uop_max(source));
-    wide = uop_add(
-        wide, uop_by(OP_MUL, is_narrowed ? source : uop_cast(term, DT_INT64), sum.terms[i].factor));
-  }
-  return wide;
-}
-
 // The limits hold already. Stating them gives the loop its bounds.
 static UOp *reduced_length(Inliner *state, const UOp *var) {
   UOp *length = tidy(graph_map(var_extent(var), with_sizes, state));
@@ -102,7 +86,7 @@ static UOp *reduced_length(Inliner *state, const UOp *var) {
   if (uop_min(length) < 1) length = uop_by(OP_MAX, length, 1);
   if (!state->pipeline->is_large && uop_max(length) > SMALL_SIZE)
     length = uop_minimum(length, int_like(length, SMALL_SIZE));
-  return tidy(as_index(state, length));
+  return tidy(cast_by_terms(length, state->index_type));
 }
 
 // `offsets` count from the start of each axis.
@@ -130,8 +114,8 @@ static UOp *begin_read(Inliner *state, Task *task) {
   for (uint32_t axis = 0; axis < read->source_count; axis++) {
     indices[axis] = tidy(uop_cast(map_get(&task->site->values, read->src[axis]), DT_INT32));
     if (is_stored)
-      indices[axis] =
-          uop_subtract(as_index(state, indices[axis]), member_start(pipeline, slot, (int)axis));
+      indices[axis] = uop_subtract(cast_by_terms(indices[axis], state->index_type),
+                                   member_start(pipeline, slot, (int)axis));
   }
   if (is_stored) return UOP(OP_LOAD, read->dtype, address_of(state, slot, indices));
   task->inner = site_of_element(state, slot, indices);

@@ -98,6 +98,22 @@ UOp *linear_build(const Linear *sum) {
   return sum->constant ? uop_by(OP_ADD, total, sum->constant) : total;
 }
 
+UOp *cast_by_terms(UOp *index, DType t) {
+  Linear sum;
+  if (t != DT_INT64 || index->dtype != DT_INT32 || !linear_from(&sum, index) ||
+      !linear_is_exact(&sum))
+    return uop_cast(index, t);
+  UOp *wide = uop_int(t, sum.constant);
+  for (int i = 0; i < sum.count; i++) {
+    UOp *term = sum.terms[i].node, *source = term->op == OP_CAST ? term->src[0] : term;
+    bool is_narrowed =
+        source->dtype == t && dtype_holds(DT_INT32, uop_min(source), uop_max(source));
+    wide = uop_add(wide,
+                   uop_by(OP_MUL, is_narrowed ? source : uop_cast(term, t), sum.terms[i].factor));
+  }
+  return wide;
+}
+
 void linear_split(const Linear *sum, Wide divisor, Linear *quotient, Linear *rest) {
   linear_init(quotient, sum->dtype);
   linear_init(rest, sum->dtype);

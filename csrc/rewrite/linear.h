@@ -51,6 +51,9 @@ bool linear_is_exact(const Linear *sum);
 // `((a*2)+b)+3`: left to right, the constant last.
 UOp *linear_build(const Linear *sum);
 
+// A CAST. Sums are widened term by term, so that consecutive elements can still be seen to be that.
+UOp *cast_by_terms(UOp *index, DType t);
+
 // Sorts the terms by whether `divisor` divides their factors, dividing those that it does.
 // The constant is left out of both.
 void linear_split(const Linear *sum, Wide divisor, Linear *quotient, Linear *rest);

@@ -19,13 +19,14 @@ static bool has_exact_reciprocal(const UOp *constant) {
          scalar_round(constant->dtype, 1 / real).f == 1 / real && isfinite(1 / real);
 }
 
-static bool is_lossless_cast(DType from, DType to) {
+static bool is_lossless_cast(const UOp *node, DType to) {
+  DType from = node->dtype;
   const ScalarInfo *source = &scalar_infos[dtype_scalar(from)],
                    *target = &scalar_infos[dtype_scalar(to)];
   if (dtype_is_float(from))
     return target->exponent_bits >= source->exponent_bits &&
            target->mantissa_bits >= source->mantissa_bits;
-  return dtype_is_exact(to) && dtype_holds(to, dtype_min(from), dtype_max(from));
+  return dtype_is_exact(to) && dtype_holds(to, uop_min(node), uop_max(node));
 }
 
 static bool is_decided(const UOp *node) {

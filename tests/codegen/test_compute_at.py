@@ -61,6 +61,23 @@ def test_softmax_norms_and_attention_are_one_kernel_on_a_processor():
     assert in_new_process(code, UOPC_THREADS="2") == ["1", "1", "1"]
 
 
+def test_a_producer_that_needs_wide_indices_is_still_computed_a_few_rows_at_a_time():
+    code = """if True:
+        from uopc import Device, Tensor, dtypes
+        from uopc.engine.realize import get_kernel
+        from uopc.ops import Ops
+        for batch in (64, 640):  # the second has over 2**31 products
+            x, w, slope = (
+                Tensor.rand(shape, device="CPU").realize()
+                for shape in ((batch, 32, 14, 14), (64, 32, 3, 3), (batch, 64, 14, 14))
+            )
+            first, _ = x.conv2d(w, padding=1).gradient(x, gradient=slope)[0].schedule()
+            uops = get_kernel(Device["CPU"].renderer, first.ast).to_program().uops
+            print(max(node.arg[1] for node in uops if node.op is Ops.DEFINE_LOCAL) < 100_000)
+    """
+    assert in_new_process(code, UOPC_THREADS="2") == ["True", "True"]
+
+
 def test_a_schedule_has_the_kernels_that_run():
     array = numbers(4096, 64, dtype=np.float32)
     source = Tensor(array, "CPU").realize()

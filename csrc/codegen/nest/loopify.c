@@ -4,6 +4,7 @@
 #include "ir/graph.h"
 #include "ir/print.h"
 #include "ir/verify.h"
+#include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 #include "tensor/lazy.h"
 
@@ -160,7 +161,7 @@ static Site *indexed_site(Loopifier *state, const UOp *node, const Site *site) {
     UOp *index = map_get(&site->values, node->src[node->source_count - shape->count + axis]);
     DType t =
         dtype_bytes(index->dtype) < 4 || index->dtype == DT_INT32 ? state->index_type : DT_INT64;
-    index = rewrite(uop_cast(index, t), &sym);
+    index = rewrite(cast_by_terms(rewrite(index, &sym), t), &sym);
     UOp *inside = uop_and(uop_at_most(uop_int(t, 0), index),
                           uop_less(index, size_to_uop(shape->items[axis], t)));
     valid = both(valid, rewrite(inside, &sym));
