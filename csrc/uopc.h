@@ -70,16 +70,16 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 
 // Values: elementwise ops; movements, reductions, scans, gathers and scatters; checks on data;
 // functions with stated derivatives
-#include "tensor/check.h"
-#include "tensor/formula.h"
-#include "tensor/lazy.h"
-#include "tensor/moments.h"
-#include "tensor/promote.h"
+#include "tensor/graph/check.h"
+#include "tensor/graph/formula.h"
+#include "tensor/graph/lazy.h"
+#include "tensor/graph/moments.h"
+#include "tensor/graph/promote.h"
 
 // Tensors: owning them, their views and their gradients
-#include "tensor/autograd.h"
-#include "tensor/holder.h"
-#include "tensor/object.h"
+#include "tensor/object/autograd.h"
+#include "tensor/object/holder.h"
+#include "tensor/object/object.h"
 
 // Computing and updating them, copying or sharing their elements, and random keys
 #include "engine/contents.h"
@@ -88,7 +88,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "engine/values.h"
 
 // Recording and replay
-#include "engine/replay.h"
+#include "engine/replay/replay.h"
 
 // Kernels that are scheduled by hand
 #include "engine/funcs.h"
@@ -96,14 +96,14 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "func/loops.h"
 #include "func/numbers.h"
 #include "func/source.h"
-#include "tensor/call.h"
+#include "tensor/graph/call.h"
 
 // The compiler's stages one by one, for tools that look at them or add rules
 #include "codegen/lower/linearize.h"
 #include "codegen/lower/lower.h"
 #include "codegen/math/expand.h"
 #include "codegen/nest/kernel.h"
-#include "engine/join.h"
+#include "engine/plan/join.h"
 #include "ir/alu.h"
 #include "ir/print.h"
 #include "ir/verify.h"

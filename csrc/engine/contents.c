@@ -1,8 +1,8 @@
 #include "engine/contents.h"
 
 #include "engine/operands.h"
-#include "engine/replay.h"
-#include "tensor/update.h"
+#include "engine/replay/replay.h"
+#include "tensor/object/update.h"
 
 static UOp *unallocated(const Device *device, DType dtype, Arg shape) {
   if (!sizes_known(shape.box->items, (int)shape.box->count))

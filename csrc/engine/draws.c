@@ -1,6 +1,6 @@
 #include "engine/draws.h"
 
-#include "engine/recording.h"
+#include "engine/replay/recording.h"
 #include "ir/build.h"
 
 static uint64_t current_seed, draws;

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "engine/cache.h"
 #include "engine/operands.h"
-#include "engine/plan_run.h"
-#include "engine/replay.h"
+#include "engine/plan/cache.h"
+#include "engine/plan/plan_run.h"
+#include "engine/replay/replay.h"
 #include "func/calls.h"
 
 // For one set of shapes and schedules, and already checked against those.

@@ -4,7 +4,7 @@
 
 #include "func/source.h"
 #include "runtime/device.h"
-#include "tensor/object.h"
+#include "tensor/object/object.h"
 
 typedef struct {
   Source *func;    // whose members have been found

@@ -1,9 +1,9 @@
 #include "engine/realize.h"
 
-#include "engine/plan_run.h"
-#include "tensor/check.h"
-#include "tensor/liveness.h"
-#include "tensor/uses.h"
+#include "engine/plan/plan_run.h"
+#include "tensor/graph/check.h"
+#include "tensor/graph/uses.h"
+#include "tensor/kernels/liveness.h"
 
 UOp *node_of_buffer(Buffer *buffer) {
   UOp *node = buffer_node(buffer->device->name, buffer->size, buffer->dtype);

@@ -1,7 +1,7 @@
 // Computing tensor graphs.
 #pragma once
 
-#include "engine/plan.h"
+#include "engine/plan/plan.h"
 #include "ir/bounds.h"
 
 // Computes and stores the base of each tensor, and any result on the way that another tensor

@@ -1,6 +1,6 @@
 #include "engine/sharing.h"
 
-#include "engine/replay.h"
+#include "engine/replay/replay.h"
 
 // The buffer that the tensor's elements lie in, or NULL.
 static Buffer *stored_buffer(UOp *node) {

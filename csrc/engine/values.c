@@ -1,8 +1,8 @@
 #include "engine/values.h"
 
 #include "engine/sharing.h"
-#include "tensor/autograd.h"
-#include "tensor/update.h"
+#include "tensor/object/autograd.h"
+#include "tensor/object/update.h"
 
 EngineHooks engine_hooks;
 

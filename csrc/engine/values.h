@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/realize.h"
-#include "tensor/object.h"
+#include "tensor/object/object.h"
 
 // What the engine asks of the program that embeds the core. Either may be NULL.
 typedef struct {

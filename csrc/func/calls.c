@@ -4,7 +4,7 @@
 
 #include "func/loops.h"
 #include "ir/build.h"
-#include "tensor/call.h"
+#include "tensor/graph/call.h"
 
 static void add_value(Map *values, UOp *variable, Wide value) {
   if (variable->op == OP_DEFINE_VAR) map_set(values, variable, int_like(variable, value));

@@ -2,7 +2,7 @@
 #include "func/numbers.h"
 
 #include "func/source.h"
-#include "tensor/promote.h"
+#include "tensor/graph/promote.h"
 
 static Arg as_tensor(Arg operand) {
   if (operand.kind != ARG_UOP) return operand;

@@ -5,8 +5,8 @@
 #include "ir/build.h"
 #include "ir/verify.h"
 #include "rewrite/matcher.h"
-#include "tensor/promote.h"
-#include "tensor/view.h"
+#include "tensor/graph/promote.h"
+#include "tensor/shape/view.h"
 
 Source *(*source_of_foreign)(void *value);
 static int64_t last_serial;

@@ -7,7 +7,7 @@
 // The part of a runtime buffer that scheduling needs to see.
 typedef struct {
   Resource resource;
-  uint32_t uses; // see tensor/uses.h
+  uint32_t uses; // see tensor/graph/uses.h
   bool is_filled;
 } Storage;
 
@@ -21,7 +21,7 @@ typedef struct {
   Box *origin;          // the (file, line) that made it; only noted while kernels are observed
   Resource *storage;    // of a BUFFER
   uint64_t lost_reader; // the hash of the last node that was cut off from this one
-  uint32_t uses;        // see tensor/uses.h
+  uint32_t uses;        // see tensor/graph/uses.h
   uint32_t user_count;  // of a base: the host's tensors that have it, and the nodes that read it
   bool is_reader;       // it counts among the uses of its sources
   bool is_user;         // it counts among the users of its sources' bases

@@ -1,4 +1,5 @@
-// How views and trackers lie in boxes. tensor/view.h and tensor/tracker.h have their algebra.
+// How views and trackers lie in boxes. tensor/shape/view.h and tensor/shape/tracker.h have their
+// algebra.
 #pragma once
 
 #include "ir/arg.h"

@@ -2,7 +2,7 @@
 
 #include "base/wait.h"
 #include "runtime/gpu/gpu.h"
-#include "tensor/uses.h"
+#include "tensor/graph/uses.h"
 
 Counters counters;
 

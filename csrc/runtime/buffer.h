@@ -3,7 +3,7 @@
 
 #include "base/platform/thread.h"
 #include "runtime/device.h"
-#include "tensor/lazy.h"
+#include "tensor/graph/lazy.h"
 
 typedef struct {
   Storage storage;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "tensor/size.h"
+#include "tensor/shape/size.h"
 
 enum { SCRATCH_ALIGNMENT = 64 };
 

@@ -4,7 +4,7 @@
 
 #include "codegen/target.h"
 #include "ir/graph.h"
-#include "tensor/size.h"
+#include "tensor/shape/size.h"
 
 // `axis` counts output axes, except where it says otherwise. An `amount` of 0 is the whole axis.
 #define FOR_ALL_OPTS(X)                                                                            \

@@ -6,7 +6,7 @@
 #include "ir/verify.h"
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
-#include "tensor/lazy.h"
+#include "tensor/graph/lazy.h"
 
 // A place at which part of the kernel is evaluated: the sources of `key` are `valid`, then an
 // index for each axis.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/nest/kernel.h"
-#include "tensor/contraction.h"
+#include "tensor/kernels/contraction.h"
 
 typedef struct {
   UOp *index;

@@ -1,0 +1,162 @@
+#include "engine/plan/jobs.h"
+
+#include "base/platform/clock.h"
+#include "codegen/lower/linearize.h"
+#include "codegen/lower/lower.h"
+#include "engine/plan/cache.h"
+#include "engine/search/search.h"
+#include "func/loops.h"
+#include "runtime/gpu/gpu.h"
+#include "tensor/graph/call.h"
+
+static Cache programs;
+
+void forget_programs(void) { cache_clear(&programs); }
+
+typedef struct {
+  CacheKey key;
+  const Job *job;
+  const RunOptions *options;
+  Program *program;
+} Lowering;
+
+static Kernel *scheduled_kernel(const Lowering *lowering, const Target *target) {
+  CacheKey key = lowering->key;
+  bool optimizes = key.effort != UNSCHEDULED;
+  if (key.graph->op == OP_KERNEL) return schedule_stage(key.graph, target, optimizes).kernel;
+  if (key.effort > 0) return searched_kernel(lowering->job, lowering->options);
+  Kernel *kernel = kernel_new(key.graph, target);
+  if (optimizes) kernel_optimize(kernel);
+  return kernel;
+}
+
+static void lower(void *data) {
+  Lowering *lowering = data;
+  UOp *ast = lowering->key.graph;
+  const Target *target = &backend_renderer(lowering->key.backend)->target;
+  Kernel *kernel = kernel_is_hand_built(ast) ? NULL : scheduled_kernel(lowering, target);
+  UOpList nodes =
+      kernel ? kernel_linearize(kernel) : linearize(full_graph_rewrite(ast->src[0], target), true);
+  Program *program = program_new(lowering->key.backend, kernel ? kernel_name(kernel) : "custom",
+                                 NULL, nodes.count ? nodes.items : &ast, nodes.count);
+  bool has_views = ast->op != OP_KERNEL;
+  // The sizes of other kernels have no bounds that could serve as an estimate.
+  if (kernel && (has_views || !program->variable_count))
+    program->operations = kernel_operations(kernel);
+  if (has_views) program_note_sizes(program, lowering->key.graph);
+  lowering->program = retain(program);
+}
+
+static CacheKey key_of(const Job *job, const RunOptions *options) {
+  return (CacheKey){job->ast, job->device->backend, options->effort};
+}
+
+// In a scope of its own, so that a long schedule does not pile up the garbage of every kernel.
+static Program *lowered(const Job *job, const RunOptions *options) {
+  Lowering lowering = {key_of(job, options), job, options, NULL};
+  double start = clock_seconds();
+  scope_nest(lower, &lowering);
+  lowering.program->compile_seconds = clock_seconds() - start;
+  scope_adopt(&lowering.program->resource.object);
+  return lowering.program;
+}
+
+static bool lacks_program(const Job *job) {
+  return !job->program && job->ast->op != OP_COPY && job->ast->op != OP_EMPTY;
+}
+
+// Programs are built together, so each gets an equal share of the time that is not their lowering.
+static void share_compile_time(Program *const *programs, size_t count, double start) {
+  double shared = clock_seconds() - start;
+  for (size_t i = 0; i < count; i++) shared -= programs[i]->compile_seconds;
+  for (size_t i = 0; i < count; i++) {
+    programs[i]->compile_start = start;
+    programs[i]->compile_seconds += shared / (double)count;
+    start += programs[i]->compile_seconds;
+  }
+}
+
+static void compile_for(const Backend *backend, Job *jobs, size_t count,
+                        const RunOptions *options) {
+  double start = clock_seconds();
+  Map by_ast = {0};
+  LIST(Program *) batch = {0};
+  for (Job *job = jobs; job < jobs + count; job++) {
+    if (!lacks_program(job) || job->device->backend != backend ||
+        (job->program = map_get(&by_ast, job->ast)))
+      continue;
+    host.poll();
+    job->program = lowered(job, options);
+    job->is_new = true;
+    map_set(&by_ast, job->ast, job->program);
+    LIST_PUSH(batch, job->program);
+  }
+  backend->build(batch.items, batch.count);
+  share_compile_time(batch.items, batch.count, start);
+  for (Job *job = jobs; job < jobs + count; job++)
+    if (job->is_new && job->device->backend == backend)
+      cache_put(&programs, key_of(job, options), job->program, job->program->listing->source_count);
+}
+
+void jobs_compile(Job *jobs, size_t count, const RunOptions *options) {
+  for (size_t i = 0; i < count; i++)
+    jobs[i].program = cache_get(&programs, key_of(&jobs[i], options));
+  for (size_t i = 0; i < count; i++)
+    if (lacks_program(&jobs[i])) compile_for(jobs[i].device->backend, jobs + i, count - i, options);
+}
+
+Map call_values(const Box *pairs, const Map *values) {
+  Map own = {0};
+  for (uint32_t i = 0; i < pairs->count; i += 2) {
+    UOp *value = pairs->items[i + 1].uop;
+    map_set(&own, pairs->items[i].uop, value->op == OP_CONST ? value : given_value(value, values));
+  }
+  return own;
+}
+
+void transfer(Buffer *destination, const Buffer *source) {
+  size_t bytes = buffer_bytes(source), wanted = buffer_bytes(destination);
+  buffer_check_copy(source, bytes);
+  buffer_allocate(destination);
+  if (bytes == wanted && buffer_is_on_host(source)) {
+    buffer_copy_in(destination, source->memory, bytes);
+  } else if (bytes == wanted && buffer_is_on_host(destination)) {
+    buffer_copy_out(source, destination->memory, bytes);
+    destination->storage.is_filled = true;
+  } else if (source->device == destination->device && !buffer_is_on_host(source)) {
+    gpu_copy(destination->memory, source->memory, MIN(bytes, wanted));
+    destination->storage.is_filled = true;
+  } else {
+    void *staging = scratch(MAX(bytes, wanted));
+    buffer_copy_out(source, staging, bytes);
+    buffer_copy_in(destination, staging, wanted);
+    scratch_discard(staging, MAX(bytes, wanted));
+  }
+}
+
+void job_run(Job *job, Arguments arguments, const RunOptions *options) {
+  Program *program = job->program;
+  if (!program && job->ast->op == OP_EMPTY) return;
+  if (!program) {
+    if (arguments.buffer_count != 2 || arguments.buffers[0]->dtype != arguments.buffers[1]->dtype)
+      fail(ERROR_VALUE, "a COPY needs two buffers of one dtype");
+    transfer(arguments.buffers[0], arguments.buffers[1]);
+    return;
+  }
+  Buffer **buffers = scratch(program->buffer_count * sizeof(Buffer *));
+  for (size_t i = 0; i < program->buffer_count; i++) {
+    size_t number = (size_t)program->buffers[i].node->arg.integer;
+    if (number >= arguments.buffer_count)
+      fail(ERROR_VALUE, "%s uses buffer %zu, but was given only %zu", program->name, number,
+           arguments.buffer_count);
+    buffers[i] = arguments.buffers[number];
+    if (program->buffers[i].is_written) buffer_allocate(buffers[i]);
+  }
+  arguments.buffers = buffers;
+  arguments.buffer_count = program->buffer_count;
+  arguments.is_timed = options->observe;
+  double seconds = program_run(program, &arguments);
+  Job finished = *job;
+  job->is_new = false;
+  if (options->observe) options->observe(&finished, &arguments, seconds);
+}

@@ -1,0 +1,133 @@
+#include "engine/plan/plan.h"
+
+#include <stdlib.h>
+
+#include "engine/plan/cache.h"
+#include "engine/plan/join.h"
+
+static Cache plans;
+
+void forget_plans(void) { cache_clear(&plans); }
+
+static void destroy_plan(Resource *resource) {
+  Plan *plan = (Plan *)resource;
+  for (size_t at = 0; at < plan->step_count; at++) {
+    release(plan->steps[at].job.program);
+    release(plan->steps[at].job.ast);
+    release(plan->steps[at].job.origin);
+    release(plan->steps[at].launches);
+    free(plan->steps[at].slots);
+  }
+  for (size_t i = 0; i < COUNT_OF(plan->memory_plans); i++) release(plan->memory_plans[i]);
+  release(plan->graph);
+  free(plan->steps);
+  free(plan->slots);
+}
+
+static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
+  size_t *slots = heap_copy(item->slots.items, item->slots.count * sizeof(size_t));
+  size_t first_output =
+      plan->step_count ? plan->steps[plan->step_count - 1].slots[0] + 1 : plan->input_count;
+  retain(job.ast);
+  retain(job.program);
+  plan->steps[plan->step_count++] =
+      (Step){job, slots, item->slots.count, first_output, item->values, NULL};
+  if (slot_is_check(&plan->slots[slots[0]])) plan->steps_until_checked = plan->step_count;
+}
+
+static void need_until(Plan *plan, size_t slot, size_t step) {
+  plan->slots[slot].last_use = MAX(plan->slots[slot].last_use, step);
+}
+
+// No tensor can stand for a partial result, so what it was made from lasts as long as it does.
+// Then a run that fails can always go on from the values that are left.
+static void note_last_uses(Plan *plan) {
+  for (size_t at = plan->step_count; at-- > 0;) {
+    const Step *step = &plan->steps[at];
+    size_t until = at;
+    for (size_t slot = step->first_output; slot <= step->slots[0]; slot++)
+      if (!plan->slots[slot].value) until = MAX(until, plan->slots[slot].last_use);
+    for (size_t i = 0; i < step->slot_count; i++) need_until(plan, step->slots[i], until);
+    for (size_t slot = step->first_output; slot <= step->slots[0]; slot++)
+      if (plan->slots[slot].first_value >= 0)
+        need_until(plan, (size_t)plan->slots[slot].first_value, until);
+  }
+}
+
+static PlanSlot *input_slots(const Canonical *canonical, size_t slot_count) {
+  PlanSlot *slots = SCRATCH(PlanSlot, slot_count);
+  for (size_t i = 0; i < canonical->inputs.count; i++) {
+    const UOp *input = canonical->inputs.items[i];
+    slots[i] = (PlanSlot){device_named(buffer_node_device(input)), dtype_base(input->dtype),
+                          buffer_node_size(input), .first_value = -1};
+  }
+  return slots;
+}
+
+static Plan *find_or_compile(const Canonical *canonical, const RunOptions *options) {
+  CacheKey key = {canonical->graph, NULL, options->effort};
+  Plan *plan = cache_get(&plans, key);
+  if (plan) return plan;
+  Schedule schedule =
+      schedule_kernels(canonical->graph, canonical->inputs.count, options->effort != UNSCHEDULED);
+  size_t slot_count = canonical->inputs.count + schedule.count;
+  PlanSlot *slots = input_slots(canonical, slot_count); // before another thread can free the inputs
+  Job *jobs = SCRATCH(Job, schedule.count);
+  for (size_t at = 0; at < schedule.count; at++)
+    jobs[at] =
+        (Job){.ast = schedule.items[at].ast, .device = device_named(schedule.items[at].device)};
+  jobs_compile(jobs, schedule.count, options);
+  plan = resource_new(sizeof *plan, destroy_plan);
+  plan->graph = retain(canonical->graph);
+  plan->input_count = canonical->inputs.count;
+  plan->steps = heap_alloc(schedule.count * sizeof(Step));
+  plan->slots = heap_copy(slots, slot_count * sizeof(PlanSlot));
+  plan->slot_count = slot_count;
+  size_t nodes = canonical->order.count;
+  for (size_t at = 0; at < schedule.count; at++) {
+    const ScheduleItem *item = &schedule.items[at];
+    plan->slots[plan->input_count + at] =
+        (PlanSlot){jobs[at].device,   item->dtype,      item->size, item->value,
+                   item->first_value, plan->step_count, 0};
+    if (item->ast != side_output_item()) add_step(plan, item, jobs[at]);
+    if (jobs[at].is_new) nodes += jobs[at].program->listing->source_count;
+  }
+  note_last_uses(plan);
+  cache_put(&plans, key, plan, nodes);
+  return plan;
+}
+
+// A copy that the core made for itself has the origin of what it copies.
+static Box *origin_of(const UOp *node) {
+  while (node->op == OP_CONTIGUOUS && !node->tensor->origin) node = node->src[0]->tensor->base;
+  return node->tensor->origin;
+}
+
+static void note_origins(Plan *plan, const Canonical *canonical) {
+  Map origins = {0};
+  for (size_t at = 0; at < canonical->order.count; at++)
+    if (canonical->copies[at] && !tensor_is_leaf(canonical->order.items[at]))
+      map_set(&origins, canonical->copies[at], origin_of(canonical->order.items[at]));
+  Box *origin = NULL;
+  for (size_t at = plan->step_count; at--;) { // a step with no value is the first part of the next
+    Step *step = &plan->steps[at];
+    const UOp *value = plan->slots[step->slots[0]].value;
+    if (value) origin = map_get(&origins, value);
+    release(step->job.origin);
+    step->job.origin = retain(origin);
+  }
+}
+
+Plan *plan_for(const Canonical *canonical, const RunOptions *options) {
+  uint64_t cuts = tensor_cut_count;
+  Plan *plan = find_or_compile(canonical, options);
+  if (options->observe && cuts == tensor_cut_count) note_origins(plan, canonical);
+  return plan;
+}
+
+Map plan_slots(const Plan *plan) {
+  Map slots = {0};
+  for (size_t slot = plan->input_count; slot < plan->slot_count; slot++)
+    if (plan->slots[slot].value) map_set_index(&slots, plan->slots[slot].value, slot);
+  return slots;
+}

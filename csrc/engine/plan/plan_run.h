@@ -1,0 +1,39 @@
+// One run of a plan. The caller states what it keeps and what it gives up, and the memory plan
+// for that statement says where everything lies.
+//
+// An input that a run has overwritten has no memory afterwards, even if the run failed.
+#pragma once
+
+#include "engine/plan/memory_plan.h"
+
+typedef struct {
+  Plan *plan;
+  // The caller puts in the inputs and any FATE_PROVIDED result, and holds them until its scope
+  // ends. The run puts in the other results, which that scope holds.
+  Buffer **slots;
+  Fate *fates;
+  // For a plan that will run again and again: a place, NULL at first, for what keeps its arena
+  // between runs. The caller releases that. A GPU may be given such a plan as a whole.
+  Resource **arena;
+  // Either may be NULL. The first is asked just before an input is overwritten, since other threads
+  // and signal handlers have run by then. After the second, only the machine can make the run fail.
+  bool (*is_still_given_up)(void *caller, size_t input);
+  void (*checks_have_passed)(void *caller);
+  void *caller;
+  struct Progress *progress;
+} PlanRun;
+
+// Every fate is FATE_USUAL. It lasts until the scope ends.
+PlanRun *plan_run_new(Plan *plan);
+// Decides where everything lies, which plan_run() would otherwise do. True if an input may be
+// overwritten, so that after a failure the run could not simply be started again.
+bool plan_run_prepare(PlanRun *run);
+
+void plan_run(PlanRun *run, const Map *values, const RunOptions *options);
+
+// For a prepared run that has failed in an inner scope: a buffer with the slot's value, or NULL.
+// Those that are left, with the inputs that still have memory, are enough to compute the rest.
+Buffer *plan_run_salvage(PlanRun *run, size_t slot);
+// For a clean-up of a caller that could not pass a result on: gives an input that has an heir its
+// memory back, with the updates that had been made. Never fails.
+void plan_run_hand_back(PlanRun *run, size_t input);

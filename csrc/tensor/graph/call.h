@@ -1,0 +1,39 @@
+// Kernels that come already written, as nodes of the tensor graph.
+//
+// CALL(tensors) is one of a kernel's outputs. Source i is parameter i, and the outputs come first.
+// The source of an output gives its shape and dtype, and its first value if the kernel updates it.
+// Calls that differ only in which output they are share one launch, if they are computed together.
+//
+// The kernel is KERNEL(body). Its arg is None if the body is a SINK that was built by hand, and
+// otherwise says how to schedule the body's loops (func/pipeline.h).
+#pragma once
+
+#include "tensor/graph/lazy.h"
+#include "tensor/shape/variables.h"
+
+// The items of a CALL's arg.
+enum {
+  CALL_KERNEL,
+  CALL_UPDATES, // for each output, whether the kernel starts from its source's value
+  CALL_VALUES,  // each of the kernel's variables, followed by its CONST or BIND
+  CALL_OUTPUT,
+  CALL_ITEMS
+};
+
+static inline uint32_t call_output_count(const UOp *call) {
+  return arg_item(call->arg, CALL_UPDATES).box->count;
+}
+static inline uint32_t call_output(const UOp *call) {
+  return (uint32_t)arg_item(call->arg, CALL_OUTPUT).integer;
+}
+static inline bool kernel_is_hand_built(const UOp *kernel) {
+  return kernel->op == OP_KERNEL && kernel->arg.kind == ARG_NONE;
+}
+// The same arg with other BINDs.
+Arg call_rebound(Arg arg, Rebinder *rebinder);
+
+// The kernel with each parameter at its place in `numbers`, which has all that it uses.
+UOp *with_parameters_in_order(UOp *kernel, const int64_t *numbers, size_t count);
+
+// What each tensor holds after a hand-built SINK has run with tensor i as parameter i.
+UOp **tensor_call_hand_built(UOp *sink, UOp *const *tensors, size_t count);

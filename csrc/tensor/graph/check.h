@@ -1,0 +1,15 @@
+// Errors that only data can show, such as an index that is out of range.
+//
+// CHECK(witness) is a small stored tensor, which the host reads as soon as it has been computed.
+// It passes if its first element is 0. AFTER(check, value) is the value, which cannot be computed
+// until the check has passed. Kernels stay safe without either.
+#pragma once
+
+#include "tensor/graph/lazy.h"
+
+// The error is ERROR_INDEX or ERROR_VALUE. The witness's last elements replace each {} in turn.
+UOp *tensor_checked(UOp *value, UOp *witness, ErrorKind error, const char *message);
+// Fails unless the CHECK passes with these contents.
+void check_witness(const UOp *check, const void *contents);
+// The CHECKs that a tensor waits for.
+UOpList pending_checks(UOp *node);

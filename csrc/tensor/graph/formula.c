@@ -1,0 +1,158 @@
+// The stated derivatives. They are differentiated in turn, so a branch that is not taken is given a
+// harmless input: its gradient of 0 would not hide an infinity.
+#include "tensor/graph/formula.h"
+
+#include "tensor/graph/arithmetic.h"
+#include "tensor/graph/moments.h"
+
+typedef struct {
+  UOp *const *operands;
+  UOp *x; // the operand that the gradient is for
+  UOp *value, *gradient;
+  bool is_first;
+  uint32_t axes;
+} Step;
+
+static UOp *inverse_root(UOp *a) { return unary(OP_RECIP, unary(OP_SQRT, a)); }
+static UOp *one_less_square(UOp *x) { return fused(negated(x), x, number(x, 1)); }
+
+static UOp *of_asin(Step at) { return times(at.gradient, inverse_root(one_less_square(at.x))); }
+static UOp *of_acos(Step at) { return negated(of_asin(at)); }
+static UOp *of_atanh(Step at) { return over(at.gradient, one_less_square(at.x)); }
+
+// 1 / sqrt(x * x + term), without overflow.
+static UOp *inverse_distance(UOp *x, double term) {
+  UOp *size = magnitude(x), *is_huge = is_above(size, 0x1p28), *two = number(x, 2);
+  UOp *modest = choose(is_huge, two, x);
+  return choose(is_huge, unary(OP_RECIP, choose(is_huge, size, two)),
+                inverse_root(fused(modest, modest, number(x, term))));
+}
+
+static UOp *of_asinh(Step at) { return times(at.gradient, inverse_distance(at.x, 1)); }
+static UOp *of_acosh(Step at) { return times(at.gradient, inverse_distance(at.x, -1)); }
+
+// As in PyTorch, nothing flows where a value has been rounded to its limit.
+static UOp *unless_saturated(Step at, UOp *is_inside, UOp *slope) {
+  return only_if(is_inside, times(only_if(is_inside, at.gradient), slope));
+}
+
+// y (1 - y) and 1 - y y would cancel as y nears 1. The exponentials are spelled as the formulas
+// spell them, so that a kernel with both has one.
+static UOp *of_sigmoid(Step at) {
+  UOp *y = at.value, *is_negative = is_below(at.x, 0);
+  UOp *decay = unary(OP_EXP, choose(is_negative, at.x, negated(at.x)));
+  UOp *slope = times(y, choose(is_negative, minus(number(y, 1), y), times(y, decay)));
+  return unless_saturated(at, binary(OP_AND, differs(y, 0), differs(y, 1)), slope);
+}
+
+static UOp *of_tanh(Step at) {
+  UOp *size = magnitude(at.value), *sum = shifted(size, 1);
+  UOp *decay = unary(OP_EXP, scaled(magnitude(at.x), -2));
+  return unless_saturated(at, differs(size, 1), times(times(sum, sum), decay));
+}
+
+// Of the integral of height * exp(-rate * x * x).
+static UOp *of_bell(Step at, double rate, double height) {
+  UOp *is_far = is_above(magnitude(at.x), 40), *x = unless(is_far, at.x);
+  UOp *slope = scaled(unary(OP_EXP, scaled(times(x, x), -rate)), height);
+  return unless(is_far, times(unless(is_far, at.gradient), slope));
+}
+
+static UOp *of_erf(Step at) { return of_bell(at, 1, M_2_SQRTPI); }
+static UOp *of_normal_cdf(Step at) { return of_bell(at, 0.5, M_2_SQRTPI * M_SQRT1_2 / 2); }
+
+static UOp *of_any_power(Step at, UOp *(*power)(UOp *, UOp *)) {
+  UOp *base = at.operands[0], *exponent = at.operands[1];
+  if (at.is_first) {
+    UOp *varies = differs(exponent, 0);
+    UOp *lower = power(base, only_if(varies, shifted(exponent, -1)));
+    return only_if(varies, times(at.gradient, times(exponent, lower)));
+  }
+  UOp *varies = binary(OP_OR, differs(base, 0), is_below(exponent, 0));
+  UOp *logarithm = scaled(unary(OP_LOG2, choose(varies, base, number(base, 1))), M_LN2);
+  return only_if(varies, times(at.gradient, times(at.value, logarithm)));
+}
+
+static UOp *of_power(Step at) { return of_any_power(at, tensor_power); }
+static UOp *of_rough_power(Step at) { return of_any_power(at, tensor_rough_power); }
+
+static UOp *at_least(UOp *a, double limit) {
+  return choose(is_below(a, limit), number(a, limit), a);
+}
+static UOp *bounded_log(UOp *a) { return at_least(scaled(unary(OP_LOG2, a), M_LN2), -100); }
+
+// Of a probability and its target. PyTorch's floor keeps that of a saturated sigmoid finite.
+static UOp *of_cross_entropy(Step at) {
+  UOp *p = at.operands[0], *rest = minus(number(p, 1), p);
+  return times(at.gradient, at.is_first
+                                ? over(minus(p, at.operands[1]), at_least(times(p, rest), 1e-12))
+                                : minus(bounded_log(rest), bounded_log(p)));
+}
+
+// The second operand is the inverse of the deviation, and is only there to be read.
+static UOp *of_standardized(Step at) {
+  if (!at.is_first) return NULL;
+  UOp *along = tensor_average(times(at.gradient, at.value), at.axes);
+  UOp *centred = minus(at.gradient, tensor_average(at.gradient, at.axes));
+  return times(fused(negated(at.value), along, centred), at.operands[1]);
+}
+
+static UOp *of_overwritten(Step at) { return at.gradient; }
+
+typedef struct {
+  const char *name;
+  size_t operand_count;
+  UOp *(*derivative)(Step at);
+} Formula;
+
+static const Formula formulas[] = {
+    {"asin", 1, of_asin},
+    {"acos", 1, of_acos},
+    {"asinh", 1, of_asinh},
+    {"acosh", 1, of_acosh},
+    {"atanh", 1, of_atanh},
+    {"sigmoid", 1, of_sigmoid},
+    {"tanh", 1, of_tanh},
+    {"normal_cdf", 1, of_normal_cdf},
+    {"erf", 1, of_erf},
+    {"rough_power", 2, of_rough_power},
+    {"power", 2, of_power},
+    {"standardized", 2, of_standardized},
+    {"overwritten", 1, of_overwritten},
+    {"cross_entropy", 2, of_cross_entropy},
+};
+
+static const Formula *formula_of(UOp *marker) {
+  for (uint32_t i = 1; i < marker->source_count; i++)
+    if (!tensors_alike_in_shape(marker->src[0], marker->src[i]))
+      fail(ERROR_VALUE, "the operands of a FORMULA must have the shape of its value");
+  Arg arg = marker->arg;
+  bool is_named =
+      arg.kind == ARG_TUPLE && arg.box->count == 2 && arg_item(arg, 0).kind == ARG_STRING;
+  for (size_t i = 0; is_named && i < COUNT_OF(formulas); i++)
+    if (strcmp(formulas[i].name, arg_chars(arg_item(arg, 0))) == 0 &&
+        formulas[i].operand_count == marker->source_count - 1)
+      return &formulas[i];
+  fail(ERROR_VALUE, "the arg of a FORMULA must name a function that takes its operands");
+}
+
+UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
+                    size_t count) {
+  UOp **sources = SCRATCH(UOp *, count + 1);
+  sources[0] = value;
+  memcpy(sources + 1, operands, count * sizeof(UOp *));
+  UOp *marker =
+      uop_new(OP_FORMULA, value->dtype, sources, count + 1, TUPLE(arg_string(name), arg_int(axes)));
+  formula_of(marker);
+  UOp *result = UOP(OP_CAST, value->dtype, marker);
+  tensor_info(result);
+  return result;
+}
+
+UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source) {
+  if (!source) return NULL;
+  const Formula *formula = formula_of(marker);
+  return formula->derivative((Step){marker->src + 1, marker->src[source], value, gradient,
+                                    .is_first = source == 1,
+                                    .axes = (uint32_t)arg_item(marker->arg, 1).bits});
+}

@@ -1,0 +1,28 @@
+// Functions that are computed by a formula of many ops, and whose derivatives are stated.
+//
+// The chain rule through such a formula gives NaN where one step has a pole, as at asin(1), and
+// loses digits where steps cancel. So the formula's value is marked as FORMULA(value, operands...),
+// whose arg names the function, and gradients go straight to the operands.
+#pragma once
+
+#include "tensor/graph/lazy.h"
+
+// `value` is the named function of the operands. All have one shape, and are float32 or float64.
+// `axes` has a bit for each along which the function mixes elements.
+UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
+                    size_t count);
+
+// A marker is never stored, so it would keep its operands for as long as it lived. A CAST that
+// changes nothing therefore stands above it, and is cut off from it as any result is.
+static inline bool tensor_is_formula(const UOp *node) {
+  return node->op == OP_CAST && node->src[0]->op == OP_FORMULA;
+}
+
+// As derivative(), of the marker.
+UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source);
+
+// power.c: C's pow() of two float32 or float64 tensors with one shape. The first is for results
+// that will be rounded to a narrower type: its error in ulps is about their binary exponent. The
+// second takes only float64, and is within an ulp.
+UOp *tensor_rough_power(UOp *base, UOp *exponent);
+UOp *tensor_power(UOp *base, UOp *exponent);

@@ -1,0 +1,19 @@
+// The mean and the variance of float32 or float64 values along some axes, which have a bit each.
+//
+// Equal values have exactly their own mean and a variance of 0, at any magnitude and length, and a
+// mean that is large beside the spread costs no digits.
+#pragma once
+
+#include "tensor/graph/lazy.h"
+
+// The plain sum over the count, which keeps the axes with length 1.
+UOp *tensor_average(UOp *x, uint32_t axes);
+
+// These keep them too. The variance is over the whole count.
+typedef struct {
+  UOp *mean, *variance;
+} Moments;
+Moments tensor_moments(UOp *x, uint32_t axes);
+
+// (x - mean) / sqrt(variance + epsilon), where `epsilon` is a number or a tensor.
+UOp *tensor_standardized(UOp *x, uint32_t axes, Arg epsilon);

@@ -1,0 +1,201 @@
+// Fusion inlines a node into its readers unless that would repeat too much work.
+//
+// A use is one way of reading a node: from one kernel, through one chain of views. Uses are pushed
+// from the outputs towards the inputs, and a node that gets a kernel starts again with one.
+#include "tensor/kernels/contraction.h"
+#include "tensor/kernels/schedule.h"
+
+enum { MAX_USES = 4, MAX_KERNEL_NODES = 1024, REDUCTION_COST = 1 << 20, SHORT_FOLD = 8 };
+
+// How a node's elements correspond to its kernel's outputs.
+typedef enum { SAME_SHAPE, RESHAPED, UNRELATED } Correspondence;
+
+typedef struct {
+  uint64_t path;
+  double times; // that each element is computed, on average
+  size_t kernel;
+  bool is_enclosed; // inside a reduction or a mask
+  bool is_repeated; // by a broadcast, since the nearest reduction
+  Correspondence places;
+} Use;
+
+typedef struct {
+  double cost; // of an element, with all that could be inlined into it
+  size_t kernel_nodes;
+  size_t operands;    // of a kernel: at least its buffers and the nodes that are still undecided
+  size_t last_reader; // of a BUFFER: the position of a kernel, which comes after it
+  int use_count;
+  Use uses[MAX_USES];
+  const Processor *processor; // of a kernel
+  bool is_kernel, is_held, has_reduction, has_product;
+} Plan;
+
+static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
+
+// A sum of a few gathered values, as the gradient of windows is along each axis. It costs no more
+// than a few adds, so it can go inside another.
+static bool is_short_fold(UOp *node) {
+  return node->op == OP_REDUCE_AXIS && node->src[0]->tensor->base->op == OP_GATHER &&
+         tensor_size(node->src[0]) <= SHORT_FOLD * tensor_size(node);
+}
+
+static double own_cost(UOp *node) {
+  if (node->op == OP_REDUCE_AXIS) return is_short_fold(node) ? SHORT_FOLD : REDUCTION_COST;
+  if (op_is_transcendental(node->op) || node->op == OP_THREEFRY) return 16;
+  if (node->op == OP_FDIV || node->op == OP_IDIV || node->op == OP_MOD || node->op == OP_SQRT ||
+      node->op == OP_RECIP)
+    return 4;
+  return node->op == OP_GATHER ? 2 : op_is_alu(node->op);
+}
+
+static double reads_per_element(UOp *source) {
+  return (double)tensor_size(source) / (double)MAX(tensor_size(source->tensor->base), 1);
+}
+
+static void estimate_costs(const Order *order, Plan *plans) {
+  for (size_t at = 0; at < order->count; at++) {
+    UOp *node = order->items[at];
+    if (node != node->tensor->base || op_is_stored(node->op) || is_free(node)) continue;
+    double cost = own_cost(node);
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      // What is broadcast will be either stored or cheap.
+      bool is_counted = !is_short_fold(node) && reads_per_element(node->src[i]) < 2 &&
+                        (i == 0 || node->src[i] != node->src[0]);
+      if (is_counted) cost += plans[order_position(order, node->src[i]->tensor->base)].cost;
+    }
+    plans[at].cost = MIN(cost, REDUCTION_COST);
+  }
+}
+
+// Returns whether it is new.
+static bool add_use(Plan *plan, Use use) {
+  for (int i = 0; i < plan->use_count; i++)
+    if (plan->uses[i].path == use.path) return false;
+  if (plan->use_count == MAX_USES)
+    plan->is_kernel = true;
+  else
+    plan->uses[plan->use_count++] = use;
+  return true;
+}
+
+static double extent_of(View view, AxisSet axes) {
+  double extent = 1;
+  for (; axes; axes &= axes - 1) extent *= (double)size_max(view.shape[__builtin_ctzll(axes)]);
+  return extent;
+}
+
+// A sum of products that a GPU would tile.
+static bool is_product(UOp *node) {
+  UOp *terms = node->op == OP_REDUCE_AXIS ? node->src[0]->tensor->base : NULL;
+  if (!terms || terms->op != OP_MUL) return false;
+  AxisSet walked[2] = {0};
+  for (int i = 0; i < 2; i++) {
+    View factor = tensor_view(terms->src[i]);
+    for (int axis = 0; axis < factor.rank; axis++)
+      walked[i] |= size_is(factor.strides[axis], 0) ? 0 : axis_bit((size_t)axis);
+  }
+  Contraction found = contraction_of((Reads){walked, 2, 2});
+  View view = tensor_view(terms);
+  return MIN(extent_of(view, found.rows), extent_of(view, found.columns)) >= SHORTEST_TILED_SIDE;
+}
+
+// A GPU can tile a product only if that is its kernel's one reduction.
+static bool would_spoil_tiles(UOp *node, const Plan *kernel) {
+  return kernel->processor->is_gpu && node->op == OP_REDUCE_AXIS &&
+         (kernel->has_product || (kernel->has_reduction && is_product(node)));
+}
+
+static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans) {
+  double times = 0;
+  for (int i = 0; i < plan->use_count; i++) {
+    const Use *use = &plan->uses[i];
+    const Plan *kernel = &plans[use->kernel];
+    if (kernel->kernel_nodes >= MAX_KERNEL_NODES ||
+        kernel->operands + node->source_count > (size_t)kernel->processor->most_operands)
+      return true;
+    if (would_spoil_tiles(node, kernel)) return true;
+    if (node->op == OP_REDUCE_AXIS && !is_short_fold(node) &&
+        (use->is_enclosed || (use->is_repeated && kernel->processor->is_gpu)))
+      return true;
+    times += use->times;
+  }
+  // Each copy could take its terms in another order, and the node would have two values.
+  if (tensor_is_order_dependent(node) && plan->use_count > 1) return true;
+  // One value is hoisted out of the loops, however often it is read.
+  if (tensor_size(node) == 1 && plan->cost < REDUCTION_COST) return false;
+  return (times - 1) * plan->cost > plans[plan->uses[0].kernel].processor->spare_operations;
+}
+
+static Correspondence places_of_source(const UOp *node, Correspondence own, UOp *source) {
+  bool keeps_places = op_is_elementwise(node->op) || node->op == OP_CONTIGUOUS;
+  if (own != SAME_SHAPE || !keeps_places || !tensor_is_whole(source)) return UNRELATED;
+  return source->tensor->tracker == source->tensor->base->tensor->tracker ? SAME_SHAPE : RESHAPED;
+}
+
+static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
+  plans[use.kernel].kernel_nodes++;
+  plans[use.kernel].has_reduction |= node->op == OP_REDUCE_AXIS;
+  plans[use.kernel].has_product |= plans[use.kernel].processor->is_gpu && is_product(node);
+  if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
+    use.path = hash_mix(use.path, node->object.hash);
+    use.is_enclosed = true;
+    use.is_repeated = false;
+  }
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    const TensorInfo *source = node->src[i]->tensor;
+    if (source->base->op == OP_BUFFER) {
+      Plan *buffer = &plans[order_position(order, source->base)];
+      plans[use.kernel].operands += buffer->last_reader != use.kernel;
+      buffer->last_reader = use.kernel;
+    }
+    if (is_free(source->base)) continue;
+    Use inner = use;
+    inner.places = places_of_source(node, use.places, node->src[i]);
+    if (source->tracker != source->base->tensor->tracker) {
+      inner.path = hash_mix(use.path, source->tracker->object.hash);
+      inner.times *= reads_per_element(node->src[i]);
+      inner.is_enclosed |= tracker_has_mask(source->tracker);
+      inner.is_repeated |= reads_per_element(node->src[i]) >= 2;
+    }
+    if (node->op == OP_GATHER && i == 0) {
+      inner.path = hash_mix(inner.path, node->object.hash);
+      inner.times *= (double)tensor_size(node) / (double)MAX(tensor_size(node->src[0]), 1);
+      inner.is_enclosed = true;
+    }
+    Plan *plan = &plans[order_position(order, source->base)];
+    plans[use.kernel].operands += add_use(plan, inner);
+    // Values that were computed from the target as it is written would force a copy of it.
+    plan->is_kernel |= node->op == OP_SCATTER && i < 2 &&
+                       (i == 0 || tensor_size(node->src[1]) < tensor_size(node));
+  }
+}
+
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
+                   ProcessorOf *processor_of) {
+  Plan *plans = SCRATCH(Plan, order->count);
+  Map kernels = {0};
+  estimate_costs(order, plans);
+  for (size_t i = 0; i < count; i++) {
+    Plan *plan = &plans[order_position(order, roots[i])];
+    *(i < count - held ? &plan->is_kernel : &plan->is_held) = true;
+  }
+  for (size_t at = order->count; at-- > 0;) {
+    UOp *node = order->items[at];
+    Plan *plan = &plans[at];
+    plan->is_kernel |= plan->is_held && (plan->use_count != 1 || plan->uses[0].places == UNRELATED);
+    if (!plan->is_kernel && !plan->use_count) continue;
+    if (plan->is_kernel || op_is_stored(node->op) || needs_kernel(node, plan, plans)) {
+      map_set(&kernels, node, node);
+      plan->use_count = 1;
+      plan->processor = processor_of(arg_box(node->tensor->device));
+      plan->uses[0] = (Use){.path = hash_mix(at, 0), 1, at};
+    } else if (plan->is_held) {
+      map_set(&kernels, node, order->items[plan->uses[0].kernel]);
+    } else {
+      for (int i = 0; i < plan->use_count; i++) plans[plan->uses[i].kernel].operands--;
+    }
+    for (int i = 0; !tensor_is_generated(node) && i < plan->use_count; i++)
+      push_uses(order, plans, node, plan->uses[i]);
+  }
+  return kernels;
+}

@@ -1,0 +1,190 @@
+#include "ir/alu.h"
+#include "ir/build.h"
+#include "tensor/kernels/schedule.h"
+
+enum { FEW_OUTPUTS = 64, LONG_REDUCTION = 1 << 16, PIECES = 64, PIECE_ALIGNMENT = 64 };
+enum { GPU_MOST_PIECES = 1024, GPU_FEWEST_PIECES = 8 };
+// Each step of a running float sum rounds at the size of the whole sum so far, so long ones are
+// summed in pieces, and each piece in pieces.
+enum { LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECES = 32 };
+
+// 0 if the reduction is better left whole.
+static int64_t wanted_pieces(int64_t outputs, int64_t terms, const Processor *processor) {
+  if (!processor->is_gpu) return outputs < FEW_OUTPUTS && terms >= LONG_REDUCTION ? PIECES : 0;
+  // Each partial result may be a work group's, or just one in a tile of a product.
+  int64_t pieces = MIN(MIN(processor->busy_threads / outputs, GPU_MOST_PIECES),
+                       terms / processor->terms_for_group);
+  return pieces >= GPU_FEWEST_PIECES ? (int64_t)1 << (ceil_log2(pieces + 1) - 1) : 0;
+}
+
+static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
+  View view = tensor_view(node);
+  Arg spans[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++)
+    spans[axis] =
+        axis == sliced ? TUPLE(arg_int(start), arg_int(end)) : TUPLE(arg_int(0), view.shape[axis]);
+  return tensor_move(node, OP_SHRINK, arg_tuple(spans, view.rank));
+}
+
+// The shape with one axis as `pieces` of `piece` elements each.
+static Arg cut_shape(View view, int cut, Size pieces, int64_t piece) {
+  Size shape[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++) shape[axis + (axis >= cut)] = view.shape[axis];
+  shape[cut] = pieces;
+  shape[cut + 1] = arg_int(piece);
+  return arg_tuple(shape, view.rank + 1);
+}
+
+// The whole reduction, given the total of the first `done` elements along an axis.
+static UOp *with_the_rest(UOp *reduce, UOp *total, int axis, int64_t done) {
+  UOp *source = reduce->src[0];
+  View view = tensor_view(source);
+  int64_t length = view.shape[axis].integer;
+  total = tensor_move(total, OP_RESHAPE, tensor_shape(reduce));
+  if (done == length) return total;
+  Op op = (Op)arg_item(reduce->arg, 0).bits;
+  UOp *rest =
+      tensor_reduce(slice_axis(source, axis, done, length), op, reduced_axes(reduce, view.rank));
+  return tensor_alu(op, SOURCES(total, rest));
+}
+
+// Memory is twice as fast when read in a few long runs as in a strip of columns. So a sum down a
+// large matrix adds whole rows from a few distant places, and then those sums in blocks.
+enum { BLOCK = 12, LEAST_BLOCKS = 4, NEAR_LEAVES = 3 };
+
+// Whether the value reads a large matrix whose rows, one for each step along the axis, are outputs.
+static bool reads_rows(UOp *node, int axis, int64_t outputs, const Processor *cpu, int depth) {
+  const TensorInfo *info = node->tensor;
+  if (op_is_elementwise(node->op) && node == info->base) {
+    for (uint32_t i = 0; depth < NEAR_LEAVES && i < node->source_count; i++)
+      if (reads_rows(node->src[i], axis, outputs, cpu, depth + 1)) return true;
+    return false;
+  }
+  View view = tensor_view(node);
+  return info->tracker->count == 1 && !view.mask && size_is(view.strides[axis], outputs) &&
+         !tensor_is_implicit(node) && tensor_size(info->base) >= tensor_size(node) &&
+         tensor_size(node) >= cpu->uncached_bytes / dtype_bytes(node->dtype);
+}
+
+// The leading axis becomes two, and the result is stored without the one that is reduced.
+static UOp *reduce_part(UOp *node, Op op, int64_t outer, int reduced) {
+  View view = tensor_view(node);
+  Size shape[MAX_RANK + 1] = {arg_int(outer), arg_int(view.shape[0].integer / outer)};
+  memcpy(shape + 2, view.shape + 1, (view.rank - 1) * sizeof(Size));
+  node = tensor_move(node, OP_RESHAPE, arg_tuple(shape, view.rank + 1));
+  shape[1] = shape[!reduced];
+  return tensor_move(tensor_contiguous(tensor_reduce(node, op, 1u << reduced)), OP_RESHAPE,
+                     arg_tuple(shape + 1, view.rank));
+}
+
+static UOp *split_into_streams(UOp *reduce, const Processor *cpu) {
+  UOp *source = reduce->src[0];
+  View view = tensor_view(source);
+  uint32_t axes = reduced_axes(reduce, view.rank);
+  if (!is_power_of_two(axes) || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank))
+    return NULL;
+  int axis = __builtin_ctz(axes);
+  int64_t length = view.shape[axis].integer, blocks = length / cpu->streams / BLOCK,
+          whole = blocks * cpu->streams * BLOCK, outputs = tensor_size(reduce);
+  if (blocks < LEAST_BLOCKS || outputs < FEW_OUTPUTS || !reads_rows(source, axis, outputs, cpu, 0))
+    return NULL;
+  Arg order[MAX_RANK] = {arg_int(axis)};
+  for (int other = 0; other + 1 < view.rank; other++)
+    order[other + 1] = arg_int(other + (other >= axis));
+  Op op = (Op)arg_item(reduce->arg, 0).bits;
+  UOp *rows =
+      tensor_move(slice_axis(source, axis, 0, whole), OP_PERMUTE, arg_tuple(order, view.rank));
+  rows = reduce_part(reduce_part(rows, op, cpu->streams, 0), op, blocks, 1);
+  return with_the_rest(reduce, tensor_reduce(rows, op, 1), axis, whole);
+}
+
+UOp *split_reduction(UOp *reduce, const Processor *processor) {
+  UOp *streamed = processor->is_gpu ? NULL : split_into_streams(reduce, processor);
+  if (streamed) return streamed;
+  UOp *source = reduce->src[0];
+  View view = tensor_view(source);
+  int64_t outputs = tensor_size(reduce);
+  int64_t wanted = outputs ? wanted_pieces(outputs, tensor_size(source) / outputs, processor) : 0;
+  if (!wanted || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank)) return NULL;
+  Op op = (Op)arg_item(reduce->arg, 0).bits;
+  uint32_t axes = reduced_axes(reduce, view.rank);
+  // The outermost axis that is long enough keeps each piece in one run of memory.
+  int cut = 0;
+  while (!(axes >> cut & 1)) cut++;
+  for (int axis = cut; axis < view.rank && view.shape[cut].integer < wanted; axis++)
+    if (axes >> axis & 1 && view.shape[axis].integer > view.shape[cut].integer) cut = axis;
+  int64_t length = view.shape[cut].integer, piece = MAX(length / wanted, 1);
+  if (piece > 2 * (int64_t)PIECE_ALIGNMENT) piece -= piece % PIECE_ALIGNMENT;
+  int64_t pieces = length / piece;
+
+  uint32_t before_cut = (1u << cut) - 1;
+  uint32_t within_piece = (axes & before_cut) | (axes & ~before_cut) << 1;
+  UOp *grouped = tensor_move(slice_axis(source, cut, 0, pieces * piece), OP_RESHAPE,
+                             cut_shape(view, cut, arg_int(pieces), piece));
+  UOp *partials = tensor_contiguous(tensor_reduce(grouped, op, within_piece));
+  return with_the_rest(reduce, tensor_reduce(partials, op, 1u << cut), cut, pieces * piece);
+}
+
+// Moves by trackers, since here variables have no values to check a movement against.
+static UOp *moved(UOp *node, Op op, Arg arg) {
+  return tensor_through(node, tracker_move(plain_tracker(node), op, arg));
+}
+
+// PAD or SHRINK along one axis.
+static UOp *moved_axis(UOp *node, Op op, int chosen, Size first, Size second) {
+  View view = tensor_view(node);
+  Arg pairs[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++)
+    pairs[axis] = axis == chosen ? TUPLE(first, second)
+                                 : TUPLE(arg_int(0), op == OP_PAD ? arg_int(0) : view.shape[axis]);
+  return moved(node, op, arg_tuple(pairs, view.rank));
+}
+
+// 0 if the scan is better left whole.
+static int64_t scan_piece(Op op, DType t, Wide length, const Processor *processor) {
+  if (op == OP_ADD && dtype_is_float(t))
+    return length > LONG_FLOAT_SCAN
+               ? MAX(((int64_t)1 << ceil_log2(length)) / FLOAT_SCAN_PIECES, FLOAT_SCAN_PIECES)
+               : 0;
+  // A piece of a product could overflow where the running product does not.
+  if (!processor->is_gpu || length < processor->terms_for_group ||
+      (op == OP_MUL && dtype_is_float(t)))
+    return 0;
+  return (int64_t)1 << ceil_log2(length) / 2;
+}
+
+UOp *split_scan(UOp *scan, const Processor *processor) {
+  View view = tensor_view(scan);
+  Op op = (Op)arg_item(scan->arg, 0).bits;
+  int cut = __builtin_ctz(reduced_axes(scan, view.rank));
+  Size length = view.shape[cut], zero = arg_int(0), one = arg_int(1);
+  int64_t piece = scan_piece(op, scan->dtype, size_max(length), processor);
+  if (!piece || view.rank == MAX_RANK || !tensor_size(scan)) return NULL;
+  Size pieces = size_ceil_div(length, piece);
+
+  Arg in_pieces = cut_shape(view, cut, pieces, piece);
+  UOp *padded = moved_axis(scan->src[0], OP_PAD, cut, zero,
+                           size_sub(size_mul(pieces, arg_int(piece)), length));
+  UOp *within = tensor_scan(moved(padded, OP_RESHAPE, in_pieces), op, cut + 1);
+  bool is_float_sum = dtype_is_float(scan->dtype) && op == OP_ADD;
+  UOp *finer = is_float_sum ? split_scan(within, processor) : NULL;
+  if (finer) within = finer;
+  UOp *totals = moved_axis(within, OP_SHRINK, cut + 1, arg_int(piece - 1), arg_int(piece));
+  totals = moved_axis(moved_axis(totals, OP_PAD, cut, one, zero), OP_SHRINK, cut, zero, pieces);
+  Arg device = tensor_device(scan), shape = tensor_shape(totals);
+  UOp *positions = tensor_positions(device, shape, cut);
+  UOp *is_later = tensor_alu(
+      OP_CMPLT, SOURCES(tensor_literal(device, int_like(positions, 0), shape), positions));
+  UOp *nothing = is_float_sum ? uop_real(scan->dtype, -0.0)
+                              : uop_scalar(scan->dtype, alu_identity(op, scan->dtype));
+  totals = tensor_alu(OP_WHERE, SOURCES(is_later, totals, tensor_literal(device, nothing, shape)));
+  // These are scanned whole, so each is exactly the last result of the piece before. A sum of terms
+  // that are not negative then never falls, and a term of 0 never moves it.
+  UOp *before = moved(tensor_scan(totals, op, cut), OP_EXPAND, in_pieces);
+  UOp *whole = tensor_alu(op, SOURCES(before, within));
+  // The result must be a base, as the scan was.
+  whole = moved_axis(moved(whole, OP_RESHAPE, tensor_shape(padded)), OP_SHRINK, cut, zero, length);
+  UOp *result = UOP(OP_CAST, whole->dtype, whole);
+  tensor_info(result);
+  return result;
+}

@@ -1,0 +1,100 @@
+#include "tensor/object/autograd.h"
+
+#include "ir/build.h"
+#include "tensor/graph/gradient.h"
+#include "tensor/graph/promote.h"
+#include "tensor/object/leaves.h"
+
+void set_grad_request(Tensor *tensor, GradRequest request) {
+  tensor = stand_in_for(tensor);
+  UOp *node = node_of(tensor);
+  if (request == GRAD_REQUIRED && !dtype_is_float(node->dtype))
+    fail(ERROR_TYPE, "a tensor of %s cannot require gradients", dtype_string(node->dtype));
+  if (request == tensor->grad_request) return;
+  if (request == GRAD_REQUIRED && !tensor->leaf_number) tensor->leaf_number = register_leaf(tensor);
+  UOp *marked = request == GRAD_REQUIRED   ? tensor_track(node, tensor->leaf_number)
+                : node->tensor->is_tracked ? tensor_mark(node, OP_DETACH)
+                                           : NULL;
+  if (request == GRAD_REQUIRED) sever(tensor);
+  tensor->grad_request = GRAD_UNSET;
+  tensor->is_detached = marked && tensor->root;
+  if (marked) set_value(tensor, marked);
+  tensor->grad_request = request;
+}
+
+GradRequest grad_status(Tensor *tensor) {
+  tensor = stand_in_for(tensor);
+  if (peek_node(tensor)->tensor->is_tracked) return GRAD_REQUIRED;
+  return tensor->grad_request == GRAD_UNSET && !tensor->is_detached ? GRAD_UNSET : GRAD_REFUSED;
+}
+
+Tensor *grad_of(Tensor *tensor) {
+  tensor = stand_in_for(tensor);
+  if (tensor->has_unread_grad && recorder) recorder->read_grad(tensor);
+  return tensor->grad;
+}
+
+static void check_like(UOp *gradient, UOp *node) {
+  if (!tensors_alike_in_shape(gradient, node))
+    fail(ERROR_VALUE, "a gradient of shape %s does not suit a tensor of shape %s",
+         tensor_shape_string(gradient), tensor_shape_string(node));
+}
+
+void set_grad(Tensor *tensor, Tensor *grad) {
+  if (grad) check_like(node_of(grad), node_of(tensor));
+  store_grad(stand_in_for(tensor), grad ? stand_in_for(grad) : NULL);
+}
+
+UOp *seed_gradient(UOp *root, Tensor *gradient) {
+  if (!dtype_is_float(root->dtype))
+    fail(ERROR_RUNTIME, "a tensor of %s has no gradient", dtype_string(root->dtype));
+  if (!gradient && tensor_size(root) != 1)
+    fail(ERROR_RUNTIME, "a tensor of shape %s is not one number, so its gradient must be given",
+         tensor_shape_string(root));
+  if (!gradient)
+    return tensor_filled(tensor_device(root), uop_real(root->dtype, 1), tensor_shape(root));
+  UOp *given = operand_of(gradient);
+  check_like(given, root);
+  return tensor_convert(given, OP_CAST, root->dtype);
+}
+
+static UOp *zeros_like(UOp *node) {
+  return tensor_filled(tensor_device(node), uop_real(node->dtype, 0), tensor_shape(node));
+}
+
+TensorList add_to_grads(UOp *root, UOp *seed) {
+  UOpList targets = tracked_nodes(root);
+  UOp **gradients = tensor_gradients(root, seed, targets.items, targets.count);
+  TensorList grads = {0};
+  for (size_t i = 0; i < targets.count; i++) {
+    Tensor *leaf = find_leaf(targets.items[i]->arg.integer);
+    if (!leaf || !leaf->owners || leaf->grad_request != GRAD_REQUIRED) continue;
+    UOp *total = tensor_mark(gradients[i] ? gradients[i] : zeros_like(targets.items[i]), OP_DETACH);
+    Tensor *before = grad_of(hold_tensor(leaf));
+    if (before) total = tensor_binary(OP_ADD, arg_uop(node_of(before)), arg_uop(total));
+    LIST_PUSH(grads, make_tensor(total));
+    store_grad(stand_in_for(leaf), LIST_LAST(grads));
+  }
+  return grads;
+}
+
+Tensor **gradients_of(Tensor *root, Tensor *gradient, Tensor *const *targets, size_t count) {
+  UOp **nodes = SCRATCH(UOp *, 2 * count), *value = node_of(root);
+  for (size_t i = 0; i < count; i++) {
+    Tensor *target = stand_in_for(targets[i]);
+    nodes[i] = node_of(target);
+    if (!dtype_is_float(nodes[i]->dtype))
+      fail(ERROR_RUNTIME, "a target of %s has no gradient", dtype_string(nodes[i]->dtype));
+    nodes[count + i] = target->former ? claim_node(target->former) : nodes[i];
+    // The gradient of its present node flows on to its former one, unless it is a leaf or a view.
+    if (!target->root && target->grad_request != GRAD_REQUIRED) nodes[i] = nodes[count + i];
+  }
+  UOp **found = tensor_gradients(value, seed_gradient(value, gradient), nodes, 2 * count);
+  Tensor **results = SCRATCH(Tensor *, count);
+  for (size_t i = 0; i < count; i++) {
+    UOp *total = found[i], *earlier = nodes[count + i] != nodes[i] ? found[count + i] : NULL;
+    if (earlier) total = total ? tensor_alu(OP_ADD, SOURCES(total, earlier)) : earlier;
+    results[i] = make_tensor(total ? tensor_alias(total) : zeros_like(nodes[i]));
+  }
+  return results;
+}

@@ -1,0 +1,21 @@
+// Which Tensors get gradients, and handing those out.
+#pragma once
+
+#include "tensor/object/object.h"
+
+// A tensor that requires gradients is a leaf: backward() adds to its grad.
+void set_grad_request(Tensor *tensor, GradRequest request);
+// What was requested, but GRAD_REQUIRED also of whatever is computed from a leaf.
+GradRequest grad_status(Tensor *tensor);
+
+// NULL is none. The result is lent by the tensor, until that gets another.
+Tensor *grad_of(Tensor *tensor);
+void set_grad(Tensor *tensor, Tensor *grad);
+
+// The gradient of `root` with respect to each target, in scratch memory. `gradient` is that of the
+// root itself, and may be NULL if the root is one number.
+Tensor **gradients_of(Tensor *root, Tensor *gradient, Tensor *const *targets, size_t count);
+
+// The two halves of backward(), which is in engine/values.h. The second returns the new grads.
+UOp *seed_gradient(UOp *root, Tensor *gradient);
+TensorList add_to_grads(UOp *root, UOp *seed);

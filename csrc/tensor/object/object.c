@@ -1,0 +1,163 @@
+#include "tensor/object/object.h"
+
+#include "tensor/object/leaves.h"
+
+TensorHooks tensor_hooks;
+
+static void set_node(Tensor *tensor, UOp *node) {
+  UOp *old = tensor->node;
+  tensor->node = use_node(node);
+  if (node) node->tensor->base->tensor->user_count++;
+  if (old) old->tensor->base->tensor->user_count--;
+  stop_using_node(old);
+}
+
+static void replace_node(Tensor *tensor, UOp *node) {
+  UOp *former = tensor->former;
+  tensor->former = NULL;
+  set_node(tensor, node);
+  stop_using_node(former);
+}
+
+static void note_origin(UOp *node) {
+  if (tensor_hooks.note_origin) tensor_hooks.note_origin(node);
+}
+
+static void end_hold(void *tensor) { free_tensor(tensor); }
+
+Tensor *hold_tensor(Tensor *tensor) {
+  defer(end_hold, keep_tensor(tensor));
+  return tensor;
+}
+
+Tensor *make_tensor(UOp *node) {
+  static uint64_t serial;
+  if (node) {
+    tensor_info(node);
+    note_origin(node);
+  }
+  Object *object = object_alloc(CLASS_RESOURCE, sizeof(Tensor));
+  Tensor *tensor = (Tensor *)object;
+  memset(object + 1, 0, sizeof(Tensor) - sizeof(Object));
+  tensor->serial = ++serial;
+  tensor->birthplace = recorder ? recorder->serial : 0;
+  set_node(tensor, node);
+  return hold_tensor(tensor);
+}
+
+Tensor *derive_tensor(Tensor *operand, UOp *node) {
+  return make_tensor(node == stand_in_for(operand)->node ? tensor_alias(node) : node);
+}
+
+// Returns its root, if it had one.
+static Tensor *leave_root(Tensor *view) {
+  Tensor *root = view->root;
+  if (!root) return NULL;
+  *view->link_to_this = view->next_view;
+  if (view->next_view) view->next_view->link_to_this = view->link_to_this;
+  release(view->layout);
+  view->root = NULL;
+  view->layout = NULL;
+  view->is_read_only = view->is_detached = false;
+  return root;
+}
+
+// The last view takes a root that has no owner with it.
+static void end_if_unused(Tensor *tensor) {
+  if (!tensor || tensor_exists(tensor)) return;
+  Tensor *root = leave_root(tensor);
+  Tensor *ended[] = {tensor, root && !tensor_exists(root) ? root : NULL};
+  for (size_t i = 0; i < COUNT_OF(ended) && ended[i]; i++) {
+    if (ended[i]->leaf_number) forget_leaf(ended[i]->leaf_number);
+    replace_node(ended[i], NULL);
+    release(ended[i]);
+  }
+}
+
+// Gives the caller the tensor's share in its grad.
+static Tensor *swap_grad(Tensor *tensor, Tensor *grad, void **old_wrapper) {
+  Tensor *old = tensor->grad;
+  *old_wrapper = tensor->grad_wrapper;
+  tensor->grad = keep_tensor(grad);
+  tensor->grad_wrapper = NULL;
+  tensor->has_unread_grad = false;
+  return old;
+}
+
+// A grad can have a grad, to any depth. Releasing can run host code, so it comes last.
+void free_tensor(Tensor *tensor) {
+  while (tensor && !--tensor->owners) {
+    void *wrapper;
+    Tensor *grad = swap_grad(tensor, NULL, &wrapper);
+    end_if_unused(tensor);
+    if (wrapper) host.release_foreign(wrapper);
+    tensor = grad;
+  }
+}
+
+void store_grad(Tensor *tensor, Tensor *grad) {
+  void *wrapper;
+  Tensor *old = swap_grad(tensor, grad, &wrapper);
+  if (wrapper) host.release_foreign(wrapper);
+  free_tensor(old);
+}
+
+UOp *peek_node(Tensor *tensor) {
+  if (tensor->node) return tensor->node;
+  if (!tensor->root) fail(ERROR_RUNTIME, "the Tensor has been freed");
+  UOp *node = tensor_through(tensor->root->node, tensor->layout);
+  set_node(tensor, tensor->is_detached ? tensor_mark(node, OP_DETACH) : node);
+  return tensor->node;
+}
+
+UOp *node_of(Tensor *tensor) { return claim_node(peek_node(stand_in_for(tensor))); }
+
+UOp *operand_of(Tensor *tensor) {
+  UOp *node = node_of(tensor);
+  return node->tensor->is_tracked && is_no_grad() ? without_gradient(node) : node;
+}
+
+UOp *outline_of(Tensor *tensor) {
+  return hold(peek_node(recorder ? recorder->find_stand_in(tensor) : tensor));
+}
+
+void set_value(Tensor *root, UOp *node) {
+  note_origin(node);
+  if (root->grad_request == GRAD_REQUIRED) {
+    // A tracked base is never cut off from its sources, so each update would keep all before it.
+    node = node->tensor->base->tensor->is_tracked ? tensor_snapshot(node) : without_gradient(node);
+    node = tensor_track(node, root->leaf_number);
+  }
+  forget_views(root);
+  replace_node(root, node);
+}
+
+bool can_swap_node(const Tensor *root) {
+  const UOp *node = root->node;
+  if (root->former) return false;
+  if (node->tensor->is_tracked && (node->op != OP_TRACK || node->src[0]->tensor->is_tracked))
+    return false;
+  return !dtype_is_float(node->dtype) || node->tensor->uses == 1;
+}
+
+Tensor *make_view(Tensor *source, Box *layout, UOp *node) {
+  Tensor *view = make_tensor(node), *root = root_of(source);
+  view->root = root;
+  view->layout = retain(layout);
+  view->is_read_only = source->is_read_only;
+  view->is_detached = source->is_detached;
+  view->next_view = root->first_view;
+  if (view->next_view) view->next_view->link_to_this = &view->next_view;
+  view->link_to_this = &root->first_view;
+  return root->first_view = view;
+}
+
+void forget_views(Tensor *root) {
+  for (Tensor *view = root->first_view; view; view = view->next_view) replace_node(view, NULL);
+}
+
+void sever(Tensor *tensor) {
+  peek_node(tensor);
+  tensor->is_sharer = root_of(tensor)->is_sharer;
+  end_if_unused(leave_root(tensor));
+}

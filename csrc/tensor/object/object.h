@@ -1,0 +1,110 @@
+// Tensors: names for values that can change.
+//
+// Graphs are immutable, so assigning gives a Tensor another node, and what was built from the old
+// one keeps its meaning whenever it is computed. A view remembers its root and how it reads that,
+// and makes its node again after the root has been assigned.
+//
+// A Tensor lasts while it has an owner. The scope owns each one that a function returns, and a
+// Tensor owns its grad. A root without owners lives on unseen for as long as it has views.
+#pragma once
+
+#include "tensor/graph/lazy.h"
+#include "tensor/object/recorder.h"
+
+typedef enum { GRAD_UNSET, GRAD_REFUSED, GRAD_REQUIRED } GradRequest;
+
+struct Tensor {
+  Resource resource; // a reference is weak: it keeps this struct, so tensor_exists() can be asked
+  uint32_t owners;
+  GradRequest grad_request;
+  uint64_t serial;     // no other Tensor ever has it
+  uint64_t birthplace; // the serial of the recorder that it was made under, or 0
+  UOp *node;           // NULL for a view that is out of date
+  UOp *former;         // what gradients knew it by before it moved to memory of its own, or NULL
+  Tensor *root;
+  Box *layout; // of a view: one unmasked view of its root's elements in row-major order
+  Tensor *first_view, *next_view, **link_to_this;
+  Tensor *grad;
+  void *grad_wrapper;             // the host's object for `grad`, released along with it; or NULL
+  int64_t leaf_number;            // in its TRACK nodes, once it has required gradients; or 0
+  bool is_read_only, is_detached; // of a view
+  bool is_sharer;       // of a root: its memory was given to, or came from, another library
+  bool has_unread_grad; // of a stand-in
+};
+
+typedef LIST(Tensor *) TensorList;
+
+// What tensors ask of the program that embeds the core. Either may be NULL.
+typedef struct {
+  bool (*is_no_grad)(void);       // whether results are to carry no gradients, in this thread
+  void (*note_origin)(UOp *node); // told of each value that a Tensor is given
+} TensorHooks;
+extern TensorHooks tensor_hooks;
+static inline bool is_no_grad(void) { return tensor_hooks.is_no_grad && tensor_hooks.is_no_grad(); }
+
+// Owning
+
+Tensor *make_tensor(UOp *node);
+// For the result of an op on `operand`, which has a node of its own even if the op did nothing.
+Tensor *derive_tensor(Tensor *operand, UOp *node);
+
+// Each keep needs one free. Both take NULL, and neither needs a scope.
+static inline Tensor *keep_tensor(Tensor *tensor) {
+  if (tensor) tensor->owners++;
+  return tensor;
+}
+void free_tensor(Tensor *tensor);
+// Keeps it until the scope ends.
+Tensor *hold_tensor(Tensor *tensor);
+static inline bool tensor_exists(const Tensor *tensor) {
+  return tensor->owners || tensor->first_view;
+}
+
+// Reading
+
+// The value that it has now, which stays good until the scope ends.
+UOp *node_of(Tensor *tensor);
+// What an op sees: the same, without its gradient under no_grad.
+UOp *operand_of(Tensor *tensor);
+// Only for its shape, dtype and device, so a recording does not count the tensor as read.
+UOp *outline_of(Tensor *tensor);
+
+// Views
+
+// By a movement op. As in NumPy, padding copies, and so does a reshape that strides cannot express.
+Tensor *move_tensor(Tensor *source, Op op, Arg arg);
+// Of the last two axes, which have one length.
+Tensor *diagonal_view(Tensor *source);
+// No gradient flows through it.
+Tensor *detached_view(Tensor *source);
+
+// The rest is for the core. It acts on the very tensor that it is given, even under a recorder.
+
+// The tensor itself, unless it is from outside the recording that is under way in this thread.
+static inline Tensor *stand_in_for(Tensor *tensor) {
+  const Recorder *active = recorder;
+  return active && tensor->birthplace != active->serial ? active->make_stand_in(tensor) : tensor;
+}
+
+static inline Tensor *root_of(Tensor *tensor) { return tensor->root ? tensor->root : tensor; }
+// Borrowed from the tensor, so it must be claimed before anything else can run.
+UOp *peek_node(Tensor *tensor);
+static inline UOp *without_gradient(UOp *node) {
+  return node->tensor->is_tracked ? tensor_mark(node, OP_DETACH) : node;
+}
+// Gives a root another value, and goes on tracking it if it requires gradients.
+void set_value(Tensor *root, UOp *node);
+// Whether a root can be given another node of the same value. Gradients find their targets by node.
+bool can_swap_node(const Tensor *root);
+void store_grad(Tensor *tensor, Tensor *grad);
+
+// Reads `source` through `layout`. `node` has that value, or is NULL to be made when it is needed.
+Tensor *make_view(Tensor *source, Box *layout, UOp *node);
+void forget_views(Tensor *root);
+// Makes a view a tensor of its own.
+void sever(Tensor *tensor);
+// The same, if nothing could tell the difference because its root has no owner and no other view.
+static inline void sever_if_alone(Tensor *tensor) {
+  const Tensor *root = tensor->root;
+  if (root && !root->owners && !root->first_view->next_view) sever(tensor);
+}

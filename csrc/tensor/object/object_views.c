@@ -1,0 +1,78 @@
+// The movements of a Tensor: which give a view, and with what layout.
+#include "tensor/object/object.h"
+
+static bool repeats_elements(Op op, Arg arg, View before, View after) {
+  if (op == OP_EXPAND)
+    return !arg_same(size_product(before.shape, before.rank),
+                     size_product(after.shape, after.rank));
+  if (op != OP_UNFOLD) return false;
+  Window window = window_of(arg, before);
+  return !size_is(window.count, 1) && window.step <= (window.length - 1) * window.dilation;
+}
+
+// Broadcasting may add axes, which is a reshape that one view can always express.
+static Box *moved_layout(Box *layout, Op op, Arg arg) {
+  View view = tracker_view(layout);
+  int added = op == OP_EXPAND ? (int)arg.box->count - view.rank : 0;
+  Size shape[MAX_RANK];
+  for (int axis = 0; added && axis < added + view.rank; axis++)
+    shape[axis] = axis < added ? arg_int(1) : view.shape[axis - added];
+  if (added) layout = tracker_move(layout, OP_RESHAPE, arg_tuple(shape, added + view.rank));
+  return tracker_move(layout, op, arg);
+}
+
+// Each index passes through every view, so a long chain of them costs more than a copy.
+static Tensor *moved_copy(UOp *moved) {
+  enum { MOST_VIEWS = 16 };
+  bool is_deep = moved->tensor->tracker->count > MOST_VIEWS;
+  return make_tensor(is_deep ? tensor_contiguous(moved) : moved);
+}
+
+Tensor *move_tensor(Tensor *source, Op op, Arg arg) {
+  if (!op_is_movement(op)) fail(ERROR_TYPE, "Ops.%s is not a movement", op_name(op));
+  source = stand_in_for(source);
+  UOp *node = operand_of(source);
+  UOp *moved = op == OP_EXPAND ? tensor_broadcast_to(node, arg) : tensor_move(node, op, arg);
+  note_movement(moved);
+  if (moved == node) moved = tensor_alias(node);
+  if (op == OP_PAD) return moved_copy(moved);
+  Box *before = source->root ? source->layout : plain_tracker(node);
+  Box *layout =
+      before == node->tensor->tracker ? moved->tensor->tracker : moved_layout(before, op, arg);
+  if (layout->count > 1) return moved_copy(moved);
+  bool repeats = repeats_elements(op, arg, tracker_view(before), tracker_view(layout));
+  Tensor *view = make_view(source, layout, moved);
+  view->is_read_only |= repeats;
+  view->is_detached |= node != source->node;
+  return view;
+}
+
+static Box *diagonal_of(const Box *layout) {
+  Draft draft;
+  draft_from(&draft, tracker_view(layout));
+  int last = --draft.rank;
+  if (last < 1 || !arg_same(draft.shape[last], draft.shape[last - 1]))
+    fail(ERROR_VALUE, "only square matrices have a diagonal");
+  draft.strides[last - 1] = size_add(draft.strides[last - 1], draft.strides[last]);
+  return tracker_of(draft_finish(&draft));
+}
+
+Tensor *diagonal_view(Tensor *source) {
+  source = stand_in_for(source);
+  UOp *node = operand_of(source);
+  Box *own = diagonal_of(plain_tracker(node));
+  Tensor *view = make_view(source, source->root ? diagonal_of(source->layout) : own,
+                           tensor_through(node, own));
+  view->is_detached |= node != source->node;
+  return view;
+}
+
+Tensor *detached_view(Tensor *source) {
+  source = stand_in_for(source);
+  UOp *node = node_of(source);
+  Tensor *view = make_view(source, source->root ? source->layout : plain_tracker(node),
+                           tensor_mark(node, OP_DETACH));
+  view->is_detached = true;
+  view->grad_request = GRAD_REFUSED;
+  return view;
+}
