@@ -60,6 +60,8 @@ void *scratch_grow(void *block, size_t bytes, size_t new_bytes);
 void *scratch_shrink(void *block, size_t bytes, size_t new_bytes);
 void scratch_discard(void *block, size_t bytes);
 #define SCRATCH(type, count) ((type *)scratch_zeroed(sizeof(type) * (size_t)(count)))
+// The same until the end of the enclosing block, and quicker if there are only a few.
+#define LOCAL_ARRAY(type, count) ((count) <= 4 ? (type[4]){0} : SCRATCH(type, count))
 
 // Zeroed memory that outlives the scope, for free(). The core's one source of heap memory.
 void *heap_alloc(size_t bytes);

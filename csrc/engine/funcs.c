@@ -81,7 +81,7 @@ static void agree_on_device(Arg *device, const Source *source, UOp *node) {
 
 static FuncGraph *checked_graph(const FuncCall *call, Tensor *out, int effort) {
   Source *func = call->func;
-  const Box **shapes = SCRATCH(const Box *, func->member_count);
+  const Box **shapes = LOCAL_ARRAY(const Box *, func->member_count);
   Arg device = call->device ? call->device->name : NO_ARG;
   shapes[0] = call->shape;
   if (out) {
@@ -147,8 +147,8 @@ static UOp *computed_result(FuncGraph *func, Tensor *const *inputs, Tensor *out,
                             const RunOptions *options) {
   if (!func->plan) find_plan(func, options);
   Plan *plan = func->plan;
-  Tensor **operands = scratch(plan->input_count * sizeof(Tensor *));
-  int64_t *sizes = scratch(plan->input_count * sizeof(int64_t));
+  Tensor **operands = LOCAL_ARRAY(Tensor *, plan->input_count);
+  int64_t *sizes = LOCAL_ARRAY(int64_t, plan->input_count);
   for (size_t i = 0; i < plan->input_count; i++) {
     operands[i] = inputs[func->members[i]];
     sizes[i] = tensor_size(peek_node(operands[i]));

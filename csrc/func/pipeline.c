@@ -61,6 +61,7 @@ Pipeline *pipeline_new(Source *output) {
                  source->value ? schedule_for(source, source->directives) : NULL,
                  source->value,
                  SCRATCH(Interval, source->rank),
+                 SCRATCH(UOp *, source->rank),
                  .is_needed = true,
                  .kernel = slot};
     map_set_index(&pipeline->slots, source, slot);
@@ -115,6 +116,9 @@ UOp *member_size(const Pipeline *pipeline, size_t slot, int axis) {
     return uop_int(t, member->source->sizes->items[axis].integer);
   }
   if (pipeline->is_sized && !interval_length(member->region[axis])) return uop_int(t, 0);
-  return variable(pipeline, "size", slot, axis, interval_length(member->region[axis]),
-                  (Interval){1, pipeline->is_large ? INT32_MAX : SMALL_SIZE});
+  if (!member->sizes[axis])
+    member->sizes[axis] =
+        variable(pipeline, "size", slot, axis, interval_length(member->region[axis]),
+                 (Interval){1, pipeline->is_large ? INT32_MAX : SMALL_SIZE});
+  return member->sizes[axis];
 }

@@ -14,11 +14,12 @@ typedef struct {
   const LoopSchedule *schedule; // of a Func
   UOp *value;                   // of a Func, without the reductions that are empty
   Interval *region;             // for each axis: what is computed of a Func, or all of an input
+  UOp **sizes;                  // for each axis, once member_size() has made a variable of it
   Interval values;              // that the elements of an integer Func can have
   bool is_needed;               // some element of it is read
-  bool has_producers; // others are computed inside its loops
-  size_t consumer, kernel; // the members in whose loop, and in whose kernel, it is computed
-  const NamedLoop *site;   // that loop, or NULL
+  bool has_producers;           // others are computed inside its loops
+  size_t consumer, kernel;      // the members in whose loop, and in whose kernel, it is computed
+  const NamedLoop *site;        // that loop, or NULL
 } Member;
 
 typedef struct {
@@ -57,7 +58,7 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes);
 
 // inline.c: all that the kernel of a member depends on, as a node that holds no Source. It is a
 // KERNEL of a SINK of loop nests: its own, then those of its producers, each after its readers. The
-// arg has these items, and then a tuple of them for each producer, in which its consumer goes by its
-// place in that order.
+// arg has these items, and then a tuple of them for each producer, in which its consumer goes by
+// its place in that order.
 enum { STAGE_NAME, STAGE_VAR_NAMES, STAGE_RANK, STAGE_DIRECTIVES, STAGE_RANGE_NAMES, STAGE_ITEMS };
 UOp *stage_of(const Pipeline *pipeline, size_t slot);

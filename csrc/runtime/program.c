@@ -144,10 +144,10 @@ static void set_sizes(Launch *launch, const Program *program, const Arguments *a
 
 double program_run(const Program *program, const Arguments *arguments) {
   size_t count = program->listing ? program->buffer_count : arguments->buffer_count;
-  Buffer **buffers = SCRATCH(Buffer *, count);
-  void **memories = SCRATCH(void *, count);
-  int64_t *sizes = SCRATCH(int64_t, count);
-  Scalar *values = SCRATCH(Scalar, program->variable_count);
+  Buffer **buffers = LOCAL_ARRAY(Buffer *, count);
+  void **memories = LOCAL_ARRAY(void *, count);
+  int64_t *sizes = LOCAL_ARRAY(int64_t, count);
+  Scalar *values = LOCAL_ARRAY(Scalar, program->variable_count);
   for (size_t i = 0; i < count; i++) {
     buffers[i] = checked_buffer(program, arguments, i);
     memories[i] = buffers[i]->memory;

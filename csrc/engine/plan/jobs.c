@@ -143,7 +143,7 @@ void job_run(Job *job, Arguments arguments, const RunOptions *options) {
     transfer(arguments.buffers[0], arguments.buffers[1]);
     return;
   }
-  Buffer **buffers = scratch(program->buffer_count * sizeof(Buffer *));
+  Buffer **buffers = LOCAL_ARRAY(Buffer *, program->buffer_count);
   for (size_t i = 0; i < program->buffer_count; i++) {
     size_t number = (size_t)program->buffers[i].node->arg.integer;
     if (number >= arguments.buffer_count)

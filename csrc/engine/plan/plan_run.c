@@ -108,7 +108,7 @@ static void run_step(Progress *progress) {
   Step *step = &plan->steps[progress->next];
   for (size_t slot = step->first_output; slot <= step->slots[0]; slot++)
     place_output(progress, slot);
-  Buffer **buffers = scratch(step->slot_count * sizeof(Buffer *));
+  Buffer **buffers = LOCAL_ARRAY(Buffer *, step->slot_count);
   for (size_t i = 0; i < step->slot_count; i++) buffers[i] = progress->operands[step->slots[i]];
   Map values = step->values ? call_values(step->values, progress->values) : *progress->values;
   job_run(&step->job,

@@ -22,6 +22,9 @@ static UOp *renumbered(UOp *original, UOp *copy, void *places) {
 }
 
 UOp *with_parameters_in_order(UOp *kernel, const int64_t *numbers, size_t count) {
+  size_t in_place = 0;
+  while (in_place < count && numbers[in_place] == (int64_t)in_place) in_place++;
+  if (in_place == count) return kernel;
   Map places = {0};
   for (size_t i = 0; i < count; i++) map_set_index(&places, parameter(DT_VOID, numbers[i]), i);
   return graph_map(kernel, renumbered, &places);
