@@ -17,12 +17,13 @@ static UOp *is_equal(UOp *a, UOp *b) {
 static UOp *is_zero(UOp *a) { return is_equal(a, number(a, 0)); }
 static UOp *zeros_as_ones(UOp *a) { return choose(differs(a, 0), a, number(a, 1)); }
 
-static UOp *of_max(const UOp *node, UOp *gradient, uint32_t source) {
+static UOp *of_max(const UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   UOp *own = node->src[source], *other = node->src[!source];
+  // From the result, which the next layer keeps anyway, so that a relu's input need not be stored.
+  if (node->arg.kind == ARG_INT && node->arg.integer != source)
+    return only_if(binary(OP_CMPNE, value, other), gradient);
   if (node->arg.kind != ARG_INT)
     gradient = choose(binary(OP_CMPNE, own, other), gradient, scaled(gradient, 0.5));
-  else if (node->arg.integer != source)
-    gradient = only_if(binary(OP_CMPNE, own, other), gradient);
   return unless(binary(OP_CMPLT, own, other), gradient);
 }
 
@@ -51,7 +52,7 @@ static UOp *of_elementwise(UOp *node, UOp *value, UOp *gradient, uint32_t source
   case OP_LOG2: return over(gradient, scaled(x, M_LN2));
   case OP_SIN: return times(gradient, unary(OP_COS, x));
   case OP_COS: return negated(times(gradient, unary(OP_SIN, x)));
-  case OP_MAX: return of_max(node, gradient, source);
+  case OP_MAX: return of_max(node, value, gradient, source);
   case OP_WHERE: return source == 1 ? only_if(x, gradient) : unless(x, gradient);
   case OP_MULACC: return source == 2 ? gradient : times(gradient, node->src[!source]);
   default: fail(ERROR_RUNTIME, "Ops.%s has no gradient", op_name(node->op));

@@ -20,7 +20,7 @@ typedef struct {
   Entry *entries;
   size_t input_count;
   Schedule ordered;
-  Numbers candidates;
+  Numbers results, others; // that may be worth running now; a result only lets go of memory
 } Ordering;
 
 static void note_read(Entry *entries, size_t reader, size_t slot) {
@@ -95,6 +95,11 @@ static bool saves_memory(const Ordering *ordering, const Entry *entry) {
   return entry->is_result ? share > 0 : share >= entry->bytes;
 }
 
+static void propose(Ordering *ordering, size_t slot) {
+  Numbers *candidates = ordering->entries[slot].is_result ? &ordering->results : &ordering->others;
+  LIST_PUSH(*candidates, slot);
+}
+
 static void append(Ordering *ordering, Entry *entry) {
   ScheduleItem item = *entry->item;
   entry->has_run = true;
@@ -106,7 +111,7 @@ static void append(Ordering *ordering, Entry *entry) {
   LIST_PUSH(ordering->ordered, item);
   for (size_t i = entry->readers.count; i-- > 0;)
     if (!--ordering->entries[entry->readers.items[i]].waiting)
-      LIST_PUSH(ordering->candidates, entry->readers.items[i]);
+      propose(ordering, entry->readers.items[i]);
 }
 
 static void run_now(Ordering *ordering, Entry *entry) {
@@ -114,7 +119,7 @@ static void run_now(Ordering *ordering, Entry *entry) {
     Entry *operand = &ordering->entries[entry->operands.items[i]];
     if (--operand->readers_left > FEW_READERS) continue;
     for (size_t k = 0; k < operand->readers.count; k++)
-      LIST_PUSH(ordering->candidates, operand->readers.items[k]);
+      propose(ordering, operand->readers.items[k]);
   }
   for (size_t i = 0; i < entry->second_outputs.count; i++)
     append(ordering, &ordering->entries[entry->second_outputs.items[i]]);
@@ -122,8 +127,9 @@ static void run_now(Ordering *ordering, Entry *entry) {
 }
 
 static void run_candidates(Ordering *ordering) {
-  while (ordering->candidates.count) {
-    Entry *entry = &ordering->entries[ordering->candidates.items[--ordering->candidates.count]];
+  while (ordering->results.count || ordering->others.count) {
+    Numbers *candidates = ordering->results.count ? &ordering->results : &ordering->others;
+    Entry *entry = &ordering->entries[candidates->items[--candidates->count]];
     if (!entry->has_run && !entry->waiting && saves_memory(ordering, entry) &&
         !is_too_early(ordering, entry))
       run_now(ordering, entry);
@@ -133,7 +139,7 @@ static void run_candidates(Ordering *ordering) {
 Schedule order_items(Schedule schedule, UOp *graph, size_t input_count) {
   if (schedule.count < 2) return schedule;
   size_t end = input_count + schedule.count, last_check = 0;
-  Ordering ordering = {SCRATCH(Entry, end), input_count, {0}, {0}};
+  Ordering ordering = {SCRATCH(Entry, end), .input_count = input_count};
   describe(&ordering, schedule, graph);
   for (size_t at = 0; at < schedule.count; at++)
     if (schedule.items[at].value && schedule.items[at].value->op == OP_CHECK)
