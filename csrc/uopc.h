@@ -103,7 +103,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "codegen/lower/lower.h"
 #include "codegen/math/expand.h"
 #include "codegen/nest/kernel.h"
-#include "engine/plan/join.h"
+#include "engine/listing.h"
 #include "ir/alu.h"
 #include "ir/print.h"
 #include "ir/verify.h"

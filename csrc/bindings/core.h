@@ -181,8 +181,8 @@ void note_unreplayable(const char *action);
 // jit/record.c: refuse_in_recording(), if the TinyJit call under way was given a bound variable.
 void refuse_to_unbind(void);
 
-// schedules.c: a plan's steps as the fields of ScheduleItems, over buffers that are not allocated.
-PyObject *plan_items(const Plan *plan);
+// schedules.c: a list with the fields of a ScheduleItem for each.
+PyObject *wrap_listing(Listing listing);
 
 // running.c
 Buffer **buffers_of(PyObject *iterable, size_t *count);

@@ -10,30 +10,36 @@ typedef struct {
   Tensor *const *tensors;
   const int64_t *sizes;
   size_t count;
-  Buffer **buffers;
+  Buffer **buffers, **retained;
 } Gathering;
 
 // Leaves a reference to each buffer that it finds, but no claim on the nodes.
 static void compute_missing(void *data) {
   const Gathering *all = data;
   UOp **nodes = SCRATCH(UOp *, all->count), **pending = SCRATCH(UOp *, all->count);
-  bool *swaps = SCRATCH(bool, all->count);
+  UOp **swapped = SCRATCH(UOp *, all->count); // where the copy is to stay, to be made only once
   size_t pending_count = 0;
   for (size_t i = 0; i < all->count; i++) {
     Tensor *tensor = all->tensors[i];
     if (all->buffers[i] || !tensor || !all->sizes[i]) continue;
-    UOp *node = peek_node(tensor), *base = node->tensor->base;
-    bool is_in_order = !tensor_is_implicit(node) && tensor_is_whole(node) && !tensor_stored(base) &&
-                       tensor_size(base) == all->sizes[i];
-    swaps[i] = !is_in_order && !tensor->root && can_swap_node(tensor);
+    UOp *node = peek_node(tensor);
+    bool is_in_order = tensor_will_be_in_order(node);
+    if (!is_in_order && !tensor->root && !tensor->is_sharer && can_swap_node(tensor))
+      swapped[i] = hold(node);
     pending[pending_count++] = nodes[i] = is_in_order ? claim_node(node) : tensor_snapshot(node);
   }
   RunOptions options = current_options();
   realize(pending, pending_count, &options);
   for (size_t i = 0; i < all->count; i++)
-    if (swaps[i]) set_value(all->tensors[i], nodes[i]);
+    if (swapped[i] && all->tensors[i]->node == swapped[i]) set_value(all->tensors[i], nodes[i]);
   for (size_t i = 0; i < all->count; i++)
-    if (nodes[i]) all->buffers[i] = retain(contiguous_buffer(nodes[i], all->sizes[i]));
+    if (nodes[i])
+      all->buffers[i] = all->retained[i] = retain(contiguous_buffer(nodes[i], all->sizes[i]));
+}
+
+static void release_retained(void *data) {
+  const Gathering *all = data;
+  for (size_t i = 0; i < all->count; i++) release(all->retained[i]);
 }
 
 Buffer **contiguous_buffers(Tensor *const *tensors, const int64_t *sizes, size_t count) {
@@ -46,8 +52,11 @@ Buffer **contiguous_buffers(Tensor *const *tensors, const int64_t *sizes, size_t
     else
       LIST_PUSH(missing, i);
   }
-  if (missing.count) scope_nest(compute_missing, &(Gathering){tensors, sizes, count, buffers});
-  for (size_t i = 0; i < missing.count; i++) scope_adopt((Object *)buffers[missing.items[i]]);
+  if (!missing.count) return buffers;
+  Gathering *all = scratch(sizeof *all);
+  *all = (Gathering){tensors, sizes, count, buffers, SCRATCH(Buffer *, count)};
+  defer(release_retained, all);
+  scope_nest(compute_missing, all);
   for (size_t i = 0; i < missing.count; i++) claim_storage(&buffers[missing.items[i]]->storage);
   return buffers;
 }

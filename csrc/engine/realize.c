@@ -75,8 +75,7 @@ static void try_to_realize(void *data) {
   Realizing realizing = {plan_run_new(plan), canonical_values(&canonical), request->options, {0}};
   TensorLiveness liveness = tensor_liveness(&canonical, &slots);
   for (size_t i = 0; i < plan->input_count; i++) {
-    // The node too: were another thread to free it, a reader would be miscounted as the node.
-    realizing.run->slots[i] = hold(buffer_of(hold(canonical.inputs.items[i])));
+    realizing.run->slots[i] = hold(buffer_of(canonical.inputs.items[i]));
     if (!liveness.is_spared[i]) realizing.run->fates[i] = FATE_GIVEN_UP;
   }
   for (size_t i = 0; i < liveness.kept.count; i++) {

@@ -85,6 +85,8 @@ Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout) {
   refuse_in_recording("read the value of a tensor");
   realize_tensors(&tensor, 1);
   Tensor *root = hold_tensor(root_of(tensor));
+  for (Buffer *own; (own = stored_buffer(peek_node(tensor))) && buffer_wait_for_update(own);)
+    realize_tensors(&tensor, 1);
   int64_t size = tensor_size(peek_node(tensor));
   if (!size) return NULL;
   // Only where that is no more memory than a copy of the tensor would take.

@@ -64,16 +64,10 @@ void buffer_take(Buffer *buffer, Buffer *giver) {
   giver->memory = NULL;
 }
 
-static unsigned forks;
-
-static void count_fork(void) { forks++; }
-static void watch_for_forks(void) { after_fork_in_child(count_fork); }
-
 void buffer_begin_update(Buffer *buffer) {
-  static Once once = ONCE_PENDING;
-  run_once(&once, watch_for_forks);
+  buffer->is_shared = false; // whoever shared it has let go
   buffer->updater = thread_self();
-  buffer->forks_when_taken = forks;
+  buffer->forks_when_taken = fork_count();
 }
 
 void buffer_end_update(Buffer *buffer) {
@@ -85,14 +79,14 @@ bool buffer_wait_for_update(const Buffer *buffer) {
   if (!buffer->updater) return false;
   if (buffer->updater == thread_self())
     fail(ERROR_RUNTIME, "a callback cannot read a tensor that its caller is updating in place");
-  if (buffer->forks_when_taken != forks)
+  if (buffer->forks_when_taken != fork_count())
     fail(ERROR_RUNTIME, "another thread was updating the tensor in place when the process forked");
   host_wait();
   return true;
 }
 
 void buffer_check_copy(const Buffer *buffer, size_t bytes) {
-  buffer_check_settled(buffer);
+  while (buffer_wait_for_update(buffer)) continue;
   if (!buffer->memory) fail(ERROR_ASSERTION, "the buffer is not allocated");
   if (bytes != buffer_bytes(buffer))
     fail(ERROR_ASSERTION, "size mismatch: %zu bytes were given for a buffer of %zu (%lld of %s)",

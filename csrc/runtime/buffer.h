@@ -38,10 +38,7 @@ void buffer_begin_update(Buffer *buffer);
 void buffer_end_update(Buffer *buffer);
 // If another thread is in such a time, lets that go on a while and returns true.
 bool buffer_wait_for_update(const Buffer *buffer);
-static inline void buffer_check_settled(const Buffer *buffer) {
-  if (buffer->updater) fail(ERROR_RUNTIME, "the tensor is being updated in place");
-}
-// These fail unless the buffer is allocated and has exactly that many bytes.
+// These wait for that, and fail unless the buffer is allocated and has exactly that many bytes.
 void buffer_check_copy(const Buffer *buffer, size_t bytes);
 void buffer_copy_in(Buffer *buffer, const void *source, size_t bytes);
 void buffer_copy_out(const Buffer *buffer, void *destination, size_t bytes);

@@ -142,6 +142,25 @@ static void set_sizes(Launch *launch, const Program *program, const Arguments *a
   memcpy(last->local_size, launch->local_size, sizeof last->local_size);
 }
 
+// Gives the launch its grid and its `values`, and checks what the caller has not.
+static void prepare(Launch *launch, Scalar *values, const Program *program,
+                    const Arguments *arguments) {
+  for (size_t i = 0; i < program->variable_count; i++)
+    values[i] = uop_const_lane(given_value(program->variables[i], arguments->values), 0);
+  launch->values = values;
+  set_sizes(launch, program, arguments);
+  Wide groups = (Wide)launch->global_size[0] * launch->global_size[1] * launch->global_size[2];
+  if (groups > INT64_MAX / 1024) fail(ERROR_VALUE, "%s has too many work groups", program->name);
+  if (!arguments->is_in_reach && groups && launch->local_size[0] && launch->local_size[1] &&
+      launch->local_size[2])
+    program_check_reach(program, launch->sizes, arguments->values);
+}
+
+void program_check_launch(const Program *program, const int64_t *sizes, const Map *values) {
+  prepare(&(Launch){.sizes = sizes}, SCRATCH(Scalar, program->variable_count), program,
+          &(Arguments){.values = values});
+}
+
 double program_run(const Program *program, const Arguments *arguments) {
   size_t count = program->listing ? program->buffer_count : arguments->buffer_count;
   Buffer **buffers = LOCAL_ARRAY(Buffer *, count);
@@ -153,21 +172,13 @@ double program_run(const Program *program, const Arguments *arguments) {
     memories[i] = buffers[i]->memory;
     sizes[i] = buffers[i]->size * dtype_lanes(buffers[i]->dtype);
   }
-  for (size_t i = 0; i < program->variable_count; i++)
-    values[i] = uop_const_lane(given_value(program->variables[i], arguments->values), 0);
   double seconds = -1;
   Launch launch = {.buffers = memories,
                    .buffer_count = count,
                    .sizes = sizes,
-                   .values = values,
                    .must_finish = arguments->must_finish,
                    .seconds = arguments->is_timed ? &seconds : NULL};
-  set_sizes(&launch, program, arguments);
-  Wide groups = (Wide)launch.global_size[0] * launch.global_size[1] * launch.global_size[2];
-  if (groups > INT64_MAX / 1024) fail(ERROR_VALUE, "%s has too many work groups", program->name);
-  if (!arguments->is_in_reach && groups && launch.local_size[0] && launch.local_size[1] &&
-      launch.local_size[2])
-    program_check_reach(program, sizes, arguments->values);
+  prepare(&launch, values, program, arguments);
   double start = clock_seconds();
   program->backend->launch(program, &launch);
   if (seconds < 0) seconds = clock_seconds() - start;

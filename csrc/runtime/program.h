@@ -55,6 +55,8 @@ typedef struct {
 
 // Checks the arguments, runs the program, and returns the seconds that it took.
 double program_run(const Program *program, const Arguments *arguments);
+// Fails as that would for its sizes and values alone. `sizes` has each buffer's count of elements.
+void program_check_launch(const Program *program, const int64_t *sizes, const Map *values);
 
 // Fails if the variable has no value.
 UOp *given_value(const UOp *variable, const Map *values);

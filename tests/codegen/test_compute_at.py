@@ -93,6 +93,14 @@ def test_a_schedule_has_the_kernels_that_run():
         assert len(source.softmax().schedule()) == 4
 
 
+def test_a_scan_of_one_element_is_not_made_a_producer(device):
+    array = numbers(64, 1, 768)
+    sums = Tensor(array).cumsum(1, dtype=dtypes.int32)
+    assert_array_equal(
+        (sums - sums.max(-1, keepdim=True)).numpy(), array - array.max(-1)[..., None]
+    )
+
+
 def test_a_gpu_keeps_a_rows_values_in_registers():
     item, _ = centred(numbers(40, 64))
     assert sum(node.op is Ops.CONTIGUOUS for node in item.ast.toposort) == 2

@@ -4,6 +4,7 @@ import gc
 import itertools
 import random
 import signal
+import threading
 from contextlib import contextmanager
 from unittest import mock
 
@@ -13,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 from uopc import Context, GlobalCounters, Tensor, TinyJit, nn
 from uopc.nn.state import get_parameters
+from uopc.ops import Ops
 
 pytestmark = pytest.mark.usefixtures("device")
 SIDE = 48
@@ -75,6 +77,14 @@ def test_intermediates_take_turns_in_two_places():
     assert_array_equal(x.numpy(), start.numpy() + 20)
 
 
+def test_values_that_get_smaller_share_their_memory():
+    start = x = Tensor(START.ravel()).realize()
+    for _ in range(20):
+        x = (x[1:] - x[:-1]).contiguous()
+    assert max(memory_after_each_kernel(x.realize)) <= 4 * BYTES
+    assert_array_equal(x.numpy(), np.diff(start.numpy(), 20))
+
+
 def test_a_replay_updates_a_tensor_in_its_own_memory():
     state = Tensor(START).realize()
     step = TinyJit(lambda x: state.assign(state * 2 + x).realize().shape)
@@ -97,6 +107,44 @@ def test_a_copy_that_is_taken_during_a_replay_keeps_its_value():
     assert step.why_not_replayed is None
     assert_array_equal(copies[0].numpy(), START + 3)
     assert_array_equal(state.numpy(), START + 4)
+
+
+@pytest.mark.parametrize("read", [Tensor.clone, lambda x: x + 0, Tensor.numpy, np.asarray])
+def test_a_thread_that_reads_a_tensor_while_it_is_overwritten_gets_the_new_value(read):
+    state, results = Tensor(START).realize(), []
+    step = TinyJit(lambda: state.assign(state + 1).realize().shape)
+    reader = threading.Thread(target=lambda: results.append(read(state)))
+
+    def start_reading():
+        reader.start()
+        reader.join(0.05)  # one that needs the elements waits for the step
+
+    for _ in range(3):
+        step()
+    with after_each_kernel(start_reading):
+        step()
+    reader.join()
+    assert step.why_not_replayed is None
+    assert_array_equal(np.asarray(results[0]), START + 4)
+    if isinstance(results[0], Tensor):
+        step()
+        assert_array_equal(results[0].numpy(), START + 4)
+
+
+def test_what_an_interrupted_run_left_in_its_arena_can_be_shared():
+    x = (Tensor(START, device="CPU").realize() * 2).contiguous()
+    for _ in range(4):
+        x = (x.T + 1).contiguous()
+    kernels = itertools.count()
+
+    def fail_second():
+        if next(kernels) == 1:
+            raise Stop
+
+    with after_each_kernel(fail_second), pytest.raises(Stop):
+        x.realize()
+    (left,) = (node for node in x.lazydata.toposort if node.op is Ops.VIEW and len(node.src) == 1)
+    assert_array_equal(np.from_dlpack(Tensor(left)), START.T * 2 + 1)
 
 
 def test_a_signal_handler_can_read_tensors_that_a_replay_is_updating():
@@ -130,7 +178,7 @@ def test_a_replayed_training_step_needs_only_its_live_tensors(optimizer):
     @TinyJit
     def step(x):
         descent.zero_grad()
-        loss = x.sequential(layers).square().mean()
+        loss = x.sequential([f for layer in layers for f in (layer, Tensor.relu)]).mean()
         loss.backward()
         descent.step()
         return loss

@@ -1,6 +1,7 @@
 """Funcs and hand-built kernels as nodes of the tensor graph."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from handbuilt import loop
 from numpy.testing import assert_array_equal
 
 import uopc
-from uopc import GlobalCounters, Tensor, TinyJit, UOp, Variable, dtypes
+from uopc import Context, GlobalCounters, Tensor, TinyJit, UOp, Variable, dtypes
 from uopc.engine.realize import run_schedule
 from uopc.func import Func, Param, Var
 from uopc.ops import Ops
@@ -80,6 +81,33 @@ def test_the_kernels_of_a_func_are_in_the_schedule_and_the_profile():
     assert "func_rows" in str(profile) and "func_box" in str(profile)
 
 
+def test_the_producers_of_a_func_are_not_among_its_outputs():
+    image, rows, box = Param(dtypes.int32, 2), Func("rows"), Func("box")
+    rows[y, x] = image[y, x] + 1
+    box[y, x] = rows[y, x] * 2
+    rows.compute_at(box, y)
+    image.set(PIXELS)
+    (item,) = box.tensor(PIXELS.shape).schedule()
+    assert (item.outputs, item.inputs) == (item.bufs[:1], item.bufs[1:]) and len(item.bufs) == 2
+
+
+def test_an_input_that_is_copied_into_order_goes_on_sharing_its_memory():
+    array, same = PIXELS.copy().T, Func("same")
+    shared, replayed = Tensor.from_dlpack(array, device="CPU"), TinyJit(lambda t: t + 0)
+    same[y, x] = shared[y, x]
+    for value in range(4):
+        array[0, 0] = value
+        assert replayed(shared)[0, 0].item() == same.realize(array.shape)[0, 0].item() == value
+
+
+def test_an_assignment_that_is_made_while_an_input_is_computed_is_kept():
+    source, same = Tensor.full((4,), 3), Func("same")
+    same[x] = source[x]
+    with mock.patch("builtins.print", lambda *_: source.assign(7)), Context(DEBUG=2):
+        same.realize(4)
+    assert source.tolist() == [7] * 4
+
+
 def test_no_gradient_flows_through_a_lazy_func():
     weight, twice = Tensor([1.0, 2.0], requires_grad=True), Func("twice")
     twice[x] = weight[x] * 2
@@ -145,6 +173,31 @@ def test_a_custom_kernel_that_would_stray_is_refused():
     with pytest.raises(ValueError, match="has 3 elements, but needs 5"):
         short.custom_kernel(short, short, short, fxn=sum_and_difference)[0].realize()
     assert short.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("wrap", [lambda function: function, TinyJit])
+def test_a_refused_custom_kernel_leaves_the_updates_that_came_before_it(wrap, is_first):
+    count, target = (Tensor(np.zeros(2048, np.int32)).realize() for _ in range(2))
+
+    @wrap
+    def step(place):
+        def kernel(pointer):
+            return pointer.index(place).store(UOp.const(dtypes.int, 7)).sink()
+
+        if not is_first:
+            count.assign(count + 1).realize()
+        marked = target.custom_kernel(fxn=kernel)[0].realize()
+        if is_first:
+            count.assign(count + 1).realize()
+        return marked
+
+    place = Variable("place", 0, 9999)
+    for i in range(4):
+        step(place.bind(i))
+    with pytest.raises(ValueError, match="has 2048 elements"):
+        step(place.bind(9999))
+    assert count[0].item() == (4 if is_first else 5)
 
 
 @pytest.mark.parametrize(

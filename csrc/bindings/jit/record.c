@@ -91,8 +91,8 @@ void record_case(Case *known, const JitCall *call) {
   if (error == ERROR_JIT) known->obstacle = checked(PyUnicode_FromString(reason));
 }
 
-PyObject *replay_case(const Case *known, const JitCall *call, TensorList inputs) {
-  Tensor **results = replay_run(known->replay, &call->given, inputs.items);
+PyObject *replay_case(const Case *known, const JitCall *call, TensorList inputs, bool *has_begun) {
+  Tensor **results = replay_run(known->replay, &call->given, inputs.items, has_begun);
   PyObject **leaves = scratch((size_t)PyList_GET_SIZE(known->leaves) * sizeof(PyObject *));
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(known->leaves); i++) {
     PyObject *recorded = PyList_GET_ITEM(known->leaves, i);

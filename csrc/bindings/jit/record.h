@@ -21,4 +21,4 @@ Case *case_new(const JitCall *call, StateGuard *state);
 // alone may be recorded.
 void record_case(Case *known, const JitCall *call);
 // Returns a new reference to the result.
-PyObject *replay_case(const Case *known, const JitCall *call, TensorList inputs);
+PyObject *replay_case(const Case *known, const JitCall *call, TensorList inputs, bool *has_begun);

@@ -83,11 +83,13 @@ typedef struct {
   const JitCall *call;
   TensorList inputs;
   PyObject *result;
+  bool has_begun;
 } Attempt;
 
 static void try_replaying(void *data) {
   Attempt *attempt = data;
-  attempt->result = replay_case(attempt->known, attempt->call, attempt->inputs);
+  attempt->result =
+      replay_case(attempt->known, attempt->call, attempt->inputs, &attempt->has_begun);
 }
 
 // A check fails before anything has changed. Only the function knows what it would do before the
@@ -95,11 +97,12 @@ static void try_replaying(void *data) {
 static PyObject *replay_or_call(Jit *jit, const JitCall *call, const Case *known,
                                 TensorList inputs) {
   const Plan *plan = replay_plan(known->replay);
-  if (!plan || !plan->steps_until_checked) return replay_case(known, call, inputs);
-  Attempt attempt = {known, call, inputs, NULL};
+  Attempt attempt = {known, call, inputs, NULL, false};
+  if (!plan || !plan->can_be_refused) return replay_case(known, call, inputs, &attempt.has_begun);
   ErrorKind error = scope_run(try_replaying, &attempt);
   if (!error) return attempt.result;
-  if (error != ERROR_INDEX && error != ERROR_VALUE) fail(error, "%s", error_message());
+  if (attempt.has_begun || (error != ERROR_INDEX && error != ERROR_VALUE))
+    fail(error, "%s", error_message());
   return call_plainly(jit, call, sentence(error_message()));
 }
 
@@ -163,7 +166,7 @@ static PyObject *dispatch(const Call *outer) {
     recordable = known;
     if (is_unrecorded(known)) continue;
     TensorList inputs;
-    Fit fit = known->replay ? replay_fit(known->replay, &call.given, &inputs) : FIT_PLAIN;
+    Fit fit = known->replay ? replay_fit(known->replay, &call.given, &inputs) : FIT_OTHER_NAME;
     if (fit == FIT_OTHER) continue;
     if (fit == FIT_STALE) {
       remove_case(jit, known);
@@ -171,7 +174,7 @@ static PyObject *dispatch(const Call *outer) {
       continue;
     }
     put_first(jit, known);
-    if (fit == FIT_PLAIN)
+    if (fit >= FIT_OTHER_NAME)
       return call_plainly(jit, &call,
                           known->obstacle ? known->obstacle : sentence(misfit_reason(fit)));
     jit->debt = MAX(jit->debt - WORTH_OF_REPLAY, 0);
@@ -216,7 +219,7 @@ METHOD(list_kernels) {
   size_t index = 0;
   while (index < jit->count && !jit->cases[index]->replay) index++;
   const Plan *plan = index < jit->count ? replay_plan(hold(jit->cases[index]->replay)) : NULL;
-  return plan ? plan_items(plan) : PyList_New(0);
+  return plan ? wrap_listing(list_steps(plan)) : PyList_New(0);
 }
 
 GETTER(get_reason) {

@@ -156,7 +156,8 @@ PyObject *array_over_tensor(Tensor *tensor, bool may_copy) {
   char *start = (char *)buffer->memory + bound_size(node, view.offset) * width;
   PyArrayObject *array = strided_array_like(node, start, strides);
   const Lender *lender = (Lender *)buffer->lender;
-  if (lender && !PyArray_ISWRITEABLE((PyArrayObject *)lender->array))
+  if (lender && lender->resource.destroy == destroy_lender &&
+      !PyArray_ISWRITEABLE((PyArrayObject *)lender->array))
     PyArray_CLEARFLAGS(array, NPY_ARRAY_WRITEABLE);
   return owned_by(buffer, array);
 }

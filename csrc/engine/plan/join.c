@@ -71,7 +71,8 @@ static bool is_better_last(const Joining *joining, const ScheduleItem *item, con
 }
 
 static bool may_be_producer(const ScheduleItem *item, const ScheduleItem *reader) {
-  return arg_same(item->device, reader->device) && item->ast->source_count == 1 &&
+  return arg_same(item->device, reader->device) && item->ast->op == OP_SINK &&
+         item->ast->source_count == 1 && item->ast->src[0]->src[2]->op != OP_SCAN &&
          !(item->value && item->value->op == OP_CHECK);
 }
 

@@ -183,10 +183,24 @@ static Place grow_arena(Planner *planner, const PlanSlot *slot) {
   return place;
 }
 
+// Values that get a little smaller at each step would otherwise each need a home.
+static Place grow_home(Planner *planner, const PlanSlot *slot) {
+  size_t bytes = room_for(slot);
+  Gap *largest = NULL;
+  for (Gap *gap = planner->gaps; gap < planner->gaps + planner->gap_count; gap++) {
+    const Home *home = &planner->homes.items[gap->place.home];
+    if (home->device == slot->device && home->result < 0 && gap->bytes < bytes &&
+        (!largest || gap->bytes > largest->bytes))
+      largest = gap;
+  }
+  if (!largest) return (Place){add_home(planner, (Home){slot->device, bytes, -1, -1}), 0};
+  planner->homes.items[largest->place.home].bytes = bytes;
+  return remove_gap(planner, largest).place;
+}
+
 static Place take_place(Planner *planner, const PlanSlot *first) {
   Gap *gap = best_gap(planner, first);
-  if (!gap && is_on_host(first->device)) return grow_arena(planner, first);
-  if (!gap) return (Place){add_home(planner, (Home){first->device, room_for(first), -1, -1}), 0};
+  if (!gap) return (is_on_host(first->device) ? grow_arena : grow_home)(planner, first);
   Place place = gap->place;
   gap->place.offset += room_for(first);
   gap->bytes -= room_for(first);

@@ -4,6 +4,7 @@
 
 #include "engine/plan/cache.h"
 #include "engine/plan/join.h"
+#include "tensor/graph/call.h"
 
 static Cache plans;
 
@@ -33,6 +34,7 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
   plan->steps[plan->step_count++] =
       (Step){job, slots, item->slots.count, first_output, item->values, NULL};
   if (slot_is_check(&plan->slots[slots[0]])) plan->steps_until_checked = plan->step_count;
+  plan->can_be_refused |= plan->steps_until_checked || kernel_is_hand_built(job.ast);
 }
 
 static void need_until(Plan *plan, size_t slot, size_t step) {

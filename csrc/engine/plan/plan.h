@@ -28,6 +28,7 @@ typedef struct {
   UOp *graph;
   size_t input_count, slot_count, step_count;
   size_t steps_until_checked; // those up to and including the last check
+  bool can_be_refused;        // by a check, or because a hand-built kernel would leave its memory
   PlanSlot *slots;
   Step *steps;
   struct MemoryPlan *memory_plans[2]; // most recently used first

@@ -103,6 +103,10 @@ static void place_output(Progress *progress, size_t number) {
   output->storage.is_filled = false;
 }
 
+static Map values_of_step(const Progress *progress, const Step *step) {
+  return step->values ? call_values(step->values, progress->values) : *progress->values;
+}
+
 static void run_step(Progress *progress) {
   const Plan *plan = progress->run->plan;
   Step *step = &plan->steps[progress->next];
@@ -110,12 +114,12 @@ static void run_step(Progress *progress) {
     place_output(progress, slot);
   Buffer **buffers = LOCAL_ARRAY(Buffer *, step->slot_count);
   for (size_t i = 0; i < step->slot_count; i++) buffers[i] = progress->operands[step->slots[i]];
-  Map values = step->values ? call_values(step->values, progress->values) : *progress->values;
+  Map values = values_of_step(progress, step);
   job_run(&step->job,
           (Arguments){.buffers = buffers,
                       .buffer_count = step->slot_count,
                       .values = &values,
-                      .is_in_reach = !kernel_is_hand_built(step->job.ast),
+                      .is_in_reach = true,
                       .must_finish = progress->has_taken},
           progress->options);
   buffers[0]->storage.is_filled = !slot_is_check(&plan->slots[step->slots[0]]);
@@ -145,17 +149,43 @@ static size_t steps_done(const Progress *progress) {
   return progress->next + (output && output->storage.is_filled);
 }
 
-static void end_run(void *data) {
-  const Progress *progress = data;
-  const PlanRun *run = progress->run;
-  for (size_t i = 0; i < run->plan->input_count; i++) run->slots[i]->readers--;
+static void end_updates(Progress *progress) {
+  PlanRun *run = progress->run;
   for (size_t i = 0; progress->has_taken && i < progress->memory->home_count; i++) {
     if (!progress->taken_by[i]) continue;
-    Buffer *donor = run->slots[progress->memory->homes[i].donor];
-    bool is_untouched = progress->taken_by[i] > steps_done(progress);
-    if (is_untouched && !donor->memory) buffer_take(donor, progress->homes[i]);
+    const Home *home = &progress->memory->homes[i];
+    Buffer *donor = run->slots[home->donor];
+    bool has_heir = run->fates[home->donor] != FATE_GIVEN_UP;
+    if (has_heir || progress->taken_by[i] > steps_done(progress))
+      buffer_take(donor, progress->homes[i]);
+    if (has_heir && home->result >= 0) run->slots[home->result] = donor;
     buffer_end_update(donor);
   }
+  progress->has_taken = false;
+}
+
+static void end_run(void *data) {
+  Progress *progress = data;
+  for (size_t i = 0; i < progress->run->plan->input_count; i++) progress->run->slots[i]->readers--;
+  end_updates(progress);
+}
+
+static void check_reach_of_custom_kernels(const Progress *progress) {
+  const Plan *plan = progress->run->plan;
+  for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+    if (!kernel_is_hand_built(step->job.ast)) continue;
+    const Program *program = step->job.program;
+    int64_t *sizes = SCRATCH(int64_t, program->buffer_count);
+    for (size_t i = 0; i < program->buffer_count; i++)
+      sizes[i] = plan->slots[step->slots[program->buffers[i].node->arg.integer]].size;
+    Map values = values_of_step(progress, step);
+    program_check_launch(program, sizes, &values);
+  }
+}
+
+static void wait_for_inputs(const PlanRun *run) {
+  for (size_t i = 0; i < run->plan->input_count;)
+    i = buffer_wait_for_update(run->slots[i]) ? 0 : i + 1;
 }
 
 static bool ends_with_check(const Progress *progress) {
@@ -177,21 +207,25 @@ static Gpu *gpu_for_graphs(const PlanRun *run, const RunOptions *options) {
   return gpu;
 }
 
+static void pass_checks(const PlanRun *run) {
+  if (run->checks_have_passed) run->checks_have_passed(run->caller);
+}
+
 void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
   plan_run_prepare(run);
   Plan *plan = run->plan;
   Progress *progress = run->progress;
   progress->values = values;
   progress->options = options;
-  for (size_t i = 0; i < plan->input_count; i++) buffer_check_settled(run->slots[i]);
+  if (plan->can_be_refused) check_reach_of_custom_kernels(progress);
+  wait_for_inputs(run);
   for (size_t i = 0; i < plan->input_count; i++) run->slots[i]->readers++;
   defer(end_run, progress);
   Gpu *gpu = gpu_for_graphs(run, options);
+  if (!plan->steps_until_checked) pass_checks(run);
   while (progress->next < plan->step_count) {
     bool is_patient = progress->no_signals_until && clock_seconds() < progress->no_signals_until;
     if (progress->next && !is_patient) host.poll();
-    if (progress->next == plan->steps_until_checked && run->checks_have_passed)
-      run->checks_have_passed(run->caller);
     do progress->end++;
     while (gpu && progress->end < plan->step_count && !ends_with_check(progress));
     if (progress->end - progress->next > 1)
@@ -199,7 +233,9 @@ void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
     else
       run_step(progress);
     if (ends_with_check(progress)) read_check(progress, plan->steps[progress->end - 1].slots[0]);
+    if (progress->next == plan->steps_until_checked) pass_checks(run);
   }
+  end_updates(progress);
 }
 
 Buffer *plan_run_salvage(PlanRun *run, size_t number) {
@@ -214,12 +250,4 @@ Buffer *plan_run_salvage(PlanRun *run, size_t number) {
   buffer_borrow(buffer, written->memory, &home->storage.resource);
   buffer->is_shared = false;
   return buffer;
-}
-
-void plan_run_hand_back(PlanRun *run, size_t input) {
-  if (!run->progress || run->slots[input]->memory) return;
-  const MemoryPlan *memory = run->progress->memory;
-  for (size_t i = 0; i < memory->home_count; i++)
-    if (memory->homes[i].donor == (ptrdiff_t)input && run->progress->taken_by[i])
-      buffer_take(run->slots[input], run->progress->homes[i]);
 }

@@ -1,7 +1,9 @@
 // One run of a plan. The caller states what it keeps and what it gives up, and the memory plan
 // for that statement says where everything lies.
 //
-// An input that a run has overwritten has no memory afterwards, even if the run failed.
+// An input that has an heir keeps its buffer, with the updates that were made even if the run
+// fails. So a thread that began to read it meanwhile, and had to wait, finds the new value. Any
+// other input that a run has overwritten has no memory afterwards.
 #pragma once
 
 #include "engine/plan/memory_plan.h"
@@ -16,7 +18,7 @@ typedef struct {
   // between runs. The caller releases that. A GPU may be given such a plan as a whole.
   Resource **arena;
   // Either may be NULL. The first is asked just before an input is overwritten, since other threads
-  // and signal handlers have run by then. After the second, only the machine can make the run fail.
+  // and signal handlers have run by then. Until the second, no input has changed.
   bool (*is_still_given_up)(void *caller, size_t input);
   void (*checks_have_passed)(void *caller);
   void *caller;
@@ -34,6 +36,3 @@ void plan_run(PlanRun *run, const Map *values, const RunOptions *options);
 // For a prepared run that has failed in an inner scope: a buffer with the slot's value, or NULL.
 // Those that are left, with the inputs that still have memory, are enough to compute the rest.
 Buffer *plan_run_salvage(PlanRun *run, size_t slot);
-// For a clean-up of a caller that could not pass a result on: gives an input that has an heir its
-// memory back, with the updates that had been made. Never fails.
-void plan_run_hand_back(PlanRun *run, size_t input);

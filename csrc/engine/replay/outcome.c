@@ -100,10 +100,7 @@ void plan_products(const Recording *finished, UOpList products) {
   UOp **nodes = SCRATCH(UOp *, products.count);
   for (size_t i = 0; i < products.count; i++) {
     UOp *node = products.items[i];
-    bool is_computed = !tensor_is_implicit(node) && tensor_is_whole(node) &&
-                       !tensor_stored(node->tensor->base) &&
-                       tensor_size(node) == tensor_size(node->tensor->base);
-    nodes[i] = is_computed ? node : tensor_snapshot(node);
+    nodes[i] = tensor_will_be_in_order(node) ? node : tensor_snapshot(node);
   }
   Canonical canonical = canonical_of(nodes, products.count);
   if (!canonical.roots.count) return;

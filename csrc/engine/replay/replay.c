@@ -82,19 +82,20 @@ Fit replay_fit(const Replay *replay, const ReplayArguments *arguments, TensorLis
     if (found[i] && !tensor_exists(found[i])) return FIT_STALE;
     if (!has_traits(hold_tensor(found[i]), input->traits)) return FIT_OTHER;
   }
-  if (replay->has_effects && changes_shared_root(replay, found)) return FIT_PLAIN;
+  if (replay->has_effects && changes_shared_root(replay, found)) return FIT_OTHER_NAME;
   if (!replay->condition) return FIT_EXACT;
   Rebinder rebinder = rebinder_for(replay, arguments);
   return uop_equals(uop_as_bound(rebind(&rebinder, replay->condition)), true) ? FIT_EXACT
-                                                                              : FIT_PLAIN;
+                                                                              : FIT_VARIABLE;
 }
 
 const char *misfit_reason(Fit fit) {
   static const char *const reasons[] = {
       [FIT_OTHER] = "a captured tensor, or its grad, is not as it was when it was recorded",
       [FIT_STALE] = "a captured tensor has been freed or replaced",
-      [FIT_PLAIN] = "it changes a tensor that it also has by another name, or a variable's value "
-                    "does not suit the recording"};
+      [FIT_OTHER_NAME] = "it changes a tensor that it also has by another name, such as a view or "
+                         "a Param that was set outside",
+      [FIT_VARIABLE] = "a variable's value does not suit the recording"};
   return reasons[fit];
 }
 
@@ -106,92 +107,75 @@ static Fate fate_of_input(const Replay *replay, size_t slot) {
 }
 
 typedef struct {
-  const Replay *replay;
+  Replay *replay;
   Tensor *const *inputs;
   PlanRun *run;
-  UOp **given_up; // for each of the plan's inputs: the node of a tensor that gave it up, or NULL
   uint64_t draws; // to be taken back if a check fails
+  bool *has_begun;
 } Replaying;
-
-// The tensor that gave up one of the plan's inputs, unless it has since been given another value.
-static Tensor *giver_of(const Replaying *replaying, size_t slot) {
-  if (!replaying->given_up[slot]) return NULL;
-  Tensor *tensor = replaying->inputs[replaying->replay->feeds[slot].input];
-  return tensor->node == replaying->given_up[slot] ? tensor : NULL;
-}
 
 static bool is_still_given_up(void *data, size_t slot) {
   const Replaying *replaying = data;
-  Tensor *giver = giver_of(replaying, slot);
-  return giver && is_sole_reader(giver, replaying->run->slots[slot]);
+  Tensor *giver = replaying->inputs[replaying->replay->feeds[slot].input];
+  return is_sole_reader(giver, replaying->run->slots[slot]);
 }
 
 // The grads that are about to be replaced go now, so that a step never holds two sets of them.
 static void pass_checks(void *data) {
   Replaying *replaying = data;
   const Replay *replay = replaying->replay;
+  *replaying->has_begun = true;
   replaying->draws = 0;
-  for (size_t i = 0; i < replay->input_count; i++) {
+  for (size_t i = 0; replay->has_effects && i < replay->input_count; i++) {
     const Input *input = &replay->inputs[i];
-    if (input->size && input->new_grad >= 0 && !input->is_grad_read)
+    bool may_be_holder = !input->size; // whose "grad" must outlast a failure: see holder.h
+    if (!may_be_holder && input->new_grad >= 0 && !input->is_grad_read)
       store_grad(replaying->inputs[i], NULL);
   }
 }
 
-// After a failure a tensor gets its memory back, with the updates that had been made by then.
-static void end_replaying(void *data) {
-  const Replaying *replaying = data;
-  undo_draws(replaying->draws);
-  for (size_t slot = 0; slot < replaying->replay->feed_count; slot++)
-    if (giver_of(replaying, slot)) plan_run_hand_back(replaying->run, slot);
-}
+static void undo_unless_passed(void *replaying) { undo_draws(((Replaying *)replaying)->draws); }
 
-static PlanRun *start_run(Replay *replay, Tensor *const *inputs, Buffer *const *buffers,
-                          uint64_t draws) {
-  PlanRun *run = plan_run_new(replay->plan);
+static PlanRun *start_run(Replaying *replaying, Buffer *const *buffers) {
+  Replay *replay = replaying->replay;
+  PlanRun *run = replaying->run = plan_run_new(replay->plan);
   run->arena = &replay->arena;
-  for (size_t i = 0; i < replay->feed_count; i++)
-    run->slots[i] =
-        replay->feeds[i].constant ? replay->feeds[i].constant : buffers[replay->feeds[i].input];
-  for (size_t i = 0; i < replay->product_count; i++)
-    if (!replay->products[i].empty) run->fates[replay->products[i].slot] = FATE_RESULT;
-  if (!replay->has_effects && !draws) return run;
-  Replaying *replaying = run->caller = scratch(sizeof *replaying);
-  *replaying = (Replaying){replay, inputs, run, SCRATCH(UOp *, replay->feed_count), draws};
+  run->caller = replaying;
   run->is_still_given_up = is_still_given_up;
   run->checks_have_passed = pass_checks;
   for (size_t i = 0; i < replay->feed_count; i++) {
+    Feed feed = replay->feeds[i];
+    run->slots[i] = feed.constant ? feed.constant : buffers[feed.input];
     Fate fate = fate_of_input(replay, i);
-    if (fate == FATE_USUAL || !is_sole_reader(inputs[replay->feeds[i].input], run->slots[i]))
-      continue;
-    replaying->given_up[i] = hold(inputs[replay->feeds[i].input]->node);
-    run->fates[i] = fate;
+    if (fate != FATE_USUAL && is_still_given_up(replaying, i)) run->fates[i] = fate;
   }
-  plan_run_prepare(run); // first, so that its scratch memory outlasts the clean-up
-  defer(end_replaying, replaying);
+  for (size_t i = 0; i < replay->product_count; i++)
+    if (!replay->products[i].empty) run->fates[replay->products[i].slot] = FATE_RESULT;
   return run;
 }
 
-static Buffer **run_plan(Replay *replay, Tensor *const *inputs, Rebinder *rebinder) {
+static Buffer **run_plan(Replay *replay, Tensor *const *inputs, Rebinder *rebinder,
+                         bool *has_begun) {
   int64_t *sizes = scratch(replay->input_count * sizeof(int64_t));
   for (size_t i = 0; i < replay->input_count; i++)
     sizes[i] = replay->inputs[i].is_read ? replay->inputs[i].size : 0;
   Buffer **buffers = contiguous_buffers(inputs, sizes, replay->input_count);
-  uint64_t draws = 0;
+  Replaying *replaying = scratch(sizeof *replaying);
+  *replaying = (Replaying){replay, inputs, NULL, 0, has_begun};
   for (size_t i = 0; i < replay->input_count; i++) {
     if (replay->inputs[i].kind != INPUT_DRAW) continue;
     buffers[i] = draw_key(device_named(arg_box(replay->inputs[i].traits.device)));
-    draws++;
+    replaying->draws++;
   }
   if (!replay->plan) return NULL;
-  PlanRun *run = start_run(replay, inputs, buffers, replay->plan->steps_until_checked ? draws : 0);
+  if (replaying->draws) defer(undo_unless_passed, replaying);
+  PlanRun *run = start_run(replaying, buffers);
   Map values = {0};
   for (uint32_t i = 0; i < replay->variables->count; i += 2)
     map_set(&values, replay->variables->items[i].uop,
             rebind(rebinder, replay->variables->items[i + 1].uop)->src[1]);
   RunOptions options = current_options();
   plan_run(run, &values, &options);
-  if (run->caller) ((Replaying *)run->caller)->draws = 0; // a check may be the last step
   return run->slots;
 }
 
@@ -227,9 +211,10 @@ static Tensor **hand_out(const Replay *replay, Tensor *const *inputs, UOp *const
   return outputs;
 }
 
-Tensor **replay_run(Replay *replay, const ReplayArguments *arguments, Tensor *const *inputs) {
+Tensor **replay_run(Replay *replay, const ReplayArguments *arguments, Tensor *const *inputs,
+                    bool *has_begun) {
   Rebinder rebinder = rebinder_for(replay, arguments);
-  Buffer **slots = run_plan(replay, inputs, &rebinder);
+  Buffer **slots = run_plan(replay, inputs, &rebinder, has_begun);
   UOp **nodes = scratch(replay->product_count * sizeof(UOp *)), *first_buffer = NULL;
   for (size_t i = 0; i < replay->product_count; i++) {
     const Product *product = &replay->products[i];
@@ -253,5 +238,5 @@ Tensor **replay_call(Replay *replay, const ReplayArguments *arguments) {
   TensorList inputs;
   Fit fit = replay_fit(replay, arguments, &inputs);
   if (fit != FIT_EXACT) fail(ERROR_JIT, "%s", misfit_reason(fit));
-  return replay_run(replay, arguments, inputs.items);
+  return replay_run(replay, arguments, inputs.items, &(bool){false});
 }

@@ -33,16 +33,20 @@ typedef enum {
   FIT_EXACT,
   FIT_OTHER, // the captured tensors are not as they were
   FIT_STALE, // one of them no longer exists
-  FIT_PLAIN, // only a plain call gives the right result, or the right error
+  // From here on, only a plain call gives the right result, or the right error.
+  FIT_OTHER_NAME,
+  FIT_VARIABLE,
 } Fit;
 
 // Why only a plain call will do, or this recording will not.
 const char *misfit_reason(Fit fit);
 // An exact fit gives the inputs: the tensors that the replay reads or changes, and some NULLs.
 Fit replay_fit(const Replay *replay, const ReplayArguments *arguments, TensorList *inputs);
-Tensor **replay_run(Replay *replay, const ReplayArguments *arguments, Tensor *const *inputs);
+// If it fails without setting `has_begun`, as it does when a check fails, it has changed nothing.
+Tensor **replay_run(Replay *replay, const ReplayArguments *arguments, Tensor *const *inputs,
+                    bool *has_begun);
 
-// NULL if there is nothing to compute. If a check in it fails, the replay has changed nothing.
+// NULL if there is nothing to compute.
 const Plan *replay_plan(const Replay *replay);
 
 // Before what a replay could not repeat, such as "read the value of a tensor". During a recording,

@@ -35,6 +35,12 @@ bool tensor_is_whole(UOp *node) {
           arg_same(tracker_size(info->tracker), tracker_size(info->base->tensor->tracker)));
 }
 
+bool tensor_will_be_in_order(UOp *node) {
+  UOp *base = tensor_info(node)->base;
+  return !tensor_is_implicit(node) && tensor_is_whole(node) && !tensor_stored(base) &&
+         tensor_size(base) == tensor_size(node);
+}
+
 Box *plain_tracker(UOp *node) {
   Box *tracker = tensor_info(node)->tracker;
   return tracker_is_contiguous(tracker)

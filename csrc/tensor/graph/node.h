@@ -42,6 +42,9 @@ static inline bool op_is_stored(Op op) {
          op == OP_CHECK || op == OP_CALL;
 }
 
+// Whether computing its base would give a new buffer with just its elements, in order.
+bool tensor_will_be_in_order(UOp *node);
+
 // Whether it is a reduction whose bits depend on the order that its kernel takes the terms in.
 static inline bool tensor_is_order_dependent(const UOp *node) {
   return node->op == OP_REDUCE_AXIS && dtype_is_float(node->dtype) &&

@@ -1,8 +1,8 @@
 """Powers and special functions, built from exp, log2, sin and cos.
 
-A function that is marked by formula() has the derivative that csrc/tensor/graph/formula.c states. In the
-others, each branch gets a harmless input outside its own range: the gradient of an unused branch is
-multiplied by 0, which would not hide an infinity.
+A function that is marked by formula() has the derivative that csrc/tensor/graph/formula.c states.
+In the others, each branch gets a harmless input outside its own range: the gradient of an unused
+branch is multiplied by 0, which would not hide an infinity.
 """
 
 from __future__ import annotations

@@ -33,7 +33,8 @@ class ScheduleItem(NamedTuple):
             return self.bufs[:1]
         if self.ast.op is Ops.KERNEL:
             targets = {node.src[0].src[0] for node in self.ast.toposort if node.op is Ops.STORE}
-            return self.bufs[: sum(target.op is Ops.DEFINE_GLOBAL for target in targets)]
+            written = {target.arg for target in targets if target.op is Ops.DEFINE_GLOBAL}
+            return tuple(buffer for number, buffer in enumerate(self.bufs) if number in written)
         return tuple(self.bufs[store.src[0].arg] for store in self.ast.src)
 
     @property
