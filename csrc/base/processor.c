@@ -6,12 +6,15 @@
 #define X86_CORE                                                                                   \
   .spare_operations = 8, .most_operands = INT_MAX, .chains = 4, .row_registers = 6,                \
   .cache_line = 64, .first_level_ways = 8, .first_level_bytes = 24 << 10,                          \
-  .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20, .streams = 8, .long_stream = 8192,         \
-  .mapped_rows = 256, .launch_operations = 1 << 16,                                                \
+  .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20, .last_level_bytes = 8 << 20,               \
+  .packed_reuse = 128, .transposed_steps = 8, .streams = 8, .long_stream = 8192,                   \
+  .mapped_rows = 256, .launch_operations = 1 << 16, .brief_operations = 1 << 14,                   \
   .cycles = {.multiply_add = 0.5,                                                                  \
              .latency = 4,                                                                         \
              .load = 0.5,                                                                          \
              .streamed_byte = 1.0 / 32,                                                            \
+             .store = 1,                                                                           \
+             .unhidden_loading = 1.0 / 8,                                                          \
              .gate = 1.5,                                                                          \
              .condition = 3,                                                                       \
              .gathered_lane = 1,                                                                   \
@@ -41,4 +44,5 @@ const Processor gpu_processor = {.is_gpu = true,
                                  .busy_threads = 1 << 17,
                                  .busy_groups = 128,
                                  .terms_for_group = 4096,
+                                 .fewest_pieces = 8,
                                  .most_terms_for_group = 1 << 15};

@@ -11,6 +11,8 @@
 typedef struct {
   double multiply_add, latency; // between the starts of two, and from one's start to its result
   double load, streamed_byte;   // the least for a load, and for each byte from the second level
+  double store;                 // of a vector that is packed
+  double unhidden_loading;      // the share of the loads' time that arithmetic does not hide
   double gate, condition;       // to mask a load, and to work out its mask anew
   double gathered_lane, transposed_vector, sum_of_lanes;
   double tile, node_of_code; // to start and store a tile, and to compile a node of it
@@ -31,10 +33,14 @@ typedef struct {
       int first_level_bytes; // that a loop can count on keeping there
       int cached_bytes;      // of a whole value that is still in a cache for the next kernel
       int uncached_bytes;    // of one that comes from memory
+      int last_level_bytes;  // that a thread's packed operand can take of the cache that all share
+      int packed_reuse;      // multiply-adds for each value, beside which packing it costs little
+      int transposed_steps;  // of a sum, that are best read together and turned in registers
       int streams;           // distant runs of memory that are best read at once
       int long_stream;       // elements from which such a run is as fast as one alone
       int mapped_rows;       // distant rows whose pages all stay mapped
       int launch_operations; // that are worth waking a thread for
+      int brief_operations;  // that take less time than getting the host's lock back may
       Cycles cycles;
     };
     struct {                    // of a GPU
@@ -43,6 +49,7 @@ typedef struct {
       int busy_threads;         // enough to hide the latency of memory
       int busy_groups;          // enough to occupy every core
       int terms_for_group;      // of a reduction, that are worth a work group
+      int fewest_pieces;        // of a reduction, that repay a second launch to add them up
       int most_terms_for_group; // of a row that one group is to read several times
     };
   };

@@ -18,6 +18,10 @@ typedef struct {
   const Matcher *extra; // a user's own rules, applied last; may be NULL
 } Target;
 
+// Threads finish within one work group of each other. Many groups make that a small share of the
+// time, and a few must do where each group repeats some work, such as packing.
+enum { MANY_GROUPS_PER_THREAD = 16, FEW_GROUPS_PER_THREAD = 4 };
+
 // What its work costs. A device that says no more is taken to be typical of its kind.
 static inline const Processor *target_processor(const Target *target) {
   return target->is_gpu ? &gpu_processor : target->cpu ? target->cpu : cpu_processor(CPU_BASELINE);

@@ -5,9 +5,6 @@
 #include "ir/build.h"
 #include "rewrite/simplify.h"
 
-// Enough that threads finish together, and few enough that handing them out costs nothing.
-enum { GROUPS_PER_THREAD = 16 };
-
 typedef struct {
   const Kernel *kernel;
   Opt opt;
@@ -100,7 +97,7 @@ static void give_threads_lanes(const ScheduledStage *stage) {
 
 static int64_t most_groups(const Target *target, int dimension) {
   return target->has_local ? target->global_max[dimension]
-                           : (int64_t)MAX(target->threads, 1) * GROUPS_PER_THREAD;
+                           : (int64_t)MAX(target->threads, 1) * MANY_GROUPS_PER_THREAD;
 }
 
 // The axis that is bound to this dimension, or else the innermost parallel one that is left.

@@ -3,9 +3,8 @@
 #include <math.h>
 
 enum {
-  LEAST_REUSE = 128,     // of each value that a product packs again for every chunk
-  GROUPS_PER_THREAD = 4, // from which one more or fewer matters little
-  ROWS_IN_ANY_TILE = 24, // a multiple of the heights of register tiles
+  CHUNKS_TRIED = 256,         // which bounds the time that choosing takes
+  MOST_CHUNK_BYTES = 1 << 30, // well within what a kernel's scratch can address
 };
 
 static double outputs_of(const Survey *survey) { return survey_extent(survey, survey->outputs); }
@@ -26,7 +25,8 @@ static bool add_repetition(Repetition *repetition, const Link *link, Rows rows) 
     const Access *access = &survey->accesses.items[i];
     if (!(access->axes & survey->reduced)) continue;
     double whole = survey_extent(survey, survey->outputs & ~access->axes),
-           wanted = MIN(whole, LEAST_REUSE), reuse = survey_extent(survey, inner & ~access->axes);
+           wanted = MIN(whole, survey->processor->packed_reuse),
+           reuse = survey_extent(survey, inner & ~access->axes);
     if (!(access->axes & axis_bit(loop.axis))) {
       reuse *= (double)loop.iterations_per_row;
       double chunk = MIN(ceil(wanted / reuse), (double)rows.period);
@@ -41,19 +41,22 @@ static bool add_repetition(Repetition *repetition, const Link *link, Rows rows) 
 }
 
 // Chunks that are all alike need no code for a short one.
-static int64_t even_chunk(int64_t period, int64_t least) {
+static int64_t even_chunk(const Processor *cpu, int64_t period, int64_t least) {
   if (least >= period) return period;
-  for (int64_t chunk = least; chunk < least + MIN(least, 256); chunk++)
+  for (int64_t chunk = least; chunk < least + MIN(least, CHUNKS_TRIED); chunk++)
     if (period % chunk == 0) return chunk;
   int64_t chunk = (int64_t)ceil_div(period, period / least);
-  if (chunk > ROWS_IN_ANY_TILE)
-    chunk = (int64_t)ceil_div(chunk, ROWS_IN_ANY_TILE) * ROWS_IN_ANY_TILE;
+  // The heights of the tallest register tiles, for rows that move and for those that do not.
+  int64_t moving = cpu->row_registers, fixed = cpu->first_level_ways,
+          whole_tiles = moving * fixed / (int64_t)gcd(moving, fixed);
+  if (chunk > whole_tiles) chunk = (int64_t)ceil_div(chunk, whole_tiles) * whole_tiles;
   return MIN(chunk, period);
 }
 
 // A thread takes a chunk of rows at a time, so that what passes between stages stays in its cache.
 static Placement in_scratch(Chain chain, Rows rows, const Target *target) {
   const Link *own = &LIST_LAST(chain);
+  const Processor *cpu = target_processor(target);
   double row_bytes = 0, widest_bytes = 0;
   for (const Link *link = chain.items; link <= own; link++) {
     const Survey *survey = &link->survey;
@@ -61,18 +64,19 @@ static Placement in_scratch(Chain chain, Rows rows, const Target *target) {
     if (link < own) row_bytes += bytes;
     widest_bytes = MAX(widest_bytes, bytes * survey_extent(survey, survey->reduced));
   }
-  int64_t threads = MAX(target->threads, 1), enough_groups = GROUPS_PER_THREAD * threads;
-  double cached_rows = MIN(target_processor(target)->first_level_bytes / (row_bytes + widest_bytes),
+  int64_t threads = MAX(target->threads, 1), enough_groups = FEW_GROUPS_PER_THREAD * threads;
+  double cached_rows = MIN(cpu->first_level_bytes / (row_bytes + widest_bytes),
                            (double)rows.count / 2 / (double)enough_groups);
   Repetition repetition = {MAX(cached_rows, 1), 0};
   bool is_repaid = true;
   for (size_t i = 0; i < chain.count; i++)
     is_repaid &= add_repetition(&repetition, &chain.items[i], rows);
-  int64_t chunk = even_chunk(rows.period, (int64_t)repetition.least_rows),
+  int64_t chunk = even_chunk(cpu, rows.period, (int64_t)repetition.least_rows),
           groups = rows.count / rows.period * (int64_t)ceil_div(rows.period, chunk);
   double bytes = row_bytes * (double)chunk;
   bool is_balanced = groups % threads == 0 || groups >= enough_groups;
-  bool pays = is_repaid && groups > 1 && groups < INT32_MAX && is_balanced && bytes < 0x1p30 &&
+  bool pays = is_repaid && groups > 1 && groups < INT32_MAX && is_balanced &&
+              bytes < MOST_CHUNK_BYTES &&
               repetition.bytes <= MAX((double)target->cache_bytes / 2, bytes);
   RowLoop loop = row_loop(own, rows.count);
   return (Placement){{.kind = OPT_COMPUTE_AT, (int64_t)loop.axis, chunk * loop.iterations_per_row},

@@ -1,9 +1,6 @@
 #include "runtime/host/pool.h"
 #include "runtime/program.h"
 
-// Giving up the host's lock can mean a long wait to get it back, which a brief kernel is not worth.
-enum { BRIEF_WORK = 1 << 14 };
-
 typedef struct {
   const Program *program;
   const Launch *launch;
@@ -20,11 +17,12 @@ static void run_group(void *context, int64_t index, int worker) {
   grid->program->entry(grid->launch->buffers, grid->launch->values, scratch, group);
 }
 
+// Giving up the host's lock can mean a long wait to get it back, which a brief kernel is not worth.
 static bool is_brief(const Program *program, const Launch *launch) {
   double work = program->operations;
   for (size_t i = 0; work >= 0 && i < program->buffer_count; i++)
     work += program->buffers[i].is_written ? (double)launch->sizes[i] : 0;
-  return work >= 0 && work < BRIEF_WORK;
+  return work >= 0 && work < cpu_processor(cpu_level())->brief_operations;
 }
 
 void host_launch(const Program *program, const Launch *launch) {

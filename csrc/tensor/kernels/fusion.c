@@ -5,7 +5,10 @@
 #include "tensor/kernels/contraction.h"
 #include "tensor/kernels/schedule.h"
 
-enum { MAX_USES = 4, MAX_KERNEL_NODES = 1024, REDUCTION_COST = 1 << 20, SHORT_FOLD = 8 };
+enum { MAX_USES = 4, MAX_KERNEL_NODES = 1024, SHORT_FOLD = 8 };
+// Rough costs in simple operations, which rank ops alike everywhere. What a processor decides is
+// how many of those it has to spare.
+enum { GATHER_COST = 2, DIVISION_COST = 4, FUNCTION_COST = 16, REDUCTION_COST = 1 << 20 };
 
 // How a node's elements correspond to its kernel's outputs.
 typedef enum { SAME_SHAPE, RESHAPED, UNRELATED } Correspondence;
@@ -41,11 +44,11 @@ static bool is_short_fold(UOp *node) {
 
 static double own_cost(UOp *node) {
   if (node->op == OP_REDUCE_AXIS) return is_short_fold(node) ? SHORT_FOLD : REDUCTION_COST;
-  if (op_is_transcendental(node->op) || node->op == OP_THREEFRY) return 16;
+  if (op_is_transcendental(node->op) || node->op == OP_THREEFRY) return FUNCTION_COST;
   if (node->op == OP_FDIV || node->op == OP_IDIV || node->op == OP_MOD || node->op == OP_SQRT ||
       node->op == OP_RECIP)
-    return 4;
-  return node->op == OP_GATHER ? 2 : op_is_alu(node->op);
+    return DIVISION_COST;
+  return node->op == OP_GATHER ? GATHER_COST : op_is_alu(node->op);
 }
 
 static double reads_per_element(UOp *source) {

@@ -2,19 +2,26 @@
 #include "ir/build.h"
 #include "tensor/kernels/schedule.h"
 
-enum { FEW_OUTPUTS = 64, LONG_REDUCTION = 1 << 16, PIECES = 64, PIECE_ALIGNMENT = 64 };
-enum { GPU_MOST_PIECES = 1024, GPU_FEWEST_PIECES = 8 };
+// The pieces decide the order of a sum, so they depend on neither a CPU's threads nor its vectors.
+enum {
+  PIECES = 64,          // enough for many threads
+  FEW_OUTPUTS = PIECES, // with more, the threads can share the outputs instead
+  PIECE_ALIGNMENT = 64, // elements, which are whole vectors of any width
+};
 // Each step of a running float sum rounds at the size of the whole sum so far, so long ones are
 // summed in pieces, and each piece in pieces.
 enum { LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECES = 32 };
 
 // 0 if the reduction is better left whole.
 static int64_t wanted_pieces(int64_t outputs, int64_t terms, const Processor *processor) {
-  if (!processor->is_gpu) return outputs < FEW_OUTPUTS && terms >= LONG_REDUCTION ? PIECES : 0;
-  // Each partial result may be a work group's, or just one in a tile of a product.
-  int64_t pieces = MIN(MIN(processor->busy_threads / outputs, GPU_MOST_PIECES),
-                       terms / processor->terms_for_group);
-  return pieces >= GPU_FEWEST_PIECES ? (int64_t)1 << (ceil_log2(pieces + 1) - 1) : 0;
+  if (!processor->is_gpu)
+    return outputs < FEW_OUTPUTS && terms >= processor->launch_operations ? PIECES : 0;
+  // Each partial result may be a work group's, or just one in a tile of a product. One group adds
+  // them all up, in one step.
+  int most = processor->group_threads * processor->chains;
+  int64_t pieces =
+      MIN(MIN(processor->busy_threads / outputs, most), terms / processor->terms_for_group);
+  return pieces >= processor->fewest_pieces ? (int64_t)1 << (ceil_log2(pieces + 1) - 1) : 0;
 }
 
 static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
@@ -50,7 +57,11 @@ static UOp *with_the_rest(UOp *reduce, UOp *total, int axis, int64_t done) {
 
 // Memory is twice as fast when read in a few long runs as in a strip of columns. So a sum down a
 // large matrix adds whole rows from a few distant places, and then those sums in blocks.
-enum { BLOCK = 12, LEAST_BLOCKS = 4, NEAR_LEAVES = 3 };
+enum {
+  BLOCK = 12,       // sums, which are few enough to be added without a loop
+  LEAST_BLOCKS = 4, // with fewer, the rows that are left over could be a large share
+  NEAR_LEAVES = 3,  // how deep the matrix is looked for, which bounds the recursion
+};
 
 // Whether the value reads a large matrix whose rows, one for each step along the axis, are outputs.
 static bool reads_rows(UOp *node, int axis, int64_t outputs, const Processor *cpu, int depth) {

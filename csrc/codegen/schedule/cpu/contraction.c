@@ -3,11 +3,11 @@
 // lanes along a column or along the sum, and with the columns' operand read in place or staged.
 #include "codegen/schedule/cpu/heuristics.h"
 
+// A copy costs about as much as one tile's pass over it, so the first two count passes.
 enum {
-  MOST_PANEL_BYTES = 8 << 20,
-  TRANSPOSED_AT_ONCE = 8,
-  MANY_COLUMN_TILES = 8,
-  ROW_TILES_PER_COPY = 32, // with which staging the same columns in another group costs little
+  MANY_COLUMN_TILES = 8,   // that repay packing the rows
+  ROW_TILES_PER_COPY = 32, // with which packing the same columns in another group costs little
+  HEIGHTS_TRIED = 3,       // from the tallest down, as a shorter one may divide the rows evenly
 };
 
 enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
@@ -64,7 +64,8 @@ static double access_cycles(const Survey *survey, const Access *access, size_t l
 static bool is_transposed(const Survey *survey, const Access *access, size_t lanes) {
   size_t summed = innermost_of(access->axes & survey->reduced);
   return !access->gated && access->regular & ~access->near & axis_bit(lanes) &&
-         access->contiguous & axis_bit(summed) && survey->lengths[summed] >= TRANSPOSED_AT_ONCE;
+         access->contiguous & axis_bit(summed) &&
+         survey->lengths[summed] >= survey->processor->transposed_steps;
 }
 
 // A panel that is read in place crosses many pages and few cache sets.
@@ -122,7 +123,7 @@ static double cycles_of(const Search *search, const Tile *tile) {
         each *= scattering(survey, tile, access);
       if (tile->is_staged && !(access->axes & axis_bit(tile->axes[ROW]))) {
         if (is_transposed(survey, access, lanes)) each = cost->transposed_vector;
-        cycles += (each + 1) * vectors_in(survey, access->axes, lanes);
+        cycles += (each + cost->store) * vectors_in(survey, access->axes, lanes);
         each = streaming_cycles(survey, access, lanes);
         gates = 0;
       }
@@ -132,7 +133,8 @@ static double cycles_of(const Search *search, const Tile *tile) {
       }
       loading += each + gates;
     }
-    double step = MAX(MAX(accumulators * cost->multiply_add, cost->latency), loading) + loading / 8;
+    double step = MAX(MAX(accumulators * cost->multiply_add, cost->latency), loading) +
+                  loading * cost->unhidden_loading;
     cycles += tiles * (cost->tile + step * vectors_in(survey, sum, lanes));
     if (tile->has_summed_lanes) cycles += results * cost->sum_of_lanes;
   }
@@ -146,7 +148,9 @@ static double cycles_of(const Search *search, const Tile *tile) {
 static void consider(Search *search, Tile tile) {
   for (int is_staged = 0; is_staged <= !tile.has_summed_lanes; is_staged++) {
     tile.is_staged = is_staged;
-    if (is_staged && panel_bytes(search->survey, &tile, COLUMN) > MOST_PANEL_BYTES) break;
+    if (is_staged &&
+        panel_bytes(search->survey, &tile, COLUMN) > search->survey->processor->last_level_bytes)
+      break;
     tile.cycles = cycles_of(search, &tile);
     if (!search->best.cycles || tile.cycles < search->best.cycles) search->best = tile;
   }
@@ -164,7 +168,7 @@ static void consider_rows(Search *search, Tile tile) {
   int64_t columns = tile.copies[COLUMN] * tile.copies[OUTER_COLUMN], most = 1,
           length = search->survey->lengths[tile.axes[ROW]];
   while (fits(search, columns, most + 1)) most++;
-  for (int64_t rows = MIN(most, length); rows > MAX(MIN(most, length) - 3, 0); rows--) {
+  for (int64_t rows = MIN(most, length); rows > MAX(MIN(most, length) - HEIGHTS_TRIED, 0); rows--) {
     tile.copies[ROW] = rows;
     tile.copies[OUTER_ROW] = MIN(most / rows, search->survey->lengths[tile.axes[OUTER_ROW]]);
     consider(search, tile);
@@ -246,7 +250,7 @@ static void arrange_loops(Survey *survey, const Tile *tile) {
   }
 
   if (keeps_outer) panels /= iterations_of(survey, inner);
-  Sharing sharing = sharing_of(survey, 4);
+  Sharing sharing = sharing_of(survey, FEW_GROUPS_PER_THREAD);
   int64_t blocks = (int64_t)ceil_div(iterations_of(survey, blocked), panels);
   sharing.made = blocks;
   for (size_t a = 0; a < others && sharing.free_dimensions > 1; a++)
@@ -275,7 +279,7 @@ static bool stages_transposed(const Survey *survey, const Tile *tile) {
 // Rows that take a new cache line at every step of the sum are worth packing for many columns.
 static bool stages_rows(const Survey *survey, const Tile *tile) {
   if (!tile->is_staged || tiles_on(survey, tile, COLUMN) < MANY_COLUMN_TILES ||
-      panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > MOST_PANEL_BYTES)
+      panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > survey->processor->last_level_bytes)
     return false;
   for (size_t i = 0; i < survey->accesses.count; i++) {
     const Access *access = &survey->accesses.items[i];
@@ -309,6 +313,6 @@ bool schedule_contraction(Survey *survey) {
   if (tile->stages_rows) stage_if_it_fits(survey, tile->axes[COLUMN], 0);
   if (tile->is_staged)
     stage_if_it_fits(survey, tile->axes[ROW],
-                     stages_transposed(survey, tile) ? TRANSPOSED_AT_ONCE : 0);
+                     stages_transposed(survey, tile) ? survey->processor->transposed_steps : 0);
   return true;
 }

@@ -1,7 +1,16 @@
 // The default schedule for kernels whose speed is that of memory: lanes go the way that it is read.
 #include "codegen/schedule/cpu/heuristics.h"
 
-enum { GROUPS_PER_THREAD = 16, SMALL_WINDOW = 32, LONG_SUM = 64, LONG_ROW = 512 };
+// These weigh the size of the code, or a loop's ends against its middle, on any processor.
+enum {
+  SMALL_WINDOW = 32,   // terms that are worth unrolling whole
+  MANY_VECTORS = 64,   // of outputs, which repay compiling an unrolled body
+  SMALL_BODY = 64,     // nodes that are cheap to copy for every row of a transposed tile
+  MOST_TILE_ROWS = 16, // copies of such a body, however narrow the elements
+  LONG_SUM = 64,       // terms beside which adding up the lanes of several rows costs little
+  LONG_ROW = 512,      // elements beside which a last, partly empty pair of vectors costs little
+  MANY_ROW_TILES = 4,  // beside which a last, partly empty one costs little
+};
 
 // Whether some read that depends on one of `within` goes along `axis`, and all such are contiguous.
 static bool streams_along(const Survey *survey, size_t axis, AxisSet within) {
@@ -66,7 +75,7 @@ static bool is_small_window(const Survey *survey) {
         size_is(survey_axis(survey, a)->length, 0))
       return false;
   return survey_extent(survey, survey->reduced) <= SMALL_WINDOW &&
-         survey_extent(survey, survey->outputs) >= 64 * survey->lanes;
+         survey_extent(survey, survey->outputs) >= MANY_VECTORS * survey->lanes;
 }
 
 // A long sum down the columns takes a wide strip of each row, for the prefetcher to follow.
@@ -94,8 +103,8 @@ static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
          cached = (double)survey->kernel->target->cache_bytes / sizeof(float);
   int64_t chains = survey->processor->chains;
   bool shares =
-      has_access(survey, reduced, axis_bit(row)) && survey->lengths[row] >= 4 * chains &&
-      length >= LONG_SUM &&
+      has_access(survey, reduced, axis_bit(row)) &&
+      survey->lengths[row] >= MANY_ROW_TILES * chains && length >= LONG_SUM &&
       (length >= survey->processor->long_stream || length * (double)survey->lengths[row] <= cached);
   vectorize_reductions(survey, shares ? 2 : chains);
   if (shares) survey_apply(survey, OPT_UPCAST, row, chains);
@@ -116,13 +125,13 @@ static const Access *crossing_access(const Survey *survey, size_t column) {
 static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) {
   const Access *crossing = crossing_access(survey, column);
   if (!crossing || survey->kernel->has_order || survey->reduced ||
-      survey_extent(survey, survey->outputs) < 64 * survey->lanes)
+      survey_extent(survey, survey->outputs) < MANY_VECTORS * survey->lanes)
     return false;
   size_t row = innermost_of(crossing->contiguous & survey->outputs);
   if (survey_axis(survey, row)->part_count) return false;
   const Processor *cpu = survey->processor;
-  int64_t rows = MIN(MIN(cpu->cache_line / crossing->bytes, 16), survey->lengths[row]);
-  if (survey->kernel->nodes.count > 64) rows = MIN(rows, cpu->chains);
+  int64_t rows = MIN(MIN(cpu->cache_line / crossing->bytes, MOST_TILE_ROWS), survey->lengths[row]);
+  if (survey->kernel->nodes.count > SMALL_BODY) rows = MIN(rows, cpu->chains);
   survey_apply(survey, OPT_UPCAST, row, rows);
   survey_move_innermost(survey, row);
   survey_move_innermost(survey, column);
@@ -161,7 +170,7 @@ static size_t choose_column(Survey *survey) {
 void schedule_for_cpu(Kernel *kernel) {
   Survey survey = survey_of(kernel);
   if (schedule_contraction(&survey)) return;
-  Sharing sharing = sharing_of(&survey, GROUPS_PER_THREAD);
+  Sharing sharing = sharing_of(&survey, MANY_GROUPS_PER_THREAD);
   int chains = survey.processor->chains;
   size_t column = choose_column(&survey);
   AxisSet along_column = 0; // the reduced axes that are read together with the column
