@@ -107,13 +107,12 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "ir/alu.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "render/x86/x86.h"
+#include "render/renderer.h"
 #include "rewrite/linear.h"
 #include "rewrite/pattern_parse.h"
 #include "rewrite/simplify.h"
 #include "rewrite/trace.h"
-#include "runtime/gpu/compilers.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/device.h"
 
 // For a host that the core calls back: text, time, and a thread's float mode and stack
 #include "base/platform/clock.h"

@@ -31,6 +31,18 @@ typedef void (*HostKernel)(void *const *buffers, const Scalar *values, char *scr
 Target host_target(void);
 OpSet alu_ops(void);
 
+// A HostKernel and then its constants, in scratch memory. It runs at any multiple of 64.
+typedef struct {
+  const uint8_t *bytes;
+  size_t size;
+  int64_t scratch_bytes; // for its DEFINE_LOCALs, and for a frame too large for the stack
+} MachineCode;
+
+// On any host, from nodes that have passed verify_linear(). Fails if the level has no back end.
+// Adds the assembly to `listing`, if given. It only reads the nodes, so it needs no lock of the
+// host's.
+MachineCode render_machine_code(UOp *const *nodes, size_t count, CpuLevel level, Text *listing);
+
 // C for gcc and clang, defining a HostKernel named C_KERNEL_NAME.
 const Renderer *c_renderer(void);
 #define C_KERNEL_NAME "uopc_kernel"

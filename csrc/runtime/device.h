@@ -59,3 +59,8 @@ Device *device_named(Arg name);
 // The kinds of device, counted from 0; NULL after the last.
 const char *device_kind(size_t index);
 bool device_is_gpu(Arg name);
+// Waits for all that has been launched on the device, or on every device if that is NULL.
+void device_synchronize(const Device *device);
+
+// A code object for an architecture of AMD's, or for the first HIP device's if that is NULL.
+Text hip_compile(const char *source, const char *architecture);

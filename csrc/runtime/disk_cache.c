@@ -1,15 +1,12 @@
 #include "runtime/disk_cache.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/hash.h"
 #include "base/platform/clock.h"
-#include "runtime/files.h"
+#include "base/platform/files.h"
+#include "base/platform/process.h"
 
 enum { MOST_BYTES = 256 << 20, TRIM_INTERVAL = 64, DIGEST_LENGTH = 32 };
 #define SUFFIX ".uopc"
@@ -47,60 +44,41 @@ static const char *configured_directory(void) {
 // Entries are code that will be run, so a directory that others can write to is not used.
 static const char *usable_directory(bool may_create) {
   const char *path = configured_directory();
-  struct stat status;
-  for (size_t end = 1; path && may_create && end <= strlen(path); end++)
-    if (path[end] == '/' || !path[end]) mkdir(format_string("%.*s", (int)end, path), 0700);
-  return path && stat(path, &status) == 0 && status.st_uid == geteuid() &&
-                 !(status.st_mode & (S_IWGRP | S_IWOTH))
-             ? path
-             : NULL;
+  if (path && may_create) directory_create(path);
+  return path && directory_is_private(path) ? path : NULL;
 }
 
 bool disk_cache_get(const char *key, Text *contents) {
   const char *directory = usable_directory(false),
              *path = directory ? format_string("%s/%s" SUFFIX, directory, key) : NULL;
   if (!path || !file_read(path, contents) || !strip_checksum(contents)) return false;
-  utimensat(AT_FDCWD, path, NULL, 0); // the least recently used go first
+  file_touch(path); // the least recently used go first
   return true;
 }
 
-typedef struct {
-  const char *path;
-  time_t used;
-  size_t bytes;
-} Entry;
-
 static int newest_first(const void *a, const void *b) {
-  time_t first = ((const Entry *)a)->used, second = ((const Entry *)b)->used;
+  int64_t first = ((const FileStatus *)a)->modified, second = ((const FileStatus *)b)->modified;
   return (first < second) - (first > second);
 }
-
-static void close_directory(void *directory) { closedir(directory); }
 
 static bool is_ours(const char *name) {
   return strspn(name, "0123456789abcdef") == DIGEST_LENGTH &&
          strcmp(name + DIGEST_LENGTH, SUFFIX) == 0;
 }
 
-static void trim(const char *path) {
-  DIR *directory = opendir(path);
-  if (!directory) return;
-  defer(close_directory, directory);
-  LIST(Entry) entries = {0};
-  struct stat status;
-  for (const struct dirent *file; (file = readdir(directory));)
-    if (is_ours(file->d_name) && fstatat(dirfd(directory), file->d_name, &status, 0) == 0)
-      LIST_PUSH(entries, (Entry){format_string("%s/%s", path, file->d_name), status.st_mtime,
-                                 (size_t)status.st_size / MAX(status.st_nlink, 1)});
-  if (entries.count) qsort(entries.items, entries.count, sizeof(Entry), newest_first);
-  for (size_t i = 0, total = 0; i < entries.count; i++)
-    if ((total += entries.items[i].bytes) > MOST_BYTES) unlink(entries.items[i].path);
+static void trim(const char *directory) {
+  FileList files = directory_files(directory, is_ours);
+  if (files.count) qsort(files.items, files.count, sizeof(FileStatus), newest_first);
+  for (size_t i = 0, total = 0; i < files.count; i++) {
+    total += files.items[i].bytes / files.items[i].names;
+    if (total > MOST_BYTES) remove(files.items[i].path);
+  }
 }
 
 // Named like an entry, so that one left by a killed process is trimmed in time.
 static const char *unique_path(const char *directory, size_t index) {
   return format_string("%s/%s" SUFFIX, directory,
-                       digest(format_string("%d %a %zu", (int)getpid(), clock_seconds(), index)));
+                       digest(format_string("%d %a %zu", process_id(), clock_seconds(), index)));
 }
 
 void disk_cache_put(const char *const *keys, size_t count, const char *contents, size_t bytes) {
@@ -113,9 +91,9 @@ void disk_cache_put(const char *const *keys, size_t count, const char *contents,
   if (!file_create(original, entry.chars, entry.length)) return;
   for (size_t i = 0; i < count; i++) {
     const char *copy = unique_path(directory, i);
-    if (link(original, copy) == 0 || file_create(copy, entry.chars, entry.length))
+    if (file_link(original, copy) || file_create(copy, entry.chars, entry.length))
       rename(copy, format_string("%s/%s" SUFFIX, directory, keys[i]));
-    unlink(copy);
+    remove(copy);
   }
-  unlink(original);
+  remove(original);
 }

@@ -107,9 +107,8 @@ METHOD(machine_code) {
   unpack(call, "machine_code(uops, isa)", a);
   UOpList nodes = program_of(a[0]);
   CpuLevel level = cpu_level_named(string_of(a[1]));
-  if (level < CPU_AVX2) fail(ERROR_VALUE, "machine code needs at least AVX2");
   Text listing = {0};
-  MachineCode code = x86_compile(nodes.items, nodes.count, level, &listing);
+  MachineCode code = render_machine_code(nodes.items, nodes.count, level, &listing);
   return Py_BuildValue("y#Ls", code.bytes, (Py_ssize_t)code.size, (long long)code.scratch_bytes,
                        text_string(&listing));
 }

@@ -97,19 +97,14 @@ METHOD(compile_source) {
 METHOD(compile_hip) {
   PyObject *a[2];
   unpack(call, "compile_hip(source, architecture)", a);
-  Gpu *gpu = gpu_of(device_named(arg_string("HIP"))->backend);
-  if (!is_given(a[1])) gpu_probe(gpu);
-  Text code = comgr_compile(string_of(a[0]), is_given(a[1]) ? string_of(a[1]) : gpu->architecture);
+  Text code = hip_compile(string_of(a[0]), is_given(a[1]) ? string_of(a[1]) : NULL);
   return PyBytes_FromStringAndSize(code.chars, (Py_ssize_t)code.length);
 }
 
 METHOD(synchronize) {
   PyObject *name;
   unpack(call, "synchronize([name])", &name);
-  if (!name)
-    gpus_synchronize();
-  else if (gpu_of(device_of(name)->backend))
-    gpu_synchronize(gpu_of(device_of(name)->backend));
+  device_synchronize(name ? device_of(name) : NULL);
   Py_RETURN_NONE;
 }
 

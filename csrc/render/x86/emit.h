@@ -2,7 +2,7 @@
 #pragma once
 
 #include "render/machine/allocate.h"
-#include "render/x86/x86.h"
+#include "render/renderer.h"
 
 RegisterFile x86_register_file(CpuLevel level);
 

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "ir/bounds.h"
+#include "render/renderer.h"
 #include "render/x86/encoding.h"
-#include "render/x86/x86.h"
 
 // A UOp's value in one or more forms. The others are made from those as they are asked for.
 typedef struct Value {

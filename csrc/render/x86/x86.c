@@ -1,9 +1,9 @@
-#include "render/x86/x86.h"
-
+// From a linear program to x86-64 machine code.
 #include "render/x86/emit.h"
 #include "render/x86/select.h"
 
-MachineCode x86_compile(UOp *const *nodes, size_t count, CpuLevel level, Text *listing) {
+MachineCode render_machine_code(UOp *const *nodes, size_t count, CpuLevel level, Text *listing) {
+  if (level < CPU_AVX2) fail(ERROR_VALUE, "machine code needs at least AVX2");
   Signature signature = signature_of(nodes, count);
   Selector selector = {.signature = &signature,
                        .has_avx512 = level == CPU_AVX512,

@@ -58,7 +58,7 @@ void gpu_relock(Gpu *gpu, void *token) {
   if (--gpu->unlocked_users == 0) host_wake_waiters();
 }
 
-void gpu_synchronize(Gpu *gpu) {
+static void synchronize(Gpu *gpu) {
   if (!gpu->is_open || gpus_are_lost) return;
   gpu_start_held();
   void *token = gpu_unlock(gpu);
@@ -67,8 +67,9 @@ void gpu_synchronize(Gpu *gpu) {
   gpu_check(gpu, status, "finish its work");
 }
 
-void gpus_synchronize(void) {
-  for (Gpu *gpu = gpus; gpu; gpu = gpu->next) gpu_synchronize(gpu);
+void device_synchronize(const Device *device) {
+  for (Gpu *gpu = gpus; gpu; gpu = gpu->next)
+    if (!device || device->backend == &gpu->backend) synchronize(gpu);
 }
 
 static void release_context(const Allocator *allocator) {

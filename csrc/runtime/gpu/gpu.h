@@ -118,8 +118,6 @@ void gpu_check(Gpu *gpu, Status status, const char *action);
 // Around slow calls into the driver. The context stays open in between.
 void *gpu_unlock(Gpu *gpu);
 void gpu_relock(Gpu *gpu, void *token);
-void gpu_synchronize(Gpu *gpu);
-void gpus_synchronize(void);
 // After a fork, the child must not call a driver that its parent has used.
 extern bool gpus_are_lost;
 

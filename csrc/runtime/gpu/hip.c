@@ -85,6 +85,12 @@ static Text compile(Gpu *gpu, const char *source, void **module) {
   return comgr_compile(source, gpu->architecture);
 }
 
+Text hip_compile(const char *source, const char *architecture) {
+  Gpu *gpu = gpu_of(device_named(arg_string("HIP"))->backend);
+  if (!architecture) gpu_probe(gpu);
+  return comgr_compile(source, architecture ? architecture : gpu->architecture);
+}
+
 const Driver hip_driver = {TWINS_DRIVER,
                            .render = render_hip,
                            .find = find,

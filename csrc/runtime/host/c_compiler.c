@@ -1,18 +1,11 @@
 #include "runtime/host/c_compiler.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/platform/cpu.h"
-#include "runtime/files.h"
-
-extern char **environ; // which POSIX leaves to its user to declare
+#include "base/platform/files.h"
+#include "base/platform/process.h"
 
 enum { MOST_ARGUMENTS = 48, LOG_SHOWN = 4000 };
 
@@ -28,22 +21,6 @@ static const char *flags(void) {
                  " -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512cd -mprefer-vector-width=512";
   return format_string("%s%s%s", common_flags, cpu_level() >= CPU_AVX2 ? avx2 : "",
                        cpu_level() >= CPU_AVX512 ? avx512 : "");
-}
-
-static bool is_program(const char *path) {
-  struct stat status;
-  return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
-}
-
-static const char *find_program(const char *name) {
-  if (strchr(name, '/')) return is_program(name) ? name : NULL;
-  for (const char *rest = getenv("PATH"); rest && *rest; rest += *rest == ':') {
-    size_t length = strcspn(rest, ":");
-    const char *path = format_string("%.*s/%s", (int)length, rest, name);
-    if (length && is_program(path)) return path;
-    rest += length;
-  }
-  return NULL;
 }
 
 static const char *chosen_compiler(void) {
@@ -72,42 +49,9 @@ static const char *required_compiler(void) {
 }
 
 const char *c_compiler_identity(void) {
-  const char *path = required_compiler();
-  struct stat status = {0};
-  stat(path, &status);
-  return format_string("%s %lld %lld %s " UOPC_VERSION, path, (long long)status.st_size,
-                       (long long)status.st_mtime, flags());
-}
-
-static void remove_path(void *path) { remove(path); }
-
-const char *temporary_path(const char *name) {
-  const char *root = getenv("TMPDIR");
-  char *directory = (char *)format_string("%s/uopc-XXXXXX", root && *root ? root : "/tmp");
-  if (!mkdtemp(directory))
-    fail(ERROR_COMPILE, "cannot make the temporary directory %s: %s", directory, strerror(errno));
-  defer(remove_path, directory);
-  char *path = (char *)format_string("%s/%s", directory, name);
-  defer(remove_path, path);
-  return path;
-}
-
-// Returns the status that waitpid() gives.
-static int run(char *const *arguments, const char *log) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child;
-  int status = 0, error = posix_spawn(&child, arguments[0], &actions, NULL, arguments, environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error) fail(ERROR_COMPILE, "cannot run the C compiler %s: %s", arguments[0], strerror(error));
-  void *token = host.unlock();
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  host.relock(token);
-  host.poll();
-  return status;
+  FileStatus compiler = file_status(required_compiler());
+  return format_string("%s %zu %lld %s " UOPC_VERSION, compiler.path, compiler.bytes,
+                       (long long)compiler.modified, flags());
 }
 
 Text c_compile(const char *source) {
@@ -121,12 +65,14 @@ Text c_compile(const char *source) {
   if (!file_create(input, source, strlen(source)))
     fail(ERROR_COMPILE, "cannot write %s: %s", input, strerror(errno));
   Text library = {0}, log = {0};
-  int status = run(arguments, log_path);
-  if (status == 0 && file_read(output, &library)) return library;
+  Ending ending = run_program(arguments, log_path);
+  if (ending.error)
+    fail(ERROR_COMPILE, "cannot run the C compiler %s: %s", arguments[0], strerror(ending.error));
+  if (!ending.signal && !ending.exit_status && file_read(output, &library)) return library;
   file_read(log_path, &log);
-  const char *ending = WIFSIGNALED(status) ? format_string("signal %d", WTERMSIG(status))
-                       : status            ? format_string("exit status %d", WEXITSTATUS(status))
+  const char *cause = ending.signal        ? format_string("signal %d", ending.signal)
+                      : ending.exit_status ? format_string("exit status %d", ending.exit_status)
                                            : "it wrote no library";
-  fail(ERROR_COMPILE, "%s could not compile the kernel (%s):\n%.*s", arguments[0], ending,
-       LOG_SHOWN, text_string(&log));
+  fail(ERROR_COMPILE, "%s could not compile the kernel (%s):\n%.*s", arguments[0], cause, LOG_SHOWN,
+       text_string(&log));
 }

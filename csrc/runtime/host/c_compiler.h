@@ -12,6 +12,3 @@ const char *c_compiler_missing_message(void);
 const char *c_compiler_identity(void);
 // The bytes of a shared library. Gives up the host's lock while it waits.
 Text c_compile(const char *source);
-
-// A path for a file in a private directory. Both are removed when the scope ends.
-const char *temporary_path(const char *name);

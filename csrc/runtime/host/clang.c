@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/platform/cpu.h"
+#include "base/platform/files.h"
 #include "base/platform/shared_library.h"
 #include "runtime/disk_cache.h"
-#include "runtime/files.h"
 #include "runtime/host/c_compiler.h"
 #include "runtime/program.h"
 

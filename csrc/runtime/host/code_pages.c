@@ -5,13 +5,11 @@
 #include "runtime/host/code_pages.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "base/platform/files.h"
 #include "base/platform/pages.h"
-#include "base/text.h"
+#include "base/platform/process.h"
 
 enum { CHUNK_BYTES = 256 << 10, ALIGNMENT = 64 };
 
@@ -103,10 +101,8 @@ void code_announce(CodeSpan span, const char *name) {
   if (!wanted || !*wanted || strcmp(wanted, "0") == 0) return;
   Text symbol = {0};
   text_identifier(&symbol, name);
-  const char *path = format_string("/tmp/perf-%d.map", (int)getpid()); // where perf looks
-  const char *text = text_string(&symbol);
-  int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (file < 0) fail(ERROR_RUNTIME, "cannot write %s: %s", path, strerror(errno));
-  dprintf(file, "%zx %zx %s\n", (size_t)span.start, span.bytes, text);
-  close(file);
+  const char *path = format_string("/tmp/perf-%d.map", process_id()); // where perf looks
+  const char *line =
+      format_string("%zx %zx %s\n", (size_t)span.start, span.bytes, text_string(&symbol));
+  if (!file_append(path, line)) fail(ERROR_RUNTIME, "cannot write %s: %s", path, strerror(errno));
 }

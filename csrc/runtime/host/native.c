@@ -1,7 +1,6 @@
 // The device that writes its own machine code.
 #include <stdlib.h>
 
-#include "render/x86/x86.h"
 #include "runtime/host/code_pages.h"
 #include "runtime/program.h"
 
@@ -49,8 +48,9 @@ static MachineCode code_in_image(const Program *program) {
 static void compile(void *data) {
   Program *program = data;
   const UOp *listing = program->listing;
-  MachineCode code = listing ? x86_compile(listing->src, listing->source_count, cpu_level(), NULL)
-                             : code_in_image(program);
+  MachineCode code =
+      listing ? render_machine_code(listing->src, listing->source_count, cpu_level(), NULL)
+              : code_in_image(program);
   Binary *binary = program->binary;
   binary->image_bytes = sizeof(Header) + code.size;
   binary->image = heap_alloc(binary->image_bytes);
@@ -121,7 +121,7 @@ static const char *render_assembly(const Renderer *self, const char *name, UOp *
   text_put(&out, "# ");
   text_identifier(&out, name);
   text_printf(&out, ": x86-64, %s\n", cpu_level_name(cpu_level()));
-  x86_compile(nodes, count, cpu_level(), &out);
+  render_machine_code(nodes, count, cpu_level(), &out);
   return text_string(&out);
 }
 

@@ -1,8 +1,7 @@
 #include "tensor/graph/lazy.h"
 
-#include <unistd.h>
-
 #include "base/platform/clock.h"
+#include "base/platform/process.h"
 #include "ir/build.h"
 #include "ir/graph.h"
 #include "ir/print.h"
@@ -13,7 +12,7 @@ enum { LITERAL_SERIAL = -1 };
 // Each process counts from elsewhere, so that an unpickled graph never names another's data.
 static Arg next_serial(void) {
   static int64_t serial;
-  if (!serial) serial = (int64_t)(hash_mix(getpid(), (uint64_t)(clock_seconds() * 1e9)) >> 2);
+  if (!serial) serial = (int64_t)(hash_mix(process_id(), (uint64_t)(clock_seconds() * 1e9)) >> 2);
   return arg_int(serial++);
 }
 
