@@ -39,8 +39,8 @@ static int compare_numbers(const void *a, const void *b) {
 // `nodes` has those of the stored Funcs that it reads, and gets those of inputs.
 static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Arg device,
                     UOp **nodes) {
-  UOp *stage = stage_of(pipeline, slot);
-  Order order = toposort(stage);
+  UOp *graph = kernel_graph_of(pipeline, slot);
+  Order order = toposort(graph);
   LIST(int64_t) members = {0}; // a member comes before all that it reads
   LIST(int64_t) producers = {0};
   LIST(Arg) given = {0};
@@ -70,7 +70,7 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Ar
   size_t source_count = members.count; // producers are numbered after the real parameters
   for (size_t i = 0; i < producers.count; i++) LIST_PUSH(members, producers.items[i]);
   return uop_new(OP_CALL, sources[0]->dtype, sources, source_count,
-                 TUPLE(arg_uop(with_parameters_in_order(stage, members.items, members.count)),
+                 TUPLE(arg_uop(with_parameters_in_order(graph, members.items, members.count)),
                        TUPLE(arg_bool(false)), arg_tuple(given.items, given.count), arg_int(0)));
 }
 
@@ -103,7 +103,7 @@ FuncListing *func_listings(Source *func, const Target *target, bool optimizes, s
   *count = 0;
   for (size_t slot = pipeline->count; slot-- > 0;) {
     if (!member_has_kernel(pipeline, slot)) continue;
-    const Kernel *kernel = schedule_stage(stage_of(pipeline, slot), target, optimizes).kernel;
+    const Kernel *kernel = schedule_func(kernel_graph_of(pipeline, slot), target, optimizes).kernel;
     listings[(*count)++] = (FuncListing){kernel_name(kernel), kernel_linearize(kernel)};
   }
   return listings;

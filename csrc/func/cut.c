@@ -17,7 +17,7 @@ typedef struct {
 } Cut;
 
 typedef struct {
-  ScheduledStage *stage;
+  ScheduledFunc *func;
   const Target *target;
   size_t outer;
   Map cuts, gates; // by range, and by INDEX
@@ -41,7 +41,7 @@ static bool is_digits(const Cutter *cutter, const NamedLoop *loop, int64_t lengt
 
 static int64_t checked_step(const Cutter *cutter, const NamedLoop *loop, Wide step) {
   if (step > LONGEST_STEP)
-    refuse_schedule(cutter->stage->schedule, loop->inner ? "split" : loop_verb(loop), loop->name,
+    refuse_schedule(cutter->func->schedule, loop->inner ? "split" : loop_verb(loop), loop->name,
                     "the loops inside it would have over 2**28 iterations");
   return (int64_t)step;
 }
@@ -53,7 +53,7 @@ static void add_digits(const Cutter *cutter, Span *span, const NamedLoop *loop, 
     return;
   }
   if (span->piece.digit_count == MAX_PARTS - 1)
-    refuse_schedule(cutter->stage->schedule, loop_verb(loop), loop->name,
+    refuse_schedule(cutter->func->schedule, loop_verb(loop), loop->name,
                     "a Var can have at most five unrolled, vectorized and thread loops");
   span->piece.digits[span->piece.digit_count] = loop;
   span->piece.lengths[span->piece.digit_count++] = length;
@@ -61,7 +61,7 @@ static void add_digits(const Cutter *cutter, Span *span, const NamedLoop *loop, 
 }
 
 static int64_t whole_length(const Cutter *cutter, const NamedLoop *loop, int64_t iterations) {
-  const LoopSchedule *schedule = cutter->stage->schedule;
+  const LoopSchedule *schedule = cutter->func->schedule;
   if (iterations) return iterations;
   if (loop->kind != LOOP_THREAD)
     refuse_schedule(schedule, loop_verb(loop), loop->name,
@@ -78,8 +78,8 @@ static UOp *add_piece(Cutter *cutter, Cut *cut, const NamedLoop *loop, Span span
   Piece *piece = memcpy(scratch(sizeof(Piece)), &span.piece, sizeof(Piece));
   piece->loop = loop;
   piece->range =
-      uop_range(int_like(span.length, 0), span.length, (int64_t)cutter->stage->pieces.count);
-  LIST_PUSH(cutter->stage->pieces, piece);
+      uop_range(int_like(span.length, 0), span.length, (int64_t)cutter->func->pieces.count);
+  LIST_PUSH(cutter->func->pieces, piece);
   LIST_PUSH(cut->pieces, piece);
   return piece->range;
 }
@@ -115,7 +115,9 @@ static bool takes_digits(const Cutter *cutter, const NamedLoop *loop) {
 
 // Returns the index. Recursion is bounded by the limit on a schedule's loops.
 static UOp *cut_span(Cutter *cutter, Cut *cut, const NamedLoop *loop, Span span) {
-  for (; loop && loop->inner && is_digits(cutter, loop->inner, loop->factor) && takes_digits(cutter, loop->outer); loop = loop->outer) {
+  for (; loop && loop->inner && is_digits(cutter, loop->inner, loop->factor) &&
+         takes_digits(cutter, loop->outer);
+       loop = loop->outer) {
     add_digits(cutter, &span, loop->inner, loop->factor);
     span.iterations = (int64_t)ceil_div(span.iterations, loop->factor);
   }
@@ -140,7 +142,7 @@ static void plan_cut(Cutter *cutter, UOp *closer, UOp *range, Arg name) {
   Cut *cut = SCRATCH(Cut, 1);
   UOp *length = range->src[1];
   Span span = {.length = length, 1, length->op == OP_CONST ? (int64_t)MAX(uop_min(length), 1) : 0};
-  cut->index = cut_span(cutter, cut, schedule_root(cutter->stage->schedule, name), span);
+  cut->index = cut_span(cutter, cut, schedule_root(cutter->func->schedule, name), span);
   map_set(&cutter->cuts, range, cut);
   UOpList varying = cut->gate ? cone_of(closer->src[0], range) : (UOpList){0};
   for (size_t i = 0; i < varying.count; i++)
@@ -163,7 +165,8 @@ static UOp *cut_closer(const Cutter *cutter, const UOp *closer, UOp *body) {
       Piece *piece = cut->pieces.items[k];
       LIST_PUSH(pieces, piece);
       Piece **at = &LIST_LAST(pieces);
-      for (; at > pieces.items && place_of(cutter, at[-1]) > place_of(cutter, piece); at--) *at = at[-1];
+      for (; at > pieces.items && place_of(cutter, at[-1]) > place_of(cutter, piece); at--)
+        *at = at[-1];
       *at = piece;
     }
     if (cut && cut->gate && closer->op == OP_REDUCE)
@@ -185,9 +188,9 @@ static UOp *cut_node(UOp *original, UOp *copy, void *context) {
   return gate ? uop_index(copy->src[0], copy->src[1], gate) : copy;
 }
 
-UOp *cut_loops(ScheduledStage *stage, UOp *nest, size_t outer, const Target *target) {
-  const Box *range_names = stage->details[STAGE_RANGE_NAMES].box;
-  Cutter cutter = {.stage = stage, target, outer};
+UOp *cut_loops(ScheduledFunc *func, UOp *nest, size_t outer, const Target *target) {
+  const Box *range_names = func->details[DETAIL_RANGE_NAMES].box;
+  Cutter cutter = {.func = func, target, outer};
   Order order = toposort(nest);
   for (size_t at = order.count; at-- > 0;) {
     UOp *node = order.items[at];

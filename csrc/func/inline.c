@@ -5,7 +5,7 @@
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 
-// Inlining can take exponential time, if each stage reads the one before at unlike indices.
+// Inlining can take exponential time, if each Func reads the one before at unlike indices.
 enum { MOST_INLINED_NODES = 1 << 17 };
 
 // A Func with values for some of its Vars, which are the sources of `key`. The others are `unset`.
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
   const Pipeline *pipeline;
-  size_t stage;
+  size_t own_slot;
   DType index_type;
   UOp *unset;
   Map sites;
@@ -67,7 +67,7 @@ static uint32_t position_of(const UOp *vars, const UOp *var) {
 }
 
 static UOp *new_loop(Inliner *state, size_t slot, const UOp *var, UOp *length) {
-  LIST_PUSH(state->range_names, slot == state->stage ? var->arg : NO_ARG);
+  LIST_PUSH(state->range_names, slot == state->own_slot ? var->arg : NO_ARG);
   return uop_range(int_like(length, 0), length, (int64_t)state->range_names.count - 1);
 }
 
@@ -201,9 +201,9 @@ static UOp *evaluate(Inliner *state, UOp *root, Site *site) {
     }
     map_set(&task->site->values, task->node, value);
     tasks.count--;
-    if (task->site->slot != state->stage && ++inlined > MOST_INLINED_NODES)
+    if (task->site->slot != state->own_slot && ++inlined > MOST_INLINED_NODES)
       fail(ERROR_VALUE, "inlining makes %s too large: apply compute_root() to Funcs that it reads",
-           source_title(state->pipeline->members[state->stage].source));
+           source_title(state->pipeline->members[state->own_slot].source));
   }
   return map_get(&site->values, root);
 }
@@ -228,10 +228,10 @@ static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg 
   return tidy(uop_new(OP_END, DT_VOID, loops, func->rank + 1, NO_ARG));
 }
 
-UOp *stage_of(const Pipeline *pipeline, size_t slot) {
+UOp *kernel_graph_of(const Pipeline *pipeline, size_t slot) {
   size_t end = pipeline->members[slot].has_producers ? pipeline->count : slot + 1;
   size_t *places = SCRATCH(size_t, end - slot);
-  Arg *items = SCRATCH(Arg, STAGE_ITEMS + end - slot), *details = items + STAGE_ITEMS - 1;
+  Arg *items = SCRATCH(Arg, DETAIL_COUNT + end - slot), *details = items + DETAIL_COUNT - 1;
   UOpList nests = {0};
   for (size_t at = slot; at < end; at++) {
     const Member *member = &pipeline->members[at];
@@ -240,7 +240,7 @@ UOp *stage_of(const Pipeline *pipeline, size_t slot) {
     UOp *nest = nest_of(pipeline, at, place ? places[member->consumer - slot] : 0, &details[place]);
     LIST_PUSH(nests, nest);
   }
-  memcpy(items, details->box->items, STAGE_ITEMS * sizeof(Arg));
+  memcpy(items, details->box->items, DETAIL_COUNT * sizeof(Arg));
   return uop_new(OP_KERNEL, DT_VOID, SOURCES(uop_sink(nests.items, nests.count)),
-                 arg_tuple(items, STAGE_ITEMS - 1 + nests.count));
+                 arg_tuple(items, DETAIL_COUNT - 1 + nests.count));
 }

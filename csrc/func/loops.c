@@ -33,10 +33,10 @@ static const char *try_to_apply(Kernel *kernel, Opt opt) {
   return NULL;
 }
 
-static void apply_for(const ScheduledStage *stage, const NamedLoop *loop, Opt opt) {
-  const char *reason = try_to_apply(stage->kernel, opt);
+static void apply_for(const ScheduledFunc *func, const NamedLoop *loop, Opt opt) {
+  const char *reason = try_to_apply(func->kernel, opt);
   if (reason)
-    refuse_schedule(stage->schedule, loop_verb(loop), loop->name,
+    refuse_schedule(func->schedule, loop_verb(loop), loop->name,
                     opt.kind == OPT_THREAD ? reason
                                            : format_string("it has %lld iterations, and %s",
                                                            (long long)opt.amount, reason));
@@ -53,41 +53,41 @@ static Opt part_for(const Kernel *kernel, size_t a, const NamedLoop *digit, int6
   return (Opt){.kind = is_reduced ? OPT_UNROLL : OPT_UPCAST, among_its_kind, length};
 }
 
-static void apply_digits(const ScheduledStage *stage, size_t a) {
-  const Target *target = stage->kernel->target;
+static void apply_digits(const ScheduledFunc *func, size_t a) {
+  const Target *target = func->kernel->target;
   Target without_lanes = *target; // on which UPCAST always means copies
   without_lanes.vector_bytes = 0;
-  Axis *axis = &stage->kernel->axes.items[a];
-  Piece *piece = piece_of(stage, axis->range);
+  Axis *axis = &func->kernel->axes.items[a];
+  Piece *piece = piece_of(func, axis->range);
   for (int i = 0; i < piece->digit_count; i++) {
     const NamedLoop *digit = piece->digits[i];
     int64_t length = (int64_t)MIN(piece->lengths[i], size_max(axis_iterations(axis)));
     if (length < 2) continue;
     if (digit->kind == LOOP_VECTOR && length > MAX_VECTOR_LANES)
-      refuse_schedule(stage->schedule, "vectorize", digit->name,
+      refuse_schedule(func->schedule, "vectorize", digit->name,
                       format_string("it has %lld iterations, and a vector has at most 64 lanes",
                                     (long long)length));
     if (digit->kind == LOOP_THREAD && length > target->local_max[digit->dimension])
-      refuse_schedule(stage->schedule, loop_verb(digit), digit->name,
+      refuse_schedule(func->schedule, loop_verb(digit), digit->name,
                       format_string("it has %lld iterations, and the device allows %lld",
                                     (long long)length,
                                     (long long)target->local_max[digit->dimension]));
-    Opt opt = part_for(stage->kernel, a, digit, length);
-    stage->kernel->target = opt.kind == OPT_UPCAST ? &without_lanes : target;
+    Opt opt = part_for(func->kernel, a, digit, length);
+    func->kernel->target = opt.kind == OPT_UPCAST ? &without_lanes : target;
     if (digit->kind == LOOP_THREAD && axis->part_count < MAX_PARTS)
       axis->parts[axis->part_count].place = digit->dimension + 1;
-    apply_for(stage, digit, opt);
-    stage->kernel->target = target;
+    apply_for(func, digit, opt);
+    func->kernel->target = target;
     piece->parts[axis->part_count - 1] = digit;
   }
 }
 
 // Neighbouring threads read neighbouring elements, which is what lanes do too.
-static void give_threads_lanes(const ScheduledStage *stage) {
-  Kernel *kernel = stage->kernel;
+static void give_threads_lanes(const ScheduledFunc *func) {
+  Kernel *kernel = func->kernel;
   for (size_t a = 0; !kernel->target->has_local && a < kernel->axes.count; a++) {
     const Axis *axis = &kernel->axes.items[a];
-    const NamedLoop *loop = piece_of(stage, axis->range)->loop;
+    const NamedLoop *loop = piece_of(func, axis->range)->loop;
     int64_t lanes =
         MIN(kernel->target->vector_bytes / 4, (int64_t)1 << ceil_log2(size_max(axis->length)));
     if (loop && loop->kind == LOOP_THREAD && !loop->dimension && !axis->part_count)
@@ -101,11 +101,11 @@ static int64_t most_groups(const Target *target, int dimension) {
 }
 
 // The axis that is bound to this dimension, or else the innermost parallel one that is left.
-static Axis *axis_for_groups(const ScheduledStage *stage, int dimension) {
+static Axis *axis_for_groups(const ScheduledFunc *func, int dimension) {
   Axis *found = NULL;
-  for (size_t a = 0; a < stage->kernel->output_count; a++) {
-    Axis *axis = &stage->kernel->axes.items[a];
-    const NamedLoop *loop = piece_of(stage, axis->range)->loop;
+  for (size_t a = 0; a < func->kernel->output_count; a++) {
+    Axis *axis = &func->kernel->axes.items[a];
+    const NamedLoop *loop = piece_of(func, axis->range)->loop;
     if (axis->group_iterations) continue;
     if (loop->kind == LOOP_BLOCK && loop->dimension == dimension) return axis;
     if (loop->kind == LOOP_PARALLEL) found = axis;
@@ -113,16 +113,16 @@ static Axis *axis_for_groups(const ScheduledStage *stage, int dimension) {
   return found;
 }
 
-static void apply_groups(const ScheduledStage *stage) {
-  Kernel *kernel = stage->kernel;
+static void apply_groups(const ScheduledFunc *func) {
+  Kernel *kernel = func->kernel;
   for (int dimension = 0; dimension < 3; dimension++) {
-    Axis *axis = axis_for_groups(stage, dimension);
+    Axis *axis = axis_for_groups(func, dimension);
     if (!axis) continue;
     Size count = axis_iterations(axis);
     int64_t most = most_groups(kernel->target, dimension);
     // A processor's threads go through the last dimension first, so it must stay the innermost.
     if (kernel->target->has_local) axis->group_place = dimension + 1;
-    apply_for(stage, piece_of(stage, axis->range)->loop,
+    apply_for(func, piece_of(func, axis->range)->loop,
               (Opt){.kind = OPT_THREAD,
                     axis - kernel->axes.items,
                     size_is_known(count) ? (int64_t)MAX(ceil_div(count.integer, most), 1) : 1});
@@ -167,25 +167,25 @@ static void apply_default(Kernel *kernel) {
   kernel_optimize(stand_in);
   for (size_t i = 0; i < stand_in->applied.count; i++)
     try_to_apply(kernel, stand_in->applied.items[i]);
-  // A staged copy is as long as a group's share, which must then not grow with the size.
+  // A packed copy is as long as a group's share, which must then not grow with the size.
   for (size_t a = 0;
-       !kernel->target->has_local && !kernel_has_stage(kernel) && a < kernel->output_count; a++)
+       !kernel->target->has_local && !kernel_packs(kernel) && a < kernel->output_count; a++)
     kernel->axes.items[a].most_groups = most_groups(kernel->target, 0);
 }
 
 static void look_for_interior(Kernel *kernel) {
   for (size_t a = 0; a < kernel->output_count; a++)
-    if (kernel->axes.items[a].is_staged) return;
+    if (kernel->axes.items[a].is_packed) return;
   for (size_t a = 0; a < kernel->output_count; a++)
     kernel->axes.items[a].has_interior = axis_part(&kernel->axes.items[a], PART_VECTOR);
 }
 
-static void schedule_own_loops(const ScheduledStage *stage, bool optimizes) {
-  Kernel *kernel = stage->kernel;
-  if (!stage->schedule->is_automatic) {
-    for (size_t a = 0; a < kernel->axes.count; a++) apply_digits(stage, a);
-    if (!kernel->stages.count) give_threads_lanes(stage);
-    apply_groups(stage);
+static void schedule_own_loops(const ScheduledFunc *func, bool optimizes) {
+  Kernel *kernel = func->kernel;
+  if (!func->schedule->is_automatic) {
+    for (size_t a = 0; a < kernel->axes.count; a++) apply_digits(func, a);
+    if (!kernel->stages.count) give_threads_lanes(func);
+    apply_groups(func);
   } else if (optimizes && !kernel->stages.count) {
     (kernel->is_stage ? kernel_optimize : apply_default)(kernel); // a stage's sizes are bounded
   } else if (optimizes && !kernel->is_stage) {
@@ -199,7 +199,7 @@ static void schedule_own_loops(const ScheduledStage *stage, bool optimizes) {
 // One of the Funcs in a kernel.
 typedef struct Resident Resident;
 struct Resident {
-  ScheduledStage stage;
+  ScheduledFunc func;
   const Resident *consumer;
   const NamedLoop *site;
   size_t outer; // how many of its loops have producers inside them
@@ -217,8 +217,8 @@ static Resident *resident_of(const Scheduler *scheduler, const Stage *producer) 
 
 // Places those of the producers that are at the outermost loop which has any.
 static void place_outermost(const Scheduler *scheduler, const Resident *resident,
-                            ScheduledStage *stage) {
-  Kernel *kernel = stage->kernel;
+                            ScheduledFunc *func) {
+  Kernel *kernel = func->kernel;
   Stage *producers = kernel->producers.items, *end = producers + kernel->producers.count;
   const Resident *first = resident_of(scheduler, end - 1); // which no other reads
   for (const Stage *producer = producers; producer < end; producer++) {
@@ -229,12 +229,12 @@ static void place_outermost(const Scheduler *scheduler, const Resident *resident
     producer->is_deferred = resident_of(scheduler, producer)->site != first->site;
   int64_t axis = -1;
   for (size_t a = 0; a < kernel->output_count; a++) {
-    const NamedLoop *loop = piece_of(stage, kernel->axes.items[a].range)->loop;
+    const NamedLoop *loop = piece_of(func, kernel->axes.items[a].range)->loop;
     if (loop->place <= first->site->place && !loop_is_fixed(kind_on(kernel->target, loop)))
       axis = (int64_t)a;
   }
   const char *reason = compute_at(kernel, (Opt){.kind = OPT_COMPUTE_AT, axis, 1});
-  if (reason) refuse_site(first->stage.schedule, reason);
+  if (reason) refuse_site(first->func.schedule, reason);
 }
 
 // Each deferred producer goes to the stage that it is to be computed in.
@@ -251,60 +251,60 @@ static void hand_down(const Scheduler *scheduler, Kernel *kernel) {
 }
 
 // A producer that has no directives keeps to the work group that its consumer asked for.
-static ScheduledStage cut_stage(const Scheduler *scheduler, const Resident *resident,
-                                Kernel *kernel) {
-  ScheduledStage stage = resident->stage;
-  check_order(stage.schedule);
+static ScheduledFunc cut_func(const Scheduler *scheduler, const Resident *resident,
+                              Kernel *kernel) {
+  ScheduledFunc func = resident->func;
+  check_order(func.schedule);
   const Target *target = kernel->target;
-  if (stage.schedule->is_automatic && scheduler->threads > 1) {
+  if (func.schedule->is_automatic && scheduler->threads > 1) {
     Target *narrower = memcpy(scratch(sizeof *target), target, sizeof *target);
     narrower->group_threads = (int)scheduler->threads;
     target = narrower;
   }
-  Kernel *cut = kernel_of_nest(cut_loops(&stage, kernel->nest, resident->outer, target), target);
+  Kernel *cut = kernel_of_nest(cut_loops(&func, kernel->nest, resident->outer, target), target);
   cut->producers = kernel->producers;
   cut->is_stage = kernel->is_stage;
   cut->depth = kernel->depth;
-  *(stage.kernel = kernel) = *cut;
-  return stage;
+  *(func.kernel = kernel) = *cut;
+  return func;
 }
 
 // Recursion is bounded by the limit on a kernel's producers.
-static void schedule_all(Scheduler *scheduler, const Resident *resident, ScheduledStage *stage) {
-  Kernel *kernel = stage->kernel;
+static void schedule_all(Scheduler *scheduler, const Resident *resident, ScheduledFunc *func) {
+  Kernel *kernel = func->kernel;
   if (kernel->producers.count) {
-    place_outermost(scheduler, resident, stage);
+    place_outermost(scheduler, resident, func);
     hand_down(scheduler, kernel);
   }
-  schedule_own_loops(stage, scheduler->optimizes);
-  if (!stage->schedule->is_automatic)
+  schedule_own_loops(func, scheduler->optimizes);
+  if (!func->schedule->is_automatic)
     scheduler->threads =
         MAX(scheduler->threads, kernel->threads[0] * kernel->threads[1] * kernel->threads[2]);
-  ScheduledStage *inside = SCRATCH(ScheduledStage, kernel->stages.count);
+  ScheduledFunc *inside = SCRATCH(ScheduledFunc, kernel->stages.count);
   for (size_t s = kernel->stages.count; s-- > 0;) {
     const Stage *next = &kernel->stages.items[s];
     const Resident *its_own = next->memory ? resident_of(scheduler, next) : resident;
-    inside[s] = next->memory ? cut_stage(scheduler, its_own, next->kernel) : *stage;
+    inside[s] = next->memory ? cut_func(scheduler, its_own, next->kernel) : *func;
     inside[s].kernel = next->kernel;
     schedule_all(scheduler, its_own, &inside[s]);
   }
-  stage->inside = inside;
+  func->inside = inside;
 }
 
-ScheduledStage schedule_stage(UOp *given, const Target *target, bool optimizes) {
-  const UOp *nests = given->src[0];
+ScheduledFunc schedule_func(UOp *graph, const Target *target, bool optimizes) {
+  const UOp *nests = graph->src[0];
   Resident *residents = SCRATCH(Resident, nests->source_count);
   Scheduler scheduler = {.optimizes = optimizes};
   for (uint32_t i = 0; i < nests->source_count; i++) {
-    const Arg *details = (i ? arg_item(given->arg, STAGE_ITEMS - 1 + i) : given->arg).box->items;
+    const Arg *details = (i ? arg_item(graph->arg, DETAIL_COUNT - 1 + i) : graph->arg).box->items;
     const LoopSchedule *schedule =
-        schedule_of(details[STAGE_NAME], details[STAGE_VAR_NAMES].box,
-                    (int)details[STAGE_RANK].integer, details[STAGE_DIRECTIVES].box);
-    residents[i].stage = (ScheduledStage){.details = details, schedule};
+        schedule_of(details[DETAIL_NAME], details[DETAIL_VAR_NAMES].box,
+                    (int)details[DETAIL_RANK].integer, details[DETAIL_DIRECTIVES].box);
+    residents[i].func = (ScheduledFunc){.details = details, schedule};
     if (!i) continue;
     Resident *consumer = &residents[schedule->consumer];
     residents[i].consumer = consumer;
-    residents[i].site = schedule_site(schedule, consumer->stage.schedule);
+    residents[i].site = schedule_site(schedule, consumer->func.schedule);
     consumer->outer = MAX(consumer->outer, residents[i].site->place + 1);
   }
   Kernel *kernel = SCRATCH(Kernel, 1);
@@ -313,8 +313,8 @@ ScheduledStage schedule_stage(UOp *given, const Target *target, bool optimizes) 
     LIST_PUSH(kernel->producers, producer_of(nests->src[i], target));
     map_set(&scheduler.residents, LIST_LAST(kernel->producers).memory, &residents[i]);
   }
-  ScheduledStage stage = cut_stage(&scheduler, residents, kernel);
-  schedule_all(&scheduler, residents, &stage);
-  kernel->name = format_string("func_%.100s", arg_chars(stage.details[STAGE_NAME]));
-  return stage;
+  ScheduledFunc func = cut_func(&scheduler, residents, kernel);
+  schedule_all(&scheduler, residents, &func);
+  kernel->name = format_string("func_%.100s", arg_chars(func.details[DETAIL_NAME]));
+  return func;
 }

@@ -1,4 +1,4 @@
-// From a stage, as pipeline.h describes one, to a scheduled Kernel.
+// From a kernel's graph, as pipeline.h describes one, to a scheduled Kernel.
 #pragma once
 
 #include "codegen/nest/kernel.h"
@@ -14,25 +14,25 @@ typedef struct {
   const NamedLoop *parts[MAX_PARTS]; // the digit that each of the axis's parts is, or NULL
 } Piece;
 
-typedef struct ScheduledStage ScheduledStage;
-struct ScheduledStage {
+typedef struct ScheduledFunc ScheduledFunc;
+struct ScheduledFunc {
   Kernel *kernel;
-  const Arg *details; // see stage_of()
+  const Arg *details; // see kernel_graph_of()
   const LoopSchedule *schedule;
-  LIST(Piece *) pieces;   // by the number of the range
-  ScheduledStage *inside; // one for each of the kernel's stages
+  LIST(Piece *) pieces;  // by the number of the range
+  ScheduledFunc *inside; // one for each of the kernel's stages
 };
 
-static inline Piece *piece_of(const ScheduledStage *stage, const UOp *range) {
-  return stage->pieces.items[range->arg.integer];
+static inline Piece *piece_of(const ScheduledFunc *func, const UOp *range) {
+  return func->pieces.items[range->arg.integer];
 }
 
 // Fails if the schedule does not suit the sizes or the target.
-ScheduledStage schedule_stage(UOp *stage, const Target *target, bool optimizes);
+ScheduledFunc schedule_func(UOp *graph, const Target *target, bool optimizes);
 
 // cut.c: gives each part of a Var that counts at run time a range of its own, and fills in
 // `pieces`. The first `outer` loops have producers inside them, so they get no digits.
-UOp *cut_loops(ScheduledStage *stage, UOp *nest, size_t outer, const Target *target);
+UOp *cut_loops(ScheduledFunc *func, UOp *nest, size_t outer, const Target *target);
 // A thread of a device that has no work groups is an iteration.
 static inline LoopKind kind_on(const Target *target, const NamedLoop *loop) {
   return loop->kind == LOOP_THREAD && !target->has_local ? LOOP_SERIAL : loop->kind;
@@ -40,3 +40,5 @@ static inline LoopKind kind_on(const Target *target, const NamedLoop *loop) {
 
 // print.c: the loops of every kernel, for people.
 void print_pipeline(Text *out, const Pipeline *pipeline, const Target *target, bool optimizes);
+
+#define schedule_stage schedule_func // until engine/plan/jobs.c says so

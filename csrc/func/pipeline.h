@@ -60,5 +60,12 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes);
 // KERNEL of a SINK of loop nests: its own, then those of its producers, each after its readers. The
 // arg has these items, and then a tuple of them for each producer, in which its consumer goes by
 // its place in that order.
-enum { STAGE_NAME, STAGE_VAR_NAMES, STAGE_RANK, STAGE_DIRECTIVES, STAGE_RANGE_NAMES, STAGE_ITEMS };
-UOp *stage_of(const Pipeline *pipeline, size_t slot);
+enum {
+  DETAIL_NAME,
+  DETAIL_VAR_NAMES,
+  DETAIL_RANK,
+  DETAIL_DIRECTIVES,
+  DETAIL_RANGE_NAMES,
+  DETAIL_COUNT
+};
+UOp *kernel_graph_of(const Pipeline *pipeline, size_t slot);

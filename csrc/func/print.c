@@ -6,7 +6,7 @@ enum { DEEPEST_INDENT = 40 };
 
 typedef struct {
   Text *out;
-  const ScheduledStage *stage;
+  const ScheduledFunc *func;
   const Kernel *kernel;
 } Printer;
 
@@ -20,7 +20,7 @@ static const char *name_of(const Piece *piece) {
 
 // Returns the depth of what is inside it.
 static int print_iteration(const Printer *printer, const Axis *axis, int depth) {
-  const Piece *piece = piece_of(printer->stage, axis->range);
+  const Piece *piece = piece_of(printer->func, axis->range);
   Size count = axis_iterations(axis);
   if (size_is(count, 1) && axis->part_count) return depth;
   const char *verb = axis->group_iterations ? "parallel" : "for";
@@ -38,7 +38,7 @@ static int print_iteration(const Printer *printer, const Axis *axis, int depth) 
 static int print_parts(const Printer *printer, const Axis *axis, int depth) {
   static const char *const verbs[] = {
       [PART_UNROLL] = "unrolled", [PART_VECTOR] = "vectorized", [PART_LOCAL] = "threads"};
-  const Piece *piece = piece_of(printer->stage, axis->range);
+  const Piece *piece = piece_of(printer->func, axis->range);
   for (int i = axis->part_count; i-- > 0;) {
     Part part = axis->parts[i];
     begin_line(printer, depth++,
@@ -97,33 +97,33 @@ static int print_nest(const Printer *printer, int first_depth) {
 }
 
 // Recursion is bounded by the limit on a kernel's producers.
-static void print_stage(Text *out, const ScheduledStage *stage, int depth) {
-  const Kernel *kernel = stage->kernel;
-  Printer printer = {out, stage, kernel};
+static void print_func(Text *out, const ScheduledFunc *func, int depth) {
+  const Kernel *kernel = func->kernel;
+  Printer printer = {out, func, kernel};
   depth = print_nest(&printer, depth);
   for (size_t s = 0; s < kernel->stages.count; s++) {
     bool is_producer = kernel->stages.items[s].memory;
     if (is_producer) {
-      begin_line(&printer, depth, "compute", arg_chars(stage->inside[s].details[STAGE_NAME]));
+      begin_line(&printer, depth, "compute", arg_chars(func->inside[s].details[DETAIL_NAME]));
       text_printf(out, " in local[%lld]:\n", (long long)kernel->stages.items[s].length);
     }
-    print_stage(out, &stage->inside[s], depth + is_producer);
+    print_func(out, &func->inside[s], depth + is_producer);
   }
   if (kernel->stages.count) return;
-  begin_line(&printer, depth, "store", arg_chars(stage->details[STAGE_NAME]));
+  begin_line(&printer, depth, "store", arg_chars(func->details[DETAIL_NAME]));
   text_char(out, '[');
-  int64_t rank = stage->details[STAGE_RANK].integer;
+  int64_t rank = func->details[DETAIL_RANK].integer;
   for (uint32_t axis = 0; axis < rank; axis++)
     text_printf(out, "%s%s", axis ? ", " : "",
-                arg_chars(arg_item(stage->details[STAGE_VAR_NAMES], axis)));
+                arg_chars(arg_item(func->details[DETAIL_VAR_NAMES], axis)));
   text_put(out, rank ? "]\n" : "()]\n");
 }
 
 void print_pipeline(Text *out, const Pipeline *pipeline, const Target *target, bool optimizes) {
   for (size_t slot = pipeline->count; slot-- > 0;) {
     if (!member_has_kernel(pipeline, slot)) continue;
-    ScheduledStage stage = schedule_stage(stage_of(pipeline, slot), target, optimizes);
+    ScheduledFunc func = schedule_func(kernel_graph_of(pipeline, slot), target, optimizes);
     text_printf(out, "compute %s:\n", source_name(pipeline->members[slot].source));
-    print_stage(out, &stage, 1);
+    print_func(out, &func, 1);
   }
 }

@@ -11,10 +11,10 @@
 static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
 
 // The rows that each lie within one iteration of the loop.
-static Rows rows_at(Chain chain, int64_t axis) {
-  if (!chain.count) return (Rows){1, 1};
-  const Survey *own = &LIST_LAST(chain).survey;
-  return shared_rows(chain, (int64_t)survey_extent(own, axis_bit((size_t)(axis + 1)) - 1));
+static Rows rows_at(Links links, int64_t axis) {
+  if (!links.count) return (Rows){1, 1};
+  const Survey *own = &LIST_LAST(links).survey;
+  return shared_rows(links, (int64_t)survey_extent(own, axis_bit((size_t)(axis + 1)) - 1));
 }
 
 // The visitor's map has the value of each range, and of each producer by its memory.
@@ -26,25 +26,25 @@ static UOp *with_values(UOp *original, UOp *copy, void *values) {
 }
 
 static const char *keep_in_registers(Kernel *kernel, int64_t axis) {
-  Chain chain = chain_of(kernel);
-  int64_t rows = rows_at(chain, axis).count;
-  bool has_one_each = chain.count;
-  for (size_t i = 0; i + 1 < chain.count; i++)
+  Links links = links_of(kernel);
+  int64_t rows = rows_at(links, axis).count;
+  bool has_one_each = links.count;
+  for (size_t i = 0; i + 1 < links.count; i++)
     has_one_each &=
-        survey_extent(&chain.items[i].survey, chain.items[i].survey.outputs) == (double)rows;
+        survey_extent(&links.items[i].survey, links.items[i].survey.outputs) == (double)rows;
   if (!has_one_each) return "registers can hold only one value of each producer for an iteration";
-  const Survey *own = &LIST_LAST(chain).survey;
+  const Survey *own = &LIST_LAST(links).survey;
   UOp *row = uop_int(DT_INT32, 0);
   if (rows > 1) {
-    RowLoop loop = row_loop(&LIST_LAST(chain), rows);
+    RowLoop loop = row_loop(&LIST_LAST(links), rows);
     row = own->ranges[0];
     for (size_t a = 1; a <= loop.axis; a++)
       row = uop_add(uop_by(OP_MUL, row, own->lengths[a]), own->ranges[a]);
     row = uop_by(OP_IDIV, row, loop.iterations_per_row);
   }
   Map values = {0};
-  for (size_t i = 0; i + 1 < chain.count; i++) {
-    const Survey *producer = &chain.items[i].survey;
+  for (size_t i = 0; i + 1 < links.count; i++) {
+    const Survey *producer = &links.items[i].survey;
     UOp *outer = row;
     for (size_t a = producer->kernel->output_count; a-- > 0;
          outer = uop_by(OP_IDIV, outer, producer->lengths[a]))
@@ -79,10 +79,10 @@ typedef struct {
 
 // The loops of tensors are first made to match, which renumbers the axis and scales the amount.
 static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt *opt) {
-  Chain chain = opt->axis < 0 ? (Chain){0} : chain_of(kernel);
-  Rows rows = rows_at(chain, opt->axis);
+  Links links = opt->axis < 0 ? (Links){0} : links_of(kernel);
+  Rows rows = rows_at(links, opt->axis);
   if (opt->axis >= 0) {
-    RowLoop loop = rows.count > 1 ? row_loop(&LIST_LAST(chain), rows.count) : (RowLoop){0};
+    RowLoop loop = rows.count > 1 ? row_loop(&LIST_LAST(links), rows.count) : (RowLoop){0};
     if (!loop.period || loop.axis != (size_t)opt->axis)
       return "its iterations do not each read their own rows of the producers";
     opt->axis = rows.count > rows.period;
@@ -90,8 +90,8 @@ static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt 
                   loop.iterations_per_row;
   }
   for (size_t i = 0; i < placing->count; i++)
-    placing->nests[i].nest = chain.count
-                                 ? aligned_nest(&chain.items[i], rows, &placing->by_memory)
+    placing->nests[i].nest = links.count
+                                 ? aligned_nest(&links.items[i], rows, &placing->by_memory)
                                  : unaligned_nest(placing->nests[i].nest, &placing->by_memory);
   return NULL;
 }

@@ -121,9 +121,9 @@ bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis) {
   return kernel->target->vector_bytes && !axis->is_ordered;
 }
 
-bool kernel_has_stage(const Kernel *kernel) {
+bool kernel_packs(const Kernel *kernel) {
   for (size_t a = 0; a < kernel->output_count; a++)
-    if (kernel->axes.items[a].is_staged) return true;
+    if (kernel->axes.items[a].is_packed) return true;
   return false;
 }
 
@@ -136,7 +136,7 @@ static void split(Kernel *kernel, Axis *axis, Opt opt, PartKind kind) {
           "the axis is shorter than that");
   require(axis->part_count < MAX_PARTS && !axis->group_iterations, opt,
           "the axis cannot be split again");
-  require(!kernel_has_stage(kernel), opt, "STAGE must come after all splits");
+  require(!kernel_packs(kernel), opt, "STAGE must come after all splits");
   PartTotals totals = total_parts(kernel, kind, kind == PART_UNROLL ? axis : NULL);
   if (kind == PART_UNROLL)
     require(totals.product * length <= MAX_UNROLL, opt, "the kernel would be unrolled too far");
@@ -186,7 +186,7 @@ static void bind_to_groups(Kernel *kernel, Axis *axis, Opt opt) {
   axis->group_iterations = iterations;
 }
 
-bool kernel_can_stage(const Kernel *kernel) {
+bool kernel_can_pack(const Kernel *kernel) {
   size_t *enclosed = SCRATCH(size_t, kernel->nodes.count), reductions = 0;
   for (size_t at = 0; at < kernel->nodes.count; at++) {
     const UOp *node = kernel->nodes.items[at];
@@ -199,7 +199,7 @@ bool kernel_can_stage(const Kernel *kernel) {
   return reductions && !kernel->has_order;
 }
 
-bool kernel_stage_fits(const Kernel *kernel, const Axis *axis) {
+bool kernel_pack_fits(const Kernel *kernel, const Axis *axis) {
   double outputs = 1, steps = 0, product = 1;
   for (const Axis *other = kernel->axes.items; other < kernel->axes.items + kernel->axes.count;
        other++) {
@@ -212,21 +212,21 @@ bool kernel_stage_fits(const Kernel *kernel, const Axis *axis) {
                                                                             : iterations;
     steps = MAX(steps, product);
   }
-  return outputs * steps <= MAX_STAGED_ELEMENTS;
+  return outputs * steps <= MAX_PACKED_ELEMENTS;
 }
 
-static void stage(Kernel *kernel, Axis *axis, Opt opt) {
-  require(!axis->is_staged && !total_parts(kernel, PART_LOCAL, NULL).count, opt,
+static void pack(Kernel *kernel, Axis *axis, Opt opt) {
+  require(!axis->is_packed && !total_parts(kernel, PART_LOCAL, NULL).count, opt,
           "the axis is already staged, or the kernel uses work groups");
-  require(kernel_can_stage(kernel), opt,
+  require(kernel_can_pack(kernel), opt,
           "the kernel must have a reduction, none inside another, and no axis that runs in order");
-  require(opt.amount <= MAX_STAGED_AT_ONCE, opt, "the amount must be at most 16");
+  require(opt.amount <= MAX_PACKED_AT_ONCE, opt, "the amount must be at most 16");
   for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
     require(kernel->axes.items[a].step == 1 && !kernel->axes.items[a].padding, opt,
             "the reduced axes must be whole");
-  require(kernel_stage_fits(kernel, axis), opt, "the copy would be too large");
-  axis->is_staged = true;
-  axis->staged_at_once = opt.amount;
+  require(kernel_pack_fits(kernel, axis), opt, "the copy would be too large");
+  axis->is_packed = true;
+  axis->packed_at_once = opt.amount;
 }
 
 // UPCAST means lanes where they come free, as users of that name expect.
@@ -278,11 +278,11 @@ static void transform_axis(Kernel *kernel, Opt opt) {
   case OPT_LOCAL:
   case OPT_GROUP: split(kernel, axis, opt, PART_LOCAL); break;
   case OPT_THREAD: bind_to_groups(kernel, axis, opt); break;
-  case OPT_STAGE: stage(kernel, axis, opt); break;
+  case OPT_STAGE: pack(kernel, axis, opt); break;
   case OPT_PADTO:
     require(opt.amount > 1 && opt.amount <= INT16_MAX, opt,
             "the amount must be between 2 and 32767");
-    require(!axis->padding && !axis->group_iterations && !kernel_has_stage(kernel), opt,
+    require(!axis->padding && !axis->group_iterations && !kernel_packs(kernel), opt,
             "the axis is already padded, bound or staged");
     axis->padding = opt.amount;
     break;
@@ -291,7 +291,7 @@ static void transform_axis(Kernel *kernel, Opt opt) {
             "the amount must be another output axis");
     Axis other = kernel->axes.items[opt.amount];
     require(!other.is_ordered, opt, "the other axis must run in order");
-    require(!kernel_has_stage(kernel), opt, "STAGE must come after all swaps");
+    require(!kernel_packs(kernel), opt, "STAGE must come after all swaps");
     kernel->axes.items[opt.amount] = *axis;
     *axis = other;
   }

@@ -17,7 +17,7 @@
   X(TC)         /* TILE, on tensor cores */                                                        \
   X(VECTOR)     /* use `amount` lanes; counts all axes */                                          \
   X(THREAD)     /* give each work group `amount` iterations */                                     \
-  X(STAGE)      /* copy what reductions read alike in every iteration to scratch memory */         \
+  X(STAGE)      /* pack what reductions read alike in every iteration into scratch memory */       \
   X(TILE)       /* give each work group a square of a matrix product, of side `amount` */          \
   X(COMPUTE_AT) /* compute producers for `amount` iterations at a time: see compute_at.h */
 
@@ -48,7 +48,7 @@ typedef struct {
 enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64 };
 // Up to this, it is cheaper to load whole vectors and pick lanes from them than to load each lane.
 enum { NEAR_STRIDE = 3 };
-enum { MAX_STAGED_ELEMENTS = 16 << 20, MAX_STAGED_AT_ONCE = 16 };
+enum { MAX_PACKED_ELEMENTS = 16 << 20, MAX_PACKED_AT_ONCE = 16 };
 
 // An index is step * iteration + the parts as digits. The last iteration may be partly empty.
 typedef struct {
@@ -56,11 +56,11 @@ typedef struct {
   Size length;           // may depend on the ranges of earlier axes that have no parts
   Part parts[MAX_PARTS]; // innermost first
   int part_count;
-  int64_t step, padding, group_iterations, staged_at_once;
+  int64_t step, padding, group_iterations, packed_at_once;
   int64_t most_groups; // beyond which groups get more iterations, if the length is symbolic
   int group_place;     // like a Part's place
   bool has_interior;   // of an output: look for iterations in which no address is clamped
-  bool is_staged, is_ordered;
+  bool is_packed, is_ordered;
   int group_dimension; // with `group_weight`, its digit of a group's index, if the target has_local
   int64_t group_weight;
 } Axis;
@@ -100,7 +100,8 @@ Kernel *kernel_new(UOp *ast, const Target *target);
 // The same for a simplified nest, as loopify.h describes one.
 Kernel *kernel_of_nest(UOp *nest, const Target *target);
 Stage producer_of(UOp *nest, const Target *target);
-// Fails, having changed nothing, if the transform is not legal.
+// Fails if the transform is not legal. Even then, any but COMPUTE_AT has first given the producers
+// their default place, since that decides which axes there are. Nothing else has changed.
 void kernel_apply(Kernel *kernel, Opt opt);
 // Gives any producers their default place, as all that follows COMPUTE_AT first does.
 void kernel_place_producers(Kernel *kernel);
@@ -116,10 +117,10 @@ static inline bool axes_meet(const Kernel *kernel, const Axis *a, const Axis *b)
 // Whether this axis could have vector lanes besides those that others already have.
 bool kernel_can_vectorize(const Kernel *kernel, const Axis *axis);
 // Whether its loops allow STAGE, whatever their schedule.
-bool kernel_can_stage(const Kernel *kernel);
-bool kernel_has_stage(const Kernel *kernel);
+bool kernel_can_pack(const Kernel *kernel);
+bool kernel_packs(const Kernel *kernel);
 // Whether the copy is certain to be small enough, under the schedule so far.
-bool kernel_stage_fits(const Kernel *kernel, const Axis *axis);
+bool kernel_pack_fits(const Kernel *kernel, const Axis *axis);
 // Its own name, or else "E" or "r" and the length of each axis.
 const char *kernel_name(const Kernel *kernel);
 // Arithmetic on values, counting each at its most if sizes are symbolic.

@@ -342,7 +342,7 @@ static UOp *close_digits(const Builder *builder, const UOp *owner, UOp *body) {
 
 // Digits close outside the loops, which gives each copy and lane an accumulator of its own.
 static UOp *close_reduction(Builder *builder, const UOp *reduce, UOp *value) {
-  value = stage_operands(builder, reduce, value);
+  value = pack_operands(builder, reduce, value);
   value = close_digits(builder, reduce, close_owned_loops(builder, reduce, value));
   return combine_threads(builder, reduce, value);
 }

@@ -63,9 +63,9 @@ static inline void layout_add(Layout *layout, UOp *number, int64_t count) {
   layout->length *= count;
 }
 
-// stage.c: the summand of `reduce`, reading from scratch memory each largest part of it that is the
-// same in every iteration of a staged axis.
-UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand);
+// pack.c: the summand of `reduce`, reading from scratch memory each largest part of it that is the
+// same in every iteration of an axis that has STAGE.
+UOp *pack_operands(Builder *builder, const UOp *reduce, UOp *summand);
 
 // work_groups.c
 UOp *launch_index(const char *prefix, int dimension, Size length, DType t);

@@ -14,14 +14,14 @@ bool can_share_rows(const Kernel *kernel) {
   return outputs > 0 && outputs < 0x1p50 && !kernel->has_order && kernel->axes.count <= MAX_AXES;
 }
 
-Chain chain_of(const Kernel *kernel) {
-  Chain chain = {0};
+Links links_of(const Kernel *kernel) {
+  Links links = {0};
   for (size_t i = 0; i <= kernel->producers.count; i++) {
     const Kernel *link = i < kernel->producers.count ? kernel->producers.items[i].kernel : kernel;
-    if (!can_share_rows(link)) return (Chain){0};
-    LIST_PUSH(chain, (Link){survey_of((Kernel *)link), NULL});
+    if (!can_share_rows(link)) return (Links){0};
+    LIST_PUSH(links, (Link){survey_of((Kernel *)link), NULL});
   }
-  return chain;
+  return links;
 }
 
 RowLoop row_loop(const Link *link, int64_t rows) {
@@ -54,10 +54,10 @@ static int64_t parts_kept_apart(const Survey *survey, const Access *access, int6
   return parts;
 }
 
-Rows shared_rows(Chain chain, int64_t limit) {
+Rows shared_rows(Links links, int64_t limit) {
   Rows rows = {limit, 0};
-  const Link *end = chain.items + chain.count;
-  for (const Link *writer = chain.items; writer + 1 < end; writer++) {
+  const Link *end = links.items + links.count;
+  for (const Link *writer = links.items; writer + 1 < end; writer++) {
     size_t slot = slot_of(writer, &LIST_LAST(writer->survey.accesses));
     int64_t size = (int64_t)survey_extent(&writer->survey, writer->survey.outputs);
     for (const Link *link = writer; link < end; link++) {
@@ -68,7 +68,7 @@ Rows shared_rows(Chain chain, int64_t limit) {
       }
     }
   }
-  for (const Link *link = chain.items; rows.count > 1 && link < end; link++) {
+  for (const Link *link = links.items; rows.count > 1 && link < end; link++) {
     int64_t period = row_loop(link, rows.count).period;
     if (!period) rows.count = 1;
     rows.period = (int64_t)gcd(rows.period, period);

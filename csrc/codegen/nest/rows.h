@@ -9,12 +9,12 @@ typedef struct {
   Survey survey;
   const size_t *slots; // the memory that each parameter stands for; NULL if that is its number
 } Link;
-typedef LIST(Link) Chain;
+typedef LIST(Link) Links;
 
 // Whether it has few enough axes, outputs of known lengths, and no loop that runs in order.
 bool can_share_rows(const Kernel *kernel);
 // Empty if one of them cannot share rows.
-Chain chain_of(const Kernel *kernel);
+Links links_of(const Kernel *kernel);
 
 // The output loop that rows are counted along, and how many of them one pass of it covers.
 typedef struct {
@@ -29,10 +29,14 @@ typedef struct {
   int64_t count, period;
 } Rows;
 // The most that divide `limit`, unless that is 0. One, if a row would read another's values.
-Rows shared_rows(Chain chain, int64_t limit);
+Rows shared_rows(Links links, int64_t limit);
 
 // The nest of a link with the same outer loops as the others: one over the periods, unless there is
 // just one, and one within a period. Its accesses to `produced` memory get coordinates to match.
 UOp *aligned_nest(const Link *link, Rows rows, const Map *produced);
 // A nest whose accesses to `produced` memory have their offsets as their one coordinate.
 UOp *unaligned_nest(UOp *nest, const Map *produced);
+
+// Until engine/plan/join.c has the new names.
+typedef Links Chain;
+#define chain_of links_of

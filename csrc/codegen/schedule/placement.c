@@ -54,11 +54,11 @@ static int64_t even_chunk(const Processor *cpu, int64_t period, int64_t least) {
 }
 
 // A thread takes a chunk of rows at a time, so that what passes between stages stays in its cache.
-static Placement in_scratch(Chain chain, Rows rows, const Target *target) {
-  const Link *own = &LIST_LAST(chain);
+static Placement in_scratch(Links links, Rows rows, const Target *target) {
+  const Link *own = &LIST_LAST(links);
   const Processor *cpu = target_processor(target);
   double row_bytes = 0, widest_bytes = 0;
-  for (const Link *link = chain.items; link <= own; link++) {
+  for (const Link *link = links.items; link <= own; link++) {
     const Survey *survey = &link->survey;
     double bytes = LIST_LAST(survey->accesses).bytes / (double)rows.count * outputs_of(survey);
     if (link < own) row_bytes += bytes;
@@ -69,8 +69,8 @@ static Placement in_scratch(Chain chain, Rows rows, const Target *target) {
                            (double)rows.count / 2 / (double)enough_groups);
   Repetition repetition = {MAX(cached_rows, 1), 0};
   bool is_repaid = true;
-  for (size_t i = 0; i < chain.count; i++)
-    is_repaid &= add_repetition(&repetition, &chain.items[i], rows);
+  for (size_t i = 0; i < links.count; i++)
+    is_repaid &= add_repetition(&repetition, &links.items[i], rows);
   int64_t chunk = even_chunk(cpu, rows.period, (int64_t)repetition.least_rows),
           groups = rows.count / rows.period * (int64_t)ceil_div(rows.period, chunk);
   double bytes = row_bytes * (double)chunk;
@@ -96,11 +96,11 @@ static bool reads_down_columns(const Survey *survey) {
 }
 
 // A work group takes a row, and shares each reduction. That would keep a product from its tiles.
-static Placement in_registers(Chain chain, int64_t rows, const Processor *gpu) {
-  const Link *own = &LIST_LAST(chain);
+static Placement in_registers(Links links, int64_t rows, const Processor *gpu) {
+  const Link *own = &LIST_LAST(links);
   double row_length = outputs_of(&own->survey) / (double)rows;
   bool pays = row_length * survey_extent(&own->survey, own->survey.reduced) > 1;
-  for (const Link *link = chain.items; link <= own; link++) {
+  for (const Link *link = links.items; link <= own; link++) {
     const Survey *survey = &link->survey;
     pays &= !survey_contraction(survey).rows;
     if (link == own || !survey->reduced) continue;
@@ -111,21 +111,21 @@ static Placement in_registers(Chain chain, int64_t rows, const Processor *gpu) {
   return (Placement){{.kind = OPT_COMPUTE_AT, rows > 1 ? (int64_t)row_loop(own, rows).axis : -1, 0},
                      pays ? rows : 0,
                      0,
-                     chain.items->survey.reduced};
+                     links.items->survey.reduced};
 }
 
-Placement placement_of(Chain chain) {
+Placement placement_of(Links links) {
   Placement outside = {.opt = {.kind = OPT_COMPUTE_AT, -1, 1}};
-  if (!chain.count) return outside;
-  const Target *target = chain.items->survey.kernel->target;
-  Rows rows = shared_rows(chain, 0);
-  if (!target->is_gpu) return rows.count > 1 ? in_scratch(chain, rows, target) : outside;
+  if (!links.count) return outside;
+  const Target *target = links.items->survey.kernel->target;
+  Rows rows = shared_rows(links, 0);
+  if (!target->is_gpu) return rows.count > 1 ? in_scratch(links, rows, target) : outside;
   bool has_one_each = true;
-  for (size_t i = 0; i + 1 < chain.count; i++)
-    has_one_each &= outputs_of(&chain.items[i].survey) == (double)rows.count;
-  if (has_one_each) return in_registers(chain, rows.count, target_processor(target));
-  if (rows.count > 1) outside.opt.axis = (int64_t)row_loop(&LIST_LAST(chain), rows.count).axis;
+  for (size_t i = 0; i + 1 < links.count; i++)
+    has_one_each &= outputs_of(&links.items[i].survey) == (double)rows.count;
+  if (has_one_each) return in_registers(links, rows.count, target_processor(target));
+  if (rows.count > 1) outside.opt.axis = (int64_t)row_loop(&LIST_LAST(links), rows.count).axis;
   return outside;
 }
 
-Opt default_placement(const Kernel *kernel) { return placement_of(chain_of(kernel)).opt; }
+Opt default_placement(const Kernel *kernel) { return placement_of(links_of(kernel)).opt; }

@@ -8,7 +8,7 @@ typedef struct {
   Opt opt;       // a COMPUTE_AT
   int64_t rows;  // 0 if the links are better apart
   double bytes;  // of local memory
-  bool is_ready; // otherwise it is worth having only as a step towards a longer chain
+  bool is_ready; // otherwise it is worth having only as a step towards one with more links
 } Placement;
 
-Placement placement_of(Chain chain);
+Placement placement_of(Links links);

@@ -28,7 +28,7 @@ typedef enum {
 
 // One language of the C family. All but the first three fields are for those of GPUs.
 typedef struct {
-  // Defines the scalar types, the bit casts such as as_f32, and the functions that c_scalar.c
+  // Defines the scalar types, the bit casts such as as_f32, and the functions that scalar.c
   // names.
   const char *prelude;
   const char *function;              // the qualifiers of a helper, which its definition has as $0
@@ -90,14 +90,14 @@ void c_define_once(Text *out, const char *name, const char *definition);
 // The kernel's name as a comment, the prelude, and the helpers that the body has used.
 Text c_begin_source(const CPrinter *printer, const char *name);
 
-// c_scalar.c: an expression for one lane of an elementwise node.
+// scalar.c: an expression for one lane of an elementwise node.
 const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands);
 const char *c_call(CPrinter *printer, Helper helper, const char *arguments);
 void c_define_helpers(const CPrinter *printer, Text *out);
 
-// c_vector.c: the name of a variable that holds an elementwise node with several lanes.
+// vector.c: the name of a variable that holds an elementwise node with several lanes.
 const char *c_vector_op(CPrinter *printer, const UOp *node);
 
-// c_memory.c
+// memory.c
 const char *c_load(CPrinter *printer, const UOp *load);
 void c_store(CPrinter *printer, const UOp *store);

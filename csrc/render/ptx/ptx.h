@@ -29,7 +29,7 @@ void ptx_line(Ptx *ptx, const char *pattern, const char *const *arguments);
 const char *ptx_define(Ptx *ptx, DType t, const char *pattern, const char *const *arguments);
 #define DEFINE(ptx, t, pattern, ...) ptx_define(ptx, t, pattern, STRINGS(__VA_ARGS__))
 
-// ptx_arithmetic.c
+// arithmetic.c
 const char *ptx_compute(Emitter *self, const UOp *node, const char *const *operands);
 // Of an integer of type `from`, wrapping it.
 const char *ptx_convert_integer(Ptx *ptx, DType to, DType from, const char *value);

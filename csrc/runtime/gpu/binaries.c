@@ -9,7 +9,7 @@
 
 typedef struct {
   Resource resource;
-  Link link; // among the device's modules, while it is loaded
+  ListLink link; // among the device's modules, while it is loaded
   Gpu *gpu;
   char *image;
   size_t image_bytes, code_bytes;
@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
   Binary binary; // borrows the module's image
-  Link link;     // among the device's kernels, while it has a function
+  ListLink link; // among the device's kernels, while it has a function
   Module *module;
   void *function;
 } GpuKernel;

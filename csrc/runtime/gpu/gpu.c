@@ -145,7 +145,7 @@ const Backend *gpu_backend_new(const Driver *driver, const char *name, int index
       .index = index,
       .renderer = gpu_renderer(driver->render),
       .next = gpus};
-  Link *lists[] = {&gpu->blocks, &gpu->kept_blocks, &gpu->modules, &gpu->kernels, &gpu->graphs};
+  ListLink *lists[] = {&gpu->blocks, &gpu->kept_blocks, &gpu->modules, &gpu->kernels, &gpu->graphs};
   for (size_t i = 0; i < COUNT_OF(lists); i++) link_init(lists[i]);
   gpus = gpu;
   return &gpu->backend;

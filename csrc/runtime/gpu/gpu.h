@@ -9,22 +9,22 @@
 
 typedef struct Gpu Gpu;
 
-// The links of a circular list whose head is a Link too.
-typedef struct Link {
-  struct Link *previous, *next;
-} Link;
+// The links of a circular list whose head is a ListLink too.
+typedef struct ListLink {
+  struct ListLink *previous, *next;
+} ListLink;
 
 #define OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
-static inline void link_init(Link *link) { *link = (Link){link, link}; }
-static inline void link_remove(Link *link) {
+static inline void link_init(ListLink *link) { *link = (ListLink){link, link}; }
+static inline void link_remove(ListLink *link) {
   link->previous->next = link->next;
   link->next->previous = link->previous;
   link_init(link);
 }
-static inline void link_first(Link *head, Link *link) {
+static inline void link_first(ListLink *head, ListLink *link) {
   link_remove(link);
-  *link = (Link){head, head->next};
+  *link = (ListLink){head, head->next};
   head->next = link->next->previous = link;
 }
 
@@ -100,7 +100,7 @@ struct Gpu {
   char *absence;
   bool is_probed, is_open;
   int unlocked_users; // threads that are in the driver without the host's lock
-  Link blocks, kept_blocks, modules, kernels, graphs; // all that belongs to the context
+  ListLink blocks, kept_blocks, modules, kernels, graphs; // all that belongs to the context
   size_t kept_count, kept_bytes;
   Gpu *next;
 };

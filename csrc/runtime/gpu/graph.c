@@ -7,7 +7,7 @@
 
 struct LaunchGraph {
   Resource resource;
-  Link link; // among the device's graphs, while the driver has it
+  ListLink link; // among the device's graphs, while the driver has it
   Gpu *gpu;
   void *handles[2], **nodes;
   KernelCall *calls; // as the driver has them

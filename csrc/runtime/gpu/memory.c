@@ -7,7 +7,7 @@
 enum { SMALLEST_GRAIN = 256, LARGEST_GRAIN = 2 << 20, MOST_KEPT = 1024, KEPT_SHARE = 4 };
 
 typedef struct {
-  Link link; // among the device's blocks or kept blocks, if it has a handle
+  ListLink link; // among the device's blocks or kept blocks, if it has a handle
   Gpu *gpu;
   size_t bytes;
   uint64_t handle;
@@ -42,7 +42,7 @@ bool gpu_make_room(Gpu *gpu, Status status) {
 
 static uint64_t new_handle(Gpu *gpu, size_t wanted) {
   size_t bytes = rounded(wanted);
-  for (Link *link = gpu->kept_blocks.next; link != &gpu->kept_blocks; link = link->next)
+  for (ListLink *link = gpu->kept_blocks.next; link != &gpu->kept_blocks; link = link->next)
     if (rounded(((Block *)link)->bytes) == bytes) return take_kept((Block *)link);
   gpu_open(gpu);
   uint64_t handle = 0;

@@ -31,7 +31,7 @@ typedef struct {
   Use uses[MAX_USES];
   const Processor *processor; // of a kernel
   bool is_kernel, is_held, has_reduction, has_product;
-} Plan;
+} Choice;
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
 
@@ -55,7 +55,7 @@ static double reads_per_element(UOp *source) {
   return (double)tensor_size(source) / (double)MAX(tensor_size(source->tensor->base), 1);
 }
 
-static void estimate_costs(const Order *order, Plan *plans) {
+static void estimate_costs(const Order *order, Choice *choices) {
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (node != node->tensor->base || op_is_stored(node->op) || is_free(node)) continue;
@@ -64,20 +64,20 @@ static void estimate_costs(const Order *order, Plan *plans) {
       // What is broadcast will be either stored or cheap.
       bool is_counted = !is_short_fold(node) && reads_per_element(node->src[i]) < 2 &&
                         (i == 0 || node->src[i] != node->src[0]);
-      if (is_counted) cost += plans[order_position(order, node->src[i]->tensor->base)].cost;
+      if (is_counted) cost += choices[order_position(order, node->src[i]->tensor->base)].cost;
     }
-    plans[at].cost = MIN(cost, REDUCTION_COST);
+    choices[at].cost = MIN(cost, REDUCTION_COST);
   }
 }
 
 // Returns whether it is new.
-static bool add_use(Plan *plan, Use use) {
-  for (int i = 0; i < plan->use_count; i++)
-    if (plan->uses[i].path == use.path) return false;
-  if (plan->use_count == MAX_USES)
-    plan->is_kernel = true;
+static bool add_use(Choice *choice, Use use) {
+  for (int i = 0; i < choice->use_count; i++)
+    if (choice->uses[i].path == use.path) return false;
+  if (choice->use_count == MAX_USES)
+    choice->is_kernel = true;
   else
-    plan->uses[plan->use_count++] = use;
+    choice->uses[choice->use_count++] = use;
   return true;
 }
 
@@ -103,16 +103,16 @@ static bool is_product(UOp *node) {
 }
 
 // A GPU can tile a product only if that is its kernel's one reduction.
-static bool would_spoil_tiles(UOp *node, const Plan *kernel) {
+static bool would_spoil_tiles(UOp *node, const Choice *kernel) {
   return kernel->processor->is_gpu && node->op == OP_REDUCE_AXIS &&
          (kernel->has_product || (kernel->has_reduction && is_product(node)));
 }
 
-static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans) {
+static bool needs_kernel(UOp *node, const Choice *choice, const Choice *choices) {
   double times = 0;
-  for (int i = 0; i < plan->use_count; i++) {
-    const Use *use = &plan->uses[i];
-    const Plan *kernel = &plans[use->kernel];
+  for (int i = 0; i < choice->use_count; i++) {
+    const Use *use = &choice->uses[i];
+    const Choice *kernel = &choices[use->kernel];
     if (kernel->kernel_nodes >= MAX_KERNEL_NODES ||
         kernel->operands + node->source_count > (size_t)kernel->processor->most_operands)
       return true;
@@ -123,10 +123,10 @@ static bool needs_kernel(UOp *node, const Plan *plan, const Plan *plans) {
     times += use->times;
   }
   // Each copy could take its terms in another order, and the node would have two values.
-  if (tensor_is_order_dependent(node) && plan->use_count > 1) return true;
+  if (tensor_is_order_dependent(node) && choice->use_count > 1) return true;
   // One value is hoisted out of the loops, however often it is read.
-  if (tensor_size(node) == 1 && plan->cost < REDUCTION_COST) return false;
-  return (times - 1) * plan->cost > plans[plan->uses[0].kernel].processor->spare_operations;
+  if (tensor_size(node) == 1 && choice->cost < REDUCTION_COST) return false;
+  return (times - 1) * choice->cost > choices[choice->uses[0].kernel].processor->spare_operations;
 }
 
 static Correspondence places_of_source(const UOp *node, Correspondence own, UOp *source) {
@@ -135,10 +135,10 @@ static Correspondence places_of_source(const UOp *node, Correspondence own, UOp 
   return source->tensor->tracker == source->tensor->base->tensor->tracker ? SAME_SHAPE : RESHAPED;
 }
 
-static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
-  plans[use.kernel].kernel_nodes++;
-  plans[use.kernel].has_reduction |= node->op == OP_REDUCE_AXIS;
-  plans[use.kernel].has_product |= plans[use.kernel].processor->is_gpu && is_product(node);
+static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
+  choices[use.kernel].kernel_nodes++;
+  choices[use.kernel].has_reduction |= node->op == OP_REDUCE_AXIS;
+  choices[use.kernel].has_product |= choices[use.kernel].processor->is_gpu && is_product(node);
   if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
     use.path = hash_mix(use.path, node->object.hash);
     use.is_enclosed = true;
@@ -147,8 +147,8 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
   for (uint32_t i = 0; i < node->source_count; i++) {
     const TensorInfo *source = node->src[i]->tensor;
     if (source->base->op == OP_BUFFER) {
-      Plan *buffer = &plans[order_position(order, source->base)];
-      plans[use.kernel].operands += buffer->last_reader != use.kernel;
+      Choice *buffer = &choices[order_position(order, source->base)];
+      choices[use.kernel].operands += buffer->last_reader != use.kernel;
       buffer->last_reader = use.kernel;
     }
     if (is_free(source->base)) continue;
@@ -165,40 +165,41 @@ static void push_uses(const Order *order, Plan *plans, UOp *node, Use use) {
       inner.times *= (double)tensor_size(node) / (double)MAX(tensor_size(node->src[0]), 1);
       inner.is_enclosed = true;
     }
-    Plan *plan = &plans[order_position(order, source->base)];
-    plans[use.kernel].operands += add_use(plan, inner);
+    Choice *choice = &choices[order_position(order, source->base)];
+    choices[use.kernel].operands += add_use(choice, inner);
     // Values that were computed from the target as it is written would force a copy of it.
-    plan->is_kernel |= node->op == OP_SCATTER && i < 2 &&
-                       (i == 0 || tensor_size(node->src[1]) < tensor_size(node));
+    choice->is_kernel |= node->op == OP_SCATTER && i < 2 &&
+                         (i == 0 || tensor_size(node->src[1]) < tensor_size(node));
   }
 }
 
 Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
                    ProcessorOf *processor_of) {
-  Plan *plans = SCRATCH(Plan, order->count);
+  Choice *choices = SCRATCH(Choice, order->count);
   Map kernels = {0};
-  estimate_costs(order, plans);
+  estimate_costs(order, choices);
   for (size_t i = 0; i < count; i++) {
-    Plan *plan = &plans[order_position(order, roots[i])];
-    *(i < count - held ? &plan->is_kernel : &plan->is_held) = true;
+    Choice *choice = &choices[order_position(order, roots[i])];
+    *(i < count - held ? &choice->is_kernel : &choice->is_held) = true;
   }
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at];
-    Plan *plan = &plans[at];
-    plan->is_kernel |= plan->is_held && (plan->use_count != 1 || plan->uses[0].places == UNRELATED);
-    if (!plan->is_kernel && !plan->use_count) continue;
-    if (plan->is_kernel || op_is_stored(node->op) || needs_kernel(node, plan, plans)) {
+    Choice *choice = &choices[at];
+    choice->is_kernel |=
+        choice->is_held && (choice->use_count != 1 || choice->uses[0].places == UNRELATED);
+    if (!choice->is_kernel && !choice->use_count) continue;
+    if (choice->is_kernel || op_is_stored(node->op) || needs_kernel(node, choice, choices)) {
       map_set(&kernels, node, node);
-      plan->use_count = 1;
-      plan->processor = processor_of(arg_box(node->tensor->device));
-      plan->uses[0] = (Use){.path = hash_mix(at, 0), 1, at};
-    } else if (plan->is_held) {
-      map_set(&kernels, node, order->items[plan->uses[0].kernel]);
+      choice->use_count = 1;
+      choice->processor = processor_of(arg_box(node->tensor->device));
+      choice->uses[0] = (Use){.path = hash_mix(at, 0), 1, at};
+    } else if (choice->is_held) {
+      map_set(&kernels, node, order->items[choice->uses[0].kernel]);
     } else {
-      for (int i = 0; i < plan->use_count; i++) plans[plan->uses[i].kernel].operands--;
+      for (int i = 0; i < choice->use_count; i++) choices[choice->uses[i].kernel].operands--;
     }
-    for (int i = 0; !tensor_is_generated(node) && i < plan->use_count; i++)
-      push_uses(order, plans, node, plan->uses[i]);
+    for (int i = 0; !tensor_is_generated(node) && i < choice->use_count; i++)
+      push_uses(order, choices, node, choice->uses[i]);
   }
   return kernels;
 }

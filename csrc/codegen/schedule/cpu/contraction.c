@@ -1,6 +1,6 @@
 // A tile of accumulators stays in registers while the reduction runs. Its columns share the reads
 // that its rows do not, and the other way round. Every tile that fits is priced in cycles, with
-// lanes along a column or along the sum, and with the columns' operand read in place or staged.
+// lanes along a column or along the sum, and with the columns' operand read in place or packed.
 #include "codegen/schedule/cpu/heuristics.h"
 
 // A copy costs about as much as one tile's pass over it, so the first two count passes.
@@ -15,7 +15,7 @@ enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
 typedef struct {
   size_t axes[SIDES];    // NO_AXIS where there is none
   int64_t copies[SIDES]; // of a vector, for the axis that has the lanes
-  bool has_summed_lanes, is_staged, stages_rows;
+  bool has_summed_lanes, is_packed, packs_rows;
   double cycles;
 } Tile;
 
@@ -87,7 +87,7 @@ static double panel_bytes(const Survey *survey, const Tile *tile, int side) {
     const Access *access = &survey->accesses.items[i];
     if (!(access->axes & survey->reduced) || access->axes & pair_of(tile, ROW - side)) continue;
     int element =
-        tile->is_staged ? survey->kernel->target->vector_bytes / survey->lanes : access->bytes;
+        tile->is_packed ? survey->kernel->target->vector_bytes / survey->lanes : access->bytes;
     bytes += width * element * survey_extent(survey, access->axes & survey->reduced);
   }
   return MAX(bytes, 1);
@@ -121,7 +121,7 @@ static double cycles_of(const Search *search, const Tile *tile) {
              gates = access->gated & sum ? cost->condition : 0;
       if (access->axes & axis_bit(lanes) && access->contiguous & axis_bit(lanes))
         each *= scattering(survey, tile, access);
-      if (tile->is_staged && !(access->axes & axis_bit(tile->axes[ROW]))) {
+      if (tile->is_packed && !(access->axes & axis_bit(tile->axes[ROW]))) {
         if (is_transposed(survey, access, lanes)) each = cost->transposed_vector;
         cycles += (each + cost->store) * vectors_in(survey, access->axes, lanes);
         each = streaming_cycles(survey, access, lanes);
@@ -146,9 +146,9 @@ static double cycles_of(const Search *search, const Tile *tile) {
 }
 
 static void consider(Search *search, Tile tile) {
-  for (int is_staged = 0; is_staged <= !tile.has_summed_lanes; is_staged++) {
-    tile.is_staged = is_staged;
-    if (is_staged &&
+  for (int is_packed = 0; is_packed <= !tile.has_summed_lanes; is_packed++) {
+    tile.is_packed = is_packed;
+    if (is_packed &&
         panel_bytes(search->survey, &tile, COLUMN) > search->survey->processor->last_level_bytes)
       break;
     tile.cycles = cycles_of(search, &tile);
@@ -232,11 +232,11 @@ static double tiles_on(const Survey *survey, const Tile *tile, int side) {
 static void arrange_loops(Survey *survey, const Tile *tile) {
   bool has_fewer_rows = panel_bytes(survey, tile, ROW) * tiles_on(survey, tile, ROW) <
                         panel_bytes(survey, tile, COLUMN) * tiles_on(survey, tile, COLUMN);
-  int kept = tile->stages_rows || (!tile->is_staged && has_fewer_rows) ? ROW : COLUMN,
+  int kept = tile->packs_rows || (!tile->is_packed && has_fewer_rows) ? ROW : COLUMN,
       passing = ROW - kept;
   int64_t panels = (int64_t)MAX(
       (double)survey->kernel->target->cache_bytes / 2 / panel_bytes(survey, tile, kept), 1);
-  if (tile->stages_rows) panels = MAX(panels, ROW_TILES_PER_COPY);
+  if (tile->packs_rows) panels = MAX(panels, ROW_TILES_PER_COPY);
   size_t inner = tile->axes[kept], outer = tile->axes[kept + 1];
   bool keeps_outer = outer != NO_AXIS && iterations_of(survey, inner) <= panels;
   size_t blocked = keeps_outer ? outer : inner;
@@ -256,29 +256,27 @@ static void arrange_loops(Survey *survey, const Tile *tile) {
   for (size_t a = 0; a < others && sharing.free_dimensions > 1; a++)
     if (!(moved & axis_bit(a))) share_out(&sharing, a, 1, INT64_MAX);
   sharing.made /= blocks;
-  share_out(&sharing, blocked, tile->stages_rows ? ROW_TILES_PER_COPY / 2 : 1, panels);
+  share_out(&sharing, blocked, tile->packs_rows ? ROW_TILES_PER_COPY / 2 : 1, panels);
   if (keeps_outer) share_out(&sharing, inner, 1, INT64_MAX);
-  // Each group stages its own copy, which is a small loss beside leaving a thread idle.
+  // Each group packs its own copy, which is a small loss beside leaving a thread idle.
   int threads = survey->kernel->target->threads;
   for (int side = passing + 1; side >= passing; side--) {
-    int64_t least = tile->stages_rows ? MANY_COLUMN_TILES
-                    : tile->is_staged ? ROW_TILES_PER_COPY
-                                      : 1;
+    int64_t least = tile->packs_rows ? MANY_COLUMN_TILES : tile->is_packed ? ROW_TILES_PER_COPY : 1;
     if (sharing.made % threads)
       least = MIN(least, iterations_of(survey, tile->axes[side]) / threads);
     share_out(&sharing, tile->axes[side], MAX(least, 1), INT64_MAX);
   }
 }
 
-static bool stages_transposed(const Survey *survey, const Tile *tile) {
+static bool packs_transposed(const Survey *survey, const Tile *tile) {
   for (size_t i = 0; i < survey->accesses.count; i++)
     if (is_transposed(survey, &survey->accesses.items[i], tile->axes[COLUMN])) return true;
   return false;
 }
 
 // Rows that take a new cache line at every step of the sum are worth packing for many columns.
-static bool stages_rows(const Survey *survey, const Tile *tile) {
-  if (!tile->is_staged || tiles_on(survey, tile, COLUMN) < MANY_COLUMN_TILES ||
+static bool packs_rows(const Survey *survey, const Tile *tile) {
+  if (!tile->is_packed || tiles_on(survey, tile, COLUMN) < MANY_COLUMN_TILES ||
       panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > survey->processor->last_level_bytes)
     return false;
   for (size_t i = 0; i < survey->accesses.count; i++) {
@@ -292,14 +290,14 @@ static bool stages_rows(const Survey *survey, const Tile *tile) {
   return false;
 }
 
-static void stage_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
-  if (kernel_stage_fits(survey->kernel, survey_axis(survey, axis)))
+static void pack_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
+  if (kernel_pack_fits(survey->kernel, survey_axis(survey, axis)))
     survey_apply(survey, OPT_STAGE, axis, at_once);
 }
 
 bool schedule_contraction(Survey *survey) {
   Kernel *kernel = survey->kernel;
-  if (!survey->reduced || !survey_contraction(survey).rows || !kernel_can_stage(kernel))
+  if (!survey->reduced || !survey_contraction(survey).rows || !kernel_can_pack(kernel))
     return false;
   Search search = {.survey = survey};
   for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
@@ -308,11 +306,11 @@ bool schedule_contraction(Survey *survey) {
   Tile *tile = &search.best;
   if (!tile->cycles) return false;
   split_tile(&search, tile);
-  tile->stages_rows = stages_rows(survey, tile);
+  tile->packs_rows = packs_rows(survey, tile);
   arrange_loops(survey, tile);
-  if (tile->stages_rows) stage_if_it_fits(survey, tile->axes[COLUMN], 0);
-  if (tile->is_staged)
-    stage_if_it_fits(survey, tile->axes[ROW],
-                     stages_transposed(survey, tile) ? survey->processor->transposed_steps : 0);
+  if (tile->packs_rows) pack_if_it_fits(survey, tile->axes[COLUMN], 0);
+  if (tile->is_packed)
+    pack_if_it_fits(survey, tile->axes[ROW],
+                    packs_transposed(survey, tile) ? survey->processor->transposed_steps : 0);
   return true;
 }

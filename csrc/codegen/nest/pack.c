@@ -1,7 +1,7 @@
-// Packing an operand into scratch memory, in the order that the reduction reads it.
+// STAGE: packing an operand into scratch memory, in the order that the reduction reads it.
 //
-// The copy is made outside the staged axis. It covers the whole reduction, one iteration of the
-// output axes that enclose the staged one, and a work group's share of those inside it.
+// The copy is made outside the chosen axis. It covers the whole reduction, one iteration of the
+// output axes that enclose the chosen one, and a work group's share of those inside it.
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
 
@@ -81,7 +81,7 @@ static bool keep_gates_outside(Copy *copy, UOp *value) {
   return gates.count;
 }
 
-static UOp *stage_value(Builder *builder, const UOp *reduce, UOp *value, size_t staged) {
+static UOp *pack_value(Builder *builder, const UOp *reduce, UOp *value, size_t chosen) {
   const Kernel *kernel = builder->kernel;
   Layout empty = {constant(builder, 0), 1};
   Copy copy = {builder, value, toposort(value), .read = empty, .written = empty};
@@ -92,11 +92,11 @@ static UOp *stage_value(Builder *builder, const UOp *reduce, UOp *value, size_t 
   if (!last_reduced--) return value;
   for (size_t a = 0; a < kernel->output_count; a++)
     if (varies_with(&copy, &loops[a]))
-      twins[a] = a > staged && loops[a].iteration->op == OP_RANGE
+      twins[a] = a > chosen && loops[a].iteration->op == OP_RANGE
                      ? add_inner_output(&copy, &loops[a])
                      : &loops[a];
   size_t inner_outputs = copy.loops.count;
-  int64_t at_once = MAX(loops[staged].axis->staged_at_once, 1);
+  int64_t at_once = MAX(loops[chosen].axis->packed_at_once, 1);
   for (size_t a = kernel->output_count; a <= last_reduced; a++)
     if (loops[a].axis->owner == reduce && varies_with(&copy, &loops[a]))
       add_reduced(&copy, &loops[a], a == last_reduced ? at_once : 1);
@@ -123,9 +123,9 @@ static bool reads_memory(UOp *node) {
   return false;
 }
 
-static void stage_along(Builder *builder, const UOp *reduce, UOp *summand, size_t staged,
-                        Map *copies) {
-  UOpList cone = cone_of(summand, builder->loops[staged].index);
+static void pack_along(Builder *builder, const UOp *reduce, UOp *summand, size_t chosen,
+                       Map *copies) {
+  UOpList cone = cone_of(summand, builder->loops[chosen].index);
   Map in_cone = {0};
   for (size_t at = 0; at < cone.count; at++) map_set(&in_cone, cone.items[at], cone.items[at]);
   for (size_t at = 0; at < cone.count; at++) {
@@ -133,14 +133,14 @@ static void stage_along(Builder *builder, const UOp *reduce, UOp *summand, size_
     for (uint32_t i = 0; op_is_alu(node->op) && i < node->source_count; i++) {
       UOp *operand = node->src[i];
       if (!map_get(&in_cone, operand) && !map_get(copies, operand) && reads_memory(operand))
-        map_set(copies, operand, stage_value(builder, reduce, operand, staged));
+        map_set(copies, operand, pack_value(builder, reduce, operand, chosen));
     }
   }
 }
 
-UOp *stage_operands(Builder *builder, const UOp *reduce, UOp *summand) {
+UOp *pack_operands(Builder *builder, const UOp *reduce, UOp *summand) {
   Map copies = {0};
   for (size_t a = 0; a < builder->kernel->output_count; a++)
-    if (builder->loops[a].axis->is_staged) stage_along(builder, reduce, summand, a, &copies);
+    if (builder->loops[a].axis->is_packed) pack_along(builder, reduce, summand, a, &copies);
   return copies.count ? graph_substitute(summand, &copies) : summand;
 }
