@@ -7,8 +7,8 @@
 #include "ir/build.h"
 #include "rewrite/simplify.h"
 
-// A work group of a loop whose length is not known: alone, and beside another such loop.
-enum { THREADS_ALONE = 256, THREADS_BESIDE = 8 };
+// For a loop whose length is not known, beside others: three such still fit in a work group.
+enum { THREADS_BESIDE = 8 };
 
 // What becomes of one of the nest's ranges.
 typedef struct {
@@ -30,8 +30,6 @@ typedef struct {
   int64_t step;       // the product of the digits
   int64_t iterations; // of the loop itself, or 0 if that is known only at run time
 } Span;
-
-static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
 
 static bool is_digits(const Cutter *cutter, const NamedLoop *loop, int64_t length) {
   if (!loop->inner) return loop_is_fixed(kind_on(cutter->target, loop));
@@ -69,7 +67,7 @@ static int64_t whole_length(const Cutter *cutter, const NamedLoop *loop, int64_t
   for (size_t i = 0; i < schedule->running.count; i++)
     if (schedule->running.items[i] != loop && schedule->running.items[i]->kind == LOOP_THREAD)
       return THREADS_BESIDE;
-  return MIN(THREADS_ALONE, cutter->target->local_max[loop->dimension]);
+  return MIN(gpu_processor.group_threads, cutter->target->local_max[loop->dimension]);
 }
 
 static UOp *add_piece(Cutter *cutter, Cut *cut, const NamedLoop *loop, Span span) {

@@ -35,8 +35,6 @@ typedef struct {
   LIST(Arg) range_names; // by number; None for a loop of a Func that is inlined
 } Inliner;
 
-static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
-
 static const UOp *vars_at(const Inliner *state, size_t slot) {
   return state->pipeline->members[slot].source->vars;
 }

@@ -163,7 +163,7 @@ static void apply_default(Kernel *kernel) {
   if (target.is_gpu && why_not_tiled(kernel, (Opt){.kind = OPT_TILE, 0, SMALLEST_TILE}))
     target.shared_max = 0;
   Kernel *stand_in =
-      kernel_of_nest(rewrite(graph_map(kernel->nest, with_typical_size, &typical), &sym), &target);
+      kernel_of_nest(tidy(graph_map(kernel->nest, with_typical_size, &typical)), &target);
   kernel_optimize(stand_in);
   for (size_t i = 0; i < stand_in->applied.count; i++)
     try_to_apply(kernel, stand_in->applied.items[i]);

@@ -30,6 +30,11 @@ UOp *graph_map(UOp *root, UOp *(*visit)(UOp *original, UOp *copy, void *context)
 
 // Makes all replacements at once, without looking inside them. Adds to the map.
 UOp *graph_substitute(UOp *root, Map *replacements);
+static inline UOp *substituted(UOp *root, UOp *old, UOp *new) {
+  Map replacements = {0};
+  map_set(&replacements, old, new);
+  return graph_substitute(root, &replacements);
+}
 
 // A total order that is the same in every process: by leading variable, with constants last.
 int uop_compare(const UOp *a, const UOp *b);

@@ -150,10 +150,6 @@ static void move(Walk *walk, const UOp *node) {
         EXTRA(walk, OP_CAST, dtype_scalar(node->dtype), access.stored, access.lanes[i]);
 }
 
-static bool can_change(const UOp *node) {
-  return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
-}
-
 static const char *computed_lane(const Walk *walk, const UOp *node, int lane) {
   const char *operands[3] = {0};
   for (uint32_t i = 0; i < node->source_count; i++) operands[i] = lane_of(walk, node->src[i], lane);
@@ -187,8 +183,9 @@ static void multiply_tiles(const Walk *walk, const UOp *node, const char **lanes
 
 static const char *chosen_lane(const Walk *walk, const UOp *source, int lane) {
   const char *name = lane_of(walk, source, lane);
-  return can_change(source) ? walk->emitter->copy(walk->emitter, dtype_scalar(source->dtype), name)
-                            : name;
+  return is_accumulator(source)
+             ? walk->emitter->copy(walk->emitter, dtype_scalar(source->dtype), name)
+             : name;
 }
 
 static const char *variable(const Walk *walk, const UOp *node) {

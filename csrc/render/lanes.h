@@ -46,5 +46,10 @@ struct Emitter {
 
 void emit_lanes(Emitter *emitter, const Renderer *renderer, UOp *const *nodes, size_t count);
 
+// The type that arithmetic on one lane is done in.
+static inline DType computed_in(DType t) {
+  return dtype_in(t, SCALARS_SHORT_FLOAT) ? DT_FLOAT32 : t;
+}
+
 // The threads in a work group, or 0 if that depends on a variable.
 int64_t fixed_group_threads(const Signature *signature);

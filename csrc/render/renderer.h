@@ -17,6 +17,11 @@ struct Renderer {
   unsigned features;    // bits that `render` gives a meaning to
 };
 
+// Its value changes as the program runs.
+static inline bool is_accumulator(const UOp *node) {
+  return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
+}
+
 // Fails if the program needs a type or tensor cores that the device lacks.
 void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count);
 // Fails if the op is one that `expansions` replaces.

@@ -25,7 +25,7 @@ Rule *rule_new(const char *name, const char *file, int line, RuleBody body) {
 
 static UOp *call_body(void *match) { return ((Match *)match)->rule->body(match); }
 
-UOp *rule_apply(Rule *rule, UOp *node, void *context) {
+static UOp *rule_apply(Rule *rule, UOp *node, void *context) {
   enum { FEW = sizeof CAPTURE_NAMES };
   Match match; // a fixed count clears inline, and is enough for every built-in rule
   match.rule = rule;

@@ -34,7 +34,6 @@ struct Rule {
 };
 
 Rule *rule_new(const char *name, const char *file, int line, RuleBody body);
-UOp *rule_apply(Rule *rule, UOp *node, void *context);
 
 // A rule in a bucket, with what can be tested before any search.
 typedef struct {

@@ -5,7 +5,7 @@
 
 enum { MAX_EXPANDED_NODES = 96, MAX_STEPS = 32 };
 
-void polynomial_init(Polynomial *sum, DType dtype) {
+static void polynomial_init(Polynomial *sum, DType dtype) {
   sum->dtype = dtype;
   sum->count = 0;
   sum->is_truncated = false;
@@ -13,7 +13,7 @@ void polynomial_init(Polynomial *sum, DType dtype) {
 
 static bool fits_factor(Wide value) { return wide_abs(value) <= INT64_MAX; }
 
-void polynomial_add_term(Polynomial *sum, const Monomial *term) {
+static void polynomial_add_term(Polynomial *sum, const Monomial *term) {
   if (!term->factor) return;
   for (int i = 0; i < sum->count; i++) {
     Monomial *like = &sum->terms[i];

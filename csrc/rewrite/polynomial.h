@@ -20,12 +20,10 @@ typedef struct {
   Monomial terms[MAX_MONOMIALS];
 } Polynomial;
 
-void polynomial_init(Polynomial *sum, DType dtype);
 // Returns false if the node is too large.
 bool polynomial_from(Polynomial *sum, UOp *node);
 // Also returns false unless it is exact.
 bool polynomial_from_exact(Polynomial *sum, UOp *node);
-void polynomial_add_term(Polynomial *sum, const Monomial *term);
 void polynomial_add_constant(Polynomial *sum, Wide value);
 // Adds `more` or the node, times `scale`.
 void polynomial_add(Polynomial *sum, const Polynomial *more, const Monomial *scale);

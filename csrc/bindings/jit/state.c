@@ -205,7 +205,7 @@ static unsigned version_now(const PyTypeObject *type) {
   return type->tp_version_tag;
 }
 
-unsigned class_version(PyTypeObject *type) {
+static unsigned class_version(PyTypeObject *type) {
 #if PY_VERSION_HEX >= 0x030C0000
   PyUnstable_Type_AssignVersionTag(type);
 #else

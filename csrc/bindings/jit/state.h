@@ -108,7 +108,6 @@ size_t find_parts(const Check *check, PyObject *object, PyObject **parts, size_t
 // The format, shape, strides and elements as a new bytes object, or NULL if they cannot be read.
 PyObject *array_snapshot(PyObject *array, size_t most_bytes);
 bool has_attributes(PyObject *object);
-unsigned class_version(PyTypeObject *type);
 PyObject *jit_function(PyObject *jit);
 // func.c. The second may be asked only after the first, and is like find_parts().
 int64_t latest_version(PyObject *source);

@@ -55,9 +55,7 @@ static bool has_no_loop(const UOp *accumulator) {
 }
 
 static UOp *first_step(UOp *accumulator, UOp *update) {
-  Map replacements = {0};
-  map_set(&replacements, accumulator, accumulator->src[0]);
-  return graph_substitute(update, &replacements);
+  return substituted(update, accumulator, accumulator->src[0]);
 }
 
 // The integer that a constant has in every lane, whether or not it is spelled as a VECTORIZE yet.
@@ -119,7 +117,7 @@ static UOp *accumulate(UOp *original, UOp *copy, void *next_number) {
 
 static UOp *spell_for(UOp *sink, const Target *target, Builtin *last_rules) {
   if (target->expansions) sink = rewrite(sink, target->expansions);
-  if (!target->vector_bytes) sink = rewrite(rewrite(sink, &split_lanes), &sym);
+  if (!target->vector_bytes) sink = tidy(rewrite(sink, &split_lanes));
   sink = rewrite(sink, last_rules);
   return target->extra ? graph_rewrite(sink, target->extra, NULL, SOURCES_FIRST) : sink;
 }
@@ -127,8 +125,7 @@ static UOp *spell_for(UOp *sink, const Target *target, Builtin *last_rules) {
 UOp *full_graph_rewrite(UOp *sink, const Target *target) {
   if (sink->written_op != OP_SINK)
     fail(ERROR_VALUE, "full_graph_rewrite needs a SINK, not Ops.%s", op_name(sink->written_op));
-  return spell_for(rewrite(sink, &sym), target ? target : &(Target){0},
-                   target ? &cheap_ops : &spelled);
+  return spell_for(tidy(sink), target ? target : &(Target){0}, target ? &cheap_ops : &spelled);
 }
 
 // Nothing simplifies after this, so the product keeps each access inside its loop.
@@ -142,8 +139,8 @@ UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
   FixedRanges fixed = {0};
   UOp *nest = build_nest(kernel, &fixed, next_number);
   if (kernel->stages.count) return nest; // which have been through all this
-  nest = rewrite(nest, &sym);
-  nest = rewrite(unroll(vectorize(nest, &fixed), &fixed), &sym);
+  nest = tidy(nest);
+  nest = tidy(unroll(vectorize(nest, &fixed), &fixed));
   if (fixed.vector.count && fixed.unrolled.count && !kernel->has_order &&
       (!kernel->target->has_local || kernel->target->is_gpu))
     nest = transpose_loads(nest, kernel->target->vector_bytes);

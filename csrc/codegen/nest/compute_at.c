@@ -8,8 +8,6 @@
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 
-static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
-
 // The rows that each lie within one iteration of the loop.
 static Rows rows_at(Links links, int64_t axis) {
   if (!links.count) return (Rows){1, 1};

@@ -96,7 +96,7 @@ static UOp *without_clamp(UOp *original, UOp *copy, void *context) {
 
 static UOp *within(UOp *value, UOp *low, UOp *high) {
   value = uop_binary(OP_MAX, uop_minimum(value, wide(high)), wide(low));
-  return rewrite(uop_cast(value, low->dtype), &sym);
+  return tidy(uop_cast(value, low->dtype));
 }
 
 UOp *close_around_interior(Builder *builder, const Loop *loop, UOp *body) {
@@ -116,8 +116,8 @@ UOp *close_around_interior(Builder *builder, const Loop *loop, UOp *body) {
   plain = close_loops(axis->owner, substituted(plain, all, middle), &middle, 1);
   // One loop takes both ends, by stepping over the interior.
   UOp *skipped = uop_subtract(stop, first);
-  UOp *counter = uop_range(start, rewrite(uop_minimum(uop_subtract(end, skipped), end), &sym),
-                           builder->next_number++);
+  UOp *counter =
+      uop_range(start, tidy(uop_minimum(uop_subtract(end, skipped), end)), builder->next_number++);
   UOp *edge = uop_where(uop_less(counter, first), counter, uop_add(counter, skipped));
   UOp *clamped = clone_body(builder, body, all, edge);
   if (loop->is_peeled)

@@ -6,7 +6,9 @@
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 
-enum { MAX_CUTS = 16, WHOLE_VECTORS = 16, LONG_ROW = 128 };
+enum { MAX_CUTS = 16 };
+// Loops are shaped before there is a target, so these are for the widest vectors of float32.
+enum { WHOLE_VECTORS = 16, LONG_ROW = 8 * WHOLE_VECTORS };
 
 static int64_t length_of(const UOp *range) {
   return range->op == OP_RANGE && range->src[1]->op == OP_CONST ? (int64_t)uop_min(range->src[1])
@@ -190,7 +192,7 @@ static UOp *join_short_rows(UOp *nest) {
         !only_comparisons_differ(&order, &pair))
       continue;
     pair.joined = loop_like(pair.inner, length, pair.inner->arg.integer);
-    return rewrite(graph_map(nest, join_pair, &pair), &sym);
+    return tidy(graph_map(nest, join_pair, &pair));
   }
   return nest;
 }
@@ -201,7 +203,7 @@ UOp *reshape_loops(UOp *nest, int64_t *next_number) {
     Map changes = {0};
     bool is_cut = cuts < MAX_CUTS && plan_cut(&order, &changes, (*next_number)++);
     if (!is_cut) plan_joins(&order, &changes);
-    if (changes.count) nest = rewrite(with_changed_loops(nest, &changes), &sym);
+    if (changes.count) nest = tidy(with_changed_loops(nest, &changes));
     if (!is_cut) return join_short_rows(nest);
   }
 }

@@ -140,9 +140,9 @@ static Site *site_at(Loopifier *state, UOp *valid, UOp *const *indices, size_t r
 
 static UOp *new_loop(Loopifier *state, Size length) {
   UOp *zero = uop_int(state->index_type, 0);
-  return size_is(length, 1) ? zero
-                            : uop_range(zero, rewrite(size_to_uop(length, state->index_type), &sym),
-                                        state->next_number++);
+  return size_is(length, 1)
+             ? zero
+             : uop_range(zero, tidy(size_to_uop(length, state->index_type)), state->next_number++);
 }
 
 static Position position_at(const Loopifier *state, const UOp *view_node, const Site *site) {
@@ -150,7 +150,7 @@ static Position position_at(const Loopifier *state, const UOp *view_node, const 
 }
 
 static UOp *both(UOp *a, UOp *b) {
-  return uop_equals(a, true) ? b : uop_equals(b, true) ? a : rewrite(uop_and(a, b), &sym);
+  return uop_equals(a, true) ? b : uop_equals(b, true) ? a : tidy(uop_and(a, b));
 }
 
 // The indices are the values at `site` of the node's last sources.
@@ -161,11 +161,11 @@ static Site *indexed_site(Loopifier *state, const UOp *node, const Site *site) {
     UOp *index = map_get(&site->values, node->src[node->source_count - shape->count + axis]);
     DType t =
         dtype_bytes(index->dtype) < 4 || index->dtype == DT_INT32 ? state->index_type : DT_INT64;
-    index = rewrite(cast_by_terms(rewrite(index, &sym), t), &sym);
+    index = tidy(cast_by_terms(tidy(index), t));
     UOp *inside = uop_and(uop_at_most(uop_int(t, 0), index),
                           uop_less(index, size_to_uop(shape->items[axis], t)));
-    valid = both(valid, rewrite(inside, &sym));
-    indices[axis] = rewrite(uop_cast(index, state->index_type), &sym);
+    valid = both(valid, tidy(inside));
+    indices[axis] = tidy(uop_cast(index, state->index_type));
   }
   return site_at(state, valid, indices, shape->count);
 }
@@ -306,7 +306,7 @@ static UOp *scan_store(Loopifier *state, UOp *store, Site *site) {
   UOp *scan = store->src[2], *indices[MAX_RANK];
   int rank = (int)site->key->source_count - 1, axis = __builtin_ctz(reduced_axes(scan, rank));
   memcpy(indices, site->key->src + 1, rank * sizeof(UOp *));
-  UOp *step = indices[axis], *is_later = rewrite(uop_less(int_like(step, 0), step), &sym);
+  UOp *step = indices[axis], *is_later = tidy(uop_less(int_like(step, 0), step));
   indices[axis] = uop_by(OP_ADD, step, -1);
   UOp *before =
       UOP(OP_LOAD, scan->dtype, address_at(state, store, site_at(state, is_later, indices, rank)));
@@ -357,7 +357,7 @@ static UOp *nest_of(Loopifier *state, UOp *ast, const Box *shape) {
   loops[0] = uop_sink(stores->src, stores->source_count);
   UOp *nest = uop_new(OP_END, DT_VOID, loops, count, NO_ARG);
   if (state->is_symbolic) nest = graph_map(nest, without_binding, NULL);
-  return reshape_loops(rewrite(nest, &sym), &state->next_number);
+  return reshape_loops(tidy(nest), &state->next_number);
 }
 
 static UOp *producer_nest(Loopifier *state, UOp *producer, int64_t number) {

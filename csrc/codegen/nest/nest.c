@@ -8,7 +8,6 @@
 // blocks, and the blocks in blocks. A register tile gets longer ones, as each level must spill it.
 enum { SUM_BLOCK = 16, TILED_SUM_BLOCK = 256, LARGE_TILE = 8 };
 
-static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
 UOp *new_counter(Builder *builder, int64_t length) {
   return uop_range(constant(builder, 0), constant(builder, length), builder->next_number++);
 }
@@ -237,12 +236,6 @@ UOp *clone_body(Builder *builder, UOp *body, UOp *old, UOp *new) {
   }
   builder->next_number += MAX(cloning.highest_number - cloning.lowest_number + 1, 0);
   return graph_map(body, clone_node, &cloning);
-}
-
-UOp *substituted(UOp *root, UOp *old, UOp *new) {
-  Map replacements = {0};
-  map_set(&replacements, old, new);
-  return graph_substitute(root, &replacements);
 }
 
 static UOp *close_levels(const Loop *loop, UOp *body, int first) {

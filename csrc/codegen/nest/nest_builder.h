@@ -47,7 +47,6 @@ UOp *gate_body(UOp *body, const Loop *loop, UOp *iteration, UOp *gate);
 // An address such as `index % step` loses its counter, and is then read before a loop that may be
 // empty. This gates every access that could.
 UOp *gate_hoistable(UOp *body, UOp *iteration, UOp *is_entered);
-UOp *substituted(UOp *root, UOp *old, UOp *new);
 
 // interior.c: does what close_loop() does, for an output axis. NULL if it has no clamps to remove.
 UOp *close_around_interior(Builder *builder, const Loop *loop, UOp *body);

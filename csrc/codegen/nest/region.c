@@ -10,8 +10,6 @@ typedef struct {
   UOp *low, *high;
 } Span;
 
-static UOp *tidy(UOp *node) { return rewrite(node, &sym); }
-
 static bool is_division(const UOp *node) {
   return node->op == OP_IDIV && node->src[1]->op == OP_CONST && uop_min(node->src[1]) > 0;
 }

@@ -208,7 +208,7 @@ static UOp *at_place(UOp *original, UOp *copy, void *context) {
 static UOp *with_lanes(UOp *node, const Place *place) {
   FixedRanges fixed = {0};
   if (place->lane) map_set(&fixed.vector, place->lane, place->lane);
-  return vectorize(rewrite(node, &sym), &fixed);
+  return vectorize(tidy(node), &fixed);
 }
 
 static UOp *element(const Slice *slice, UOp *half, UOp *across, UOp *deep) {
@@ -294,9 +294,7 @@ static UOp *finish(const Tiler *tiler, UOp *row, UOp *column, UOp *sums) {
   UOp *stand_in = UOP(OP_LOAD, t, uop_index(memory, place.lane, NULL));
   map_set(&place.indices, tiler->product.reduce, stand_in);
   UOp *stores = with_lanes(graph_map(tiler->kernel->nest->src[0], at_place, &place), &place);
-  Map replacements = {0};
-  map_set(&replacements, with_lanes(stand_in, &place), sums);
-  return graph_substitute(stores, &replacements);
+  return substituted(stores, with_lanes(stand_in, &place), sums);
 }
 
 // Run `i` of a thread's rows or columns. The runs of neighbouring threads are next to each other.
@@ -414,5 +412,5 @@ UOp *build_tiles(const Kernel *kernel) {
   if (size_max(tiler.product.depth.length) > tiler.depth)
     LIST_PUSH(stores, close_loops(kernel->nest, fetch, &pass.blocks, pass.blocks != NULL));
   (tiler.uses_tensor_cores ? multiply_on_tensor_cores : multiply_plainly)(&tiler, &pass, &stores);
-  return rewrite(uop_sink(stores.items, stores.count), &sym);
+  return tidy(uop_sink(stores.items, stores.count));
 }

@@ -125,8 +125,6 @@ static const char *remainder_of(Ptx *ptx, DType t, const char *const *x) {
   return DEFINE(ptx, t, "copysign.$0 $1, $2", type, x[0], rest);
 }
 
-static DType computed_in(DType t) { return dtype_in(t, SCALARS_SHORT_FLOAT) ? DT_FLOAT32 : t; }
-
 static const char *widened(Ptx *ptx, DType t, const char *value) {
   if (t == DT_FLOAT16) return DEFINE(ptx, DT_FLOAT32, "cvt.f32.f16 $0", value);
   if (t != DT_BFLOAT16) return value;

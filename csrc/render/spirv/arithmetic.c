@@ -201,8 +201,6 @@ static const char *real_op(Spirv *spirv, Op op, DType t, const char *const *x) {
   }
 }
 
-static DType computed_in(DType t) { return dtype_in(t, SCALARS_SHORT_FLOAT) ? DT_FLOAT32 : t; }
-
 static const char *halves_in(Spirv *spirv, const char *word) {
   return TYPED(spirv, spirv_half_type(spirv, 2), "Bitcast $0", word);
 }

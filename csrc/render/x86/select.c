@@ -7,10 +7,6 @@ enum { MAX_UNROLLED_TRIPS = 8, MAX_UNROLLED_NODES = 96 };
 // The shortest loops gain the most, as the tests of a window's edges then leave the loops around.
 enum { FEW_TRIPS = 3, MAX_NODES_IN_FEW_TRIPS = 320 };
 
-static bool is_accumulator(const UOp *node) {
-  return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
-}
-
 bool is_transparent(const Selector *s, const UOp *node) {
   for (uint32_t i = 0; i < node->source_count; i++)
     if (is_accumulator(node->src[i])) return value_of(s, node)->era == s->era;

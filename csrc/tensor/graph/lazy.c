@@ -262,7 +262,8 @@ UOp *tensor_scatter_apart(UOp *node, UOp *values, UOp *const *indices, size_t co
   return scatter(node, values, indices, count, op, true);
 }
 
-UOp *tensor_offsets(UOp *node, Box *tracker) {
+// The row-major offset of each element that an unmasked tracker reads from `node`.
+static UOp *tensor_offsets(UOp *node, Box *tracker) {
   return tensor_through(counting_to(tensor_device(node), tensor_size(node)), tracker);
 }
 

@@ -66,8 +66,6 @@ UOp *tensor_scatter(UOp *node, UOp *values, UOp *const *indices, size_t count, O
 UOp *tensor_scatter_apart(UOp *node, UOp *values, UOp *const *indices, size_t count, Op op);
 // The same at the elements that a tracker reads. With NOOP it must not read any twice.
 UOp *tensor_update(UOp *node, Box *tracker, UOp *values, Op op);
-// The row-major offset of each element that an unmasked tracker reads from `node`.
-UOp *tensor_offsets(UOp *node, Box *tracker);
 
 // The same value, without gradients, over its storage alone. NULL if it is still to be computed.
 UOp *tensor_over_storage(UOp *node);
