@@ -5,7 +5,7 @@
 // A core that starts two multiply-adds and two loads in each cycle, as AMD's and Intel's do.
 #define X86_CORE                                                                                   \
   .spare_operations = 8, .most_operands = INT_MAX, .chains = 4, .row_registers = 6,                \
-  .cache_line = 64, .first_level_ways = 8, .first_level_bytes = 24 << 10,                          \
+  .rows_in_tiles = 24, .cache_line = 64, .first_level_ways = 8, .first_level_bytes = 24 << 10,     \
   .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20, .last_level_bytes = 8 << 20,               \
   .packed_reuse = 128, .transposed_steps = 8, .streams = 8, .long_stream = 8192,                   \
   .mapped_rows = 256, .launch_operations = 1 << 16, .brief_operations = 1 << 14,                   \

@@ -29,6 +29,7 @@ typedef struct {
     struct { // of a CPU
       int vector_bytes, vector_registers;
       int row_registers; // that a tile has for the addresses of its rows
+      int rows_in_tiles; // a multiple of the usual heights of tiles
       int cache_line, first_level_ways;
       int first_level_bytes; // that a loop can count on keeping there
       int cached_bytes;      // of a whole value that is still in a cache for the next kernel

@@ -1,4 +1,4 @@
-"""Only csrc/base/platform knows the operating system, and uopc.h shows no architecture or driver."""
+"""Only csrc/base/platform knows the operating system, and uopc.h shows no back end."""
 
 import re
 from pathlib import Path

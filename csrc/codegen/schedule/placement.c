@@ -46,10 +46,8 @@ static int64_t even_chunk(const Processor *cpu, int64_t period, int64_t least) {
   for (int64_t chunk = least; chunk < least + MIN(least, CHUNKS_TRIED); chunk++)
     if (period % chunk == 0) return chunk;
   int64_t chunk = (int64_t)ceil_div(period, period / least);
-  // The heights of the tallest register tiles, for rows that move and for those that do not.
-  int64_t moving = cpu->row_registers, fixed = cpu->first_level_ways,
-          whole_tiles = moving * fixed / (int64_t)gcd(moving, fixed);
-  if (chunk > whole_tiles) chunk = (int64_t)ceil_div(chunk, whole_tiles) * whole_tiles;
+  if (chunk > cpu->rows_in_tiles)
+    chunk = (int64_t)ceil_div(chunk, cpu->rows_in_tiles) * cpu->rows_in_tiles;
   return MIN(chunk, period);
 }
 
