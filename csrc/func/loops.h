@@ -40,5 +40,3 @@ static inline LoopKind kind_on(const Target *target, const NamedLoop *loop) {
 
 // print.c: the loops of every kernel, for people.
 void print_pipeline(Text *out, const Pipeline *pipeline, const Target *target, bool optimizes);
-
-#define schedule_stage schedule_func // until engine/plan/jobs.c says so

@@ -36,7 +36,3 @@ Rows shared_rows(Links links, int64_t limit);
 UOp *aligned_nest(const Link *link, Rows rows, const Map *produced);
 // A nest whose accesses to `produced` memory have their offsets as their one coordinate.
 UOp *unaligned_nest(UOp *nest, const Map *produced);
-
-// Until engine/plan/join.c has the new names.
-typedef Links Chain;
-#define chain_of links_of

@@ -23,7 +23,7 @@ typedef struct {
 static Kernel *scheduled_kernel(const Lowering *lowering, const Target *target) {
   CacheKey key = lowering->key;
   bool optimizes = key.effort != UNSCHEDULED;
-  if (key.graph->op == OP_KERNEL) return schedule_stage(key.graph, target, optimizes).kernel;
+  if (key.graph->op == OP_KERNEL) return schedule_func(key.graph, target, optimizes).kernel;
   if (key.effort > 0) return searched_kernel(lowering->job, lowering->options);
   Kernel *kernel = kernel_new(key.graph, target);
   if (optimizes) kernel_optimize(kernel);

@@ -97,7 +97,7 @@ static void try_to_add(Joining *joining, Members *members, size_t candidate, con
   if (operands > (size_t)processor->most_operands ||
       is_better_last(joining, &items[candidate], &links->survey))
     return;
-  more.placement = placement_of((Chain){links, more.count, more.count});
+  more.placement = placement_of((Links){links, more.count, more.count});
   bool is_coarser = more.placement.rows < members->placement.rows;
   if (more.placement.rows && !(is_coarser && more.placement.bytes > (double)target->cache_bytes))
     *members = more;
@@ -171,7 +171,7 @@ static bool keeps_its_place(const Joining *joining, const Members *members, UOp 
   for (size_t m = 1; m < members->count; m++)
     if (index_type_of(map_get(&joining->surveys, items[members->items[m]].ast)) !=
         index_type_of(own))
-      return placement_of(chain_of(kernel_new(whole, own->kernel->target))).rows;
+      return placement_of(links_of(kernel_new(whole, own->kernel->target))).rows;
   return true;
 }
 

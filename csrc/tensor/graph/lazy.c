@@ -188,6 +188,9 @@ UOp *tensor_biased_max(UOp *first, UOp *second, int winner) {
 
 UOp *tensor_reduce(UOp *node, Op op, uint32_t axes) {
   View view = tensor_view(node);
+  if ((uint64_t)axes >> view.rank)
+    fail(ERROR_INDEX, "the shape %s lacks an axis that is to be reduced",
+         tensor_shape_string(node));
   Arg listed[MAX_RANK];
   size_t count = 0;
   for (int axis = 0; axis < view.rank; axis++) {

@@ -116,8 +116,6 @@ Box *tracker_map(const Box *tracker, UOp *(*visit)(UOp *, UOp *, void *), void *
   return box_new(ARG_TRACKER, views, tracker->count);
 }
 
-static UOp *kernel_form(UOp *node) { return rewrite(node, &sym); }
-
 static Position view_index(View view, UOp *const *indices, DType t, UOp *valid) {
   UOp *offset = size_is(view.offset, 0) ? NULL : size_to_uop(view.offset, t);
   for (int axis = 0; axis < view.rank; axis++) {
@@ -132,8 +130,7 @@ static Position view_index(View view, UOp *const *indices, DType t, UOp *valid) 
     if (!arg_same(view_end(view, axis), view.shape[axis]))
       valid = gate_and(valid, uop_less(indices[axis], size_to_uop(view_end(view, axis), t)));
   }
-  return (Position){offset ? kernel_form(offset) : uop_int(t, 0),
-                    valid ? kernel_form(valid) : uop_bool(true)};
+  return (Position){offset ? tidy(offset) : uop_int(t, 0), valid ? tidy(valid) : uop_bool(true)};
 }
 
 void unflatten(Position position, const Size *shape, int rank, UOp **indices) {
@@ -148,8 +145,8 @@ void unflatten(Position position, const Size *shape, int rank, UOp **indices) {
       index = uop_int(t, 0);
     else if (axis != outermost)
       index = uop_binary(OP_MOD, index, size_to_uop(shape[axis], t));
-    indices[axis] = kernel_form(
-        position.valid->op == OP_CONST ? index : simplify_assuming(index, position.valid));
+    indices[axis] =
+        tidy(position.valid->op == OP_CONST ? index : simplify_assuming(index, position.valid));
     stride = size_mul(stride, shape[axis]);
   }
 }
@@ -280,7 +277,7 @@ static Box *merge_symbolic(Box *inner, View outer) {
   Draft draft;
   draft_from(&draft, outer);
   for (int axis = 0; axis < draft.rank; axis++, sum = rest) {
-    polynomial_split(&sum, kernel_form(ranges[axis]), &stride, &rest);
+    polynomial_split(&sum, tidy(ranges[axis]), &stride, &rest);
     if (!read_size(&stride, &draft.strides[axis])) return NULL;
   }
   return read_size(&sum, &draft.offset) ? draft_finish(&draft) : NULL;
