@@ -1,7 +1,8 @@
 // The base class of TinyJit: choosing between a plain call, a recording and a replay.
-#include "base/text.h"
 #include "bindings/jit/recording.h"
 #include "bindings/jit/watch.h"
+
+#include "base/text.h"
 
 enum { MAX_REPLAYS = 64, MAX_UNRECORDED_STATES = 8, MAX_ARRAY_BYTES = 128 << 20 };
 
