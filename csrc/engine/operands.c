@@ -31,7 +31,8 @@ static void compute_missing(void *data) {
   RunOptions options = current_options();
   realize(pending, pending_count, &options);
   for (size_t i = 0; i < all->count; i++)
-    if (swapped[i] && all->tensors[i]->node == swapped[i]) set_value(all->tensors[i], nodes[i]);
+    if (all->tensors[i] && swapped[i] && all->tensors[i]->node == swapped[i])
+      set_value(all->tensors[i], nodes[i]);
   for (size_t i = 0; i < all->count; i++)
     if (nodes[i])
       all->buffers[i] = all->retained[i] = retain(contiguous_buffer(nodes[i], all->sizes[i]));

@@ -72,8 +72,8 @@ def inspect(graph):
 
 @pytest.mark.parametrize("name", STEPS)
 def test_arithmetic(name):
-    def work():
-        graph, values = built(STEPS[name]), {a: 3, b: 2}
+    def work(depth=DEPTH):
+        graph, values = built(STEPS[name], depth), {a: 3, b: 2}
         inspect(graph)
         value = sym_infer(graph, values)
         assert graph.vmin <= value <= graph.vmax
@@ -86,6 +86,7 @@ def test_arithmetic(name):
         renderer = Device["CLANG"].renderer
         assert renderer.render("k", linear(parameter(0).index(0).store(graph), renderer=renderer))
 
+    work(2)  # a table of rules makes its constants when it is first used
     before = live_nodes()
     on_a_small_stack(work)
     assert live_nodes() == before

@@ -227,6 +227,7 @@ static void place_chain(Planner *planner, Chain *chain) {
 static void vacate(Planner *planner, const Chain *chain) {
   const PlanSlot *first = &planner->plan->slots[chain->first];
   if (planner->fates[chain->last] == FATE_PROVIDED) return;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the chain has been given a home
   size_t whole = planner->homes.items[chain->place.home].bytes;
   add_gap(planner, (Gap){chain->place, is_on_host(first->device) ? room_for(first) : whole});
 }

@@ -93,8 +93,7 @@ const char *misfit_reason(Fit fit) {
   static const char *const reasons[] = {
       [FIT_OTHER] = "a captured tensor, or its grad, is not as it was when it was recorded",
       [FIT_STALE] = "a captured tensor has been freed or replaced",
-      [FIT_OTHER_NAME] = "it changes a tensor that it also has by another name, such as a view or "
-                         "a Param that was set outside",
+      [FIT_OTHER_NAME] = "it changes a tensor that it also has by another name, view or Param",
       [FIT_VARIABLE] = "a variable's value does not suit the recording"};
   return reasons[fit];
 }

@@ -141,12 +141,14 @@ static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, c
   UOp *launch =
       uop_new(OP_NOOP, DT_VOID, call->src, call->source_count, arg_tuple(details, CALL_OUTPUT));
   if (map_get_index(launches, launch) < 0) {
-    for (uint32_t output = call_output_count(call); output-- > 0;) {
+    uint32_t output = call_output_count(call);
+    do {
       size_t slot = input_count + schedule->count;
+      output--;
       LIST_PUSH(*schedule, item_for(call->src[output], side_output_item(), slot));
       if (arg_item(details[CALL_UPDATES], output).bits)
         LIST_LAST(*schedule).first_value = (ptrdiff_t)slot_of_whole(call, output, slots);
-    }
+    } while (output);
     ScheduleItem *item = &LIST_LAST(*schedule);
     size_t first = item->slots.items[0];
     item->ast = details[CALL_KERNEL].uop;
