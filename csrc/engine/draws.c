@@ -26,7 +26,7 @@ void seed_draws(uint64_t seed) {
 }
 
 UOp *tensor_random_key(Device *device) {
-  UOp *key = tensor_move(node_of_buffer(draw_key(device)), OP_RESHAPE, arg_tuple(NULL, 0));
+  UOp *key = tensor_move(node_of_buffer(draw_key(device), 1), OP_RESHAPE, arg_tuple(NULL, 0));
   if (recorder) note_draw(key);
   return key;
 }

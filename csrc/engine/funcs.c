@@ -153,15 +153,15 @@ static UOp *computed_result(FuncGraph *func, Tensor *const *inputs, Tensor *out,
     operands[i] = inputs[func->members[i]];
     sizes[i] = tensor_size(peek_node(operands[i]));
   }
-  PlanRun *run = plan_run_new(plan);
+  PlanRun *run = plan_run_new(plan, &(Map){0});
   memcpy(run->slots, contiguous_buffers(operands, sizes, plan->input_count),
          plan->input_count * sizeof(Buffer *));
   Buffer *reused = out ? buffer_to_overwrite(out, func->size) : NULL;
   run->slots[func->result_slot] = reused;
   run->fates[func->result_slot] = reused ? FATE_PROVIDED : FATE_RESULT;
-  plan_run(run, &(Map){0}, options);
+  plan_run(run, options);
   if (reused) return NULL;
-  return tensor_through(node_of_buffer(run->slots[func->result_slot]),
+  return tensor_through(node_of_buffer(run->slots[func->result_slot], func->size),
                         func->graph->tensor->tracker);
 }
 

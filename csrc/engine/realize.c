@@ -5,8 +5,8 @@
 #include "tensor/graph/uses.h"
 #include "tensor/kernels/liveness.h"
 
-UOp *node_of_buffer(Buffer *buffer) {
-  UOp *node = buffer_node(buffer->device->name, buffer->size, buffer->dtype);
+UOp *node_of_buffer(Buffer *buffer, int64_t size) {
+  UOp *node = buffer_node(buffer->device->name, size, buffer->dtype);
   tensor_set_storage(node, &buffer->storage);
   return node;
 }
@@ -18,17 +18,17 @@ typedef struct {
 
 typedef struct {
   PlanRun *run;
-  Map values;
   const RunOptions *options;
   LIST(Result) results;
 } Realizing;
 
 static void run_and_store(void *data) {
   const Realizing *realizing = data;
-  plan_run(realizing->run, &realizing->values, realizing->options);
+  plan_run(realizing->run, realizing->options);
   const Result *results = realizing->results.items;
   for (size_t i = 0; i < realizing->results.count; i++)
-    tensor_store(results[i].node, node_of_buffer(realizing->run->slots[results[i].slot]));
+    tensor_store(results[i].node, node_of_buffer(realizing->run->slots[results[i].slot],
+                                                 tensor_size(results[i].node)));
 }
 
 // An update destroys the input that the graph starts from, so after a failure the graph is made to
@@ -43,7 +43,8 @@ static void run_or_salvage(Realizing *realizing, const Canonical *canonical, con
   if (!error) return;
   for (size_t i = 0; i < all.count; i++) {
     Buffer *buffer = plan_run_salvage(realizing->run, all.items[i].slot);
-    if (buffer) tensor_store(all.items[i].node, node_of_buffer(buffer));
+    if (buffer)
+      tensor_store(all.items[i].node, node_of_buffer(buffer, tensor_size(all.items[i].node)));
   }
   fail(error, "%s", error_message());
 }
@@ -66,13 +67,14 @@ static void try_to_realize(void *data) {
   uint64_t cuts = tensor_cut_count;
   Canonical canonical = canonical_with_held_sums(request->tensors, request->count);
   if (!canonical.roots.count) return;
-  Plan *plan = plan_for(&canonical, request->options);
+  ChosenPlan chosen = choose_plan(&canonical, request->options);
+  Plan *plan = chosen.plan;
   // While this thread compiles or waits, another may compute part of the same graph.
   request->must_start_again = cuts != tensor_cut_count || waited_for_an_input(&canonical);
   if (request->must_start_again) return;
 
-  Map slots = plan_slots(plan);
-  Realizing realizing = {plan_run_new(plan), canonical_values(&canonical), request->options, {0}};
+  Map slots = chosen.slots;
+  Realizing realizing = {plan_run_new(plan, &chosen.values), request->options, {0}};
   TensorLiveness liveness = tensor_liveness(&canonical, &slots);
   for (size_t i = 0; i < plan->input_count; i++) {
     realizing.run->slots[i] = hold(buffer_of(canonical.inputs.items[i]));

@@ -1,7 +1,7 @@
 // Computing tensor graphs.
 #pragma once
 
-#include "engine/plan/plan.h"
+#include "engine/plan/family.h"
 #include "ir/bounds.h"
 
 // Computes and stores the base of each tensor, and any result on the way that another tensor
@@ -14,5 +14,6 @@ void make_checks(UOp *tensor, const RunOptions *options);
 // contents of a small buffer only if it `may_read`, and otherwise from the graph and the dtype.
 Interval known_range(UOp *tensor, bool may_read);
 
-// A new BUFFER whose storage is this.
-UOp *node_of_buffer(Buffer *buffer);
+// A new BUFFER whose storage is this. For a tensor of symbolic shape, `size` is the most elements
+// that its shape allows, and the storage has as many as the variables' values ask for.
+UOp *node_of_buffer(Buffer *buffer, int64_t size);

@@ -118,6 +118,7 @@ METHOD(release_device) {
 
 METHOD(clear_programs) {
   forget_func_graphs();
+  forget_families();
   forget_plans();
   forget_programs();
   Py_RETURN_NONE;

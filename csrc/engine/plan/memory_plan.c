@@ -71,7 +71,9 @@ static bool may_succeed(const Planner *planner, size_t slot, size_t earlier) {
   const Chain *chain = planner->chains[earlier];
   if ((chain && chain->last != earlier) || is_result(planner, earlier) ||
       planner->fates[slot] == FATE_PROVIDED || old->last_use > new->step ||
-      old->device != new->device || old->size != new->size || slot_bytes(old) != slot_bytes(new))
+      old->device != new->device || old->size != new->size ||
+      (old->count != new->count && !is_input(planner, earlier)) ||
+      slot_bytes(old) != slot_bytes(new))
     return false;
   size_t first = chain ? chain->first : earlier;
   if (!is_input(planner, first)) return true;
@@ -226,7 +228,9 @@ static void place_chain(Planner *planner, Chain *chain) {
 
 static void vacate(Planner *planner, const Chain *chain) {
   const PlanSlot *first = &planner->plan->slots[chain->first];
-  if (planner->fates[chain->last] == FATE_PROVIDED) return;
+  bool is_as_large_as_planned =
+      !is_result(planner, chain->last) || !planner->plan->slots[chain->last].count;
+  if (planner->fates[chain->last] == FATE_PROVIDED || !is_as_large_as_planned) return;
   // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the chain has been given a home
   size_t whole = planner->homes.items[chain->place.home].bytes;
   add_gap(planner, (Gap){chain->place, is_on_host(first->device) ? room_for(first) : whole});

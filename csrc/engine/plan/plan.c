@@ -20,6 +20,7 @@ static void destroy_plan(Resource *resource) {
     free(plan->steps[at].slots);
   }
   for (size_t i = 0; i < COUNT_OF(plan->memory_plans); i++) release(plan->memory_plans[i]);
+  for (size_t slot = 0; slot < plan->slot_count; slot++) release(plan->slots[slot].count);
   release(plan->graph);
   free(plan->steps);
   free(plan->slots);
@@ -56,8 +57,8 @@ static void note_last_uses(Plan *plan) {
   }
 }
 
-static PlanSlot *input_slots(const Canonical *canonical, size_t slot_count) {
-  PlanSlot *slots = SCRATCH(PlanSlot, slot_count);
+PlanSlot *input_slots(const Canonical *canonical) {
+  PlanSlot *slots = SCRATCH(PlanSlot, canonical->inputs.count);
   for (size_t i = 0; i < canonical->inputs.count; i++) {
     const UOp *input = canonical->inputs.items[i];
     slots[i] = (PlanSlot){device_named(buffer_node_device(input)), dtype_base(input->dtype),
@@ -66,36 +67,44 @@ static PlanSlot *input_slots(const Canonical *canonical, size_t slot_count) {
   return slots;
 }
 
-static Plan *find_or_compile(const Canonical *canonical, const RunOptions *options) {
-  CacheKey key = {canonical->graph, NULL, options->effort};
-  Plan *plan = cache_get(&plans, key);
+Plan *cached_plan(UOp *graph, const RunOptions *options) {
+  return cache_get(&plans, (CacheKey){graph, NULL, options->effort});
+}
+
+static UOp *count_of(const ScheduleItem *item) {
+  Size count = item->value ? tracker_size(item->value->tensor->tracker) : arg_int(0);
+  return size_is_known(count) ? NULL : count.uop;
+}
+
+Plan *plan_of_graph(UOp *graph, const PlanSlot *inputs, size_t input_count,
+                    const RunOptions *options) {
+  Plan *plan = cached_plan(graph, options);
   if (plan) return plan;
-  Schedule schedule =
-      schedule_kernels(canonical->graph, canonical->inputs.count, options->effort != UNSCHEDULED);
-  size_t slot_count = canonical->inputs.count + schedule.count;
-  PlanSlot *slots = input_slots(canonical, slot_count); // before another thread can free the inputs
+  Schedule schedule = schedule_kernels(graph, input_count, options->effort != UNSCHEDULED);
+  size_t slot_count = input_count + schedule.count;
   Job *jobs = SCRATCH(Job, schedule.count);
   for (size_t at = 0; at < schedule.count; at++)
     jobs[at] =
         (Job){.ast = schedule.items[at].ast, .device = device_named(schedule.items[at].device)};
   jobs_compile(jobs, schedule.count, options);
   plan = resource_new(sizeof *plan, destroy_plan);
-  plan->graph = retain(canonical->graph);
-  plan->input_count = canonical->inputs.count;
+  plan->graph = retain(graph);
+  plan->input_count = input_count;
   plan->steps = heap_alloc(schedule.count * sizeof(Step));
-  plan->slots = heap_copy(slots, slot_count * sizeof(PlanSlot));
+  plan->slots = heap_alloc(slot_count * sizeof(PlanSlot));
   plan->slot_count = slot_count;
-  size_t nodes = canonical->order.count;
+  if (input_count) memcpy(plan->slots, inputs, input_count * sizeof(PlanSlot));
+  plan->node_count = toposort(graph).count;
   for (size_t at = 0; at < schedule.count; at++) {
     const ScheduleItem *item = &schedule.items[at];
     plan->slots[plan->input_count + at] =
-        (PlanSlot){jobs[at].device,   item->dtype,      item->size, item->value,
-                   item->first_value, plan->step_count, 0};
+        (PlanSlot){jobs[at].device, item->dtype,       item->size,       retain(count_of(item)),
+                   item->value,     item->first_value, plan->step_count, 0};
     if (item->ast != side_output_item()) add_step(plan, item, jobs[at]);
-    if (jobs[at].is_new) nodes += jobs[at].program->listing->source_count;
+    if (jobs[at].is_new) plan->node_count += jobs[at].program->listing->source_count;
   }
   note_last_uses(plan);
-  cache_put(&plans, key, plan, nodes);
+  cache_put(&plans, (CacheKey){graph, NULL, options->effort}, plan, plan->node_count);
   return plan;
 }
 
@@ -105,16 +114,16 @@ static Box *origin_of(const UOp *node) {
   return node->tensor->origin;
 }
 
-static void note_origins(Plan *plan, const Canonical *canonical) {
-  Map origins = {0};
-  for (size_t at = 0; at < canonical->order.count; at++)
-    if (canonical->copies[at] && !tensor_is_leaf(canonical->order.items[at]))
-      map_set(&origins, canonical->copies[at], origin_of(canonical->order.items[at]));
-  Box *origin = NULL;
+void plan_note_origins(Plan *plan, const Canonical *canonical, const Map *slots) {
+  Box **origins = SCRATCH(Box *, plan->slot_count), *origin = NULL;
+  for (size_t at = 0; at < canonical->order.count; at++) {
+    ptrdiff_t slot = canonical->copies[at] ? map_get_index(slots, canonical->copies[at]) : -1;
+    if (slot >= 0 && !tensor_is_leaf(canonical->order.items[at]))
+      origins[slot] = origin_of(canonical->order.items[at]);
+  }
   for (size_t at = plan->step_count; at--;) { // a step with no value is the first part of the next
     Step *step = &plan->steps[at];
-    const UOp *value = plan->slots[step->slots[0]].value;
-    if (value) origin = map_get(&origins, value);
+    if (plan->slots[step->slots[0]].value) origin = origins[step->slots[0]];
     release(step->job.origin);
     step->job.origin = retain(origin);
   }
@@ -122,8 +131,11 @@ static void note_origins(Plan *plan, const Canonical *canonical) {
 
 Plan *plan_for(const Canonical *canonical, const RunOptions *options) {
   uint64_t cuts = tensor_cut_count;
-  Plan *plan = find_or_compile(canonical, options);
-  if (options->observe && cuts == tensor_cut_count) note_origins(plan, canonical);
+  Plan *plan =
+      plan_of_graph(canonical->graph, input_slots(canonical), canonical->inputs.count, options);
+  if (!options->observe || cuts != tensor_cut_count) return plan;
+  Map slots = plan_slots(plan);
+  plan_note_origins(plan, canonical, &slots);
   return plan;
 }
 

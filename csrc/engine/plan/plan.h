@@ -8,7 +8,8 @@
 typedef struct {
   Device *device;
   DType dtype;
-  int64_t size;
+  int64_t size;          // at the most
+  UOp *count;            // of its elements, if that depends on variables; otherwise NULL
   UOp *value;            // the canonical node; NULL for an input or a partial result
   ptrdiff_t first_value; // the slot whose contents it must start with, or -1
   size_t step, last_use; // the step that writes it, and the last that needs it
@@ -27,6 +28,7 @@ typedef struct {
   Resource resource;
   UOp *graph;
   size_t input_count, slot_count, step_count;
+  size_t node_count;          // about how many it keeps alive
   size_t steps_until_checked; // those up to and including the last check
   bool can_be_refused;        // by a check, or because a hand-built kernel would leave its memory
   PlanSlot *slots;
@@ -36,6 +38,13 @@ typedef struct {
 
 // Cached. Compiling lets other threads run.
 Plan *plan_for(const Canonical *canonical, const RunOptions *options);
+// The same in its parts. The first gives NULL if the graph has no plan yet.
+Plan *cached_plan(UOp *graph, const RunOptions *options);
+PlanSlot *input_slots(const Canonical *canonical);
+Plan *plan_of_graph(UOp *graph, const PlanSlot *inputs, size_t input_count,
+                    const RunOptions *options);
+// For a profile: gives each step the origin of the canonical node that has its slot in `slots`.
+void plan_note_origins(Plan *plan, const Canonical *canonical, const Map *slots);
 void forget_plans(void);
 
 // The slot of each canonical node that gets memory, for map_get_index().

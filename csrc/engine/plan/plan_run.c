@@ -16,29 +16,33 @@ typedef struct Progress {
   Buffer **operands; // what kernels are given for each slot
   Buffer *views;     // for each slot: stands for it while its memory is another buffer's
   size_t *taken_by;  // for each home: one more than the step that took its donor's memory, or 0
-  const Map *values;
   const RunOptions *options;
   size_t next, end; // the steps to run now
   bool has_taken;
   double no_signals_until;
 } Progress;
 
-PlanRun *plan_run_new(Plan *plan) {
+PlanRun *plan_run_new(Plan *plan, const Map *values) {
   PlanRun *run = scratch(sizeof *run);
-  *run = (PlanRun){plan, SCRATCH(Buffer *, plan->slot_count),
+  *run = (PlanRun){plan, values, SCRATCH(Buffer *, plan->slot_count),
                    .fates = SCRATCH(Fate, plan->slot_count)};
   return run;
 }
 
-static Buffer *buffer_like(const PlanSlot *slot) {
-  return buffer_new(slot->device, slot->size, slot->dtype);
+static int64_t size_of(const PlanRun *run, const PlanSlot *slot) {
+  return slot->count ? (int64_t)MAX(evaluate_size(arg_uop(slot->count), run->values), 0)
+                     : slot->size;
+}
+
+static Buffer *buffer_like(const PlanRun *run, const PlanSlot *slot) {
+  return buffer_new(slot->device, size_of(run, slot), slot->dtype);
 }
 
 static Buffer *home_buffer(PlanRun *run, const Home *home, bool is_arena) {
   if (is_arena) return host_arena(home->device, home->bytes, run->arena);
   if (home->result < 0) return buffer_new(home->device, (int64_t)home->bytes, DT_UINT8);
   Buffer **result = &run->slots[home->result];
-  return *result ? *result : (*result = buffer_like(&run->plan->slots[home->result]));
+  return *result ? *result : (*result = buffer_like(run, &run->plan->slots[home->result]));
 }
 
 bool plan_run_prepare(PlanRun *run) {
@@ -61,14 +65,17 @@ bool plan_run_prepare(PlanRun *run) {
 
 static Buffer *stand_for(Progress *progress, size_t number, void *memory) {
   const PlanSlot *slot = &progress->run->plan->slots[number];
-  progress->views[number] =
-      (Buffer){.device = slot->device, .dtype = slot->dtype, .size = slot->size, .memory = memory};
+  progress->views[number] = (Buffer){.device = slot->device,
+                                     .dtype = slot->dtype,
+                                     .size = size_of(progress->run, slot),
+                                     .memory = memory};
   return progress->operands[number] = &progress->views[number];
 }
 
-static bool can_take(const PlanRun *run, size_t input) {
+static bool can_take(const PlanRun *run, size_t input, const Buffer *home) {
   const Buffer *buffer = run->slots[input];
   return buffer->memory && !buffer->lender && buffer->readers == 1 &&
+         buffer_bytes(buffer) == buffer_bytes(home) &&
          (!run->is_still_given_up || run->is_still_given_up(run->caller, input));
 }
 
@@ -76,9 +83,9 @@ static Buffer *home_of(Progress *progress, size_t slot) {
   size_t number = progress->memory->places[slot].home;
   const Home *home = &progress->memory->homes[number];
   Buffer *buffer = progress->homes[number];
-  if (!buffer->memory && home->donor >= 0 && can_take(progress->run, (size_t)home->donor)) {
+  if (!buffer->memory && home->donor >= 0 && can_take(progress->run, (size_t)home->donor, buffer)) {
     Buffer *donor = progress->run->slots[home->donor];
-    stand_for(progress, (size_t)home->donor, donor->memory);
+    stand_for(progress, (size_t)home->donor, donor->memory)->size = donor->size;
     buffer_begin_update(donor);
     buffer_take(buffer, donor);
     progress->taken_by[number] = progress->next + 1;
@@ -104,7 +111,7 @@ static void place_output(Progress *progress, size_t number) {
 }
 
 static Map values_of_step(const Progress *progress, const Step *step) {
-  return step->values ? call_values(step->values, progress->values) : *progress->values;
+  return step->values ? call_values(step->values, progress->run->values) : *progress->run->values;
 }
 
 static void run_step(Progress *progress) {
@@ -176,8 +183,11 @@ static void check_reach_of_custom_kernels(const Progress *progress) {
     if (!kernel_is_hand_built(step->job.ast)) continue;
     const Program *program = step->job.program;
     int64_t *sizes = SCRATCH(int64_t, program->buffer_count);
-    for (size_t i = 0; i < program->buffer_count; i++)
-      sizes[i] = plan->slots[step->slots[program->buffers[i].node->arg.integer]].size;
+    for (size_t i = 0; i < program->buffer_count; i++) {
+      size_t slot = step->slots[program->buffers[i].node->arg.integer];
+      sizes[i] = slot < plan->input_count ? progress->run->slots[slot]->size
+                                          : size_of(progress->run, &plan->slots[slot]);
+    }
     Map values = values_of_step(progress, step);
     program_check_launch(program, sizes, &values);
   }
@@ -211,11 +221,10 @@ static void pass_checks(const PlanRun *run) {
   if (run->checks_have_passed) run->checks_have_passed(run->caller);
 }
 
-void plan_run(PlanRun *run, const Map *values, const RunOptions *options) {
+void plan_run(PlanRun *run, const RunOptions *options) {
   plan_run_prepare(run);
   Plan *plan = run->plan;
   Progress *progress = run->progress;
-  progress->values = values;
   progress->options = options;
   if (plan->can_be_refused) check_reach_of_custom_kernels(progress);
   wait_for_inputs(run);
@@ -246,7 +255,7 @@ Buffer *plan_run_salvage(PlanRun *run, size_t number) {
   if (run->fates[number] == FATE_USUAL && slot->last_use < steps_done(progress)) return NULL;
   Buffer *home = progress->homes[progress->memory->places[number].home];
   if (written == home) return home;
-  Buffer *buffer = buffer_like(slot);
+  Buffer *buffer = buffer_like(run, slot);
   buffer_borrow(buffer, written->memory, &home->storage.resource);
   buffer->is_shared = false;
   return buffer;

@@ -10,6 +10,7 @@
 
 typedef struct {
   Plan *plan;
+  const Map *values; // of its variables
   // The caller puts in the inputs and any FATE_PROVIDED result, and holds them until its scope
   // ends. The run puts in the other results, which that scope holds.
   Buffer **slots;
@@ -26,12 +27,12 @@ typedef struct {
 } PlanRun;
 
 // Every fate is FATE_USUAL. It lasts until the scope ends.
-PlanRun *plan_run_new(Plan *plan);
+PlanRun *plan_run_new(Plan *plan, const Map *values);
 // Decides where everything lies, which plan_run() would otherwise do. True if an input may be
 // overwritten, so that after a failure the run could not simply be started again.
 bool plan_run_prepare(PlanRun *run);
 
-void plan_run(PlanRun *run, const Map *values, const RunOptions *options);
+void plan_run(PlanRun *run, const RunOptions *options);
 
 // For a prepared run that has failed in an inner scope: a buffer with the slot's value, or NULL.
 // Those that are left, with the inputs that still have memory, are enough to compute the rest.

@@ -10,7 +10,9 @@ typedef struct {
 
 static size_t add_product(Outcome *outcome, UOp *node, bool is_tracked) {
   Replay *replay = outcome->finished->replay;
-  Product product = {.tracker = replay_keep(replay, plain_tracker(node)), .is_tracked = is_tracked};
+  Product product = {.tracker = replay_keep(replay, plain_tracker(node)),
+                     .size = tensor_size(node),
+                     .is_tracked = is_tracked};
   if (!tensor_size(node))
     product.empty = replay_keep(
         replay, tensor_filled(tensor_device(node), uop_int(node->dtype, 0), tensor_shape(node)));
@@ -112,9 +114,16 @@ void plan_products(const Recording *finished, UOpList products) {
   }
   replay->variables = replay_keep(replay, box_new(ARG_TUPLE, variables.items, variables.count));
   RunOptions options = current_options();
-  replay->plan = replay_keep(replay, plan_for(&canonical, &options));
-  Map slots = plan_slots(replay->plan);
   for (size_t i = 0, root = 0; i < products.count; i++)
-    if (!replay->products[i].empty)
-      replay->products[i].slot = (size_t)map_get_index(&slots, canonical.graph->src[root++]);
+    if (!replay->products[i].empty) replay->products[i].root = root++;
+  if ((replay->family = replay_keep(replay, family_of_variables(&canonical)))) {
+    Map values = canonical_values(&canonical);
+    replay->plan = retain(family_plan(replay->family, &values, &options).plan);
+    return;
+  }
+  replay->plan = retain(plan_for(&canonical, &options));
+  Map slots = plan_slots(replay->plan);
+  replay->root_slots = heap_alloc(canonical.roots.count * sizeof(size_t));
+  for (size_t i = 0; i < canonical.roots.count; i++)
+    replay->root_slots[i] = (size_t)map_get_index(&slots, canonical.graph->src[i]);
 }

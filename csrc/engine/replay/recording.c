@@ -65,7 +65,7 @@ static Tensor *input_stand_in(Tensor *original, Input input) {
   Buffer *buffer = contiguous_buffers(&original, &input.size, 1)[0];
   UOp *like = hold(peek_node(original));
   UOp *node = buffer
-                  ? tensor_through(node_of_buffer(buffer), input.traits.tracker)
+                  ? tensor_through(node_of_buffer(buffer, input.size), input.traits.tracker)
                   : tensor_filled(tensor_device(like), uop_int(like->dtype, 0), tensor_shape(like));
   bool is_leaf = original->grad_request == GRAD_REQUIRED;
   if (like->tensor->is_tracked && !(is_leaf && !like->src[0]->tensor->is_tracked))

@@ -29,7 +29,8 @@ typedef struct {
 typedef struct {
   UOp *empty; // the value itself if it has no elements
   Box *tracker;
-  size_t slot;
+  int64_t size;
+  size_t root; // of the graph
   bool is_tracked;
 } Product;
 
@@ -48,7 +49,8 @@ typedef struct {
 
 struct Replay {
   Resource resource;
-  Object **kept; // owns the objects that the fields below refer to, but for the last two
+  Object **kept; // owns the objects that the fields below refer to, but for the plan, the feeds and
+                 // the arena
   Box *key;
   Input *inputs;
   CapturedView *views;
@@ -56,10 +58,12 @@ struct Replay {
   Output *outputs; // the results come first
   size_t kept_count, input_count, view_count, product_count, output_count, feed_count;
   bool has_effects;
-  Plan *plan;
-  Box *binds;     // the call's, as they were recorded
-  Box *variables; // of the plan, each followed by its BIND
-  UOp *condition; // what the variables must satisfy, or NULL
+  Plan *plan; // that of the latest run, if there is a family
+  Family *family;
+  size_t *root_slots; // unless there is a family
+  Box *binds;         // the call's, as they were recorded
+  Box *variables;     // of the plan, each followed by its BIND
+  UOp *condition;     // what the variables must satisfy, or NULL
   Feed *feeds;
   Resource *arena;
 };

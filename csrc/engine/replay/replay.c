@@ -10,7 +10,9 @@
 static void destroy_replay(Resource *resource) {
   Replay *replay = (Replay *)resource;
   for (size_t i = 0; i < replay->kept_count; i++) release(replay->kept[i]);
+  release(replay->plan);
   release(replay->arena);
+  free(replay->root_slots);
   for (size_t i = 0; i < replay->feed_count; i++)
     if (replay->feeds[i].constant) stop_using_storage(&replay->feeds[i].constant->storage);
   free(replay->kept);
@@ -98,11 +100,12 @@ const char *misfit_reason(Fit fit) {
   return reasons[fit];
 }
 
-static Fate fate_of_input(const Replay *replay, size_t slot) {
+static Fate fate_of_input(const Replay *replay, size_t slot, const size_t *root_slots) {
   Feed feed = replay->feeds[slot];
   ptrdiff_t product = feed.constant ? -1 : replay->inputs[feed.input].new_value;
-  return product < 0 || replay->products[product].empty ? FATE_USUAL
-                                                        : (Fate)replay->products[product].slot;
+  return product < 0 || replay->products[product].empty
+             ? FATE_USUAL
+             : (Fate)root_slots[replay->products[product].root];
 }
 
 typedef struct {
@@ -135,9 +138,9 @@ static void pass_checks(void *data) {
 
 static void undo_unless_passed(void *replaying) { undo_draws(((Replaying *)replaying)->draws); }
 
-static PlanRun *start_run(Replaying *replaying, Buffer *const *buffers) {
+static PlanRun *start_run(Replaying *replaying, const ChosenPlan *chosen, Buffer *const *buffers) {
   Replay *replay = replaying->replay;
-  PlanRun *run = replaying->run = plan_run_new(replay->plan);
+  PlanRun *run = replaying->run = plan_run_new(chosen->plan, &chosen->values);
   run->arena = &replay->arena;
   run->caller = replaying;
   run->is_still_given_up = is_still_given_up;
@@ -145,16 +148,35 @@ static PlanRun *start_run(Replaying *replaying, Buffer *const *buffers) {
   for (size_t i = 0; i < replay->feed_count; i++) {
     Feed feed = replay->feeds[i];
     run->slots[i] = feed.constant ? feed.constant : buffers[feed.input];
-    Fate fate = fate_of_input(replay, i);
+    Fate fate = fate_of_input(replay, i, chosen->root_slots);
     if (fate != FATE_USUAL && is_still_given_up(replaying, i)) run->fates[i] = fate;
   }
   for (size_t i = 0; i < replay->product_count; i++)
-    if (!replay->products[i].empty) run->fates[replay->products[i].slot] = FATE_RESULT;
+    if (!replay->products[i].empty)
+      run->fates[chosen->root_slots[replay->products[i].root]] = FATE_RESULT;
   return run;
 }
 
+static void choose(ChosenPlan *chosen, Replay *replay, Rebinder *rebinder,
+                   const RunOptions *options) {
+  Map values = {0};
+  for (uint32_t i = 0; i < replay->variables->count; i += 2)
+    map_set(&values, replay->variables->items[i].uop,
+            rebind(rebinder, replay->variables->items[i + 1].uop)->src[1]);
+  if (!replay->family) {
+    *chosen = (ChosenPlan){replay->plan, values, {0}, replay->root_slots};
+    return;
+  }
+  *chosen = family_plan(replay->family, &values, options);
+  Plan *earlier = replay->plan;
+  replay->plan = retain(chosen->plan);
+  release(earlier);
+}
+
 static Buffer **run_plan(Replay *replay, Tensor *const *inputs, Rebinder *rebinder,
-                         bool *has_begun) {
+                         ChosenPlan *chosen, bool *has_begun) {
+  RunOptions options = current_options();
+  if (replay->plan) choose(chosen, replay, rebinder, &options);
   int64_t *sizes = scratch(replay->input_count * sizeof(int64_t));
   for (size_t i = 0; i < replay->input_count; i++)
     sizes[i] = replay->inputs[i].is_read ? replay->inputs[i].size : 0;
@@ -168,13 +190,8 @@ static Buffer **run_plan(Replay *replay, Tensor *const *inputs, Rebinder *rebind
   }
   if (!replay->plan) return NULL;
   if (replaying->draws) defer(undo_unless_passed, replaying);
-  PlanRun *run = start_run(replaying, buffers);
-  Map values = {0};
-  for (uint32_t i = 0; i < replay->variables->count; i += 2)
-    map_set(&values, replay->variables->items[i].uop,
-            rebind(rebinder, replay->variables->items[i + 1].uop)->src[1]);
-  RunOptions options = current_options();
-  plan_run(run, &values, &options);
+  PlanRun *run = start_run(replaying, chosen, buffers);
+  plan_run(run, &options);
   return run->slots;
 }
 
@@ -213,12 +230,15 @@ static Tensor **hand_out(const Replay *replay, Tensor *const *inputs, UOp *const
 Tensor **replay_run(Replay *replay, const ReplayArguments *arguments, Tensor *const *inputs,
                     bool *has_begun) {
   Rebinder rebinder = rebinder_for(replay, arguments);
-  Buffer **slots = run_plan(replay, inputs, &rebinder, has_begun);
+  ChosenPlan *chosen = scratch(sizeof *chosen);
+  Buffer **slots = run_plan(replay, inputs, &rebinder, chosen, has_begun);
   UOp **nodes = scratch(replay->product_count * sizeof(UOp *)), *first_buffer = NULL;
   for (size_t i = 0; i < replay->product_count; i++) {
     const Product *product = &replay->products[i];
     Box *tracker = rebind_tracker(&rebinder, product->tracker);
-    UOp *stored = product->empty ? product->empty : node_of_buffer(slots[product->slot]);
+    UOp *stored = product->empty
+                      ? product->empty
+                      : node_of_buffer(slots[chosen->root_slots[product->root]], product->size);
     nodes[i] = tensor_through(stored, tracker);
     if (product->is_tracked) nodes[i] = tensor_track(nodes[i], OWNER_REPLAY);
     if (!first_buffer && !product->empty) first_buffer = stored;

@@ -7,7 +7,7 @@ Arg call_rebound(Arg arg, Rebinder *rebinder) {
   const Box *values = arg_item(arg, CALL_VALUES).box;
   Arg *rebound = SCRATCH(Arg, values->count);
   for (uint32_t i = 0; i < values->count; i++)
-    rebound[i] = arg_uop(rebind(rebinder, values->items[i].uop));
+    rebound[i] = i % 2 ? arg_uop(rebind(rebinder, values->items[i].uop)) : values->items[i];
   return TUPLE(arg_item(arg, CALL_KERNEL), arg_item(arg, CALL_UPDATES),
                arg_tuple(rebound, values->count), arg_item(arg, CALL_OUTPUT));
 }

@@ -4,8 +4,9 @@
 
 static UOp *replaced(UOp *original, UOp *copy, void *context) {
   Rebinder *rebinder = context;
-  if (original->op != OP_BIND) return copy;
+  if (original->op != OP_BIND && original->op != OP_DEFINE_VAR) return copy;
   UOp *replacement = map_get(&rebinder->done, original);
+  if (!replacement && original->op == OP_DEFINE_VAR) return copy;
   if (replacement) return replacement;
   replacement = rebinder->replace(rebinder, original);
   map_set(&rebinder->done, original, replacement);
@@ -15,7 +16,7 @@ static UOp *replaced(UOp *original, UOp *copy, void *context) {
 }
 
 UOp *rebind(Rebinder *rebinder, UOp *expression) {
-  if (!expression->source_count) return expression;
+  if (!expression->source_count && expression->op != OP_DEFINE_VAR) return expression;
   UOp *known = map_get(&rebinder->done, expression);
   if (!known)
     map_set(&rebinder->done, expression, known = graph_map(expression, replaced, rebinder));
@@ -40,4 +41,12 @@ UOp *free_variable(Rebinder *rebinder, UOp *bind) {
           arg_string(format_string("%s#%zu", uop_name(variable), rebinder->binds.count)),
           arg_item(variable->arg, 1), arg_item(variable->arg, 2));
   return variable;
+}
+
+Rebinder rebinder_of_variables(const Map *replacements) {
+  Rebinder rebinder = {.replace = free_variable};
+  for (size_t i = 0; i < replacements->capacity; i++)
+    if (replacements->entries[i].key)
+      map_set(&rebinder.done, replacements->entries[i].key, replacements->entries[i].value);
+  return rebinder;
 }

@@ -16,3 +16,5 @@ Box *rebind_tracker(Rebinder *rebinder, Box *tracker);
 
 // A `replace` that gives the variable, renamed if it has already been met with another value.
 UOp *free_variable(Rebinder *rebinder, UOp *bind);
+// One that also replaces each variable which is a key, bound or not.
+Rebinder rebinder_of_variables(const Map *replacements);
