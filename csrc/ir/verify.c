@@ -252,6 +252,7 @@ static const char *check_structure(const UOp *node, TypeRule rule) {
                ? NULL
                : "it needs a scalar bool gate, then at most a BARRIER";
   case TYPE_CLOSER:
+    REQUIRE(node->source_count == 1 || src[1]->dtype == DT_BOOL, "its gate must be a scalar bool");
     return src[0]->op == (node->written_op == OP_ENDIF ? OP_IF : OP_RANGE)
                ? NULL
                : "its source must be the node that it closes";
