@@ -23,10 +23,13 @@ from workloads import Compute, computation, tensors_of
 LIBRARIES = {"uopc": "uopc", "tinygrad": "tinygrad", "JAX": "jax", "Numba": "numba"}
 
 
+OPERATORS = list(itertools.product((operator.add, operator.mul, operator.sub), repeat=3))
+
+
 def expression(number: int) -> Compute:
-    """Each number gives other constants, and so a kernel that has not been seen."""
-    scale, shift = number + 2.5, number + 0.25
-    return lambda a, b: (a * b + shift) * scale - a
+    """Each of 27 numbers gives other ops, and so a kernel that has not been seen."""
+    first, second, third = OPERATORS[number % len(OPERATORS)]
+    return lambda a, b: third(second(first(a * b, 0.25), 2.5), a)
 
 
 def evaluator(name: str) -> Callable[[Compute, Array, Array], Array]:

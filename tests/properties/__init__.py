@@ -5,6 +5,7 @@ test_properties.py runs a few seeds of each; `python -m properties` in tests/ ru
 
 from .contractions import check_contractions, check_staging
 from .differential import check_against_numpy
+from .families import check_families
 from .funcs import check_compute_at, check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .programs import check_schedules, check_tensor_program
@@ -25,6 +26,7 @@ CHECKS = [
     check_staging,
     check_rows,
     check_placements,
+    check_families,
     check_updates,
     check_replays,
     check_funcs,

@@ -1,0 +1,123 @@
+"""Numbers that vary become arguments of kernels, and memory follows a Variable's value."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import uopc
+from uopc import GlobalCounters, Tensor, TinyJit, Variable, _core, dtypes
+
+pytestmark = pytest.mark.usefixtures("device")
+WRAPPERS = [lambda function: function, TinyJit]
+
+
+@pytest.fixture(autouse=True)
+def forget_other_tests_programs():
+    _core.clear_programs()
+
+
+def compiled_by(action):
+    with uopc.profile() as profile:
+        action()
+    return [row.name for row in profile.kernels if row.compile_seconds]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "int64", "uint64"])
+def test_many_scalars_compile_two_kernels(dtype, wrap):
+    array = np.arange(1, 8).astype(dtype)
+    x, add = Tensor(array).realize(), wrap(lambda x, number: x + number)
+
+    def run():
+        for number in range(100):
+            assert_array_equal(add(x, number).numpy(), array + array.dtype.type(number))
+
+    assert len(compiled_by(run)) == 2
+
+
+def test_special_scalars_keep_their_bits_as_arguments():
+    array = np.array([1.5, -0.0, np.inf], np.float32)
+    x = Tensor(array).realize()
+    for number in (2.0, 3.0, 0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-45, 0.1):
+        with np.errstate(all="ignore"):
+            pairs = [
+                (x * number, array * np.float32(number)),
+                (x + number, array + np.float32(number)),
+            ]
+        for result, expected in pairs:
+            assert_array_equal(result.numpy(), expected)
+            assert_array_equal(*(np.signbit(a[~np.isnan(a)]) for a in (result.numpy(), expected)))
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_many_offsets_compile_two_kernels(wrap):
+    array = np.arange(600, dtype=np.int32).reshape(200, 3)
+    x, window = Tensor(array).realize(), wrap(lambda x, at: x[at : at + 4] * 2)
+
+    def run():
+        for at in range(190):
+            assert_array_equal(window(x, at).numpy(), array[at : at + 4] * 2)
+
+    assert len(compiled_by(run)) == 2
+
+
+def test_a_numpy_function_of_many_scalars_compiles_two_kernels():
+    array, scaled = np.arange(7, dtype=np.float32), uopc.jit(lambda a, number: a * number)
+
+    def run():
+        for number in range(100):
+            assert_array_equal(scaled(array, number + 0.5), array * (number + 0.5))
+
+    assert len(compiled_by(run)) == 2
+
+
+def double(length):
+    array = np.arange(3 * length, dtype=np.int32).reshape(length, 3)
+    result = (Tensor(array).T * 2).contiguous().realize()
+    assert result.lazydata.base.realized.size == array.size
+    assert_array_equal(result.numpy(), array.T * 2)
+
+
+def test_lengths_share_a_kernel_for_each_power_of_two():
+    assert len(compiled_by(lambda: [double(length) for length in range(65, 513)])) <= 1 + 2 * 3
+
+
+def test_a_length_that_stays_gets_a_kernel_of_its_own():
+    for length in (100, 101, 102):
+        double(length)
+    assert compiled_by(lambda: double(103)) == []
+    assert compiled_by(lambda: [double(103) for _ in range(100)]) == ["E_3_103"]
+
+
+def test_lengths_that_come_in_turn_do_not():
+    for length in (100, 101, 102):
+        double(length)
+    lengths = itertools.islice(itertools.cycle(range(103, 123)), 2000)
+    assert compiled_by(lambda: [double(length) for length in lengths]) == []
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+@pytest.mark.parametrize("most", [16384, 2**31 - 1])
+def test_memory_follows_the_value_of_a_variable(most, wrap):
+    array = np.random.default_rng(0).standard_normal((100, 4), np.float32)
+    keys, length = Tensor(array).realize(), Variable("length", 1, most)
+    scores = wrap(lambda n: (keys.shrink(((0, n), None)) @ keys.shrink(((0, n), None)).T).realize())
+    for n in (65, 66, 3, 1, 100, 65):
+        before = GlobalCounters.mem_used
+        result = scores(length.bind(n))
+        assert GlobalCounters.mem_used - before == 4 * n * n
+        assert_allclose(result.sum(1).numpy(), (array[:n] @ array[:n].T).sum(1), atol=1e-3)
+        del result
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_variable_that_stays_gets_a_kernel_of_its_own(wrap):
+    x, length = Tensor.arange(200, dtype=dtypes.int).contiguous().realize(), Variable("n", 0, 200)
+    total = wrap(lambda n: x.shrink(((0, n),)).sum(dtype=dtypes.int))
+    for n in (100, 101, 102, 0, 1):
+        assert total(length.bind(n)).item() == sum(range(n))
+    assert compiled_by(lambda: [total(length.bind(77)).item() for _ in range(100)]) == ["r_77"]
+    for n in (77, 78, *[0] * 70, *[1] * 70):
+        assert total(length.bind(n)).item() == sum(range(n))
