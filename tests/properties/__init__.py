@@ -12,6 +12,7 @@ from .programs import check_schedules, check_tensor_program
 from .rows import check_placements, check_rows
 from .symbolic_views import check_symbolic_views
 from .updates import check_replays, check_updates
+from .variables import check_variable_schedules, check_variables
 from .views import check_views
 
 CHECKS = [
@@ -27,6 +28,8 @@ CHECKS = [
     check_rows,
     check_placements,
     check_families,
+    check_variables,
+    check_variable_schedules,
     check_updates,
     check_replays,
     check_funcs,

@@ -10,7 +10,7 @@ from uopc.codegen.kernel import Kernel, KernelOptError, Opt, OptOps
 from uopc.engine.realize import CompiledRunner, ExecItem, run_schedule
 from uopc.ops import Ops
 
-from .programs import Program
+from .programs import Program, runnable
 
 SIDES = (1, 3, 8, 24, 37, 128, 131, 300, 512, 1021, 4099)
 
@@ -63,27 +63,34 @@ def check_rows(seed, device):
         RowProgram(seed, device).check()
 
 
+def run_placed(rng, item, device, transforms_all=False):
+    """Runs it with its producers in a random place, and then with random transforms."""
+    has_producers = any(node.op is Ops.CONTIGUOUS for node in item.ast.toposort)
+    if not has_producers and not (transforms_all and item.ast.op is Ops.SINK):
+        run_schedule([item])
+        return
+    kernel = Kernel(item.ast, Device[device].renderer)
+    opts = [
+        Opt(OptOps.COMPUTE_AT, rng.choice((None, 0, 0, 1, 1, 2)), rng.choice((0, 1, *SIDES)))
+        for _ in range(4)
+    ]
+    last_stage = 4 if has_producers else 0
+    opts += [
+        Opt(rng.choice(list(OptOps)), rng.randint(0, 2), rng.randint(1, 8), rng.randint(0, last_stage))
+        for _ in range(16 if has_producers else 8)
+    ]
+    for opt in opts:
+        with contextlib.suppress(KernelOptError):
+            kernel.apply_opt(opt)
+    spec = runnable(kernel).to_program()
+    ExecItem(CompiledRunner(spec), [item.bufs[number] for number in spec.globals]).run(item.var_vals)
+
+
 def check_placements(seed, device):
     """Producers give the same values wherever they are computed, and however their loops run."""
     with np.errstate(over="ignore"):
         program = RowProgram(seed, device)
-    rng, result = program.rng, program.tensor.clone()
+    result = program.tensor.clone()
     for item in result.schedule():
-        if not any(node.op is Ops.CONTIGUOUS for node in item.ast.toposort):
-            run_schedule([item])
-            continue
-        kernel = Kernel(item.ast, Device[device].renderer)
-        opts = [
-            Opt(OptOps.COMPUTE_AT, rng.choice((None, 0, 0, 1, 1, 2)), rng.choice((0, 1, *SIDES)))
-            for _ in range(4)
-        ]
-        opts += [
-            Opt(rng.choice(list(OptOps)), rng.randint(0, 2), rng.randint(1, 8), rng.randint(0, 4))
-            for _ in range(16)
-        ]
-        for opt in opts:
-            with contextlib.suppress(KernelOptError):
-                kernel.apply_opt(opt)
-        spec = kernel.to_program()
-        ExecItem(CompiledRunner(spec), [item.bufs[number] for number in spec.globals]).run()
+        run_placed(program.rng, item, device)
     np.testing.assert_array_equal(result.numpy(), program.array, program.steps)

@@ -3,6 +3,7 @@
 #include "codegen/nest/nest.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"
+#include "rewrite/simplify.h"
 
 enum {
   SHORTEST_ROW_BYTES = 16,
@@ -15,9 +16,31 @@ typedef struct {
   Wide start; // of the first lane
   UOp *base;  // the rest of the first lane's offset
   Wide *distances;
+  UOp *pitch; // the variable size that the distances count in, or NULL
 } Column;
 
-static bool add_offset(Linear *scalars, Wide *lanes, UOp *node, Wide factor, int depth) {
+// An offset is scalars + lanes * pitch.
+typedef struct {
+  Wide *lanes;
+  UOp *pitch;
+  bool has_lanes;
+} Spread;
+
+static bool add_offset(Linear *scalars, Spread *spread, UOp *node, Wide factor, int depth);
+
+static bool add_times_size(Linear *scalars, Spread *spread, UOp *node, UOp *size, Wide factor,
+                           int depth) {
+  Linear own;
+  linear_init(&own, scalars->dtype);
+  if (spread->has_lanes || !size_has_variable(arg_uop(size)) ||
+      !add_offset(&own, spread, node, factor, depth))
+    return false;
+  spread->pitch = spread->pitch ? uop_mul(spread->pitch, size) : size;
+  linear_add_term(scalars, uop_mul(linear_build(&own), size), 1);
+  return !scalars->is_truncated;
+}
+
+static bool add_offset(Linear *scalars, Spread *spread, UOp *node, Wide factor, int depth) {
   UOp *repeated = uop_repeated(node);
   if (repeated) {
     linear_add(scalars, repeated, factor, DISTRIBUTE);
@@ -25,14 +48,25 @@ static bool add_offset(Linear *scalars, Wide *lanes, UOp *node, Wide factor, int
   }
   if (node->op == OP_VCONST) {
     for (int lane = 0; lane < dtype_lanes(node->dtype); lane++)
-      lanes[lane] += factor * uop_const_lane(node, lane).i;
-    return true;
+      spread->lanes[lane] += factor * uop_const_lane(node, lane).i;
+    spread->has_lanes = true;
+    return !spread->pitch;
   }
   if (depth == MAX_DEPTH) return false;
   if (node->op == OP_MUL && node->src[1]->op == OP_CONST && factor == 1)
-    return add_offset(scalars, lanes, node->src[0], uop_min(node->src[1]), depth + 1);
-  return node->op == OP_ADD && add_offset(scalars, lanes, node->src[0], factor, depth + 1) &&
-         add_offset(scalars, lanes, node->src[1], factor, depth + 1);
+    return add_offset(scalars, spread, node->src[0], uop_min(node->src[1]), depth + 1);
+  for (int i = 0; node->op == OP_MUL && i < 2; i++)
+    if (uop_repeated(node->src[i]))
+      return add_times_size(scalars, spread, node->src[!i], uop_repeated(node->src[i]), factor,
+                            depth + 1);
+  return node->op == OP_ADD && add_offset(scalars, spread, node->src[0], factor, depth + 1) &&
+         add_offset(scalars, spread, node->src[1], factor, depth + 1);
+}
+
+// Rows can be gated alike, by constants, or by where an axis of variable length ends.
+static bool suits_rows(UOp *gate) {
+  return !gate || gate->op == OP_VCONST || uop_repeated(gate) || dtype_lanes(gate->dtype) == 1 ||
+         size_has_variable(arg_uop(gate));
 }
 
 static bool describe(Column *column, UOp *load) {
@@ -40,23 +74,28 @@ static bool describe(Column *column, UOp *load) {
   UOp *index = load->src[0], *offset = index->src[1], *gate = index_gate(index);
   int count = dtype_lanes(offset->dtype);
   if (count * dtype_bytes(load->dtype) < SHORTEST_ROW_BYTES || !dtype_is_signed(offset->dtype) ||
-      (gate && gate->op != OP_VCONST && !uop_repeated(gate) && dtype_lanes(gate->dtype) > 1))
+      !suits_rows(gate))
     return false;
   Linear scalars;
   linear_init(&scalars, dtype_scalar(offset->dtype));
   Wide *lanes = SCRATCH(Wide, count);
-  if (!add_offset(&scalars, lanes, offset, 1, 0)) return false;
-  column->start = scalars.constant + lanes[0];
+  Spread spread = {.lanes = lanes};
+  if (!add_offset(&scalars, &spread, offset, 1, 0)) return false;
+  column->pitch = spread.pitch;
+  if (spread.pitch) linear_add(&scalars, spread.pitch, lanes[0], DISTRIBUTE);
+  if (scalars.is_truncated) return false;
+  column->start = scalars.constant + (spread.pitch ? 0 : lanes[0]);
   Scalar *distances = SCRATCH(Scalar, count);
   for (int lane = count; lane-- > 0;)
     distances[lane] = scalar_wrap(offset->dtype, (uint64_t)(lanes[lane] -= lanes[0]));
-  if (lanes[1] >= -NEAR_STRIDE && lanes[1] <= NEAR_STRIDE) return false;
+  if (!spread.pitch && lanes[1] >= -NEAR_STRIDE && lanes[1] <= NEAR_STRIDE) return false;
   scalars.constant = 0;
   column->load = load;
   column->base = linear_build(&scalars);
   column->distances = lanes;
   UOp *shape = uop_index(index->src[0], uop_lanes(offset->dtype, distances), gate);
   column->tile = UOP(OP_NOOP, DT_VOID, column->base, uop_with_source(load, 0, shape));
+  if (spread.pitch) column->tile = UOP(OP_NOOP, DT_VOID, column->tile, spread.pitch);
   return true;
 }
 
@@ -68,8 +107,14 @@ static UOp *key_of(const Column *column, Wide step) {
 static UOp *row_of(const Column *first, int lane, int length) {
   UOp *load = first->load, *index = load->src[0], *gate = index_gate(index);
   if (gate && gate->op == OP_VCONST && !uop_const_lane(gate, lane).u) return NULL;
-  if (gate && dtype_lanes(gate->dtype) > 1) gate = uop_repeated(gate);
-  UOp *offset = uop_by(OP_ADD, first->base, first->start + first->distances[lane]);
+  if (gate && dtype_lanes(gate->dtype) > 1)
+    gate = uop_repeated(gate) || gate->op == OP_VCONST ? uop_repeated(gate)
+                                                       : tidy(uop_lane(gate, lane));
+  Wide distance = first->distances[lane];
+  UOp *offset = first->pitch
+                    ? uop_by(OP_ADD, uop_add(first->base, uop_by(OP_MUL, first->pitch, distance)),
+                             first->start)
+                    : uop_by(OP_ADD, first->base, first->start + distance);
   return UOP(OP_LOAD, dtype_vector(load->dtype, length), uop_index(index->src[0], offset, gate));
 }
 

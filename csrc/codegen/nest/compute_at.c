@@ -10,9 +10,8 @@
 
 // The rows that each lie within one iteration of the loop.
 static Rows rows_at(Links links, int64_t axis) {
-  if (!links.count) return (Rows){1, 1};
-  const Survey *own = &LIST_LAST(links).survey;
-  return shared_rows(links, (int64_t)survey_extent(own, axis_bit((size_t)(axis + 1)) - 1));
+  if (!links.count) return (Rows){arg_int(1), arg_int(1)};
+  return shared_rows(links, link_extent(&LIST_LAST(links), (size_t)(axis + 1)));
 }
 
 // The visitor's map has the value of each range, and of each producer by its memory.
@@ -25,28 +24,27 @@ static UOp *with_values(UOp *original, UOp *copy, void *values) {
 
 static const char *keep_in_registers(Kernel *kernel, int64_t axis) {
   Links links = links_of(kernel);
-  int64_t rows = rows_at(links, axis).count;
-  bool has_one_each = links.count;
-  for (size_t i = 0; i + 1 < links.count; i++)
-    has_one_each &=
-        survey_extent(&links.items[i].survey, links.items[i].survey.outputs) == (double)rows;
-  if (!has_one_each) return "registers can hold only one value of each producer for an iteration";
+  Rows rows = rows_at(links, axis);
+  if (!has_one_value_each(links, rows))
+    return "registers can hold only one value of each producer for an iteration";
   const Survey *own = &LIST_LAST(links).survey;
   UOp *row = uop_int(DT_INT32, 0);
-  if (rows > 1) {
-    RowLoop loop = row_loop(&LIST_LAST(links), rows);
+  if (!size_is(rows.count, 1)) {
+    RowLoop loop = row_loop(&LIST_LAST(links), rows.count);
     row = own->ranges[0];
     for (size_t a = 1; a <= loop.axis; a++)
-      row = uop_add(uop_by(OP_MUL, row, own->lengths[a]), own->ranges[a]);
-    row = uop_by(OP_IDIV, row, loop.iterations_per_row);
+      row = uop_add(uop_mul(row, own->ranges[a]->src[1]), own->ranges[a]);
+    row = uop_binary(OP_IDIV, row, size_to_uop(loop.iterations_per_row, row->dtype));
   }
   Map values = {0};
   for (size_t i = 0; i + 1 < links.count; i++) {
     const Survey *producer = &links.items[i].survey;
     UOp *outer = row;
-    for (size_t a = producer->kernel->output_count; a-- > 0;
-         outer = uop_by(OP_IDIV, outer, producer->lengths[a]))
-      map_set(&values, producer->ranges[a], uop_by(OP_MOD, outer, producer->lengths[a]));
+    for (size_t a = producer->kernel->output_count; a-- > 0;) {
+      UOp *length = uop_cast(producer->ranges[a]->src[1], row->dtype);
+      map_set(&values, producer->ranges[a], uop_binary(OP_MOD, outer, length));
+      outer = uop_binary(OP_IDIV, outer, length);
+    }
     map_set(&values, kernel->producers.items[i].memory,
             graph_map(nest_store(producer->kernel->nest)->src[1], with_values, &values));
   }
@@ -66,6 +64,7 @@ typedef struct {
   UOp *nest;
   UOpList reads; // the coordinates of each
   Side *sides;
+  double room; // if not 0, the last coordinate is below this, and is never narrowed
 } Narrowed;
 
 typedef struct {
@@ -75,22 +74,40 @@ typedef struct {
   UOpList loops, counters; // those that are taken out, and what stands for each in the stages
 } Placing;
 
+// The most outputs that it can have, or 0 if their number is known.
+static double room_under_variables(const Kernel *producer) {
+  double room = 1;
+  bool is_known = true;
+  for (size_t a = 0; a < producer->output_count; a++) {
+    room *= (double)MAX(size_max(producer->axes.items[a].length), 1);
+    is_known &= size_is_known(producer->axes.items[a].length);
+  }
+  return is_known ? 0 : room;
+}
+
 // The loops of tensors are first made to match, which renumbers the axis and scales the amount.
 static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt *opt) {
-  Links links = opt->axis < 0 ? (Links){0} : links_of(kernel);
-  Rows rows = rows_at(links, opt->axis);
-  if (opt->axis >= 0) {
-    RowLoop loop = rows.count > 1 ? row_loop(&LIST_LAST(links), rows.count) : (RowLoop){0};
-    if (!loop.period || loop.axis != (size_t)opt->axis)
-      return "its iterations do not each read their own rows of the producers";
-    opt->axis = rows.count > rows.period;
-    opt->amount = (int64_t)MIN(ceil_div(opt->amount, loop.iterations_per_row), rows.period) *
-                  loop.iterations_per_row;
+  if (opt->axis < 0) {
+    for (Narrowed *at = placing->nests; at < placing->nests + placing->count; at++) {
+      at->nest = unaligned_nest(at->nest, &placing->by_memory);
+      if (at->stage.kernel) at->room = room_under_variables(at->stage.kernel);
+    }
+    return NULL;
   }
-  for (size_t i = 0; i < placing->count; i++)
-    placing->nests[i].nest = links.count
-                                 ? aligned_nest(&links.items[i], rows, &placing->by_memory)
-                                 : unaligned_nest(placing->nests[i].nest, &placing->by_memory);
+  Links links = links_of(kernel);
+  Rows rows = rows_at(links, opt->axis);
+  RowLoop loop = size_is(rows.count, 1) ? (RowLoop){0} : row_loop(&LIST_LAST(links), rows.count);
+  if (size_is(rows.count, 1) || loop.axis != (size_t)opt->axis)
+    return "its iterations do not each read their own rows of the producers";
+  Aligned *aligned = aligned_nests(links, rows, &placing->by_memory);
+  for (size_t i = 0; i < placing->count; i++) {
+    placing->nests[i].nest = aligned[i].nest;
+    placing->nests[i].room = (double)aligned[i].room;
+  }
+  opt->axis = !size_equals(rows.count, rows.period);
+  opt->amount = (int64_t)MIN(ceil_div(opt->amount, size_max(loop.iterations_per_row)),
+                             size_max(rows.period)) *
+                aligned[links.count - 1].iterations_per_row;
   return NULL;
 }
 
@@ -147,6 +164,10 @@ static double narrow(Narrowed *producer) {
   for (uint32_t d = stored->source_count; d-- > 0;) {
     Term counted = leading_term(stored->src[d]);
     producer->sides[d] = (Side){int_like(stored, 0), (int64_t)MIN(elements, INT32_MAX)};
+    if (producer->room && d + 1 == stored->source_count) {
+      elements = producer->room;
+      continue;
+    }
     if (!counted.node) continue;
     UOpList reads = {0};
     for (size_t i = 0; i < producer->reads.count; i++)

@@ -4,7 +4,9 @@
 #include "ir/build.h"
 #include "ir/graph.h"
 #include "rewrite/linear.h"
+#include "rewrite/polynomial.h"
 #include "rewrite/simplify.h"
+#include "tensor/shape/size.h"
 
 enum { MAX_CUTS = 16 };
 // Loops are shaped before there is a target, so these are for the widest vectors of float32.
@@ -46,54 +48,133 @@ static UOp *loop_like(UOp *range, int64_t length, int64_t number) {
   return uop_range(range->src[0], int_like(range, length), number);
 }
 
-static bool plan_cut(const Order *order, Map *changes, int64_t number) {
+// The nodes that are made of variables and constants alone. Empty if there is no variable.
+static Map sizes_in(const Order *order) {
+  Map sizes = {0};
+  for (size_t at = 0; at < order->count; at++) {
+    UOp *node = order->items[at];
+    bool is_size = op_is_alu(node->op) || node->op == OP_CAST, varies = false;
+    for (uint32_t i = 0; sizes.count && is_size && i < node->source_count; i++) {
+      varies |= node->src[i]->op != OP_CONST;
+      is_size = node->src[i]->op == OP_CONST || map_get(&sizes, node->src[i]);
+    }
+    if (node->op == OP_DEFINE_VAR || (is_size && varies)) map_set(&sizes, node, node);
+  }
+  return sizes;
+}
+
+static bool is_size(const Map *sizes, const UOp *node) {
+  return node->op == OP_CONST || map_get(sizes, node);
+}
+
+// Whether it is a loop that always runs, and for the same length.
+static bool is_plain_loop(const Map *sizes, const UOp *node) {
+  return node->op == OP_RANGE && is_size(sizes, node->src[1]) && uop_min(node->src[1]) > 0;
+}
+
+static Size size_of(UOp *node) {
+  return node->op == OP_CONST ? arg_int((int64_t)uop_min(node)) : arg_uop(node);
+}
+
+static UOp *loop_of_size(UOp *range, Size length, int64_t number) {
+  return uop_range(range->src[0], size_to_uop(length, range->dtype), number);
+}
+
+// Cuts the loop where its steps add up to the divisor.
+static bool cut_at(Map *changes, UOp *range, Size step, Size divisor, int64_t number) {
+  Size inner, outer;
+  if (!size_divides(step, divisor, &inner) || size_is(inner, 1) || size_min(inner) < 1 ||
+      !size_divides(inner, size_of(range->src[1]), &outer) || size_is(outer, 1))
+    return false;
+  UOp *high = loop_of_size(range, outer, range->arg.integer),
+      *low = loop_of_size(range, inner, number);
+  change_loop(changes, range, uop_add(uop_mul(high, low->src[1]), low), high, low);
+  return true;
+}
+
+// The same for a term that is a counter times sizes.
+static bool cut_product(const Map *sizes, Map *changes, Term term, Size divisor, int64_t number) {
+  Polynomial sum, step, rest;
+  if (!sizes->count || term.node->op != OP_MUL || !polynomial_from_exact(&sum, term.node))
+    return false;
+  for (int i = 0; sum.count && i < sum.terms->degree; i++) {
+    UOp *range = sum.terms->atoms[i];
+    if (!is_plain_loop(sizes, range)) continue;
+    polynomial_split(&sum, range, &step, &rest);
+    Size size = size_from_uop(uop_by(OP_MUL, polynomial_build(&step), wide_abs(term.factor)));
+    if (size_min(size) > 0 && cut_at(changes, range, size, divisor, number)) return true;
+  }
+  return false;
+}
+
+static bool plan_cut(const Order *order, const Map *sizes, Map *changes, int64_t number) {
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     Linear sum;
     if ((node->op != OP_IDIV && node->op != OP_MOD) || !dtype_is_int(node->dtype) ||
-        node->src[1]->op != OP_CONST || !linear_from(&sum, node->src[0]))
+        !is_size(sizes, node->src[1]) || uop_min(node->src[1]) < 1 ||
+        uop_max(node->src[1]) > INT64_MAX || !linear_from(&sum, node->src[0]))
       continue;
-    for (int i = 0; i < sum.count; i++) {
-      UOp *range = sum.terms[i].node;
-      Wide divisor = uop_min(node->src[1]),
-           inner = trunc_div(divisor, wide_abs(sum.terms[i].factor));
-      if (inner <= 1 || inner >= length_of(range) || length_of(range) % inner ||
-          inner * wide_abs(sum.terms[i].factor) != divisor)
-        continue;
-      UOp *high = loop_like(range, length_of(range) / (int64_t)inner, range->arg.integer),
-          *low = loop_like(range, (int64_t)inner, number);
-      change_loop(changes, range, uop_add(uop_by(OP_MUL, high, inner), low), high, low);
-      return true;
+    Size divisor = size_of(node->src[1]);
+    for (const Term *term = sum.terms; term < sum.terms + sum.count; term++) {
+      if (wide_abs(term->factor) > INT64_MAX) continue;
+      if (is_plain_loop(sizes, term->node)
+              ? cut_at(changes, term->node, arg_int((int64_t)wide_abs(term->factor)), divisor,
+                       number)
+              : cut_product(sizes, changes, *term, divisor, number))
+        return true;
     }
   }
   return false;
 }
 
-static bool is_linear_op(const UOp *node) {
-  return dtype_is_int(node->dtype) &&
-         (node->op == OP_ADD || (node->op == OP_MUL && node->src[1]->op == OP_CONST));
+// Without `sizes`, only products by constants are.
+static bool is_linear_op(const Map *sizes, const UOp *node) {
+  if (!dtype_is_int(node->dtype) || node->op != OP_MUL)
+    return dtype_is_int(node->dtype) && node->op == OP_ADD;
+  return node->src[1]->op == OP_CONST ||
+         (sizes && (map_get(sizes, node->src[0]) || map_get(sizes, node->src[1])));
+}
+
+static bool strides_match(const Polynomial *sum, UOp *outer, UOp *inner) {
+  Polynomial gap, step, rest;
+  polynomial_split(sum, outer, &gap, &rest);
+  polynomial_split(sum, inner, &step, &rest);
+  for (Monomial *term = step.terms; term < step.terms + step.count; term++) {
+    term->factor = -term->factor;
+    polynomial_add_node(&gap, inner->src[1], term);
+  }
+  return !sum->is_truncated && !gap.is_truncated && !gap.count;
 }
 
 // Two loops are one if every whole sum steps over the outer as it would over all of the inner.
-static void rule_out_joins(const Linear *sum, const UOpList *closers, Map *kept_apart) {
+static void rule_out_joins(const Map *sizes, UOp *node, const UOpList *closers, Map *kept_apart) {
+  Linear sum;
+  Polynomial products;
+  if (sizes->count)
+    polynomial_from(&products, node);
+  else
+    linear_from(&sum, node);
   for (size_t c = 0; c < closers->count; c++) {
     const UOp *closer = closers->items[c];
     for (uint32_t i = 2; i < closer->source_count; i++) {
       UOp *outer = closer->src[i - 1], *inner = closer->src[i];
-      if (sum->is_truncated ||
-          linear_factor_of(sum, outer) != linear_factor_of(sum, inner) * length_of(inner))
-        map_set(kept_apart, outer, outer);
+      bool is_one = sizes->count
+                        ? inner->op == OP_RANGE && strides_match(&products, outer, inner)
+                        : !sum.is_truncated && linear_factor_of(&sum, outer) ==
+                                                   linear_factor_of(&sum, inner) * length_of(inner);
+      if (!is_one) map_set(kept_apart, outer, outer);
     }
   }
 }
 
 // The sums that are read whole are the sources of nodes that are not themselves part of a sum.
-static bool is_whole_sum(const UOp *node, uint32_t i) {
-  return !is_linear_op(node) && (!i || !is_closer(node)) &&
-         (is_linear_op(node->src[i]) || node->src[i]->op == OP_RANGE);
+static bool is_whole_sum(const Map *sizes, const UOp *node, uint32_t i) {
+  return !is_linear_op(sizes, node) && (!i || !is_closer(node)) &&
+         (is_linear_op(sizes, node->src[i]) || node->src[i]->op == OP_RANGE);
 }
 
-static void plan_joins(const Order *order, Map *changes) {
+static void plan_joins(const Order *order, const Map *sizes, Map *changes) {
   UOpList closers = {0};
   for (size_t at = 0; at < order->count; at++)
     if (is_closer(order->items[at]) && order->items[at]->source_count > 2)
@@ -101,25 +182,21 @@ static void plan_joins(const Order *order, Map *changes) {
   Map kept_apart = {0};
   for (size_t at = 0; closers.count && at < order->count; at++) {
     const UOp *node = order->items[at];
-    for (uint32_t i = 0; i < node->source_count; i++) {
-      if (!is_whole_sum(node, i)) continue;
-      Linear sum;
-      linear_from(&sum, node->src[i]);
-      rule_out_joins(&sum, &closers, &kept_apart);
-    }
+    for (uint32_t i = 0; i < node->source_count; i++)
+      if (is_whole_sum(sizes, node, i)) rule_out_joins(sizes, node->src[i], &closers, &kept_apart);
   }
   for (size_t c = 0; c < closers.count; c++) {
     UOp *const *loops = closers.items[c]->src;
     for (uint32_t inner = closers.items[c]->source_count - 1, outer; inner > 0; inner = outer) {
-      int64_t length = length_of(loops[inner]);
-      for (outer = inner - 1;
-           outer > 0 && length && length_of(loops[outer]) && !map_get(&kept_apart, loops[outer]);
+      UOp *length = is_plain_loop(sizes, loops[inner]) ? loops[inner]->src[1] : NULL;
+      for (outer = inner - 1; outer > 0 && length && is_plain_loop(sizes, loops[outer]) &&
+                              !map_get(&kept_apart, loops[outer]);
            outer--) {
-        length *= length_of(loops[outer]);
+        length = uop_mul(length, loops[outer]->src[1]);
         change_loop(changes, loops[outer], int_like(loops[outer], 0), NULL, NULL);
       }
       if (outer == inner - 1) continue;
-      UOp *joined = loop_like(loops[inner], length, loops[inner]->arg.integer);
+      UOp *joined = loop_of_size(loops[inner], size_from_uop(length), loops[inner]->arg.integer);
       change_loop(changes, loops[inner], joined, joined, NULL);
     }
   }
@@ -141,7 +218,7 @@ static bool only_comparisons_differ(const Order *order, const Pair *pair) {
     const UOp *node = order->items[at];
     for (uint32_t i = 0; i < node->source_count; i++) {
       Linear sum;
-      if (is_whole_sum(node, i) && !steps_as_one(pair, node->src[i]) &&
+      if (is_whole_sum(NULL, node, i) && !steps_as_one(pair, node->src[i]) &&
           (node->op != OP_CMPLT || !linear_from(&sum, node->src[i])))
         return false;
     }
@@ -168,7 +245,7 @@ static UOp *join_pair(UOp *original, UOp *copy, void *context) {
   UOpList sources = {0};
   for (uint32_t i = 0; i < copy->source_count; i++) {
     UOp *source = copy->src[i];
-    if (is_whole_sum(original, i)) source = joined_sum(pair, source);
+    if (is_whole_sum(NULL, original, i)) source = joined_sum(pair, source);
     if (!is_closer(original) || source != pair->outer)
       LIST_PUSH(sources, is_closer(original) && source == pair->inner ? pair->joined : source);
   }
@@ -200,9 +277,9 @@ static UOp *join_short_rows(UOp *nest) {
 UOp *reshape_loops(UOp *nest, int64_t *next_number) {
   for (int cuts = 0;; cuts++) {
     Order order = toposort(nest);
-    Map changes = {0};
-    bool is_cut = cuts < MAX_CUTS && plan_cut(&order, &changes, (*next_number)++);
-    if (!is_cut) plan_joins(&order, &changes);
+    Map changes = {0}, sizes = sizes_in(&order);
+    bool is_cut = cuts < MAX_CUTS && plan_cut(&order, &sizes, &changes, (*next_number)++);
+    if (!is_cut) plan_joins(&order, &sizes, &changes);
     if (changes.count) nest = tidy(with_changed_loops(nest, &changes));
     if (!is_cut) return join_short_rows(nest);
   }

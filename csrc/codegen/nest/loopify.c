@@ -96,9 +96,8 @@ static Box *infer_shape(Loopifier *state, UOp *node) {
   }
   case OP_CONTIGUOUS:
     shape = map_get(&state->shapes, node->src[0]);
-    if (!shape || !sizes_known(shape->items, (int)shape->count) ||
-        size_is(size_product(shape->items, (int)shape->count), 0))
-      fail(ERROR_VALUE, "a CONTIGUOUS in a kernel's graph needs a known shape that is not empty");
+    if (!shape || size_is(size_product(shape->items, (int)shape->count), 0))
+      fail(ERROR_VALUE, "a CONTIGUOUS in a kernel's graph needs a shape that is not empty");
     state->index_type = MAX(
         state->index_type, tracker_index_type(tracker_contiguous(shape->items, (int)shape->count)));
     return shape;

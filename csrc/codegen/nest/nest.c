@@ -51,10 +51,9 @@ static UOp *make_levels(Builder *builder, Loop *loop, Size count) {
 }
 
 // Each of at most `most_groups` groups gets a share whose length is found at run time.
-static void share_out(Builder *builder, Loop *loop, Size count, int dimension) {
-  const Axis *axis = loop->axis;
-  Size share =
-      size_apply(OP_MAX, size_ceil_div(count, axis->most_groups), arg_int(axis->group_iterations));
+static void share_out(Builder *builder, Loop *loop, Size count, int dimension, int64_t most_groups,
+                      int64_t least_share) {
+  Size share = size_apply(OP_MAX, size_ceil_div(count, most_groups), arg_int(least_share));
   Size groups = size_apply(OP_IDIV, size_add(count, size_sub(share, arg_int(1))), share);
   UOp *group = launch_index("gidx", dimension, groups, builder->index_type),
       *length = size_to_uop(share, builder->index_type),
@@ -80,7 +79,14 @@ static void make_iteration(Builder *builder, Loop *loop) {
   int dimension = has_local ? axis->group_dimension : builder->group_dimensions++;
   Size groups = size_ceil_div(count, axis->group_iterations);
   if (!size_is_known(groups) && size_max(groups) > axis->most_groups) {
-    share_out(builder, loop, count, dimension);
+    share_out(builder, loop, count, dimension, axis->most_groups, axis->group_iterations);
+    return;
+  }
+  // Shares shrink with a variable, so that a few threads still have as much to do as one another.
+  if (!has_local && builder->kernel->target->threads > 1 && axis->group_iterations > 1 &&
+      size_max(groups) > 1 && size_has_variable(count)) {
+    share_out(builder, loop, count, dimension, (int64_t)size_max(groups),
+              axis->group_iterations / 2);
     return;
   }
   UOp *group = has_local ? group_index(builder, axis, groups)
@@ -244,6 +250,40 @@ static UOp *close_levels(const Loop *loop, UOp *body, int first) {
   return body;
 }
 
+static UOp *without_digit(UOp *original, UOp *copy, void *digit) {
+  if (original->op != OP_END) return copy;
+  UOpList kept = {0};
+  for (uint32_t i = 1; i < copy->source_count; i++)
+    if (copy->src[i] != digit) LIST_PUSH(kept, copy->src[i]);
+  return close_loops(copy, copy->src[0], kept.items, kept.count);
+}
+
+// The gates of a known `rest` fold away. Those of a variable one would stay in every copy, and all
+// copies would run. So there the outermost copies become a loop, which stops where the axis does.
+static UOp *close_tail(Builder *builder, const Loop *loop, UOp *body, UOp *last, UOp *rest) {
+  const Axis *axis = loop->axis;
+  const UOp *owner = axis->owner;
+  const Part *outermost = &axis->parts[axis->part_count - 1];
+  UOp *gate = uop_less(loop->inner, rest);
+  if (outermost->kind != PART_UNROLL || !size_has_variable(axis->length)) {
+    body = gate_body(clone_body(builder, body, loop->iteration, last), loop, last, gate);
+    return close_loops(owner, body, &last, 1);
+  }
+  int64_t weight = axis->step / outermost->length;
+  UOp *digit = loop->digits[axis->part_count - 1], *zero = constant(builder, 0);
+  UOp *counter = uop_range(zero, tidy(uop_by(OP_IDIV, uop_by(OP_ADD, rest, weight - 1), weight)),
+                           builder->next_number++);
+  body = clone_body(builder, body, loop->iteration, last);
+  body = weight > 1 ? gate_body(body, loop, last, gate)
+                    : gate_hoistable(body, last, uop_less(zero, rest));
+  body = clone_body(builder, graph_map(body, without_digit, digit), digit, counter);
+  body = close_loops(owner, close_loops(owner, body, &counter, 1), &last, 1);
+  if (owner->op == OP_END) return body;
+  // A reduction's copies are combined further out, and the first of them takes all of this.
+  return uop_where(uop_by(OP_CMPLT, digit, 1), body,
+                   uop_scalar(body->dtype, alu_identity((Op)owner->arg.bits, body->dtype)));
+}
+
 // Whole iterations get a loop with no gates. The partial one follows, in a loop of at most one.
 static UOp *close_peeled(Builder *builder, Loop *loop, UOp *body) {
   const Axis *axis = loop->axis;
@@ -253,9 +293,7 @@ static UOp *close_peeled(Builder *builder, Loop *loop, UOp *body) {
       *rest =
           size_to_uop(size_apply(OP_MOD, axis->length, arg_int(axis->step)), builder->index_type);
   UOp *last = uop_range(tidy(uop_binary(OP_MAX, start, limit)), end, builder->next_number++);
-  UOp *tail =
-      gate_body(clone_body(builder, body, all, last), loop, last, uop_less(loop->inner, rest));
-  tail = close_loops(axis->owner, tail, &last, 1);
+  UOp *tail = close_tail(builder, loop, body, last, rest);
   if (size_is(whole, 0)) return tail;
   if (size_is(whole, 1) && is_float_sum(axis->owner))
     return uop_accumulate(OP_ADD, tail, substituted(body, all, constant(builder, 0)));

@@ -3,13 +3,16 @@
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/region.h"
 #include "ir/build.h"
-#include "rewrite/linear.h"
+#include "rewrite/polynomial.h"
+#include "rewrite/simplify.h"
 
 bool can_share_rows(const Kernel *kernel) {
   double outputs = 1;
   for (size_t a = 0; a < kernel->output_count; a++) {
     Size length = kernel->axes.items[a].length;
-    outputs *= size_is_known(length) ? (double)length.integer : 0;
+    outputs *= size_min(length) > 0 && (size_is_known(length) || !kernel->is_stage)
+                   ? (double)size_max(length)
+                   : 0;
   }
   return outputs > 0 && outputs < 0x1p50 && !kernel->has_order && kernel->axes.count <= MAX_AXES;
 }
@@ -24,14 +27,28 @@ Links links_of(const Kernel *kernel) {
   return links;
 }
 
-RowLoop row_loop(const Link *link, int64_t rows) {
-  int64_t outer = 1;
-  for (size_t a = 0; a < link->survey.kernel->output_count && rows % outer == 0; a++) {
-    int64_t through = outer * link->survey.lengths[a];
-    if (through % rows == 0) return (RowLoop){a, rows / outer, through / rows};
-    outer = through;
+static Size length_of(const Link *link, size_t axis) {
+  return link->survey.kernel->axes.items[axis].length;
+}
+
+Size link_extent(const Link *link, size_t count) {
+  Size extent = arg_int(1);
+  for (size_t a = 0; a < count; a++) extent = size_mul(extent, length_of(link, a));
+  return extent;
+}
+
+static Size outputs_of(const Link *link) {
+  return link_extent(link, link->survey.kernel->output_count);
+}
+
+RowLoop row_loop(const Link *link, Size rows) {
+  RowLoop loop = {.period = rows};
+  for (; loop.axis < link->survey.kernel->output_count; loop.axis++) {
+    Size length = length_of(link, loop.axis);
+    if (size_divides(loop.period, length, &loop.iterations_per_row)) return loop;
+    if (!size_divides(length, loop.period, &loop.period)) break;
   }
-  return (RowLoop){0};
+  return (RowLoop){0, arg_int(0), arg_int(0)};
 }
 
 static size_t slot_of(const Link *link, const Access *access) {
@@ -39,41 +56,64 @@ static size_t slot_of(const Link *link, const Access *access) {
   return link->slots ? link->slots[number] : number;
 }
 
-// The most equal parts of the loops that each touch only their own part of the memory.
-static int64_t parts_kept_apart(const Survey *survey, const Access *access, int64_t size) {
-  Linear rest;
-  int64_t parts = 1, span = size;
-  if (!linear_from(&rest, access->index->src[1])) return 1;
-  for (size_t a = 0; a < survey->kernel->output_count && span % survey->lengths[a] == 0; a++) {
-    span /= survey->lengths[a];
-    if (linear_factor_of(&rest, survey->ranges[a]) != span) break;
-    linear_add_term(&rest, survey->ranges[a], -span);
-    Interval reach = linear_range(&rest);
-    if (reach.low >= 0 && reach.high < span) parts = size / span;
-  }
-  return parts;
+// Takes the range's terms out of the sum, and returns its factor.
+static Size take_stride(Polynomial *sum, UOp *range) {
+  Polynomial stride, rest;
+  polynomial_split(sum, range, &stride, &rest);
+  *sum = rest;
+  return size_from_uop(polynomial_build(&stride));
 }
 
-Rows shared_rows(Links links, int64_t limit) {
-  Rows rows = {limit, 0};
+static bool lies_within(const Polynomial *offset, Size span) {
+  Polynomial limit;
+  return polynomial_from_exact(&limit, size_to_uop(span, offset->dtype)) &&
+         polynomial_is_natural(offset) && polynomial_is_below(offset, &limit, 1);
+}
+
+// The most equal parts of the loops that each touch only their own part of the memory.
+static Size parts_kept_apart(const Link *link, const Access *access, Size size) {
+  Polynomial rest;
+  Size span = size;
+  size_t axes = 0;
+  if (!polynomial_from(&rest, access->index->src[1])) return arg_int(1);
+  for (size_t a = 0;
+       a < link->survey.kernel->output_count && size_divides(length_of(link, a), span, &span);
+       a++) {
+    Size stride = take_stride(&rest, link->survey.ranges[a]);
+    if (size_is(stride, 0) || !size_equals(stride, span)) break;
+    if (lies_within(&rest, span)) axes = a + 1;
+  }
+  return link_extent(link, axes);
+}
+
+Rows shared_rows(Links links, Size limit) {
+  const Rows whole = {arg_int(1), arg_int(1)};
+  Rows rows = {limit, arg_int(0)};
   const Link *end = links.items + links.count;
   for (const Link *writer = links.items; writer + 1 < end; writer++) {
     size_t slot = slot_of(writer, &LIST_LAST(writer->survey.accesses));
-    int64_t size = (int64_t)survey_extent(&writer->survey, writer->survey.outputs);
+    Size size = outputs_of(writer);
     for (const Link *link = writer; link < end; link++) {
       for (size_t i = 0; i < link->survey.accesses.count; i++) {
         const Access *access = &link->survey.accesses.items[i];
         if (slot_of(link, access) == slot)
-          rows.count = (int64_t)gcd(rows.count, parts_kept_apart(&link->survey, access, size));
+          rows.count = size_gcd(rows.count, parts_kept_apart(link, access, size));
       }
     }
   }
-  for (const Link *link = links.items; rows.count > 1 && link < end; link++) {
-    int64_t period = row_loop(link, rows.count).period;
-    if (!period) rows.count = 1;
-    rows.period = (int64_t)gcd(rows.period, period);
+  if (size_max(rows.count) <= 1) return whole;
+  for (const Link *link = links.items; link < end; link++) {
+    Size period = row_loop(link, rows.count).period;
+    if (size_is(period, 0)) return whole;
+    rows.period = size_gcd(rows.period, period);
   }
-  return rows.count > 1 && rows.period ? rows : (Rows){1, 1};
+  return rows;
+}
+
+bool has_one_value_each(Links links, Rows rows) {
+  for (size_t i = 0; i + 1 < links.count; i++)
+    if (!size_equals(outputs_of(&links.items[i]), rows.count)) return false;
+  return links.count;
 }
 
 typedef struct {
@@ -81,6 +121,7 @@ typedef struct {
   UOp *const *ranges; // the loops that are replaced, of which the last counts rows
   size_t range_count;
   UOp *period, *row;
+  UOp *within; // the place in its row of that last loop, if `row` counts whole rows
 } Alignment;
 
 static UOp *with_coordinates(UOp *original, UOp *copy, void *context) {
@@ -88,42 +129,90 @@ static UOp *with_coordinates(UOp *original, UOp *copy, void *context) {
   if (original->op != OP_INDEX || !map_get(alignment->produced, copy->src[0])) return copy;
   if (!alignment->range_count)
     return uop_with_source(copy, 1, coordinates(copy->src[1]->dtype, &copy->src[1], 1));
-  Linear sum;
-  linear_from(&sum, copy->src[1]);
-  Wide stride = linear_factor_of(&sum, alignment->ranges[alignment->range_count - 1]);
-  for (UOp *const *range = alignment->ranges; range < alignment->ranges + alignment->range_count;
-       range++)
-    linear_add_term(&sum, *range, -linear_factor_of(&sum, *range));
-  linear_add_term(&sum, alignment->row, stride);
-  return uop_with_source(copy, 1,
-                         coordinates(sum.dtype, SOURCES(alignment->period, linear_build(&sum))));
+  Polynomial rest;
+  polynomial_from(&rest, copy->src[1]);
+  Size stride = arg_int(0);
+  for (size_t i = 0; i < alignment->range_count; i++)
+    stride = take_stride(&rest, alignment->ranges[i]);
+  UOp *step = size_to_uop(stride, rest.dtype), *offset = polynomial_build(&rest);
+  offset = uop_add(offset, uop_mul(alignment->within ? alignment->within : alignment->row, step));
+  return uop_with_source(
+      copy, 1,
+      alignment->within
+          ? coordinates(rest.dtype, SOURCES(alignment->period, alignment->row, tidy(offset)))
+          : coordinates(rest.dtype, SOURCES(alignment->period, offset)));
 }
 
 UOp *unaligned_nest(UOp *nest, const Map *produced) {
   return graph_map(nest, with_coordinates, &(Alignment){.produced = produced});
 }
 
-UOp *aligned_nest(const Link *link, Rows rows, const Map *produced) {
+static Size quotient_of(Size a, Size b) {
+  if (!size_divides(b, a, &a))
+    fail(ERROR_RUNTIME, "the loops of a kernel do not divide into its rows");
+  return a;
+}
+
+static UOp *aligned_nest(const Link *link, Rows rows, const Map *produced, bool counts_rows) {
   const Survey *survey = &link->survey;
   RowLoop loop = row_loop(link, rows.count);
   UOp *whole = survey->ranges[loop.axis], *zero = whole->src[0];
-  if (!loop.axis && rows.count == rows.period)
+  DType t = zero->dtype;
+  bool has_one_period = size_equals(rows.count, rows.period);
+  if (!loop.axis && has_one_period && !counts_rows)
     return graph_map(survey->kernel->nest, with_coordinates,
-                     &(Alignment){produced, survey->ranges, 1, zero, whole});
-  int64_t length = rows.period * loop.iterations_per_row, periods = loop.period / rows.period;
+                     &(Alignment){produced, survey->ranges, 1, zero, whole, NULL});
+  UOp *length = size_to_uop(size_mul(rows.period, loop.iterations_per_row), t),
+      *periods = size_to_uop(quotient_of(loop.period, rows.period), t),
+      *each = size_to_uop(loop.iterations_per_row, t);
   // Numbers that no loop has.
-  UOp *row = uop_range(zero, int_like(zero, length), -1),
-      *period = rows.count == rows.period
-                    ? zero
-                    : uop_range(zero, int_like(zero, rows.count / rows.period), -2);
+  UOp *row = uop_range(zero, counts_rows ? size_to_uop(rows.period, t) : length, -1),
+      *period = has_one_period
+                    ? NULL
+                    : uop_range(zero, size_to_uop(quotient_of(rows.count, rows.period), t), -2),
+      *within = counts_rows && !uop_equals(each, 1) ? uop_range(zero, each, -3) : NULL;
+  UOp *outer = period ? period : zero;
+  Alignment alignment = {produced,      survey->ranges,
+                         loop.axis + 1, outer,
+                         row,           within ? within : counts_rows ? zero : NULL};
   Map changes = {0};
   change_loop(&changes, whole,
-              uop_add(uop_by(OP_MUL, uop_by(OP_MOD, period, periods), length), row),
-              period == zero ? NULL : period, row);
-  UOp *outer = uop_by(OP_IDIV, period, periods);
-  for (size_t a = loop.axis; a-- > 0; outer = uop_by(OP_IDIV, outer, survey->lengths[a]))
-    change_loop(&changes, survey->ranges[a], uop_by(OP_MOD, outer, survey->lengths[a]), NULL, NULL);
-  Alignment alignment = {produced, survey->ranges, loop.axis + 1, period, row};
-  return with_changed_loops(graph_map(survey->kernel->nest, with_coordinates, &alignment),
-                            &changes);
+              uop_add(uop_mul(uop_binary(OP_MOD, outer, periods), length),
+                      within ? uop_add(uop_mul(row, each), within) : row),
+              row, within);
+  outer = uop_binary(OP_IDIV, outer, periods);
+  for (size_t a = loop.axis; a-- > 0; outer = uop_binary(OP_IDIV, outer, survey->ranges[a]->src[1]))
+    change_loop(&changes, survey->ranges[a], uop_binary(OP_MOD, outer, survey->ranges[a]->src[1]),
+                NULL, NULL);
+  UOp *nest =
+      with_changed_loops(graph_map(survey->kernel->nest, with_coordinates, &alignment), &changes);
+  UOpList loops = {0};
+  if (period) LIST_PUSH(loops, period);
+  for (uint32_t i = 1; i < nest->source_count; i++) LIST_PUSH(loops, nest->src[i]);
+  return close_loops(nest, nest->src[0], loops.items, loops.count);
+}
+
+Aligned *aligned_nests(Links links, Rows rows, const Map *produced) {
+  Aligned *all = SCRATCH(Aligned, links.count);
+  // Regions are found with constant strides. So where the length of rows is a variable, they are
+  // counted by a loop of their own, and kept as far apart as the longest would be.
+  bool counts_rows = false;
+  for (size_t i = 0; i < links.count; i++) {
+    const Link *link = &links.items[i];
+    RowLoop loop = row_loop(link, rows.count);
+    Size row = loop.iterations_per_row;
+    for (size_t a = loop.axis + 1; i + 1 < links.count && a < link->survey.kernel->output_count;
+         a++)
+      row = size_mul(row, length_of(link, a));
+    all[i] = (Aligned){NULL, (int64_t)size_max(loop.iterations_per_row), (int64_t)size_max(row)};
+    counts_rows |= !size_is_known(row);
+  }
+  for (size_t i = 0; i < links.count; i++) {
+    all[i].nest = aligned_nest(&links.items[i], rows, produced, counts_rows);
+    if (counts_rows)
+      all[i].iterations_per_row = 1;
+    else
+      all[i].room = 0;
+  }
+  return all;
 }

@@ -11,7 +11,7 @@ typedef struct {
 } Link;
 typedef LIST(Link) Links;
 
-// Whether it has few enough axes, outputs of known lengths, and no loop that runs in order.
+// Whether it has few enough axes, outputs that are never empty, and no loop that runs in order.
 bool can_share_rows(const Kernel *kernel);
 // Empty if one of them cannot share rows.
 Links links_of(const Kernel *kernel);
@@ -19,20 +19,31 @@ Links links_of(const Kernel *kernel);
 // The output loop that rows are counted along, and how many of them one pass of it covers.
 typedef struct {
   size_t axis;
-  int64_t period, iterations_per_row;
+  Size period, iterations_per_row;
 } RowLoop;
 // Its period is 0 if the loops cannot be cut into so many rows.
-RowLoop row_loop(const Link *link, int64_t rows);
+RowLoop row_loop(const Link *link, Size rows);
+// The product of the lengths of its first `count` axes.
+Size link_extent(const Link *link, size_t count);
 
 // Each output is cut into `count` rows. No link's outer loops step within a `period` of them.
 typedef struct {
-  int64_t count, period;
+  Size count, period;
 } Rows;
 // The most that divide `limit`, unless that is 0. One, if a row would read another's values.
-Rows shared_rows(Links links, int64_t limit);
+Rows shared_rows(Links links, Size limit);
+// Whether each producer has just one value for a row.
+bool has_one_value_each(Links links, Rows rows);
 
-// The nest of a link with the same outer loops as the others: one over the periods, unless there is
-// just one, and one within a period. Its accesses to `produced` memory get coordinates to match.
-UOp *aligned_nest(const Link *link, Rows rows, const Map *produced);
+typedef struct {
+  UOp *nest;
+  int64_t iterations_per_row; // of its loop within a period
+  // If the length of rows is a variable, a last coordinate is the place in a row, and is below
+  // this.
+  int64_t room;
+} Aligned;
+// The links' nests with the same outer loops: one over the periods, unless there is just one, and
+// one within a period. Their accesses to `produced` memory get coordinates to match.
+Aligned *aligned_nests(Links links, Rows rows, const Map *produced);
 // A nest whose accesses to `produced` memory have their offsets as their one coordinate.
 UOp *unaligned_nest(UOp *nest, const Map *produced);

@@ -3,9 +3,30 @@
 #include "codegen/nest/loopify.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"
+#include "rewrite/polynomial.h"
 
 AxisSet survey_depends(const Survey *survey, const UOp *node) {
   return survey->dependence[order_position(&survey->kernel->nodes, node)];
+}
+
+// The axes along which a product steps evenly: it is a sum of counters, times sizes.
+static AxisSet scaled_axes(const Survey *survey, UOp *term) {
+  Polynomial sum;
+  AxisSet even = 0, uneven = 0;
+  if (term->op != OP_MUL || !polynomial_from(&sum, term)) return 0;
+  for (const Monomial *part = sum.terms; part < sum.terms + sum.count; part++) {
+    AxisSet axes = 0;
+    bool is_even = true;
+    for (int i = 0; i < part->degree; i++) {
+      UOp *atom = part->atoms[i];
+      if (!map_get(&survey->kernel->nodes.positions, atom)) return 0;
+      AxisSet own = survey_depends(survey, atom);
+      is_even &= !own || (!axes && atom->op == OP_RANGE);
+      axes |= own;
+    }
+    *(is_even ? &even : &uneven) |= axes;
+  }
+  return size_has_variable(arg_uop(term)) ? even & ~uneven : 0;
 }
 
 static void add_access(Survey *survey, UOp *index) {
@@ -13,15 +34,18 @@ static void add_access(Survey *survey, UOp *index) {
                    .axes = survey_depends(survey, index),
                    .gated = index_gate(index) ? survey_depends(survey, index_gate(index)) : 0,
                    .bytes = scalar_infos[dtype_scalar(index->dtype)].bytes};
-  AxisSet irregular = 0;
+  AxisSet irregular = 0, uneven = 0;
   Linear sum;
   for (int i = linear_from(&sum, index->src[1]) ? sum.count : 0; i-- > 0;) {
     Term term = sum.terms[i];
     AxisSet axes = survey_depends(survey, term.node);
     *(term.node->op == OP_RANGE ? &access.regular : &irregular) |= axes;
+    if (term.node->op != OP_RANGE) uneven |= axes & ~scaled_axes(survey, term.node);
+    access.strided |= axes;
     if (term.factor == 1) access.contiguous |= axes;
     if (wide_abs(term.factor) <= NEAR_STRIDE) access.near |= axes;
   }
+  access.strided &= ~uneven;
   access.regular &= ~irregular;
   access.contiguous &= access.regular;
   access.near &= access.regular;

@@ -10,6 +10,7 @@ typedef struct {
   AxisSet contiguous; // along which it steps by one element
   AxisSet near;       // along which it steps by so few that whole vectors are still worth loading
   AxisSet regular;    // along which it steps by a constant
+  AxisSet strided;    // along which it steps by a constant, or by a variable size
   AxisSet gated;      // that its gate depends on
   int bytes;          // of an element
 } Access;

@@ -28,8 +28,8 @@ static bool add_repetition(Repetition *repetition, const Link *link, Rows rows) 
            wanted = MIN(whole, survey->processor->packed_reuse),
            reuse = survey_extent(survey, inner & ~access->axes);
     if (!(access->axes & axis_bit(loop.axis))) {
-      reuse *= (double)loop.iterations_per_row;
-      double chunk = MIN(ceil(wanted / reuse), (double)rows.period);
+      reuse *= (double)size_max(loop.iterations_per_row);
+      double chunk = MIN(ceil(wanted / reuse), (double)size_max(rows.period));
       repetition->least_rows = MAX(repetition->least_rows, chunk);
       reuse *= chunk;
     }
@@ -41,9 +41,11 @@ static bool add_repetition(Repetition *repetition, const Link *link, Rows rows) 
 }
 
 // Chunks that are all alike need no code for a short one.
-static int64_t even_chunk(const Processor *cpu, int64_t period, int64_t least) {
+static int64_t even_chunk(const Processor *cpu, Size length, int64_t least) {
+  int64_t period = (int64_t)size_max(length);
   if (least >= period) return period;
-  for (int64_t chunk = least; chunk < least + MIN(least, CHUNKS_TRIED); chunk++)
+  for (int64_t chunk = least; size_is_known(length) && chunk < least + MIN(least, CHUNKS_TRIED);
+       chunk++)
     if (period % chunk == 0) return chunk;
   int64_t chunk = (int64_t)ceil_div(period, period / least);
   if (chunk > cpu->rows_in_tiles)
@@ -55,30 +57,37 @@ static int64_t even_chunk(const Processor *cpu, int64_t period, int64_t least) {
 static Placement in_scratch(Links links, Rows rows, const Target *target) {
   const Link *own = &LIST_LAST(links);
   const Processor *cpu = target_processor(target);
+  int64_t count = (int64_t)size_max(rows.count), period = (int64_t)size_max(rows.period);
   double row_bytes = 0, widest_bytes = 0;
   for (const Link *link = links.items; link <= own; link++) {
     const Survey *survey = &link->survey;
-    double bytes = LIST_LAST(survey->accesses).bytes / (double)rows.count * outputs_of(survey);
+    double bytes = LIST_LAST(survey->accesses).bytes / (double)count * outputs_of(survey);
     if (link < own) row_bytes += bytes;
     widest_bytes = MAX(widest_bytes, bytes * survey_extent(survey, survey->reduced));
   }
   int64_t threads = MAX(target->threads, 1), enough_groups = FEW_GROUPS_PER_THREAD * threads;
   double cached_rows = MIN(cpu->first_level_bytes / (row_bytes + widest_bytes),
-                           (double)rows.count / 2 / (double)enough_groups);
+                           (double)count / 2 / (double)enough_groups);
   Repetition repetition = {MAX(cached_rows, 1), 0};
   bool is_repaid = true;
   for (size_t i = 0; i < links.count; i++)
     is_repaid &= add_repetition(&repetition, &links.items[i], rows);
   int64_t chunk = even_chunk(cpu, rows.period, (int64_t)repetition.least_rows),
-          groups = rows.count / rows.period * (int64_t)ceil_div(rows.period, chunk);
+          groups = MAX(count / period, 1) * (int64_t)ceil_div(period, chunk);
   double bytes = row_bytes * (double)chunk;
-  bool is_balanced = groups % threads == 0 || groups >= enough_groups;
+  // Under a variable, only whole periods are certain to be alike.
+  Size periods = arg_int(1);
+  size_divides(rows.period, rows.count, &periods);
+  Size alike = size_is_known(rows.count) ? arg_int(groups) : periods;
+  bool is_balanced = size_divides(arg_int(threads), alike, NULL) || groups >= enough_groups;
   bool pays = is_repaid && groups > 1 && groups < INT32_MAX && is_balanced &&
               bytes < MOST_CHUNK_BYTES &&
               repetition.bytes <= MAX((double)target->cache_bytes / 2, bytes);
   RowLoop loop = row_loop(own, rows.count);
-  return (Placement){{.kind = OPT_COMPUTE_AT, (int64_t)loop.axis, chunk * loop.iterations_per_row},
-                     pays ? rows.count : 0,
+  return (Placement){{.kind = OPT_COMPUTE_AT,
+                      (int64_t)loop.axis,
+                      chunk * (int64_t)size_max(loop.iterations_per_row)},
+                     pays ? count : 0,
                      bytes,
                      true};
 }
@@ -94,7 +103,8 @@ static bool reads_down_columns(const Survey *survey) {
 }
 
 // A work group takes a row, and shares each reduction. That would keep a product from its tiles.
-static Placement in_registers(Links links, int64_t rows, const Processor *gpu) {
+static Placement in_registers(Links links, Size count, const Processor *gpu) {
+  int64_t rows = (int64_t)size_max(count);
   const Link *own = &LIST_LAST(links);
   double row_length = outputs_of(&own->survey) / (double)rows;
   bool pays = row_length * survey_extent(&own->survey, own->survey.reduced) > 1;
@@ -106,23 +116,23 @@ static Placement in_registers(Links links, int64_t rows, const Processor *gpu) {
     pays &= terms >= MAX(gpu->warp, row_length) && terms <= gpu->most_terms_for_group &&
             !reads_down_columns(survey);
   }
-  return (Placement){{.kind = OPT_COMPUTE_AT, rows > 1 ? (int64_t)row_loop(own, rows).axis : -1, 0},
-                     pays ? rows : 0,
-                     0,
-                     links.items->survey.reduced};
+  return (Placement){
+      {.kind = OPT_COMPUTE_AT, rows > 1 ? (int64_t)row_loop(own, count).axis : -1, 0},
+      pays ? rows : 0,
+      0,
+      links.items->survey.reduced};
 }
 
 Placement placement_of(Links links) {
   Placement outside = {.opt = {.kind = OPT_COMPUTE_AT, -1, 1}};
   if (!links.count) return outside;
   const Target *target = links.items->survey.kernel->target;
-  Rows rows = shared_rows(links, 0);
-  if (!target->is_gpu) return rows.count > 1 ? in_scratch(links, rows, target) : outside;
-  bool has_one_each = true;
-  for (size_t i = 0; i + 1 < links.count; i++)
-    has_one_each &= outputs_of(&links.items[i].survey) == (double)rows.count;
-  if (has_one_each) return in_registers(links, rows.count, target_processor(target));
-  if (rows.count > 1) outside.opt.axis = (int64_t)row_loop(&LIST_LAST(links), rows.count).axis;
+  Rows rows = shared_rows(links, arg_int(0));
+  bool has_rows = !size_is(rows.count, 1);
+  if (!target->is_gpu) return has_rows ? in_scratch(links, rows, target) : outside;
+  if (has_one_value_each(links, rows))
+    return in_registers(links, rows.count, target_processor(target));
+  if (has_rows) outside.opt.axis = (int64_t)row_loop(&LIST_LAST(links), rows.count).axis;
   return outside;
 }
 

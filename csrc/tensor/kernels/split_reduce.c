@@ -24,13 +24,26 @@ static int64_t wanted_pieces(int64_t outputs, int64_t terms, const Processor *pr
   return pieces >= processor->fewest_pieces ? (int64_t)1 << (ceil_log2(pieces + 1) - 1) : 0;
 }
 
-static UOp *slice_axis(UOp *node, int sliced, int64_t start, int64_t end) {
-  View view = tensor_view(node);
-  Arg spans[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++)
-    spans[axis] =
-        axis == sliced ? TUPLE(arg_int(start), arg_int(end)) : TUPLE(arg_int(0), view.shape[axis]);
-  return tensor_move(node, OP_SHRINK, arg_tuple(spans, view.rank));
+// Moves by trackers, since here variables have no values to check a movement against.
+static UOp *moved(UOp *node, Op op, Arg arg) {
+  return tensor_through(node, tracker_move(plain_tracker(node), op, arg));
+}
+
+static UOp *slice_axis(UOp *node, int sliced, Size start, Size length) {
+  Draft draft;
+  draft_from(&draft, tracker_view(plain_tracker(node)));
+  draft.offset = size_mul(start, draft.strides[sliced]);
+  draft.mask[2 * sliced + 1] = draft.shape[sliced] = length;
+  return tensor_through(node, tracker_of(draft_finish(&draft)));
+}
+
+// How many whole pieces the axis has.
+static Size pieces_in(UOp *node, int axis, int64_t piece) {
+  return size_apply(OP_IDIV, tensor_view(node).shape[axis], arg_int(piece));
+}
+
+static UOp *whole_pieces(UOp *node, int axis, int64_t piece) {
+  return slice_axis(node, axis, arg_int(0), size_mul(pieces_in(node, axis, piece), arg_int(piece)));
 }
 
 // The shape with one axis as `pieces` of `piece` elements each.
@@ -42,16 +55,17 @@ static Arg cut_shape(View view, int cut, Size pieces, int64_t piece) {
   return arg_tuple(shape, view.rank + 1);
 }
 
-// The whole reduction, given the total of the first `done` elements along an axis.
-static UOp *with_the_rest(UOp *reduce, UOp *total, int axis, int64_t done) {
+// The whole reduction, given the total of the whole pieces along an axis.
+static UOp *with_the_rest(UOp *reduce, UOp *total, int axis, int64_t piece) {
   UOp *source = reduce->src[0];
   View view = tensor_view(source);
-  int64_t length = view.shape[axis].integer;
-  total = tensor_move(total, OP_RESHAPE, tensor_shape(reduce));
-  if (done == length) return total;
+  Size done = size_mul(pieces_in(source, axis, piece), arg_int(piece)),
+       left = size_apply(OP_MOD, view.shape[axis], arg_int(piece));
+  total = moved(total, OP_RESHAPE, tensor_shape(reduce));
+  if (size_is(left, 0)) return total;
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   UOp *rest =
-      tensor_reduce(slice_axis(source, axis, done, length), op, reduced_axes(reduce, view.rank));
+      tensor_reduce(slice_axis(source, axis, done, left), op, reduced_axes(reduce, view.rank));
   return tensor_alu(op, SOURCES(total, rest));
 }
 
@@ -64,7 +78,7 @@ enum {
 };
 
 // Whether the value reads a large matrix whose rows, one for each step along the axis, are outputs.
-static bool reads_rows(UOp *node, int axis, int64_t outputs, const Processor *cpu, int depth) {
+static bool reads_rows(UOp *node, int axis, Size outputs, const Processor *cpu, int depth) {
   const TensorInfo *info = node->tensor;
   if (op_is_elementwise(node->op) && node == info->base) {
     for (uint32_t i = 0; depth < NEAR_LEAVES && i < node->source_count; i++)
@@ -72,41 +86,41 @@ static bool reads_rows(UOp *node, int axis, int64_t outputs, const Processor *cp
     return false;
   }
   View view = tensor_view(node);
-  return info->tracker->count == 1 && !view.mask && size_is(view.strides[axis], outputs) &&
+  return info->tracker->count == 1 && !view.mask && arg_same(view.strides[axis], outputs) &&
          !tensor_is_implicit(node) && tensor_size(info->base) >= tensor_size(node) &&
          tensor_size(node) >= cpu->uncached_bytes / dtype_bytes(node->dtype);
 }
 
 // The leading axis becomes two, and the result is stored without the one that is reduced.
-static UOp *reduce_part(UOp *node, Op op, int64_t outer, int reduced) {
+static UOp *reduce_part(UOp *node, Op op, Size outer, Size inner, int reduced) {
   View view = tensor_view(node);
-  Size shape[MAX_RANK + 1] = {arg_int(outer), arg_int(view.shape[0].integer / outer)};
+  Size shape[MAX_RANK + 1] = {outer, inner};
   memcpy(shape + 2, view.shape + 1, (view.rank - 1) * sizeof(Size));
-  node = tensor_move(node, OP_RESHAPE, arg_tuple(shape, view.rank + 1));
+  node = moved(node, OP_RESHAPE, arg_tuple(shape, view.rank + 1));
   shape[1] = shape[!reduced];
-  return tensor_move(tensor_contiguous(tensor_reduce(node, op, 1u << reduced)), OP_RESHAPE,
-                     arg_tuple(shape + 1, view.rank));
+  return moved(tensor_contiguous(tensor_reduce(node, op, 1u << reduced)), OP_RESHAPE,
+               arg_tuple(shape + 1, view.rank));
 }
 
 static UOp *split_into_streams(UOp *reduce, const Processor *cpu) {
   UOp *source = reduce->src[0];
   View view = tensor_view(source);
   uint32_t axes = reduced_axes(reduce, view.rank);
-  if (!is_power_of_two(axes) || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank))
-    return NULL;
+  if (!is_power_of_two(axes) || view.rank == MAX_RANK) return NULL;
   int axis = __builtin_ctz(axes);
-  int64_t length = view.shape[axis].integer, blocks = length / cpu->streams / BLOCK,
-          whole = blocks * cpu->streams * BLOCK, outputs = tensor_size(reduce);
-  if (blocks < LEAST_BLOCKS || outputs < FEW_OUTPUTS || !reads_rows(source, axis, outputs, cpu, 0))
+  int64_t piece = (int64_t)cpu->streams * BLOCK;
+  Size blocks = pieces_in(source, axis, piece);
+  if (size_min(blocks) < LEAST_BLOCKS || tensor_size(reduce) < FEW_OUTPUTS ||
+      !reads_rows(source, axis, tracker_size(reduce->tensor->tracker), cpu, 0))
     return NULL;
   Arg order[MAX_RANK] = {arg_int(axis)};
   for (int other = 0; other + 1 < view.rank; other++)
     order[other + 1] = arg_int(other + (other >= axis));
   Op op = (Op)arg_item(reduce->arg, 0).bits;
-  UOp *rows =
-      tensor_move(slice_axis(source, axis, 0, whole), OP_PERMUTE, arg_tuple(order, view.rank));
-  rows = reduce_part(reduce_part(rows, op, cpu->streams, 0), op, blocks, 1);
-  return with_the_rest(reduce, tensor_reduce(rows, op, 1), axis, whole);
+  UOp *rows = moved(whole_pieces(source, axis, piece), OP_PERMUTE, arg_tuple(order, view.rank));
+  rows = reduce_part(rows, op, arg_int(cpu->streams), size_mul(blocks, arg_int(BLOCK)), 0);
+  rows = reduce_part(rows, op, blocks, arg_int(BLOCK), 1);
+  return with_the_rest(reduce, tensor_reduce(rows, op, 1), axis, piece);
 }
 
 UOp *split_reduction(UOp *reduce, const Processor *processor) {
@@ -116,29 +130,25 @@ UOp *split_reduction(UOp *reduce, const Processor *processor) {
   View view = tensor_view(source);
   int64_t outputs = tensor_size(reduce);
   int64_t wanted = outputs ? wanted_pieces(outputs, tensor_size(source) / outputs, processor) : 0;
-  if (!wanted || view.rank == MAX_RANK || !sizes_known(view.shape, view.rank)) return NULL;
+  if (!wanted || view.rank == MAX_RANK) return NULL;
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   uint32_t axes = reduced_axes(reduce, view.rank);
   // The outermost axis that is long enough keeps each piece in one run of memory.
   int cut = 0;
   while (!(axes >> cut & 1)) cut++;
-  for (int axis = cut; axis < view.rank && view.shape[cut].integer < wanted; axis++)
-    if (axes >> axis & 1 && view.shape[axis].integer > view.shape[cut].integer) cut = axis;
-  int64_t length = view.shape[cut].integer, piece = MAX(length / wanted, 1);
+  for (int axis = cut; axis < view.rank && size_max(view.shape[cut]) < wanted; axis++)
+    if (axes >> axis & 1 && size_max(view.shape[axis]) > size_max(view.shape[cut])) cut = axis;
+  int64_t piece = (int64_t)MAX(size_max(view.shape[cut]) / wanted, 1);
   if (piece > 2 * (int64_t)PIECE_ALIGNMENT) piece -= piece % PIECE_ALIGNMENT;
-  int64_t pieces = length / piece;
+  Size pieces = pieces_in(source, cut, piece);
+  if (size_min(pieces) < 1) return NULL;
 
   uint32_t before_cut = (1u << cut) - 1;
   uint32_t within_piece = (axes & before_cut) | (axes & ~before_cut) << 1;
-  UOp *grouped = tensor_move(slice_axis(source, cut, 0, pieces * piece), OP_RESHAPE,
-                             cut_shape(view, cut, arg_int(pieces), piece));
+  UOp *grouped =
+      moved(whole_pieces(source, cut, piece), OP_RESHAPE, cut_shape(view, cut, pieces, piece));
   UOp *partials = tensor_contiguous(tensor_reduce(grouped, op, within_piece));
-  return with_the_rest(reduce, tensor_reduce(partials, op, 1u << cut), cut, pieces * piece);
-}
-
-// Moves by trackers, since here variables have no values to check a movement against.
-static UOp *moved(UOp *node, Op op, Arg arg) {
-  return tensor_through(node, tracker_move(plain_tracker(node), op, arg));
+  return with_the_rest(reduce, tensor_reduce(partials, op, 1u << cut), cut, piece);
 }
 
 // PAD or SHRINK along one axis.

@@ -3,6 +3,7 @@
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "ir/graph.h"
+#include "rewrite/polynomial.h"
 #include "rewrite/simplify.h"
 
 static Size checked(Wide value) {
@@ -75,6 +76,57 @@ Size size_product(const Size *sizes, int count) {
   Size product = count ? sizes[0] : arg_int(1);
   for (int i = 1; i < count; i++) product = size_mul(product, sizes[i]);
   return product;
+}
+
+bool size_divides(Size b, Size a, Size *quotient) {
+  Size found = a;
+  if (size_is_known(a) && size_is_known(b)) {
+    if (a.integer % b.integer) return false;
+    found = arg_int(a.integer / b.integer);
+  } else if (!size_is(b, 1)) {
+    DType t = MAX(type_of(a), type_of(b));
+    Polynomial rest, divisor, times;
+    if (!polynomial_from_exact(&rest, size_to_uop(a, t)) ||
+        !polynomial_from_exact(&divisor, size_to_uop(b, t)) ||
+        !polynomial_divide(&rest, &divisor, &times) || rest.count)
+      return false;
+    found = size_from_uop(polynomial_build(&times));
+  }
+  if (quotient) *quotient = found;
+  return true;
+}
+
+bool size_equals(Size a, Size b) {
+  Size quotient;
+  return arg_same(a, b) || (size_divides(b, a, &quotient) && size_is(quotient, 1));
+}
+
+// The greatest number that visibly divides it.
+static int64_t content_of(Size a) {
+  if (size_is_known(a)) return a.integer;
+  Polynomial sum;
+  if (!polynomial_from_exact(&sum, a.uop)) return 1;
+  Wide content = 0;
+  for (int i = 0; i < sum.count; i++) content = gcd(content, wide_abs(sum.terms[i].factor));
+  return (int64_t)MAX(content, 1);
+}
+
+Size size_gcd(Size a, Size b) {
+  if (size_is(a, 0) || size_divides(b, a, NULL)) return b;
+  if (size_divides(a, b, NULL)) return a;
+  Size common = arg_int((int64_t)gcd(content_of(a), content_of(b))), first = a, second = b;
+  size_divides(arg_int(content_of(a)), a, &first);
+  size_divides(arg_int(content_of(b)), b, &second);
+  return size_divides(first, second, NULL)   ? size_mul(first, common)
+         : size_divides(second, first, NULL) ? size_mul(second, common)
+                                             : common;
+}
+
+bool size_has_variable(Size a) {
+  Order order = size_is_known(a) ? (Order){0} : toposort(a.uop);
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_DEFINE_VAR) return true;
+  return false;
 }
 
 bool sizes_same(const Size *a, const Size *b, int count) {

@@ -27,6 +27,14 @@ Size size_smaller(Size a, Size b);
 // Of a size that is not negative, by a positive number.
 Size size_ceil_div(Size a, int64_t divisor);
 Size size_product(const Size *sizes, int count);
+// Whether b divides a whatever the variables are. `quotient` may be NULL. Neither size is 0.
+bool size_divides(Size b, Size a, Size *quotient);
+// Equal as polynomials, however they are written. Neither is 0.
+bool size_equals(Size a, Size b);
+// A size that divides both, and for numbers the greatest. Only a can be 0.
+Size size_gcd(Size a, Size b);
+// Whether a variable is part of it, and not only the counters of loops.
+bool size_has_variable(Size a);
 
 // Whether a < b, or `otherwise` if that depends on a variable.
 bool size_less(Size a, Size b, bool otherwise);

@@ -14,7 +14,7 @@ from typing import Any, overload
 import numpy as np
 
 from uopc._core import Ops, TensorBase, UOp, is_func_expression
-from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, most
+from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, most, smaller
 from uopc._tensor.func_inputs import input_for
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
 
@@ -53,7 +53,9 @@ def _span(item: slice, size: Any) -> tuple[Any, Any, int]:
         )
     start, stop = _bound(first, size, 0), _bound(last, size, size)
     if not isinstance(first, UOp) and not isinstance(last, UOp) and isinstance(stop - start, UOp):
-        stop = start + (stop - start).maximum(0)
+        # Counted from the start as it was given, x[1:] and x[:-1] have visibly the same length.
+        given = start if first is None or first < 0 else min(first, most(size))
+        stop = start - smaller(given - stop, 0)
     return start, stop, step
 
 

@@ -56,14 +56,14 @@ static double access_cycles(const Survey *survey, const Access *access, size_t l
   double whole = streaming_cycles(survey, access, lanes) + gate;
   if (access->contiguous & axis_bit(lanes)) return whole;
   if (access->near & axis_bit(lanes) && access->axes & survey->reduced) return NEAR_STRIDE * whole;
-  bool is_plain = access->regular & axis_bit(lanes) && !access->gated;
+  bool is_plain = access->strided & axis_bit(lanes) && !access->gated;
   return (double)survey_lanes(survey, lanes) * cost->gathered_lane * (is_plain ? 1 : 2);
 }
 
 // Whether a copy can read it along the sum, and turn it in registers.
 static bool is_transposed(const Survey *survey, const Access *access, size_t lanes) {
   size_t summed = innermost_of(access->axes & survey->reduced);
-  return !access->gated && access->regular & ~access->near & axis_bit(lanes) &&
+  return !access->gated && access->strided & ~access->near & axis_bit(lanes) &&
          access->contiguous & axis_bit(summed) &&
          survey->lengths[summed] >= survey->processor->transposed_steps;
 }

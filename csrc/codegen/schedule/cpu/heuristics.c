@@ -114,7 +114,7 @@ static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
 static const Access *crossing_access(const Survey *survey, size_t column) {
   for (size_t i = 0; i < survey->accesses.count; i++) {
     const Access *access = &survey->accesses.items[i];
-    if (access->regular & ~access->near & axis_bit(column) &&
+    if (access->strided & ~access->near & axis_bit(column) &&
         access->contiguous & survey->outputs && !(access->axes & survey->reduced))
       return access;
   }

@@ -5,10 +5,22 @@ int64_t iterations_of(const Survey *survey, size_t axis) {
                          : MAX((int64_t)size_max(axis_iterations(survey_axis(survey, axis))), 1);
 }
 
+// Of the most work that it can have, with its variable lengths halfway between their bounds.
+static double usual_share(const Kernel *kernel) {
+  double share = 1;
+  for (size_t a = 0; a < kernel->axes.count; a++) {
+    Size length = kernel->axes.items[a].length;
+    if (size_has_variable(length) && size_min(length) > 0)
+      share *= (1 + (double)size_min(length) / (double)size_max(length)) / 2;
+  }
+  return share;
+}
+
 Sharing sharing_of(Survey *survey, int groups_per_thread) {
   double threads = survey->kernel->target->threads;
   double work = kernel_operations(survey->kernel) +
                 survey_extent(survey, survey->outputs) * (double)survey->accesses.count;
+  work *= usual_share(survey->kernel);
   double wanted =
       threads > 1 ? MIN(work / survey->processor->launch_operations, threads * groups_per_thread)
                   : 1;
