@@ -13,6 +13,7 @@ enum {
   LOWEST_BAND = 8,       // below it, all sizes share one
   NEAR_OFFSET = 1 << 24, // up to it, an offset leaves room for 32-bit indices
   RECENT_SIZES = 8,      // that are counted; one that comes more seldom is never hot
+  FEW_SHAPES = 3,        // that are compiled as they are, besides the first
   FEWEST_HOT_RUNS = 3,
   MOST_HOT_RUNS = 64,
 };
@@ -47,6 +48,7 @@ struct Family {
   size_t sample_count;
   NumberFit
       fit; // without formulas if it has one sample, or if its members have too little in common
+  unsigned shapes_taken;       // as they are, for being the first in their bands
   Recent recent[RECENT_SIZES]; // latest first
 };
 
@@ -329,14 +331,16 @@ static bool is_hot(unsigned runs, const Variant *banded) {
   return runs == MOST_HOT_RUNS || (runs >= FEWEST_HOT_RUNS && runs * banded->work >= HOT_WORK);
 }
 
-// Most programs have only a few shapes, so an unknown size is taken as it is until another one
-// falls in its band.
+// Most programs have only a few shapes, so the first few are taken as they are, unless two share a
+// band.
 static bool wants_constants(Request *request, CacheKey constants) {
   CacheKey key = key_for(request, IN_BANDS);
   if (key.graph == constants.graph) return false;
   Variant *banded = cache_get(&variants, key);
   if (banded) return is_hot(count_run(request->family, constants.graph->object.hash), banded);
-  if (request->family->shape_variable_count) return false;
+  if (request->family->shape_variable_count || request->family->shapes_taken == FEW_SHAPES)
+    return false;
+  request->family->shapes_taken++;
   cache_put(&variants, key, resource_new(sizeof(Variant), destroy_variant), 1);
   return true;
 }
