@@ -1,5 +1,6 @@
 #include "render/lanes.h"
 
+#include "codegen/lower/linearize.h"
 #include "ir/build.h"
 
 enum { ANY_ALIGNMENT = 16 };
@@ -228,7 +229,10 @@ static void emit_node(Walk *walk, const UOp *node) {
     value->lanes[0] = emitter->open(emitter, node, operands);
     break;
   case OP_ENDRANGE:
-  case OP_ENDIF: emitter->close(emitter, node->src[0], lane_of(walk, node->src[0], 0)); break;
+  case OP_ENDIF:
+    if (loop_gate(node)) fail(ERROR_VALUE, "only on the host can an Ops.ENDRANGE have a gate");
+    emitter->close(emitter, node->src[0], lane_of(walk, node->src[0], 0));
+    break;
   case OP_BARRIER: emitter->barrier(emitter); break;
   case OP_LOAD:
   case OP_STORE: move(walk, node); break;

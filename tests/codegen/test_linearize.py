@@ -317,3 +317,31 @@ def test_a_barrier_in_a_loop_waits_for_a_store_that_was_hoisted_out_of_it(device
     met = barrier(first.store(integer(7)), second.store(step))
     total = first.load(met) + second.load(met)
     assert run(compiled(device, parameter(0).index(step).store(total)), [0] * 3) == [[7, 8, 9]]
+
+
+def accumulator(first, counter, number):
+    return UOp(Ops.DEFINE_ACC, dtypes.int, (integer(first), counter), (number,))
+
+
+def test_a_chain_of_accumulators_reads_the_old_values(device):
+    i = loop(20)
+    a, b, c = (accumulator(0, i, number) for number in range(3))
+    last = a.assign(i), b.assign(a), c.assign(b)
+    stores = [out.index(k).store(value) for k, value in enumerate(last)]
+    assert run(compiled(device, *stores), [0] * 3)[0] == [19, 18, 17]
+
+
+@pytest.mark.parametrize("values", [[1, 2, 0, 4], [0, 2, 3, 4], [1, 9, 3, 4], [1, 2, 3, 4]])
+def test_a_gate_ends_a_loop_before_its_trip_takes_effect(device, values):
+    i = loop(4)
+    value, sum_so_far = source.index(i).load(), accumulator(0, i, 0)
+    closer = UOp(Ops.ENDRANGE, dtypes.void, (i, (value > 0) & (value < 9)))
+    end = UOp(Ops.END, dtypes.void, (UOp.sink(out.index(i).store(value), closer), i))
+    results = end, other.index(0).store(sum_so_far.assign(sum_so_far + value))
+    if device not in ("CPU", "CLANG", "INTERP"):
+        with pytest.raises(ValueError, match="only on the host"):
+            compiled(device, *results)
+        return
+    made = list(itertools.takewhile(lambda value: 0 < value < 9, values))
+    stored, _, summed = run(compiled(device, *results), [-1] * 4, values, [-1])
+    assert stored == made + [-1] * (4 - len(made)) and summed == [sum(made)]

@@ -14,7 +14,7 @@ typedef LIST(size_t) Positions;
 
 // A step is a node's position in the order, or the count of nodes plus a loop's number.
 typedef struct {
-  UOp *range;
+  UOp *range, *closer; // the ENDRANGE, if the graph has one
   int parent, depth;
   Positions needs; // the steps that finish it
   Positions accumulators, block;
@@ -259,6 +259,12 @@ static void place(Linearizer *state, size_t step) {
   Positions *block = scope == NO_LOOP ? &state->top : &state->loops[scope].block;
   Op op = is_loop ? OP_NOOP : state->order.items[step]->op;
   if (op == OP_RANGE || op == OP_SINK || op == OP_END || op == OP_IF) return;
+  if (op == OP_ENDRANGE) {
+    if (scope != state->loop_of[source_at(state, step, 0)] || state->loops[scope].closer)
+      cannot_nest();
+    state->loops[scope].closer = state->order.items[step];
+    return;
+  }
   int first_loop =
       op == OP_DEFINE_ACC ? take_listed(state, (ptrdiff_t)step, &(uint32_t){1}) : NO_LOOP;
   if (first_loop != NO_LOOP) block = &state->loops[first_loop].accumulators;
@@ -313,10 +319,35 @@ static void emit_branch(Linearizer *state, size_t first) {
 }
 
 static bool copies_accumulator(const UOp *node) {
-  return node->op == OP_ASSIGN && node->src[1]->op == OP_DEFINE_ACC;
+  return node && node->op == OP_ASSIGN && node->src[1]->op == OP_DEFINE_ACC;
 }
 
-// An ASSIGN of another accumulator goes first, so that it reads the old value.
+// An ASSIGN of another accumulator goes before that one's own, so that it reads the old value.
+static void emit_copies(Linearizer *state, size_t first) {
+  UOp **delayed = state->delayed.items;
+  for (bool is_done = false, has_emitted = true; !is_done;) {
+    if (!has_emitted)
+      fail(ERROR_RUNTIME,
+           "an ASSIGN copies an accumulator that the same loop has just overwritten");
+    Map awaited = {0};
+    for (size_t i = first; i < state->delayed.count; i++)
+      if (copies_accumulator(delayed[i]) && delayed[i]->src[0] != delayed[i]->src[1])
+        map_set(&awaited, delayed[i]->src[1], delayed[i]);
+    is_done = true;
+    has_emitted = false;
+    for (size_t i = first; i < state->delayed.count; i++) {
+      if (!copies_accumulator(delayed[i])) continue;
+      if (map_get(&awaited, delayed[i]->src[0])) {
+        is_done = false;
+        continue;
+      }
+      LIST_PUSH(state->program, delayed[i]);
+      delayed[i] = NULL;
+      has_emitted = true;
+    }
+  }
+}
+
 static void emit_delayed(Linearizer *state, size_t first) {
   UOp **delayed = state->delayed.items;
   for (size_t i = first; i < state->delayed.count; i++) {
@@ -325,19 +356,24 @@ static void emit_delayed(Linearizer *state, size_t first) {
     else if (delayed[i] && delayed[i]->op == OP_STORE)
       LIST_PUSH(state->program, delayed[i]);
   }
-  Map assigned = {0};
-  for (int pass = 0; pass < 2; pass++) {
-    for (size_t i = first; i < state->delayed.count; i++) {
-      if (!delayed[i] || delayed[i]->op != OP_ASSIGN || copies_accumulator(delayed[i]) == pass)
-        continue;
-      if (!pass && map_get(&assigned, delayed[i]->src[1]))
-        fail(ERROR_RUNTIME,
-             "an ASSIGN copies an accumulator that the same loop has just overwritten");
-      if (!pass) map_set(&assigned, delayed[i]->src[0], delayed[i]);
-      LIST_PUSH(state->program, delayed[i]);
-    }
-  }
+  emit_copies(state, first);
+  for (size_t i = first; i < state->delayed.count; i++)
+    if (delayed[i] && delayed[i]->op == OP_ASSIGN) LIST_PUSH(state->program, delayed[i]);
   state->delayed.count = first;
+}
+
+// The arg tells it from the IF of a STORE that has the same gate.
+UOp *loop_branch(const UOp *closer) {
+  return uop_new(OP_IF, DT_VOID, &closer->src[1], 1, arg_uop(closer->src[0]));
+}
+
+static void emit_end(Linearizer *state, const Loop *loop, size_t first_delayed) {
+  UOp *gate = loop->closer ? loop_gate(loop->closer) : NULL;
+  UOp *branch = gate ? loop_branch(loop->closer) : NULL;
+  if (branch) LIST_PUSH(state->program, branch);
+  emit_delayed(state, first_delayed);
+  if (branch) LIST_PUSH(state->program, UOP(OP_ENDIF, DT_VOID, branch));
+  LIST_PUSH(state->program, gate ? loop->closer : UOP(OP_ENDRANGE, DT_VOID, loop->range));
 }
 
 static bool needs_delayed(const Linearizer *state, size_t at) {
@@ -351,7 +387,7 @@ static bool needs_delayed(const Linearizer *state, size_t at) {
 
 typedef struct {
   const Positions *block;
-  UOp *range;
+  const Loop *loop;
   size_t next, first_delayed;
 } OpenBlock;
 
@@ -362,8 +398,10 @@ static void emit_all(Linearizer *state) {
   while (stack.count) {
     OpenBlock *top = &LIST_LAST(stack);
     if (top->next == top->block->count) {
-      emit_delayed(state, top->first_delayed);
-      if (top->range) LIST_PUSH(state->program, UOP(OP_ENDRANGE, DT_VOID, top->range));
+      if (top->loop)
+        emit_end(state, top->loop, top->first_delayed);
+      else
+        emit_delayed(state, top->first_delayed);
       stack.count--;
       continue;
     }
@@ -374,7 +412,7 @@ static void emit_all(Linearizer *state) {
       for (size_t i = 0; i < loop->accumulators.count; i++)
         LIST_PUSH(state->program, state->order.items[loop->accumulators.items[i]]);
       LIST_PUSH(state->program, loop->range);
-      LIST_PUSH(stack, (OpenBlock){&loop->block, loop->range, 0, state->delayed.count});
+      LIST_PUSH(stack, (OpenBlock){&loop->block, loop, 0, state->delayed.count});
       continue;
     }
     UOp *node = state->order.items[step];

@@ -5,6 +5,10 @@
 // used after its loop ends, except an ASSIGN, which stands for its accumulator. Within a block,
 // STOREs and ASSIGNs come after all other nodes that no BARRIER separates from them.
 //
+// On the host an ENDRANGE may have a gate, and then repeats its loop only if that is true. It comes
+// just after the loop's branch, an IF with that gate around the trip's last STOREs and ASSIGNs. In
+// a graph it is given under the loop's END.
+//
 // A vector access with a scalar offset covers consecutive elements. Accesses have the forms that
 // rules/accesses.rules leaves, and never touch memory where they are gated off.
 #pragma once
@@ -13,6 +17,12 @@
 #include "rewrite/matcher.h"
 
 UOpList linearize(UOp *sink, bool is_checked);
+
+static inline UOp *loop_gate(const UOp *closer) {
+  return closer->source_count > 1 ? closer->src[1] : NULL;
+}
+
+UOp *loop_branch(const UOp *closer);
 
 // Fails unless the op can be in a linear program and the node is well typed.
 void verify_linear_node(const UOp *node);

@@ -87,7 +87,11 @@ void verify_linear(UOp *const *nodes, size_t count) {
     }
     if (node->op == OP_STORE && node->source_count > 2 && !is_inside(block, node->src[2]))
       fail(ERROR_RUNTIME, "uop %zu, a STORE, is outside its IF", at);
-    if (map_get(&homes, node) && node->op != OP_IF && node->op != OP_ENDIF)
+    if (node->op == OP_ENDRANGE && loop_gate(node) &&
+        (nodes[at - 1]->op != OP_ENDIF || nodes[at - 1]->src[0] != loop_branch(node)))
+      fail(ERROR_RUNTIME, "uop %zu, an ENDRANGE with a gate, does not follow that gate's IF", at);
+    bool may_repeat = node->op == OP_ENDIF || (node->op == OP_IF && node->arg.kind != ARG_UOP);
+    if (map_get(&homes, node) && !may_repeat)
       fail(ERROR_RUNTIME, "uop %zu, an Ops.%s, is listed twice", at, name);
     if (node->op == OP_ENDRANGE || node->op == OP_ENDIF) {
       if (block == &top || block->opener != node->src[0])

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "codegen/lower/linearize.h"
 #include "codegen/math/expand.h"
 #include "ir/build.h"
 
@@ -200,7 +201,10 @@ static const char *print_node(CPrinter *printer, UOp *node) {
     operands[0] = c_name(printer, node->src[0]);
     return c_open_block(printer, node, operands);
   case OP_ENDRANGE:
-  case OP_ENDIF: c_close_block(printer); return NULL;
+  case OP_ENDIF:
+    if (loop_gate(node)) LINE(printer, "if (!$0) break;", c_name(printer, loop_gate(node)));
+    c_close_block(printer);
+    return NULL;
   case OP_DEFINE_ACC: return c_define(printer, node->dtype, c_name(printer, node->src[0]));
   case OP_ASSIGN:
     LINE(printer, "$0 = $1;", c_name(printer, node->src[0]), c_name(printer, node->src[1]));

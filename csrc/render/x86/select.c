@@ -1,9 +1,10 @@
 // Walks the linear program once, in order: parameters, constants, loops and branches.
 #include "render/x86/select.h"
 
+#include "codegen/lower/linearize.h"
 #include "ir/build.h"
 
-enum { MAX_UNROLLED_TRIPS = 8, MAX_UNROLLED_NODES = 96 };
+enum { MAX_UNROLLED_TRIPS = 8, MAX_UNROLLED_NODES = 96, MAX_GATE_TERMS = 64 };
 // The shortest loops gain the most, as the tests of a window's edges then leave the loops around.
 enum { FEW_TRIPS = 3, MAX_NODES_IN_FEW_TRIPS = 320 };
 
@@ -79,11 +80,11 @@ static Value *open_range(Selector *s, const UOp *range) {
 }
 
 // The test is of a stride if it can be, so that a counter which only made addresses is dropped.
-static void close_loop(Selector *s) {
+static void close_loop(Selector *s, bool is_gated) {
   Loop loop = s->loops.items[--s->loops.count];
   const UOp *range = loop.range;
   Stride tested = loop.strides[0];
-  bool can_scale = !is_accumulator(range->src[1]) &&
+  bool can_scale = !is_gated && !is_accumulator(range->src[1]) &&
                    dtype_holds(DT_INT32, uop_min(range->src[0]), uop_max(range->src[1]));
   for (int i = 0; i < loop.stride_count; i++) {
     Stride stride = loop.strides[i];
@@ -95,6 +96,30 @@ static void close_loop(Selector *s) {
   Test test =
       test_less(s, tested.reg, multiplied(s, loop.end, tested.step), range->dtype == DT_UINT64);
   machine_close(&s->machine, &test.instruction, test.condition);
+}
+
+// The IF of a loop's gate is nearly always entered, so each term of the gate is a branch of its own.
+// The loop's end becomes a variable, which is past the counter only if all were passed.
+static void open_loop_branch(Selector *s, const UOp *gate) {
+  Loop *loop = &LIST_LAST(s->loops);
+  Reg end = machine_variable(&s->machine, loop->start, 8);
+  LIST(const UOp *) terms = {0};
+  LIST_PUSH(terms, gate);
+  for (size_t at = 0; at < terms.count; at++) {
+    const UOp *term = terms.items[at];
+    if (term->op != OP_AND || terms.count >= MAX_GATE_TERMS || !is_transparent(s, term)) {
+      open_if(s, value_of(s, term));
+      continue;
+    }
+    LIST_PUSH(terms, term->src[0]);
+    LIST_PUSH(terms, term->src[1]);
+  }
+  machine_assign(&s->machine, end, loop->end);
+  loop->end = end;
+}
+
+static void close_loop_branch(Selector *s) {
+  while (machine_block(&s->machine) != LIST_LAST(s->loops).block) close_if(s);
 }
 
 // Returns the node's value, if it has one.
@@ -119,11 +144,15 @@ static Value *select_node(Selector *s, const UOp *node) {
     s->era++;
     return value_of(s, node->src[0]);
   case OP_RANGE: s->era++; return open_range(s, node);
-  case OP_IF: open_if(s, value_of(s, node->src[0])); return NULL;
+  case OP_IF:
+    if (map_get(&s->loop_branches, node)) open_loop_branch(s, node->src[0]);
+    else open_if(s, value_of(s, node->src[0]));
+    return NULL;
   case OP_ENDIF:
   case OP_ENDRANGE:
     if (node->op == OP_ENDRANGE && repeats(node->src[0]))
-      close_loop(s);
+      close_loop(s, loop_gate(node));
+ else if (map_get(&s->loop_branches, node->src[0])) close_loop_branch(s);
     else
       close_if(s);
     s->era++;
@@ -140,6 +169,8 @@ static Value *survey(Selector *s, UOp *const *nodes, size_t count) {
   for (size_t at = 0; at < count; at++) {
     const UOp *node = nodes[at];
     map_set(&s->values, node, &values[at]);
+    if (node->op == OP_ENDRANGE && loop_gate(node) && repeats(node->src[0]))
+      map_set(&s->loop_branches, nodes[at - 1]->src[0], nodes[at]);
     if (node->op == OP_VECTORIZE && node->src[0]->op == OP_LOAD && uop_repeated((UOp *)node)) {
       int *filled = &value_of(s, node->src[0])->filled_bytes;
       *filled = MAX(*filled, MIN(1 << ceil_log2(width_of(node->dtype)), s->register_bytes));
@@ -172,7 +203,7 @@ static size_t end_of_short_loop(UOp *const *nodes) {
   int most = trips <= FEW_TRIPS ? MAX_NODES_IN_FEW_TRIPS : MAX_UNROLLED_NODES;
   for (size_t at = 1; trips <= MAX_UNROLLED_TRIPS && at * trips <= most; at++)
     if (nodes[at]->op == OP_RANGE || nodes[at]->op == OP_ENDRANGE)
-      return nodes[at]->op == OP_ENDRANGE ? at : 0;
+      return nodes[at]->op == OP_ENDRANGE && !loop_gate(nodes[at]) ? at : 0;
   return 0;
 }
 

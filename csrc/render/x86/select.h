@@ -42,6 +42,7 @@ typedef struct {
   Machine machine;
   const Signature *signature;
   Map values;
+  Map loop_branches; // the IFs that have their loops' gates
   LIST(Loop) loops;
   Reg buffers, variables, scratch, group;
   bool has_avx512;

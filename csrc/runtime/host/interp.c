@@ -195,7 +195,8 @@ static void run_thread(Machine *machine, const Bytecode *code, Thread *thread) {
       break;
     case OP_ENDRANGE:
       registers[instruction->inputs[0]].u++;
-      if (is_before_end(&code->instructions[instruction->target], registers))
+      if (is_before_end(&code->instructions[instruction->target], registers) &&
+          (!loop_gate(instruction->node) || registers[instruction->inputs[1]].u))
         thread->next = instruction->target + 1;
       count_iteration(machine);
       break;
