@@ -17,12 +17,59 @@ Size size_from_uop(UOp *node) {
   return node->op == OP_CONST ? checked(uop_min(node)) : arg_uop(node);
 }
 
+enum { MOST_NODES = 256 }; // of a size that is given its normal form, which bounds the recursion
+
+static bool is_index_type(DType t) { return t == DT_INT32 || t == DT_INT64; }
+
+static bool is_arithmetic(const UOp *node) {
+  Op op = node->op;
+  return op == OP_ADD || op == OP_MUL || op == OP_IDIV || op == OP_MOD || op == OP_MAX;
+}
+
+// Whether it is computed in int32 throughout, and nothing wraps.
+static bool is_narrow(const UOp *node, int *budget) {
+  if (--*budget < 0 || node->dtype != DT_INT32) return false;
+  if (node->op == OP_CAST) return !is_index_type(node->src[0]->dtype);
+  return !is_arithmetic(node) ||
+         (((node->op != OP_ADD && node->op != OP_MUL) || bounds_prove_no_wrap(node)) &&
+          is_narrow(node->src[0], budget) && is_narrow(node->src[1], budget));
+}
+
+// The same arithmetic in another type. The budget ends below 0 if that cannot hold its operands.
+static UOp *computed_in(UOp *node, DType t, int *budget) {
+  if (--*budget < 0) return uop_int(t, 1);
+  if (node->op == OP_CAST && is_index_type(node->src[0]->dtype))
+    return computed_in(node->src[0], t, budget);
+  if (is_arithmetic(node)) {
+    UOp *first = computed_in(node->src[0], t, budget);
+    return uop_binary(node->op, first, computed_in(node->src[1], t, budget));
+  }
+  if (node->op == OP_CONST && dtype_holds(t, uop_min(node), uop_max(node)))
+    return uop_int(t, uop_min(node));
+  if (node->dtype == DT_INT64 && t == DT_INT32) *budget = -1;
+  return uop_cast(node, t);
+}
+
+Size size_normalised(UOp *node) {
+  if (!is_index_type(node->dtype) || is_narrow(node, &(int){MOST_NODES}) ||
+      !size_has_variable(arg_uop(node)))
+    return size_from_uop(node);
+  int budget = MOST_NODES;
+  UOp *widened = computed_in(node, DT_INT64, &budget);
+  if (budget < 0) return size_from_uop(node);
+  Size wide = size_from_uop(widened);
+  if (size_is_known(wide)) return wide;
+  budget = MOST_NODES;
+  UOp *narrowed = computed_in(wide.uop, DT_INT32, &budget);
+  return budget >= 0 && is_narrow(narrowed, &(int){MOST_NODES}) ? size_from_uop(narrowed) : wide;
+}
+
 Size size_from_arg(Arg value) {
   if (value.kind == ARG_INT || value.kind == ARG_LARGE_INT) return checked(arg_exact(value));
   if (value.kind != ARG_UOP || !dtype_is_signed(value.uop->dtype) ||
       dtype_lanes(value.uop->dtype) > 1)
     fail(ERROR_TYPE, "sizes must be integers of at most 64 bits, or UOps of a signed integer type");
-  return size_from_uop(value.uop);
+  return size_normalised(value.uop);
 }
 
 UOp *size_to_uop(Size a, DType t) {
@@ -50,7 +97,7 @@ Size size_apply(Op op, Size a, Size b) {
        right = MAX(wide_abs(size_min(b)), wide_abs(size_max(b)));
   if ((op == OP_MUL && left * right > INT32_MAX) || (op == OP_ADD && left + right > INT32_MAX))
     t = DT_INT64;
-  return size_from_uop(uop_binary(op, size_to_uop(a, t), size_to_uop(b, t)));
+  return size_normalised(uop_binary(op, size_to_uop(a, t), size_to_uop(b, t)));
 }
 
 bool size_less(Size a, Size b, bool otherwise) {

@@ -12,6 +12,9 @@ static inline Wide size_max(Size a) { return size_is_known(a) ? a.integer : uop_
 // Checks that an argument is an integer or an integer expression.
 Size size_from_arg(Arg value);
 Size size_from_uop(UOp *node);
+// A size's arithmetic never wraps. So that equal sizes look alike, it is done in int32 if the
+// variables' bounds allow, and otherwise all in int64.
+Size size_normalised(UOp *node);
 UOp *size_to_uop(Size a, DType t);
 
 // With each bound variable replaced by its value.

@@ -110,7 +110,7 @@ Box *tracker_map(const Box *tracker, UOp *(*visit)(UOp *, UOp *, void *), void *
     int lengths[] = {1, draft.rank, draft.rank, 2 * draft.rank};
     for (size_t group = 0; group < COUNT_OF(groups); group++)
       for (Size *size = groups[group]; size < groups[group] + lengths[group]; size++)
-        if (!size_is_known(*size)) *size = size_from_uop(graph_map(size->uop, visit, context));
+        if (!size_is_known(*size)) *size = size_normalised(graph_map(size->uop, visit, context));
     views[i] = arg_box(draft_finish(&draft));
   }
   return box_new(ARG_TRACKER, views, tracker->count);
@@ -261,7 +261,7 @@ static bool read_size(const Polynomial *sum, Size *size) {
   Order order = toposort(node);
   for (size_t at = 0; at < order.count; at++)
     if (order.items[at]->op == OP_RANGE) return false;
-  *size = size_from_uop(node);
+  *size = size_normalised(node);
   return true;
 }
 

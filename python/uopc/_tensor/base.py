@@ -55,6 +55,11 @@ def most(size: int | UOp) -> int:
     return int(size.vmax) if isinstance(size, UOp) else size
 
 
+def least(size: int | UOp) -> int:
+    """Its smallest value."""
+    return int(size.vmin) if isinstance(size, UOp) else size
+
+
 def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
     common = [1] * max(map(len, shapes))
     for shape in shapes:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from uopc._core import Ops, TensorBase, UOp
-from uopc._tensor.base import Axes, T, gathered, most, numbers
+from uopc._tensor.base import Axes, T, gathered, least, most, numbers
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
 
 _FUSED_PIECES = 8  # each costs a masked read for every element of the result
@@ -76,7 +76,8 @@ class Joining(TensorBase):
             kept = self._narrow(axis, max(-before, 0), self.shape[axis] + min(after, 0))
             return kept._extended(axis, max(before, 0), max(after, 0), mode)
         size = self.shape[axis]
-        limit = {"reflect": size - 1, "circular": size}.get(mode, math.inf if size else 0)
+        shortest = least(size)
+        limit = {"reflect": shortest - 1, "circular": shortest}.get(mode, math.inf if shortest else 0)
         if max(before, after) > limit:
             raise ValueError(
                 f"axis {axis} of the shape {self.shape} is too short "

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from uopc._core import Ops, TensorBase
-from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain
+from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain, smaller
 from uopc.dtype import ConstType, DTypeLike, dtypes, least_upper_dtype
 
 _Sizes = int | Sequence[int]
@@ -60,8 +60,10 @@ class _Windows(NamedTuple):
         for size, span, step, (before, after) in zip(
             shape[-len(self.lengths) :], self.spans, self.strides, self.padding, strict=False
         ):
-            last = min(-((span - size - before - after) // step), (size + before - 1) // step)
-            padding.append((before, max(after, last * step + span - size - before)))
+            last = smaller(
+                (size + before + after - span + step - 1) // step, (size + before - 1) // step
+            )
+            padding.append((before, -smaller(-after, size + before - span - last * step)))
         return self._replace(padding=padding)
 
 
@@ -76,7 +78,7 @@ class Windows(TensorBase):
                 f"{self.shape} padded by {windows.padding}"
             )
         x = self
-        if any(map(any, windows.padding)):
+        if any(pair != (0, 0) for pair in windows.padding):
             x = x._padded([(0, 0)] * first + windows.padding, fill)
         for axis, window in enumerate(zip(*windows[:3], strict=True), first):
             x = x._move(Ops.UNFOLD, (axis, *window))
@@ -238,12 +240,12 @@ class Windows(TensorBase):
             raise ValueError(f"mode must be 'linear', 'nearest' or 'nearest-exact', not {mode!r}")
         if align_corners and mode != "linear":
             raise ValueError(f"align_corners needs the mode 'linear', not {mode!r}")
-        if not 0 < len(sizes) <= self.ndim or min(*sizes, *self.shape[-len(sizes) :]) < 1:
+        if not 0 < len(sizes) <= self.ndim or min(map(most, sizes + self.shape[-len(sizes) :])) < 1:
             raise ValueError(f"cannot resample the shape {self.shape} to {sizes}")
         x = self._widened() if mode == "linear" else self
         for axis, new in enumerate(sizes, self.ndim - len(sizes)):
             old, at = self.shape[axis], x._frame(axis, new)._positions(axis)
-            at = at.cast(dtypes.int64) if 2 * old * new >= 2**31 else at
+            at = at.cast(dtypes.int64) if 2 * most(old) * most(new) >= 2**31 else at
             # Source positions are kept as exact fractions.
             if mode != "linear":
                 x = x._take(axis, ((2 * at + (mode == "nearest-exact")) * old).idiv(2 * new))
