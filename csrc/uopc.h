@@ -76,6 +76,9 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "tensor/graph/moments.h"
 #include "tensor/graph/promote.h"
 
+// Loops and branches
+#include "tensor/graph/body.h"
+
 // Tensors: owning them, their views and their gradients
 #include "tensor/object/autograd.h"
 #include "tensor/object/holder.h"

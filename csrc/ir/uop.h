@@ -21,6 +21,7 @@ typedef struct {
   Box *origin;          // the (file, line) that made it; only noted while kernels are observed
   Resource *storage;    // of a BUFFER
   uint64_t lost_reader; // the hash of the last node that was cut off from this one
+  uint64_t body;        // the serial of the trace of a loop's body that made it, or 0
   uint32_t uses;        // see tensor/graph/uses.h
   uint32_t user_count;  // of a base: the host's tensors that have it, and the nodes that read it
   bool is_reader;       // it counts among the uses of its sources
@@ -30,6 +31,7 @@ typedef struct {
   bool has_sums;        // of a base: computing it may take a reduction that is order-dependent
   bool has_checks;      // of a base: it may depend on a CHECK that has not been made
   bool reads_shared;    // of a base: it may depend on memory that another library can write to
+  bool reads_parameter; // of a base: it has a value only on a trip of a loop
   bool is_boundary;     // it is not to be fused into its readers
 } TensorInfo;
 

@@ -188,7 +188,10 @@ static bool is_node(Arg arg, Op op) { return arg.kind == ARG_UOP && arg.uop->op 
 
 static const char *check_call(const UOp *node) {
   const char *message = "arg must be (a KERNEL, which outputs it updates, values, which output)";
-  REQUIRE(arg_is_tuple(node->arg, 4) && is_node(arg_item(node->arg, 0), OP_KERNEL), message);
+  REQUIRE(arg_is_tuple(node->arg, 4) || arg_is_tuple(node->arg, 5), message);
+  Arg kernel = arg_item(node->arg, 0);
+  bool is_loop = is_node(kernel, OP_LOOP);
+  REQUIRE(is_loop || (is_node(kernel, OP_KERNEL) && arg_is_tuple(node->arg, 4)), message);
   Arg updates = arg_item(node->arg, 1), values = arg_item(node->arg, 2);
   Arg output = arg_item(node->arg, 3);
   REQUIRE(updates.kind == ARG_TUPLE && updates.box->count <= node->source_count &&
@@ -197,14 +200,38 @@ static const char *check_call(const UOp *node) {
           message);
   for (uint32_t i = 0; i < values.box->count; i += 2) {
     Arg variable = arg_item(values, i), value = arg_item(values, i + 1);
-    REQUIRE(
-        is_node(variable, OP_DEFINE_VAR) && value.kind == ARG_UOP &&
-            value.uop->dtype == variable.uop->dtype &&
-            (is_node(value, OP_CONST) || is_node(value, OP_BIND) || is_node(value, OP_DEFINE_VAR)),
-        "each variable must be followed by its value");
+    REQUIRE(is_node(variable, OP_DEFINE_VAR) && value.kind == ARG_UOP &&
+                value.uop->dtype == variable.uop->dtype &&
+                ((is_loop && !i) || is_node(value, OP_CONST) || is_node(value, OP_BIND) ||
+                 is_node(value, OP_DEFINE_VAR)),
+            "each variable must be followed by its value");
   }
+  REQUIRE(!is_loop || (kernel.uop->src[0]->source_count == updates.box->count &&
+                       kernel.uop->src[1]->source_count == node->source_count),
+          "it must have its LOOP's outputs and parameters");
   REQUIRE(node->src[output.integer]->dtype == node->dtype && dtype_is_value(node->dtype),
           "it must have the dtype of its output's source");
+  return NULL;
+}
+
+static const char *check_loop(const UOp *node) {
+  const UOp *results = node->src[0], *parameters = node->src[1];
+  REQUIRE(results->op == OP_SINK && parameters->op == OP_SINK,
+          "it needs a SINK of results and one of parameters");
+  const char *message = "arg must be (states, scanned inputs, guard, is reversed, has checks)";
+  REQUIRE(arg_is_tuple(node->arg, 5), message);
+  Arg states = arg_item(node->arg, 0), scanned = arg_item(node->arg, 1),
+      guard = arg_item(node->arg, 2);
+  REQUIRE(is_count(states) && states.integer <= results->source_count && is_count(scanned) &&
+              scanned.integer <= (int64_t)parameters->source_count - results->source_count &&
+              guard.kind == ARG_INT && guard.integer >= -1 &&
+              guard.integer < parameters->source_count,
+          message);
+  for (uint32_t i = 0; i < parameters->source_count; i++) {
+    const UOp *view = parameters->src[i];
+    REQUIRE(view->op == OP_VIEW && view->source_count == 1 && view->src[0]->op == OP_BUFFER,
+            "each parameter must be a VIEW of a BUFFER");
+  }
   return NULL;
 }
 
@@ -256,6 +283,7 @@ static const char *check_structure(const UOp *node, TypeRule rule) {
     return src[0]->op == (node->written_op == OP_ENDIF ? OP_IF : OP_RANGE)
                ? NULL
                : "its source must be the node that it closes";
+  case TYPE_LOOP: return check_loop(node);
   case TYPE_KERNEL:
     REQUIRE(node->arg.kind == ARG_NONE ||
                 (node->arg.kind == ARG_TUPLE && node->arg.box->count >= 5 &&

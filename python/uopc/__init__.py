@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from uopc import _threadpoolctl  # noqa: F401
+from uopc._control import cond, fori_loop, scan, while_loop
 from uopc._core import version as __version__
 from uopc.device import Device
 from uopc.dtype import dtypes
@@ -23,11 +24,15 @@ __all__ = [
     "UOp",
     "Variable",
     "__version__",
+    "cond",
     "dtypes",
+    "fori_loop",
     "getenv",
     "jit",
     "nn",
     "profile",
+    "scan",
+    "while_loop",
 ]
 
 if _typing.TYPE_CHECKING:

@@ -75,7 +75,7 @@ METHOD(from_uop) {
 METHOD(random_key) {
   PyObject *device;
   unpack(call, "_random_key(device)", &device);
-  return instance(call, tensor_random_key(device_of(device)));
+  return instance(call, key_for_each_trip(tensor_random_key(device_of(device))));
 }
 
 METHOD(manual_seed) {

@@ -55,7 +55,7 @@ METHOD(standardized) {
   return new_tensor(Py_TYPE(a[0]), tensor_standardized(x, axes_of(x, a[1]), epsilon));
 }
 
-METHOD(call_kernel) {
+METHOD(call_hand_built) {
   PyObject *a[2];
   unpack(call, "call_kernel(sink, tensors)", a);
   PyObject *given = items_of(a[1]), *results = own(PyList_New(0));
@@ -70,7 +70,7 @@ METHOD(call_kernel) {
   return Py_NewRef(results);
 }
 
-PyMethodDef formula_functions[] = {ENTRY("call_kernel", call_kernel, NULL),
+PyMethodDef formula_functions[] = {ENTRY("call_kernel", call_hand_built, NULL),
                                    ENTRY("formula", formula, NULL),
                                    ENTRY("power", power, NULL),
                                    ENTRY("moments", moments, NULL),

@@ -4,10 +4,11 @@
 #include "codegen/lower/linearize.h"
 #include "codegen/lower/lower.h"
 #include "engine/plan/cache.h"
+#include "engine/plan/loop_run.h"
 #include "engine/search/search.h"
 #include "func/loops.h"
 #include "runtime/gpu/gpu.h"
-#include "tensor/graph/call.h"
+#include "tensor/graph/loop.h"
 
 static Cache programs;
 
@@ -62,7 +63,8 @@ static Program *lowered(const Job *job, const RunOptions *options) {
 }
 
 static bool lacks_program(const Job *job) {
-  return !job->program && job->ast->op != OP_COPY && job->ast->op != OP_EMPTY;
+  return !job->program && job->ast->op != OP_COPY && job->ast->op != OP_EMPTY &&
+         job->ast->op != OP_LOOP;
 }
 
 // Programs are built together, so each gets an equal share of the time that is not their lowering.
@@ -109,7 +111,9 @@ Map call_values(const Box *pairs, const Map *values) {
   Map own = {0};
   for (uint32_t i = 0; i < pairs->count; i += 2) {
     UOp *value = pairs->items[i + 1].uop;
-    map_set(&own, pairs->items[i].uop, value->op == OP_CONST ? value : given_value(value, values));
+    if (value->op == OP_DEFINE_VAR) value = given_value(value, values);
+    if (value->op != OP_CONST) value = int_like(value, evaluate_size(arg_uop(value), values));
+    map_set(&own, pairs->items[i].uop, value);
   }
   return own;
 }
@@ -135,14 +139,19 @@ void transfer(Buffer *destination, const Buffer *source) {
 }
 
 void job_run(Job *job, Arguments arguments, const RunOptions *options) {
-  Program *program = job->program;
-  if (!program && job->ast->op == OP_EMPTY) return;
-  if (!program) {
+  if (job->ast->op == OP_LOOP) {
+    loop_run(job, arguments, options);
+  } else if (job->program) {
+    kernel_job_run(job, arguments, options);
+  } else if (job->ast->op == OP_COPY) {
     if (arguments.buffer_count != 2 || arguments.buffers[0]->dtype != arguments.buffers[1]->dtype)
       fail(ERROR_VALUE, "a COPY needs two buffers of one dtype");
     transfer(arguments.buffers[0], arguments.buffers[1]);
-    return;
   }
+}
+
+void kernel_job_run(Job *job, Arguments arguments, const RunOptions *options) {
+  Program *program = job->program;
   Buffer **buffers = LOCAL_ARRAY(Buffer *, program->buffer_count);
   for (size_t i = 0; i < program->buffer_count; i++) {
     size_t number = (size_t)program->buffers[i].node->arg.integer;

@@ -5,9 +5,9 @@
 #include "runtime/program.h"
 
 typedef struct {
-  UOp *ast; // a SINK of views, a KERNEL, a COPY or an EMPTY
+  UOp *ast; // a SINK of views, a KERNEL, a LOOP, a COPY or an EMPTY
   Device *device;
-  Program *program; // NULL unless it is a kernel
+  Program *program; // NULL unless it is a kernel, or a loop that can run as one
   bool is_new;      // it was compiled for this job, and has not run yet
   Box *origin;      // that of the tensor which it computes, or NULL
 } Job;
@@ -34,6 +34,8 @@ void forget_programs(void);
 
 // Allocates the job's outputs, and runs it. The arguments' buffers are by parameter number.
 void job_run(Job *job, Arguments arguments, const RunOptions *options);
+// The same for its program alone.
+void kernel_job_run(Job *job, Arguments arguments, const RunOptions *options);
 
 // The CONST of each variable that a CALL gives its kernel, out of those of the graph's.
 Map call_values(const Box *pairs, const Map *values);

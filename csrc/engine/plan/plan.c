@@ -4,7 +4,7 @@
 
 #include "engine/plan/cache.h"
 #include "engine/plan/join.h"
-#include "tensor/graph/call.h"
+#include "tensor/graph/loop.h"
 
 static Cache plans;
 
@@ -34,7 +34,10 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
   retain(job.program);
   plan->steps[plan->step_count++] =
       (Step){job, slots, item->slots.count, first_output, item->values, NULL};
-  if (slot_is_check(&plan->slots[slots[0]])) plan->steps_until_checked = plan->step_count;
+  bool is_loop = job.ast->op == OP_LOOP;
+  plan->has_loops |= is_loop;
+  if (slot_is_check(&plan->slots[slots[0]]) || (is_loop && loop_can_fail(job.ast)))
+    plan->steps_until_checked = plan->step_count;
   plan->can_be_refused |= plan->steps_until_checked || kernel_is_hand_built(job.ast);
 }
 

@@ -206,7 +206,7 @@ static bool ends_with_check(const Progress *progress) {
 // The GPU that takes all the steps up to each check at once, or NULL if they run one by one.
 static Gpu *gpu_for_graphs(const PlanRun *run, const RunOptions *options) {
   const Plan *plan = run->plan;
-  if (!run->arena || plan->step_count < 2 || options->observe) return NULL;
+  if (!run->arena || plan->step_count < 2 || plan->has_loops || options->observe) return NULL;
   const Device *device = plan->steps[plan->step_count - 1].job.device;
   Gpu *gpu = gpu_of(device->backend);
   if (!gpu || !gpu->driver->build_graph) return NULL;
@@ -226,6 +226,7 @@ void plan_run(PlanRun *run, const RunOptions *options) {
   Plan *plan = run->plan;
   Progress *progress = run->progress;
   progress->options = options;
+  progress->next = progress->end = 0;
   if (plan->can_be_refused) check_reach_of_custom_kernels(progress);
   wait_for_inputs(run);
   for (size_t i = 0; i < plan->input_count; i++) run->slots[i]->readers++;

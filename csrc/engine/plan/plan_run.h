@@ -32,6 +32,7 @@ PlanRun *plan_run_new(Plan *plan, const Map *values);
 // overwritten, so that after a failure the run could not simply be started again.
 bool plan_run_prepare(PlanRun *run);
 
+// A run that takes no input's memory can be made again, as the body of a loop is.
 void plan_run(PlanRun *run, const RunOptions *options);
 
 // For a prepared run that has failed in an inner scope: a buffer with the slot's value, or NULL.

@@ -12,6 +12,14 @@ Arg call_rebound(Arg arg, Rebinder *rebinder) {
                arg_tuple(rebound, values->count), arg_item(arg, CALL_OUTPUT));
 }
 
+UOp *call_sibling(UOp *call, uint32_t output) {
+  Arg items[CALL_TRACED + 1];
+  memcpy(items, call->arg.box->items, call->arg.box->count * sizeof(Arg));
+  items[CALL_OUTPUT] = arg_int(output);
+  return uop_new(OP_CALL, call->src[output]->dtype, call->src, call->source_count,
+                 arg_tuple(items, call->arg.box->count));
+}
+
 static UOp *parameter(DType dtype, int64_t number) {
   return uop_new(OP_DEFINE_GLOBAL, dtype, NULL, 0, arg_int(number));
 }

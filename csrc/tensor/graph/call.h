@@ -5,7 +5,7 @@
 // Calls that differ only in which output they are share one launch, if they are computed together.
 //
 // The kernel is KERNEL(body). Its arg is None if the body is a SINK that was built by hand, and
-// otherwise says how to schedule the body's loops (func/pipeline.h).
+// otherwise says how to schedule the body's loops (func/pipeline.h). Or it is a LOOP (loop.h).
 #pragma once
 
 #include "tensor/graph/lazy.h"
@@ -17,11 +17,15 @@ enum {
   CALL_UPDATES, // for each output, whether the kernel starts from its source's value
   CALL_VALUES,  // each of the kernel's variables, followed by its CONST or BIND
   CALL_OUTPUT,
-  CALL_ITEMS
+  CALL_TRACED, // only of a loop, and not in a canonical graph
 };
 
+static inline UOp *call_kernel(const UOp *call) { return arg_item(call->arg, CALL_KERNEL).uop; }
 static inline uint32_t call_output_count(const UOp *call) {
   return arg_item(call->arg, CALL_UPDATES).box->count;
+}
+static inline bool call_updates(const UOp *call, uint32_t output) {
+  return arg_item(arg_item(call->arg, CALL_UPDATES), output).bits;
 }
 static inline uint32_t call_output(const UOp *call) {
   return (uint32_t)arg_item(call->arg, CALL_OUTPUT).integer;
@@ -29,6 +33,10 @@ static inline uint32_t call_output(const UOp *call) {
 static inline bool kernel_is_hand_built(const UOp *kernel) {
   return kernel->op == OP_KERNEL && kernel->arg.kind == ARG_NONE;
 }
+// Another output of the same launch. It is not described unless it was already there.
+UOp *call_sibling(UOp *call, uint32_t output);
+// A node that the calls of one launch have in common.
+static inline UOp *call_launch(UOp *call) { return call_sibling(call, 0); }
 // The same arg with other BINDs.
 Arg call_rebound(Arg arg, Rebinder *rebinder);
 

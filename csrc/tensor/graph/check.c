@@ -2,6 +2,7 @@
 
 #include "ir/graph.h"
 #include "ir/print.h"
+#include "tensor/graph/body.h"
 
 UOp *tensor_checked(UOp *value, UOp *witness, ErrorKind error, const char *message) {
   UOp *check = uop_new(OP_CHECK, witness->dtype, &witness, 1,
@@ -35,15 +36,20 @@ void check_witness(const UOp *check, const void *contents) {
        rest);
 }
 
+bool tensor_can_fail(const UOp *node) {
+  return node->op == OP_CHECK ||
+         (tensor_is_loop(node) && loop_layout(call_kernel(node)).has_checks);
+}
+
 static bool waits_for_nothing(const UOp *node) { return !node->tensor->base->tensor->has_checks; }
 
 UOpList pending_checks(UOp *node) {
   UOpList checks = {0};
-  if (waits_for_nothing(node)) return checks;
+  if (waits_for_nothing(node) || body_trace) return checks;
   Order order = {0};
   order_extend(&order, node, waits_for_nothing);
   for (size_t at = 0; at < order.count; at++)
-    if (order.items[at]->op == OP_CHECK && !waits_for_nothing(order.items[at]))
+    if (tensor_can_fail(order.items[at]) && !waits_for_nothing(order.items[at]))
       LIST_PUSH(checks, order.items[at]);
   // So that the next tensor over the same graph need not walk it again.
   for (size_t at = 0; !checks.count && at < order.count; at++)

@@ -11,5 +11,7 @@
 UOp *tensor_checked(UOp *value, UOp *witness, ErrorKind error, const char *message);
 // Fails unless the CHECK passes with these contents.
 void check_witness(const UOp *check, const void *contents);
-// The CHECKs that a tensor waits for.
+// Whether it is a CHECK, or a loop that has one in its body.
+bool tensor_can_fail(const UOp *node);
+// Those that a tensor waits for. None while a body is traced, which may never run.
 UOpList pending_checks(UOp *node);

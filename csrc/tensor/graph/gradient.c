@@ -2,6 +2,7 @@
 
 #include "ir/graph.h"
 #include "tensor/graph/formula.h"
+#include "tensor/graph/loop.h"
 
 // A TWIN is differentiated as a second node like its source, so that neither gets the other's part.
 // A formula's result is differentiated as the marker below it.
@@ -9,7 +10,7 @@ static UOp *definition_of(UOp *node) {
   return node->op == OP_TWIN || tensor_is_formula(node) ? node->src[0] : node;
 }
 
-static bool stops_gradients(const UOp *node) {
+bool stops_gradients(const UOp *node) {
   return !dtype_is_float(node->dtype) || node->op == OP_DETACH || node->op == OP_BITCAST ||
          tensor_is_generated(node);
 }
@@ -53,26 +54,57 @@ static void check_nothing_lost(const Order *order, UOp *const *targets, size_t c
   }
 }
 
+static void add_gradient(Map *gradients, UOp *node, UOp *part) {
+  UOp *so_far = map_get(gradients, node);
+  if (part) map_set(gradients, node, so_far ? tensor_alu(OP_ADD, SOURCES(so_far, part)) : part);
+}
+
+// One loop gives the gradients of all the sources, from those of all the outputs.
+static void pass_through_loop(UOp *call, Map *gradients, const Map *leads_to_target) {
+  UOp **given = SCRATCH(UOp *, call_output_count(call));
+  bool *is_wanted = SCRATCH(bool, call->source_count), has_any = false;
+  for (uint32_t i = 0; i < call_output_count(call); i++)
+    has_any |= (given[i] = map_get(gradients, call_sibling(call, i))) != NULL;
+  bool wants_any = false;
+  for (uint32_t i = 0; i < call->source_count; i++)
+    wants_any |= is_wanted[i] = map_get(leads_to_target, call->src[i]) != NULL;
+  if (!has_any || !wants_any) return;
+  UOp **parts = loop_gradients(call, given, is_wanted);
+  for (uint32_t i = 0; i < call->source_count; i++)
+    if (is_wanted[i]) add_gradient(gradients, call->src[i], parts[i]);
+}
+
 UOp **tensor_gradients(UOp *root, UOp *root_gradient, UOp *const *targets, size_t count) {
+  return gradients_from(&root, &root_gradient, 1, targets, count);
+}
+
+UOp **gradients_from(UOp *const *roots, UOp *const *seeds, size_t root_count, UOp *const *targets,
+                     size_t count) {
   Order order = {0};
-  order_extend(&order, root, stops_gradients);
+  for (size_t i = 0; i < root_count; i++)
+    if (seeds[i]) order_extend(&order, roots[i], stops_gradients);
   check_nothing_lost(&order, targets, count);
-  Map leads_to_target = {0}, gradients = {0};
+  Map leads_to_target = {0}, gradients = {0}, first_outputs = {0};
   for (size_t i = 0; i < count; i++) map_set(&leads_to_target, targets[i], targets[i]);
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = definition_of(order.items[at]);
     for (uint32_t i = 0; !stops_gradients(node) && i < node->source_count; i++)
       if (map_get(&leads_to_target, node->src[i])) map_set(&leads_to_target, order.items[at], node);
+    if (tensor_is_loop(node) && !stops_gradients(node) &&
+        !map_get(&first_outputs, call_launch(node)))
+      map_set(&first_outputs, call_launch(node), node);
   }
-  map_set(&gradients, root, root_gradient);
+  for (size_t i = 0; i < root_count; i++) add_gradient(&gradients, roots[i], seeds[i]);
   for (size_t at = order.count; at-- > 0;) {
     UOp *value = order.items[at], *node = definition_of(value), *own = map_get(&gradients, value);
-    for (uint32_t i = 0; own && !stops_gradients(node) && i < node->source_count; i++) {
-      UOp *source = node->src[i], *so_far = map_get(&gradients, source);
-      UOp *part = map_get(&leads_to_target, source) ? derivative(node, value, own, i) : NULL;
-      if (part)
-        map_set(&gradients, source, so_far ? tensor_alu(OP_ADD, SOURCES(so_far, part)) : part);
+    if (tensor_is_loop(node)) {
+      if (map_get(&first_outputs, call_launch(node)) == node)
+        pass_through_loop(node, &gradients, &leads_to_target);
+      continue;
     }
+    for (uint32_t i = 0; own && !stops_gradients(node) && i < node->source_count; i++)
+      if (map_get(&leads_to_target, node->src[i]))
+        add_gradient(&gradients, node->src[i], derivative(node, value, own, i));
   }
   UOp **results = SCRATCH(UOp *, count);
   for (size_t i = 0; i < count; i++) results[i] = map_get(&gradients, targets[i]);

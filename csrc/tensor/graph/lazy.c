@@ -50,6 +50,21 @@ size_t placeholder_number(const UOp *placeholder) {
   return (size_t)(LITERAL_SERIAL - 1 - arg_item(placeholder->arg, 0).integer);
 }
 
+UOp *placeholder_renumbered(const UOp *placeholder, size_t number) {
+  return uop_new(
+      OP_BUFFER, placeholder->dtype, NULL, 0,
+      TUPLE(arg_int(LITERAL_SERIAL - 1 - (int64_t)number), arg_item(placeholder->arg, 1)));
+}
+
+UOp *tensor_parameter(Arg device, DType dtype, Arg shape) {
+  UOp *like = tensor_literal(device, uop_int(dtype, 0), shape);
+  return described(uop_new(OP_PARAMETER, dtype, &like, 1, next_serial()));
+}
+
+bool tensor_is_literal(const UOp *node) {
+  return arg_item(node->src[0]->arg, 0).integer == LITERAL_SERIAL;
+}
+
 static UOp *generated(Arg serial, Arg device, UOp *value, Box *tracker) {
   return described(uop_new(OP_VIEW, value->dtype,
                            SOURCES(numbered_buffer(serial, device, 0, value->dtype), value),

@@ -10,11 +10,16 @@
 UOp *buffer_node(Arg device, int64_t size, DType dtype);
 UOp *placeholder_node(size_t number, Arg device, int64_t size, DType dtype);
 size_t placeholder_number(const UOp *placeholder);
+UOp *placeholder_renumbered(const UOp *placeholder, size_t number);
+// A PARAMETER unlike any other: what a loop's body is given on each trip.
+UOp *tensor_parameter(Arg device, DType dtype, Arg shape);
 
 // Filled with a CONST, or with an expression of variables. A literal is shared by all that ask for
 // it, so it is only for operands that no user can name.
 UOp *tensor_filled(Arg device, UOp *scalar, Arg shape);
 UOp *tensor_literal(Arg device, UOp *scalar, Arg shape);
+// Of a generated tensor.
+bool tensor_is_literal(const UOp *node);
 // Whether a node is made of variables and constants, and so can fill a tensor.
 bool is_scalar_expression(UOp *root);
 // With no axes. Fails unless that is so.

@@ -23,12 +23,13 @@ enum {
   LOOP_SCANNED,     // likewise
   LOOP_GUARD,       // -1, or a bool parameter: the loop ends when it is false before a trip
   LOOP_IS_REVERSED, // whether the first trip has the last rows
+  LOOP_HAS_CHECKS,  // whether a trip can fail
 };
 
 typedef struct {
   size_t stacks, scanned, fixed, end; // the first parameter of each kind, after the states
   ptrdiff_t guard;
-  bool is_reversed;
+  bool is_reversed, has_checks;
 } LoopLayout;
 
 static inline LoopLayout loop_layout(const UOp *loop) {
@@ -39,7 +40,14 @@ static inline LoopLayout loop_layout(const UOp *loop) {
                       .fixed = outputs + (size_t)items[LOOP_SCANNED].integer,
                       .end = loop->src[1]->source_count,
                       .guard = (ptrdiff_t)items[LOOP_GUARD].integer,
-                      .is_reversed = items[LOOP_IS_REVERSED].bits};
+                      .is_reversed = items[LOOP_IS_REVERSED].bits,
+                      .has_checks = items[LOOP_HAS_CHECKS].bits};
+}
+
+// By a check, or by an interrupt if its guard never ends it.
+static inline bool loop_can_fail(const UOp *loop) {
+  LoopLayout layout = loop_layout(loop);
+  return layout.has_checks || (layout.guard >= 0 && (size_t)layout.guard < layout.stacks);
 }
 
 // The most trips that a loop makes, which is also the number of rows. A loop that only its guard
@@ -48,3 +56,44 @@ static inline LoopLayout loop_layout(const UOp *loop) {
 static inline UOp *loop_trips(void) {
   return uop_variable(DT_INT64, arg_string("#trips"), arg_int(0), arg_int(ENDLESS));
 }
+
+static inline bool tensor_is_loop(const UOp *node) {
+  return node->op == OP_CALL && call_kernel(node)->op == OP_LOOP;
+}
+
+// The items of CALL_TRACED: the body with its markers, over PARAMETERs, which gradients need.
+enum { TRACED_RESULTS, TRACED_PARAMETERS, TRACED_TRIPS };
+// Each trip's states are stacked for gradients, and so are these, which are dear to compute again
+// and might then have other bits.
+static inline bool is_saved_for_gradients(const UOp *node) {
+  return (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN) && !node->tensor->constant;
+}
+
+// Building a loop
+
+typedef struct {
+  UOp *inner; // what the body knows it by
+  UOp *outer; // a state's first value, all the rows of a scanned input, or a fixed input
+  UOp *next;  // of a state
+} LoopInput;
+typedef LIST(LoopInput) LoopInputs;
+
+typedef struct {
+  LoopInputs states, scanned, fixed;
+  UOpList rows;
+  UOp *guard; // the `inner` of a state or a fixed input, or NULL
+  Size trips;
+  bool is_reversed;
+} Loop;
+
+// The last value of each state, and then the stack of each row. The body must read nothing but
+// its inputs and generated tensors: see body.h.
+UOp **tensor_loop(const Loop *loop);
+
+UOp *parameter_like(UOp *node);
+UOp *parameter_for_rows(UOp *whole);
+void extend_with_body(Order *order, const Loop *loop);
+// The lowest node that has the same elements in the same order, and the same gradient.
+UOp *without_reshapes(UOp *node);
+// Of a tuple with an item for each axis.
+Arg prepended(Arg first, Arg tuple);

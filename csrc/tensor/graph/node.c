@@ -6,7 +6,8 @@
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "rewrite/simplify.h"
-#include "tensor/graph/call.h"
+#include "tensor/graph/body.h"
+#include "tensor/graph/check.h"
 
 uint64_t tensor_cut_count;
 
@@ -113,6 +114,7 @@ static Box *tracker_for(UOp *node) {
                : tracker_compose(source->tracker, node->arg.box);
   case OP_REDUCE_AXIS: return tracker_reduced(source->tracker, node);
   case OP_SCAN: reduced_axes(node, tracker_view(source->tracker).rank); // fall through
+  case OP_PARAMETER:
   case OP_CONTIGUOUS: return plain_tracker(node->src[0]);
   case OP_CHECK:
     if (!tracker_is_known(source->tracker) || !tensor_size(node->src[0]))
@@ -216,16 +218,20 @@ static bool passes_gradient(const UOp *node) {
 
 static void note_sources(UOp *node) {
   TensorInfo *info = node->tensor;
-  info->has_sums = tensor_is_order_dependent(node);
+  bool is_loop = tensor_is_loop(node);
+  info->has_sums = is_loop || tensor_is_order_dependent(node);
   info->is_user = true;
-  info->has_checks = node->op == OP_CHECK;
+  info->has_checks = tensor_can_fail(node);
+  info->reads_parameter = node->op == OP_PARAMETER;
   for (uint32_t i = 0; i < node->source_count; i++) {
     TensorInfo *source = node->src[i]->tensor->base->tensor;
     source->user_count++;
     info->has_sums |= source->has_sums;
     info->has_checks |= source->has_checks;
     info->reads_shared |= source->reads_shared;
+    info->reads_parameter |= source->reads_parameter;
   }
+  info->reads_shared &= !info->reads_parameter; // it could not be computed at once
 }
 
 static void describe(UOp *node) {
@@ -247,6 +253,7 @@ static void describe(UOp *node) {
                                .base = is_view ? node->src[0]->tensor->base : node,
                                .device = retain(device.box),
                                .constant = retain(constant),
+                               .body = body_serial(),
                                .is_reader = !is_leaf,
                                .is_tracked = !is_leaf && passes_gradient(node)};
   for (uint32_t i = 0; !is_leaf && i < node->source_count; i++) node->src[i]->tensor->uses++;

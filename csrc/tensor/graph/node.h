@@ -31,6 +31,11 @@ static inline bool tensor_is_generated(const UOp *node) {
   return node->op == OP_VIEW && node->source_count == 2;
 }
 
+// A TWIN means what a second node like its source would.
+static inline UOp *tensor_definition(UOp *node) {
+  return node->op == OP_TWIN ? node->src[0] : node;
+}
+
 // Whether its value needs neither memory nor a kernel.
 static inline bool tensor_is_implicit(UOp *node) {
   const UOp *base = tensor_info(node)->base;
@@ -39,7 +44,7 @@ static inline bool tensor_is_implicit(UOp *node) {
 // Whether the op writes to memory by its nature, and so is never fused into its readers.
 static inline bool op_is_stored(Op op) {
   return op == OP_CONTIGUOUS || op == OP_COPY || op == OP_SCAN || op == OP_SCATTER ||
-         op == OP_CHECK || op == OP_CALL;
+         op == OP_CHECK || op == OP_CALL || op == OP_PARAMETER;
 }
 
 // Whether computing its base would give a new buffer with just its elements, in order.

@@ -1,5 +1,6 @@
 #include "tensor/kernels/held_sums.h"
 
+#include "tensor/graph/loop.h"
 #include "tensor/kernels/canonical.h"
 
 typedef struct {
@@ -42,7 +43,27 @@ static void add_root(UOpList *roots, UOp *node, Holding *holding) {
   holding->is_root = true;
 }
 
-void add_held_sums(const Order *order, UOpList *roots) {
+// The other outputs of its loops that are in use, or each would run its loop again.
+static void add_held_outputs(Order *order, UOpList *roots) {
+  Map launches = {0};
+  for (size_t at = 0; at < order->count; at++) {
+    UOp *node = order->items[at];
+    if (!tensor_is_loop(node) || tensor_is_leaf(node) || map_get(&launches, call_launch(node)))
+      continue;
+    map_set(&launches, call_launch(node), node);
+    for (uint32_t i = 0; i < call_output_count(node); i++) {
+      UOp *output = call_sibling(node, i);
+      if (!output->tensor || !node_uses(output) || tensor_is_leaf(output) ||
+          map_get(&order->positions, output))
+        continue;
+      order_extend(order, output, tensor_is_leaf);
+      LIST_PUSH(*roots, output);
+    }
+  }
+}
+
+void add_held_sums(Order *order, UOpList *roots) {
+  add_held_outputs(order, roots);
   Holding *all = SCRATCH(Holding, order->count);
   for (size_t i = 0; i < roots->count; i++) holding_of(order, all, roots->items[i])->is_root = true;
   find_held(order, all);

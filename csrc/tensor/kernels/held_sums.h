@@ -9,4 +9,4 @@
 
 // Adds to the roots the bases that must be stored for that. `order` has the roots' graphs.
 // A node is held if it has a use (uses.h) that is not in those graphs.
-void add_held_sums(const Order *order, UOpList *roots);
+void add_held_sums(Order *order, UOpList *roots);

@@ -1,7 +1,7 @@
 #include "tensor/kernels/schedule.h"
 
 #include "ir/build.h"
-#include "tensor/graph/call.h"
+#include "tensor/kernels/live_loop.h"
 
 static UOp *view_node(Box *tracker) { return uop_new(OP_VIEW, DT_VOID, NULL, 0, arg_box(tracker)); }
 
@@ -134,31 +134,45 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, const Map *side_sl
   return builder.item;
 }
 
-// Adds an item for each output, unless a call of another output has. Gives this call's slot.
-static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, const Map *slots,
-                            Map *launches) {
-  const Arg *details = call->arg.box->items;
-  UOp *launch =
-      uop_new(OP_NOOP, DT_VOID, call->src, call->source_count, arg_tuple(details, CALL_OUTPUT));
-  if (map_get_index(launches, launch) < 0) {
-    uint32_t output = call_output_count(call);
-    do {
-      size_t slot = input_count + schedule->count;
-      output--;
-      LIST_PUSH(*schedule, item_for(call->src[output], side_output_item(), slot));
-      if (arg_item(details[CALL_UPDATES], output).bits)
-        LIST_LAST(*schedule).first_value = (ptrdiff_t)slot_of_whole(call, output, slots);
-    } while (output);
-    ScheduleItem *item = &LIST_LAST(*schedule);
-    size_t first = item->slots.items[0];
-    item->ast = details[CALL_KERNEL].uop;
-    item->values = details[CALL_VALUES].box;
-    for (uint32_t i = 1; i < call->source_count; i++)
-      LIST_PUSH(item->slots,
-                i < call_output_count(call) ? first - i : slot_of_whole(call, i, slots));
-    map_set_index(launches, launch, first);
+// The parameters that a launch needs: all, but for a loop's outputs that the graph does not have.
+static LiveLoop launch_of(UOp *call, const Map *kernels) {
+  LiveLoop launch = {.loop = call_kernel(call)};
+  if (!tensor_is_loop(call)) {
+    for (uint32_t i = 0; i < call->source_count; i++) LIST_PUSH(launch.parameters, i);
+    return launch;
   }
-  return (size_t)map_get_index(launches, launch) - call_output(call);
+  bool *is_read = SCRATCH(bool, call_output_count(call));
+  for (uint32_t i = 0; i < call_output_count(call); i++)
+    is_read[i] = map_get(kernels, call_sibling(call, i));
+  return live_loop(launch.loop, is_read);
+}
+
+// Adds an item for each output, unless a call of another output has. Gives this call's slot.
+// A loop can end half done, so it is given its states' first values apart, after its parameters.
+static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, const Map *slots,
+                            const Map *kernels, Map *outputs) {
+  if (map_get_index(outputs, call) >= 0) return (size_t)map_get_index(outputs, call);
+  LiveLoop launch = launch_of(call, kernels);
+  const uint32_t *sources = launch.parameters.items;
+  size_t output_count = 0;
+  while (output_count < launch.parameters.count && sources[output_count] < call_output_count(call))
+    output_count++;
+  for (size_t i = output_count; i-- > 0;) {
+    size_t slot = input_count + schedule->count;
+    map_set_index(outputs, call_sibling(call, sources[i]), slot);
+    LIST_PUSH(*schedule, item_for(call->src[sources[i]], side_output_item(), slot));
+    if (!tensor_is_loop(call) && call_updates(call, sources[i]))
+      LIST_LAST(*schedule).first_value = (ptrdiff_t)slot_of_whole(call, sources[i], slots);
+  }
+  ScheduleItem *item = &LIST_LAST(*schedule);
+  size_t first = item->slots.items[0];
+  item->ast = launch.loop;
+  item->values = arg_item(call->arg, CALL_VALUES).box;
+  for (size_t i = 1; i < launch.parameters.count; i++)
+    LIST_PUSH(item->slots, i < output_count ? first - i : slot_of_whole(call, sources[i], slots));
+  for (size_t i = 0; tensor_is_loop(call) && i < loop_layout(item->ast).stacks; i++)
+    LIST_PUSH(item->slots, slot_of_whole(call, sources[i], slots));
+  return (size_t)map_get_index(outputs, call);
 }
 
 // Checks come first, so that one which fails does so before anything is updated in place.
@@ -209,7 +223,7 @@ Schedule schedule_create(UOp *graph, size_t input_count, ProcessorOf *processor_
   Order order = originals.count ? order_of(roots, count) : given;
   Map kernels = choose_kernels(&order, roots, count, (size_t)graph->arg.integer, processor_of);
   Schedule schedule = {0};
-  Map launches = {0};
+  Map outputs = {0};
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at], *original = map_get(&originals, node);
     if (node->op == OP_BUFFER) map_set_index(&slots, node, placeholder_number(node));
@@ -217,7 +231,7 @@ Schedule schedule_create(UOp *graph, size_t input_count, ProcessorOf *processor_
     size_t slot = input_count + schedule.count;
     bool is_aside = map_get(&kernels, node) != node;
     if (node->op == OP_CALL)
-      slot = schedule_call(&schedule, input_count, node, &slots, &launches);
+      slot = schedule_call(&schedule, input_count, node, &slots, &kernels, &outputs);
     else
       LIST_PUSH(schedule, is_aside ? item_for(node, side_output_item(), slot)
                                    : build_kernel(node, &slots, &side_slots, slot));

@@ -69,6 +69,7 @@ TensorList add_to_grads(UOp *root, UOp *seed) {
   for (size_t i = 0; i < targets.count; i++) {
     Tensor *leaf = find_leaf(targets.items[i]->arg.integer);
     if (!leaf || !leaf->owners || leaf->grad_request != GRAD_REQUIRED) continue;
+    check_may_change(leaf, "add to the grad of");
     UOp *total = tensor_mark(gradients[i] ? gradients[i] : zeros_like(targets.items[i]), OP_DETACH);
     Tensor *before = grad_of(hold_tensor(leaf));
     if (before) total = tensor_binary(OP_ADD, arg_uop(node_of(before)), arg_uop(total));

@@ -1,5 +1,6 @@
 #include "tensor/object/object.h"
 
+#include "tensor/graph/body.h"
 #include "tensor/object/leaves.h"
 
 TensorHooks tensor_hooks;
@@ -41,8 +42,33 @@ Tensor *make_tensor(UOp *node) {
   memset(object + 1, 0, sizeof(Tensor) - sizeof(Object));
   tensor->serial = ++serial;
   tensor->birthplace = recorder ? recorder->serial : 0;
+  tensor->body = body_serial();
   set_node(tensor, node);
   return hold_tensor(tensor);
+}
+
+static void make_stand_in_outside(void *data) {
+  Tensor **tensor = data;
+  body_trace = NULL;
+  *tensor = recorder->make_stand_in(*tensor);
+}
+
+// Like the tensor itself, its stand-in is from outside any body that is being traced.
+Tensor *made_stand_in(Tensor *tensor) {
+  BodyTrace *trace = body_trace;
+  if (!trace) return recorder->make_stand_in(tensor);
+  ErrorKind error = scope_run(make_stand_in_outside, &tensor);
+  body_trace = trace;
+  if (error) fail(error, "%s", error_message());
+  return tensor;
+}
+
+void check_may_change(Tensor *tensor, const char *action) {
+  if (root_of(tensor)->body < body_serial())
+    fail(ERROR_RUNTIME,
+         "the body of a loop or a branch cannot %s a tensor from outside it, of shape %s: make "
+         "that part of its state or its result",
+         action, tensor_shape_string(peek_node(tensor)));
 }
 
 Tensor *derive_tensor(Tensor *operand, UOp *node) {
@@ -107,6 +133,7 @@ UOp *peek_node(Tensor *tensor) {
   if (!tensor->root) fail(ERROR_RUNTIME, "the Tensor has been freed");
   UOp *node = tensor_through(tensor->root->node, tensor->layout);
   set_node(tensor, tensor->is_detached ? tensor_mark(node, OP_DETACH) : node);
+  tensor->node->tensor->body = MIN(tensor->node->tensor->body, tensor->body);
   return tensor->node;
 }
 

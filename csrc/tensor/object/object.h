@@ -19,6 +19,7 @@ struct Tensor {
   GradRequest grad_request;
   uint64_t serial;     // no other Tensor ever has it
   uint64_t birthplace; // the serial of the recorder that it was made under, or 0
+  uint64_t body;       // likewise of the trace of a loop's body
   UOp *node;           // NULL for a view that is out of date
   UOp *former;         // what gradients knew it by before it moved to memory of its own, or NULL
   Tensor *root;
@@ -81,9 +82,10 @@ Tensor *detached_view(Tensor *source);
 // The rest is for the core. It acts on the very tensor that it is given, even under a recorder.
 
 // The tensor itself, unless it is from outside the recording that is under way in this thread.
+Tensor *made_stand_in(Tensor *tensor);
 static inline Tensor *stand_in_for(Tensor *tensor) {
   const Recorder *active = recorder;
-  return active && tensor->birthplace != active->serial ? active->make_stand_in(tensor) : tensor;
+  return active && tensor->birthplace != active->serial ? made_stand_in(tensor) : tensor;
 }
 
 static inline Tensor *root_of(Tensor *tensor) { return tensor->root ? tensor->root : tensor; }
@@ -92,6 +94,8 @@ UOp *peek_node(Tensor *tensor);
 static inline UOp *without_gradient(UOp *node) {
   return node->tensor->is_tracked ? tensor_mark(node, OP_DETACH) : node;
 }
+// Fails if a body is being traced that the tensor is from outside of.
+void check_may_change(Tensor *tensor, const char *action);
 // Gives a root another value, and goes on tracking it if it requires gradients.
 void set_value(Tensor *root, UOp *node);
 // Whether a root can be given another node of the same value. Gradients find their targets by node.

@@ -1,10 +1,12 @@
 #include "tensor/object/update.h"
 
+#include "tensor/graph/body.h"
 #include "tensor/graph/formula.h"
 
 void write_value(Tensor *tensor, UOp *value) {
   tensor = stand_in_for(tensor);
   sever_if_alone(tensor);
+  check_may_change(tensor, "assign to");
   UOp *old = node_of(tensor);
   if (tensor->is_read_only)
     fail(ERROR_VALUE, "cannot assign to a view of shape %s that repeats elements: clone() it first",
@@ -36,6 +38,7 @@ void write_value(Tensor *tensor, UOp *value) {
 
 void replace_value(Tensor *tensor, UOp *value) {
   tensor = stand_in_for(tensor);
+  if (!tensor->root || tensor->body < body_serial()) check_may_change(tensor, "assign to");
   sever(tensor);
   UOp *old = tensor->node;
   bool is_alike = tensors_alike_in_shape(value, old) && value->dtype == old->dtype &&

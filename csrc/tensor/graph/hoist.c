@@ -1,0 +1,207 @@
+#include "tensor/graph/hoist.h"
+
+static bool is_any(const UOp *node) { return node != NULL; }
+
+void lifter_add(Lifter *lifter, UOp *inner, UOp *outer, bool is_stacked) {
+  order_extend(&lifter->order, inner, is_any);
+  // Behind an ALIAS, nothing that is made of it can be a node that the program has too.
+  map_set(&lifter->outer, inner, tensor_alias(outer));
+  if (is_stacked) map_set(&lifter->stacked, inner, inner);
+}
+
+Lifter lifter_for(const Loop *loop) {
+  Lifter lifter = {.trips = loop->trips};
+  for (size_t i = 0; i < loop->scanned.count; i++)
+    lifter_add(&lifter, loop->scanned.items[i].inner, loop->scanned.items[i].outer, true);
+  for (size_t i = 0; i < loop->fixed.count; i++)
+    lifter_add(&lifter, loop->fixed.items[i].inner, loop->fixed.items[i].outer, false);
+  return lifter;
+}
+
+bool can_stack(UOp *node) {
+  if (tensor_view(node).rank == MAX_RANK) return false;
+  if (node->op == OP_FORMULA) return !arg_item(node->arg, 1).integer;
+  if (op_is_movement(node->op)) return node->op != OP_UNFOLD;
+  return op_is_marker(node->op) || op_is_elementwise(node->op) || node->op == OP_REDUCE_AXIS;
+}
+
+static UOp *rows_of(const Lifter *lifter, UOp *node) {
+  UOp *outer = map_get(&lifter->outer, node);
+  return map_get(&lifter->stacked, node)
+             ? outer
+             : tensor_broadcast_to(outer, prepended(lifter->trips, tensor_shape(node)));
+}
+
+static Arg shifted_axes(Arg axes) {
+  Arg shifted[MAX_RANK];
+  for (uint32_t i = 0; i < axes.box->count; i++)
+    shifted[i] = arg_int(arg_item(axes, i).integer + 1);
+  return arg_tuple(shifted, axes.box->count);
+}
+
+static Arg stacked_arg(const UOp *node, Size trips) {
+  switch (node->op) {
+  case OP_RESHAPE:
+  case OP_EXPAND: return prepended(trips, node->arg);
+  case OP_PERMUTE: return prepended(arg_int(0), shifted_axes(node->arg));
+  case OP_PAD: return prepended(TUPLE(arg_int(0), arg_int(0)), node->arg);
+  case OP_SHRINK: return prepended(TUPLE(arg_int(0), trips), node->arg);
+  case OP_STRIDE: return prepended(arg_int(1), node->arg);
+  case OP_REDUCE_AXIS: return TUPLE(arg_item(node->arg, 0), shifted_axes(arg_item(node->arg, 1)));
+  default: return node->arg;
+  }
+}
+
+static UOp *over_lifted_sources(Lifter *lifter, UOp *node) {
+  if (tensor_is_generated(node)) return node;
+  for (uint32_t i = 0; i < node->source_count; i++)
+    if (map_get(&lifter->stacked, node->src[i])) map_set(&lifter->stacked, node, node);
+  if (node->op == OP_TWIN) return map_get(&lifter->outer, node->src[0]);
+  if (!map_get(&lifter->stacked, node)) return uop_remap(node, &lifter->outer);
+  UOp **sources = SCRATCH(UOp *, node->source_count);
+  for (uint32_t i = 0; i < node->source_count; i++) sources[i] = rows_of(lifter, node->src[i]);
+  return uop_new(node->op, node->dtype, sources, node->source_count,
+                 stacked_arg(node, lifter->trips));
+}
+
+UOp *lifted(Lifter *lifter, UOp *node) {
+  size_t at = lifter->order.count;
+  order_extend(&lifter->order, node, tensor_is_generated);
+  for (; at < lifter->order.count; at++) {
+    UOp *outer = over_lifted_sources(lifter, lifter->order.items[at]);
+    tensor_info(outer);
+    map_set(&lifter->outer, lifter->order.items[at], outer);
+  }
+  return map_get(&lifter->outer, node);
+}
+
+UOp *lifted_rows(Lifter *lifter, UOp *node) {
+  lifted(lifter, node);
+  return rows_of(lifter, node);
+}
+
+// What a node changes with. Each includes those before it.
+typedef enum { WITH_NOTHING, WITH_FIXED, WITH_ROWS, WITH_TRIPS } Change;
+
+typedef struct {
+  Change change;
+  int64_t read; // the size of the largest value that it is made of element by element
+} Dependence;
+
+typedef struct {
+  Loop *loop;
+  Lifter lifter;
+  Order order;
+  Dependence *dependences;
+  Map copies;
+  int64_t state_size;
+} Hoisting;
+
+static Dependence dependence_of(const Hoisting *hoisting, const UOp *node) {
+  return hoisting->dependences[order_position(&hoisting->order, node)];
+}
+
+static Dependence from_sources(const Hoisting *hoisting, UOp *node) {
+  Dependence own = {WITH_NOTHING, 0};
+  if (tensor_is_generated(node)) return own;
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    Dependence source = dependence_of(hoisting, node->src[i]);
+    own = (Dependence){MAX(own.change, source.change), MAX(own.read, source.read)};
+  }
+  if (node->tensor->base == node && !op_is_elementwise(node->op)) own.read = tensor_size(node);
+  if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_CALL)
+    own.change = MAX(own.change, WITH_FIXED);
+  // What can fail, or never end, must not be computed for a loop that makes no trip.
+  bool may_not_run = hoisting->loop->guard || size_min(hoisting->loop->trips) < 1;
+  if ((may_not_run && (node->op == OP_CHECK || node->op == OP_CALL)) ||
+      (own.change == WITH_ROWS && !can_stack(node)))
+    own.change = WITH_TRIPS;
+  return own;
+}
+
+// For all trips at once, such a product reads its fixed factor far less often. A loop may be there
+// to save memory, so the product's rows must not be much larger than the states.
+static bool is_product_of_rows(const Hoisting *hoisting, UOp *node) {
+  enum { MOST_STATES = 8 };
+  if (node->op != OP_REDUCE_AXIS || hoisting->loop->guard ||
+      tensor_size(node) / MOST_STATES > hoisting->state_size)
+    return false;
+  UOp *terms = node->src[0]->tensor->base;
+  if (terms->op == OP_CAST) terms = terms->src[0]->tensor->base;
+  if (terms->op != OP_MUL) return false;
+  Dependence first = dependence_of(hoisting, terms->src[0]),
+             second = dependence_of(hoisting, terms->src[1]);
+  return MIN(first.change, second.change) == WITH_FIXED &&
+         (first.change == WITH_ROWS ? first : second).read < tensor_size(terms);
+}
+
+static UOp *copy_of(Hoisting *hoisting, UOp *node) {
+  Loop *loop = hoisting->loop;
+  Dependence own = dependence_of(hoisting, node);
+  if (tensor_is_generated(node)) return node;
+  if (node->op == OP_TWIN) return map_get(&hoisting->copies, node->src[0]);
+  bool is_fixed = own.change == WITH_FIXED && node->tensor->base == node &&
+                  !node->tensor->constant && tensor_size(node) <= own.read;
+  if (size_max(loop->trips) < 2 ||
+      !(is_fixed || (own.change == WITH_ROWS && is_product_of_rows(hoisting, node))))
+    return uop_remap(node, &hoisting->copies);
+  LoopInputs *inputs = is_fixed ? &loop->fixed : &loop->scanned;
+  LIST_PUSH(*inputs,
+            (LoopInput){.inner = parameter_like(node), .outer = lifted(&hoisting->lifter, node)});
+  return LIST_LAST(*inputs).inner;
+}
+
+static void add_leaves(Order *order, LoopInputs inputs) {
+  for (size_t i = 0; i < inputs.count; i++) order_extend(order, inputs.items[i].inner, is_any);
+}
+
+static void describe_inputs(Hoisting *hoisting, LoopInputs inputs, Change change) {
+  for (LoopInput *input = inputs.items; input < inputs.items + inputs.count; input++) {
+    UOp *node = input->inner;
+    hoisting->dependences[order_position(&hoisting->order, node)] =
+        (Dependence){change, tensor_size(node)};
+    if (node->op != OP_PARAMETER) input->inner = parameter_like(node);
+    map_set(&hoisting->copies, node, input->inner);
+    if (change == WITH_TRIPS) hoisting->state_size += tensor_size(node);
+  }
+}
+
+static void keep_those_read(LoopInputs *inputs, const Order *body, const UOp *guard) {
+  size_t kept = 0;
+  for (const LoopInput *input = inputs->items; input < inputs->items + inputs->count; input++)
+    if (input->inner == guard || map_get(&body->positions, input->inner))
+      inputs->items[kept++] = *input;
+  inputs->count = kept;
+}
+
+static UOp *described_copy(const Hoisting *hoisting, UOp *node) {
+  UOp *copy = map_get(&hoisting->copies, node);
+  tensor_info(copy);
+  return copy;
+}
+
+void hoist(Loop *loop) {
+  Hoisting hoisting = {.loop = loop, .lifter = lifter_for(loop)};
+  Order *order = &hoisting.order;
+  add_leaves(order, loop->states);
+  add_leaves(order, loop->scanned);
+  add_leaves(order, loop->fixed);
+  size_t at = order->count;
+  extend_with_body(order, loop);
+  hoisting.dependences = SCRATCH(Dependence, order->count);
+  describe_inputs(&hoisting, loop->states, WITH_TRIPS);
+  describe_inputs(&hoisting, loop->scanned, WITH_ROWS);
+  describe_inputs(&hoisting, loop->fixed, WITH_FIXED);
+  for (; at < order->count; at++) {
+    hoisting.dependences[at] = from_sources(&hoisting, order->items[at]);
+    map_set(&hoisting.copies, order->items[at], copy_of(&hoisting, order->items[at]));
+  }
+  for (size_t i = 0; i < loop->states.count; i++)
+    loop->states.items[i].next = described_copy(&hoisting, loop->states.items[i].next);
+  for (size_t i = 0; i < loop->rows.count; i++)
+    loop->rows.items[i] = described_copy(&hoisting, loop->rows.items[i]);
+  Order body = {0};
+  extend_with_body(&body, loop);
+  keep_those_read(&loop->scanned, &body, NULL);
+  keep_those_read(&loop->fixed, &body, loop->guard);
+}
