@@ -174,7 +174,9 @@ def _scan(
     def body(given: list[Tensor]) -> list[Tensor]:
         rest = given[count:]
         counted = [rest[0] + 1] if counters else []
-        result = step(_rebuilt(init, iter(given)), rest[0] if counters else _rebuilt(xs, iter(rest)))
+        result = step(
+            _rebuilt(init, iter(given)), rest[0] if counters else _rebuilt(xs, iter(rest))
+        )
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(f"scan's body must return a state and a row, not {_outline(result)}")
         rows[:] = [result[1]]

@@ -4,6 +4,7 @@ test_properties.py runs a few seeds of each; `python -m properties` in tests/ ru
 """
 
 from .contractions import check_contractions, check_staging
+from .control import check_control_flow
 from .differential import check_against_numpy
 from .families import check_families
 from .funcs import check_compute_at, check_funcs
@@ -32,6 +33,7 @@ CHECKS = [
     check_variable_schedules,
     check_updates,
     check_replays,
+    check_control_flow,
     check_funcs,
     check_compute_at,
 ]

@@ -76,14 +76,21 @@ def run_placed(rng, item, device, transforms_all=False):
     ]
     last_stage = 4 if has_producers else 0
     opts += [
-        Opt(rng.choice(list(OptOps)), rng.randint(0, 2), rng.randint(1, 8), rng.randint(0, last_stage))
+        Opt(
+            rng.choice(list(OptOps)),
+            rng.randint(0, 2),
+            rng.randint(1, 8),
+            rng.randint(0, last_stage),
+        )
         for _ in range(16 if has_producers else 8)
     ]
     for opt in opts:
         with contextlib.suppress(KernelOptError):
             kernel.apply_opt(opt)
     spec = runnable(kernel).to_program()
-    ExecItem(CompiledRunner(spec), [item.bufs[number] for number in spec.globals]).run(item.var_vals)
+    ExecItem(CompiledRunner(spec), [item.bufs[number] for number in spec.globals]).run(
+        item.var_vals
+    )
 
 
 def check_placements(seed, device):

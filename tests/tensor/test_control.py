@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 import uopc
-from uopc import GlobalCounters, Tensor, TinyJit, Variable, cond, dtypes, fori_loop, scan, while_loop
+from uopc import (
+    GlobalCounters,
+    Tensor,
+    TinyJit,
+    Variable,
+    cond,
+    dtypes,
+    fori_loop,
+    scan,
+    while_loop,
+)
 from uopc.engine.realize import run_schedule
 
 Pair = collections.namedtuple("Pair", "first second")
@@ -111,7 +121,9 @@ def test_while_loop():
 
 
 @pytest.mark.parametrize(
-    "bound", [int, Tensor, lambda n: Variable("n", 0, 100).bind(n)], ids=["int", "Tensor", "Variable"]
+    "bound",
+    [int, Tensor, lambda n: Variable("n", 0, 100).bind(n)],
+    ids=["int", "Tensor", "Variable"],
 )
 def test_fori_loop_updates_its_state(bound):
     def step(i, table):
@@ -249,13 +261,18 @@ def test_a_replay_follows_its_data_and_variables():
         x = while_loop(lambda y: y < 100, lambda y: y * 2, x)
         return fori_loop(0, n, lambda i, y: y + i, x)
 
-    found = [f(Tensor([x])[0], Variable("n", 0, 9).bind(n)).item() for x, n in [(1, 3), (3, 2), (5, 0), (200, 4)]]
+    found = [
+        f(Tensor([x])[0], Variable("n", 0, 9).bind(n)).item()
+        for x, n in [(1, 3), (3, 2), (5, 0), (200, 4)]
+    ]
     assert found == [131, 193, 160, 206] and f.jit_cache
 
 
 def test_each_trip_draws_its_own_numbers():
     def draws():
-        return scan(lambda c, _: (c, scan(lambda c, _: (c, Tensor.rand(4)), (), length=3)[1]), (), length=5)[1]
+        return scan(
+            lambda c, _: (c, scan(lambda c, _: (c, Tensor.rand(4)), (), length=3)[1]), (), length=5
+        )[1]
 
     replay = TinyJit(draws)
     found = np.stack([replay().numpy() for _ in range(4)])

@@ -1,6 +1,7 @@
 #include "engine/plan/jobs.h"
 
 #include "base/platform/clock.h"
+#include "codegen/loops/loop_kernel.h"
 #include "codegen/lower/linearize.h"
 #include "codegen/lower/lower.h"
 #include "engine/plan/cache.h"
@@ -100,11 +101,39 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
       cache_put(&programs, key_of(job, options), job->program, job->program->listing->source_count);
 }
 
+static const Processor *processor_named(Arg device) {
+  return target_processor(&backend_renderer(device_named(device)->backend)->target);
+}
+
+static bool has_inner_loop(UOp *loop) {
+  Order order = toposort(loop);
+  for (size_t at = 0; at < order.count; at++)
+    if (tensor_is_loop(order.items[at])) return true;
+  return false;
+}
+
+// A loop is compiled as its one kernel, if it can be that. Its body's plan waits until it is
+// needed.
+static UOp *ast_to_compile(const Job *job, const RunOptions *options) {
+  bool may_join =
+      job->ast->op == OP_LOOP && options->effort != UNSCHEDULED && !has_inner_loop(job->ast);
+  UOp *kernel = may_join ? loop_as_kernel(job->ast, processor_named) : NULL;
+  return kernel ? kernel : job->ast;
+}
+
 void jobs_compile(Job *jobs, size_t count, const RunOptions *options) {
-  for (size_t i = 0; i < count; i++)
-    jobs[i].program = cache_get(&programs, key_of(&jobs[i], options));
-  for (size_t i = 0; i < count; i++)
-    if (lacks_program(&jobs[i])) compile_for(jobs[i].device->backend, jobs + i, count - i, options);
+  Job *kernels = SCRATCH(Job, count);
+  for (size_t i = 0; i < count; i++) {
+    kernels[i] = jobs[i];
+    kernels[i].ast = ast_to_compile(&jobs[i], options);
+    kernels[i].program = cache_get(&programs, key_of(&kernels[i], options));
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (lacks_program(&kernels[i]))
+      compile_for(jobs[i].device->backend, kernels + i, count - i, options);
+    jobs[i].program = kernels[i].program;
+    jobs[i].is_new = kernels[i].is_new;
+  }
 }
 
 Map call_values(const Box *pairs, const Map *values) {

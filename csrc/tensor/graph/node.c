@@ -14,10 +14,11 @@ uint64_t tensor_cut_count;
 int64_t tensor_size(UOp *node) {
   View view = tensor_view(node);
   if (sizes_known(view.shape, view.rank)) return size_product(view.shape, view.rank).integer;
-  Size most[MAX_RANK];
+  // Only a graph whose variables have been narrowed is given memory, so this may saturate.
+  Wide most = 1;
   for (int axis = 0; axis < view.rank; axis++)
-    most[axis] = arg_int((int64_t)size_max(view.shape[axis]));
-  return size_product(most, view.rank).integer;
+    most = MIN(most * MAX(size_max(view.shape[axis]), 0), INT64_MAX / 16);
+  return (int64_t)most;
 }
 
 const char *tensor_shape_string(UOp *node) {

@@ -77,7 +77,9 @@ class Joining(TensorBase):
             return kept._extended(axis, max(before, 0), max(after, 0), mode)
         size = self.shape[axis]
         shortest = least(size)
-        limit = {"reflect": shortest - 1, "circular": shortest}.get(mode, math.inf if shortest else 0)
+        limit = {"reflect": shortest - 1, "circular": shortest}.get(
+            mode, math.inf if shortest else 0
+        )
         if max(before, after) > limit:
             raise ValueError(
                 f"axis {axis} of the shape {self.shape} is too short "
