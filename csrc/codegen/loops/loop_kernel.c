@@ -60,7 +60,7 @@ static UOp *none_of(UOp *alternatives) {
 // Any other node is 0 if its sources are.
 static bool is_part_of_witness(const UOp *node) {
   return (!op_is_cast(node->op) && node->op != OP_MAX && node->op != OP_OR) ||
- !dtype_is_exact(node->src[0]->dtype);
+         !dtype_is_exact(node->src[0]->dtype);
 }
 
 // A witness is mostly the largest of the bad values, and it is quicker to ask whether any is bad.
@@ -278,7 +278,8 @@ static bool add_inner_loop(Builder *builder, Trip *trip, const ScheduleItem *ite
   if (builder->depth == MOST_DEPTH || layout.stacks < layout.scanned) return false;
   Map variables = {0};
   for (uint32_t i = 0; i < item->values->count; i += 2) {
-    UOp *value = graph_map(item->values->items[i + 1].uop, with_outer_value, (void *)trip->variables);
+    UOp *value =
+        graph_map(item->values->items[i + 1].uop, with_outer_value, (void *)trip->variables);
     map_set(&variables, item->values->items[i].uop, value);
   }
   UOp *trips = map_get(&variables, loop_trips());
@@ -292,6 +293,21 @@ static bool add_inner_loop(Builder *builder, Trip *trip, const ScheduleItem *ite
   builder->depth--;
   for (size_t i = 0; i < layout.stacks; i++) slots[item->slots.items[i]] = parameters[i];
   return is_added;
+}
+
+// An index is in range if, taken as unsigned, it is below the size. That is one test for two, but
+// hides the bounds from the simplifier, so it comes last.
+static UOp *with_one_test(UOp *original, UOp *copy, void *context) {
+  (void)context;
+  for (int i = 0; original->op == OP_AND && i < 2; i++) {
+    const UOp *below = copy->src[i];
+    if (below->op != OP_CMPLT) continue;
+    UOp *index = below->src[0], *size = below->src[1];
+    if (dtype_is_int(index->dtype) && uop_min(size) >= 0 && uop_max(size) <= INT64_MAX &&
+        copy->src[1 - i] == uop_not(uop_by(OP_CMPLT, index, 0)))
+      return uop_less(uop_cast(index, DT_UINT64), uop_cast(size, DT_UINT64));
+  }
+  return copy;
 }
 
 static size_t scalar_cost(UOp *sink) {
@@ -328,6 +344,7 @@ UOp *loop_as_kernel(UOp *loop, ProcessorOf *processor_of) {
   array_write(&count, counted(0), NULL, made.trips);
   array_add_stores(&count, &effects);
   UOp *sink = tidy(uop_sink(effects.items, effects.count));
-  return scalar_cost(sink) > builder.kernel_count * LAUNCH_COST ? NULL
-                                                                : UOP(OP_KERNEL, DT_VOID, sink);
+  return scalar_cost(sink) > builder.kernel_count * LAUNCH_COST
+             ? NULL
+             : UOP(OP_KERNEL, DT_VOID, graph_map(sink, with_one_test, NULL));
 }
