@@ -284,7 +284,8 @@ static bool add_inner_loop(Builder *builder, Trip *trip, const ScheduleItem *ite
   }
   UOp *trips = map_get(&variables, loop_trips());
   Array *parameters = SCRATCH(Array, layout.end);
-  for (size_t i = 0; i < layout.end; i++) parameters[i] = slots[item->slots.items[i]];
+  for (size_t i = 0; i < layout.end; i++)
+    parameters[i] = slots[item->slots.items[i < layout.stacks ? layout.end + i : i]];
   bool is_choice = uop_max(trips) <= 1 && layout.scanned == layout.fixed;
   if (!is_choice && uop_max(trips) <= 1) return false;
   builder->depth++;
@@ -327,6 +328,7 @@ static Array parameter(size_t number, DType dtype, Size size) {
 }
 
 UOp *loop_as_kernel(UOp *loop, ProcessorOf *processor_of) {
+  if (processor_of(tensor_device(loop->src[1]->src[0]))->is_gpu) return NULL;
   LoopLayout layout = loop_layout(loop);
   Array *given = SCRATCH(Array, layout.end), *last = SCRATCH(Array, layout.end);
   for (size_t i = 0; i < layout.end; i++)

@@ -12,5 +12,5 @@
 
 #include "tensor/kernels/schedule.h"
 
-// A KERNEL like one that was built by hand, or NULL if the body is better run as several.
+// A KERNEL like one that was built by hand, or NULL on a GPU or if the body is not small.
 UOp *loop_as_kernel(UOp *loop, ProcessorOf *processor_of);

@@ -105,18 +105,10 @@ static const Processor *processor_named(Arg device) {
   return target_processor(&backend_renderer(device_named(device)->backend)->target);
 }
 
-static bool has_inner_loop(UOp *loop) {
-  Order order = toposort(loop);
-  for (size_t at = 0; at < order.count; at++)
-    if (tensor_is_loop(order.items[at])) return true;
-  return false;
-}
-
 // A loop is compiled as its one kernel, if it can be that. Its body's plan waits until it is
 // needed.
 static UOp *ast_to_compile(const Job *job, const RunOptions *options) {
-  bool may_join =
-      job->ast->op == OP_LOOP && options->effort != UNSCHEDULED && !has_inner_loop(job->ast);
+  bool may_join = job->ast->op == OP_LOOP && options->effort != UNSCHEDULED;
   UOp *kernel = may_join ? loop_as_kernel(job->ast, processor_named) : NULL;
   return kernel ? kernel : job->ast;
 }

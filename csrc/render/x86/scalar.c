@@ -127,6 +127,14 @@ static Reg counted_bits(Selector *s, Op op, DType t, Reg a) {
   return general_op(s, X_SUB, OP(s, X_LZCNT, .in = {a}), number(s, spare));
 }
 
+// LEA gives its result in a third of the time, which a recurrence waits for on each trip.
+static Reg product(Selector *s, Reg a, Reg b) {
+  int64_t factor;
+  if (is_number(s, b, &factor) && (factor == 3 || factor == 5 || factor == 9))
+    return OP(s, X_LEA, .address = &(Address){a, a, (int)factor - 1, 0});
+  return general_op(s, X_IMUL, a, b);
+}
+
 Reg select_scalar(Selector *s, const UOp *node, Value *const *x) {
   DType t = dtype_scalar(node->dtype);
   Op op = node->op;
@@ -156,7 +164,7 @@ Reg select_scalar(Selector *s, const UOp *node, Value *const *x) {
   case OP_NEG: result = OP(s, X_NEG, .in = {a}); break;
   case OP_ADD: result = general_op(s, X_ADD, a, b); break;
   case OP_SUB: result = general_op(s, X_SUB, a, b); break;
-  case OP_MUL: result = general_op(s, X_IMUL, a, b); break;
+  case OP_MUL: result = product(s, a, b); break;
   default: result = general_op(s, X_ADD, general_op(s, X_IMUL, a, b), general_of(s, x[2]));
   }
   return dtype_bytes(t) == 8 || bounds_prove_no_wrap(node) ? result : wrapped(s, t, result);
