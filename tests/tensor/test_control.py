@@ -367,3 +367,40 @@ def test_a_schedule_can_be_listed_and_run():
     _, sums = scan(lambda c, x: (c + x, c + x), 0, Tensor([1, 2, 3]))
     run_schedule(sums.schedule())
     assert sums.tolist() == [1, 3, 6]
+
+
+def test_many_lengths_compile_few_kernels():
+    w, compiled = normal(3, 3), []
+    for length in range(33, 65):
+        xs = normal(length, 2, 3)
+
+        def step(c, x):
+            return (c @ w + x @ w).tanh(), c
+
+        with uopc.profile() as profile:
+            found = scan(step, xs[0], xs)[1].sum().gradient(w)[0].numpy()
+        compiled.append(sum(kernel.compile_seconds > 0 for kernel in profile.kernels))
+    assert not any(compiled[8:])
+    expected = unrolled(step, xs[0], xs)[1].sum().gradient(w)[0].numpy()
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_checking_a_loop_before_an_update_keeps_its_gradient():
+    table, total = Tensor([1.0, 2, 3]), Tensor.zeros(2).contiguous()
+    total[0] = fori_loop(0, 2, lambda i, c: c * table[i + 1], 1.0)
+    assert total.sum().gradient(table)[0].tolist() == [0, 3, 2]
+
+
+def test_a_large_state_is_updated_in_place():
+    def step(i, table):
+        table[i] = table[i - 1].sin() + 1
+        return table
+
+    table = Tensor.zeros(2000, 600).contiguous().realize()
+    with uopc.profile() as profile:
+        found = fori_loop(1, 50, step, table).numpy()
+    expected = np.zeros(600, np.float32)
+    for _ in range(49):
+        expected = np.sin(expected) + 1
+    np.testing.assert_allclose(found[49], expected, rtol=1e-5)
+    assert not any("1200000" in kernel.name for kernel in profile.kernels)

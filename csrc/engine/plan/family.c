@@ -8,6 +8,7 @@
 #include "engine/plan/fit.h"
 #include "ir/bounds.h"
 #include "ir/build.h"
+#include "tensor/graph/loop.h"
 
 enum {
   LOWEST_BAND = 8,       // below it, all sizes share one
@@ -384,9 +385,10 @@ static ChosenPlan chosen_from(const Variant *variant, const Request *request, Ma
 }
 
 // A search times each kernel on made-up numbers, and a call's kernel was made for its own.
+// So was a loop's body, but that is a part of the form, and takes its count as an argument.
 static bool can_have_unknowns(const Outline *outline, const RunOptions *options) {
   for (size_t at = 0; at < outline->order.count; at++)
-    if (outline->order.items[at]->op == OP_CALL) return false;
+    if (outline->order.items[at]->op == OP_CALL && !tensor_is_loop(outline->order.items[at])) return false;
   return options->effort <= 0;
 }
 

@@ -1,14 +1,14 @@
 #include "engine/plan/loop_run.h"
 
 #include "base/platform/clock.h"
+#include "engine/plan/direct_run.h"
 #include "engine/plan/family.h"
-#include "engine/plan/plan_run.h"
 #include "tensor/graph/loop.h"
 #include "tensor/kernels/overwrite.h"
 
 // About how long signals and other threads wait.
 static const double TURN_SECONDS = 2e-3;
-enum { FIRST_SLICE = 256 };
+enum { FIRST_SLICE = 256, DIRECT_SLICE = 16, FEWEST_DIRECT_TRIPS = 2 };
 
 typedef struct {
   Buffer *whole;
@@ -23,7 +23,9 @@ typedef struct {
   const RunOptions *options;
   const Map *values;
   LoopOperand *operands;
-  PlanRun *body; // NULL until a trip needs it
+  PlanRun *body;     // NULL until a trip needs it
+  DirectRun *direct; // the same, once it is known to be brief; or NULL
+  bool was_tried_directly;
   int64_t trips, done, slice;
   Buffer *slice_count;
   double end_of_turn;
@@ -182,19 +184,53 @@ static void prepare_body(Looping *looping) {
 
 // Trips
 
-static void make_trip(void *data) {
-  Looping *looping = data;
-  LoopLayout layout = looping->layout;
-  point_at_rows(looping, 1);
-  copy_rows(looping, layout.scanned, layout.fixed);
-  plan_run(looping->body, looping->options);
-  copy_rows(looping, layout.stacks, layout.scanned);
-  for (LoopOperand *state = looping->operands; state < looping->operands + layout.stacks; state++) {
+static bool goes_on(const Looping *looping) {
+  bool guard = looping->done < looping->trips;
+  if (guard && looping->layout.guard >= 0)
+    buffer_copy_out(&looping->operands[looping->layout.guard].now, &guard, sizeof guard);
+  return guard;
+}
+
+static void end_trip(Looping *looping) {
+  for (size_t i = 0; i < looping->layout.stacks; i++) {
+    LoopOperand *state = &looping->operands[i];
     void *spare = state->now.memory;
     state->now.memory = state->next.memory;
     state->next.memory = spare;
   }
   looping->done++;
+}
+
+static void make_trip(void *data) {
+  Looping *looping = data;
+  point_at_rows(looping, 1);
+  copy_rows(looping, looping->layout.scanned, looping->layout.fixed);
+  plan_run(looping->body, looping->options);
+  copy_rows(looping, looping->layout.stacks, looping->layout.scanned);
+  end_trip(looping);
+}
+
+static void make_direct_trips(void *data) {
+  Looping *looping = data;
+  double start = clock_seconds();
+  for (int count = 0; count < DIRECT_SLICE && goes_on(looping); count++) {
+    point_at_rows(looping, 1);
+    direct_run(looping->direct);
+    end_trip(looping);
+  }
+  counters.seconds += clock_seconds() - start;
+}
+
+static void run_body(Looping *looping) {
+  if (!looping->body) prepare_body(looping);
+  double start = clock_seconds();
+  scope_nest(looping->direct ? make_direct_trips : make_trip, looping);
+  if (looping->was_tried_directly || looping->options->observe ||
+      looping->trips - looping->done < FEWEST_DIRECT_TRIPS ||
+      clock_seconds() - start > TURN_SECONDS)
+    return;
+  looping->was_tried_directly = true;
+  looping->direct = direct_run_of(looping->body);
 }
 
 // As many trips as take about a turn, or fewer if the kernel comes to one that it cannot make.
@@ -203,9 +239,14 @@ static void make_slice(void *data) {
   int64_t count = MIN(looping->slice, looping->trips - looping->done);
   size_t end = looping->layout.end;
   Buffer **buffers = SCRATCH(Buffer *, end + 1);
-  for (size_t i = 0; i < end; i++) buffers[i] = &looping->operands[i].now;
-  buffers[end] = looping->slice_count;
+  Buffer *parts = SCRATCH(Buffer, end);
   point_at_rows(looping, count);
+  for (size_t i = 0; i < end; i++) {
+    const Buffer *now = &looping->operands[i].now;
+    parts[i] = start_of(now, has_rows(looping, i) ? now->size * count : now->size);
+    buffers[i] = &parts[i];
+  }
+  buffers[end] = looping->slice_count;
   Map values = {0};
   const Program *program = looping->job->program;
   for (UOp **variable = program->variables; variable < program->variables + program->variable_count;
@@ -220,13 +261,6 @@ static void make_slice(void *data) {
   int64_t made = *(const int64_t *)looping->slice_count->memory;
   looping->done += made;
   if (made == looping->slice) looping->slice = is_brief ? made * 2 : MAX(made / 2, 1);
-}
-
-static bool goes_on(const Looping *looping) {
-  bool guard = looping->done < looping->trips;
-  if (guard && looping->layout.guard >= 0)
-    buffer_copy_out(&looping->operands[looping->layout.guard].now, &guard, sizeof guard);
-  return guard;
 }
 
 // Brief kernels keep the host's lock, so it is given up here.
@@ -259,8 +293,7 @@ static void run_all_trips(void *data) {
   while (goes_on(looping)) {
     int64_t before = looping->done;
     if (looping->slice_count) scope_nest(make_slice, looping);
-    if (looping->done == before && !looping->body) prepare_body(looping);
-    if (looping->done == before) scope_nest(make_trip, looping);
+    if (looping->done == before) run_body(looping);
     give_others_a_turn(looping);
   }
   for (size_t i = 0; i < looping->layout.scanned; i++) {

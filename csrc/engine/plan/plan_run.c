@@ -248,6 +248,8 @@ void plan_run(PlanRun *run, const RunOptions *options) {
   end_updates(progress);
 }
 
+Buffer *plan_run_operand(const PlanRun *run, size_t slot) { return run->progress->operands[slot]; }
+
 Buffer *plan_run_salvage(PlanRun *run, size_t number) {
   const Progress *progress = run->progress;
   const PlanSlot *slot = &run->plan->slots[number];

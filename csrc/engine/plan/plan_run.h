@@ -35,6 +35,9 @@ bool plan_run_prepare(PlanRun *run);
 // A run that takes no input's memory can be made again, as the body of a loop is.
 void plan_run(PlanRun *run, const RunOptions *options);
 
+// What kernels were given for the slot, in a run that has been made.
+Buffer *plan_run_operand(const PlanRun *run, size_t slot);
+
 // For a prepared run that has failed in an inner scope: a buffer with the slot's value, or NULL.
 // Those that are left, with the inputs that still have memory, are enough to compute the rest.
 Buffer *plan_run_salvage(PlanRun *run, size_t slot);

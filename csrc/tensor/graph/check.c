@@ -48,9 +48,15 @@ UOpList pending_checks(UOp *node) {
   if (waits_for_nothing(node) || body_trace) return checks;
   Order order = {0};
   order_extend(&order, node, waits_for_nothing);
-  for (size_t at = 0; at < order.count; at++)
-    if (tensor_can_fail(order.items[at]) && !waits_for_nothing(order.items[at]))
-      LIST_PUSH(checks, order.items[at]);
+  for (size_t at = 0; at < order.count; at++) {
+    UOp *check = order.items[at];
+    if (!tensor_can_fail(check) || waits_for_nothing(check)) continue;
+    if (tensor_is_loop(check)) {
+      check = loop_of_checks(check);
+      check->tensor->is_exposed = true; // so that it is not cut, and the next call finds it
+    }
+    if (!waits_for_nothing(check)) LIST_PUSH(checks, check);
+  }
   // So that the next tensor over the same graph need not walk it again.
   for (size_t at = 0; !checks.count && at < order.count; at++)
     order.items[at]->tensor->has_checks = false;

@@ -13,5 +13,5 @@ UOp *tensor_checked(UOp *value, UOp *witness, ErrorKind error, const char *messa
 void check_witness(const UOp *check, const void *contents);
 // Whether it is a CHECK, or a loop that has one in its body.
 bool tensor_can_fail(const UOp *node);
-// Those that a tensor waits for. None while a body is traced, which may never run.
+// The checks that a tensor waits for. None while a body is traced, which may never run.
 UOpList pending_checks(UOp *node);

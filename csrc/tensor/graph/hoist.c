@@ -1,6 +1,9 @@
 #include "tensor/graph/hoist.h"
 
-static bool is_any(const UOp *node) { return node != NULL; }
+static bool is_any(const UOp *node) {
+  (void)node;
+  return true;
+}
 
 void lifter_add(Lifter *lifter, UOp *inner, UOp *outer, bool is_stacked) {
   order_extend(&lifter->order, inner, is_any);

@@ -1,7 +1,10 @@
 #include "tensor/graph/loop.h"
 
+#include "tensor/graph/body.h"
+#include "tensor/graph/check.h"
 #include "tensor/graph/hoist.h"
 #include "tensor/kernels/canonical.h"
+#include "tensor/kernels/live_loop.h"
 
 Arg prepended(Arg first, Arg tuple) {
   check_rank(tuple.box->count + 1);
@@ -61,6 +64,39 @@ static void add_saved_rows(Loop *loop) {
     if (is_saved_for_gradients(*node)) add_row(&loop->rows, &numbers, *node);
 }
 
+UOp *loop_of_checks(UOp *call) {
+  size_t witness = loop_layout(call_kernel(call)).stacks - 1;
+  bool *is_read = SCRATCH(bool, call_output_count(call));
+  is_read[witness] = true;
+  LiveLoop live = live_loop(call_kernel(call), is_read);
+  size_t states = loop_layout(live.loop).stacks;
+  UOp **sources = SCRATCH(UOp *, live.parameters.count);
+  for (size_t i = 0; i < live.parameters.count; i++)
+    sources[i] = call->src[live.parameters.items[i]];
+  UOp *checks = uop_new(OP_CALL, DT_BOOL, sources, live.parameters.count,
+                        TUPLE(arg_uop(live.loop),
+                              arg_tuple(arg_item(call->arg, CALL_UPDATES).box->items, states),
+                              arg_item(call->arg, CALL_VALUES), arg_int((int64_t)states - 1)));
+  tensor_info(checks);
+  return checks;
+}
+
+// Adds a state that comes after all the body's checks, if it has any.
+static bool add_witness(Loop *loop) {
+  Order body = {0};
+  UOp *first = NULL, *next = NULL;
+  extend_with_body(&body, loop);
+  for (UOp **node = body.items; node < body.items + body.count; node++) {
+    if (!tensor_can_fail(*node)) continue;
+    if (!first)
+      next = first = tensor_literal(tensor_device(*node), uop_bool(true), arg_tuple(NULL, 0));
+    next = UOP(OP_AFTER, DT_BOOL, tensor_is_loop(*node) ? loop_of_checks(*node) : *node, next);
+    tensor_info(next);
+  }
+  if (first) LIST_PUSH(loop->states, (LoopInput){parameter_like(first), first, next});
+  return first;
+}
+
 static UOp *placeholder_view(size_t number, UOp *like) {
   UOp *placeholder = placeholder_node(number, tensor_device(like), tensor_size(like), like->dtype);
   UOp *view = uop_new(OP_VIEW, like->dtype, &placeholder, 1, arg_box(plain_tracker(like)));
@@ -105,10 +141,19 @@ static UOp *parameter_views(UOpList parameters, Rebinder *variables) {
   return uop_sink(views, parameters.count);
 }
 
+// A count is bound to a variable so that other counts have the same canonical graph. That of an
+// inner loop is a constant of the body around it.
+static UOp *count_of(Size trips) {
+  UOp *count = size_to_uop(trips, DT_INT64);
+  if (!size_is_known(trips) || trips.integer < 2 || body_trace) return count;
+  UOp *variable = uop_variable(DT_INT64, arg_string("#count"), arg_int(2), arg_int(ENDLESS));
+  return UOP(OP_BIND, DT_INT64, variable, count);
+}
+
 static Arg values_of(Size trips, const Rebinder *variables) {
   LIST(Arg) values = {0};
   LIST_PUSH(values, arg_uop(loop_trips()));
-  LIST_PUSH(values, arg_uop(size_to_uop(trips, DT_INT64)));
+  LIST_PUSH(values, arg_uop(count_of(trips)));
   for (size_t i = 0; i < variables->binds.count; i++) {
     LIST_PUSH(values, arg_uop(variables->replacements.items[i]));
     LIST_PUSH(values, arg_uop(variables->binds.items[i]));
@@ -124,7 +169,7 @@ static void add_inputs(UOpList *parameters, UOpList *sources, LoopInputs inputs)
 }
 
 // The first of its outputs.
-static UOp *call_of(const Loop *loop) {
+static UOp *call_of(const Loop *loop, bool has_checks) {
   UOpList parameters = {0}, sources = {0}, results = {0};
   add_inputs(&parameters, &sources, loop->states);
   for (size_t i = 0; i < loop->states.count; i++) LIST_PUSH(results, loop->states.items[i].next);
@@ -138,11 +183,7 @@ static UOp *call_of(const Loop *loop) {
   int64_t guard = (int64_t)parameters.count - 1;
   while (guard >= 0 && parameters.items[guard] != loop->guard) guard--;
   Arg *updates = SCRATCH(Arg, results.count);
-  bool has_checks = false;
-  for (size_t i = 0; i < results.count; i++) {
-    updates[i] = arg_bool(i < loop->states.count);
-    has_checks |= results.items[i]->tensor->base->tensor->has_checks;
-  }
+  for (size_t i = 0; i < results.count; i++) updates[i] = arg_bool(i < loop->states.count);
   Canonical body = canonical_body(results, parameters);
   UOp *kernel =
       uop_new(OP_LOOP, DT_VOID, SOURCES(body.graph, parameter_views(parameters, &body.variables)),
@@ -188,17 +229,17 @@ UOp **tensor_loop(const Loop *given) {
   for (size_t i = state_count; i < count; i++) {
     UOp *row = given->rows.items[i - state_count];
     if (makes_trips && tensor_size(row))
-      outputs[i] = loop.states.count + add_row(&loop.rows, &numbers, without_reshapes(row));
+      outputs[i] = add_row(&loop.rows, &numbers, without_reshapes(row));
     else
       values[i] = zero_rows(row, loop.trips);
   }
   if (!loop.states.count && !loop.rows.count) return values;
   hoist(&loop);
   if (!size_is(loop.trips, ENDLESS)) add_saved_rows(&loop);
-  UOp *call = call_of(&loop);
+  UOp *call = call_of(&loop, add_witness(&loop));
   for (size_t i = 0; i < count; i++) {
     if (values[i]) continue;
-    values[i] = output_of(call, outputs[i]);
+    values[i] = output_of(call, outputs[i] + (i < state_count ? 0 : loop.states.count));
     if (i < state_count) continue;
     Arg shape = prepended(loop.trips, tensor_shape(given->rows.items[i - state_count]));
     values[i] = tensor_move(values[i], OP_RESHAPE, shape);

@@ -23,7 +23,7 @@ enum {
   LOOP_SCANNED,     // likewise
   LOOP_GUARD,       // -1, or a bool parameter: the loop ends when it is false before a trip
   LOOP_IS_REVERSED, // whether the first trip has the last rows
-  LOOP_HAS_CHECKS,  // whether a trip can fail
+  LOOP_HAS_CHECKS,  // whether a trip can fail; if so, the last state waits for the checks
 };
 
 typedef struct {
@@ -68,6 +68,9 @@ enum { TRACED_RESULTS, TRACED_PARAMETERS, TRACED_TRIPS };
 static inline bool is_saved_for_gradients(const UOp *node) {
   return (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN) && !node->tensor->constant;
 }
+
+// A bool whose loop does no more than it must to make the checks of this one.
+UOp *loop_of_checks(UOp *call);
 
 // Building a loop
 
