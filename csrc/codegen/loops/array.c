@@ -10,7 +10,8 @@ bool is_small_size(Size size) { return size_is_known(size) && size.integer <= MO
 static UOp *offset_of(int64_t element) { return uop_int(DT_INT64, element); }
 
 Array array_of_zeros(DType dtype, Size size) {
-  Array array = {dtype, size, .elements = SCRATCH(UOp *, size.integer), .start = offset_of(0)};
+  Array array = {dtype, size, .elements = SCRATCH(UOp *, size.integer),
+                 .element_count = size.integer, .start = offset_of(0)};
   for (int64_t i = 0; i < size.integer; i++) array.elements[i] = uop_int(dtype, 0);
   return array;
 }
@@ -38,7 +39,7 @@ static UOp *are_equal(UOp *a, UOp *b) { return uop_not(uop_binary(OP_CMPNE, a, b
 static UOp *unwritten(const Array *array, UOp *at, UOp *gate) {
   if (!array->elements) return UOP(OP_LOAD, array->dtype, uop_index(array->memory, at, gate));
   int64_t first = (int64_t)MAX(uop_min(at), 0);
-  int64_t last = (int64_t)MIN(uop_max(at), array->size.integer - 1);
+  int64_t last = (int64_t)MIN(uop_max(at), array->element_count - 1);
   UOp *zero = uop_int(array->dtype, 0), *value = first <= last ? array->elements[first] : zero;
   for (int64_t i = first; i < last; i++)
     value = uop_where(are_equal(at, offset_of(i + 1)), array->elements[i + 1], value);
@@ -50,7 +51,9 @@ static UOp *place_of(const Array *array, UOp *offset) {
 }
 
 static UOp *without_constant(UOp *at) {
-  return at->op == OP_CONST ? NULL : at->op == OP_ADD && at->src[1]->op == OP_CONST ? at->src[0] : at;
+  return at->op == OP_CONST                               ? NULL
+         : at->op == OP_ADD && at->src[1]->op == OP_CONST ? at->src[0]
+                                                          : at;
 }
 
 // What is at a place once the writes after `last_ignored` are made, if it had `value` before them.
@@ -59,7 +62,7 @@ static UOp *overwritten(const Array *array, const Write *last_ignored, UOp *at, 
   LIST(const Write *) writes = {0};
   for (const Write *write = array->writes; write != last_ignored; write = write->earlier)
     if (at == write->at || without_constant(at) != without_constant(write->at))
- LIST_PUSH(writes, write);
+      LIST_PUSH(writes, write);
   while (writes.count) {
     const Write *write = writes.items[--writes.count];
     UOp *meets = gate_and(gate, write->gate);
@@ -87,7 +90,7 @@ void array_write(Array *array, UOp *offset, UOp *gate, UOp *value) {
     note_write(array, at, gate, value);
     return;
   }
-  for (Wide i = MAX(uop_min(at), 0); i <= MIN(uop_max(at), array->size.integer - 1); i++) {
+  for (Wide i = MAX(uop_min(at), 0); i <= MIN(uop_max(at), array->element_count - 1); i++) {
     UOp *meets = gate_and(gate, are_equal(at, offset_of((int64_t)i)));
     array->elements[i] = tidy(uop_where(meets, value, array->elements[i]));
   }

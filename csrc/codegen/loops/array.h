@@ -16,6 +16,7 @@ typedef struct {
   DType dtype;
   Size size;
   UOp **elements, *memory; // one is NULL; the memory is a parameter
+  int64_t element_count;   // more than the size if it is one row of them
   UOp *start;              // the int64 offset there of the first element
   const Write *writes;     // the latest first
 } Array;
