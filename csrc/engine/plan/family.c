@@ -370,7 +370,7 @@ static Request request_for(Family *family, const Outline *outline, const Map *va
     int64_t value = (int64_t)uop_min(given_value(variable, values));
     LIST_PUSH(request.settings, (Setting){variable, {NUMBER_LENGTH, variable->dtype, value}});
   }
-  for (size_t i = 0; i < family->fit.unknown_count; i++)
+  for (size_t i = 0; outline && i < family->fit.unknown_count; i++)
     LIST_PUSH(request.settings, (Setting){NULL, outline->numbers.items[family->fit.unknowns[i]]});
   return request;
 }
@@ -388,7 +388,8 @@ static ChosenPlan chosen_from(const Variant *variant, const Request *request, Ma
 // So was a loop's body, but that is a part of the form, and takes its count as an argument.
 static bool can_have_unknowns(const Outline *outline, const RunOptions *options) {
   for (size_t at = 0; at < outline->order.count; at++)
-    if (outline->order.items[at]->op == OP_CALL && !tensor_is_loop(outline->order.items[at])) return false;
+    if (outline->order.items[at]->op == OP_CALL && !tensor_is_loop(outline->order.items[at]))
+      return false;
   return options->effort <= 0;
 }
 

@@ -27,19 +27,18 @@ static bool is_iota(const UOp *node) {
 
 // A view's sizes in groups of one kind. A contiguous one is all said by its lengths.
 typedef struct {
-  NumberKind kind;
   const Size *sizes;
   int count;
+  NumberKind kind;
 } Group;
 
 enum { GROUPS = 4 };
 
-static int groups_of(const View *view, Group groups[GROUPS]) {
-  groups[0] = (Group){NUMBER_LENGTH, view->shape, view->rank};
-  groups[1] = (Group){NUMBER_STRIDE, view->strides, view->rank};
-  groups[2] = (Group){NUMBER_OFFSET, &view->offset, 1};
-  groups[3] = (Group){NUMBER_OFFSET, view->mask, view->mask ? 2 * view->rank : 0};
-  return GROUPS;
+static void groups_of(const View *view, Group groups[GROUPS]) {
+  groups[0] = (Group){view->shape, view->rank, NUMBER_LENGTH};
+  groups[1] = (Group){view->strides, view->rank, NUMBER_STRIDE};
+  groups[2] = (Group){&view->offset, 1, NUMBER_OFFSET};
+  groups[3] = (Group){view->mask, view->mask ? 2 * view->rank : 0, NUMBER_OFFSET};
 }
 
 typedef struct {
