@@ -1,12 +1,23 @@
 """A loop with a small body is one kernel, which gives what the loop over the body's plan gives."""
 
 import random
+import signal
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from uopc import Context, GlobalCounters, Tensor, cond, dtypes, fori_loop, scan, while_loop
+from uopc import (
+    Context,
+    GlobalCounters,
+    Tensor,
+    Variable,
+    cond,
+    dtypes,
+    fori_loop,
+    scan,
+    while_loop,
+)
 
 TRIPS = 60
 
@@ -185,6 +196,38 @@ def test_small_products_and_their_gradients():
 
     for got, expected in in_both_forms(program, normal(3, 3) / 3, normal(TRIPS, 3, seed=1)):
         assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_variables_are_arguments_of_the_kernel():
+    def program(table, count, size):
+        def step(i, table):
+            table[i % size] += fori_loop(0, size, lambda j, total: total + j, i)
+            return table
+
+        return fori_loop(0, count, step, table)
+
+    for size in (3, 7):
+        bound = Variable("count", 0, 100).bind(TRIPS), Variable("size", 2, 9).bind(size)
+        expected = np.zeros(200, np.int32)
+        np.add.at(expected, np.arange(TRIPS) % size, np.arange(TRIPS) + sum(range(size)))
+        (got,) = same_in_both_forms(lambda t, b=bound: program(t, *b), np.zeros(200, np.int32))
+        assert_array_equal(got, expected)
+
+
+def test_a_signal_ends_an_endless_loop_inside_another():
+    def step(_, n):
+        return while_loop(lambda n: n != 0, lambda n: (n + 2) | 1, n)
+
+    first = Tensor(1).realize()
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            fori_loop(0, TRIPS, step, first).item()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert first.item() == 1
 
 
 def test_a_large_body_stays_a_loop_over_kernels():

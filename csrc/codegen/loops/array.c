@@ -78,9 +78,14 @@ UOp *array_read(const Array *array, UOp *offset, UOp *gate) {
   return overwritten(array, NULL, at, gate, unwritten(array, at, gate));
 }
 
+int64_t array_candidates(const Array *array, UOp *offset) {
+  if (array->elements) return place_of(array, offset)->op == OP_CONST ? 1 : array->element_count;
+  return array->writes ? array->writes->count + 1 : 1;
+}
+
 static void note_write(Array *array, UOp *at, UOp *gate, UOp *value) {
   Write *write = SCRATCH(Write, 1);
-  *write = (Write){at, gate, value, array->writes};
+  *write = (Write){at, gate, value, array->writes, array->writes ? array->writes->count + 1 : 1};
   array->writes = write;
 }
 

@@ -10,6 +10,7 @@
 typedef struct Write {
   UOp *at, *gate, *value;
   const struct Write *earlier;
+  int64_t count; // of it and those
 } Write;
 
 typedef struct {
@@ -35,6 +36,8 @@ Array array_row(const Array *array, UOp *row, Size size);
 // `gate` may be NULL. Where it is false, a read gives 0 and a write does nothing.
 UOp *array_read(const Array *array, UOp *offset, UOp *gate);
 void array_write(Array *array, UOp *offset, UOp *gate, UOp *value);
+// The most values that an access has to choose between.
+int64_t array_candidates(const Array *array, UOp *offset);
 
 // Makes the array equal to `next` where the gate is true. Returns false if that would take a loop.
 bool array_replace(Array *array, const Array *next, UOp *gate);

@@ -5,12 +5,12 @@
 #include "tensor/graph/loop.h"
 
 enum {
-  MOST_COPIED_NODES = 1 << 15, // bounds the time that it takes to refuse a body
+  MOST_COPIED_NODES = 1 << 13, // bounds the time that it takes to refuse a body
   MOST_DEPTH = 8,
   MOST_INNER_TRIPS = 1 << 22, // after which a launch ends, so that the host can poll
   FEW_ELEMENTS = 4,           // a computed index into more is quicker in memory
   // In scalar operations: what it costs to launch one of the body's kernels instead, and so on.
-  LAUNCH_COST = 192,
+  LAUNCH_COST = 112,
   TRANSCENDENTAL_COST = 24,
 };
 

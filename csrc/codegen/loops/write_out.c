@@ -58,6 +58,8 @@ static UOp *in_iteration(UOp *original, UOp *copy, void *context) {
   if (original->op != OP_LOAD && original->op != OP_STORE) return copy;
   const UOp *index = copy->src[0];
   Array *array = writer->arrays[index->src[0]->arg.integer];
+  writer->allowance -= array_candidates(array, index->src[1]);
+  if (writer->allowance < 0) return copy;
   if (original->op == OP_LOAD) return array_read(array, index->src[1], index_gate(index));
   array_write(array, index->src[1], index_gate(index), tidy(copy->src[1]));
   return copy;
@@ -67,7 +69,8 @@ bool write_out_kernel(UOp *ast, Array *const *arrays, const Map *variables, int6
   Writer writer = {arrays, variables, .allowance = *allowance};
   UOp *nest = graph_map(loopify(ast).items[0], without_reduction, &writer);
   if (nest->op != OP_END) nest = UOP(OP_END, DT_VOID, nest);
-  for (int64_t i = 0, count = paid_iterations(&writer, nest); i < count; i++) {
+  for (int64_t i = 0, count = paid_iterations(&writer, nest); i < count && writer.allowance >= 0;
+       i++) {
     writer.counters = counters_at(nest, i);
     graph_map(nest->src[0], in_iteration, &writer);
   }

@@ -5,5 +5,5 @@
 #include "codegen/loops/array.h"
 
 // Reads and writes array i for parameter i, and replaces the variables that the map has. Spends
-// one of `*allowance` for each node that it copies, and returns false once that is not enough.
+// one of `*allowance` for each node that it makes, and returns false once that is not enough.
 bool write_out_kernel(UOp *ast, Array *const *arrays, const Map *variables, int64_t *allowance);
