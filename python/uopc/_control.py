@@ -36,7 +36,7 @@ def _rebuilt(tree: Any, leaves: Iterator[Any]) -> Any:
     values = [_rebuilt(child, leaves) for _, child in children]
     if isinstance(tree, dict):
         copy = tree.copy()
-        copy.update(zip(tree, values))
+        copy.update(zip(tree, values, strict=True))
         return copy
     if hasattr(tree, "_fields"):
         return type(tree)(*values)
@@ -111,7 +111,7 @@ def _matched(tree: Any, tensors: list[Tensor], other: Any, message: str) -> list
     if paired is None:
         raise TypeError(message.format(f"the structure {_outline(tree)}", _outline(other)))
     found, is_widened = [], False
-    for i, (first, (path, leaf)) in enumerate(zip(_leaves(tree), paired)):
+    for i, (first, (path, leaf)) in enumerate(zip(_leaves(tree), paired, strict=True)):
         old = tensors[i]
         new = _tensor(leaf, old.device, old.dtype if _takes_dtype(leaf, old.dtype) else None)
         place = f" at {path}" if path else ""
@@ -144,7 +144,7 @@ def _predicate(value: Any, device: str | None, name: str) -> Tensor:
 def _length_of(scanned: list[Tensor], length: int | UOp | None) -> int | UOp:
     if any(not x.ndim for x in scanned):
         raise ValueError("scan needs an axis to go along, but one of xs has the shape ()")
-    lengths = [x.shape[0] for x in scanned]
+    lengths: list[int | UOp] = [x.shape[0] for x in scanned]
     if length is not None:
         lengths.append(length if isinstance(length, UOp) else operator.index(length))
     if not lengths:
@@ -264,7 +264,7 @@ def fori_loop(
     for bound in start, end:
         if bound.shape != () or not dtypes.is_int(bound.dtype):
             raise TypeError(
-                f"a bound of fori_loop must be one integer, not {bound.dtype} of shape {bound.shape}"
+                f"a bound must be one integer, not {bound.dtype} of shape {bound.shape}"
             )
     index = start.cast(least_upper_dtype(start.dtype, end.dtype))
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
@@ -286,7 +286,7 @@ def cond(
     *operands: Any,
     operand: Any = _NO_OPERAND,
 ) -> Any:
-    """`true_fun(*operands)` if `pred`, or else `false_fun(*operands)`. Only that one is computed."""
+    """`true_fun(*operands)` if `pred`, or else `false_fun(*operands)`. The other is not run."""
     if operand is not _NO_OPERAND:
         if operands:
             raise TypeError("cond takes either `operand` or operands by position, not both")

@@ -21,6 +21,8 @@ from uopc import (
 )
 from uopc.engine.realize import run_schedule
 
+pytestmark = pytest.mark.usefixtures("device")
+
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -43,7 +45,7 @@ def assert_alike(program, *inputs):
     for loop in scan, unrolled:
         loss = program(loop, *inputs)
         found.append([x.numpy() for x in (*loss.gradient(*inputs), loss)])
-    for ours, expected in zip(*found):
+    for ours, expected in zip(*found, strict=True):
         np.testing.assert_allclose(ours, expected, rtol=2e-4, atol=2e-5)
 
 
@@ -345,10 +347,10 @@ def test_a_body_cannot_assign_to_what_is_outside(wrap):
     assert outside.tolist() == [1, 2]
 
 
-def test_a_body_cannot_read_its_state():
-    for read in Tensor.item, Tensor.numpy, float, lambda x: (x + 1).tolist():
-        with pytest.raises(RuntimeError, match="cannot read a value that depends on the state"):
-            fori_loop(0, 2, lambda i, c: read(c), 0)
+@pytest.mark.parametrize("read", [Tensor.item, Tensor.numpy, float, lambda x: (x + 1).tolist()])
+def test_a_body_cannot_read_its_state(read):
+    with pytest.raises(ValueError, match="cannot read a value that depends on the state"):
+        fori_loop(0, 2, lambda i, c: read(c), 0)
 
 
 @pytest.mark.parametrize("size", [1, 5000])
@@ -403,3 +405,22 @@ def test_rows_of_a_large_state_are_updated():
         expected = np.sin(expected) + 1
     np.testing.assert_allclose(found[49], expected, rtol=1e-5)
     assert not table.any().item()
+
+
+def test_a_body_may_realize_print_and_call_a_jit():
+    double, shown = TinyJit(lambda x: x * 2), []
+
+    def step(i, x):
+        shown.append(repr(x))
+        return double((x + 1).realize())
+
+    assert fori_loop(0, 3, step, 1).item() == 22 and shown[0].startswith("Tensor(..., shape=()")
+
+
+def test_gradients_of_rows_that_are_gathered():
+    table, ids = normal(5, 3), Tensor([4, 0, 4, 2])
+
+    def program(loop, table):
+        return loop(lambda c, i: ((c + table[i] * table[i - 1]).sin(), c), table[1], ids)[0].sum()
+
+    assert_alike(program, table)

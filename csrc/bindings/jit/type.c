@@ -151,7 +151,7 @@ static PyObject *dispatch(const Call *outer) {
   PyObject *keywords = outer->args[1] && PyDict_GET_SIZE(outer->args[1]) ? outer->args[1] : NULL;
   JitCall call = {
       .function = own(Py_NewRef(jit->function)), .arguments = outer->args[0], .keywords = keywords};
-  if (recorder) return call_back(call.function, call.arguments, call.keywords);
+  if (recorder || body_trace) return call_back(call.function, call.arguments, call.keywords);
   if (is_watching()) return call_plainly(jit, &call, sentence("another TinyJit called it"));
   if (!is_set(SETTING_JIT)) return call_plainly(jit, &call, sentence("JIT is 0"));
   if (!make_key(&call)) return call_plainly(jit, &call, sentence("an argument is an array"));

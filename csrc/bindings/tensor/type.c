@@ -153,7 +153,7 @@ METHOD(realize_method) {
   if (call->keywords) fail(ERROR_TYPE, "realize() takes no keywords");
   tensors[0] = self_of(call);
   for (Py_ssize_t i = 0; i < call->count; i++) tensors[i + 1] = tensor_of(call->args[i]);
-  realize_tensors(tensors, (size_t)call->count + 1);
+  if (!body_trace) realize_tensors(tensors, (size_t)call->count + 1); // a body may never run
   return Py_NewRef(call->self);
 }
 

@@ -63,10 +63,11 @@ static inline bool tensor_is_loop(const UOp *node) {
 
 // The items of CALL_TRACED: the body with its markers, over PARAMETERs, which gradients need.
 enum { TRACED_RESULTS, TRACED_PARAMETERS, TRACED_TRIPS };
-// Each trip's states are stacked for gradients, and so are these, which are dear to compute again
-// and might then have other bits.
+// Each trip's states are stacked for gradients, and so are these. Computing them again would take
+// time, or all of a large state, and might give other bits.
 static inline bool is_saved_for_gradients(const UOp *node) {
-  return (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN) && !node->tensor->constant;
+  return (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_GATHER) &&
+         !node->tensor->constant;
 }
 
 // A bool whose loop does no more than it must to make the checks of this one.

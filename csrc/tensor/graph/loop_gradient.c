@@ -27,6 +27,24 @@ static UOp *plus(UOp *so_far, UOp *part) {
   return so_far ? tensor_alu(OP_ADD, SOURCES(so_far, part)) : part;
 }
 
+static UOp *scattered_zeros(UOp *node) {
+  node = without_reshapes(node);
+  if (node->op != OP_SCATTER || !arg_same(arg_item(node->arg, 0), arg_op(OP_ADD))) return NULL;
+  const UOp *target = without_reshapes(node->src[0]);
+  bool is_zero =
+      target->op == OP_CONTIGUOUS && target->src[0]->tensor->constant == int_like(node, 0);
+  return is_zero ? node : NULL;
+}
+
+// The gradient of a gather goes straight into the total, so that a trip costs what it gathers.
+static UOp *accumulated(UOp *total, UOp *term) {
+  UOp *scatter = scattered_zeros(term);
+  if (!scatter) return plus(total, term);
+  UOp *sum = tensor_scatter(tensor_move(total, OP_RESHAPE, tensor_shape(scatter)), scatter->src[1],
+                            scatter->src + 2, scatter->source_count - 2, OP_ADD);
+  return tensor_move(sum, OP_RESHAPE, tensor_shape(total));
+}
+
 // The parameters that are wanted, and the states that come to depend on them.
 static bool *active_parameters(const Backward *backward, const bool *is_wanted) {
   LoopLayout layout = backward->layout;
@@ -140,24 +158,47 @@ static bool stack_term(Backward *backward, size_t parameter, UOp *node, bool is_
   return true;
 }
 
-// What is left for the loop to add up, or NULL.
-static UOp *without_stacked_terms(Backward *backward, size_t parameter, UOp *gradient,
-                                  bool is_for_products) {
+static UOpList terms_of(UOp *sum) {
   enum { MOST_TERMS = 64 }; // sums that share their terms could have exponentially many
-  UOpList terms = {0};
-  UOp *rest = NULL;
-  LIST_PUSH(terms, gradient);
-  for (size_t at = 0; at < terms.count; at++) {
-    UOp *term = terms.items[at];
-    if (stack_term(backward, parameter, term, is_for_products)) continue;
-    if (term->op == OP_ADD && terms.count < MOST_TERMS) {
-      LIST_PUSH(terms, term->src[0]);
-      LIST_PUSH(terms, term->src[1]);
-    } else {
-      rest = plus(rest, term);
-    }
+  UOpList sums = {0}, terms = {0};
+  LIST_PUSH(sums, sum);
+  for (size_t at = 0; at < sums.count; at++) {
+    UOp *node = sums.items[at];
+    bool is_split = node->op == OP_ADD && sums.count < MOST_TERMS;
+    for (uint32_t i = 0; is_split && i < node->source_count; i++) LIST_PUSH(sums, node->src[i]);
+    if (!is_split) LIST_PUSH(terms, node);
   }
-  return rest;
+  return terms;
+}
+
+// Leaves those that the loop must add up.
+static void stack_terms(Backward *backward, size_t parameter, UOpList *terms,
+                        bool is_for_products) {
+  size_t left = 0;
+  for (size_t i = 0; i < terms->count; i++)
+    if (!stack_term(backward, parameter, terms->items[i], is_for_products))
+      terms->items[left++] = terms->items[i];
+  terms->count = left;
+}
+
+// The same sum, with the gradients of gathers last.
+static UOp *with_scatters_last(UOp *sum) {
+  UOpList terms = terms_of(sum), scatters = {0};
+  UOp *total = NULL;
+  for (UOp **term = terms.items; term < terms.items + terms.count; term++)
+    if (scattered_zeros(*term))
+      LIST_PUSH(scatters, *term);
+    else
+      total = plus(total, *term);
+  if (!total || !scatters.count) return sum;
+  for (size_t i = 0; i < scatters.count; i++) total = accumulated(total, scatters.items[i]);
+  return total;
+}
+
+static LoopInput total_state(UOp *zeros, UOpList terms) {
+  UOp *total = parameter_like(zeros), *next = total;
+  for (size_t i = 0; i < terms.count; i++) next = accumulated(next, terms.items[i]);
+  return (LoopInput){total, zeros, next};
 }
 
 static UOp *total_of(Lifter *lifter, const StackedTerm *term) {
@@ -208,17 +249,21 @@ UOp **loop_gradients(UOp *call, UOp *const *given, const bool *is_wanted) {
     if (given[i]) LIST_PUSH(loop->scanned, (LoopInput){.inner = seeds[i], .outer = given[i]});
   for (size_t i = layout.scanned; i < layout.fixed; i++)
     if (parts[i]) add_row(&backward, parts[i]);
-  for (int is_for_products = 1; is_for_products >= 0; is_for_products--)
-    for (size_t i = layout.fixed; i < layout.end; i++)
-      if (parts[i]) parts[i] = without_stacked_terms(&backward, i, parts[i], is_for_products);
+  UOpList *terms = SCRATCH(UOpList, layout.end);
+  for (size_t i = layout.fixed; i < layout.end; i++) {
+    if (parts[i]) terms[i] = terms_of(parts[i]);
+    stack_terms(&backward, i, &terms[i], true);
+  }
+  for (size_t i = layout.fixed; i < layout.end; i++) {
+    stack_terms(&backward, i, &terms[i], false);
+    if (!terms[i].count) parts[i] = NULL;
+  }
   for (size_t i = 0; i < layout.end; i++) {
     UOp *zeros = zeros_like(backward.parameters[i]);
     if (i < layout.stacks && seeds[i])
-      LIST_PUSH(loop->states,
-                (LoopInput){seeds[i], given[i] ? given[i] : zeros, parts[i] ? parts[i] : zeros});
-    if (i < layout.fixed || !parts[i]) continue;
-    UOp *total = parameter_like(zeros);
-    LIST_PUSH(loop->states, (LoopInput){total, zeros, plus(total, parts[i])});
+      LIST_PUSH(loop->states, (LoopInput){seeds[i], given[i] ? given[i] : zeros,
+                                          parts[i] ? with_scatters_last(parts[i]) : zeros});
+    if (terms[i].count) LIST_PUSH(loop->states, total_state(zeros, terms[i]));
   }
 
   UOp **states = tensor_loop(loop), **stacks = states + loop->states.count;

@@ -44,8 +44,8 @@ static UOp *copy_of_base(Canonical *canonical, Map *placeholders, UOp *node) {
   UOp *stored = tensor_stored(node), *few[3];
   if (stored) return placeholder_for(canonical, placeholders, stored);
   if (node->op == OP_PARAMETER)
-    fail(ERROR_RUNTIME, "cannot read a value that depends on the state or the rows of a loop: its "
-                        "body is traced once, without them. Return it, or branch on it with cond");
+    fail(ERROR_VALUE, "cannot read a value that depends on the state or the rows of a loop: its "
+                      "body is traced once, without them. Return it, or branch on it with cond");
   if (tensor_is_generated(node))
     return node->src[1]->op == OP_IOTA
                ? node
