@@ -424,3 +424,12 @@ def test_gradients_of_rows_that_are_gathered():
         return loop(lambda c, i: ((c + table[i] * table[i - 1]).sin(), c), table[1], ids)[0].sum()
 
     assert_alike(program, table)
+
+
+def test_an_inner_loop_that_never_changes_may_read_a_view():
+    rows = Tensor([[1.0, 2], [3, 4]]).realize()
+
+    def step(i, state):
+        return state[0] + fori_loop(0, 3, lambda _, c: c * 2, state[1]), state[1]
+
+    assert fori_loop(0, 5, step, (rows[0], rows[1]))[0].tolist() == [121, 162]

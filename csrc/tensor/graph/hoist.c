@@ -60,9 +60,17 @@ static UOp *over_lifted_sources(Lifter *lifter, UOp *node) {
   for (uint32_t i = 0; i < node->source_count; i++)
     if (map_get(&lifter->stacked, node->src[i])) map_set(&lifter->stacked, node, node);
   if (node->op == OP_TWIN) return map_get(&lifter->outer, node->src[0]);
-  if (!map_get(&lifter->stacked, node)) return uop_remap(node, &lifter->outer);
+  bool is_stacked = map_get(&lifter->stacked, node);
   UOp **sources = SCRATCH(UOp *, node->source_count);
-  for (uint32_t i = 0; i < node->source_count; i++) sources[i] = rows_of(lifter, node->src[i]);
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    UOp *source = node->src[i];
+    sources[i] = is_stacked ? rows_of(lifter, source) : map_get(&lifter->outer, source);
+    // A parameter is whole and in memory, as such an op may need.
+    if (op_is_stored(node->op) && source->tensor->base->op == OP_PARAMETER &&
+        tensor_is_whole(source))
+      sources[i] = tensor_contiguous(sources[i]);
+  }
+  if (!is_stacked) return uop_with_sources(node, sources);
   return uop_new(node->op, node->dtype, sources, node->source_count,
                  stacked_arg(node, lifter->trips));
 }
@@ -141,7 +149,8 @@ static bool is_product_of_rows(const Hoisting *hoisting, UOp *node) {
 static UOp *copy_of(Hoisting *hoisting, UOp *node) {
   Loop *loop = hoisting->loop;
   Dependence own = dependence_of(hoisting, node);
-  if (tensor_is_generated(node)) return node;
+  // Or the program could have a node of the body too, and cut it off by computing it.
+  if (tensor_is_generated(node)) return tensor_mark(node, OP_DETACH);
   if (node->op == OP_TWIN) return map_get(&hoisting->copies, node->src[0]);
   bool is_fixed = own.change == WITH_FIXED && node->tensor->base == node &&
                   !node->tensor->constant && tensor_size(node) <= own.read;
