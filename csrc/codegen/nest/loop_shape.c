@@ -44,10 +44,6 @@ void change_loop(Map *changes, UOp *range, UOp *value, UOp *outer, UOp *inner) {
 
 UOp *with_changed_loops(UOp *nest, Map *changes) { return graph_map(nest, apply_change, changes); }
 
-static UOp *loop_like(UOp *range, int64_t length, int64_t number) {
-  return uop_range(range->src[0], int_like(range, length), number);
-}
-
 // The nodes that are made of variables and constants alone. Empty if there is no variable.
 static Map sizes_in(const Order *order) {
   Map sizes = {0};
@@ -128,12 +124,11 @@ static bool plan_cut(const Order *order, const Map *sizes, Map *changes, int64_t
   return false;
 }
 
-// Without `sizes`, only products by constants are.
 static bool is_linear_op(const Map *sizes, const UOp *node) {
   if (!dtype_is_int(node->dtype) || node->op != OP_MUL)
     return dtype_is_int(node->dtype) && node->op == OP_ADD;
-  return node->src[1]->op == OP_CONST ||
-         (sizes && (map_get(sizes, node->src[0]) || map_get(sizes, node->src[1])));
+  return node->src[1]->op == OP_CONST || map_get(sizes, node->src[0]) ||
+         map_get(sizes, node->src[1]);
 }
 
 static bool strides_match(const Polynomial *sum, UOp *outer, UOp *inner) {
@@ -203,23 +198,22 @@ static void plan_joins(const Order *order, const Map *sizes, Map *changes) {
 }
 
 typedef struct {
+  const Map *sizes;
   UOp *outer, *inner, *joined;
 } Pair;
 
 static bool steps_as_one(const Pair *pair, UOp *node) {
-  Linear sum;
-  return linear_from(&sum, node) &&
-         linear_factor_of(&sum, pair->outer) ==
-             linear_factor_of(&sum, pair->inner) * length_of(pair->inner);
+  Polynomial sum;
+  return polynomial_from(&sum, node) && strides_match(&sum, pair->outer, pair->inner);
 }
 
 static bool only_comparisons_differ(const Order *order, const Pair *pair) {
   for (size_t at = 0; at < order->count; at++) {
     const UOp *node = order->items[at];
     for (uint32_t i = 0; i < node->source_count; i++) {
-      Linear sum;
-      if (is_whole_sum(NULL, node, i) && !steps_as_one(pair, node->src[i]) &&
-          (node->op != OP_CMPLT || !linear_from(&sum, node->src[i])))
+      Polynomial sum;
+      if (is_whole_sum(pair->sizes, node, i) && !steps_as_one(pair, node->src[i]) &&
+          (node->op != OP_CMPLT || !polynomial_from(&sum, node->src[i])))
         return false;
     }
   }
@@ -227,17 +221,18 @@ static bool only_comparisons_differ(const Order *order, const Pair *pair) {
 }
 
 static UOp *joined_sum(const Pair *pair, UOp *node) {
-  Linear sum;
-  linear_from(&sum, node);
-  Wide outer = linear_factor_of(&sum, pair->outer), inner = linear_factor_of(&sum, pair->inner),
-       length = length_of(pair->inner);
-  if (!outer && !inner) return node;
-  linear_add_term(&sum, pair->outer, -outer);
-  linear_add_term(&sum, pair->inner, -inner);
-  UOp *rest = linear_build(&sum);
-  if (outer == inner * length) return uop_add(rest, uop_by(OP_MUL, pair->joined, inner));
-  return uop_add(uop_add(rest, uop_by(OP_MUL, uop_by(OP_IDIV, pair->joined, length), outer)),
-                 uop_by(OP_MUL, uop_by(OP_MOD, pair->joined, length), inner));
+  Polynomial sum, outer, inner, others, rest;
+  polynomial_from(&sum, node);
+  polynomial_split(&sum, pair->outer, &outer, &others);
+  polynomial_split(&others, pair->inner, &inner, &rest);
+  if (!outer.count && !inner.count) return node;
+  UOp *start = polynomial_build(&rest), *step = polynomial_build(&inner),
+      *length = pair->inner->src[1];
+  if (strides_match(&sum, pair->outer, pair->inner))
+    return uop_add(start, uop_mul(pair->joined, step));
+  return uop_add(
+      uop_add(start, uop_mul(uop_binary(OP_IDIV, pair->joined, length), polynomial_build(&outer))),
+      uop_mul(uop_binary(OP_MOD, pair->joined, length), step));
 }
 
 static UOp *join_pair(UOp *original, UOp *copy, void *context) {
@@ -245,7 +240,7 @@ static UOp *join_pair(UOp *original, UOp *copy, void *context) {
   UOpList sources = {0};
   for (uint32_t i = 0; i < copy->source_count; i++) {
     UOp *source = copy->src[i];
-    if (is_whole_sum(NULL, original, i)) source = joined_sum(pair, source);
+    if (is_whole_sum(pair->sizes, original, i)) source = joined_sum(pair, source);
     if (!is_closer(original) || source != pair->outer)
       LIST_PUSH(sources, is_closer(original) && source == pair->inner ? pair->joined : source);
   }
@@ -257,18 +252,21 @@ static UOp *join_pair(UOp *original, UOp *copy, void *context) {
 // one loop they fill every vector, for a division that a reduction repays.
 static UOp *join_short_rows(UOp *nest) {
   Order order = toposort(nest);
+  Map sizes = sizes_in(&order);
   bool reduces = false;
   for (size_t at = 0; at < order.count; at++) {
     const UOp *closer = order.items[at];
     reduces |= closer->op == OP_REDUCE;
     if (!reduces || !is_closer(closer) || closer->source_count < 3) continue;
-    Pair pair = {closer->src[closer->source_count - 2], closer->src[closer->source_count - 1],
-                 NULL};
-    int64_t row = length_of(pair.inner), length = row * length_of(pair.outer);
-    if (row % WHOLE_VECTORS == 0 || row > LONG_ROW || !length ||
+    Pair pair = {&sizes, closer->src[closer->source_count - 2],
+                 closer->src[closer->source_count - 1], NULL};
+    if (!is_plain_loop(&sizes, pair.outer) || !is_plain_loop(&sizes, pair.inner)) continue;
+    UOp *row = pair.inner->src[1];
+    if (uop_max(row) > LONG_ROW || size_divides(arg_int(WHOLE_VECTORS), size_of(row), NULL) ||
         !only_comparisons_differ(&order, &pair))
       continue;
-    pair.joined = loop_like(pair.inner, length, pair.inner->arg.integer);
+    pair.joined = loop_of_size(pair.inner, size_from_uop(uop_mul(row, pair.outer->src[1])),
+                               pair.inner->arg.integer);
     return tidy(graph_map(nest, join_pair, &pair));
   }
   return nest;

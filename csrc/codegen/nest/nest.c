@@ -7,6 +7,7 @@
 // Rounding error grows with the adds made into one accumulator, so long float sums are summed in
 // blocks, and the blocks in blocks. A register tile gets longer ones, as each level must spill it.
 enum { SUM_BLOCK = 16, TILED_SUM_BLOCK = 256, LARGE_TILE = 8 };
+enum { SHORTEST_HALVED_TILE = 4 };
 
 UOp *new_counter(Builder *builder, int64_t length) {
   return uop_range(constant(builder, 0), constant(builder, length), builder->next_number++);
@@ -250,37 +251,69 @@ static UOp *close_levels(const Loop *loop, UOp *body, int first) {
   return body;
 }
 
-static UOp *without_digit(UOp *original, UOp *copy, void *digit) {
+// The copies that are left of a digit, once most of it is a loop.
+typedef struct {
+  UOp *digit, *part, *gate; // the last two are NULL if one copy is left
+} Copies;
+
+static UOp *with_fewer_copies(UOp *original, UOp *copy, void *context) {
+  const Copies *copies = context;
+  UOp *index = original->op == OP_STORE ? copy->src[0] : NULL;
+  if (index && copies->gate && index->src[0]->op == OP_DEFINE_GLOBAL)
+    return uop_with_source(
+        copy, 0,
+        uop_index(index->src[0], index->src[1], gate_and(index_gate(index), copies->gate)));
   if (original->op != OP_END) return copy;
   UOpList kept = {0};
-  for (uint32_t i = 1; i < copy->source_count; i++)
-    if (copy->src[i] != digit) LIST_PUSH(kept, copy->src[i]);
+  for (uint32_t i = 1; i < copy->source_count; i++) {
+    UOp *range = copy->src[i] == copies->digit ? copies->part : copy->src[i];
+    if (range) LIST_PUSH(kept, range);
+  }
   return close_loops(copy, copy->src[0], kept.items, kept.count);
 }
 
+// Makes a loop of the outermost digit, which stops where the axis does. One row of a tile would
+// leave too few accumulators busy, so those go half a tile at a time, and any that are past the end
+// repeat the last but store nothing.
+static UOp *loop_over_copies(Builder *builder, const Loop *loop, UOp *body, UOp *rest) {
+  const Axis *axis = loop->axis;
+  int64_t length = axis->parts[axis->part_count - 1].length, weight = axis->step / length;
+  bool is_tile_row = weight == 1 && length >= SHORTEST_HALVED_TILE && axis->range &&
+                     axis->owner->op == OP_END &&
+                     builder->kernel->axes.count > builder->kernel->output_count;
+  int64_t each = is_tile_row ? (length + 1) / 2 : 1, step = weight * each;
+  UOp *counter = uop_range(constant(builder, 0),
+                           tidy(uop_by(OP_IDIV, uop_by(OP_ADD, rest, step - 1), step)),
+                           builder->next_number++),
+      *value = counter;
+  Copies copies = {.digit = loop->digits[axis->part_count - 1]};
+  if (is_tile_row) {
+    copies.part = new_counter(builder, each);
+    map_set(&builder->fixed->unrolled, copies.part, copies.part);
+    value = uop_add(uop_by(OP_MUL, counter, each), copies.part);
+    copies.gate = uop_less(value, rest);
+    value = uop_minimum(value, uop_by(OP_MAX, uop_by(OP_ADD, rest, -1), 0));
+  }
+  body = clone_body(builder, graph_map(body, with_fewer_copies, &copies), copies.digit, value);
+  return close_loops(axis->owner, body, &counter, 1);
+}
+
 // The gates of a known `rest` fold away. Those of a variable one would stay in every copy, and all
-// copies would run. So there the outermost copies become a loop, which stops where the axis does.
+// the copies would run.
 static UOp *close_tail(Builder *builder, const Loop *loop, UOp *body, UOp *last, UOp *rest) {
   const Axis *axis = loop->axis;
   const UOp *owner = axis->owner;
-  const Part *outermost = &axis->parts[axis->part_count - 1];
-  UOp *gate = uop_less(loop->inner, rest);
-  if (outermost->kind != PART_UNROLL || !size_has_variable(axis->length)) {
-    body = gate_body(clone_body(builder, body, loop->iteration, last), loop, last, gate);
-    return close_loops(owner, body, &last, 1);
-  }
-  int64_t weight = axis->step / outermost->length;
-  UOp *digit = loop->digits[axis->part_count - 1], *zero = constant(builder, 0);
-  UOp *counter = uop_range(zero, tidy(uop_by(OP_IDIV, uop_by(OP_ADD, rest, weight - 1), weight)),
-                           builder->next_number++);
+  int outermost = axis->part_count - 1;
+  bool has_loop = axis->parts[outermost].kind == PART_UNROLL && size_has_variable(axis->length) &&
+                  uop_min(rest) <= axis->step - axis->step / axis->parts[outermost].length;
   body = clone_body(builder, body, loop->iteration, last);
-  body = weight > 1 ? gate_body(body, loop, last, gate)
-                    : gate_hoistable(body, last, uop_less(zero, rest));
-  body = clone_body(builder, graph_map(body, without_digit, digit), digit, counter);
-  body = close_loops(owner, close_loops(owner, body, &counter, 1), &last, 1);
-  if (owner->op == OP_END) return body;
+  body = has_loop && !outermost ? gate_hoistable(body, last, uop_less(constant(builder, 0), rest))
+                                : gate_body(body, loop, last, uop_less(loop->inner, rest));
+  body =
+      close_loops(owner, has_loop ? loop_over_copies(builder, loop, body, rest) : body, &last, 1);
+  if (!has_loop || owner->op == OP_END) return body;
   // A reduction's copies are combined further out, and the first of them takes all of this.
-  return uop_where(uop_by(OP_CMPLT, digit, 1), body,
+  return uop_where(uop_by(OP_CMPLT, loop->digits[outermost], 1), body,
                    uop_scalar(body->dtype, alu_identity((Op)owner->arg.bits, body->dtype)));
 }
 
@@ -288,10 +321,13 @@ static UOp *close_tail(Builder *builder, const Loop *loop, UOp *body, UOp *last,
 static UOp *close_peeled(Builder *builder, Loop *loop, UOp *body) {
   const Axis *axis = loop->axis;
   UOp *all = loop->iteration, *start = all->src[0], *end = all->src[1];
-  Size whole = size_apply(OP_IDIV, axis->length, arg_int(axis->step));
+  // A variable length of at most one iteration needs only the code for a partial one.
+  bool is_short = size_has_variable(axis->length) && size_max(axis->length) <= axis->step;
+  Size step = arg_int(axis->step),
+       whole = is_short ? arg_int(0) : size_apply(OP_IDIV, axis->length, step);
   UOp *limit = size_to_uop(whole, builder->index_type),
-      *rest =
-          size_to_uop(size_apply(OP_MOD, axis->length, arg_int(axis->step)), builder->index_type);
+      *rest = size_to_uop(is_short ? axis->length : size_apply(OP_MOD, axis->length, step),
+                          builder->index_type);
   UOp *last = uop_range(tidy(uop_binary(OP_MAX, start, limit)), end, builder->next_number++);
   UOp *tail = close_tail(builder, loop, body, last, rest);
   if (size_is(whole, 0)) return tail;

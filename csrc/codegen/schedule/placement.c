@@ -47,7 +47,7 @@ static int64_t even_chunk(const Processor *cpu, Size length, int64_t least) {
   for (int64_t chunk = least; size_is_known(length) && chunk < least + MIN(least, CHUNKS_TRIED);
        chunk++)
     if (period % chunk == 0) return chunk;
-  int64_t chunk = (int64_t)ceil_div(period, period / least);
+  int64_t chunk = (int64_t)ceil_div(period, MAX(size_usual(length) / least, 1));
   if (chunk > cpu->rows_in_tiles)
     chunk = (int64_t)ceil_div(chunk, cpu->rows_in_tiles) * cpu->rows_in_tiles;
   return MIN(chunk, period);

@@ -8,6 +8,8 @@ static inline bool size_is_known(Size a) { return a.kind == ARG_INT; }
 static inline bool size_is(Size a, int64_t value) { return size_is_known(a) && a.integer == value; }
 static inline Wide size_min(Size a) { return size_is_known(a) ? a.integer : uop_min(a.uop); }
 static inline Wide size_max(Size a) { return size_is_known(a) ? a.integer : uop_max(a.uop); }
+// What a cost model may expect of a size that is not negative.
+static inline Wide size_usual(Size a) { return (MAX(size_min(a), 0) + size_max(a)) / 2; }
 
 // Checks that an argument is an integer or an integer expression.
 Size size_from_arg(Arg value);

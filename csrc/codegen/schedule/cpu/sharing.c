@@ -5,13 +5,13 @@ int64_t iterations_of(const Survey *survey, size_t axis) {
                          : MAX((int64_t)size_max(axis_iterations(survey_axis(survey, axis))), 1);
 }
 
-// Of the most work that it can have, with its variable lengths halfway between their bounds.
+// Of the most work that it can have, with its variable lengths as they usually are.
 static double usual_share(const Kernel *kernel) {
   double share = 1;
   for (size_t a = 0; a < kernel->axes.count; a++) {
     Size length = kernel->axes.items[a].length;
     if (size_has_variable(length) && size_min(length) > 0)
-      share *= (1 + (double)size_min(length) / (double)size_max(length)) / 2;
+      share *= (double)size_usual(length) / (double)size_max(length);
   }
   return share;
 }
