@@ -18,7 +18,7 @@ static void add_axes(Kernel *kernel, UOp *owner) {
     if (range->op == OP_RANGE)
       LIST_PUSH(kernel->axes, (Axis){.range = range,
                                      .owner = owner,
-                                     .length = size_from_uop(range->src[1]),
+                                     .length = size_normalised(range->src[1]),
                                      .step = 1});
   }
 }

@@ -106,7 +106,7 @@ static void make_iteration(Builder *builder, Loop *loop) {
 
 static void make_loop(Builder *builder, Loop *loop, const Axis *axis, const Loop *like) {
   *loop = (Loop){.axis = axis, .inner = constant(builder, 0)};
-  bool is_ragged = !arg_same(size_mul(axis_iterations(axis), arg_int(axis->step)), axis->length);
+  bool is_ragged = (axis->step > 1 || axis->padding) && !arg_same(size_mul(axis_iterations(axis), arg_int(axis->step)), axis->length);
   loop->is_gated = is_ragged && (axis->padding || builder->kernel->target->has_local);
   loop->is_peeled = is_ragged && !loop->is_gated;
   if (like) {
@@ -461,7 +461,7 @@ UOp *build_nest(const Kernel *given, FixedRanges *fixed, int64_t *next_number) {
   for (size_t a = 0; a < kernel->axes.count; a++) {
     Size *length = &kernel->axes.items[a].length;
     if (!size_is_known(*length))
-      *length = size_from_uop(graph_map(length->uop, outer_index, &builder));
+      *length = size_normalised(graph_map(length->uop, outer_index, &builder));
     make_loop(&builder, &builder.loops[a], &kernel->axes.items[a], NULL);
     map_set(&builder.by_range, kernel->axes.items[a].range, &builder.loops[a]);
   }
