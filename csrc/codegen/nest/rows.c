@@ -88,7 +88,7 @@ static Size parts_kept_apart(const Link *link, const Access *access, Size size) 
 
 Rows shared_rows(Links links, Size limit) {
   const Rows whole = {arg_int(1), arg_int(1)};
-  Rows rows = {limit, arg_int(0)};
+  Rows rows = {arg_int(0), arg_int(0)};
   const Link *end = links.items + links.count;
   for (const Link *writer = links.items; writer + 1 < end; writer++) {
     size_t slot = slot_of(writer, &LIST_LAST(writer->survey.accesses));
@@ -101,6 +101,8 @@ Rows shared_rows(Links links, Size limit) {
       }
     }
   }
+  // This comes last so that a limit which the rows divide cannot change them.
+  rows.count = size_is(rows.count, 0) ? limit : size_gcd(limit, rows.count);
   if (size_max(rows.count) <= 1) return whole;
   for (const Link *link = links.items; link < end; link++) {
     Size period = row_loop(link, rows.count).period;

@@ -72,7 +72,7 @@ class Windows(TensorBase):
         """The trailing axes count windows, and as many more run over each."""
         first = self.ndim - len(windows.lengths)
         fits = zip(self.shape[first:], windows.spans, windows.padding, strict=False)
-        if first < 0 or any(most(size) + sum(pair) < span for size, span, pair in fits):
+        if first < 0 or any(sum(map(most, (size, *pair))) < span for size, span, pair in fits):
             raise ValueError(
                 f"a window that spans {tuple(windows.spans)} does not fit in the shape "
                 f"{self.shape} padded by {windows.padding}"
