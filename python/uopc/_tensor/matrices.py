@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from uopc._core import DType, Ops, TensorBase
-from uopc._tensor.base import T, accumulator, plain, smaller
+from uopc._tensor.base import T, accumulator, most, plain, smaller
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
 
@@ -55,7 +55,9 @@ class Matrices(TensorBase):
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
         frame = self._full(self.device, dtypes.bool, True, self.shape[-2:])
-        return frame._positions(1) - frame._positions(0)
+        # Half as many int64 fill a vector, and a Variable of the widest bounds does not need them.
+        counter = dtypes.int32 if max(map(most, frame.shape)) < 2**31 else dtypes.int64
+        return frame._positions(1)._cast(counter) - frame._positions(0)._cast(counter)
 
     def triu(self: T, diagonal: int = 0) -> T:
         """Zeros below a diagonal of the last two axes. Those above the main one count upward."""
