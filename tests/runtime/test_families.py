@@ -18,6 +18,11 @@ def forget_other_tests_programs():
     _core.clear_programs()
 
 
+def thrice(values):
+    """Often enough in a row to be recorded and replayed."""
+    return [value for value in values for _ in range(3)]
+
+
 def compiled_by(action):
     with uopc.profile() as profile:
         action()
@@ -31,7 +36,7 @@ def test_many_scalars_compile_two_kernels(dtype, wrap):
     x, add = Tensor(array).realize(), wrap(lambda x, number: x + number)
 
     def run():
-        for number in range(100):
+        for number in thrice(range(100)):
             assert_array_equal(add(x, number).numpy(), array + array.dtype.type(number))
 
     assert len(compiled_by(run)) == 2
@@ -57,7 +62,7 @@ def test_many_offsets_compile_two_kernels(wrap):
     x, window = Tensor(array).realize(), wrap(lambda x, at: x[at : at + 4] * 2)
 
     def run():
-        for at in range(190):
+        for at in thrice(range(190)):
             assert_array_equal(window(x, at).numpy(), array[at : at + 4] * 2)
 
     assert len(compiled_by(run)) == 2
@@ -67,7 +72,7 @@ def test_a_numpy_function_of_many_scalars_compiles_two_kernels():
     array, scaled = np.arange(7, dtype=np.float32), uopc.jit(lambda a, number: a * number)
 
     def run():
-        for number in range(100):
+        for number in thrice(range(100)):
             assert_array_equal(scaled(array, number + 0.5), array * (number + 0.5))
 
     assert len(compiled_by(run)) == 2
@@ -89,6 +94,53 @@ def test_a_length_that_stays_gets_a_kernel_of_its_own():
         double(length)
     assert compiled_by(lambda: double(103)) == []
     assert compiled_by(lambda: [double(103) for _ in range(100)]) == ["E_3_103"]
+
+
+def test_a_recording_shares_a_kernel_until_its_length_has_stayed():
+    doubled = TinyJit(lambda x: x * 2)
+
+    def run(length, times):
+        x = Tensor(np.arange(length, dtype=np.int32)).realize()
+        for _ in range(times):
+            assert_array_equal(doubled(x).numpy(), np.arange(length) * 2)
+        assert doubled.why_not_replayed is None
+
+    for length in (100, 101, 102):
+        run(length, 4)
+    assert compiled_by(lambda: run(103, 4)) == []
+    assert compiled_by(lambda: run(103, 100)) == ["E_103"]
+
+
+@pytest.mark.parametrize("count", [10, 13])
+def test_scalars_that_once_varied_do_not_keep_others_from_being_arguments(count):
+    x, terms = Tensor([0]).realize(), list(range(1000, 1000 + count))
+
+    def add_all():
+        assert sum(terms, x).item() == sum(terms)
+
+    for i in range(count):
+        terms[i] += 1000
+        add_all()
+
+    def run():
+        for terms[0] in range(50):
+            add_all()
+
+    assert len(compiled_by(run)) <= 2
+
+
+def test_results_that_become_alike_at_a_hot_size_both_get_their_values():
+    rows = Tensor.ones(10, 300).contiguous().realize()
+    for _ in range(70):
+        count = Variable("count", 1, 10).bind(5)
+
+        def body(i, sums, count=count):
+            terms = rows + sums[0] + sums[1]
+            return terms[:count].sum(0), terms[:5].sum(0)
+
+        first, second = uopc.fori_loop(0, 3, body, (Tensor.zeros(300), Tensor.zeros(300)))
+        first.realize(second)
+        assert first[0].item() == second[0].item() == 555
 
 
 def test_lengths_that_come_in_turn_do_not():

@@ -47,8 +47,7 @@ struct Family {
   size_t input_count;
   int64_t *samples; // the numbers of the members that no earlier fit explained
   size_t sample_count;
-  NumberFit
-      fit; // without formulas if it has one sample, or if its members have too little in common
+  NumberFit fit;               // without formulas if it has one sample
   unsigned shapes_taken;       // as they are, for being the first in their bands
   Recent recent[RECENT_SIZES]; // latest first
 };
@@ -100,13 +99,15 @@ static Family *new_family(const Canonical *canonical, const Outline *outline) {
   return family;
 }
 
-// One with another sample, and a fit of them all.
-static Family *extended_family(const Family *earlier, const Canonical *canonical,
-                               const Outline *outline) {
+// Its samples are the latest `before` of an earlier family's, and this graph.
+static Family *fitted_family(const Family *earlier, size_t before, const Canonical *canonical,
+                             const Outline *outline) {
   Family *family = new_family(canonical, outline);
-  size_t width = outline->numbers.count, before = earlier ? earlier->sample_count : 0;
+  size_t width = outline->numbers.count;
   family->samples = heap_alloc((before + 1) * width * sizeof(int64_t));
-  if (before) memcpy(family->samples, earlier->samples, before * width * sizeof(int64_t));
+  if (before)
+    memcpy(family->samples, earlier->samples + (earlier->sample_count - before) * width,
+           before * width * sizeof(int64_t));
   for (size_t i = 0; i < width; i++)
     family->samples[before * width + i] = outline->numbers.items[i].value;
   family->sample_count = before + 1;
@@ -118,12 +119,20 @@ static Family *extended_family(const Family *earlier, const Canonical *canonical
   return family;
 }
 
+// What no longer varies is forgotten once there is too much to explain.
+static Family *next_family(const Family *earlier, const Canonical *canonical,
+                           const Outline *outline) {
+  size_t before = earlier ? MIN(earlier->sample_count, MOST_SAMPLES - 1) : 0;
+  Family *family = fitted_family(earlier, before, canonical, outline);
+  if (!family->fit.formulas && before > 1) family = fitted_family(earlier, 1, canonical, outline);
+  return family->fit.formulas || !before ? family : fitted_family(NULL, 0, canonical, outline);
+}
+
 static bool is_member(const Family *family, const Canonical *canonical, const Outline *outline) {
   return family->fit.formulas ? fit_explains(&family->fit, outline)
                               : family->graph == canonical->graph;
 }
 
-// NULL once its members have proved too unlike.
 static Family *family_for(const Canonical *canonical, const Outline *outline, int effort) {
   Arg key_items = TUPLE(arg_box(outline->form), arg_int((int64_t)canonical->inputs.count));
   UOpList variables = canonical->variables.replacements;
@@ -131,8 +140,7 @@ static Family *family_for(const Canonical *canonical, const Outline *outline, in
                   effort};
   Family *family = cache_get(&families, key);
   if (family && is_member(family, canonical, outline)) return family;
-  if (family && family->sample_count == MOST_SAMPLES) return NULL;
-  family = extended_family(family, canonical, outline);
+  family = next_family(family, canonical, outline);
   cache_put(&families, key, family, outline->order.count + outline->numbers.count);
   return family;
 }
@@ -179,7 +187,7 @@ static Interval bounds_of(Setting setting, Narrowing narrowing) {
   Wide value = setting.number.value;
   NumberKind kind = setting.number.kind;
   if (narrowing == AS_CONSTANTS && is_narrowed(kind)) return (Interval){value, value};
-  if (kind == NUMBER_SCALAR || kind == NUMBER_DIVISOR) return (Interval){0, 1};
+  if (number_is_literal(setting.number)) return (Interval){0, 1};
   Wide far = wide_abs(value) <= NEAR_OFFSET ? NEAR_OFFSET : INT64_MAX / 4;
   if (kind == NUMBER_OFFSET) return (Interval){value < 0 ? -far : 0, far};
   Interval band = band_of(value);
@@ -189,28 +197,26 @@ static Interval bounds_of(Setting setting, Narrowing narrowing) {
                     narrowing == AS_DECLARED ? declared.high : MIN(band.high, declared.high)};
 }
 
-static bool is_literal(Setting setting) {
-  return setting.number.kind == NUMBER_SCALAR || setting.number.kind == NUMBER_DIVISOR;
-}
-
 // Not every device takes arguments of under 32 bits.
 static DType argument_type(DType t) {
   return dtype_bytes(t) >= 4 ? t : dtype_is_float(t) ? DT_FLOAT32 : DT_INT32;
 }
 
 static UOp *constant_of(Setting setting, DType t) {
-  return is_literal(setting) ? uop_scalar(t, (Scalar){.i = setting.number.value})
-                             : uop_int(t, setting.number.value);
+  return number_is_literal(setting.number) ? uop_scalar(t, (Scalar){.i = setting.number.value})
+                                           : uop_int(t, setting.number.value);
 }
 
 // No Variable that a user names can be the same node, so none can be given its value.
 static UOp *stand_in_of(Setting setting, Interval bounds, size_t place) {
   DType own = setting.number.dtype;
-  if (!setting.variable && !is_literal(setting) && dtype_holds(DT_INT32, bounds.low, bounds.high))
+  if (!setting.variable && !number_is_literal(setting.number) &&
+      dtype_holds(DT_INT32, bounds.low, bounds.high))
     own = DT_INT32;
   if (bounds.low == bounds.high) return constant_of(setting, own);
-  Arg name = arg_string(format_string("#%s%zu", is_literal(setting) ? "number" : "size", place));
-  if (!is_literal(setting))
+  Arg name = arg_string(
+      format_string("#%s%zu", number_is_literal(setting.number) ? "number" : "size", place));
+  if (!number_is_literal(setting.number))
     return uop_variable(own, name, arg_wide(bounds.low), arg_wide(bounds.high));
   if (dtype_is_float(own))
     return uop_variable(argument_type(own), name, arg_float(-INFINITY), arg_float(INFINITY));
@@ -229,7 +235,7 @@ static const Outline *outline_for(Request *request) {
 static Arg *own_numbers(const Outline *outline) {
   Arg *numbers = SCRATCH(Arg, outline->numbers.count);
   for (size_t i = 0; i < outline->numbers.count; i++)
-    if (!is_literal((Setting){NULL, outline->numbers.items[i]}))
+    if (!number_is_literal(outline->numbers.items[i]))
       numbers[i] = arg_int(outline->numbers.items[i].value);
   return numbers;
 }
@@ -254,6 +260,19 @@ static void note_slots(Variant *variant, const Plan *plan, const Outline *outlin
       variant->work += MAX(step->job.program->operations, 0) / (double)plan->step_count;
 }
 
+// Callers count on a slot for each.
+static bool merges_roots(const Outline *outline, UOp **copies) {
+  const UOp *graph = outline->order.items[outline->order.count - 1];
+  Map originals = {0};
+  for (uint32_t i = 0; i < graph->source_count; i++) {
+    const UOp *copy = copies[order_position(&outline->order, graph->src[i])],
+              *first = map_get(&originals, copy);
+    if (first && first != graph->src[i]) return true;
+    map_set(&originals, copy, graph->src[i]);
+  }
+  return false;
+}
+
 static void make_plan(void *data) {
   const Making *making = data;
   const Request *request = making->request;
@@ -265,14 +284,15 @@ static void make_plan(void *data) {
   for (size_t i = 0; i < count; i++) {
     Setting setting = request->settings.items[i];
     stand_ins[i] = stand_in_of(setting, bounds_of(setting, making->narrowing), i);
-    unknowns[i] = is_literal(setting) ? uop_cast(stand_ins[i], setting.number.dtype) : stand_ins[i];
+    unknowns[i] = number_is_literal(setting.number) ? uop_cast(stand_ins[i], setting.number.dtype)
+                                                    : stand_ins[i];
     if (setting.variable) map_set(&replacements, setting.variable, stand_ins[i]);
   }
   Arg *numbers = family->fit.formulas ? fitted_numbers(&family->fit, outline,
                                                        unknowns + family->shape_variable_count)
                                       : own_numbers(outline);
   UOp **copies = fill_outline(outline, numbers, &replacements);
-  if (!copies) return;
+  if (!copies || merges_roots(outline, copies)) return;
   PlanSlot *inputs = memcpy(SCRATCH(PlanSlot, family->input_count), family->inputs,
                             family->input_count * sizeof(PlanSlot));
   for (UOp **copy = copies; copy < copies + outline->order.count; copy++)
@@ -328,8 +348,8 @@ static unsigned count_run(Family *family, uint64_t hash) {
   return family->recent[0].runs;
 }
 
-static bool is_hot(unsigned runs, const Variant *banded) {
-  return runs == MOST_HOT_RUNS || (runs >= FEWEST_HOT_RUNS && runs * banded->work >= HOT_WORK);
+static unsigned runs_until_hot(const Variant *banded) {
+  return (unsigned)MAX(MIN(ceil(HOT_WORK / MAX(banded->work, 1)), MOST_HOT_RUNS), FEWEST_HOT_RUNS);
 }
 
 // Most programs have only a few shapes, so the first few are taken as they are, unless two share a
@@ -338,7 +358,8 @@ static bool wants_constants(Request *request, CacheKey constants) {
   CacheKey key = key_for(request, IN_BANDS);
   if (key.graph == constants.graph) return false;
   Variant *banded = cache_get(&variants, key);
-  if (banded) return is_hot(count_run(request->family, constants.graph->object.hash), banded);
+  if (banded)
+    return count_run(request->family, constants.graph->object.hash) >= runs_until_hot(banded);
   if (request->family->shape_variable_count || request->family->shapes_taken == FEW_SHAPES)
     return false;
   request->family->shapes_taken++;
@@ -376,12 +397,15 @@ static Request request_for(Family *family, const Outline *outline, const Map *va
 }
 
 static ChosenPlan chosen_from(const Variant *variant, const Request *request, Map values) {
+  ChosenPlan chosen = {.plan = hold(variant->plan), values, .root_slots = variant->root_slots};
   for (size_t i = 0; i < request->settings.count; i++) {
     UOp *variable = variant->variables->src[i];
-    if (variable->op == OP_DEFINE_VAR)
-      map_set(&values, variable, constant_of(request->settings.items[i], variable->dtype));
+    Setting setting = request->settings.items[i];
+    if (variable->op != OP_DEFINE_VAR) continue;
+    map_set(&chosen.values, variable, constant_of(setting, variable->dtype));
+    if (is_narrowed(setting.number.kind)) chosen.runs_until_hot = runs_until_hot(variant);
   }
-  return (ChosenPlan){hold(variant->plan), values, {0}, variant->root_slots};
+  return chosen;
 }
 
 // A search times each kernel on made-up numbers, and a call's kernel was made for its own.
@@ -396,11 +420,10 @@ static bool can_have_unknowns(const Outline *outline, const RunOptions *options)
 static ChosenPlan find_plan(const Canonical *canonical, const RunOptions *options) {
   Map values = canonical_values(canonical);
   Plan *plan = cached_plan(canonical->graph, options);
-  if (plan && !values.count) return (ChosenPlan){plan, values, plan_slots(plan), NULL};
+  if (plan && !values.count) return (ChosenPlan){plan, values, .slots = plan_slots(plan)};
   Outline outline = outline_of_graph(canonical->graph);
   Family *family = family_for(canonical, &outline, options->effort);
-  if (!family || (family->sample_count > 1 &&
-                  (!family->fit.formulas || !can_have_unknowns(&outline, options))))
+  if (family->fit.formulas && !can_have_unknowns(&outline, options))
     family = family_of_variables(canonical);
   Request request = family ? request_for(family, &outline, &values, options) : (Request){0};
   bool needs_variant = request.settings.count || (family && family->fit.formulas);
@@ -408,7 +431,7 @@ static ChosenPlan find_plan(const Canonical *canonical, const RunOptions *option
   if (!variant) {
     plan =
         plan_of_graph(canonical->graph, input_slots(canonical), canonical->inputs.count, options);
-    return (ChosenPlan){plan, values, plan_slots(plan), NULL};
+    return (ChosenPlan){plan, values, .slots = plan_slots(plan)};
   }
   ChosenPlan chosen = chosen_from(variant, &request, values);
   for (size_t at = 0; at < outline.order.count; at++)

@@ -15,6 +15,7 @@ typedef struct {
   Map values;               // of its variables
   Map slots;                // from choose_plan(): as plan_slots() gives, for the canonical nodes
   const size_t *root_slots; // from family_plan(): for each source of the graph
+  unsigned runs_until_hot;  // after which constant sizes would repay compiling; 0 if it has those
 } ChosenPlan;
 
 // Compiling lets other threads run.

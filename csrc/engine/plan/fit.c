@@ -17,10 +17,6 @@ static int64_t sample_of(const Fitter *fitter, size_t sample, size_t number) {
   return fitter->samples[sample * fitter->outline->numbers.count + number];
 }
 
-static bool is_literal(const Number *number) {
-  return number->kind == NUMBER_SCALAR || number->kind == NUMBER_DIVISOR;
-}
-
 // `unknowns` has the value of each. A product that is past 64 bits matches no number.
 static Wide product_of(const Formula *formula, const int64_t *unknowns) {
   Wide product = formula->coefficient;
@@ -70,11 +66,11 @@ static bool try_shifts(Fitter *fitter, size_t number) {
   for (size_t i = 0; i < fitter->fit->unknown_count; i++) {
     const Number *other = &numbers[fitter->fit->unknowns[i]];
     if (other->dtype != own->dtype ||
-        (other->kind != own->kind && (is_literal(own) || other->kind != NUMBER_LENGTH)))
+        (other->kind != own->kind && (number_is_literal(*own) || other->kind != NUMBER_LENGTH)))
       continue;
-    int64_t addend = is_literal(own) ? 0
-                                     : sample_of(fitter, 0, number) -
-                                           sample_of(fitter, 0, fitter->fit->unknowns[i]);
+    int64_t addend = number_is_literal(*own) ? 0
+                                             : sample_of(fitter, 0, number) -
+                                                   sample_of(fitter, 0, fitter->fit->unknowns[i]);
     if (try_formula(fitter, number, (Formula){1, {{(uint8_t)i, addend}}, 1, false})) return true;
   }
   return false;
@@ -83,7 +79,7 @@ static bool try_shifts(Fitter *fitter, size_t number) {
 static bool fit_number(Fitter *fitter, size_t number) {
   NumberFit *fit = fitter->fit;
   const Number *own = &fitter->outline->numbers.items[number];
-  if (!is_literal(own) && try_products(fitter, number)) return true;
+  if (!number_is_literal(*own) && try_products(fitter, number)) return true;
   if (!try_shifts(fitter, number)) {
     if (fit->unknown_count == MOST_UNKNOWNS) return false;
     fit->formulas[number] = (Formula){1, {{(uint8_t)fit->unknown_count, 0}}, 1, false};
@@ -135,7 +131,7 @@ Arg *fitted_numbers(const NumberFit *fit, const Outline *outline, UOp *const *un
   Arg *numbers = SCRATCH(Arg, outline->numbers.count);
   for (size_t i = 0; i < outline->numbers.count; i++) {
     const Formula *formula = &fit->formulas[i];
-    if (is_literal(&outline->numbers.items[i])) {
+    if (number_is_literal(outline->numbers.items[i])) {
       if (formula->factor_count) numbers[i] = arg_uop(unknowns[formula->factors[0].unknown]);
     } else if (!formula->is_free) {
       numbers[i] = arg_int(formula->coefficient);

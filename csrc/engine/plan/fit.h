@@ -6,7 +6,7 @@
 
 #include "engine/plan/outline.h"
 
-enum { MOST_UNKNOWNS = 12, MOST_FACTORS = 3, MOST_SAMPLES = 8 };
+enum { MOST_UNKNOWNS = 12, MOST_FACTORS = 3, MOST_SAMPLES = 2 * MOST_UNKNOWNS };
 
 typedef struct {
   uint8_t unknown;

@@ -18,6 +18,10 @@ typedef struct {
   int64_t value;
 } Number;
 
+static inline bool number_is_literal(Number number) {
+  return number.kind == NUMBER_SCALAR || number.kind == NUMBER_DIVISOR;
+}
+
 // Graphs with one form have their nodes, and their numbers, in the same order. Lengths of 1, and
 // strides of 0 and 1, belong to the form, and so does all that has a variable in it.
 typedef struct {

@@ -97,6 +97,17 @@ static void note_feeds(const Recording *finished, const Canonical *canonical) {
   }
 }
 
+// A run in another thread may still be reading the slots of the earlier plan.
+void use_plan(Replay *replay, Plan *plan, const Map *slots) {
+  size_t **root_slots = replay->plan ? &replay->later_root_slots : &replay->root_slots;
+  *root_slots = heap_alloc(replay->graph->source_count * sizeof(size_t));
+  for (uint32_t i = 0; i < replay->graph->source_count; i++)
+    (*root_slots)[i] = (size_t)map_get_index(slots, replay->graph->src[i]);
+  Plan *earlier = replay->plan;
+  replay->plan = retain(plan);
+  release(earlier);
+}
+
 void plan_products(const Recording *finished, UOpList products) {
   Replay *replay = finished->replay;
   UOp **nodes = SCRATCH(UOp *, products.count);
@@ -121,9 +132,19 @@ void plan_products(const Recording *finished, UOpList products) {
     replay->plan = retain(family_plan(replay->family, &values, &options).plan);
     return;
   }
-  replay->plan = retain(plan_for(&canonical, &options));
-  Map slots = plan_slots(replay->plan);
-  replay->root_slots = heap_alloc(canonical.roots.count * sizeof(size_t));
-  for (size_t i = 0; i < canonical.roots.count; i++)
-    replay->root_slots[i] = (size_t)map_get_index(&slots, canonical.graph->src[i]);
+  replay->graph = replay_keep(replay, canonical.graph);
+  replay->input_slots =
+      heap_copy(input_slots(&canonical), canonical.inputs.count * sizeof(PlanSlot));
+  Map given = canonical_values(&canonical);
+  ChosenPlan chosen = choose_plan(&canonical, &options);
+  use_plan(replay, chosen.plan, &chosen.slots);
+  UOpList unknowns = {0};
+  for (const MapEntry *at = chosen.values.entries;
+       at < chosen.values.entries + chosen.values.capacity; at++) {
+    if (!at->key || map_get(&given, at->key)) continue;
+    LIST_PUSH(unknowns, (UOp *)at->key);
+    LIST_PUSH(unknowns, at->value);
+  }
+  replay->unknowns = replay_keep(replay, uop_sink(unknowns.items, unknowns.count));
+  replay->runs_until_hot = chosen.runs_until_hot;
 }

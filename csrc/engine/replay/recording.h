@@ -58,12 +58,16 @@ struct Replay {
   Output *outputs; // the results come first
   size_t kept_count, input_count, view_count, product_count, output_count, feed_count;
   bool has_effects;
-  Plan *plan; // that of the latest run, if there is a family
-  Family *family;
-  size_t *root_slots; // unless there is a family
-  Box *binds;         // the call's, as they were recorded
-  Box *variables;     // of the plan, each followed by its BIND
-  UOp *condition;     // what the variables must satisfy, or NULL
+  Plan *plan;     // that of the latest run
+  Family *family; // if some Variable is in a shape
+  // Otherwise it may share its plan with other recordings, until its sizes have proved hot.
+  UOp *graph, *unknowns; // the second is a SINK of each of the plan's, followed by its CONST
+  PlanSlot *input_slots;
+  unsigned runs_until_hot;
+  size_t *root_slots, *later_root_slots; // in the first plan, and in its own
+  Box *binds;                            // the call's, as they were recorded
+  Box *variables;                        // of the plan, each followed by its BIND
+  UOp *condition;                        // what the variables must satisfy, or NULL
   Feed *feeds;
   Resource *arena;
 };
@@ -93,3 +97,4 @@ void note_draw(UOp *key);
 // outcome.c: fills in the replay's products and outputs, and gives the node of each product.
 UOpList note_outcome(Recording *finished, TensorList results);
 void plan_products(const Recording *finished, UOpList products);
+void use_plan(Replay *replay, Plan *plan, const Map *slots);

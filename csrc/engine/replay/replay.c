@@ -13,6 +13,8 @@ static void destroy_replay(Resource *resource) {
   release(replay->plan);
   release(replay->arena);
   free(replay->root_slots);
+  free(replay->later_root_slots);
+  free(replay->input_slots);
   for (size_t i = 0; i < replay->feed_count; i++)
     if (replay->feeds[i].constant) stop_using_storage(&replay->feeds[i].constant->storage);
   free(replay->kept);
@@ -164,7 +166,16 @@ static void choose(ChosenPlan *chosen, Replay *replay, Rebinder *rebinder,
     map_set(&values, replay->variables->items[i].uop,
             rebind(rebinder, replay->variables->items[i + 1].uop)->src[1]);
   if (!replay->family) {
-    *chosen = (ChosenPlan){replay->plan, values, {0}, replay->root_slots};
+    if (replay->runs_until_hot && !--replay->runs_until_hot) {
+      Plan *own = plan_of_graph(replay->graph, replay->input_slots, replay->feed_count, options);
+      Map slots = plan_slots(own);
+      use_plan(replay, own, &slots);
+    }
+    for (uint32_t i = 0; i < replay->unknowns->source_count; i += 2)
+      map_set(&values, replay->unknowns->src[i], replay->unknowns->src[i + 1]);
+    *chosen = (ChosenPlan){hold(replay->plan), values,
+                           .root_slots = replay->later_root_slots ? replay->later_root_slots
+                                                                  : replay->root_slots};
     return;
   }
   *chosen = family_plan(replay->family, &values, options);
