@@ -63,24 +63,10 @@ UOp *with_given_value(UOp *original, UOp *copy, void *values) {
                                                                     : copy;
 }
 
-// Makes no nodes. Returns false unless the expression is small and has only given variables.
-static bool evaluate_directly(const UOp *node, const Map *values, int *budget, Scalar *value) {
-  if (node->op == OP_DEFINE_VAR) node = map_get(values, node);
-  if (!node || --*budget < 0 || dtype_lanes(node->dtype) > 1) return false;
-  if (node->op == OP_CONST) *value = uop_const_lane(node, 0);
-  if (!op_is_elementwise(node->op)) return node->op == OP_CONST;
-  Scalar operands[3] = {0};
-  for (uint32_t i = 0; i < node->source_count; i++)
-    if (!evaluate_directly(node->src[i], values, budget, &operands[i])) return false;
-  *value =
-      elementwise_exec(node->op, node->dtype, node->src[node->source_count - 1]->dtype, operands);
-  return true;
-}
-
 Wide evaluate_size(Size size, const Map *values) {
   if (size.kind != ARG_UOP) return arg_exact(size);
   Scalar value;
-  if (dtype_is_exact(size.uop->dtype) && evaluate_directly(size.uop, values, &(int){256}, &value))
+  if (dtype_is_exact(size.uop->dtype) && uop_evaluate(size.uop, values, &value))
     return scalar_exact(size.uop->dtype, value);
   UOp *result = simplify(graph_map(size.uop, with_given_value, (void *)values));
   if (result->op == OP_CONST && dtype_is_exact(result->dtype)) return uop_min(result);

@@ -81,7 +81,32 @@ static UOp *bound_value(UOp *original, UOp *copy, void *context) {
   return original->op == OP_BIND ? copy->src[1] : copy;
 }
 
-UOp *uop_as_bound(UOp *node) { return rewrite(graph_map(node, bound_value, NULL), &sym); }
+static bool evaluate_directly(const UOp *node, const Map *values, int *budget, Scalar *value) {
+  if (node->op == OP_BIND && !values) node = node->src[1];
+  if (node->op == OP_DEFINE_VAR) node = values ? map_get(values, node) : NULL;
+  if (!node || --*budget < 0 || dtype_lanes(node->dtype) > 1) return false;
+  if (node->op == OP_CONST) *value = uop_const_lane(node, 0);
+  if (!op_is_elementwise(node->op)) return node->op == OP_CONST;
+  Scalar operands[3] = {0};
+  for (uint32_t i = 0; i < node->source_count; i++)
+    if (!evaluate_directly(node->src[i], values, budget, &operands[i])) return false;
+  *value =
+      elementwise_exec(node->op, node->dtype, node->src[node->source_count - 1]->dtype, operands);
+  return true;
+}
+
+bool uop_evaluate(const UOp *node, const Map *values, Scalar *value) {
+  enum { MOST_NODES = 256 };
+  return evaluate_directly(node, values, &(int){MOST_NODES}, value);
+}
+
+UOp *uop_as_bound(UOp *node) {
+  Scalar value;
+  if (dtype_is_exact(node->dtype) && uop_evaluate(node, NULL, &value))
+    return uop_scalar(node->dtype, value);
+  return rewrite(graph_map(node, bound_value, NULL), &sym);
+}
+
 Size size_as_bound(Size a) { return size_is_known(a) ? a : size_from_uop(uop_as_bound(a.uop)); }
 
 static DType type_of(Size a) {

@@ -1,6 +1,7 @@
 // Arithmetic on sizes, which may be symbolic. Results are simplified, and overflow is an error.
 #pragma once
 
+#include "base/map.h"
 #include "ir/uop.h"
 #include "ir/view_layout.h"
 
@@ -19,6 +20,9 @@ Size size_from_uop(UOp *node);
 Size size_normalised(UOp *node);
 UOp *size_to_uop(Size a, DType t);
 
+// Makes no nodes. Returns false unless the expression is small, and `values` has a CONST for each
+// of its variables. If that is NULL, they must be bound.
+bool uop_evaluate(const UOp *node, const Map *values, Scalar *value);
 // With each bound variable replaced by its value.
 UOp *uop_as_bound(UOp *node);
 Size size_as_bound(Size a);

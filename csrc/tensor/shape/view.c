@@ -21,7 +21,9 @@ static void row_major(const Size *shape, int rank, Size *strides) {
   Size stride = arg_int(!is_empty(shape, rank));
   for (int axis = rank - 1; axis >= 0; axis--) {
     strides[axis] = size_is(shape[axis], 1) ? arg_int(0) : stride;
-    stride = size_mul(stride, shape[axis]);
+    // The last product is only to refuse a known size that is too large.
+    if (axis || (size_is_known(stride) && size_is_known(shape[0])))
+      stride = size_mul(stride, shape[axis]);
   }
 }
 
