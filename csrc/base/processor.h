@@ -42,6 +42,8 @@ typedef struct {
       int mapped_rows;       // distant rows whose pages all stay mapped
       int launch_operations; // that are worth waking a thread for
       int brief_operations;  // that take less time than getting the host's lock back may
+      int call_operations;   // scalar ones that take as long as calling a small kernel does
+      int function_operations; // likewise for a transcendental function
       Cycles cycles;
     };
     struct {                    // of a GPU

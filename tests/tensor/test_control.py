@@ -433,3 +433,24 @@ def test_an_inner_loop_that_never_changes_may_read_a_view():
         return state[0] + fori_loop(0, 3, lambda _, c: c * 2, state[1]), state[1]
 
     assert fori_loop(0, 5, step, (rows[0], rows[1]))[0].tolist() == [121, 162]
+
+
+def test_inner_loops_update_the_state_of_the_outer():
+    def add(j, table):
+        table[j] += table[j - 1] + 1
+        return table
+
+    def step(i, state):
+        return fori_loop(i, i + 2, add, state[0]), fori_loop(0, 2, add, state[1]) + state[1]
+
+    expected = [np.zeros(400, np.int32), np.zeros(400, np.int32)]
+    for i in range(4):
+        expected = add(i + 1, add(i, expected[0])), add(1, add(0, expected[1].copy())) + expected[1]
+    found = fori_loop(0, 4, step, (Tensor([0] * 400), Tensor([0] * 400)))
+    assert [x.tolist() for x in found] == [x.tolist() for x in expected]
+
+
+def test_a_product_of_rows_is_not_stacked_if_that_would_take_much_memory():
+    xs, w = Tensor.ones(2000, 2).contiguous(), Tensor.ones(2, 4000).contiguous()
+    total, _ = scan(lambda c, x: (c + x @ w, None), Tensor.zeros(4000), xs)
+    assert max(buffer.size for item in total.schedule() for buffer in item.bufs) <= 8000

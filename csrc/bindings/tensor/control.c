@@ -22,20 +22,6 @@ static PyObject *tensor_list(PyTypeObject *type, UOp *const *nodes, size_t count
   return list;
 }
 
-static void check_alike(UOp *before, UOp *after) {
-  if (before->dtype != after->dtype || !tensors_alike_in_shape(before, after) ||
-      before->tensor->device != after->tensor->device)
-    fail(ERROR_VALUE, "a state cannot change from %s of shape %s on %s to %s of shape %s on %s",
-         dtype_string(before->dtype), tensor_shape_string(before), arg_chars(tensor_device(before)),
-         dtype_string(after->dtype), tensor_shape_string(after), arg_chars(tensor_device(after)));
-}
-
-static UOp *checked_guard(UOp *guard) {
-  if (guard->dtype != DT_BOOL || tensor_view(guard).rank)
-    fail(ERROR_TYPE, "a guard must be one bool");
-  return guard;
-}
-
 static void trace_loop(Loop *loop, void *data) {
   const Tracing *tracing = data;
   UOpList inner = {0};
@@ -44,10 +30,7 @@ static void trace_loop(Loop *loop, void *data) {
   PyObject *given = tensor_list(tracing->type, inner.items, inner.count);
   UOpList results = operands_of(own(call_back_with_vector(tracing->body, &given, 1, NULL)));
   if (results.count < loop->states.count) fail(ERROR_VALUE, "a body must give all its states");
-  for (size_t i = 0; i < loop->states.count; i++) {
-    check_alike(loop->states.items[i].inner, results.items[i]);
-    loop->states.items[i].next = results.items[i];
-  }
+  for (size_t i = 0; i < loop->states.count; i++) loop->states.items[i].next = results.items[i];
   for (size_t i = loop->states.count; i < results.count; i++)
     LIST_PUSH(loop->rows, results.items[i]);
 }
@@ -60,17 +43,11 @@ METHOD(run_loop) {
   UOpList states = operands_of(a[2]), scanned = operands_of(a[3]);
   Loop loop = {.trips = is_given(a[4]) ? size_from_arg(arg_of(a[4])) : arg_int(ENDLESS),
                .is_reversed = truth_of(a[5], false)};
-  note_at_least(loop.trips, 0);
-  if (size_min(size_as_bound(loop.trips)) < 0)
-    fail(ERROR_VALUE, "a loop cannot have the length %s", sizes_string(&loop.trips, 1));
   for (UOp **state = states.items; state < states.items + states.count; state++)
     LIST_PUSH(loop.states, (LoopInput){.inner = parameter_like(*state), .outer = *state});
-  for (UOp **whole = scanned.items; whole < scanned.items + scanned.count; whole++) {
-    if (!tensor_view(*whole).rank || !arg_same(tensor_view(*whole).shape[0], loop.trips))
-      fail(ERROR_VALUE, "the shape %s has not a row for each trip", tensor_shape_string(*whole));
-    LIST_PUSH(loop.scanned, (LoopInput){.inner = parameter_for_rows(*whole), .outer = *whole});
-  }
-  if (!is_given(a[4]) && states.count) loop.guard = checked_guard(loop.states.items[0].inner);
+  for (UOp **whole = scanned.items; whole < scanned.items + scanned.count; whole++)
+    LIST_PUSH(loop.scanned, (LoopInput){parameter_for_rows(*whole, loop.trips), .outer = *whole});
+  if (!is_given(a[4]) && states.count) loop.guard = loop.states.items[0].inner;
   Tracing tracing = {.type = (PyTypeObject *)a[0], .body = a[1]};
   trace_body(&loop, trace_loop, &tracing);
   UOp **values = tensor_loop(&loop);
@@ -87,7 +64,6 @@ static void trace_branch(Loop *loop, void *data) {
                          ? tracing->otherwise.items[i]
                          : tensor_literal(tensor_device(result), uop_int(result->dtype, 0),
                                           tensor_shape(result));
-    check_alike(otherwise, result);
     LIST_PUSH(loop->states, (LoopInput){parameter_like(result), otherwise, result});
   }
 }
@@ -96,7 +72,7 @@ static void trace_branch(Loop *loop, void *data) {
 METHOD(branch) {
   PyObject *a[3];
   unpack(call, "branch(guard, body, otherwise)", a);
-  UOp *guard = checked_guard(operand_of(tensor_of(a[0])));
+  UOp *guard = operand_of(tensor_of(a[0]));
   Loop loop = {.guard = parameter_like(guard), .trips = arg_int(1)};
   LIST_PUSH(loop.fixed, (LoopInput){.inner = loop.guard, .outer = guard});
   Tracing tracing = {Py_TYPE(a[0]), a[1], operands_of(a[2])};

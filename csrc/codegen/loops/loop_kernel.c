@@ -9,9 +9,6 @@ enum {
   MOST_DEPTH = 8,
   MOST_INNER_TRIPS = 1 << 22, // after which a launch ends, so that the host can poll
   FEW_ELEMENTS = 4,           // a computed index into more is quicker in memory
-  // In scalar operations: what it costs to launch one of the body's kernels instead, and so on.
-  LAUNCH_COST = 112,
-  TRANSCENDENTAL_COST = 24,
 };
 
 typedef struct {
@@ -311,12 +308,13 @@ static UOp *with_one_test(UOp *original, UOp *copy, void *context) {
   return copy;
 }
 
-static size_t scalar_cost(UOp *sink) {
+static size_t scalar_cost(UOp *sink, const Processor *processor) {
   Order order = toposort(sink);
   size_t cost = 0;
   for (size_t at = 0; at < order.count; at++) {
     Op op = order.items[at]->op;
-    cost += op_is_transcendental(op) ? TRANSCENDENTAL_COST : op_is_alu(op) || op == OP_LOAD;
+    cost += op_is_transcendental(op) ? (size_t)processor->function_operations
+                                     : op_is_alu(op) || op == OP_LOAD;
   }
   return cost;
 }
@@ -328,7 +326,8 @@ static Array parameter(size_t number, DType dtype, Size size) {
 }
 
 UOp *loop_as_kernel(UOp *loop, ProcessorOf *processor_of) {
-  if (processor_of(tensor_device(loop->src[1]->src[0]))->is_gpu) return NULL;
+  const Processor *processor = processor_of(tensor_device(loop->src[1]->src[0]));
+  if (processor->is_gpu) return NULL;
   LoopLayout layout = loop_layout(loop);
   Array *given = SCRATCH(Array, layout.end), *last = SCRATCH(Array, layout.end);
   for (size_t i = 0; i < layout.end; i++)
@@ -346,7 +345,7 @@ UOp *loop_as_kernel(UOp *loop, ProcessorOf *processor_of) {
   array_write(&count, counted(0), NULL, made.trips);
   array_add_stores(&count, &effects);
   UOp *sink = tidy(uop_sink(effects.items, effects.count));
-  return scalar_cost(sink) > builder.kernel_count * LAUNCH_COST
+  return scalar_cost(sink, processor) > builder.kernel_count * (size_t)processor->call_operations
              ? NULL
              : UOP(OP_KERNEL, DT_VOID, graph_map(sink, with_one_test, NULL));
 }

@@ -124,16 +124,27 @@ static Canonical body_of(const Looping *looping) {
   return body;
 }
 
+// The slot that an update or an inner loop starts this one from, or -1.
+static ptrdiff_t origin_of(const Plan *plan, size_t slot) {
+  const Step *step = &plan->steps[plan->slots[slot].step];
+  if (step->job.ast->op != OP_LOOP) return plan->slots[slot].first_value;
+  LoopLayout inner = loop_layout(step->job.ast);
+  for (size_t state = 0; state < inner.stacks; state++)
+    if (step->slots[state] == slot) return (ptrdiff_t)step->slots[inner.end + state];
+  return -1;
+}
+
 // Whether a slot can be written where an earlier one lies.
 static bool can_replace(const Plan *plan, size_t slot, size_t earlier) {
-  const PlanSlot *own = &plan->slots[slot];
-  const Step *step = &plan->steps[own->step];
-  if (plan->slots[earlier].last_use > own->step) return false;
-  if (own->first_value >= 0 && own->first_value != (ptrdiff_t)earlier) return false;
+  const Step *step = &plan->steps[plan->slots[slot].step];
+  ptrdiff_t origin = origin_of(plan, slot);
+  if (plan->slots[earlier].last_use > plan->slots[slot].step) return false;
+  if (origin >= 0 && origin != (ptrdiff_t)earlier) return false;
+  size_t reads = 0;
   for (size_t i = 0; i < step->slot_count; i++)
-    if (step->slots[i] == earlier && !overwritable_parameters(step->job.ast, step->slot_count)[i])
-      return false;
-  return true;
+    reads +=
+        step->slots[i] == earlier && !overwritable_parameters(step->job.ast, step->slot_count)[i];
+  return reads <= (step->job.ast->op == OP_LOOP && origin >= 0);
 }
 
 // A state stays where it is, through all the updates that lead to its next value, unless the body
@@ -141,7 +152,7 @@ static bool can_replace(const Plan *plan, size_t slot, size_t earlier) {
 static void place_state(PlanRun *run, LoopOperand *operand, size_t result) {
   const Plan *plan = run->plan;
   size_t slot = result;
-  for (ptrdiff_t before; (before = plan->slots[slot].first_value) >= (ptrdiff_t)plan->input_count &&
+  for (ptrdiff_t before; (before = origin_of(plan, slot)) >= (ptrdiff_t)plan->input_count &&
                          run->fates[before] == FATE_USUAL &&
                          can_replace(plan, slot, (size_t)before);) {
     slot = (size_t)before;
@@ -175,6 +186,8 @@ static void prepare_body(Looping *looping) {
   size_t *results = SCRATCH(size_t, layout.scanned);
   for (size_t i = 0; i < layout.scanned; i++) {
     results[i] = (size_t)map_get_index(&chosen->slots, body.graph->src[i]);
+    if (run->fates[results[i]] != FATE_USUAL)
+      fail(ERROR_VALUE, "two results of a LOOP's body are one value");
     run->fates[results[i]] = FATE_PROVIDED;
     run->slots[results[i]] = i < layout.stacks ? &operands[i].next : &operands[i].now;
   }
@@ -278,8 +291,9 @@ static void add_operand(Looping *looping, size_t number, const Arguments *argume
   if (whole->dtype != view->dtype ||
       whole->size < size * (has_rows(looping, number) ? looping->trips : 1))
     fail(ERROR_VALUE, "buffer %zu does not suit its loop", number);
-  if (number < looping->layout.stacks)
-    transfer(whole, arguments->buffers[looping->layout.end + number]);
+  const Buffer *first =
+      number < looping->layout.stacks ? arguments->buffers[looping->layout.end + number] : NULL;
+  if (first && (!whole->memory || whole->memory != first->memory)) transfer(whole, first);
   if (number < looping->layout.scanned) {
     buffer_allocate(whole);
     whole->storage.is_filled = false;

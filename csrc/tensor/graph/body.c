@@ -1,5 +1,8 @@
 #include "tensor/graph/body.h"
 
+#include "ir/print.h"
+#include "tensor/object/recorder.h"
+
 _Thread_local BodyTrace *body_trace;
 
 UOp *key_for_each_trip(UOp *key) {
@@ -90,6 +93,24 @@ static void count_trips(Loop *loop, UOp *number) {
   LIST_PUSH(loop->states, (LoopInput){number, zero, tensor_alu(OP_ADD, SOURCES(number, one))});
 }
 
+static void check_alike(UOp *before, UOp *after) {
+  if (before->dtype != after->dtype || !tensors_alike_in_shape(before, after) ||
+      before->tensor->device != after->tensor->device)
+    fail(ERROR_VALUE, "a state cannot change from %s of shape %s on %s to %s of shape %s on %s",
+         dtype_string(before->dtype), tensor_shape_string(before), arg_chars(tensor_device(before)),
+         dtype_string(after->dtype), tensor_shape_string(after), arg_chars(tensor_device(after)));
+}
+
+static void check_loop(const Loop *loop) {
+  note_at_least(loop->trips, 0);
+  if (size_min(size_as_bound(loop->trips)) < 0)
+    fail(ERROR_VALUE, "a loop cannot have the length %s", sizes_string(&loop->trips, 1));
+  if (loop->guard && (loop->guard->dtype != DT_BOOL || tensor_view(loop->guard).rank))
+    fail(ERROR_TYPE, "a guard must be one bool");
+  for (size_t i = 0; i < loop->states.count; i++)
+    check_alike(loop->states.items[i].outer, loop->states.items[i].next);
+}
+
 static void leave_trace(void *data) {
   const BodyTrace *trace = data;
   if (body_trace == trace) body_trace = trace->enclosing;
@@ -105,6 +126,7 @@ void trace_body(Loop *loop, void (*trace)(Loop *loop, void *data), void *data) {
   trace(loop, data);
   if (own->trip_number) count_trips(loop, own->trip_number);
   body_trace = own->enclosing;
+  check_loop(loop);
 
   Closure closure = {.loop = loop, .serial = own->serial};
   add_parameters(&closure, loop->states);

@@ -105,7 +105,7 @@ typedef struct {
   Order order;
   Dependence *dependences;
   Map copies;
-  int64_t state_size;
+  double row_size; // of all that the loop scans and stacks
 } Hoisting;
 
 static Dependence dependence_of(const Hoisting *hoisting, const UOp *node) {
@@ -130,12 +130,17 @@ static Dependence from_sources(const Hoisting *hoisting, UOp *node) {
   return own;
 }
 
-// For all trips at once, such a product reads its fixed factor far less often. A loop may be there
-// to save memory, so the product's rows must not be much larger than the states.
+// A loop may be there to save memory, so a new stack must be small, or like those that it has.
+static bool has_room_to_stack(const Hoisting *hoisting, UOp *node) {
+  enum { MOST_ROWS = 4, SMALL_STACK = 1 << 20 };
+  double size = (double)tensor_size(node);
+  return size <= MOST_ROWS * hoisting->row_size ||
+         size * (double)size_max(hoisting->loop->trips) <= SMALL_STACK;
+}
+
+// For all trips at once, such a product reads its fixed factor far less often.
 static bool is_product_of_rows(const Hoisting *hoisting, UOp *node) {
-  enum { MOST_STATES = 8 };
-  if (node->op != OP_REDUCE_AXIS || hoisting->loop->guard ||
-      tensor_size(node) / MOST_STATES > hoisting->state_size)
+  if (node->op != OP_REDUCE_AXIS || hoisting->loop->guard || !has_room_to_stack(hoisting, node))
     return false;
   UOp *terms = node->src[0]->tensor->base;
   if (terms->op == OP_CAST) terms = terms->src[0]->tensor->base;
@@ -174,7 +179,7 @@ static void describe_inputs(Hoisting *hoisting, LoopInputs inputs, Change change
         (Dependence){change, tensor_size(node)};
     if (node->op != OP_PARAMETER) input->inner = parameter_like(node);
     map_set(&hoisting->copies, node, input->inner);
-    if (change == WITH_TRIPS) hoisting->state_size += tensor_size(node);
+    if (change == WITH_ROWS) hoisting->row_size += (double)tensor_size(node);
   }
 }
 
@@ -204,6 +209,8 @@ void hoist(Loop *loop) {
   describe_inputs(&hoisting, loop->states, WITH_TRIPS);
   describe_inputs(&hoisting, loop->scanned, WITH_ROWS);
   describe_inputs(&hoisting, loop->fixed, WITH_FIXED);
+  for (size_t i = 0; i < loop->rows.count; i++)
+    hoisting.row_size += (double)tensor_size(loop->rows.items[i]);
   for (; at < order->count; at++) {
     hoisting.dependences[at] = from_sources(&hoisting, order->items[at]);
     map_set(&hoisting.copies, order->items[at], copy_of(&hoisting, order->items[at]));

@@ -1,5 +1,6 @@
 #include "tensor/graph/loop.h"
 
+#include "ir/print.h"
 #include "tensor/graph/body.h"
 #include "tensor/graph/check.h"
 #include "tensor/graph/hoist.h"
@@ -17,8 +18,11 @@ UOp *parameter_like(UOp *node) {
   return tensor_parameter(tensor_device(node), node->dtype, tensor_shape(node));
 }
 
-UOp *parameter_for_rows(UOp *whole) {
+UOp *parameter_for_rows(UOp *whole, Size trips) {
   View view = tensor_view(whole);
+  if (!view.rank || !arg_same(view.shape[0], trips))
+    fail(ERROR_VALUE, "the shape %s has not a row for each of %s trips", tensor_shape_string(whole),
+         sizes_string(&trips, 1));
   return tensor_parameter(tensor_device(whole), whole->dtype,
                           arg_tuple(view.shape + 1, (size_t)view.rank - 1));
 }
@@ -62,6 +66,15 @@ static void add_saved_rows(Loop *loop) {
       add_row(&loop->rows, &numbers, without_reshapes(loop->states.items[i].inner));
   for (UOp **node = body.items; node < body.items + body.count; node++)
     if (is_saved_for_gradients(*node)) add_row(&loop->rows, &numbers, *node);
+}
+
+bool loop_can_fail(UOp *loop) {
+  LoopLayout layout = loop_layout(loop);
+  if (layout.has_checks || layout.guard < (ptrdiff_t)layout.fixed) return true;
+  Order body = toposort(loop->src[0]);
+  for (size_t at = 0; at < body.count; at++)
+    if (tensor_is_loop(body.items[at])) return true;
+  return false;
 }
 
 UOp *loop_of_checks(UOp *call) {

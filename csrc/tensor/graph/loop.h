@@ -44,11 +44,8 @@ static inline LoopLayout loop_layout(const UOp *loop) {
                       .has_checks = items[LOOP_HAS_CHECKS].bits};
 }
 
-// By a check, or by an interrupt if its guard never ends it.
-static inline bool loop_can_fail(const UOp *loop) {
-  LoopLayout layout = loop_layout(loop);
-  return layout.has_checks || (layout.guard >= 0 && (size_t)layout.guard < layout.stacks);
-}
+// By a check or an interrupt. A branch with no loop in it ends as soon as other steps do.
+bool loop_can_fail(UOp *loop);
 
 // The most trips that a loop makes, which is also the number of rows. A loop that only its guard
 // ends has ENDLESS, and no rows.
@@ -95,7 +92,8 @@ typedef struct {
 UOp **tensor_loop(const Loop *loop);
 
 UOp *parameter_like(UOp *node);
-UOp *parameter_for_rows(UOp *whole);
+// Fails unless there is a row for each trip.
+UOp *parameter_for_rows(UOp *whole, Size trips);
 void extend_with_body(Order *order, const Loop *loop);
 // The lowest node that has the same elements in the same order, and the same gradient.
 UOp *without_reshapes(UOp *node);
