@@ -454,3 +454,9 @@ def test_a_product_of_rows_is_not_stacked_if_that_would_take_much_memory():
     xs, w = Tensor.ones(2000, 2).contiguous(), Tensor.ones(2, 4000).contiguous()
     total, _ = scan(lambda c, x: (c + x @ w, None), Tensor.zeros(4000), xs)
     assert max(buffer.size for item in total.schedule() for buffer in item.bufs) <= 8000
+
+
+def test_an_inner_loop_may_start_from_a_view_of_a_view():
+    turned = Tensor([[1.0, 2], [3, 4]]).T
+    found = cond(True, lambda: fori_loop(0, 2, lambda i, c: c * 2, turned.T), lambda: turned)
+    assert found.tolist() == [[4, 8], [12, 16]]

@@ -57,9 +57,7 @@ static UOp *copy_over_sources(Closure *closure, UOp *node) {
   if ((node->op == OP_TRACK && !map_get(&closure->varying, node)) ||
       (node->op == OP_DETACH && map_get(&closure->captured, node->src[0])))
     return captured(closure, node);
-  UOp *copy = uop_remap(definition, &closure->copies);
-  tensor_info(copy);
-  return copy;
+  return tensor_remap(definition, &closure->copies);
 }
 
 static UOp *closed(Closure *closure, UOp *root) {

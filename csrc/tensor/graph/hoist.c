@@ -60,17 +60,9 @@ static UOp *over_lifted_sources(Lifter *lifter, UOp *node) {
   for (uint32_t i = 0; i < node->source_count; i++)
     if (map_get(&lifter->stacked, node->src[i])) map_set(&lifter->stacked, node, node);
   if (node->op == OP_TWIN) return map_get(&lifter->outer, node->src[0]);
-  bool is_stacked = map_get(&lifter->stacked, node);
+  if (!map_get(&lifter->stacked, node)) return tensor_remap(node, &lifter->outer);
   UOp **sources = SCRATCH(UOp *, node->source_count);
-  for (uint32_t i = 0; i < node->source_count; i++) {
-    UOp *source = node->src[i];
-    sources[i] = is_stacked ? rows_of(lifter, source) : map_get(&lifter->outer, source);
-    // A parameter is whole and in memory, as such an op may need.
-    if (op_is_stored(node->op) && source->tensor->base->op == OP_PARAMETER &&
-        tensor_is_whole(source))
-      sources[i] = tensor_contiguous(sources[i]);
-  }
-  if (!is_stacked) return uop_with_sources(node, sources);
+  for (uint32_t i = 0; i < node->source_count; i++) sources[i] = rows_of(lifter, node->src[i]);
   return uop_new(node->op, node->dtype, sources, node->source_count,
                  stacked_arg(node, lifter->trips));
 }

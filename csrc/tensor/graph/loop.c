@@ -34,6 +34,19 @@ void extend_with_body(Order *order, const Loop *loop) {
     order_extend(order, loop->rows.items[i], tensor_is_generated);
 }
 
+UOp *tensor_remap(UOp *node, const Map *replacements) {
+  UOp **sources = SCRATCH(UOp *, node->source_count);
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    bool needs_memory = node->op == OP_CALL ? !node->src[i]->tensor->constant
+                                            : !i && (node->op == OP_SCATTER || node->op == OP_COPY);
+    sources[i] = map_get(replacements, node->src[i]);
+    if (needs_memory) sources[i] = tensor_contiguous(sources[i]);
+  }
+  UOp *copy = uop_with_sources(node, sources);
+  tensor_info(copy);
+  return copy;
+}
+
 UOp *without_reshapes(UOp *node) {
   while (node->op == OP_ALIAS || node->op == OP_TWIN ||
          (op_is_movement(node->op) && tensor_is_whole(node) && tensor_is_whole(node->src[0])))

@@ -95,6 +95,8 @@ UOp *parameter_like(UOp *node);
 // Fails unless there is a row for each trip.
 UOp *parameter_for_rows(UOp *whole, Size trips);
 void extend_with_body(Order *order, const Loop *loop);
+// As uop_remap(), but a source that the op needs whole in memory is put there.
+UOp *tensor_remap(UOp *node, const Map *replacements);
 // The lowest node that has the same elements in the same order, and the same gradient.
 UOp *without_reshapes(UOp *node);
 // Of a tuple with an item for each axis.
