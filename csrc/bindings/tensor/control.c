@@ -47,7 +47,7 @@ METHOD(run_loop) {
     LIST_PUSH(loop.states, (LoopInput){.inner = parameter_like(*state), .outer = *state});
   for (UOp **whole = scanned.items; whole < scanned.items + scanned.count; whole++)
     LIST_PUSH(loop.scanned, (LoopInput){parameter_for_rows(*whole, loop.trips), .outer = *whole});
-  if (!is_given(a[4]) && states.count) loop.guard = loop.states.items[0].inner;
+  if (!is_given(a[4]) && loop.states.count) loop.guard = loop.states.items[0].inner;
   Tracing tracing = {.type = (PyTypeObject *)a[0], .body = a[1]};
   trace_body(&loop, trace_loop, &tracing);
   UOp **values = tensor_loop(&loop);

@@ -217,7 +217,7 @@ static UOp *call_of(const Loop *loop, bool has_checks) {
                     arg_int(guard), arg_bool(loop->is_reversed), arg_bool(has_checks)));
   Arg traced = TUPLE(arg_uop(uop_sink(results.items, results.count)),
                      arg_uop(uop_sink(parameters.items, parameters.count)), loop->trips);
-  return uop_new(OP_CALL, sources.items[0]->dtype, sources.items, sources.count,
+  return uop_new(OP_CALL, body.graph->src[0]->dtype, sources.items, sources.count,
                  TUPLE(arg_uop(kernel), arg_tuple(updates, results.count),
                        values_of(loop->trips, &body.variables), arg_int(0), traced));
 }

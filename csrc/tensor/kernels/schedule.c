@@ -138,7 +138,8 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, const Map *side_sl
 static LiveLoop launch_of(UOp *call, const Map *kernels) {
   LiveLoop launch = {.loop = call_kernel(call)};
   if (!tensor_is_loop(call)) {
-    for (uint32_t i = 0; i < call->source_count; i++) LIST_PUSH(launch.parameters, i);
+    LIST_PUSH(launch.parameters, 0);
+    for (uint32_t i = 1; i < call->source_count; i++) LIST_PUSH(launch.parameters, i);
     return launch;
   }
   bool *is_read = SCRATCH(bool, call_output_count(call));
@@ -154,23 +155,24 @@ static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, c
   if (map_get_index(outputs, call) >= 0) return (size_t)map_get_index(outputs, call);
   LiveLoop launch = launch_of(call, kernels);
   const uint32_t *sources = launch.parameters.items;
-  size_t output_count = 0;
-  while (output_count < launch.parameters.count && sources[output_count] < call_output_count(call))
-    output_count++;
-  for (size_t i = output_count; i-- > 0;) {
+  size_t output_count =
+      tensor_is_loop(call) ? loop_layout(launch.loop).scanned : call_output_count(call);
+  size_t i = output_count;
+  do {
     size_t slot = input_count + schedule->count;
+    i--;
     map_set_index(outputs, call_sibling(call, sources[i]), slot);
     LIST_PUSH(*schedule, item_for(call->src[sources[i]], side_output_item(), slot));
     if (!tensor_is_loop(call) && call_updates(call, sources[i]))
       LIST_LAST(*schedule).first_value = (ptrdiff_t)slot_of_whole(call, sources[i], slots);
-  }
+  } while (i);
   ScheduleItem *item = &LIST_LAST(*schedule);
   size_t first = item->slots.items[0];
   item->ast = launch.loop;
   item->values = arg_item(call->arg, CALL_VALUES).box;
-  for (size_t i = 1; i < launch.parameters.count; i++)
+  for (i = 1; i < launch.parameters.count; i++)
     LIST_PUSH(item->slots, i < output_count ? first - i : slot_of_whole(call, sources[i], slots));
-  for (size_t i = 0; tensor_is_loop(call) && i < loop_layout(item->ast).stacks; i++)
+  for (i = 0; tensor_is_loop(call) && i < loop_layout(item->ast).stacks; i++)
     LIST_PUSH(item->slots, slot_of_whole(call, sources[i], slots));
   return (size_t)map_get_index(outputs, call);
 }
