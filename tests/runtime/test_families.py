@@ -173,3 +173,17 @@ def test_a_variable_that_stays_gets_a_kernel_of_its_own(wrap):
     assert compiled_by(lambda: [total(length.bind(77)).item() for _ in range(100)]) == ["r_77"]
     for n in (77, 78, *[0] * 70, *[1] * 70):
         assert total(length.bind(n)).item() == sum(range(n))
+
+
+@pytest.mark.parametrize("most", [100_000, 2**31 - 1])
+def test_arithmetic_on_variables_does_not_wrap_as_it_meets_a_tensor(most):
+    n = Variable("n", 1, most).bind(70_000)
+    assert (Tensor([1.0]) * (n * n)).item() == np.float32(70_000**2)
+    assert (Tensor([1]) + n * n).item() == 70_000**2 + 1
+
+
+def test_a_size_that_does_not_suit_is_named_by_its_value():
+    with pytest.raises(ValueError, match=r"shape \(20,\) by \(\(0, 21\),\)"):
+        Tensor.ones(20).shrink(((0, Variable("n", 1, 99).bind(21)),))
+    with pytest.raises(TypeError, match="a slice cannot end at a Tensor"):
+        Tensor.ones(20)[Tensor(1) :]

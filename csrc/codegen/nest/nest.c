@@ -106,7 +106,8 @@ static void make_iteration(Builder *builder, Loop *loop) {
 
 static void make_loop(Builder *builder, Loop *loop, const Axis *axis, const Loop *like) {
   *loop = (Loop){.axis = axis, .inner = constant(builder, 0)};
-  bool is_ragged = (axis->step > 1 || axis->padding) && !arg_same(size_mul(axis_iterations(axis), arg_int(axis->step)), axis->length);
+  bool is_ragged = (axis->step > 1 || axis->padding) &&
+                   !arg_same(size_mul(axis_iterations(axis), arg_int(axis->step)), axis->length);
   loop->is_gated = is_ragged && (axis->padding || builder->kernel->target->has_local);
   loop->is_peeled = is_ragged && !loop->is_gated;
   if (like) {

@@ -98,8 +98,8 @@ static void close_loop(Selector *s, bool is_gated) {
   machine_close(&s->machine, &test.instruction, test.condition);
 }
 
-// The IF of a loop's gate is nearly always entered, so each term of the gate is a branch of its own.
-// The loop's end becomes a variable, which is past the counter only if all were passed.
+// The IF of a loop's gate is nearly always entered, so each term of the gate is a branch of its
+// own. The loop's end becomes a variable, which is past the counter only if all were passed.
 static void open_loop_branch(Selector *s, const UOp *gate) {
   Loop *loop = &LIST_LAST(s->loops);
   Reg end = machine_variable(&s->machine, loop->start, 8);
@@ -145,14 +145,17 @@ static Value *select_node(Selector *s, const UOp *node) {
     return value_of(s, node->src[0]);
   case OP_RANGE: s->era++; return open_range(s, node);
   case OP_IF:
-    if (map_get(&s->loop_branches, node)) open_loop_branch(s, node->src[0]);
-    else open_if(s, value_of(s, node->src[0]));
+    if (map_get(&s->loop_branches, node))
+      open_loop_branch(s, node->src[0]);
+    else
+      open_if(s, value_of(s, node->src[0]));
     return NULL;
   case OP_ENDIF:
   case OP_ENDRANGE:
     if (node->op == OP_ENDRANGE && repeats(node->src[0]))
       close_loop(s, loop_gate(node));
- else if (map_get(&s->loop_branches, node->src[0])) close_loop_branch(s);
+    else if (map_get(&s->loop_branches, node->src[0]))
+      close_loop_branch(s);
     else
       close_if(s);
     s->era++;

@@ -107,6 +107,9 @@ bool is_scalar_expression(UOp *root) {
 UOp *tensor_scalar(Arg device, UOp *expression) {
   if (!is_scalar_expression(expression))
     fail(ERROR_TYPE, "a UOp can stand for a number only if it is made of variables and constants");
+  // A count such as n * n keeps its value, as a Python number would.
+  Size exact = expression->dtype == DT_INT32 ? size_normalised(expression) : NO_ARG;
+  if (exact.kind == ARG_UOP && exact.uop->dtype == DT_INT64) expression = exact.uop;
   return tensor_filled(device, expression, arg_tuple(NULL, 0));
 }
 

@@ -199,15 +199,24 @@ UOp *movement_condition(UOp *node) {
   return at_most(at_most(condition, old, new), new, old);
 }
 
+// Of a size, or of tuples of them.
+static Arg as_bound(Arg sizes) {
+  if (sizes.kind != ARG_TUPLE) return sizes.kind == ARG_UOP ? size_as_bound(sizes) : sizes;
+  Arg *items = SCRATCH(Arg, sizes.box->count);
+  for (uint32_t i = 0; i < sizes.box->count; i++) items[i] = as_bound(arg_item(sizes, i));
+  return arg_tuple(items, sizes.box->count);
+}
+
 static void check_movement(UOp *node, const Box *tracker) {
   View before = tensor_view(node->src[0]);
   if (view_is_known(tracker_view(tracker)) && view_is_known(before) && node->op != OP_SHRINK)
     return;
   UOp *condition = movement_condition(node);
-  if (condition && !uop_equals(uop_as_bound(condition), true))
-    fail(ERROR_VALUE, "Ops.%s of the shape %s by %s does not suit the values of the variables",
-         op_name(node->op), sizes_string(before.shape, before.rank),
-         sizes_string(node->arg.box->items, node->arg.box->count));
+  if (!condition || uop_equals(uop_as_bound(condition), true)) return;
+  Arg shape = as_bound(tensor_shape(node->src[0])), given = as_bound(node->arg);
+  fail(ERROR_VALUE, "Ops.%s of the shape %s by %s does not suit the values of the variables",
+       op_name(node->op), sizes_string(shape.box->items, shape.box->count),
+       sizes_string(given.box->items, given.box->count));
 }
 
 static bool passes_gradient(const UOp *node) {
