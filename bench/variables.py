@@ -1,23 +1,23 @@
 """A size that is a Variable, beside the same size as a constant.
 
-Each side goes through neighbouring lengths in turn, under TinyJit. The figure is the speed
-with the Variable, as a share of that with constants. Arguments choose workloads by part of a name.
+Each side goes through neighbouring lengths in turn, under TinyJit. There are too many of them for
+the Variable to get kernels for single values.
 """
 
 from __future__ import annotations
 
-import math
-import sys
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from report import command_line, report
+from timing import Run, Workload
 
 from uopc import Tensor, TinyJit, Variable
 
 N = -1  # in a shape, the size that changes
-NEIGHBOURS, ROUNDS, TURN_SECONDS = 12, 5, 0.004
+NEIGHBOURS = 12
 HEADS, CONTEXT = 4, 4096
 
 
@@ -89,39 +89,26 @@ def inputs_of(case: Case, n: Any, length: int) -> list[Tensor]:
     return tensors
 
 
-def side(case: Case, lengths: range, is_variable: bool) -> Callable[[], list[Tensor]]:
+def side(case: Case, first: int, is_variable: bool) -> Run:
     calls = []
     jitted = TinyJit(lambda *arguments: case.compute(*arguments).realize())
-    for length in lengths:
+    for length in range(first, first + NEIGHBOURS):
         n = Variable("n", 1, 2**31 - 1).bind(length) if is_variable else length
         calls.append((n, *inputs_of(case, n, length)))
-    return lambda: [jitted(*arguments) for arguments in calls]
+    return lambda: [jitted(*arguments) for arguments in calls][-1]
 
 
-def seconds_of(run: Callable[[], object]) -> float:
-    best, end = math.inf, time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end:
-        run()
-        best = min(best, time.perf_counter() - start)
-    return best / NEIGHBOURS
+def workload(name: str, case: Case, first: int) -> Workload:
+    sides = {
+        "Variable": partial(side, case, first, True),
+        "constant": partial(side, case, first, False),
+    }
+    return Workload(
+        f"{name}: {first}", sides, "constant", checked_runs=3, tolerance=1e-3, repeats=NEIGHBOURS
+    )
 
 
-def compare(case: Case, first: int) -> tuple[float, float]:
-    sides = [side(case, range(first, first + NEIGHBOURS), varies) for varies in (False, True)]
-    for _ in range(3):
-        for constant, variable in zip(*(run() for run in sides), strict=True):
-            wanted, found = constant.numpy(), variable.reshape(constant.shape).numpy()
-            np.testing.assert_allclose(found, wanted, atol=1e-3 * abs(wanted).max())
-    rounds = [[seconds_of(run) for run in sides] for _ in range(ROUNDS)]
-    with_constants, with_variable = map(min, zip(*rounds, strict=True))
-    return with_constants, with_variable
-
+WORKLOADS = [workload(name, case, first) for name, case in CASES.items() for first in case.lengths]
 
 if __name__ == "__main__":
-    for name, case in CASES.items():
-        if any(part in name for part in sys.argv[1:] or [""]):
-            print(f"{name:20}", end="")
-            for length in case.lengths:
-                constant, variable = compare(case, length)
-                print(f"{length:9}: {variable * 1e6:6.0f} us {constant / variable:4.2f}", end="")
-            print(flush=True)
+    report(WORKLOADS, command_line(__doc__).parse_args())

@@ -18,6 +18,8 @@ typedef struct {
 enum { CACHE_SETS = 512, CACHE_WAYS = 8, CACHE_MOST_NODES = 1 << 20 };
 
 typedef struct {
+  // Reading a page that has never been written would cost a fault, and writing it then another.
+  bool is_set_used[CACHE_SETS];
   CacheEntry entries[CACHE_SETS][CACHE_WAYS]; // most recently used first
   size_t nodes;
 } Cache;
