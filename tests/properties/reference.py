@@ -361,6 +361,8 @@ class Model:
     @composite
     def layernorm(self, axis):
         x = self * 1  # which is not exact here: a formula may round before it adds
+        place = min(self.shape[axis] // 2, 5)
+        x = x - x.detach()[(slice(None),) * axis + (slice(place, place + 1),)]
         centred = x - x.sum((axis,), True) / self.shape[axis]
         variance = (centred * centred).sum((axis,), True) / self.shape[axis]
         return centred / (variance + 1e-5).sqrt()
