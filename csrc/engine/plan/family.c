@@ -105,7 +105,7 @@ static Family *fitted_family(const Family *earlier, size_t before, const Canonic
   Family *family = new_family(canonical, outline);
   size_t width = outline->numbers.count;
   family->samples = heap_alloc((before + 1) * width * sizeof(int64_t));
-  if (before)
+  if (before && width)
     memcpy(family->samples, earlier->samples + (earlier->sample_count - before) * width,
            before * width * sizeof(int64_t));
   for (size_t i = 0; i < width; i++)
@@ -293,8 +293,8 @@ static void make_plan(void *data) {
                                       : own_numbers(outline);
   UOp **copies = fill_outline(outline, numbers, &replacements);
   if (!copies || merges_roots(outline, copies)) return;
-  PlanSlot *inputs = memcpy(SCRATCH(PlanSlot, family->input_count), family->inputs,
-                            family->input_count * sizeof(PlanSlot));
+  PlanSlot *inputs = SCRATCH(PlanSlot, family->input_count);
+  for (size_t i = 0; i < family->input_count; i++) inputs[i] = family->inputs[i];
   for (UOp **copy = copies; copy < copies + outline->order.count; copy++)
     if ((*copy)->op == OP_BUFFER) inputs[placeholder_number(*copy)].size = buffer_node_size(*copy);
   Plan *plan = plan_of_graph(copies[outline->order.count - 1], inputs, family->input_count,
