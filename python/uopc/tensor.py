@@ -25,6 +25,7 @@ from uopc._tensor.matrices import Matrices
 from uopc._tensor.movement import Movement
 from uopc._tensor.reductions import Reductions
 from uopc._tensor.sampling import Sampling
+from uopc._tensor.scans import Scans
 from uopc._tensor.sorting import Sorting
 from uopc._tensor.updates import Updates
 from uopc._tensor.windows import Windows
@@ -121,6 +122,7 @@ class Tensor(
     Movement,
     Reductions,
     Sampling,
+    Scans,
     Sorting,
     Updates,
     Windows,

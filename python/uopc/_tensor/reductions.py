@@ -169,12 +169,6 @@ class Reductions(TensorBase):
         total = (x - peak).exp().sum(axis, keepdim)
         return self._narrowed(total.log() + peak.reshape(total.shape))
 
-    def _scanned(self: T, op: Ops, axis: int, dtype: DTypeLike | None) -> T:
-        axis = self._axis(axis)
-        wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
-        total = self._cast(wanted)._cast(accumulator(wanted))
-        return (total._scan(op, axis) if self.ndim else total._alias())._cast(wanted)
-
     def cumsum(self: T, axis: int = 0, dtype: DTypeLike | None = None) -> T:
         """The running sum, accumulated as sum() is."""
         return self._scanned(Ops.ADD, axis, dtype)
@@ -185,12 +179,7 @@ class Reductions(TensorBase):
 
     def cummax(self: T, axis: int = 0) -> tuple[T, T]:
         """The running maximum, and the index at which it was last seen."""
-        axis = self._axis(axis)
-        if not self.ndim:
-            return self._alias(), self.zeros_like(dtype=dtypes.int32)
-        values = self._scan(Ops.MAX, axis)
-        places = (self.eq(values) | self.isnan()).where(self._positions(axis), 0)
-        return values, places._scan(Ops.MAX, axis)
+        return self._running_max(self._axis(axis))
 
     def cummin(self: T, axis: int = 0) -> tuple[T, T]:
         """The running minimum, and the index at which it was last seen."""
@@ -199,9 +188,4 @@ class Reductions(TensorBase):
 
     def logcumsumexp(self: T, axis: int = 0) -> T:
         """`log(cumsum(exp(self)))`, without overflow or underflow."""
-        axis, x = self._axis(axis), self._widened()._alias()
-        # No one shift suits every prefix, so spans of doubling length are joined by logaddexp().
-        for level in range((most(self.shape[axis]) - 1).bit_length() if self.ndim else 0):
-            earlier = x._positions(axis) - (1 << level)
-            x = (earlier < 0).where(x, x.logaddexp(x._take(axis, earlier))).contiguous()
-        return self._narrowed(x)
+        return self._narrowed(self._widened()._running_logsumexp(self._axis(axis)))
