@@ -5,7 +5,7 @@
 #include "tensor/kernels/contraction.h"
 #include "tensor/kernels/schedule.h"
 
-enum { MAX_USES = 4, MAX_KERNEL_NODES = 1024, SHORT_FOLD = 8 };
+enum { MAX_USES = 4, MAX_KERNEL_NODES = 1024, SHORT_FOLD = 8, MOST_MASK_STEPS = 12 };
 // Rough costs in simple operations, which rank ops alike everywhere. What a processor decides is
 // how many of those it has to spare.
 enum { GATHER_COST = 2, DIVISION_COST = 4, FUNCTION_COST = 16, REDUCTION_COST = 1 << 20 };
@@ -28,6 +28,7 @@ typedef struct {
   size_t operands;    // of a kernel: at least its buffers and the nodes that are still undecided
   size_t last_reader; // of a BUFFER: the position of a kernel, which comes after it
   int use_count;
+  int mask_steps; // if it is a few simple ops on positions alone, how many
   Use uses[MAX_USES];
   const Processor *processor; // of a kernel
   bool is_kernel, is_held, has_reduction, has_product;
@@ -55,10 +56,23 @@ static double reads_per_element(UOp *source) {
   return (double)tensor_size(source) / (double)MAX(tensor_size(source->tensor->base), 1);
 }
 
+// Such a mask is never stored, since loops can skip what it hides only if they see how it is made.
+static int steps_from_positions(const Order *order, const Choice *choices, UOp *node) {
+  if (!op_is_elementwise(node->op) || !dtype_is_exact(node->dtype) || own_cost(node) > 1) return 0;
+  int steps = 1;
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    int more = choices[order_position(order, node->src[i]->tensor->base)].mask_steps;
+    if (!more && !tensor_is_implicit(node->src[i])) return 0;
+    steps += more;
+  }
+  return steps <= MOST_MASK_STEPS ? steps : 0;
+}
+
 static void estimate_costs(const Order *order, Choice *choices) {
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (node != node->tensor->base || op_is_stored(node->op) || is_free(node)) continue;
+    choices[at].mask_steps = steps_from_positions(order, choices, node);
     double cost = own_cost(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       // What is broadcast will be either stored or cheap.
@@ -151,7 +165,7 @@ static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
       choices[use.kernel].operands += buffer->last_reader != use.kernel;
       buffer->last_reader = use.kernel;
     }
-    if (is_free(source->base)) continue;
+    if (is_free(source->base) || choices[order_position(order, source->base)].mask_steps) continue;
     Use inner = use;
     inner.places = places_of_source(node, use.places, node->src[i]);
     if (source->tracker != source->base->tensor->tracker) {
