@@ -58,6 +58,7 @@ extern const Allocator host_allocator;
 // that is past the limit is kept only while a reservation lives, which is put in `*reservation`
 // if that is a place which has none yet.
 Buffer *host_arena(Device *device, size_t bytes, Resource **reservation);
-static inline bool buffer_is_on_host(const Buffer *buffer) {
-  return buffer->device->backend->allocator == &host_allocator;
+static inline bool device_is_host(const Device *device) {
+  return device->backend->allocator == &host_allocator;
 }
+static inline bool buffer_is_on_host(const Buffer *buffer) { return device_is_host(buffer->device); }

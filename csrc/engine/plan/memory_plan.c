@@ -40,10 +40,6 @@ static bool is_result(const Planner *planner, size_t slot) {
   return planner->fates[slot] == FATE_RESULT || planner->fates[slot] == FATE_PROVIDED;
 }
 
-static bool is_on_host(const Device *device) {
-  return device->backend->allocator == &host_allocator;
-}
-
 // Chains
 
 static bool has_parameter(const Step *step, size_t slot) {
@@ -121,7 +117,7 @@ static void find_chains(Planner *planner) {
 // Places
 
 static size_t room_for(const PlanSlot *slot) {
-  size_t grain = is_on_host(slot->device) ? HOST_ALIGNMENT : 1;
+  size_t grain = device_is_host(slot->device) ? HOST_ALIGNMENT : 1;
   return (MAX(slot_bytes(slot), 1) + grain - 1) / grain * grain;
 }
 
@@ -162,7 +158,7 @@ static Gap *best_gap(Planner *planner, const PlanSlot *first) {
     const Home *home = &planner->homes.items[gap->place.home];
     if (gap->bytes >= bytes && (!best || gap->bytes < best->bytes) &&
         home->device->backend->allocator == first->device->backend->allocator &&
-        (is_on_host(first->device) || gap->bytes / MOST_SLACK <= bytes) &&
+        (device_is_host(first->device) || gap->bytes / MOST_SLACK <= bytes) &&
         (home->result < 0 || first->step >= planner->plan->steps_until_checked))
       best = gap;
   }
@@ -202,11 +198,11 @@ static Place grow_home(Planner *planner, const PlanSlot *slot) {
 
 static Place take_place(Planner *planner, const PlanSlot *first) {
   Gap *gap = best_gap(planner, first);
-  if (!gap) return (is_on_host(first->device) ? grow_arena : grow_home)(planner, first);
+  if (!gap) return (device_is_host(first->device) ? grow_arena : grow_home)(planner, first);
   Place place = gap->place;
   gap->place.offset += room_for(first);
   gap->bytes -= room_for(first);
-  if (!gap->bytes || !is_on_host(first->device)) remove_gap(planner, gap);
+  if (!gap->bytes || !device_is_host(first->device)) remove_gap(planner, gap);
   return place;
 }
 
@@ -233,7 +229,7 @@ static void vacate(Planner *planner, const Chain *chain) {
   if (planner->fates[chain->last] == FATE_PROVIDED || !is_as_large_as_planned) return;
   // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the chain has been given a home
   size_t whole = planner->homes.items[chain->place.home].bytes;
-  add_gap(planner, (Gap){chain->place, is_on_host(first->device) ? room_for(first) : whole});
+  add_gap(planner, (Gap){chain->place, device_is_host(first->device) ? room_for(first) : whole});
 }
 
 // From the last step to the first, so that a result's home is a gap like any other until it is

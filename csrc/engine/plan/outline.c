@@ -25,7 +25,7 @@ static bool is_iota(const UOp *node) {
   return tensor_is_generated(node) && node->src[1]->op == OP_IOTA;
 }
 
-// A view's sizes in groups of one kind. A contiguous one is all said by its lengths.
+// A view's sizes in groups of one kind.
 typedef struct {
   const Size *sizes;
   int count;
@@ -44,7 +44,6 @@ static void groups_of(const View *view, Group groups[GROUPS]) {
 typedef struct {
   Outline outline;
   LIST(Arg) form;
-  Map trackers; // the place of each that has been met
 } Reader;
 
 static void read_number(Reader *reader, Number number) {
