@@ -381,6 +381,15 @@ UOpList loopify(UOp *ast) {
   Order order = toposort(ast);
   UOpList nests = {0};
   int64_t last_parameter = 0;
+  Map outputs = {0};
+  UOpList own = {0};
+  for (UOp **store = ast->src; store < ast->src + ast->source_count; store++) {
+    if (store > ast->src && stores_producer(*store))
+      map_set(&outputs, (*store)->src[2], (*store)->src[0]);
+    else
+      LIST_PUSH(own, *store);
+  }
+  if (outputs.count) LIST_LAST(order) = ast = uop_sink(own.items, own.count);
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at];
     Box *shape = infer_shape(&state, node);
@@ -392,8 +401,11 @@ UOpList loopify(UOp *ast) {
   }
   if (nests.count && last_parameter > INT32_MAX)
     fail(ERROR_VALUE, "a kernel with a CONTIGUOUS must number its parameters below 2**31");
-  for (size_t i = 0; i < nests.count; i++)
-    nests.items[i] = producer_nest(&state, nests.items[i], ++last_parameter);
+  for (size_t i = 0; i < nests.count; i++) {
+    const UOp *output = map_get(&outputs, nests.items[i]);
+    nests.items[i] =
+        producer_nest(&state, nests.items[i], output ? output->arg.integer : ++last_parameter);
+  }
   LIST_PUSH(nests, nest_of(&state, ast, map_get(&state.shapes, ast)));
   return nests;
 }

@@ -16,6 +16,11 @@
 // parameter that the kernel does not have. They come before their readers, and the kernel's own
 // nest is last.
 UOpList loopify(UOp *ast);
+// After its first STORE, a kernel may store a whole producer, which then has that parameter.
+static inline bool stores_producer(const UOp *store) {
+  return store->op == OP_STORE && store->source_count == 3 && store->src[2]->op == OP_CONTIGUOUS &&
+         store->src[0]->op == OP_DEFINE_GLOBAL;
+}
 static inline UOp *nest_store(const UOp *nest) { return nest->src[0]->src[0]; }
 
 // loop_shape.c: cuts ranges that the nest divides, and joins those that it walks as one.
