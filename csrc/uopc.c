@@ -9,12 +9,17 @@ static const char *describe_anything(void *unused) {
   return "<foreign>";
 }
 
+static void lack_routine(const RoutineCall *call) {
+  fail(ERROR_RUNTIME, "there is no routine %s: set host.run_routine", call->name);
+}
+
 void uopc_start(void) {
   host = (Host){.unlock = no_lock_to_give_up,
                 .relock = ignore,
                 .poll = never_interrupt,
                 .release_foreign = ignore,
-                .describe_foreign = describe_anything};
+                .describe_foreign = describe_anything,
+                .run_routine = lack_routine};
   uop_init();
 }
 

@@ -60,7 +60,7 @@
 
 #include "base/scope.h"
 
-// Leaves `host` with functions that do nothing, which the program may then replace.
+// Leaves `host` with functions that do nothing, or fail, which the program may then replace.
 void uopc_start(void);
 // Runs body(data) in a scope and in IEEE 754's default float mode.
 ErrorKind uopc_run(void (*body)(void *), void *data);
@@ -100,6 +100,10 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "func/numbers.h"
 #include "func/source.h"
 #include "tensor/graph/call.h"
+
+// Functions on the host as steps of a plan
+#include "runtime/routine.h"
+#include "tensor/graph/routine.h"
 
 // The compiler's stages one by one, for tools that look at them or add rules
 #include "codegen/lower/linearize.h"

@@ -327,6 +327,21 @@ for formula, shapes in {
     case(shapes, f"Tensor.{call}", f"np.{call}", f"torch.{call}")
 for shape in (2, 3, 3), (2, 3):
     case([shape], "x.qr()", "np.linalg.qr(x, 'complete')", "torch.linalg.qr(x, 'complete')")
+case([(4, 2)], "x.qr('reduced')", "np.linalg.qr(x)", "torch.linalg.qr(x)")
+for method, call in {"cholesky()": "cholesky({})", "solve(y)": "solve({}, y)"}.items():
+    definite = "(x @ x.transpose(-1, -2))"
+    case(
+        [(2, 3, 8), (2, 3, 2)][: 1 + ("y)" in method)],
+        f"{definite}.{method}",
+        "np.linalg." + call.format("x @ x.mT"),
+        "torch.linalg." + call.format(definite),
+    )
+case(
+    [(3, 3)],
+    "[part.abs() for part in (x + x.T).eigh()]",
+    "[abs(part) for part in np.linalg.eigh(x + x.T)]",
+    "[part.abs() for part in torch.linalg.eigh(x + x.T)]",
+)
 for shape in (2, 4, 3), (2, 3):
     case(
         [shape],

@@ -96,11 +96,13 @@ void *heap_make_room(void *items, size_t count, size_t item_bytes);
 void *list_grow(void *items, size_t *capacity, size_t item_bytes);
 
 // What the core asks of the program that embeds it.
+struct RoutineCall;
 typedef struct {
   void *(*unlock)(void); // give up the lock that guards all objects, before slow work
   void (*relock)(void *token);
   void (*poll)(void); // may fail(), to interrupt long work
   void (*release_foreign)(void *value);
-  const char *(*describe_foreign)(void *value); // in scratch memory
+  const char *(*describe_foreign)(void *value);        // in scratch memory
+  void (*run_routine)(const struct RoutineCall *call); // one that the core lacks, such as LAPACK's
 } Host;
 extern Host host;

@@ -107,7 +107,7 @@ extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
     observe_functions[], random_functions[], func_functions[], dlpack_functions[];
 extern PyMethodDef guard_functions[];
-extern PyMethodDef formula_functions[], control_functions[];
+extern PyMethodDef formula_functions[], control_functions[], routine_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT];
 void install_host(void);
 bool init_arrays(void);
@@ -175,6 +175,9 @@ void observe(const Job *job, const Arguments *arguments, double seconds);
 // tensor/arrays.c
 bool is_array(PyObject *value);
 bool read_numpy_number(PyObject *value, Arg *number);
+
+// tensor/routines.c
+void run_python_routine(const RoutineCall *call);
 
 // jit/watch.c: keeps the TinyJit call that is being watched, if any, from being replayed.
 void note_unreplayable(const char *action);

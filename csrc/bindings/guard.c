@@ -212,5 +212,5 @@ static void poll_signals(void) {
 static const char *describe_foreign(void *value) { return string_of(own(PyObject_Repr(value))); }
 
 void install_host(void) {
-  host = (Host){unlock, relock, poll_signals, drop_reference, describe_foreign};
+  host = (Host){unlock, relock, poll_signals, drop_reference, describe_foreign, run_python_routine};
 }

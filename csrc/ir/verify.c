@@ -191,7 +191,8 @@ static const char *check_call(const UOp *node) {
   REQUIRE(arg_is_tuple(node->arg, 4) || arg_is_tuple(node->arg, 5), message);
   Arg kernel = arg_item(node->arg, 0);
   bool is_loop = is_node(kernel, OP_LOOP);
-  REQUIRE(is_loop || (is_node(kernel, OP_KERNEL) && arg_is_tuple(node->arg, 4)), message);
+  bool is_plain = is_node(kernel, OP_KERNEL) || is_node(kernel, OP_ROUTINE);
+  REQUIRE(is_loop || (is_plain && arg_is_tuple(node->arg, 4)), message);
   Arg updates = arg_item(node->arg, 1), values = arg_item(node->arg, 2);
   Arg output = arg_item(node->arg, 3);
   REQUIRE(updates.kind == ARG_TUPLE && updates.box->count <= node->source_count &&
@@ -232,6 +233,22 @@ static const char *check_loop(const UOp *node) {
     REQUIRE(view->op == OP_VIEW && view->source_count == 1 && view->src[0]->op == OP_BUFFER,
             "each parameter must be a VIEW of a BUFFER");
   }
+  return NULL;
+}
+
+static const char *check_routine(const UOp *node) {
+  const char *message = "arg must be (a name, integers, whether each output is wanted)";
+  REQUIRE(arg_is_tuple(node->arg, 3), message);
+  Arg numbers = arg_item(node->arg, 1), wanted = arg_item(node->arg, 2);
+  REQUIRE(arg_item(node->arg, 0).kind == ARG_STRING && numbers.kind == ARG_TUPLE &&
+              wanted.kind == ARG_TUPLE &&
+              (!node->source_count || wanted.box->count <= node->source_count),
+          message);
+  for (uint32_t i = 0; i < numbers.box->count; i++)
+    REQUIRE(arg_item(numbers, i).kind == ARG_INT, message);
+  for (uint32_t i = 0; i < node->source_count; i++)
+    REQUIRE(node->src[i]->op == OP_VIEW && node->src[i]->arg.kind == ARG_TRACKER,
+            "its sources must be VIEWs");
   return NULL;
 }
 
@@ -284,6 +301,7 @@ static const char *check_structure(const UOp *node, TypeRule rule) {
                ? NULL
                : "its source must be the node that it closes";
   case TYPE_LOOP: return check_loop(node);
+  case TYPE_ROUTINE: return check_routine(node);
   case TYPE_KERNEL:
     REQUIRE(node->arg.kind == ARG_NONE ||
                 (node->arg.kind == ARG_TUPLE && node->arg.box->count >= 5 &&

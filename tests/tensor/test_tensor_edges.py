@@ -147,31 +147,6 @@ def test_sorting_any_length(length):
     np.testing.assert_array_equal(Tensor(array).argsort().numpy(), array.argsort(stable=True))
 
 
-@pytest.mark.parametrize(
-    "array",
-    [
-        np.zeros((3, 2)),
-        np.ones((4, 4)),
-        np.eye(3)[::-1],
-        np.zeros((0, 2)),
-        np.array([[-2.0]]),
-        np.vander(np.arange(1, 13) / 4) * 1e200,
-        np.arange(15.0).reshape(3, 5) * 1e-200,
-    ],
-    ids=lambda array: str(array.shape),
-)
-def test_decompositions_of_awkward_matrices(array):
-    (u, s, v), (q, r) = (
-        [t.numpy() for t in parts] for parts in (Tensor(array).svd(), Tensor(array).qr())
-    )
-    tolerance = 1e-13 * abs(array).max(initial=0)
-    for square in u, v, q:
-        np.testing.assert_allclose(square @ square.T, np.eye(len(square)), atol=1e-13)
-    np.testing.assert_allclose(s, np.linalg.svd(array)[1], atol=tolerance)
-    for product in u[:, : len(s)] * s @ v[: len(s)], q @ r:
-        np.testing.assert_allclose(product, array, atol=tolerance)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
 def test_views_of_padding_around_nothing(dtype):
     some = Tensor(np.ones((3, 4), dtype))

@@ -58,6 +58,13 @@ static PyArrayObject *array_like(UOp *tensor, void *memory) {
   return strided_array_like(tensor, memory, NULL);
 }
 
+PyObject *array_over_operand(const RoutineOperand *operand) {
+  npy_intp shape[MAX_RANK];
+  for (int axis = 0; axis < operand->rank; axis++) shape[axis] = operand->shape[axis];
+  return own(PyArray_SimpleNewFromData(operand->rank, shape,
+                                       numpy_types[dtype_scalar(operand->dtype)], operand->memory));
+}
+
 // The buffer is wrapped only to give the array an owner.
 static PyObject *owned_by(Buffer *buffer, PyArrayObject *array) {
   check_python(PyArray_SetBaseObject(array, wrap(&BufferType, buffer)) == 0);

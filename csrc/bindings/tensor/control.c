@@ -7,21 +7,6 @@ typedef struct {
   UOpList otherwise; // of a branch
 } Tracing;
 
-static UOpList operands_of(PyObject *iterable) {
-  PyObject *items = items_of(iterable);
-  UOpList nodes = {0};
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++)
-    LIST_PUSH(nodes, operand_of(tensor_of(PyTuple_GET_ITEM(items, i))));
-  return nodes;
-}
-
-static PyObject *tensor_list(PyTypeObject *type, UOp *const *nodes, size_t count) {
-  PyObject *list = own(PyList_New(0));
-  for (size_t i = 0; i < count; i++)
-    check_python(PyList_Append(list, own(new_tensor(type, tensor_alias(nodes[i])))) == 0);
-  return list;
-}
-
 static void trace_loop(Loop *loop, void *data) {
   const Tracing *tracing = data;
   UOpList inner = {0};

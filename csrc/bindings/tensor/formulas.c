@@ -59,11 +59,9 @@ METHOD(call_hand_built) {
   PyObject *a[2];
   unpack(call, "call_kernel(sink, tensors)", a);
   PyObject *given = items_of(a[1]), *results = own(PyList_New(0));
-  size_t count = (size_t)PyTuple_GET_SIZE(given);
-  UOp **nodes = SCRATCH(UOp *, count);
-  for (size_t i = 0; i < count; i++) nodes[i] = operand_of(tensor_of(PyTuple_GET_ITEM(given, i)));
-  UOp **after = tensor_call_hand_built(uop_of(a[0]), nodes, count);
-  for (size_t i = 0; i < count; i++) {
+  UOpList nodes = operands_of(given);
+  UOp **after = tensor_call_hand_built(uop_of(a[0]), nodes.items, nodes.count);
+  for (size_t i = 0; i < nodes.count; i++) {
     PyObject *result = own(new_tensor(Py_TYPE(PyTuple_GET_ITEM(given, i)), tensor_alias(after[i])));
     check_python(PyList_Append(results, result) == 0);
   }

@@ -46,3 +46,18 @@ void tensor_dealloc(PyObject *self) {
   free_tensor(tensor);
   Py_TYPE(self)->tp_free(self);
 }
+
+UOpList operands_of(PyObject *iterable) {
+  PyObject *items = items_of(iterable);
+  UOpList nodes = {0};
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++)
+    LIST_PUSH(nodes, operand_of(tensor_of(PyTuple_GET_ITEM(items, i))));
+  return nodes;
+}
+
+PyObject *tensor_list(PyTypeObject *type, UOp *const *nodes, size_t count) {
+  PyObject *list = own(PyList_New(0));
+  for (size_t i = 0; i < count; i++)
+    check_python(PyList_Append(list, own(new_tensor(type, tensor_alias(nodes[i])))) == 0);
+  return list;
+}

@@ -30,6 +30,9 @@ static inline PyObject *new_tensor(PyTypeObject *type, UOp *node) {
 static inline PyObject *derived(PyObject *operand, UOp *node) {
   return wrap_tensor(Py_TYPE(operand), derive_tensor(tensor_in(operand), node));
 }
+// The value of each Tensor, and a list of a new Tensor for each value, which the scope owns.
+UOpList operands_of(PyObject *iterable);
+PyObject *tensor_list(PyTypeObject *type, UOp *const *nodes, size_t count);
 // If the tensor's grad has an object, that lasts for as long as it is the grad.
 void keep_grad_object(Tensor *tensor);
 
@@ -58,4 +61,6 @@ PyObject *tensor_to_array(PyObject *tensor);
 // goes in as that if `is_bfloat16`. The second gives None where it would copy and may not.
 Tensor *tensor_over_array(PyObject *array, const Device *device, bool is_bfloat16);
 PyObject *array_over_tensor(Tensor *tensor, bool may_copy);
+// Over its memory, which it must not outlive. The scope owns it.
+PyObject *array_over_operand(const RoutineOperand *operand);
 extern PyBufferProcs tensor_buffer_procs;

@@ -412,7 +412,7 @@ static ChosenPlan chosen_from(const Variant *variant, const Request *request, Ma
 // So was a loop's body, but that is a part of the form, and takes its count as an argument.
 static bool can_have_unknowns(const Outline *outline, const RunOptions *options) {
   for (size_t at = 0; at < outline->order.count; at++)
-    if (outline->order.items[at]->op == OP_CALL && !tensor_is_loop(outline->order.items[at]))
+    if (outline->order.items[at]->op == OP_CALL && !tensor_is_open_call(outline->order.items[at]))
       return false;
   return options->effort <= 0;
 }

@@ -9,7 +9,9 @@
 #include "engine/search/search.h"
 #include "func/loops.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/routine.h"
 #include "tensor/graph/loop.h"
+#include "tensor/graph/routine.h"
 
 static Cache programs;
 
@@ -65,7 +67,7 @@ static Program *lowered(const Job *job, const RunOptions *options) {
 
 static bool lacks_program(const Job *job) {
   return !job->program && job->ast->op != OP_COPY && job->ast->op != OP_EMPTY &&
-         job->ast->op != OP_LOOP;
+         job->ast->op != OP_LOOP && job->ast->op != OP_ROUTINE;
 }
 
 // Programs are built together, so each gets an equal share of the time that is not their lowering.
@@ -159,9 +161,19 @@ void transfer(Buffer *destination, const Buffer *source) {
   }
 }
 
+static void routine_job_run(const Job *job, const Arguments *arguments, const RunOptions *options) {
+  double seconds = routine_run(job->ast, arguments);
+  if (!options->observe) return;
+  Job finished = *job;
+  finished.program = program_new(job->device->backend, routine_name(job->ast), "", NULL, 0);
+  options->observe(&finished, arguments, seconds);
+}
+
 void job_run(Job *job, Arguments arguments, const RunOptions *options) {
   if (job->ast->op == OP_LOOP) {
     loop_run(job, arguments, options);
+  } else if (job->ast->op == OP_ROUTINE) {
+    routine_job_run(job, &arguments, options);
   } else if (job->program) {
     kernel_job_run(job, arguments, options);
   } else if (job->ast->op == OP_COPY) {

@@ -5,7 +5,7 @@
 #include "runtime/program.h"
 
 typedef struct {
-  UOp *ast; // a SINK of views, a KERNEL, a LOOP, a COPY or an EMPTY
+  UOp *ast; // a SINK of views, a KERNEL, a LOOP, a ROUTINE, a COPY or an EMPTY
   Device *device;
   Program *program; // NULL unless it is a kernel, or a loop that can run as one
   bool is_new;      // it was compiled for this job, and has not run yet

@@ -35,7 +35,7 @@ static void add_step(Plan *plan, const ScheduleItem *item, Job job) {
   plan->steps[plan->step_count++] =
       (Step){job, slots, item->slots.count, first_output, item->values, NULL};
   bool is_loop = job.ast->op == OP_LOOP;
-  plan->has_loops |= is_loop;
+  plan->needs_host |= is_loop || job.ast->op == OP_ROUTINE;
   if (slot_is_check(&plan->slots[slots[0]]) || (is_loop && loop_can_fail(job.ast)))
     plan->steps_until_checked = plan->step_count;
   plan->can_be_refused |= plan->steps_until_checked || kernel_is_hand_built(job.ast);

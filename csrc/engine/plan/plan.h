@@ -31,7 +31,7 @@ typedef struct {
   size_t node_count;          // about how many it keeps alive
   size_t steps_until_checked; // those up to and including the last check
   bool can_be_refused;        // by a check, or because a hand-built kernel would leave its memory
-  bool has_loops;
+  bool needs_host;            // between its launches, as a loop or a routine does
   PlanSlot *slots;
   Step *steps;
   struct MemoryPlan *memory_plans[2]; // most recently used first

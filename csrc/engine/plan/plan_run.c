@@ -206,7 +206,7 @@ static bool ends_with_check(const Progress *progress) {
 // The GPU that takes all the steps up to each check at once, or NULL if they run one by one.
 static Gpu *gpu_for_graphs(const PlanRun *run, const RunOptions *options) {
   const Plan *plan = run->plan;
-  if (!run->arena || plan->step_count < 2 || plan->has_loops || options->observe) return NULL;
+  if (!run->arena || plan->step_count < 2 || plan->needs_host || options->observe) return NULL;
   const Device *device = plan->steps[plan->step_count - 1].job.device;
   Gpu *gpu = gpu_of(device->backend);
   if (!gpu || !gpu->driver->build_graph) return NULL;

@@ -5,7 +5,8 @@
 // Calls that differ only in which output they are share one launch, if they are computed together.
 //
 // The kernel is KERNEL(body). Its arg is None if the body is a SINK that was built by hand, and
-// otherwise says how to schedule the body's loops (func/pipeline.h). Or it is a LOOP (loop.h).
+// otherwise says how to schedule the body's loops (func/pipeline.h). Or it is a LOOP (loop.h)
+// or a ROUTINE (routine.h).
 #pragma once
 
 #include "tensor/graph/lazy.h"
@@ -32,6 +33,11 @@ static inline uint32_t call_output(const UOp *call) {
 }
 static inline bool kernel_is_hand_built(const UOp *kernel) {
   return kernel->op == OP_KERNEL && kernel->arg.kind == ARG_NONE;
+}
+// Of a loop or a routine. Unlike a KERNEL, it suits any sizes, has gradients, and computes only
+// the outputs that are read.
+static inline bool tensor_is_open_call(const UOp *node) {
+  return node->op == OP_CALL && call_kernel(node)->op != OP_KERNEL;
 }
 // Another output of the same launch. It is not described unless it was already there.
 UOp *call_sibling(UOp *call, uint32_t output);

@@ -3,6 +3,7 @@
 #include "ir/graph.h"
 #include "tensor/graph/formula.h"
 #include "tensor/graph/loop.h"
+#include "tensor/graph/routine.h"
 
 // A TWIN is differentiated as a second node like its source, so that neither gets the other's part.
 // A formula's result is differentiated as the marker below it.
@@ -59,8 +60,8 @@ static void add_gradient(Map *gradients, UOp *node, UOp *part) {
   if (part) map_set(gradients, node, so_far ? tensor_alu(OP_ADD, SOURCES(so_far, part)) : part);
 }
 
-// One loop gives the gradients of all the sources, from those of all the outputs.
-static void pass_through_loop(UOp *call, Map *gradients, const Map *leads_to_target) {
+// One call gives the gradients of all the sources, from those of all the outputs.
+static void pass_through_call(UOp *call, Map *gradients, const Map *leads_to_target) {
   UOp **given = SCRATCH(UOp *, call_output_count(call));
   bool *is_wanted = SCRATCH(bool, call->source_count), has_any = false;
   for (uint32_t i = 0; i < call_output_count(call); i++)
@@ -69,7 +70,8 @@ static void pass_through_loop(UOp *call, Map *gradients, const Map *leads_to_tar
   for (uint32_t i = 0; i < call->source_count; i++)
     wants_any |= is_wanted[i] = map_get(leads_to_target, call->src[i]) != NULL;
   if (!has_any || !wants_any) return;
-  UOp **parts = loop_gradients(call, given, is_wanted);
+  UOp **parts = tensor_is_loop(call) ? loop_gradients(call, given, is_wanted)
+                                     : routine_gradients(call, given);
   for (uint32_t i = 0; i < call->source_count; i++)
     if (is_wanted[i]) add_gradient(gradients, call->src[i], parts[i]);
 }
@@ -90,16 +92,16 @@ UOp **gradients_from(UOp *const *roots, UOp *const *seeds, size_t root_count, UO
     UOp *node = definition_of(order.items[at]);
     for (uint32_t i = 0; !stops_gradients(node) && i < node->source_count; i++)
       if (map_get(&leads_to_target, node->src[i])) map_set(&leads_to_target, order.items[at], node);
-    if (tensor_is_loop(node) && !stops_gradients(node) &&
+    if (tensor_is_open_call(node) && !stops_gradients(node) &&
         !map_get(&first_outputs, call_launch(node)))
       map_set(&first_outputs, call_launch(node), node);
   }
   for (size_t i = 0; i < root_count; i++) add_gradient(&gradients, roots[i], seeds[i]);
   for (size_t at = order.count; at-- > 0;) {
     UOp *value = order.items[at], *node = definition_of(value), *own = map_get(&gradients, value);
-    if (tensor_is_loop(node)) {
+    if (tensor_is_open_call(node)) {
       if (map_get(&first_outputs, call_launch(node)) == node)
-        pass_through_loop(node, &gradients, &leads_to_target);
+        pass_through_call(node, &gradients, &leads_to_target);
       continue;
     }
     for (uint32_t i = 0; own && !stops_gradients(node) && i < node->source_count; i++)

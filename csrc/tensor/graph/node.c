@@ -228,8 +228,7 @@ static bool passes_gradient(const UOp *node) {
 
 static void note_sources(UOp *node) {
   TensorInfo *info = node->tensor;
-  bool is_loop = tensor_is_loop(node);
-  info->has_sums = is_loop || tensor_is_order_dependent(node);
+  info->has_sums = tensor_is_open_call(node) || tensor_is_order_dependent(node);
   info->is_user = true;
   info->has_checks = tensor_can_fail(node);
   info->reads_parameter = node->op == OP_PARAMETER;

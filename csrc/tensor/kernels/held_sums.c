@@ -43,12 +43,12 @@ static void add_root(UOpList *roots, UOp *node, Holding *holding) {
   holding->is_root = true;
 }
 
-// The other outputs of its loops that are in use, or each would run its loop again.
+// The other outputs of its loops and routines that are in use, or each would run them again.
 static void add_held_outputs(Order *order, UOpList *roots) {
   Map launches = {0};
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
-    if (!tensor_is_loop(node) || tensor_is_leaf(node) || map_get(&launches, call_launch(node)))
+    if (!tensor_is_open_call(node) || tensor_is_leaf(node) || map_get(&launches, call_launch(node)))
       continue;
     map_set(&launches, call_launch(node), node);
     for (uint32_t i = 0; i < call_output_count(node); i++) {

@@ -1,6 +1,7 @@
 #include "tensor/kernels/schedule.h"
 
 #include "ir/build.h"
+#include "tensor/graph/routine.h"
 #include "tensor/kernels/live_loop.h"
 
 static UOp *view_node(Box *tracker) { return uop_new(OP_VIEW, DT_VOID, NULL, 0, arg_box(tracker)); }
@@ -136,16 +137,15 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, const Map *side_sl
 
 // The parameters that a launch needs: all, but for a loop's outputs that the graph does not have.
 static LiveLoop launch_of(UOp *call, const Map *kernels) {
-  LiveLoop launch = {.loop = call_kernel(call)};
-  if (!tensor_is_loop(call)) {
-    LIST_PUSH(launch.parameters, 0);
-    for (uint32_t i = 1; i < call->source_count; i++) LIST_PUSH(launch.parameters, i);
-    return launch;
-  }
   bool *is_read = SCRATCH(bool, call_output_count(call));
-  for (uint32_t i = 0; i < call_output_count(call); i++)
+  for (uint32_t i = 0; tensor_is_open_call(call) && i < call_output_count(call); i++)
     is_read[i] = map_get(kernels, call_sibling(call, i));
-  return live_loop(launch.loop, is_read);
+  if (tensor_is_loop(call)) return live_loop(call_kernel(call), is_read);
+  LiveLoop launch = {.loop = tensor_is_routine(call) ? routine_to_run(call, is_read)
+                                                     : call_kernel(call)};
+  LIST_PUSH(launch.parameters, 0);
+  for (uint32_t i = 1; i < call->source_count; i++) LIST_PUSH(launch.parameters, i);
+  return launch;
 }
 
 // Adds an item for each output, unless a call of another output has. Gives this call's slot.
@@ -169,7 +169,7 @@ static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, c
   ScheduleItem *item = &LIST_LAST(*schedule);
   size_t first = item->slots.items[0];
   item->ast = launch.loop;
-  item->values = arg_item(call->arg, CALL_VALUES).box;
+  item->values = tensor_is_routine(call) ? NULL : arg_item(call->arg, CALL_VALUES).box;
   for (i = 1; i < launch.parameters.count; i++)
     LIST_PUSH(item->slots, i < output_count ? first - i : slot_of_whole(call, sources[i], slots));
   for (i = 0; tensor_is_loop(call) && i < loop_layout(item->ast).stacks; i++)

@@ -1,117 +1,123 @@
-"""Matrix decompositions over the last two axes.
+"""Factorisations of the matrices in the last two axes, and systems of equations.
 
-They take a fixed number of steps, and so stay lazy and can be differentiated. What changes from
-step to step is given as data, so that all steps share their kernels.
+They are routines that call LAPACK (lapack.py), in float32 or float64.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from uopc._core import TensorBase
-from uopc._tensor.base import T
-from uopc.dtype import dtypes
-
-
-def _pairings(count: int) -> Iterator[np.ndarray[Any, Any]]:
-    """Rounds in which every two indices are partners once. One without a partner has itself."""
-    for total in range(count):
-        yield ((total - np.arange(count)) % count).astype(np.int32)
+from uopc._core import DType, TensorBase, routine
+from uopc._tensor.base import T, broadcast_shape, least, most
+from uopc.dtype import dtypes, least_upper_dtype
 
 
 class Decompositions(TensorBase):
-    def _identity(self: T, rows: int, columns: int) -> T:
-        identity = self.eye(rows, columns, dtype=self.dtype, device=self.device)
-        return identity.expand(*self.shape[:-2], rows, columns)
-
-    def _unit_scaled(self: T) -> tuple[T, T]:
-        """Divided by its largest magnitude, so that squares stay in range; and that divisor."""
+    def _sides(self: T) -> tuple[int, int, int]:
+        """The rows, the columns, and the fewer of the two."""
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
-        x = self._widened()
-        scale = x.abs()._peak((x.ndim - 2, x.ndim - 1))
-        scale = scale.where(scale, 1)
-        return (x / scale).contiguous(), scale
+        rows, columns = self.shape[-2:]
+        if rows is columns or least(rows) >= most(columns):
+            return rows, columns, columns
+        if most(rows) > least(columns):
+            raise ValueError(f"the shape {self.shape} may be tall or wide, as its Variables go")
+        return rows, columns, rows
 
-    def _reflected(self: T, normal: T) -> T:
-        return (self - 2 * normal * (normal * self).sum(-2, keepdim=True)).contiguous()
+    def _side(self: T) -> int:
+        if self.ndim < 2 or self.shape[-1] != self.shape[-2]:
+            raise ValueError(f"the shape {self.shape} is not that of a square matrix")
+        return self.shape[-1]
 
-    def _householder(self: T, columns: int) -> tuple[T, T]:
-        """So many columns of Q, and R."""
-        r, normals = self, []
-        rows = self._frame(-1, 1)._positions(self.ndim - 2)
-        signs = rows.ones_like(dtype=self.dtype)
-        for step in range(min(self.shape[-2:])):
-            at = self._as_tensor(np.int32(step))
-            column = (rows < at).where(0, r._take(self.ndim - 1, at.expand(rows.shape)))
-            column, _ = column._unit_scaled()
-            length = column.square().sum(-2, keepdim=True)._root_flat_at_zero()
-            normal = rows.eq(at).where(column + (column < 0).where(-length, length), column)
-            normal = normal.normalize(dim=-2).contiguous()
-            # LAPACK does not reflect a column that is already reduced. Undoing it keeps the slope.
-            is_reduced = ~(rows > at).where(column, 0).any(-2, keepdim=True) & length.ne(0)
-            signs = (is_reduced & rows.eq(at)).where(-1, signs).contiguous()
-            r = r._reflected(normal)
-            normals.append(normal)
-        q = self._identity(self.shape[-2], columns) * signs
-        for normal in reversed(normals):
-            q = q._reflected(normal)
-        return q, (r * signs).triu()
+    def _for_each_matrix(self: T, *shape: int, dtype: DType | None = None) -> T:
+        return self._full(self.device, dtype or self.dtype, 0, (*self.shape[:-2], *shape))
 
-    def qr(self: T) -> tuple[T, T]:
-        """A square orthogonal Q and an upper triangular R whose product is this matrix."""
-        x, scale = self._unit_scaled()
-        q, r = x._householder(x.shape[-2])
-        return self._narrowed(q), self._narrowed(r * scale)
+    def _lapack(self: T, name: str, outputs: list[T], *others: T) -> list[T]:
+        """With nothing to factorise, it gives `outputs` as they are."""
+        is_empty = any(0 in operand.shape for operand in (self, *others))
+        return outputs if is_empty else routine(name, outputs, (self, *others))
 
-    def _orthogonalized(self: T) -> tuple[T, T]:
-        """Rotates pairs of rows until they are orthogonal. Also gives the whole rotation."""
-        count, width = self.shape[-2:]
-        both = self.cat(self._identity(count, count), dim=-1).contiguous()
-        own = both._positions(self.ndim - 2)
-        rounds = [self._as_tensor(partners).reshape(count, 1) for partners in _pairings(count)]
-        for partners in rounds * (count.bit_length() + 7 if count > 1 else 0):
-            other = both._take(self.ndim - 2, partners.expand(both.shape))
-            x, y, places = both[..., :width], other[..., :width], own[..., :1]
-            # Written so that partners compute exactly opposite angles.
-            gap = ((x - y) * (x + y)).sum(-1, keepdim=True)
-            overlap = places.eq(partners).where(0, 2 * (x * y).sum(-1, keepdim=True))
-            size = gap.detach().abs().maximum(overlap.detach().abs())
-            is_tiny = size < math.ldexp(1, 26 - 2 ** (dtypes.finfo(self.dtype)[0] - 1))
-            size = is_tiny.where(1, size)
-            is_larger = is_tiny | gap.eq(0).where(places < partners, gap > 0)
-            gap, overlap = is_tiny.where(1, gap / size), is_tiny.where(0, overlap / size)
-            radius = (gap * gap + overlap * overlap).sqrt()
-            tangent = (overlap / (gap + is_larger.where(radius, -radius))).contiguous()
-            both = ((both + tangent * other) / (1 + tangent * tangent).sqrt()).contiguous()
-        return both[..., :width], both[..., width:]
+    def _unless_faulty(self: T, faults: T, message: str) -> T:
+        """These values, which cannot be read if there is a fault."""
+        if 0 in self.shape:
+            return self
+        fault = faults.sum(dtype=dtypes.int32)
+        return fault._checked(fault, ValueError, message).eq(0).where(self, 0)
+
+    def qr(self: T, mode: str = "complete") -> tuple[T, T]:
+        """An orthogonal Q and an upper triangular R whose product is this matrix.
+
+        Q is square, or if `mode` is "reduced" has no more columns than this matrix.
+        """
+        if mode not in ("complete", "reduced"):
+            raise ValueError(f"mode must be 'complete' or 'reduced', not {mode!r}")
+        x, (rows, columns, count) = self._widened(), self._sides()
+        inner = rows if mode == "complete" else count
+        q, r = x._for_each_matrix(rows, inner), x._for_each_matrix(inner, columns)
+        if not most(columns):
+            q = q._diagonal_numbers().eq(0).cast(x.dtype).expand(q.shape)
+        q, r, _ = x._lapack("qr", [q, r, x._for_each_matrix(count, dtype=dtypes.int8)])
+        return self._narrowed(q), self._narrowed(r)
+
+    def _completed(self: T) -> T:
+        """These orthonormal columns, and as many more as make a square."""
+        rows, count = self.shape[-2:]
+        return self if rows == count else self.cat(self.qr()[0][..., count:], dim=-1)
 
     def svd(self: T, full_matrices: bool = True) -> tuple[T, T, T]:
-        """U, the singular values from the largest down, and V transposed, by Jacobi's method.
+        """U, the singular values from the largest down, and V transposed.
 
         U and V are square, or without `full_matrices` have a column for each value.
         """
-        x, scale = self._unit_scaled()
-        rows, count = x.shape[-2:]
-        if rows < count:
-            v, values, u = self.transpose(-1, -2).svd(full_matrices)
-            return u.transpose(-1, -2), values, v.transpose(-1, -2)
-        # The rows of R are much nearer to orthogonal than the columns of the matrix are.
-        q, r = x._householder(rows if full_matrices else count)
-        rotated, rotation = r[..., :count, :]._orthogonalized()
-        values, order = rotated.square().sum(-1)._root_flat_at_zero().sort(descending=True)
-        order = order.unsqueeze(-1).expand(rotated.shape)
-        rotated, rotation = (part._take(x.ndim - 2, order) for part in (rotated, rotation))
-        # Dividing by the values would fail where they are 0.
-        v, lengths = rotated.transpose(-1, -2)._householder(count)
-        v = (lengths.diagonal(0, -2, -1).unsqueeze(-2) < 0).where(-v, v)
-        u = (q[..., :count] @ rotation.transpose(-1, -2)).cat(q[..., count:], dim=-1)
-        values = values * scale.squeeze(-1)
-        return self._narrowed(u), self._narrowed(values), self._narrowed(v.transpose(-1, -2))
+        x, (rows, columns, count) = self._widened(), self._sides()
+        shapes = (rows, count), (count,), (count, columns)
+        u, values, vt = x._lapack("svd", [x._for_each_matrix(*shape) for shape in shapes])
+        if full_matrices and rows != columns:
+            u, vt = u._completed(), vt.transpose(-1, -2)._completed().transpose(-1, -2)
+        return self._narrowed(u), self._narrowed(values), self._narrowed(vt)
+
+    def eigh(self: T) -> tuple[T, T]:
+        """The eigenvalues from the smallest up, and a column of eigenvector for each.
+
+        The matrix is taken to be symmetric, and only its lower triangle is read.
+        """
+        x, side = self._widened(), self._side()
+        values, vectors = x._lapack("eigh", [x._for_each_matrix(side), x])
+        return self._narrowed(values), self._narrowed(vectors)
+
+    def cholesky(self: T, upper: bool = False) -> T:
+        """The lower triangular L for which this positive definite matrix is `L @ L.T`.
+
+        Only its lower triangle is read. With `upper`, that is the upper one, and this gives L.T.
+        """
+        self._side()
+        if upper:
+            return self.transpose(-1, -2).cholesky().transpose(-1, -2)
+        x = self._widened()
+        lower, faults = x._lapack("cholesky", [x, x._for_each_matrix(dtype=dtypes.int32)])
+        message = "cholesky() needs positive definite matrices, but got {} that are not"
+        return self._narrowed(lower._unless_faulty(faults, message))._alias()
+
+    def solve(self: T, b: T) -> T:
+        """The x for which `self @ x` is `b`, which is a vector or has a column for each system.
+
+        Leading axes broadcast.
+        """
+        b, side = self._as_tensor(b), self._side()
+        if b.shape[-2:][:1] != (side,):
+            raise ValueError(f"cannot solve systems of shape {self.shape} for {b.shape}")
+        if b.ndim == 1:
+            return self.solve(b.unsqueeze(-1)).squeeze(-1)
+        if self.ndim == 2 < b.ndim:  # one factorisation serves all
+            columns = b.transpose(-1, -2)
+            found = self.solve(columns.flatten(0, -2).T)
+            return found.T.reshape(columns.shape).transpose(-1, -2)
+        given = self._cast(least_upper_dtype(self.dtype, b.dtype))
+        batch, a = broadcast_shape(self.shape[:-2], b.shape[:-2]), given._widened()
+        a, b = a.expand(*batch, side, side), b._cast(a.dtype).expand(*batch, *b.shape[-2:])
+        x, faults = a._lapack("solve", [b, a._for_each_matrix(dtype=dtypes.int32)], b)
+        message = "solve() needs matrices that are not singular, but got {} that are"
+        return given._narrowed(x._unless_faulty(faults, message))._alias()
 
     def newton_schulz(self: T, steps: int, params: Sequence[float], eps: float = 1e-07) -> T:
         """Approaches the nearest orthogonal matrix.

@@ -66,12 +66,18 @@ class CompiledRunner(Runner):
         return seconds if wait else None
 
 
-class _Copy(Runner):
+class _Step(Runner):
+    """An item that is no kernel: a copy, a loop or a routine."""
+
+    def __init__(self, ast: UOp, device: str):
+        super().__init__(ast.op.name.lower(), device)
+        self._ast = ast
+
     def __call__(
         self, rawbufs: Sequence[Buffer], var_vals: _Values | None = None, wait: bool = False
     ) -> float | None:
         start = time.perf_counter()
-        run_schedule([ScheduleItem(UOp(_core.Ops.COPY), tuple(rawbufs))])
+        run_schedule([ScheduleItem(self._ast, tuple(rawbufs))], var_vals)
         return time.perf_counter() - start if wait else None
 
 
@@ -89,7 +95,7 @@ class ExecItem(NamedTuple):
 
 def _exec_item(item: ScheduleItem, program: _core.Program | None) -> ExecItem:
     if program is None:
-        return ExecItem(_Copy("copy", item.bufs[0].device), list(item.bufs))
+        return ExecItem(_Step(item.ast, item.bufs[0].device), list(item.bufs), item.var_vals)
     spec = ProgramSpec(program.name, program.source, item.bufs[0].device, program.uops)
     spec._ast, spec._operations = item.ast, program.operations
     runner = CompiledRunner.__new__(CompiledRunner)

@@ -17,7 +17,7 @@ to_si = _builtin("to_si")
 
 
 class ScheduleItem(NamedTuple):
-    """A SINK of STOREs, the KERNEL of a call, or a COPY from the second buffer to the first.
+    """A SINK of STOREs, a call's KERNEL, LOOP or ROUTINE, or a COPY to the first buffer.
 
     `bufs` has the buffer for each parameter number, and `var_vals` the values that the tensors'
     variables were bound to.
@@ -31,6 +31,10 @@ class ScheduleItem(NamedTuple):
     def outputs(self) -> tuple[Buffer, ...]:
         if self.ast.op is Ops.COPY:
             return self.bufs[:1]
+        if self.ast.op is Ops.LOOP:
+            return self.bufs[: len(self.ast.src[0].src)]
+        if self.ast.op is Ops.ROUTINE:
+            return self.bufs[: len(self.ast.arg[2])]
         if self.ast.op is Ops.KERNEL:
             targets = {node.src[0].src[0] for node in self.ast.toposort if node.op is Ops.STORE}
             written = {target.arg for target in targets if target.op is Ops.DEFINE_GLOBAL}

@@ -1,0 +1,190 @@
+// The gradients of routines, which are those of matrix factorisations. Each is written in terms of
+// the routine's outputs, so it can be differentiated in turn. Where there is a choice, it is
+// PyTorch's: a matrix that is taken to be symmetric gets a symmetric gradient.
+#include "tensor/graph/arithmetic.h"
+#include "tensor/graph/routine.h"
+
+// Matrices are in the last two axes. A gradient may be NULL, which stands for zeros.
+enum { ROWS = 2, COLUMNS = 1 };
+
+static int axis_of(UOp *a, int from_end) { return tensor_view(a).rank - from_end; }
+static Size length_of(UOp *a, int from_end) { return tensor_view(a).shape[axis_of(a, from_end)]; }
+
+static UOp *transposed(UOp *a) {
+  if (!a) return NULL;
+  Arg order[MAX_RANK];
+  int rank = tensor_view(a).rank;
+  for (int axis = 0; axis < rank; axis++)
+    order[axis] = arg_int(axis < rank - 2 ? axis : 2 * rank - 3 - axis);
+  return tensor_move(a, OP_PERMUTE, arg_tuple(order, rank));
+}
+
+// With an axis of length 1 that comes to be `from_end`.
+static UOp *with_axis(UOp *a, int from_end) {
+  View view = tensor_view(a);
+  Size shape[MAX_RANK + 1];
+  for (int axis = 0, added = view.rank + 1 - from_end; axis <= view.rank; axis++)
+    shape[axis] = axis == added ? arg_int(1) : view.shape[axis - (axis > added)];
+  return tensor_move(a, OP_RESHAPE, arg_tuple(shape, view.rank + 1));
+}
+
+static UOp *product(UOp *a, UOp *b) {
+  if (!a || !b) return NULL;
+  UOp *terms = times(with_axis(a, ROWS), with_axis(transposed(b), ROWS + 1));
+  View view = tensor_view(terms);
+  return tensor_move(tensor_reduce(terms, OP_ADD, 1u << (view.rank - 1)), OP_RESHAPE,
+                     arg_tuple(view.shape, view.rank - 1));
+}
+
+static UOp *sum_of(UOp *a, UOp *b) { return a && b ? plus(a, b) : a ? a : b; }
+static UOp *difference(UOp *a, UOp *b) { return sum_of(a, b ? negated(b) : NULL); }
+static UOp *skew(UOp *a) { return difference(a, transposed(a)); }
+
+// A SHRINK or a PAD of one axis.
+static UOp *along(UOp *a, int from_end, Op op, Size first, Size second) {
+  if (!a) return NULL;
+  View view = tensor_view(a);
+  Arg pairs[MAX_RANK];
+  for (int axis = 0; axis < view.rank; axis++)
+    pairs[axis] = TUPLE(arg_int(0), op == OP_PAD ? arg_int(0) : view.shape[axis]);
+  pairs[view.rank - from_end] = TUPLE(first, second);
+  return tensor_move(a, op, arg_tuple(pairs, view.rank));
+}
+static UOp *before(UOp *a, int from_end, Size end) {
+  return along(a, from_end, OP_SHRINK, arg_int(0), end);
+}
+static UOp *after(UOp *a, int from_end, Size start) {
+  return a ? along(a, from_end, OP_SHRINK, start, length_of(a, from_end)) : NULL;
+}
+
+// The row less the column.
+static UOp *depth_in(UOp *a) {
+  return minus(tensor_positions(tensor_device(a), tensor_shape(a), axis_of(a, ROWS)),
+               tensor_positions(tensor_device(a), tensor_shape(a), axis_of(a, COLUMNS)));
+}
+static UOp *is_above_diagonal(UOp *a) {
+  return binary(OP_CMPLT, depth_in(a), whole_number(depth_in(a), 0));
+}
+static UOp *is_off_diagonal(UOp *a) {
+  return binary(OP_CMPNE, depth_in(a), whole_number(depth_in(a), 0));
+}
+static UOp *identity_like(UOp *a) { return unless(is_off_diagonal(a), number(a, 1)); }
+static UOp *lower_mirrored(UOp *a) { return choose(is_above_diagonal(a), transposed(a), a); }
+
+// `values` on the diagonal and `rest` off it, in a matrix like `square`.
+static UOp *with_diagonal(UOp *square, UOp *values, UOp *rest) {
+  UOp *zeros = number(square, 0);
+  return choose(is_off_diagonal(square), rest ? rest : zeros,
+                values ? with_axis(values, ROWS) : zeros);
+}
+
+// Over (column's value + sign * row's value). The diagonal is not used, but must stay finite.
+static UOp *over_gaps(UOp *a, UOp *values, double sign) {
+  if (!a) return NULL;
+  UOp *gaps = plus(with_axis(values, ROWS), scaled(with_axis(values, COLUMNS), sign));
+  return over(a, choose(is_off_diagonal(a), gaps, number(a, 1)));
+}
+
+// NaN where `a` is singular. Pivoting finds nothing to do if it is upper triangular.
+static UOp *solved(UOp *a, UOp *b) {
+  View view = tensor_view(a);
+  UOp *faults =
+      tensor_literal(tensor_device(a), uop_int(DT_INT32, 0), arg_tuple(view.shape, view.rank - 2));
+  return tensor_routine("solve", arg_tuple(NULL, 0), (UOp *[]){b, faults, a, b}, 2, 4)[0];
+}
+
+static void of_solve(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
+  parts[1] = solved(transposed(inputs[0]), given[0]);
+  parts[0] = negated(product(parts[1], transposed(outputs[0])));
+}
+
+static void of_cholesky(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
+  (void)inputs;
+  UOp *upper = transposed(outputs[0]), *inverse = solved(upper, identity_like(upper));
+  UOp *middle = lower_mirrored(product(upper, unless(is_above_diagonal(upper), given[0])));
+  parts[0] = scaled(product(product(inverse, middle), transposed(inverse)), 0.5);
+}
+
+static void of_eigh(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
+  (void)inputs;
+  UOp *values = outputs[0], *vectors = outputs[1];
+  UOp *turn = over_gaps(skew(product(transposed(vectors), given[1])), values, -1);
+  UOp *left = turn ? product(vectors, with_diagonal(vectors, given[0], scaled(turn, 0.5)))
+                   : times(vectors, with_axis(given[0], ROWS));
+  parts[0] = product(left, transposed(vectors));
+}
+
+// What the gradient of tall singular vectors has outside their span, over their values.
+static UOp *outside_span(UOp *vectors, UOp *gradient, UOp *overlap, UOp *values) {
+  if (!gradient || arg_same(length_of(vectors, ROWS), length_of(vectors, COLUMNS))) return NULL;
+  return over(minus(gradient, product(vectors, overlap)), with_axis(values, ROWS));
+}
+
+static void of_svd(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
+  (void)inputs;
+  UOp *u = outputs[0], *values = outputs[1], *vt = outputs[2], *v_given = transposed(given[2]);
+  UOp *u_overlap = product(transposed(u), given[0]), *v_overlap = product(vt, v_given);
+  UOp *turn = sum_of(over_gaps(skew(sum_of(u_overlap, v_overlap)), values, -1),
+                     over_gaps(skew(difference(u_overlap, v_overlap)), values, 1));
+  UOp *left = turn ? product(u, with_diagonal(turn, given[1], scaled(turn, 0.5)))
+                   : times(u, with_axis(given[1], ROWS));
+  left = sum_of(left, outside_span(u, given[0], u_overlap, values));
+  parts[0] =
+      sum_of(product(left, vt),
+             product(u, transposed(outside_span(transposed(vt), v_given, v_overlap, values))));
+}
+
+// Q's further columns follow from its first ones. With D those, each as it is after a reflection,
+// less the identity, and Z = (the bottom of D) / (its top), they are the identity's plus D Z'.
+static UOp *through_complement(UOp *q, UOp *signs, UOp *gradient) {
+  Size count = length_of(q, COLUMNS), rest = length_of(gradient, COLUMNS);
+  signs = with_axis(tensor_convert(signs, OP_CAST, q->dtype), ROWS);
+  UOp *d = minus(times(q, signs), identity_like(q)), *top = before(d, ROWS, count);
+  UOp *inverse = solved(top, identity_like(top)), *z = product(after(d, ROWS, count), inverse);
+  UOp *w = product(product(transposed(gradient), d), transposed(inverse));
+  UOp *of_z = minus(along(w, ROWS, OP_PAD, count, arg_int(0)),
+                    along(product(transposed(z), w), ROWS, OP_PAD, arg_int(0), rest));
+  return times(plus(product(gradient, z), of_z), signs);
+}
+
+static void of_qr(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
+  Size count = length_of(outputs[2], 1), width = length_of(inputs[0], COLUMNS);
+  UOp *q = before(outputs[0], COLUMNS, count), *r = before(outputs[1], ROWS, count);
+  UOp *of_q = before(given[0], COLUMNS, count), *of_r = before(given[1], ROWS, count);
+  if (given[0] && !arg_same(length_of(given[0], COLUMNS), count))
+    of_q = plus(of_q, through_complement(q, outputs[2], after(given[0], COLUMNS, count)));
+  // The further columns of a wide matrix are Q times those of R.
+  UOp *of_rest = arg_same(width, count) ? NULL : after(of_r, COLUMNS, count);
+  of_q = sum_of(of_q, product(after(inputs[0], COLUMNS, count), transposed(of_rest)));
+  r = before(r, COLUMNS, count);
+  of_r = transposed(before(of_r, COLUMNS, count));
+  if (of_r) of_r = unless(is_above_diagonal(of_r), of_r);
+  UOp *middle = lower_mirrored(difference(product(r, of_r), product(transposed(of_q), q)));
+  UOp *square = transposed(solved(r, transposed(sum_of(of_q, product(q, middle)))));
+  parts[0] = sum_of(along(square, COLUMNS, OP_PAD, arg_int(0), size_sub(width, count)),
+                    along(product(q, of_rest), COLUMNS, OP_PAD, count, arg_int(0)));
+}
+
+static const struct {
+  const char *name;
+  uint32_t output_count, input_count;
+  void (*rule)(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts);
+} rules[] = {
+    {"cholesky", 2, 1, of_cholesky}, {"eigh", 2, 1, of_eigh}, {"qr", 3, 1, of_qr},
+    {"solve", 2, 2, of_solve},       {"svd", 3, 1, of_svd},
+};
+
+UOp **routine_gradients(UOp *call, UOp *const *given) {
+  const char *name = routine_name(call_kernel(call));
+  uint32_t count = call_output_count(call);
+  UOp **outputs = SCRATCH(UOp *, count), **parts = SCRATCH(UOp *, call->source_count);
+  for (uint32_t i = 0; i < count; i++) tensor_info(outputs[i] = call_sibling(call, i));
+  for (size_t i = 0; i < COUNT_OF(rules); i++) {
+    if (strcmp(rules[i].name, name) != 0 || rules[i].output_count != count ||
+        count + rules[i].input_count != call->source_count)
+      continue;
+    rules[i].rule(outputs, call->src + count, given, parts + count);
+    return parts;
+  }
+  fail(ERROR_RUNTIME, "the routine %s has no gradient", name);
+}
