@@ -1,0 +1,213 @@
+// Each result is the total of earlier spans joined to the result within its own span, and a span's
+// total is its last result. That holds from a pair of lanes up to the largest blocks, so a sum of
+// terms that are not negative never falls, and a term of 0 never moves it.
+#include "codegen/lower/scan.h"
+
+#include "codegen/nest/loopify.h"
+#include "codegen/nest/nest_builder.h"
+#include "ir/alu.h"
+#include "rewrite/simplify.h"
+
+// Each step of a float sum rounds at the size of its accumulator, so a long one has several.
+enum { SUM_BLOCK = 32 };
+enum { FEWEST_LANES = 4, NARROW_VECTOR_BYTES = 16 };
+
+typedef struct {
+  Builder builder;
+  Axis axis;
+  Op op;
+  DType type;
+  int lanes;
+} Scan;
+
+// The running value of one STORE.
+typedef struct {
+  UOp *earlier[MAX_LEVELS]; // totals of what came before in each loop, innermost first
+  int count;
+  UOp *total;
+} Strand;
+
+bool kernel_is_scan(const Kernel *kernel) {
+  return kernel->has_order && !kernel->stages.count && kernel->nest->op == OP_END &&
+         kernel->nest->src[0]->source_count && nest_store(kernel->nest)->op == OP_STORE &&
+         nest_store(kernel->nest)->src[1]->op == OP_SCAN;
+}
+
+static bool is_float_sum(const Scan *scan) {
+  return scan->op == OP_ADD && dtype_is_float(scan->type);
+}
+
+// Gives each span of `width` lanes the value that it has at `place`.
+static UOp *spread(UOp *vector, int width, int place) {
+  int count = dtype_lanes(vector->dtype);
+  Arg lanes[MAX_VECTOR_LANES];
+  for (int lane = 0; lane < count; lane++) lanes[lane] = arg_int(lane - lane % width + place);
+  return uop_new(OP_GEP, vector->dtype, &vector, 1, arg_tuple(lanes, count));
+}
+
+static UOp *across_lanes(const Scan *scan, UOp *vector) {
+  for (int half = 1; half < scan->lanes; half *= 2) {
+    Scalar is_later[MAX_VECTOR_LANES];
+    for (int lane = 0; lane < scan->lanes; lane++) is_later[lane].u = (lane & half) != 0;
+    vector = uop_where(uop_lanes(dtype_vector(DT_BOOL, scan->lanes), is_later),
+                       uop_binary(scan->op, spread(vector, 2 * half, half - 1), vector), vector);
+  }
+  return vector;
+}
+
+// The STOREs of the terms that start at `first`, a vector of them or one.
+static UOp *terms_from(Scan *scan, UOp *stores, UOp *first) {
+  Builder *builder = &scan->builder;
+  if (scan->lanes == 1) return tidy(clone_body(builder, stores, scan->axis.range, first));
+  UOp *lane = new_counter(builder, scan->lanes);
+  map_set(&builder->fixed->vector, lane, lane);
+  stores = tidy(clone_body(builder, stores, scan->axis.range, uop_add(first, lane)));
+  return vectorize(stores, builder->fixed);
+}
+
+// The same STOREs, of results. Sets each strand's total to that of these terms.
+static UOp *results_of(const Scan *scan, const UOp *terms, Strand *strands) {
+  UOp **stores = SCRATCH(UOp *, terms->source_count);
+  for (uint32_t i = 0; i < terms->source_count; i++) {
+    UOp *value = across_lanes(scan, terms->src[i]->src[1]);
+    strands[i].total = scan->lanes > 1 ? spread(value, scan->lanes, scan->lanes - 1) : value;
+    for (int level = 0; level < strands[i].count; level++)
+      value = uop_binary(scan->op, strands[i].earlier[level], value);
+    stores[i] = uop_with_source(terms->src[i], 1, value);
+  }
+  return uop_sink(stores, terms->source_count);
+}
+
+// Loops that count to `count`, innermost first. Returns how many there are.
+static int make_loops(Scan *scan, Size count, UOp **loops) {
+  Builder *builder = &scan->builder;
+  Size counts[MAX_LEVELS] = {count};
+  int top = 0;
+  for (; is_float_sum(scan) && size_max(counts[top]) > 2 * (Wide)SUM_BLOCK; top++)
+    counts[top + 1] = size_ceil_div(counts[top], SUM_BLOCK);
+  for (int level = top; level >= 0; level--) {
+    UOp *start = constant(builder, 0), *end = size_to_uop(counts[level], builder->index_type);
+    if (level < top) {
+      start = uop_by(OP_MUL, loops[level + 1], SUM_BLOCK);
+      end = uop_minimum(uop_by(OP_ADD, start, SUM_BLOCK), end);
+    }
+    loops[level] = uop_range(tidy(start), tidy(end), builder->next_number++);
+  }
+  return top + 1;
+}
+
+static UOp *new_accumulator(Scan *scan, DType t, UOp *loop) {
+  UOp *nothing = is_float_sum(scan) ? uop_real(t, -0.0) : uop_scalar(t, alu_identity(scan->op, t));
+  return uop_new(OP_DEFINE_ACC, t, SOURCES(nothing, loop),
+                 TUPLE(arg_int(scan->builder.next_number++)));
+}
+
+// The first `count` vectors. Afterwards each strand has their total as all that is earlier.
+static UOp *whole_vectors(Scan *scan, UOp *stores, Size count, Strand *strands) {
+  UOp *loops[MAX_LEVELS], *first = constant(&scan->builder, 0);
+  int levels = size_is(count, 1) ? 0 : make_loops(scan, count, loops);
+  if (levels) {
+    UOp *is_entered = uop_less(first, size_to_uop(count, first->dtype));
+    stores = gate_hoistable(stores, scan->axis.range, is_entered);
+    first = uop_by(OP_MUL, loops[0], scan->lanes);
+  }
+  UOp *terms = terms_from(scan, stores, first);
+  for (uint32_t i = 0; i < terms->source_count; i++)
+    for (Strand *strand = &strands[i]; strand->count < levels; strand->count++)
+      strand->earlier[strand->count] =
+          new_accumulator(scan, terms->src[i]->src[1]->dtype, loops[strand->count]);
+  UOpList effects = {0};
+  LIST_PUSH(effects, results_of(scan, terms, strands));
+  for (int level = 0; level < levels; level++)
+    effects.items[0] = UOP(OP_END, DT_VOID, effects.items[0], loops[level]);
+  for (Strand *strand = strands; strand < strands + terms->source_count; strand++) {
+    UOp *total = strand->total;
+    for (UOp **earlier = strand->earlier; earlier < strand->earlier + levels; earlier++)
+      total = UOP(OP_ASSIGN, total->dtype, *earlier, uop_binary(scan->op, *earlier, total));
+    if (levels) LIST_PUSH(effects, total);
+    *strand = (Strand){{total}, 1, total};
+  }
+  return uop_sink(effects.items, effects.count);
+}
+
+// A lane past the end changes no result before it, so only its accesses need gates.
+static UOp *last_vector(Scan *scan, UOp *stores, Size count, Strand *strands) {
+  UOp *range = scan->axis.range,
+      *first = uop_by(OP_MUL, size_to_uop(count, range->dtype), scan->lanes);
+  stores = gate_body(stores, &(Loop){.axis = &scan->axis}, range, uop_less(range, range->src[1]));
+  return results_of(scan, terms_from(scan, stores, first), strands);
+}
+
+static UOp *scan_loops(Scan *scan, UOp *stores) {
+  Size lanes = arg_int(scan->lanes), length = scan->axis.length;
+  Size count = size_apply(OP_IDIV, length, lanes);
+  Strand *strands = SCRATCH(Strand, stores->source_count);
+  UOpList parts = {0};
+  if (!size_is(count, 0)) LIST_PUSH(parts, whole_vectors(scan, stores, count, strands));
+  if (!size_is(size_apply(OP_MOD, length, lanes), 0))
+    LIST_PUSH(parts, last_vector(scan, stores, count, strands));
+  return uop_sink(parts.items, parts.count);
+}
+
+// Puts the STOREs that are directly in a loop's body inside the scan's loops.
+static UOp *with_scan_loops(Scan *scan, UOp *body) {
+  UOpList pending = {0}, stores = {0}, others = {0};
+  LIST_PUSH(pending, body);
+  for (size_t at = 0; at < pending.count; at++) {
+    UOp *node = pending.items[at];
+    if (node->op == OP_STORE)
+      LIST_PUSH(stores, node);
+    else if (node->op != OP_SINK)
+      LIST_PUSH(others, node);
+    for (uint32_t i = 0; node->op == OP_SINK && i < node->source_count; i++)
+      LIST_PUSH(pending, node->src[i]);
+  }
+  if (stores.count) LIST_PUSH(others, scan_loops(scan, uop_sink(stores.items, stores.count)));
+  return uop_sink(others.items, others.count);
+}
+
+static UOp *close_scan(UOp *original, UOp *copy, void *scan) {
+  return original->op == OP_END ? uop_with_source(copy, 0, with_scan_loops(scan, copy->src[0]))
+                                : copy;
+}
+
+static UOp *plain_term(UOp *original, UOp *copy, void *context) {
+  (void)context;
+  return original->op == OP_SCAN      ? copy->src[0]
+         : original->op == OP_ORDERED ? int_like(copy, 0)
+                                      : copy;
+}
+
+static int lanes_for(const UOp *scan, Size length, const Target *target) {
+  int bytes = dtype_bytes(scan->dtype);
+  // Narrow lanes can be shuffled only within a part of a register.
+  int room = bytes < 4 ? MIN(target->vector_bytes, NARROW_VECTOR_BYTES) : target->vector_bytes;
+  if (!target->threads || !scan_may_group(scan) || dtype_is_bool(scan->dtype)) return 1;
+  int lanes = (int)MIN(room / bytes, (Wide)1 << ceil_log2(size_max(length)));
+  return lanes >= FEWEST_LANES && size_max(length) >= FEWEST_LANES ? lanes : 1;
+}
+
+UOp *build_scan(const Kernel *kernel, int64_t *next_number) {
+  const UOp *node = nest_store(kernel->nest)->src[1];
+  Scan scan = {.op = (Op)arg_item(node->arg, 0).bits, .type = node->dtype};
+  Kernel rest = *kernel;
+  rest.axes.items = SCRATCH(Axis, rest.axes.count);
+  rest.axes.count = 0;
+  rest.output_count--;
+  for (const Axis *axis = kernel->axes.items; axis < kernel->axes.items + kernel->axes.count;
+       axis++)
+    *(axis->is_ordered ? &scan.axis : &rest.axes.items[rest.axes.count++]) = *axis;
+  // The other loops are built around its counter, whose number must not be given out again.
+  *next_number = MAX(*next_number, scan.axis.range->arg.integer + 1);
+  FixedRanges fixed = {0}, own = {0};
+  UOp *nest = tidy(graph_map(build_nest(&rest, &fixed, next_number), plain_term, NULL));
+  nest = tidy(unroll(vectorize(nest, &fixed), &fixed));
+  scan.lanes = fixed.vector.count ? 1 : lanes_for(node, scan.axis.length, kernel->target);
+  scan.builder = (Builder){.kernel = kernel,
+                           .fixed = &own,
+                           .index_type = scan.axis.range->dtype,
+                           .next_number = *next_number};
+  nest = with_scan_loops(&scan, graph_map(nest, close_scan, &scan));
+  *next_number = scan.builder.next_number;
+  return nest;
+}

@@ -1,0 +1,44 @@
+#include "codegen/schedule/cpu/ordered.h"
+
+#include "codegen/lower/scan.h"
+#include "codegen/nest/loopify.h"
+#include "codegen/schedule/cpu/heuristics.h"
+
+static bool is_ordered(const Survey *survey, size_t axis) {
+  return survey_axis(survey, axis)->is_ordered;
+}
+
+// The axis that may have lanes and along which the kernel stores consecutive elements, if any.
+static size_t stored_column(const Survey *survey) {
+  size_t column = innermost_of(LIST_LAST(survey->accesses).contiguous & survey->outputs);
+  return column != NO_AXIS && kernel_can_vectorize(survey->kernel, survey_axis(survey, column))
+             ? column
+             : NO_AXIS;
+}
+
+// Running values that do not wait for one another go side by side.
+static void interleave_scans(Survey *survey, size_t column) {
+  size_t axis = column;
+  if (column == NO_AXIS) {
+    if (scan_may_group(nest_store(survey->kernel->nest)->src[1])) return;
+    axis = innermost_of(survey->outputs >> 1);
+  }
+  int64_t count = iterations_of(survey, axis);
+  survey_apply(survey, OPT_UPCAST, axis,
+               (int64_t)ceil_div(count, ceil_div(count, survey->processor->chains)));
+}
+
+bool schedule_in_order(Survey *survey) {
+  if (!survey->kernel->has_order) return false;
+  size_t column = survey->kernel->nest->src[0]->source_count ? stored_column(survey) : NO_AXIS;
+  if (column != NO_AXIS) survey_apply(survey, OPT_VECTOR, column, survey_lanes(survey, column));
+  if (kernel_is_scan(survey->kernel)) interleave_scans(survey, column);
+  Sharing sharing = sharing_of(survey, MANY_GROUPS_PER_THREAD);
+  bool is_enclosed = false; // in an ordered loop, which each group would run again
+  for (size_t a = 0; a < survey->kernel->output_count; a++) {
+    if (is_enclosed) sharing.wanted = MIN(sharing.wanted, survey->kernel->target->threads);
+    share_out(&sharing, a, 1, INT64_MAX);
+    is_enclosed |= is_ordered(survey, a);
+  }
+  return true;
+}
