@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -56,6 +56,7 @@ class Workload(NamedTuple):
     tolerance: float = 1e-4
     peers_leeway: float = 10  # times the tolerance
     repeats: int = 1  # of the job in one run
+    compared: Callable[[Array], Array] = np.asarray  # what of each result must match
 
     def beside(self, *peers: str) -> Workload:
         return self._replace(sides={side: self.sides[side] for side in ("uopc", *peers)})
@@ -82,11 +83,18 @@ class Measured(NamedTuple):
     grown_bytes: int  # what the runs added to that
 
 
+def tensors_in(result: Any) -> Sequence[Any]:
+    """A result may be several."""
+    is_several = isinstance(result, tuple | list) and result and hasattr(result[0], "shape")
+    return result if is_several else (result,)
+
+
 def waiter(result: Any) -> Callable[[Any], object]:
     """What waits for the kernels behind such a result, which most libraries only queue."""
+    result = tensors_in(result)[0]
     library = type(result).__module__.partition(".")[0]
     if library in ("jax", "jaxlib"):
-        return lambda result: result.block_until_ready()
+        return sys.modules["jax"].block_until_ready
     if library == "torch" and result.is_cuda:
         return lambda _: sys.modules["torch"].cuda.synchronize()
     if library in ("uopc", "tinygrad") and type(result).__name__ == "Tensor":
@@ -106,8 +114,10 @@ def timed(run: Run) -> Timed:
 
 
 def as_array(result: Any) -> Array:
-    if getattr(result, "is_cuda", False):
-        result = result.cpu()
+    if type(result).__module__ == "torch":
+        result = result.detach().cpu()
+    if "bfloat16" in str(getattr(result, "dtype", "")):
+        result = result.float()
     return np.array(result.numpy() if hasattr(result, "numpy") else result)
 
 
@@ -116,8 +126,8 @@ def check(name: str, got: Any, expected: Any, tolerance: float = 1e-4) -> None:
     expected = np.asarray(expected, np.float64)
     if np.shape(got) != expected.shape:
         raise AssertionError(f"{name}: the shape is {np.shape(got)}, not {expected.shape}")
-    error = np.abs(got - expected).max()
-    if not error <= tolerance * np.abs(expected).max():
+    error = np.abs(got - expected).max(initial=0)
+    if not error <= tolerance * np.abs(expected).max(initial=0):
         raise AssertionError(f"{name}: the result is wrong, by up to {error:.3g}")
 
 
@@ -142,7 +152,7 @@ class Side:
             self._wait = waiter(result)
             times.append(seconds)
             if self._workload.reference is not None:
-                results.append(as_array(result))
+                results += [self._workload.compared(as_array(x)) for x in tensors_in(result)]
         if self._workload.how == "cold":
             self._seconds = median(times)
         return results
@@ -267,11 +277,33 @@ def measure(
             name: Measured(*map(median, zip(*each, strict=True))) for name, each in samples.items()
         }
     with checked_sides(workload, addresses) as sides:
-        for number in rounds(pace):
-            for side in reversed(sides.values()) if number % 2 else sides.values():
-                time.sleep(pace.settle_seconds)
-                side.take_turn(pace.turn_seconds)
-        return {name: side.measured() for name, side in sides.items()}
+        return take_turns([sides], pace)[0]
+
+
+def take_turns(
+    jobs: Sequence[Mapping[str, Side | RemoteSide]], pace: Pace
+) -> list[dict[str, Measured]]:
+    """A side's turn covers all of the jobs, so that it is waited for only once."""
+    names = list(dict.fromkeys(name for sides in jobs for name in sides))
+    for number in rounds(pace):
+        for name in reversed(names) if number % 2 else names:
+            time.sleep(pace.settle_seconds)
+            for sides in jobs:
+                if name in sides:
+                    sides[name].take_turn(pace.turn_seconds)
+    return [{name: side.measured() for name, side in sides.items()} for sides in jobs]
+
+
+def measure_batch(
+    workloads: Sequence[Workload], pace: Pace, skipped: Mapping[str, Container[str]]
+) -> dict[str, dict[str, Measured]]:
+    """For many short workloads in this process. `skipped` has the sides of each not to time."""
+    with ExitStack() as stack:
+        jobs = {}
+        for workload in workloads:
+            sides = stack.enter_context(checked_sides(workload, {}))
+            jobs[workload.name] = {n: sides[n] for n in sides if n not in skipped[workload.name]}
+        return dict(zip(jobs, take_turns([*jobs.values()], pace), strict=True))
 
 
 if __name__ == "__main__":
