@@ -125,6 +125,22 @@ def test_results_keep_the_dtype(dtype, tolerance):
         np.testing.assert_allclose(found.numpy(), expected, atol=tolerance * abs(expected).max())
 
 
+@pytest.mark.parametrize("shape", [(130, 130), (2, 150, 101), (97, 200)])
+@pytest.mark.parametrize("mode", ["complete", "reduced"])
+def test_a_large_qr_in_float32_is_lapacks(shape, mode):
+    a = normal(*shape)
+    a[..., 1:, 0] = a[..., 40] = 0  # columns that are not reflected
+    for found, expected in zip(Tensor(a).float().qr(mode), np.linalg.qr(a, mode), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected, atol=1e-4 * abs(expected).max())
+
+
+def test_the_gradient_of_a_large_log_determinant_is_the_inverse():
+    a = definite(2, 131, 131)
+    x = Tensor(a)
+    (found,) = (2 * x.cholesky().diagonal(0, -2, -1).log().sum()).gradient(x)
+    np.testing.assert_allclose(found.numpy(), np.linalg.inv(a), atol=1e-12)
+
+
 def test_integers_are_factorised_as_floats():
     assert Tensor([[4, 2], [2, 2]]).cholesky().tolist() == [[2, 0], [1, 1]]
     assert Tensor([[2, 0], [0, 4]]).solve(Tensor([1, 1])).tolist() == [0.5, 0.25]

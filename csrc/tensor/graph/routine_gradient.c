@@ -85,7 +85,11 @@ static UOp *over_gaps(UOp *a, UOp *values, double sign) {
   return over(a, choose(is_off_diagonal(a), gaps, number(a, 1)));
 }
 
-// NaN where `a` is singular. Pivoting finds nothing to do if it is upper triangular.
+// These two give NaN where `a` is singular.
+static UOp *upper_inverse(UOp *a) {
+  return tensor_routine("upper_inverse", arg_tuple(NULL, 0), (UOp *[]){a, a}, 1, 2)[0];
+}
+
 static UOp *solved(UOp *a, UOp *b) {
   View view = tensor_view(a);
   UOp *faults =
@@ -93,25 +97,34 @@ static UOp *solved(UOp *a, UOp *b) {
   return tensor_routine("solve", arg_tuple(NULL, 0), (UOp *[]){b, faults, a, b}, 2, 4)[0];
 }
 
-static void of_solve(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
-  parts[1] = solved(transposed(inputs[0]), given[0]);
-  parts[0] = negated(product(parts[1], transposed(outputs[0])));
+typedef struct {
+  UOp *const *outputs, *const *inputs;
+  UOp *const *given; // the gradient of each output
+  UOp **parts;       // for that of each input
+} Use;
+
+static void of_solve(Use use) {
+  use.parts[1] = solved(transposed(use.inputs[0]), use.given[0]);
+  use.parts[0] = negated(product(use.parts[1], transposed(use.outputs[0])));
 }
 
-static void of_cholesky(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
-  (void)inputs;
-  UOp *upper = transposed(outputs[0]), *inverse = solved(upper, identity_like(upper));
-  UOp *middle = lower_mirrored(product(upper, unless(is_above_diagonal(upper), given[0])));
-  parts[0] = scaled(product(product(inverse, middle), transposed(inverse)), 0.5);
+static void of_upper_inverse(Use use) {
+  use.parts[0] = negated(
+      product(product(transposed(use.outputs[0]), use.given[0]), transposed(use.outputs[0])));
 }
 
-static void of_eigh(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
-  (void)inputs;
-  UOp *values = outputs[0], *vectors = outputs[1];
-  UOp *turn = over_gaps(skew(product(transposed(vectors), given[1])), values, -1);
-  UOp *left = turn ? product(vectors, with_diagonal(vectors, given[0], scaled(turn, 0.5)))
-                   : times(vectors, with_axis(given[0], ROWS));
-  parts[0] = product(left, transposed(vectors));
+static void of_cholesky(Use use) {
+  UOp *upper = transposed(use.outputs[0]), *inverse = upper_inverse(upper);
+  UOp *middle = lower_mirrored(product(upper, unless(is_above_diagonal(upper), use.given[0])));
+  use.parts[0] = scaled(product(product(inverse, middle), transposed(inverse)), 0.5);
+}
+
+static void of_eigh(Use use) {
+  UOp *values = use.outputs[0], *vectors = use.outputs[1];
+  UOp *turn = over_gaps(skew(product(transposed(vectors), use.given[1])), values, -1);
+  UOp *left = turn ? product(vectors, with_diagonal(vectors, use.given[0], scaled(turn, 0.5)))
+                   : times(vectors, with_axis(use.given[0], ROWS));
+  use.parts[0] = product(left, transposed(vectors));
 }
 
 // What the gradient of tall singular vectors has outside their span, over their values.
@@ -120,16 +133,16 @@ static UOp *outside_span(UOp *vectors, UOp *gradient, UOp *overlap, UOp *values)
   return over(minus(gradient, product(vectors, overlap)), with_axis(values, ROWS));
 }
 
-static void of_svd(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
-  (void)inputs;
-  UOp *u = outputs[0], *values = outputs[1], *vt = outputs[2], *v_given = transposed(given[2]);
-  UOp *u_overlap = product(transposed(u), given[0]), *v_overlap = product(vt, v_given);
+static void of_svd(Use use) {
+  UOp *u = use.outputs[0], *values = use.outputs[1], *vt = use.outputs[2],
+      *v_given = transposed(use.given[2]);
+  UOp *u_overlap = product(transposed(u), use.given[0]), *v_overlap = product(vt, v_given);
   UOp *turn = sum_of(over_gaps(skew(sum_of(u_overlap, v_overlap)), values, -1),
                      over_gaps(skew(difference(u_overlap, v_overlap)), values, 1));
-  UOp *left = turn ? product(u, with_diagonal(turn, given[1], scaled(turn, 0.5)))
-                   : times(u, with_axis(given[1], ROWS));
-  left = sum_of(left, outside_span(u, given[0], u_overlap, values));
-  parts[0] =
+  UOp *left = turn ? product(u, with_diagonal(turn, use.given[1], scaled(turn, 0.5)))
+                   : times(u, with_axis(use.given[1], ROWS));
+  left = sum_of(left, outside_span(u, use.given[0], u_overlap, values));
+  use.parts[0] =
       sum_of(product(left, vt),
              product(u, transposed(outside_span(transposed(vt), v_given, v_overlap, values))));
 }
@@ -147,31 +160,35 @@ static UOp *through_complement(UOp *q, UOp *signs, UOp *gradient) {
   return times(plus(product(gradient, z), of_z), signs);
 }
 
-static void of_qr(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts) {
-  Size count = length_of(outputs[2], 1), width = length_of(inputs[0], COLUMNS);
-  UOp *q = before(outputs[0], COLUMNS, count), *r = before(outputs[1], ROWS, count);
-  UOp *of_q = before(given[0], COLUMNS, count), *of_r = before(given[1], ROWS, count);
-  if (given[0] && !arg_same(length_of(given[0], COLUMNS), count))
-    of_q = plus(of_q, through_complement(q, outputs[2], after(given[0], COLUMNS, count)));
+static void of_qr(Use use) {
+  Size count = length_of(use.outputs[2], 1), width = length_of(use.inputs[0], COLUMNS);
+  UOp *q = before(use.outputs[0], COLUMNS, count), *r = before(use.outputs[1], ROWS, count);
+  UOp *of_q = before(use.given[0], COLUMNS, count), *of_r = before(use.given[1], ROWS, count);
+  if (use.given[0] && !arg_same(length_of(use.given[0], COLUMNS), count))
+    of_q = plus(of_q, through_complement(q, use.outputs[2], after(use.given[0], COLUMNS, count)));
   // The further columns of a wide matrix are Q times those of R.
   UOp *of_rest = arg_same(width, count) ? NULL : after(of_r, COLUMNS, count);
-  of_q = sum_of(of_q, product(after(inputs[0], COLUMNS, count), transposed(of_rest)));
+  of_q = sum_of(of_q, product(after(use.inputs[0], COLUMNS, count), transposed(of_rest)));
   r = before(r, COLUMNS, count);
   of_r = transposed(before(of_r, COLUMNS, count));
   if (of_r) of_r = unless(is_above_diagonal(of_r), of_r);
   UOp *middle = lower_mirrored(difference(product(r, of_r), product(transposed(of_q), q)));
-  UOp *square = transposed(solved(r, transposed(sum_of(of_q, product(q, middle)))));
-  parts[0] = sum_of(along(square, COLUMNS, OP_PAD, arg_int(0), size_sub(width, count)),
-                    along(product(q, of_rest), COLUMNS, OP_PAD, count, arg_int(0)));
+  UOp *square = product(sum_of(of_q, product(q, middle)), transposed(upper_inverse(r)));
+  use.parts[0] = sum_of(along(square, COLUMNS, OP_PAD, arg_int(0), size_sub(width, count)),
+                        along(product(q, of_rest), COLUMNS, OP_PAD, count, arg_int(0)));
 }
 
 static const struct {
   const char *name;
   uint32_t output_count, input_count;
-  void (*rule)(UOp *const *outputs, UOp *const *inputs, UOp *const *given, UOp **parts);
+  void (*rule)(Use use);
 } rules[] = {
-    {"cholesky", 2, 1, of_cholesky}, {"eigh", 2, 1, of_eigh}, {"qr", 3, 1, of_qr},
-    {"solve", 2, 2, of_solve},       {"svd", 3, 1, of_svd},
+    {"cholesky", 2, 1, of_cholesky},
+    {"eigh", 2, 1, of_eigh},
+    {"qr", 3, 1, of_qr},
+    {"solve", 2, 2, of_solve},
+    {"svd", 3, 1, of_svd},
+    {"upper_inverse", 1, 1, of_upper_inverse},
 };
 
 UOp **routine_gradients(UOp *call, UOp *const *given) {
@@ -183,7 +200,7 @@ UOp **routine_gradients(UOp *call, UOp *const *given) {
     if (strcmp(rules[i].name, name) != 0 || rules[i].output_count != count ||
         count + rules[i].input_count != call->source_count)
       continue;
-    rules[i].rule(outputs, call->src + count, given, parts + count);
+    rules[i].rule((Use){outputs, call->src + count, given, parts + count});
     return parts;
   }
   fail(ERROR_RUNTIME, "the routine %s has no gradient", name);

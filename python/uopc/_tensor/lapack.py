@@ -17,6 +17,7 @@ from numpy.linalg import _umath_linalg as ufuncs
 
 _Array = np.ndarray[Any, Any]
 _Shapes = Sequence[tuple[int, ...] | None]
+_BLOCK = 32  # of columns, which LAPACK takes at once where products do the rest
 
 
 def _is_finite(matrices: _Array) -> Any:
@@ -69,14 +70,57 @@ def svd(shapes: _Shapes, a: _Array) -> tuple[Any, ...]:
 
 
 @np.errstate(all="ignore")
+def upper_inverse(shapes: _Shapes, a: _Array) -> tuple[Any, ...]:
+    """By halves, which is a quarter of the work of a general inverse, and nearly all products."""
+    half = a.shape[-1] // 2
+    if half < _BLOCK:
+        return (ufuncs.inv(a),)
+    inverse = np.zeros_like(a)
+    (first,) = (inverse[..., :half, :half],) = upper_inverse(shapes, a[..., :half, :half])
+    (second,) = (inverse[..., half:, half:],) = upper_inverse(shapes, a[..., half:, half:])
+    inverse[..., :half, half:] = -(first @ a[..., :half, half:]) @ second
+    return (inverse,)
+
+
+def _qr_at_once(a: _Array, q_shape: tuple[int, ...] | None) -> tuple[Any, _Array, _Array]:
+    """Q, a matrix that has R above its diagonal, and the scale of each reflection."""
+    work = a.astype(np.float64, copy=False)
+    scales = ufuncs.qr_r_raw(work)
+    if q_shape is None:
+        return None, work, scales
+    is_reduced = q_shape[-1] == scales.shape[-1]
+    return (ufuncs.qr_reduced if is_reduced else ufuncs.qr_complete)(work, scales), work, scales
+
+
+def _qr_in_blocks(a: _Array, q_shape: tuple[int, ...] | None) -> tuple[Any, _Array, _Array]:
+    """The same. A block's reflections together are `I - normals @ mixing @ normals.T`."""
+    blocks, all_scales, count = [], [], min(a.shape[-2:])
+    for start in range(0, count, _BLOCK):
+        end = min(start + _BLOCK, count)
+        _, panel, scales = _qr_at_once(a[..., start:, start:end], None)
+        a[..., start:, start:end] = panel
+        top, identity = panel[..., : end - start, :], np.eye(end - start)
+        top[...] = np.tril(top, -1) + identity
+        overlaps = identity + np.triu(panel.mT @ panel, 1) * scales[..., None]
+        normals = panel.astype(a.dtype)
+        mixing = (ufuncs.inv(overlaps) * scales[..., None, :]).astype(a.dtype)
+        a[..., start:, end:] -= normals @ (mixing.mT @ (normals.mT @ a[..., start:, end:]))
+        blocks.append((start, normals, mixing))
+        all_scales.append(scales)
+    q = None if q_shape is None else np.zeros(q_shape, a.dtype)
+    if q is not None:
+        np.einsum("...ii->...i", q[..., : q.shape[-1], :])[...] = 1
+        for start, normals, mixing in reversed(blocks):
+            q[..., start:, start:] -= normals @ (mixing @ (normals.mT @ q[..., start:, start:]))
+    return q, a, np.concatenate(all_scales, -1)
+
+
+@np.errstate(all="ignore")
 def qr(shapes: _Shapes, a: _Array) -> tuple[Any, ...]:
     """Q, R, and -1 for each column that LAPACK did not reflect, as it was already reduced."""
-    work = a.astype(np.float64, copy=False)  # NumPy has no float32 form of this
-    scales = ufuncs.qr_r_raw(work)
-    q = r = None
-    if shapes[0] is not None:
-        is_reduced = shapes[0][-1] == scales.shape[-1]
-        q = (ufuncs.qr_reduced if is_reduced else ufuncs.qr_complete)(work, scales)
-    if shapes[1] is not None:
-        r = np.triu(work[..., : shapes[1][-2], :])
-    return q, r, shapes[2] and np.where(scales == 0, -1, 1)
+    is_large = min(a.shape[-2:]) > 3 * _BLOCK
+    # NumPy has only the float64 form, so most of a large float32 one is left to products.
+    factorise = _qr_in_blocks if is_large and a.dtype == np.float32 else _qr_at_once
+    q, work, scales = factorise(a, shapes[0])
+    r = None if shapes[1] is None else np.triu(work[..., : shapes[1][-2], :])
+    return q, r, None if shapes[2] is None else np.where(scales == 0, -1, 1)
