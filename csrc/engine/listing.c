@@ -34,8 +34,7 @@ static Buffer *planned_buffer(const Canonical *canonical, const ScheduleItem *it
                 : buffer_new(device_named(item->device), item->size, item->dtype);
 }
 
-static UOpList values_for(const ScheduleItem *item, const Canonical *canonical) {
-  Map values = canonical_values(canonical);
+static UOpList values_for(const ScheduleItem *item, const Canonical *canonical, Map values) {
   UOpList variables = item->values ? (UOpList){0} : canonical->variables.replacements, pairs = {0};
   if (item->values) values = call_values(item->values, &values);
   for (uint32_t i = 0; item->values && i < item->values->count; i += 2)
@@ -69,8 +68,9 @@ Listing kernels_for(UOpList tensors) {
   for (size_t slot = 0; slot < inputs + schedule.count; slot++)
     buffers[slot] = slot < inputs ? hold(buffer_of(canonical.inputs.items[slot]))
                                   : planned_buffer(&canonical, &schedule.items[slot - inputs]);
+  Map bound = canonical_values(&canonical);
   for (const ScheduleItem *item = schedule.items; item < schedule.items + schedule.count; item++) {
-    UOpList values = values_for(item, &canonical);
+    UOpList values = values_for(item, &canonical, bound);
     if (item->first_value >= 0)
       add_kernel(&listing, copy_item(), buffers,
                  (size_t[]){item->slots.items[0], (size_t)item->first_value}, 2, values);

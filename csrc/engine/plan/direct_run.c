@@ -60,7 +60,7 @@ DirectRun *direct_run_of(const PlanRun *run) {
   int64_t scratch_bytes = 0;
   const Plan *plan = run->plan;
   for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-    Map values = step->values ? call_values(step->values, run->values) : *run->values;
+    Map values = values_of_step(step, run->values);
     if (!is_one_group(step, &values)) return NULL;
     DirectCall call = call_for(run, step, &values);
     LIST_PUSH(direct->calls, call);

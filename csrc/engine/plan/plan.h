@@ -51,6 +51,11 @@ void forget_plans(void);
 // The slot of each canonical node that gets memory, for map_get_index().
 Map plan_slots(const Plan *plan);
 
+// Those of its kernel's variables, given those of the plan's.
+static inline Map values_of_step(const Step *step, const Map *values) {
+  return step->values ? call_values(step->values, values) : *values;
+}
+
 static inline size_t slot_bytes(const PlanSlot *slot) {
   return (size_t)slot->size * dtype_bytes(slot->dtype);
 }

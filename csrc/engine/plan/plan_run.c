@@ -110,10 +110,6 @@ static void place_output(Progress *progress, size_t number) {
   output->storage.is_filled = false;
 }
 
-static Map values_of_step(const Progress *progress, const Step *step) {
-  return step->values ? call_values(step->values, progress->run->values) : *progress->run->values;
-}
-
 static void run_step(Progress *progress) {
   const Plan *plan = progress->run->plan;
   Step *step = &plan->steps[progress->next];
@@ -121,7 +117,7 @@ static void run_step(Progress *progress) {
     place_output(progress, slot);
   Buffer **buffers = LOCAL_ARRAY(Buffer *, step->slot_count);
   for (size_t i = 0; i < step->slot_count; i++) buffers[i] = progress->operands[step->slots[i]];
-  Map values = values_of_step(progress, step);
+  Map values = values_of_step(step, progress->run->values);
   job_run(&step->job,
           (Arguments){.buffers = buffers,
                       .buffer_count = step->slot_count,
@@ -188,7 +184,7 @@ static void check_reach_of_custom_kernels(const Progress *progress) {
       sizes[i] = slot < plan->input_count ? progress->run->slots[slot]->size
                                           : size_of(progress->run, &plan->slots[slot]);
     }
-    Map values = values_of_step(progress, step);
+    Map values = values_of_step(step, progress->run->values);
     program_check_launch(program, sizes, &values);
   }
 }
