@@ -1,0 +1,148 @@
+#include "tensor/graph/convolution.h"
+
+#include "ir/build.h"
+#include "tensor/graph/convolution_forms.h"
+
+// A form is named for what it makes. Its operands are the other two, in this order.
+typedef enum { RESPONSES, IMAGES, FILTERS, FORMS } Form;
+static const char *const form_names[FORMS] = {"responses", "images", "filters"};
+
+static Form operand_role(Form form, uint32_t operand) {
+  return (Form)(operand + (operand >= (uint32_t)form));
+}
+
+static bool is_integer_from(Arg arg, int64_t least) {
+  return arg.kind == ARG_INT && arg.integer >= least && arg.integer <= INT32_MAX;
+}
+
+static Geometry geometry_of(Arg arg, UOp *first, UOp *second) {
+  int rank = tensor_view(first).rank;
+  Geometry geometry = {.count = rank - LEADING_AXES};
+  if (geometry.count > MAX_SLIDES)
+    fail(ERROR_VALUE, "a convolution has at most %d axes, not %d", MAX_SLIDES, geometry.count);
+  bool is_valid = geometry.count > 0 && tensor_view(second).rank == rank &&
+                  arg_is_tuple(arg, (uint32_t)geometry.count + 1) &&
+                  is_integer_from(arg_item(arg, 0), 1);
+  for (int i = 0; is_valid && i < geometry.count; i++) {
+    Arg slide = arg_item(arg, (uint32_t)i + 1);
+    is_valid = arg_is_tuple(slide, 4);
+    for (uint32_t k = 0; is_valid && k < 4; k++)
+      is_valid = is_integer_from(arg_item(slide, k), k < 2 ? 1 : INT32_MIN);
+    if (is_valid)
+      geometry.slides[i] = (Slide){arg_item(slide, 0).integer, arg_item(slide, 1).integer,
+                                   arg_item(slide, 2), arg_item(slide, 3)};
+  }
+  if (!is_valid)
+    fail(ERROR_VALUE, "a convolution needs groups, and for each axis a stride, a dilation and two "
+                      "paddings, all of 32 bits");
+  geometry.groups = arg_item(arg, 0).integer;
+  return geometry;
+}
+
+static Arg geometry_arg(const Geometry *geometry) {
+  Arg items[MAX_SLIDES + 1] = {arg_int(geometry->groups)};
+  for (int i = 0; i < geometry->count; i++) {
+    Slide slide = geometry->slides[i];
+    items[i + 1] = TUPLE(arg_int(slide.stride), arg_int(slide.dilation), slide.before, slide.after);
+  }
+  return arg_tuple(items, (size_t)geometry->count + 1);
+}
+
+static int64_t taps_along(UOp *filters, int slide) {
+  Size taps = length_along(filters, slide);
+  if (!is_integer_from(taps, 1))
+    fail(ERROR_VALUE, "filters of shape %s need fixed lengths above 0",
+         tensor_shape_string(filters));
+  return taps.integer;
+}
+
+// `parts` has the two operands. The result has the given shape.
+static UOp *convolved(Form form, UOp *const parts[FORMS], const Geometry *geometry, Arg shape) {
+  UOp *first = parts[operand_role(form, 0)], *second = parts[operand_role(form, 1)];
+  UOp *value = tensor_filled(tensor_device(first), uop_int(first->dtype, 0), shape);
+  if (tensor_size(value) && tensor_size(first) && tensor_size(second))
+    value = form == RESPONSES ? responses_to(first, second, geometry)
+            : form == IMAGES  ? images_from(first, second, geometry, shape.box->items)
+                              : filters_from(second, first, geometry, shape.box->items);
+  if (!dtype_is_float(value->dtype)) return value;
+  // The CAST above a marker would be a second copy of a value that is stored below it.
+  bool is_stored = value->op == OP_CONTIGUOUS;
+  Arg arg = TUPLE(arg_string(form_names[form]), arg_int(((int64_t)1 << shape.box->count) - 1),
+                  geometry_arg(geometry));
+  UOp *marker = uop_new(OP_FORMULA, value->dtype,
+                        SOURCES(is_stored ? value->src[0] : value, first, second), arg);
+  UOp *result = UOP(OP_CAST, value->dtype, marker);
+  tensor_info(result);
+  return is_stored ? tensor_contiguous(result) : result;
+}
+
+// Leaves out the taps at each end that meet nothing but padding, as most do on a tiny image.
+static UOp *without_idle_taps(UOp *filters, int at, Slide *slide, Size length, Size places) {
+  if (!size_is_known(length) || !size_is_known(places)) return filters;
+  int64_t taps = taps_along(filters, at), before = slide->before.integer;
+  Wide first =
+           MAX(ceil_div(before - (Wide)(places.integer - 1) * slide->stride, slide->dilation), 0),
+       last = MIN(floor_div((Wide)length.integer - 1 + before, slide->dilation), taps - 1);
+  if (first > last) return filters;
+  Size front = arg_int((int64_t)-first), back = arg_int((int64_t)(last + 1 - taps));
+  slide->before = size_add(slide->before, size_mul(front, arg_int(slide->dilation)));
+  slide->after = size_add(slide->after, size_mul(back, arg_int(slide->dilation)));
+  return reframed(filters, LEADING_AXES + at, front, back);
+}
+
+UOp *tensor_convolve(UOp *images, UOp *filters, Arg given) {
+  Geometry geometry = geometry_of(given, images, filters);
+  Size shape[MAX_RANK] = {tensor_view(images).shape[0], tensor_view(filters).shape[0]};
+  for (int i = 0; i < geometry.count; i++) {
+    Slide *slide = &geometry.slides[i];
+    Size length = length_along(images, i),
+         padded = size_add(length, size_add(slide->before, slide->after));
+    Arg window = TUPLE(arg_int(0), arg_int(taps_along(filters, i)), arg_int(slide->stride),
+                       arg_int(slide->dilation));
+    Size places = shape[LEADING_AXES + i] =
+        window_of(window, (View){.rank = 1, .shape = &padded}).count;
+    filters = without_idle_taps(filters, i, slide, length, places);
+  }
+  return convolved(RESPONSES, (UOp *[FORMS]){[IMAGES] = images, [FILTERS] = filters}, &geometry,
+                   arg_tuple(shape, (size_t)geometry.count + LEADING_AXES));
+}
+
+UOp *tensor_convolve_transposed(UOp *responses, UOp *filters, Arg given) {
+  Geometry geometry = geometry_of(given, responses, filters);
+  Size shape[MAX_RANK] = {tensor_view(responses).shape[0],
+                          size_mul(tensor_view(filters).shape[1], arg_int(geometry.groups))};
+  for (int i = 0; i < geometry.count; i++) {
+    Slide slide = geometry.slides[i];
+    Size last_start =
+        size_mul(size_add(length_along(responses, i), arg_int(-1)), arg_int(slide.stride));
+    Size covered = size_add(last_start, arg_int(span_of(slide, taps_along(filters, i))));
+    shape[LEADING_AXES + i] = size_sub(covered, size_add(slide.before, slide.after));
+    if (size_min(shape[LEADING_AXES + i]) < 1)
+      fail(ERROR_VALUE, "the padding leaves nothing of the transposed convolution of %s by %s",
+           tensor_shape_string(responses), tensor_shape_string(filters));
+  }
+  return convolved(IMAGES, (UOp *[FORMS]){[RESPONSES] = responses, [FILTERS] = filters}, &geometry,
+                   arg_tuple(shape, (size_t)geometry.count + LEADING_AXES));
+}
+
+static Form form_of(const UOp *marker) {
+  Form form = RESPONSES;
+  if (!arg_is_tuple(marker->arg, 3) || marker->source_count != 3) return FORMS;
+  while (form < FORMS && !arg_same(arg_item(marker->arg, 0), arg_string(form_names[form]))) form++;
+  return form;
+}
+
+bool is_convolution(const UOp *marker) { return form_of(marker) != FORMS; }
+
+UOp *convolution_derivative(UOp *marker, UOp *gradient, uint32_t source) {
+  if (!source) return NULL;
+  Form form = form_of(marker);
+  UOp *parts[FORMS], *other = marker->src[3 - source];
+  Geometry geometry = geometry_of(arg_item(marker->arg, 2), gradient, other);
+  geometry_of(arg_item(marker->arg, 2), gradient, marker->src[source]);
+  parts[form] = gradient;
+  for (uint32_t i = 0; i < 2; i++) parts[operand_role(form, i)] = marker->src[i + 1];
+  for (int i = 0; i < geometry.count; i++) taps_along(parts[FILTERS], i);
+  return convolved(operand_role(form, source - 1), parts, &geometry,
+                   tensor_shape(marker->src[source]));
+}

@@ -1,0 +1,404 @@
+// Each form is arranged so that its sum of products reads memory well and multiplies few zeros.
+#include "tensor/graph/convolution_forms.h"
+
+#include "tensor/graph/arithmetic.h"
+
+// Graphs are built before there is a target, so these are for the widest vectors of float32.
+enum {
+  WHOLE_VECTOR = 16,
+  EMPTY_SHARE = 8,         // one lane in this many may as well stay empty
+  TRANSPOSING_COST = 32,   // multiply-adds that take as long as moving one element does
+  SUM_BLOCK = 2048,        // terms whose packed panel stays in the cache
+  LARGE_FILTERS = 1 << 18, // elements that do not
+  MANY_PLACES = 256,       // which read such filters often enough to repay a copy in a better order
+};
+
+// The sizes of a shape, or the order of its axes, as it is put together.
+typedef struct {
+  Arg items[MAX_RANK];
+  int count;
+} Axes;
+
+static void add(Axes *axes, Arg item) {
+  check_rank((size_t)axes->count + 1);
+  axes->items[axes->count++] = item;
+}
+
+static void add_all(Axes *axes, const Arg *items, int count) {
+  for (int i = 0; i < count; i++) add(axes, items[i]);
+}
+
+static void add_run(Axes *order, int first, int count) {
+  for (int i = 0; i < count; i++) add(order, arg_int(first + i));
+}
+
+static UOp *moved(UOp *node, Op op, const Axes *axes) {
+  return tensor_move(node, op, arg_tuple(axes->items, (size_t)axes->count));
+}
+
+// With `sizes` in place of `count` axes.
+static UOp *respliced(UOp *node, int first, int count, const Size *sizes, size_t size_count) {
+  View view = tensor_view(node);
+  Axes shape = {0};
+  add_all(&shape, view.shape, first);
+  add_all(&shape, sizes, (int)size_count);
+  add_all(&shape, view.shape + first + count, view.rank - first - count);
+  return moved(node, OP_RESHAPE, &shape);
+}
+
+static UOp *joined(UOp *node, int first, int count) {
+  Size length = size_product(tensor_view(node).shape + first, count);
+  return respliced(node, first, count, &length, 1);
+}
+
+static UOp *split(UOp *node, int axis, Size outer, Size inner) {
+  return respliced(node, axis, 1, (Size[]){outer, inner}, 2);
+}
+
+static UOp *in_groups(UOp *node, int axis, int64_t groups) {
+  Size length = tensor_view(node).shape[axis];
+  return split(node, axis, arg_int(groups),
+               groups > 1 ? size_apply(OP_IDIV, length, arg_int(groups)) : length);
+}
+
+static UOp *with_new_axes(UOp *node, int first, int count) {
+  Size ones[MAX_RANK];
+  for (int i = 0; i < count; i++) ones[i] = arg_int(1);
+  return respliced(node, first, 0, ones, (size_t)count);
+}
+
+// Exchanges the axes from `first` to `middle` with those from there to `end`.
+static UOp *rotated(UOp *node, int first, int middle, int end) {
+  Axes order = {0};
+  add_run(&order, 0, first);
+  add_run(&order, middle, end - middle);
+  add_run(&order, first, middle - first);
+  add_run(&order, end, tensor_view(node).rank - end);
+  return moved(node, OP_PERMUTE, &order);
+}
+
+// The same value, stored with those axes exchanged.
+static UOp *stored_rotated(UOp *node, int first, int middle, int end) {
+  UOp *stored = tensor_contiguous(rotated(node, first, middle, end));
+  return rotated(stored, first, first + end - middle, end);
+}
+
+static UOp *narrowed(UOp *node, int axis, Size start, Size end) {
+  View view = tensor_view(node);
+  Axes spans = {0};
+  for (int a = 0; a < view.rank; a++)
+    add(&spans, a == axis ? TUPLE(start, end) : TUPLE(arg_int(0), view.shape[a]));
+  return moved(node, OP_SHRINK, &spans);
+}
+
+static Size at_least_zero(Size size) { return size_apply(OP_MAX, size, arg_int(0)); }
+
+UOp *reframed(UOp *node, int axis, Size before, Size after) {
+  if (size_is(before, 0) && size_is(after, 0)) return node;
+  View view = tensor_view(node);
+  Axes added = {0};
+  for (int a = 0; a < view.rank; a++)
+    add(&added, a == axis ? TUPLE(at_least_zero(before), at_least_zero(after))
+                          : TUPLE(arg_int(0), arg_int(0)));
+  Size start = size_sub(at_least_zero(before), before),
+       length = size_add(view.shape[axis], size_add(before, after));
+  return narrowed(moved(node, OP_PAD, &added), axis, start, size_add(start, length));
+}
+
+static UOp *unfolded(UOp *node, int axis, int64_t length, int64_t step, int64_t dilation) {
+  return tensor_move(node, OP_UNFOLD,
+                     TUPLE(arg_int(axis), arg_int(length), arg_int(step), arg_int(dilation)));
+}
+
+static UOp *padded(UOp *images, const Geometry *geometry) {
+  for (int i = 0; i < geometry->count; i++)
+    images =
+        reframed(images, LEADING_AXES + i, geometry->slides[i].before, geometry->slides[i].after);
+  return images;
+}
+
+// (batch, groups, channels, places..., taps...), of images that are padded already.
+static UOp *windows_of(UOp *images, const Size *taps, const Geometry *geometry) {
+  for (int i = 0; i < geometry->count; i++)
+    images = unfolded(images, LEADING_AXES + i, taps[i].integer, geometry->slides[i].stride,
+                      geometry->slides[i].dilation);
+  return in_groups(images, 1, geometry->groups);
+}
+
+static uint32_t run_of_bits(int first, int count) {
+  return (uint32_t)((((uint64_t)1 << count) - 1) << first);
+}
+
+static double most_in(const Size *sizes, int count) {
+  double product = 1;
+  for (int i = 0; i < count; i++) product *= (double)size_max(sizes[i]);
+  return product;
+}
+
+// Filters of (groups, outputs..., channels, taps...) give (batch, groups, outputs..., places...).
+typedef struct {
+  UOp *filters;
+  int output_axes;
+  bool has_channels_last; // in memory, and so innermost in the sum
+} Bank;
+
+static const Size *taps_of(Bank bank) {
+  return tensor_view(bank.filters).shape + bank.output_axes + 2;
+}
+
+static UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
+  int count = geometry->count, first = 2 + bank.output_axes, end = first + 1 + count;
+  UOp *windows = windows_of(padded(images, geometry), taps_of(bank), geometry);
+  windows = with_new_axes(rotated(windows, 3, 3 + count, 3 + 2 * count), 2, bank.output_axes);
+  UOp *filters = with_new_axes(with_new_axes(bank.filters, end - 1, count), 0, 1);
+  if (bank.has_channels_last) {
+    windows = rotated(windows, first, first + 1, end);
+    filters = rotated(filters, first, first + 1, end);
+  }
+  UOp *sums = tensor_reduce(times(windows, filters), OP_ADD, run_of_bits(first, count + 1));
+  return respliced(sums, first, count + 1, NULL, 0);
+}
+
+static double empty_lanes(int64_t run) {
+  return (double)floor_mod(-run, WHOLE_VECTOR) / (double)run;
+}
+
+// Lanes run along a row, or through a whole image if it keeps its width. Where that is short and
+// ragged, the batch can fill them, for the price of transposing the images and the responses.
+static bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry) {
+  View view = tensor_view(images), filters = tensor_view(bank.filters);
+  int last = geometry->count - 1;
+  Slide slide = geometry->slides[last];
+  if (!sizes_known(view.shape, view.rank) || !size_is_known(slide.after) || slide.stride > 1)
+    return false;
+  int64_t growth = slide.before.integer + slide.after.integer + 1 -
+                   span_of(slide, taps_of(bank)[last].integer),
+          run = length_along(images, last).integer + growth;
+  if (!growth && last && geometry->slides[last - 1].stride == 1)
+    run *= length_along(images, last - 1).integer;
+  double saved = empty_lanes(run) - empty_lanes(run * view.shape[0].integer),
+         work = most_in(filters.shape, filters.rank),
+         moves = (double)view.shape[1].integer + most_in(filters.shape, 1 + bank.output_axes);
+  return saved * EMPTY_SHARE > 1 && saved * work > moves * TRANSPOSING_COST;
+}
+
+// A batch that lies innermost makes one image, whose rows and dilation are that many times as long.
+static UOp *correlated(UOp *images, Bank bank, const Geometry *geometry) {
+  if (!is_better_with_batch_last(images, bank, geometry))
+    return summed_windows(images, bank, geometry);
+  int rank = tensor_view(images).rank;
+  Size batch = tensor_view(images).shape[0];
+  Geometry widened = *geometry;
+  Slide *slide = &widened.slides[geometry->count - 1];
+  *slide = (Slide){1, size_mul(arg_int(slide->dilation), batch).integer,
+                   size_mul(slide->before, batch), size_mul(slide->after, batch)};
+  UOp *image = joined(tensor_contiguous(rotated(images, 0, 1, rank)), rank - 2, 2);
+  UOp *sums = tensor_contiguous(summed_windows(with_new_axes(image, 0, 1), bank, &widened));
+  int last = tensor_view(sums).rank - 1;
+  sums = split(sums, last, size_apply(OP_IDIV, tensor_view(sums).shape[last], batch), batch);
+  return tensor_contiguous(rotated(joined(sums, 0, 2), 0, last, last + 1));
+}
+
+// Joins axes, and leaves what was stored on top.
+static UOp *joined_in_memory(UOp *node, int first, int count) {
+  return node->op == OP_CONTIGUOUS ? tensor_contiguous(joined(node->src[0], first, count))
+                                   : joined(node, first, count);
+}
+
+UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry) {
+  Bank bank = {in_groups(filters, 0, geometry->groups), 1, false};
+  return joined_in_memory(correlated(images, bank, geometry), 1, 2);
+}
+
+// A place in an image is a whole number of strides and a *phase*. Only some taps reach a phase, and
+// they make a convolution of stride 1. Neighbouring phases that differ only in their first tap
+// share one, as more outputs.
+typedef struct {
+  int64_t first, count;
+  int64_t first_tap, taps, tap_step;
+  int64_t offset; // from a whole number of strides to the response that the first tap reads
+  Slide slide;
+} Phases;
+typedef LIST(Phases) PhaseList;
+
+static PhaseList phases_of(Slide slide, int64_t taps, Size responses, Size length, Size strides) {
+  PhaseList found = {0};
+  int64_t common = (int64_t)gcd(slide.stride, slide.dilation), tap_step = slide.stride / common;
+  for (int64_t tap = 0; tap < MIN(taps, tap_step); tap++) {
+    int64_t place = tap * slide.dilation - slide.before.integer;
+    Phases own = {(int64_t)floor_mod(place, slide.stride),
+                  1,
+                  tap,
+                  (int64_t)ceil_div(taps - tap, tap_step),
+                  tap_step,
+                  .offset = (int64_t)-floor_div(place, slide.stride)};
+    if (own.first >= size_max(length)) continue;
+    Phases *last = found.count ? &LIST_LAST(found) : NULL;
+    if (last && last->first + last->count == own.first && last->first_tap + last->count == tap &&
+        last->taps == own.taps && last->offset == own.offset) {
+      last->count++;
+      continue;
+    }
+    int64_t dilation = slide.dilation / common;
+    own.slide = (Slide){1, dilation, arg_int((own.taps - 1) * dilation - own.offset),
+                        size_add(size_sub(strides, responses), arg_int(own.offset))};
+    LIST_PUSH(found, own);
+  }
+  return found;
+}
+
+// (batch, groups, channels, then for each axis its strides and its phases), from filters of
+// (groups, channels, outputs, taps...).
+static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
+                             const Phases *const *chosen) {
+  Geometry geometry = *strided;
+  int count = geometry.count;
+  Axes steps = {0}, order = {0};
+  for (int i = 0; i < count; i++) {
+    const Phases *own = chosen[i];
+    int64_t end = own->first_tap + own->count + (own->taps - 1) * own->tap_step;
+    bank.filters = unfolded(narrowed(bank.filters, 3 + i, arg_int(own->first_tap), arg_int(end)),
+                            3 + i, own->taps, 1, own->tap_step);
+    geometry.slides[i] = own->slide;
+  }
+  for (int a = 0; a < 3 + 2 * count; a++) add(&steps, arg_int(a < 3 + count ? 1 : -1));
+  bank.filters = rotated(moved(bank.filters, OP_STRIDE, &steps), 2, 3, 3 + count);
+  bank.output_axes = 1 + count;
+  UOp *images = correlated(responses, bank, &geometry);
+  add_run(&order, 0, 3);
+  for (int i = 0; i < count; i++)
+    add_all(&order, (Arg[]){arg_int(3 + count + i), arg_int(3 + i)}, 2);
+  images = moved(images, OP_PERMUTE, &order);
+  for (int i = 0; i < count; i++)
+    images = reframed(images, 4 + 2 * i, arg_int(chosen[i]->first),
+                      arg_int(strided->slides[i].stride - chosen[i]->first - chosen[i]->count));
+  return images;
+}
+
+// The sum over outputs goes down the columns of the filters, which is slow if they are large.
+static Bank transposed_bank(UOp *responses, UOp *filters, int64_t groups) {
+  View view = tensor_view(responses);
+  double places = most_in(view.shape, view.rank) / most_in(view.shape + 1, 1);
+  Bank bank = {in_groups(filters, 0, groups), 1,
+               tensor_size(filters) / groups >= LARGE_FILTERS && places >= MANY_PLACES};
+  if (bank.has_channels_last) bank.filters = stored_rotated(bank.filters, 1, 2, view.rank + 1);
+  bank.filters = rotated(bank.filters, 1, 2, 3);
+  return bank;
+}
+
+UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size *shape) {
+  Geometry geometry = *given;
+  int count = geometry.count;
+  PhaseList lists[MAX_SLIDES] = {0};
+  const Phases *chosen[MAX_SLIDES];
+  bool is_strided = false;
+  for (int i = 0; i < count; i++) {
+    Slide *slide = &geometry.slides[i];
+    int64_t taps = length_along(filters, i).integer;
+    Size length = shape[LEADING_AXES + i], places = length_along(responses, i);
+    // One window has any stride, and with a long one no tap meets a zero.
+    if (size_is(places, 1)) slide->stride = span_of(*slide, taps);
+    Size strides = size_apply(OP_MAX, size_ceil_div(length, slide->stride), arg_int(1));
+    lists[i] = phases_of(*slide, taps, places, length, strides);
+    if (!lists[i].count)
+      return tensor_filled(tensor_device(responses), uop_int(responses->dtype, 0),
+                           arg_tuple(shape, (size_t)count + LEADING_AXES));
+    chosen[i] = lists[i].items;
+    is_strided |= slide->stride > 1;
+  }
+  Bank bank = transposed_bank(responses, filters, geometry.groups);
+  UOp *images = NULL;
+  for (int next = 0; next < count;) {
+    UOp *part = images_in_phases(responses, bank, &geometry, chosen);
+    images = images ? plus(images, part) : part;
+    for (next = 0; next < count && chosen[next]++ == &LIST_LAST(lists[next]); next++)
+      chosen[next] = lists[next].items;
+  }
+  bool is_stored = is_strided || images->tensor->base->op == OP_CONTIGUOUS;
+  if (images->tensor->base->op == OP_CONTIGUOUS && !is_strided)
+    images = images->tensor->base->src[0];
+  images = is_strided ? joined(images, 1, 2) : images;
+  for (int i = 0; is_strided && i < count; i++)
+    images = narrowed(joined(images, LEADING_AXES + i, 2), LEADING_AXES + i, arg_int(0),
+                      shape[LEADING_AXES + i]);
+  images = tensor_move(images, OP_RESHAPE, arg_tuple(shape, (size_t)count + LEADING_AXES));
+  return is_stored ? tensor_contiguous(images) : images;
+}
+
+// Of the first `count` axes, the one at which a block of about `wanted` terms ends, or -1 if all of
+// them make no more. `piece` is how much of that axis the block has.
+static int block_end(const Size *shape, int count, double wanted, int64_t *piece) {
+  double terms = 1;
+  for (int axis = count; axis-- > 0; terms *= (double)size_max(shape[axis])) {
+    if (terms * (double)size_max(shape[axis]) <= 2 * wanted) continue;
+    int64_t length = (int64_t)size_max(shape[axis]), most = (int64_t)MAX(wanted / terms, 1);
+    if (!size_is_known(shape[axis])) {
+      *piece = 1;
+      return most > 4 ? axis - 1 : axis;
+    }
+    for (*piece = MIN(2 * most, length); length % *piece && *piece > most / 2;) --*piece;
+    if (length % *piece || *piece < most / 2) *piece = most;
+    return axis;
+  }
+  return -1;
+}
+
+// The sum of products over the first `count` axes, which are dropped. A long one is taken in
+// blocks, which gives the threads more to share, and keeps what each packs in its cache.
+static UOp *summed_in_blocks(UOp *first, UOp *second, int count, double wanted) {
+  const Size *shape = tensor_view(first).shape;
+  int64_t piece = 1;
+  int cut = block_end(shape, count, wanted, &piece);
+  if (cut < 0)
+    return respliced(tensor_reduce(times(first, second), OP_ADD, run_of_bits(0, count)), 0, count,
+                     NULL, 0);
+  Size length = shape[cut], left = piece > 1 ? arg_int(length.integer % piece) : arg_int(0),
+       whole = size_sub(length, left);
+  UOp *total = NULL;
+  for (int is_rest = 0; is_rest <= !size_is(left, 0); is_rest++) {
+    UOp *factors[] = {first, second};
+    for (int i = 0; i < 2; i++)
+      factors[i] = is_rest ? split(narrowed(factors[i], cut, whole, length), cut, arg_int(1), left)
+                           : split(narrowed(factors[i], cut, arg_int(0), whole), cut,
+                                   size_apply(OP_IDIV, whole, arg_int(piece)), arg_int(piece));
+    UOp *sums = tensor_contiguous(
+        tensor_reduce(times(factors[0], factors[1]), OP_ADD, run_of_bits(cut + 1, count - cut)));
+    sums = tensor_reduce(sums, OP_ADD, run_of_bits(0, cut + 1));
+    total = total ? plus(total, sums) : sums;
+  }
+  return respliced(total, 0, count + 1, NULL, 0);
+}
+
+UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const Size *shape) {
+  int count = geometry->count, rank = count + LEADING_AXES, summed = count + 1;
+  responses = in_groups(responses, 1, geometry->groups);
+  double outputs = most_in(tensor_view(responses).shape + 2, 1),
+         places = (double)tensor_size(responses) / most_in(shape, 1),
+         window = most_in(shape + 1, rank - 1);
+  // Lanes go along the windows if storing those costs less than transposing the result would.
+  // Otherwise they go along the outputs, and no gate slows the reading of single pixels.
+  bool is_wide = outputs >= WHOLE_VECTOR / 2, has_taps = most_in(shape + LEADING_AXES, count) > 1,
+       stores_windows = is_wide && has_taps && places <= outputs,
+       has_outputs_last = is_wide && has_taps && !stores_windows;
+  if (stores_windows) {
+    images = stored_rotated(images, 0, 1, rank);
+    responses = stored_rotated(responses, 0, 1, rank + 1);
+  }
+  UOp *frame = padded(images, geometry);
+  if (has_outputs_last && tracker_has_mask(frame->tensor->tracker))
+    frame = tensor_contiguous(frame);
+  // These are (batch, places..., groups, channels, taps...) and (batch, places..., groups,
+  // outputs).
+  UOp *windows = rotated(windows_of(frame, shape + LEADING_AXES, geometry), 1, 3, 3 + count);
+  responses = rotated(responses, 1, 3, 3 + count);
+  if (stores_windows) {
+    windows = stored_rotated(rotated(windows, 0, 1, summed), 0, summed, summed + rank);
+    responses = rotated(responses, 0, 1, summed);
+  }
+  windows = with_new_axes(windows, has_outputs_last ? summed + rank : summed + 1, 1);
+  responses = with_new_axes(responses, has_outputs_last ? summed + 1 : summed + 2, rank - 1);
+  // Blocks as long as a window have partial sums no larger than the responses.
+  UOp *filters = summed_in_blocks(windows, responses, summed, MAX(SUM_BLOCK, window));
+  if (!has_outputs_last) return joined(filters, 0, 2);
+  return tensor_contiguous(joined(rotated(tensor_contiguous(filters), 1, rank, rank + 1), 0, 2));
+}
