@@ -98,6 +98,12 @@ def own_copy(library: str, value: Array | list[Array], requires_grad: bool = Fal
     return torch.tensor(value, requires_grad=requires_grad)
 
 
+@lru_cache(maxsize=32)
+def shared_copy(library: str, name: str, code: str, lengths: Sizes, requires_grad: bool) -> Any:
+    """For the cases that leave it unchanged, since new memory takes longer than most ops."""
+    return own_copy(library, drawn(name, code, lengths), requires_grad)
+
+
 def realizing(run: Run) -> Run:
     def realized() -> Any:
         result = run()
@@ -114,7 +120,7 @@ def realizing(run: Run) -> Run:
 def with_gradients(library: str, forward: Run, leaves: list[Any]) -> Run:
     """They are stored densely, as backward() would store them."""
     first = tensors_in(forward())[0]
-    seed = own_copy(library, np.asarray(drawn("seed", f"normal(*{tuple(first.shape)})", ())))
+    seed = shared_copy(library, "seed", f"np.asarray(normal(*{tuple(first.shape)}))", (), False)
     seed = seed.cast(first.dtype).realize() if library == "uopc" else seed.to(first.dtype)
 
     def run() -> Any:
@@ -138,8 +144,10 @@ def program(library: str, line: Line, lengths: Sizes, is_backward: bool) -> Run:
     operands, leaves = [], []
     for name, code in line.operands.items():
         value = drawn(name, code, lengths)
-        if name not in HOST_OPERANDS:
-            value = own_copy(library, value, is_backward and not name.endswith("_"))
+        if re.match(rf"{name}(\[.*\] =| [-+*/^]=|\.(assign|replace|requires_grad))", line.code["uopc"]):
+            value = own_copy(library, value)
+        elif name not in HOST_OPERANDS:
+            value = shared_copy(library, name, code, lengths, is_backward and name[-1] != "_")
             leaves += [x for x in tensors_in(value) if is_backward and x.requires_grad]
         operands.append(value)
     run = partial(function, *operands)

@@ -127,7 +127,7 @@ def main() -> None:
     if not options.load:
         print_setting()
         known = load(options.peers) if options.peers else {}
-        pace = Pace(options.rounds, turn_seconds=0.008, settle_seconds=0.05)
+        pace = Pace(options.rounds, turn_seconds=0.008, settle_seconds=0.05, least_runs=3)
         for batch in measure_all([each for each in WORKLOADS if each.name in names], known, pace):
             results |= batch
             if options.save:

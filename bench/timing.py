@@ -7,6 +7,7 @@ so that each has only its own in its time and its memory.
 from __future__ import annotations
 
 import importlib
+import itertools
 import math
 import os
 import pickle
@@ -75,6 +76,7 @@ class Pace(NamedTuple):
     # A library's threads spin for a while after its call, and would slow whichever is timed next.
     settle_seconds: float = 0.25
     patience_seconds: float = math.inf  # after which two rounds are enough
+    least_runs: int = 1  # in a turn
 
 
 class Measured(NamedTuple):
@@ -157,10 +159,10 @@ class Side:
             self._seconds = median(times)
         return results
 
-    def take_turn(self, seconds: float) -> None:
+    def take_turn(self, seconds: float, least_runs: int) -> None:
         """Keeps the least time. Short runs are timed a millisecond's worth at once."""
         run, wait, deadline = self._run, self._wait, time.perf_counter() + seconds
-        while True:
+        for runs in itertools.count(1):
             count, start = max(int(1e-3 / self._seconds), 1), time.perf_counter()
             for _ in range(count):
                 result = None  # its memory is free for the next one
@@ -168,7 +170,7 @@ class Side:
             end = time.perf_counter()
             taken = result.seconds if isinstance(result, Timed) else (end - start) / count
             self._seconds = min(self._seconds, taken)
-            if end >= deadline:
+            if end >= deadline and runs >= least_runs:
                 return
 
     def measured(self) -> Measured:
@@ -290,7 +292,7 @@ def take_turns(
             time.sleep(pace.settle_seconds)
             for sides in jobs:
                 if name in sides:
-                    sides[name].take_turn(pace.turn_seconds)
+                    sides[name].take_turn(pace.turn_seconds, pace.least_runs)
     return [{name: side.measured() for name, side in sides.items()} for sides in jobs]
 
 
