@@ -2,10 +2,11 @@
 //
 // A use is one way of reading a node: from one kernel, through one chain of views. Uses are pushed
 // from the outputs towards the inputs, and a node that gets a kernel starts again with one.
-#include "tensor/kernels/contraction.h"
+// If that makes a kernel too bulky, it is cut into pieces and all is decided once more.
+#include "tensor/kernels/bulk.h"
 #include "tensor/kernels/schedule.h"
 
-enum { MAX_USES = 4, MAX_KERNEL_NODES = 1024, SHORT_FOLD = 8, MOST_MASK_STEPS = 12 };
+enum { MAX_USES = 4, SHORT_FOLD = 8, MOST_MASK_STEPS = 12 };
 // Rough costs in simple operations, which rank ops alike everywhere. What a processor decides is
 // how many of those it has to spare.
 enum { GATHER_COST = 2, DIVISION_COST = 4, FUNCTION_COST = 16, REDUCTION_COST = 1 << 20 };
@@ -23,15 +24,14 @@ typedef struct {
 } Use;
 
 typedef struct {
-  double cost; // of an element, with all that could be inlined into it
-  size_t kernel_nodes;
-  size_t operands;    // of a kernel: at least its buffers and the nodes that are still undecided
+  double cost;        // of an element, with all that could be inlined into it
+  Bulk bulk;          // of a kernel, whose reads include the nodes that are still undecided
   size_t last_reader; // of a BUFFER: the position of a kernel, which comes after it
   int use_count;
   int mask_steps; // if it is a few simple ops on positions alone, how many
   Use uses[MAX_USES];
   const Processor *processor; // of a kernel
-  bool is_kernel, is_held, has_reduction, has_product;
+  bool is_kernel, is_held;
 } Choice;
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
@@ -95,31 +95,17 @@ static bool add_use(Choice *choice, Use use) {
   return true;
 }
 
-static double extent_of(View view, AxisSet axes) {
-  double extent = 1;
-  for (; axes; axes &= axes - 1) extent *= (double)size_max(view.shape[__builtin_ctzll(axes)]);
-  return extent;
-}
-
-// A sum of products that a GPU would tile.
-static bool is_product(UOp *node) {
-  UOp *terms = node->op == OP_REDUCE_AXIS ? node->src[0]->tensor->base : NULL;
-  if (!terms || terms->op != OP_MUL) return false;
-  AxisSet walked[2] = {0};
-  for (int i = 0; i < 2; i++) {
-    View factor = tensor_view(terms->src[i]);
-    for (int axis = 0; axis < factor.rank; axis++)
-      walked[i] |= size_is(factor.strides[axis], 0) ? 0 : axis_bit((size_t)axis);
+// For what cutting into pieces has left too bulky, as it may where pieces share their nodes.
+static bool would_overfill(UOp *node, const Choice *choice, const Choice *choices) {
+  for (int i = 0; i < choice->use_count; i++) {
+    const Choice *kernel = &choices[choice->uses[i].kernel];
+    int loops = loops_of(node, kernel->processor) * choice->use_count;
+    if (kernel->bulk.nodes >= MOST_KERNEL_NODES ||
+        kernel->bulk.reads + node->source_count > kernel->processor->most_operands ||
+        (loops && kernel->bulk.loops && kernel->bulk.loops + loops > MOST_KERNEL_LOOPS))
+      return true;
   }
-  Contraction found = contraction_of((Reads){walked, 2, 2});
-  View view = tensor_view(terms);
-  return MIN(extent_of(view, found.rows), extent_of(view, found.columns)) >= SHORTEST_TILED_SIDE;
-}
-
-// A GPU can tile a product only if that is its kernel's one reduction.
-static bool would_spoil_tiles(UOp *node, const Choice *kernel) {
-  return kernel->processor->is_gpu && node->op == OP_REDUCE_AXIS &&
-         (kernel->has_product || (kernel->has_reduction && is_product(node)));
+  return false;
 }
 
 static bool needs_kernel(UOp *node, const Choice *choice, const Choice *choices) {
@@ -127,10 +113,6 @@ static bool needs_kernel(UOp *node, const Choice *choice, const Choice *choices)
   for (int i = 0; i < choice->use_count; i++) {
     const Use *use = &choice->uses[i];
     const Choice *kernel = &choices[use->kernel];
-    if (kernel->kernel_nodes >= MAX_KERNEL_NODES ||
-        kernel->operands + node->source_count > (size_t)kernel->processor->most_operands)
-      return true;
-    if (would_spoil_tiles(node, kernel)) return true;
     if (node->op == OP_REDUCE_AXIS && !is_short_fold(node) &&
         (use->is_enclosed || (use->is_repeated && kernel->processor->is_gpu)))
       return true;
@@ -150,9 +132,9 @@ static Correspondence places_of_source(const UOp *node, Correspondence own, UOp 
 }
 
 static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
-  choices[use.kernel].kernel_nodes++;
-  choices[use.kernel].has_reduction |= node->op == OP_REDUCE_AXIS;
-  choices[use.kernel].has_product |= choices[use.kernel].processor->is_gpu && is_product(node);
+  Bulk *bulk = &choices[use.kernel].bulk;
+  bulk->nodes++;
+  bulk->loops += loops_of(node, choices[use.kernel].processor);
   if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
     use.path = hash_mix(use.path, node->object.hash);
     use.is_enclosed = true;
@@ -162,7 +144,7 @@ static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
     const TensorInfo *source = node->src[i]->tensor;
     if (source->base->op == OP_BUFFER) {
       Choice *buffer = &choices[order_position(order, source->base)];
-      choices[use.kernel].operands += buffer->last_reader != use.kernel;
+      bulk->reads += buffer->last_reader != use.kernel;
       buffer->last_reader = use.kernel;
     }
     if (is_free(source->base) || choices[order_position(order, source->base)].mask_steps) continue;
@@ -180,29 +162,24 @@ static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
       inner.is_enclosed = true;
     }
     Choice *choice = &choices[order_position(order, source->base)];
-    choices[use.kernel].operands += add_use(choice, inner);
+    bulk->reads += add_use(choice, inner);
     // Values that were computed from the target as it is written would force a copy of it.
     choice->is_kernel |= node->op == OP_SCATTER && i < 2 &&
                          (i == 0 || tensor_size(node->src[1]) < tensor_size(node));
   }
 }
 
-Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
-                   ProcessorOf *processor_of) {
-  Choice *choices = SCRATCH(Choice, order->count);
+// Returns what choose_kernels() does.
+static Map decide(const Order *order, Choice *choices, ProcessorOf *processor_of, bool is_last) {
   Map kernels = {0};
-  estimate_costs(order, choices);
-  for (size_t i = 0; i < count; i++) {
-    Choice *choice = &choices[order_position(order, roots[i])];
-    *(i < count - held ? &choice->is_kernel : &choice->is_held) = true;
-  }
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at];
     Choice *choice = &choices[at];
     choice->is_kernel |=
         choice->is_held && (choice->use_count != 1 || choice->uses[0].places == UNRELATED);
     if (!choice->is_kernel && !choice->use_count) continue;
-    if (choice->is_kernel || op_is_stored(node->op) || needs_kernel(node, choice, choices)) {
+    if (choice->is_kernel || op_is_stored(node->op) || needs_kernel(node, choice, choices) ||
+        (is_last && would_overfill(node, choice, choices))) {
       map_set(&kernels, node, node);
       choice->use_count = 1;
       choice->processor = processor_of(arg_box(node->tensor->device));
@@ -210,10 +187,51 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t h
     } else if (choice->is_held) {
       map_set(&kernels, node, order->items[choice->uses[0].kernel]);
     } else {
-      for (int i = 0; i < choice->use_count; i++) choices[choice->uses[i].kernel].operands--;
+      for (int i = 0; i < choice->use_count; i++) choices[choice->uses[i].kernel].bulk.reads--;
     }
     for (int i = 0; !tensor_is_generated(node) && i < choice->use_count; i++)
       push_uses(order, choices, node, choice->uses[i]);
   }
   return kernels;
+}
+
+// NULL if every kernel is fine as it is.
+static Piece *pieces_of(const Order *order, const Choice *choices) {
+  size_t at = 0;
+  while (at < order->count && !is_too_bulky(choices[at].bulk)) at++;
+  if (at == order->count) return NULL;
+  Piece *pieces = SCRATCH(Piece, order->count);
+  for (at = 0; at < order->count; at++) {
+    const Choice *choice = &choices[at];
+    pieces[at].is_stored = choice->processor || order->items[at]->op == OP_BUFFER;
+    for (int i = 0; !tensor_is_generated(order->items[at]) && i < choice->use_count; i++) {
+      const Choice *kernel = &choices[choice->uses[i].kernel];
+      if (!is_too_bulky(kernel->bulk)) continue;
+      pieces[at].processor = kernel->processor;
+      pieces[at].copies++;
+    }
+  }
+  cut_into_pieces(order, pieces);
+  return pieces;
+}
+
+static Choice *first_choices(const Order *order, UOp *const *roots, size_t count, size_t held) {
+  Choice *choices = SCRATCH(Choice, order->count);
+  estimate_costs(order, choices);
+  for (size_t i = 0; i < count; i++) {
+    Choice *choice = &choices[order_position(order, roots[i])];
+    *(i < count - held ? &choice->is_kernel : &choice->is_held) = true;
+  }
+  return choices;
+}
+
+Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
+                   ProcessorOf *processor_of) {
+  Choice *choices = first_choices(order, roots, count, held);
+  Map kernels = decide(order, choices, processor_of, false);
+  const Piece *pieces = pieces_of(order, choices);
+  if (!pieces) return kernels;
+  choices = first_choices(order, roots, count, held);
+  for (size_t at = 0; at < order->count; at++) choices[at].is_kernel |= pieces[at].is_cut;
+  return decide(order, choices, processor_of, true);
 }
