@@ -88,6 +88,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 // Computing and updating them, copying or sharing their elements, and random keys
 #include "engine/contents.h"
 #include "engine/draws.h"
+#include "engine/history.h"
 #include "engine/sharing.h"
 #include "engine/values.h"
 

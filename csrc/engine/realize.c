@@ -19,16 +19,20 @@ typedef struct {
 typedef struct {
   PlanRun *run;
   const RunOptions *options;
+  bool keeps_graphs;
   LIST(Result) results;
 } Realizing;
+
+static void store(const Realizing *realizing, UOp *node, Buffer *buffer) {
+  tensor_store(node, node_of_buffer(buffer, tensor_size(node)), realizing->keeps_graphs);
+}
 
 static void run_and_store(void *data) {
   const Realizing *realizing = data;
   plan_run(realizing->run, realizing->options);
   const Result *results = realizing->results.items;
   for (size_t i = 0; i < realizing->results.count; i++)
-    tensor_store(results[i].node, node_of_buffer(realizing->run->slots[results[i].slot],
-                                                 tensor_size(results[i].node)));
+    store(realizing, results[i].node, realizing->run->slots[results[i].slot]);
 }
 
 // An update destroys the input that the graph starts from, so after a failure the graph is made to
@@ -43,8 +47,7 @@ static void run_or_salvage(Realizing *realizing, const Canonical *canonical, con
   if (!error) return;
   for (size_t i = 0; i < all.count; i++) {
     Buffer *buffer = plan_run_salvage(realizing->run, all.items[i].slot);
-    if (buffer)
-      tensor_store(all.items[i].node, node_of_buffer(buffer, tensor_size(all.items[i].node)));
+    if (buffer) store(realizing, all.items[i].node, buffer);
   }
   fail(error, "%s", error_message());
 }
@@ -59,7 +62,7 @@ typedef struct {
   UOp *const *tensors;
   size_t count;
   const RunOptions *options;
-  bool must_start_again;
+  bool keeps_graphs, must_start_again;
 } Request;
 
 static void try_to_realize(void *data) {
@@ -74,8 +77,9 @@ static void try_to_realize(void *data) {
   if (request->must_start_again) return;
 
   Map slots = chosen.slots;
-  Realizing realizing = {plan_run_new(plan, &chosen.values), request->options, {0}};
-  TensorLiveness liveness = tensor_liveness(&canonical, &slots);
+  Realizing realizing = {
+      plan_run_new(plan, &chosen.values), request->options, request->keeps_graphs, {0}};
+  TensorLiveness liveness = tensor_liveness(&canonical, &slots, request->keeps_graphs);
   for (size_t i = 0; i < plan->input_count; i++) {
     realizing.run->slots[i] = hold(buffer_of(canonical.inputs.items[i]));
     if (!liveness.is_spared[i]) realizing.run->fates[i] = FATE_GIVEN_UP;
@@ -92,12 +96,19 @@ static void try_to_realize(void *data) {
     run_and_store(&realizing);
 }
 
+static void fulfil(Request *request) {
+  do {
+    request->must_start_again = false;
+    scope_nest(try_to_realize, request);
+  } while (request->must_start_again);
+}
+
 void realize(UOp *const *tensors, size_t count, const RunOptions *options) {
-  Request request = {tensors, count, options, true};
-  while (request.must_start_again) {
-    request.must_start_again = false;
-    scope_nest(try_to_realize, &request);
-  }
+  fulfil(&(Request){tensors, count, options, .keeps_graphs = false});
+}
+
+void realize_keeping_graphs(UOp *const *tensors, size_t count, const RunOptions *options) {
+  fulfil(&(Request){tensors, count, options, .keeps_graphs = true});
 }
 
 void make_checks(UOp *tensor, const RunOptions *options) {

@@ -7,6 +7,8 @@
 // Computes and stores the base of each tensor, and any result on the way that another tensor
 // still needs.
 void realize(UOp *const *tensors, size_t count, const RunOptions *options);
+// The same for what the program has not asked for. It cuts no node, so gradients flow as before.
+void realize_keeping_graphs(UOp *const *tensors, size_t count, const RunOptions *options);
 
 // Fails unless every CHECK that the tensor waits for passes. Computes no more than those need.
 void make_checks(UOp *tensor, const RunOptions *options);

@@ -1,6 +1,9 @@
 #include "engine/values.h"
 
+#include "engine/history.h"
 #include "engine/sharing.h"
+#include "tensor/graph/body.h"
+#include "tensor/graph/gradient.h"
 #include "tensor/object/autograd.h"
 #include "tensor/object/update.h"
 
@@ -23,6 +26,7 @@ static void drop_sources(Tensor *root) {
 typedef struct {
   Tensor *const *tensors;
   size_t count;
+  bool keeps_graphs;
 } Batch;
 
 static void compute_batch(void *data) {
@@ -30,7 +34,7 @@ static void compute_batch(void *data) {
   UOp **nodes = SCRATCH(UOp *, batch->count);
   for (size_t i = 0; i < batch->count; i++) nodes[i] = claim_node(peek_node(batch->tensors[i]));
   RunOptions options = current_options();
-  realize(nodes, batch->count, &options);
+  (batch->keeps_graphs ? realize_keeping_graphs : realize)(nodes, batch->count, &options);
 }
 
 void realize_tensors(Tensor *const *tensors, size_t count) {
@@ -39,11 +43,13 @@ void realize_tensors(Tensor *const *tensors, size_t count) {
       node_of(tensors[i])->tensor->base->tensor->is_boundary = true;
     return;
   }
-  scope_nest(compute_batch, &(Batch){tensors, count}); // so that the nodes are no longer claimed
+  // So that the nodes are no longer claimed.
+  scope_nest(compute_batch, &(Batch){tensors, count, false});
   for (size_t i = 0; i < count; i++) {
     drop_sources(root_of(tensors[i]));
     leave_shared_memory(root_of(tensors[i]));
   }
+  trim_histories();
 }
 
 static bool reads_shared(const UOp *node) { return node->tensor->base->tensor->reads_shared; }
@@ -104,13 +110,27 @@ Tensor *settle_tensor(Tensor *source) {
   return reads_shared(peek_node(stand_in_for(source))) ? clone_tensor(source) : source;
 }
 
+// Gradients that are accumulated over many batches then take one batch's memory, and one plan.
+static void compute_earlier_grads(UOpList targets) {
+  TensorList earlier = {0};
+  for (size_t i = 0; !recorder && !body_trace && i < targets.count; i++) {
+    const Tensor *leaf = leaf_of(targets.items[i]);
+    if (leaf && leaf->grad && !reads_shared(peek_node(leaf->grad)))
+      LIST_PUSH(earlier, hold_tensor(leaf->grad));
+  }
+  if (earlier.count) scope_nest(compute_batch, &(Batch){earlier.items, earlier.count, true});
+  for (size_t i = 0; i < earlier.count; i++) drop_sources(root_of(earlier.items[i]));
+}
+
 void backward(Tensor *tensor, Tensor *gradient) {
   UOp *root = node_of(tensor), *seed = seed_gradient(root, gradient);
   if (!root->tensor->is_tracked)
     fail(ERROR_RUNTIME, "the tensor does not depend on any that has requires_grad set");
   check_before_update(root);
   check_before_update(seed);
-  TensorList grads = add_to_grads(root, seed), unsettled = {0};
+  UOpList targets = tracked_nodes(root);
+  compute_earlier_grads(targets);
+  TensorList grads = add_to_grads(root, seed, targets), unsettled = {0};
   for (size_t i = 0; i < grads.count; i++)
     if (reads_shared(peek_node(grads.items[i]))) LIST_PUSH(unsettled, grads.items[i]);
   if (unsettled.count && !recorder) realize_tensors(unsettled.items, unsettled.count);

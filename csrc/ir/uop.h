@@ -1,5 +1,5 @@
 // Graph nodes: immutable and interned, so equal fields give the same pointer. The one exception,
-// tensor_store(), is never visible to the host.
+// tensor_cut(), is never visible to the host.
 #pragma once
 
 #include "ir/scalar.h"
@@ -33,6 +33,8 @@ typedef struct {
   bool reads_shared;    // of a base: it may depend on memory that another library can write to
   bool reads_parameter; // of a base: it has a value only on a trip of a loop
   bool is_boundary;     // it is not to be fused into its readers
+  bool is_outdated;     // of a base: a Tensor has had it, and been given another value
+  bool was_idle;        // it was last seen to live only for lazy values' sake (engine/history.h)
 } TensorInfo;
 
 // What is known of a whole graph. The bits from the last on are for the built-in matchers.

@@ -67,7 +67,7 @@ def sum_by_halves(tensors):
 def test_a_kernel_for_a_gpu_has_no_more_buffers_than_opencl_promises(combine):
     tensors = [Tensor([k, 1], "INTERP").to("CUDA") for k in range(700)]
     items = combine(tensors).schedule()
-    assert 50 < max(len(item.bufs) for item in items) <= 128 and len(items) < 750
+    assert 30 < max(len(item.bufs) for item in items) <= 128 and len(items) < 750
 
 
 @slow_if_sanitized

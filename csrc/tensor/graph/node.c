@@ -294,27 +294,30 @@ UOp *tensor_stored(UOp *base) {
   return storage && storage->is_filled ? result : NULL;
 }
 
-void tensor_store(UOp *base, UOp *buffer) {
+void tensor_cut(UOp *base) {
+  TensorInfo *info = base->tensor;
+  uop_stop_using_sources(base);
+  // The scope takes over what the node owned, because freeing that now could run host code.
+  for (uint32_t i = 0; i < base->source_count; i++) hold(base->src[i]);
+  if (arg_object(base->arg)) release(hold(arg_object(base->arg)));
+  for (uint32_t i = 0; i < base->source_count; i++) release(base->src[i]);
+  tensor_cut_count++;
+  base->op = base->written_op = OP_VIEW;
+  base->source_count = 1;
+  base->src[0] = info->result;
+  base->arg = arg_box(retain(info->tracker));
+  info->result = NULL;
+  info->is_reader = true;
+  info->is_tracked = info->has_sums = info->has_checks = false;
+}
+
+void tensor_store(UOp *base, UOp *buffer, bool keeps_sources) {
   TensorInfo *info = base->tensor;
   if (tensor_stored(base)) return;
   UOp *planned = info->result;
-  info->result = NULL;
-  if (!tensor_keeps_sources(base)) uop_stop_using_sources(base);
+  info->result = use_node(buffer);
   info->has_sums = info->has_checks = info->reads_shared = false;
-  if (tensor_keeps_sources(base)) {
-    info->result = use_node(buffer);
-  } else {
-    // The scope takes over what the node owned, because freeing that now could run host code.
-    for (uint32_t i = 0; i < base->source_count; i++) hold(base->src[i]);
-    if (arg_object(base->arg)) release(hold(arg_object(base->arg)));
-    for (uint32_t i = 0; i < base->source_count; i++) release(base->src[i]);
-    tensor_cut_count++;
-    base->op = base->written_op = OP_VIEW;
-    base->source_count = 1;
-    base->src[0] = use_node(buffer);
-    info->is_reader = true;
-    base->arg = arg_box(retain(info->tracker));
-  }
+  if (!keeps_sources && !tensor_keeps_sources(base)) tensor_cut(base);
   stop_using_node(planned);
 }
 

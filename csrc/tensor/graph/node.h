@@ -82,11 +82,18 @@ UOp *tensor_stored(UOp *base);
 static inline bool tensor_keeps_sources(const UOp *node) {
   return node->tensor->is_tracked || node->tensor->is_exposed;
 }
-// Records where a base's value is. Unless it keeps its sources, it is cut off from them in place:
-// that frees them at once, however many lazy tensors have the node in their graphs.
-void tensor_store(UOp *base, UOp *buffer);
+// Records where a base's value is, and cuts it unless it keeps its sources or is told to.
+void tensor_store(UOp *base, UOp *buffer, bool keeps_sources);
+// Cuts a stored base off from its sources, in place: that frees them at once, however many lazy
+// tensors have the node in their graphs.
+void tensor_cut(UOp *base);
 static inline bool tensor_is_cut(const UOp *node) {
   return node->op == OP_VIEW && node->source_count == 1 && node->tensor->base == node;
+}
+// Whether its base has sources that it could be cut off from.
+static inline bool tensor_has_history(const UOp *node) {
+  const UOp *base = node->tensor->base;
+  return base->op != OP_BUFFER && base->op != OP_VIEW && !base->tensor->constant;
 }
 // A list of borrowed nodes is good for as long as this stays the same.
 extern uint64_t tensor_cut_count;

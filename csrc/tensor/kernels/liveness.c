@@ -33,7 +33,7 @@ static bool *spared_inputs(const Canonical *canonical, const Demand *demands) {
   return is_spared;
 }
 
-TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels) {
+TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels, bool keeps_graphs) {
   const Order *order = &canonical->order;
   Demand *demands = SCRATCH(Demand, order->count);
   TensorLiveness liveness = {0};
@@ -52,7 +52,7 @@ TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels) {
         map_get(kernels, canonical->copies[at])) {
       LIST_PUSH(liveness.kept, node);
       demand.is_needed = false;
-      demand.is_reachable = tensor_keeps_sources(node);
+      demand.is_reachable = keeps_graphs || tensor_keeps_sources(node);
       if (!demand.is_reachable) demand.lost_reader = node->object.hash;
     }
     for (uint32_t i = 0; !is_leaf && i < node->source_count; i++) {

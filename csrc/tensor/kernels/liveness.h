@@ -10,4 +10,5 @@ typedef struct {
 
 // `kernels` has the canonical nodes that get memory as keys. The rest of the program is whatever
 // has a use (uses.h) of a node or of an input's memory, and is not in the graph.
-TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels);
+// With `keeps_graphs`, no node will be cut.
+TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels, bool keeps_graphs);

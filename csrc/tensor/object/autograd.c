@@ -62,13 +62,17 @@ static UOp *zeros_like(UOp *node) {
   return tensor_filled(tensor_device(node), uop_real(node->dtype, 0), tensor_shape(node));
 }
 
-TensorList add_to_grads(UOp *root, UOp *seed) {
-  UOpList targets = tracked_nodes(root);
+Tensor *leaf_of(const UOp *track) {
+  Tensor *leaf = find_leaf(track->arg.integer);
+  return leaf && leaf->owners && leaf->grad_request == GRAD_REQUIRED ? leaf : NULL;
+}
+
+TensorList add_to_grads(UOp *root, UOp *seed, UOpList targets) {
   UOp **gradients = tensor_gradients(root, seed, targets.items, targets.count);
   TensorList grads = {0};
   for (size_t i = 0; i < targets.count; i++) {
-    Tensor *leaf = find_leaf(targets.items[i]->arg.integer);
-    if (!leaf || !leaf->owners || leaf->grad_request != GRAD_REQUIRED) continue;
+    Tensor *leaf = leaf_of(targets.items[i]);
+    if (!leaf) continue;
     check_may_change(leaf, "add to the grad of");
     UOp *total = tensor_mark(gradients[i] ? gradients[i] : zeros_like(targets.items[i]), OP_DETACH);
     Tensor *before = grad_of(hold_tensor(leaf));

@@ -16,6 +16,7 @@ void set_grad(Tensor *tensor, Tensor *grad);
 // root itself, and may be NULL if the root is one number.
 Tensor **gradients_of(Tensor *root, Tensor *gradient, Tensor *const *targets, size_t count);
 
-// The two halves of backward(), which is in engine/values.h. The second returns the new grads.
+// The parts of backward(), which is in engine/values.h. `targets` are the root's TRACK nodes.
 UOp *seed_gradient(UOp *root, Tensor *gradient);
-TensorList add_to_grads(UOp *root, UOp *seed);
+Tensor *leaf_of(const UOp *track); // NULL unless it still wants gradients
+TensorList add_to_grads(UOp *root, UOp *seed, UOpList targets); // returns the new grads

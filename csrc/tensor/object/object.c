@@ -5,8 +5,24 @@
 
 TensorHooks tensor_hooks;
 
+static Tensor *first_listed;
+
+static void set_listed(Tensor *tensor, bool is_listed) {
+  if (is_listed == (tensor->link_in_list != NULL)) return;
+  if (is_listed) {
+    tensor->next_listed = first_listed;
+    if (first_listed) first_listed->link_in_list = &tensor->next_listed;
+    *(tensor->link_in_list = &first_listed) = tensor;
+    return;
+  }
+  *tensor->link_in_list = tensor->next_listed;
+  if (tensor->next_listed) tensor->next_listed->link_in_list = tensor->link_in_list;
+  tensor->link_in_list = NULL;
+}
+
 static void set_node(Tensor *tensor, UOp *node) {
   UOp *old = tensor->node;
+  set_listed(tensor, node && !tensor->birthplace && !tensor->body && tensor_has_history(node));
   tensor->node = use_node(node);
   if (node) node->tensor->base->tensor->user_count++;
   if (old) old->tensor->base->tensor->user_count--;
@@ -155,6 +171,8 @@ void set_value(Tensor *root, UOp *node) {
     node = node->tensor->base->tensor->is_tracked ? tensor_snapshot(node) : without_gradient(node);
     node = tensor_track(node, root->leaf_number);
   }
+  UOp *old = root->node ? root->node->tensor->base : NULL;
+  if (old && old != node->tensor->base) old->tensor->is_outdated = true;
   forget_views(root);
   replace_node(root, node);
 }
@@ -165,6 +183,27 @@ bool can_swap_node(const Tensor *root) {
   if (node->tensor->is_tracked && (node->op != OP_TRACK || node->src[0]->tensor->is_tracked))
     return false;
   return !dtype_is_float(node->dtype) || node->tensor->uses == 1;
+}
+
+// Whether it lives only for the sake of views that gradients do not pass through.
+static bool is_only_seen_detached(const Tensor *root) {
+  const Tensor *view = root->first_view;
+  while (view && view->is_detached) view = view->next_view;
+  return !root->owners && !view;
+}
+
+UOpList nodes_with_history(void) {
+  UOpList nodes = {0};
+  for (Tensor *tensor = first_listed, *next; tensor; tensor = next) {
+    next = tensor->next_listed;
+    set_listed(tensor, tensor_has_history(tensor->node));
+    if (!tensor->link_in_list) continue;
+    if (tensor->node->op != OP_DETACH && dtype_is_float(tensor->node->dtype) &&
+        is_only_seen_detached(tensor))
+      set_node(tensor, tensor_mark(tensor->node, OP_DETACH));
+    LIST_PUSH(nodes, tensor->node);
+  }
+  return nodes;
 }
 
 Tensor *make_view(Tensor *source, Box *layout, UOp *node) {

@@ -25,6 +25,7 @@ struct Tensor {
   Tensor *root;
   Box *layout; // of a view: one unmasked view of its root's elements in row-major order
   Tensor *first_view, *next_view, **link_to_this;
+  Tensor *next_listed, **link_in_list; // of those whose nodes may have a history; or NULL
   Tensor *grad;
   void *grad_wrapper;             // the host's object for `grad`, released along with it; or NULL
   int64_t leaf_number;            // in its TRACK nodes, once it has required gradients; or 0
@@ -101,6 +102,9 @@ void set_value(Tensor *root, UOp *node);
 // Whether a root can be given another node of the same value. Gradients find their targets by node.
 bool can_swap_node(const Tensor *root);
 void store_grad(Tensor *tensor, Tensor *grad);
+
+// Those of all Tensors, borrowed, but for stand-ins and what a loop's body made.
+UOpList nodes_with_history(void);
 
 // Reads `source` through `layout`. `node` has that value, or is NULL to be made when it is needed.
 Tensor *make_view(Tensor *source, Box *layout, UOp *node);
