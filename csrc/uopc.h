@@ -70,6 +70,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 
 // Values: elementwise ops; movements, reductions, scans, gathers and scatters; checks on data;
 // functions with stated derivatives
+#include "tensor/graph/cat.h"
 #include "tensor/graph/check.h"
 #include "tensor/graph/convolution.h"
 #include "tensor/graph/formula.h"

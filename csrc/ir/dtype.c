@@ -46,3 +46,12 @@ const char *dtype_string(DType t) {
   dtype_print(&out, t);
   return text_string(&out);
 }
+
+DType dtype_promote_all(const DType *types, size_t count) {
+  DType common = DT_VOID;
+  // Floats go first: two integers can make a float64, which would then widen any other.
+  for (int wants_float = 1; wants_float >= 0; wants_float--)
+    for (size_t i = 0; i < count; i++)
+      if (dtype_is_float(types[i]) == wants_float) common = dtype_promote(common, types[i]);
+  return common;
+}

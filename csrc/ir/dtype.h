@@ -96,5 +96,6 @@ static inline bool dtype_holds(DType t, Wide low, Wide high) {
 DType dtype_integer(DType t, int bytes, bool is_signed);
 // The lowest scalar type that both promote to.
 DType dtype_promote(DType a, DType b);
+DType dtype_promote_all(const DType *types, size_t count);
 void dtype_print(Text *out, DType t);
 const char *dtype_string(DType t);

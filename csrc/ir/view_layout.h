@@ -46,6 +46,9 @@ static inline Arg view_mask_arg(View view) {
 }
 
 // A box of kind ARG_TRACKER has one view or more. The last is outermost, and gives the shape.
+static inline View tracker_view_at(const Box *tracker, uint32_t index) {
+  return view_of(tracker->items[index].box);
+}
 static inline View tracker_view(const Box *tracker) {
-  return view_of(tracker->items[tracker->count - 1].box);
+  return tracker_view_at(tracker, tracker->count - 1);
 }

@@ -2,6 +2,7 @@
 
 #include "base/platform/clock.h"
 #include "ir/verify.h"
+#include "runtime/host/copy_pieces.h"
 #include "tensor/graph/routine.h"
 
 typedef void Routine(const RoutineCall *call);
@@ -9,7 +10,7 @@ typedef void Routine(const RoutineCall *call);
 static const struct {
   const char *name;
   Routine *function;
-} own_routines[] = {{NULL, NULL}};
+} own_routines[] = {{"cat", copy_pieces}, {NULL, NULL}};
 
 static Routine *function_named(const char *name) {
   for (size_t i = 0; own_routines[i].name; i++)

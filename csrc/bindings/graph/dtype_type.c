@@ -151,13 +151,9 @@ METHOD(scalar_types) {
 
 METHOD(promote_types) {
   if (!call->count) fail(ERROR_TYPE, "there is no common type of no types");
-  DType common = DT_VOID;
-  // Floats go first: two integers can make a float64, which would then widen any other.
-  for (int wants_float = 1; wants_float >= 0; wants_float--)
-    for (Py_ssize_t i = 0; i < call->count; i++)
-      if (dtype_is_float(dtype_of(call->args[i])) == wants_float)
-        common = dtype_promote(common, dtype_of(call->args[i]));
-  return wrap_dtype(common);
+  DType *types = SCRATCH(DType, call->count);
+  for (Py_ssize_t i = 0; i < call->count; i++) types[i] = dtype_of(call->args[i]);
+  return wrap_dtype(dtype_promote_all(types, (size_t)call->count));
 }
 
 METHOD(default_type) {

@@ -68,10 +68,6 @@ static bool is_plain_loop(const Map *sizes, const UOp *node) {
   return node->op == OP_RANGE && is_size(sizes, node->src[1]) && uop_min(node->src[1]) > 0;
 }
 
-static Size size_of(UOp *node) {
-  return node->op == OP_CONST ? arg_int((int64_t)uop_min(node)) : arg_uop(node);
-}
-
 static UOp *loop_of_size(UOp *range, Size length, int64_t number) {
   return uop_range(range->src[0], size_to_uop(length, range->dtype), number);
 }
@@ -80,7 +76,7 @@ static UOp *loop_of_size(UOp *range, Size length, int64_t number) {
 static bool cut_at(Map *changes, UOp *range, Size step, Size divisor, int64_t number) {
   Size inner, outer;
   if (!size_divides(step, divisor, &inner) || size_is(inner, 1) || size_min(inner) < 1 ||
-      !size_divides(inner, size_of(range->src[1]), &outer) || size_is(outer, 1))
+      !size_divides(inner, node_as_size(range->src[1]), &outer) || size_is(outer, 1))
     return false;
   UOp *high = loop_of_size(range, outer, range->arg.integer),
       *low = loop_of_size(range, inner, number);
@@ -111,7 +107,7 @@ static bool plan_cut(const Order *order, const Map *sizes, Map *changes, int64_t
         !is_size(sizes, node->src[1]) || uop_min(node->src[1]) < 1 ||
         uop_max(node->src[1]) > INT64_MAX || !linear_from(&sum, node->src[0]))
       continue;
-    Size divisor = size_of(node->src[1]);
+    Size divisor = node_as_size(node->src[1]);
     for (const Term *term = sum.terms; term < sum.terms + sum.count; term++) {
       if (wide_abs(term->factor) > INT64_MAX) continue;
       if (is_plain_loop(sizes, term->node)
@@ -262,7 +258,7 @@ static UOp *join_short_rows(UOp *nest) {
                  closer->src[closer->source_count - 1], NULL};
     if (!is_plain_loop(&sizes, pair.outer) || !is_plain_loop(&sizes, pair.inner)) continue;
     UOp *row = pair.inner->src[1];
-    if (uop_max(row) > LONG_ROW || size_divides(arg_int(WHOLE_VECTORS), size_of(row), NULL) ||
+    if (uop_max(row) > LONG_ROW || size_divides(arg_int(WHOLE_VECTORS), node_as_size(row), NULL) ||
         !only_comparisons_differ(&order, &pair))
       continue;
     pair.joined = loop_of_size(pair.inner, size_from_uop(uop_mul(row, pair.outer->src[1])),

@@ -13,6 +13,11 @@ static inline UOp *whole_number(UOp *like, int64_t value) {
   return tensor_literal(tensor_device(like), uop_int(like->dtype, value), tensor_shape(like));
 }
 
+// Short floats are summed and counted in float32.
+static inline UOp *widened(UOp *a) {
+  return dtype_in(a->dtype, SCALARS_SHORT_FLOAT) ? tensor_convert(a, OP_CAST, DT_FLOAT32) : a;
+}
+
 static inline UOp *unary(Op op, UOp *a) { return tensor_alu(op, &a, 1); }
 static inline UOp *binary(Op op, UOp *a, UOp *b) { return tensor_alu(op, SOURCES(a, b)); }
 static inline UOp *negated(UOp *a) { return unary(OP_NEG, a); }

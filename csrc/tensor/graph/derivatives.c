@@ -3,10 +3,6 @@
 #include "tensor/graph/formula.h"
 #include "tensor/graph/gradient.h"
 
-// Short floats are summed and counted in float32.
-static UOp *widened(UOp *a) {
-  return dtype_in(a->dtype, SCALARS_SHORT_FLOAT) ? tensor_convert(a, OP_CAST, DT_FLOAT32) : a;
-}
 static UOp *like(UOp *a, const UOp *other) { return tensor_convert(a, OP_CAST, other->dtype); }
 static UOp *summed(UOp *a, uint32_t axes) {
   return like(tensor_reduce(widened(a), OP_ADD, axes), a);
@@ -141,9 +137,14 @@ static UOp *of_scatter(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   size_t count = node->source_count - 2;
   Arg op = arg_item(node->arg, 0);
   if (op.kind == ARG_NONE && !source)
-    return tensor_scatter(gradient, number(values, 0), indices, count, OP_NOOP);
-  if (op.kind == ARG_NONE || op.bits == OP_ADD)
-    return source ? tensor_gather(gradient, indices, count) : gradient;
+    return (arg_item(node->arg, 1).bits ? tensor_scatter_apart : tensor_scatter)(
+        gradient, number(values, 0), indices, count, OP_NOOP);
+  if (op.kind == ARG_NONE) {
+    // A small part is put aside, so that the whole can then be cleared in place.
+    UOp *part = tensor_gather(gradient, indices, count);
+    return tensor_size(part) < tensor_size(gradient) / 2 ? tensor_contiguous(part) : part;
+  }
+  if (op.bits == OP_ADD) return source ? tensor_gather(gradient, indices, count) : gradient;
   if (op.bits == OP_MUL) {
     UOp *product =
         tensor_scatter(zeros_as_ones(target), zeros_as_ones(values), indices, count, OP_MUL);
@@ -211,7 +212,10 @@ static UOp *of_movement(UOp *node, UOp *gradient) {
   View before = tensor_view(node->src[0]), after = tensor_view(gradient);
   Arg entries[MAX_RANK];
   uint32_t expanded = 0;
-  if (node->op == OP_RESHAPE) return tensor_move(gradient, OP_RESHAPE, tensor_shape(node->src[0]));
+  if (node->op == OP_RESHAPE) {
+    if (gradient->tensor->tracker->count > MOST_VIEWS) gradient = tensor_contiguous(gradient);
+    return tensor_move(gradient, OP_RESHAPE, tensor_shape(node->src[0]));
+  }
   if (node->op == OP_UNFOLD) return of_unfold(node, gradient);
   if (node->op == OP_STRIDE) return of_stride(node, gradient);
   for (int axis = 0; axis < before.rank; axis++) {

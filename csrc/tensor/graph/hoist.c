@@ -25,7 +25,8 @@ bool can_stack(UOp *node) {
   if (tensor_view(node).rank == MAX_RANK) return false;
   if (node->op == OP_FORMULA) return !arg_item(node->arg, 1).integer;
   if (op_is_movement(node->op)) return node->op != OP_UNFOLD;
-  return op_is_marker(node->op) || op_is_elementwise(node->op) || node->op == OP_REDUCE_AXIS;
+  return op_is_marker(node->op) || op_is_elementwise(node->op) || node->op == OP_REDUCE_AXIS ||
+         node->op == OP_CAT;
 }
 
 static UOp *rows_of(const Lifter *lifter, UOp *node) {
@@ -50,6 +51,7 @@ static Arg stacked_arg(const UOp *node, Size trips) {
   case OP_PAD: return prepended(TUPLE(arg_int(0), arg_int(0)), node->arg);
   case OP_SHRINK: return prepended(TUPLE(arg_int(0), trips), node->arg);
   case OP_STRIDE: return prepended(arg_int(1), node->arg);
+  case OP_CAT: return arg_int(node->arg.integer + 1);
   case OP_REDUCE_AXIS: return TUPLE(arg_item(node->arg, 0), shifted_axes(arg_item(node->arg, 1)));
   default: return node->arg;
   }

@@ -12,6 +12,11 @@ static inline Wide size_max(Size a) { return size_is_known(a) ? a.integer : uop_
 // What a cost model may expect of a size that is not negative.
 static inline Wide size_usual(Size a) { return (MAX(size_min(a), 0) + size_max(a)) / 2; }
 
+// Of an integer node that is simplified already.
+static inline Size node_as_size(UOp *node) {
+  return node->op == OP_CONST ? arg_int((int64_t)uop_min(node)) : arg_uop(node);
+}
+
 // Checks that an argument is an integer or an integer expression.
 Size size_from_arg(Arg value);
 Size size_from_uop(UOp *node);

@@ -11,19 +11,15 @@ typedef LIST(Arg) Views;
 
 Box *tracker_of(Box *view) { return box_new(ARG_TRACKER, (Arg[]){arg_box(view)}, 1); }
 
-static View view_at(const Box *tracker, uint32_t index) {
-  return view_of(tracker->items[index].box);
-}
-
 bool tracker_has_mask(const Box *tracker) {
   for (uint32_t i = 0; i < tracker->count; i++)
-    if (view_at(tracker, i).mask) return true;
+    if (tracker_view_at(tracker, i).mask) return true;
   return false;
 }
 
 bool tracker_is_known(const Box *tracker) {
   for (uint32_t i = 0; i < tracker->count; i++)
-    if (!view_is_known(view_at(tracker, i))) return false;
+    if (!view_is_known(tracker_view_at(tracker, i))) return false;
   return true;
 }
 
@@ -154,7 +150,7 @@ void unflatten(Position position, const Size *shape, int rank, UOp **indices) {
 Position tracker_index(const Box *tracker, UOp *const *indices, DType t) {
   Position position = view_index(tracker_view(tracker), indices, t, NULL);
   for (uint32_t i = tracker->count - 1; i-- > 0;) {
-    View view = view_of(view_minify(view_at(tracker, i)));
+    View view = view_of(view_minify(tracker_view_at(tracker, i)));
     UOp *inner[MAX_RANK];
     unflatten(position, view.shape, view.rank, inner);
     position = view_index(view, inner, t, position.valid);
@@ -168,7 +164,7 @@ DType tracker_index_type(const Box *tracker) {
   // Half the range is kept spare, because loops are rounded up to whole tiles.
   const double limit = INT32_MAX / 2;
   for (uint32_t i = 0; i < tracker->count; i++) {
-    View view = view_at(tracker, i);
+    View view = tracker_view_at(tracker, i);
     double reach = (double)magnitude(view.offset), elements = 1;
     for (int axis = 0; axis < view.rank; axis++) {
       double length = (double)(int64_t)magnitude(view.shape[axis]);
@@ -321,8 +317,8 @@ Box *tracker_invert(Box *tracker, Arg shape) {
   int rank = read_shape(shape, original);
   Views views = {0};
   for (uint32_t i = tracker->count; i-- > 0;) {
-    View below = i ? view_at(tracker, i - 1) : (View){.rank = rank, .shape = original};
-    Box *inverse = view_invert(view_at(tracker, i), below.shape, below.rank);
+    View below = i ? tracker_view_at(tracker, i - 1) : (View){.rank = rank, .shape = original};
+    Box *inverse = view_invert(tracker_view_at(tracker, i), below.shape, below.rank);
     if (!inverse) return NULL;
     LIST_PUSH(views, arg_box(inverse));
   }
@@ -331,7 +327,7 @@ Box *tracker_invert(Box *tracker, Arg shape) {
 
 static Interval reach_of(const Box *tracker) {
   if (size_is(tracker_size(tracker), 0)) return (Interval){0, -1};
-  View view = view_at(tracker, 0);
+  View view = tracker_view_at(tracker, 0);
   Interval reach = {size_min(view.offset), size_max(view.offset)};
   for (int axis = 0; axis < view.rank; axis++) {
     Interval indices = {size_min(view_start(view, axis)), size_max(view_end(view, axis)) - 1};

@@ -4,6 +4,9 @@
 #include "ir/uop.h"
 #include "tensor/shape/view.h"
 
+// Each movement copies the stack, so a tensor with more views than this is stored.
+enum { MOST_VIEWS = 16 };
+
 Box *tracker_of(Box *view);
 static inline Box *tracker_contiguous(const Size *shape, int rank) {
   return tracker_of(view_contiguous(shape, rank));
