@@ -1,6 +1,8 @@
 // The default schedule for kernels whose speed is that of memory: lanes go the way that it is read.
 #include "codegen/schedule/cpu/heuristics.h"
 
+#include "codegen/schedule/cpu/ordered.h"
+
 // These weigh the size of the code, or a loop's ends against its middle, on any processor.
 enum {
   SMALL_WINDOW = 32,   // terms that are worth unrolling whole
@@ -124,7 +126,7 @@ static const Access *crossing_access(const Survey *survey, size_t column) {
 // Returns false if there is nothing to transpose.
 static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) {
   const Access *crossing = crossing_access(survey, column);
-  if (!crossing || survey->kernel->has_order || survey->reduced ||
+  if (!crossing || survey->reduced ||
       survey_extent(survey, survey->outputs) < MANY_VECTORS * survey->lanes)
     return false;
   size_t row = innermost_of(crossing->contiguous & survey->outputs);
@@ -146,7 +148,7 @@ static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) 
 // only along another.
 static size_t choose_column(Survey *survey) {
   size_t last = innermost_of(survey->outputs);
-  if (last != NO_AXIS && last > 0 && !survey->kernel->has_order && !survey->reduced &&
+  if (last != NO_AXIS && last > 0 && !survey->reduced &&
       size_is(survey_axis(survey, last)->length, survey->lengths[last]) &&
       survey->lengths[last] <= NEAR_STRIDE && survey->lengths[last - 1] >= survey->lanes / 2 &&
       survey->lanes > 4) {
@@ -154,8 +156,7 @@ static size_t choose_column(Survey *survey) {
     survey_apply(survey, OPT_UPCAST, last, survey->lengths[last]);
     return last - 1;
   }
-  if (last == NO_AXIS || survey->kernel->has_order ||
-      survey_extent(survey, survey->reduced) < (double)survey->lanes ||
+  if (last == NO_AXIS || survey_extent(survey, survey->reduced) < (double)survey->lanes ||
       streams_along(survey, last, survey->reduced) ||
       streams_along(survey, innermost_of(survey->reduced), survey->reduced))
     return last;
@@ -169,7 +170,7 @@ static size_t choose_column(Survey *survey) {
 
 void schedule_for_cpu(Kernel *kernel) {
   Survey survey = survey_of(kernel);
-  if (schedule_contraction(&survey)) return;
+  if (schedule_in_order(&survey) || schedule_contraction(&survey)) return;
   Sharing sharing = sharing_of(&survey, MANY_GROUPS_PER_THREAD);
   int chains = survey.processor->chains;
   size_t column = choose_column(&survey);
@@ -179,7 +180,7 @@ void schedule_for_cpu(Kernel *kernel) {
       along_column |= axis_bit(a);
   if (column == NO_AXIS) {
     vectorize_reductions(&survey, chains);
-  } else if (!along_column || kernel->has_order) {
+  } else if (!along_column) {
     widen_for_long_chains(&survey, column);
     vectorize(&survey, column);
     vectorize_reductions(&survey, chains);
