@@ -1,5 +1,6 @@
 // The derivative of each op. Where there is a choice, as at ties and zeros, it is PyTorch's.
 #include "tensor/graph/arithmetic.h"
+#include "tensor/graph/convolution.h"
 #include "tensor/graph/formula.h"
 #include "tensor/graph/gradient.h"
 
@@ -252,7 +253,9 @@ UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   case OP_TRACK:
   case OP_CONTIGUOUS: return gradient;
   case OP_CONTIGUOUS_BACKWARD: return tensor_contiguous(gradient);
-  case OP_FORMULA: return formula_derivative(node, value, gradient, source);
+  case OP_FORMULA:
+    return is_convolution(node) ? convolution_derivative(node, gradient, source)
+                                : formula_derivative(node, value, gradient, source);
   case OP_COPY: return tensor_copy_to(gradient, tensor_device(x));
   case OP_CALL: fail(ERROR_RUNTIME, "a custom kernel has no gradient: detach() its tensors");
   case OP_REDUCE_AXIS: return of_reduction(node, value, gradient);
