@@ -130,6 +130,12 @@ METHOD(canonical_device) {
   return PyUnicode_FromString(device_canonical_name(string_of(name)));
 }
 
+METHOD(is_gpu) {
+  PyObject *name;
+  unpack(call, "is_gpu(name)", &name);
+  return PyBool_FromLong(backend_renderer(device_of(name)->backend)->target.is_gpu);
+}
+
 METHOD(device_kinds) {
   LIST(Arg) names = {0};
   while (device_kind(names.count)) LIST_PUSH(names, arg_string(device_kind(names.count)));
@@ -164,6 +170,7 @@ PyMethodDef runtime_functions[] = {
     ENTRY("release_device", release_device, NULL),
     ENTRY("clear_programs", clear_programs, NULL),
     ENTRY("canonical_device", canonical_device, NULL),
+    ENTRY("is_gpu", is_gpu, NULL),
     ENTRY("device_kinds", device_kinds, NULL),
     ENTRY("device_details", device_details, NULL),
     ENTRY("counter", counter, NULL),

@@ -1,8 +1,9 @@
 #include "codegen/lower/lower.h"
 
 #include "codegen/lower/linearize.h"
+#include "codegen/lower/scan.h"
 #include "codegen/nest/loopify.h"
-#include "codegen/nest/nest.h"
+#include "codegen/nest/masks.h"
 #include "codegen/nest/tiles.h"
 #include "ir/alu.h"
 #include "ir/build.h"
@@ -137,9 +138,12 @@ static UOp *pinned(UOp *original, UOp *copy, void *context) {
 UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
   if (kernel->is_tiled) return build_tiles(kernel);
   FixedRanges fixed = {0};
-  UOp *nest = build_nest(kernel, &fixed, next_number);
+  UOp *nest = kernel_is_scan(kernel) ? build_scan(kernel, next_number)
+                                     : build_nest(kernel, &fixed, next_number);
   if (kernel->stages.count) return nest; // which have been through all this
   nest = tidy(nest);
+  if (!kernel->target->has_local && kernel->axes.count > kernel->output_count && has_masks(kernel))
+    nest = skip_masked(nest, &fixed, next_number);
   nest = tidy(unroll(vectorize(nest, &fixed), &fixed));
   if (fixed.vector.count && fixed.unrolled.count && !kernel->has_order &&
       (!kernel->target->has_local || kernel->target->is_gpu))

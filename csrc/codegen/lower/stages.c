@@ -129,6 +129,10 @@ UOp *lower_stages(const Kernel *kernel, UOp *const *indices, int64_t *next_numbe
       wiring.widest = &lowered[s];
   }
   for (size_t s = 0; s + 1 < count; s++) {
+    if (stages[s].is_output) {
+      lowered[s].local = stages[s].memory;
+      continue;
+    }
     DType t = dtype_pointer(dtype_scalar(stages[s].memory->dtype), SPACE_LOCAL);
     Arg name = arg_string(format_string("stage%lld", (long long)(*next_number)++));
     lowered[s].local = may_share ? take_over(lowered, s, t, stages[s].length) : NULL;

@@ -1,7 +1,9 @@
 #include "codegen/nest/compute_at.h"
 
 #include "codegen/lower/signature.h"
+#include "codegen/nest/index_width.h"
 #include "codegen/nest/loopify.h"
+#include "codegen/nest/masks.h"
 #include "codegen/nest/region.h"
 #include "codegen/nest/rows.h"
 #include "ir/build.h"
@@ -64,7 +66,10 @@ typedef struct {
   UOp *nest;
   UOpList reads; // the coordinates of each
   Side *sides;
-  double room; // if not 0, the last coordinate is below this, and is never narrowed
+  double room;   // if not 0, the last coordinate is below this
+  UOp *sum;      // as its Link has it
+  UOp *clearing; // the nest that starts such a sum from zero, if it takes several chunks
+  bool has_masks;
 } Narrowed;
 
 typedef struct {
@@ -72,6 +77,8 @@ typedef struct {
   size_t count;
   Map by_memory;
   UOpList loops, counters; // those that are taken out, and what stands for each in the stages
+  UOp *chunk;              // that which counts the chunks of a period, if there are several
+  int64_t lanes; // if not 0, the rows of a chunk lie side by side in whole vectors of these
 } Placing;
 
 // The most outputs that it can have, or 0 if their number is known.
@@ -83,6 +90,21 @@ static double room_under_variables(const Kernel *producer) {
     is_known &= size_is_known(producer->axes.items[a].length);
   }
   return is_known ? 0 : room;
+}
+
+static UOp *with_loop_innermost(UOp *nest, UOp *loop) {
+  UOpList loops = {0};
+  for (uint32_t i = 1; i < nest->source_count; i++)
+    if (nest->src[i] != loop) LIST_PUSH(loops, nest->src[i]);
+  LIST_PUSH(loops, loop);
+  return close_loops(nest, nest->src[0], loops.items, loops.count);
+}
+
+static void narrow_all_indices(Placing *placing) {
+  UOp **nests = SCRATCH(UOp *, placing->count);
+  for (size_t i = 0; i < placing->count; i++) nests[i] = placing->nests[i].nest;
+  narrow_indices(nests, placing->count);
+  for (size_t i = 0; i < placing->count; i++) placing->nests[i].nest = nests[i];
 }
 
 // The loops of tensors are first made to match, which renumbers the axis and scales the amount.
@@ -100,10 +122,18 @@ static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt 
   if (size_is(rows.count, 1) || loop.axis != (size_t)opt->axis)
     return "its iterations do not each read their own rows of the producers";
   Aligned *aligned = aligned_nests(links, rows, &placing->by_memory);
+  placing->lanes = lanes_along_rows(links, rows);
+  bool is_masked = false;
   for (size_t i = 0; i < placing->count; i++) {
-    placing->nests[i].nest = aligned[i].nest;
-    placing->nests[i].room = (double)aligned[i].room;
+    Narrowed *at = &placing->nests[i];
+    bool is_turned = placing->lanes && at->stage.memory && !at->stage.is_output;
+    at->nest = is_turned ? with_loop_innermost(aligned[i].nest, aligned[i].row) : aligned[i].nest;
+    at->room = (double)aligned[i].room;
+    at->sum = links.items[i].sum;
+    at->has_masks = at->room && has_masks(links.items[i].survey.kernel);
+    is_masked |= at->has_masks;
   }
+  if (is_masked) narrow_all_indices(placing);
   opt->axis = !size_equals(rows.count, rows.period);
   opt->amount = (int64_t)MIN(ceil_div(opt->amount, size_max(loop.iterations_per_row)),
                              size_max(rows.period)) *
@@ -111,8 +141,10 @@ static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt 
   return NULL;
 }
 
+// The outputs all have the same outer loops, which the first of them gives to the placing.
 static UOp *take_loops_out(Placing *placing, UOp *nest, Opt opt, size_t depth) {
   Map changes = {0};
+  size_t taken = 0;
   for (int64_t i = 1, axis = 0; axis <= opt.axis; i++) {
     UOp *range = nest->src[i];
     if (range->op != OP_RANGE) continue;
@@ -120,11 +152,14 @@ static UOp *take_loops_out(Placing *placing, UOp *nest, Opt opt, size_t depth) {
     UOp *length = range->src[1], *counter = range->src[0],
         *count = tidy(uop_by(OP_IDIV, uop_by(OP_ADD, length, each - 1), each));
     if (!uop_equals(count, 1)) {
-      Arg name = arg_string(format_string("outer%zu", depth + placing->loops.count));
+      Arg name = arg_string(format_string("outer%zu", depth + taken));
       counter =
           uop_new(OP_SPECIAL, range->dtype, NULL, 0, TUPLE(name, arg_wide(MAX(uop_max(count), 1))));
-      LIST_PUSH(placing->loops, each == 1 ? range : uop_with_source(range, 1, count));
-      LIST_PUSH(placing->counters, counter);
+      if (axis > opt.axis) placing->chunk = counter;
+      if (taken++ == placing->loops.count) {
+        LIST_PUSH(placing->loops, each == 1 ? range : uop_with_source(range, 1, count));
+        LIST_PUSH(placing->counters, counter);
+      }
     }
     UOp *start = uop_by(OP_MUL, counter, each), *left = int_like(range, each);
     if (each > 1 && !uop_equals(tidy(uop_by(OP_MOD, length, each)), 0))
@@ -133,6 +168,26 @@ static UOp *take_loops_out(Placing *placing, UOp *nest, Opt opt, size_t depth) {
     change_loop(&changes, range, inner ? uop_add(start, inner) : counter, inner, NULL);
   }
   return with_changed_loops(nest, &changes);
+}
+
+// The loop over a chunk's rows, which is the first if there is one, becomes the sum's again.
+static UOp *with_rows_summed(const Placing *placing, const Narrowed *output, bool has_rows) {
+  UOp *nest = output->nest, *store = nest_store(nest), *value = store->src[1];
+  value = close_loops(output->sum, value, nest->src + 1, has_rows);
+  if (placing->chunk) value = uop_add(UOP(OP_LOAD, value->dtype, store->src[0]), value);
+  nest = close_loops(nest, uop_sink(SOURCES(uop_with_source(store, 1, value))),
+                     nest->src + 1 + has_rows, nest->source_count - 1 - has_rows);
+  return output->has_masks && placing->chunk && has_rows ? with_fewer_outputs(nest) : nest;
+}
+
+// Its first loop is empty after the first chunk.
+static UOp *nest_that_clears(UOp *spread, UOp *chunk, bool has_rows) {
+  UOp *store = nest_store(spread), *loop = spread->src[1 + has_rows];
+  store = uop_with_source(store, 1, int_like(store->src[1], 0));
+  UOp *nest = close_loops(spread, uop_sink(&store, 1), spread->src + 1 + has_rows,
+                          spread->source_count - 1 - has_rows);
+  UOp *length = uop_mul(loop->src[1], uop_by(OP_MAX, uop_subtract(int_like(chunk, 1), chunk), 0));
+  return tidy(substituted(nest, loop, uop_with_source(loop, 1, length)));
 }
 
 static void note_reads(Placing *placing, UOp *nest) {
@@ -156,16 +211,19 @@ static Term leading_term(UOp *coordinate) {
 }
 
 // Returns the elements of its region, at the most.
-static double narrow(Narrowed *producer) {
+static double narrow(Narrowed *producer, int64_t lanes) {
   const UOp *stored = nest_store(producer->nest)->src[0]->src[1];
+  uint32_t count = stored->source_count;
   Map changes = {0};
   double elements = 1;
-  producer->sides = SCRATCH(Side, stored->source_count);
-  for (uint32_t d = stored->source_count; d-- > 0;) {
+  producer->sides = SCRATCH(Side, count);
+  for (uint32_t nearness = 0; nearness < count; nearness++) {
+    uint32_t d = count - 1 - (lanes && nearness < 2 ? !nearness : nearness);
+    if (lanes && nearness == 1) elements = (double)(ceil_div((Wide)elements, lanes) * lanes);
     Term counted = leading_term(stored->src[d]);
     producer->sides[d] = (Side){int_like(stored, 0), (int64_t)MIN(elements, INT32_MAX)};
-    if (producer->room && d + 1 == stored->source_count) {
-      elements = producer->room;
+    if (producer->room && d + 1 == count && (count == 1 || stored->src[d]->op != OP_RANGE)) {
+      elements *= producer->room;
       continue;
     }
     if (!counted.node) continue;
@@ -218,6 +276,13 @@ static const Target *target_of_stages(const Target *whole, int64_t bytes) {
   return target;
 }
 
+static Kernel *stage_kernel(Placing *placing, UOp *nest, const Target *inner, size_t depth) {
+  Kernel *kernel = kernel_of_nest(tidy(graph_map(nest, within_region, &placing->by_memory)), inner);
+  kernel->is_stage = true;
+  kernel->depth = depth + placing->loops.count;
+  return kernel;
+}
+
 static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *inner) {
   UOp **sources = SCRATCH(UOp *, placing->loops.count + 1);
   sources[0] = uop_sink(NULL, 0);
@@ -233,10 +298,12 @@ static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *i
     LIST_PUSH(outer->producers, kernel->producers.items[i]);
   for (Narrowed *at = placing->nests; at < placing->nests + placing->count; at++) {
     Stage stage = at->stage;
-    stage.kernel =
-        kernel_of_nest(tidy(graph_map(at->nest, within_region, &placing->by_memory)), inner);
-    stage.kernel->is_stage = true;
-    stage.kernel->depth = kernel->depth + placing->loops.count;
+    if (at->clearing) {
+      stage.kernel = stage_kernel(placing, at->clearing, inner, kernel->depth);
+      LIST_PUSH(outer->stages, stage);
+      LIST_LAST(outer->axes).is_ordered = true;
+    }
+    stage.kernel = stage_kernel(placing, at->nest, inner, kernel->depth);
     if (stage.is_deferred)
       LIST_PUSH(outer->producers, stage);
     else
@@ -255,22 +322,28 @@ const char *compute_at(Kernel *kernel, Opt opt) {
   for (size_t i = 0; i < last; i++) {
     Stage producer = kernel->producers.items[untouched + i];
     placing.nests[i] = (Narrowed){.stage = producer, producer.kernel->nest};
-    map_set(&placing.by_memory, producer.memory, &placing.nests[i]);
+    if (!producer.is_output) map_set(&placing.by_memory, producer.memory, &placing.nests[i]);
   }
   placing.nests[last].nest = kernel->nest;
   bool is_flat = nest_store(placing.nests->nest)->src[0]->src[1]->op != OP_NOOP;
   const char *reason = is_flat ? give_coordinates(&placing, kernel, &opt) : NULL;
   if (reason) return reason;
 
-  placing.nests[last].nest = take_loops_out(&placing, placing.nests[last].nest, opt, kernel->depth);
   double bytes = 0;
-  for (size_t i = last; i-- > 0;) {
-    note_reads(&placing, placing.nests[i + 1].nest);
-    Stage *stage = &placing.nests[i].stage;
-    double elements = narrow(&placing.nests[i]);
-    stage->length = (int64_t)MIN(elements, INT32_MAX);
-    if (!stage->is_deferred)
-      bytes += elements * dtype_bytes(stage->memory->dtype) + SCRATCH_ALIGNMENT;
+  for (Narrowed *at = placing.nests + placing.count; at-- > placing.nests;) {
+    if (at->stage.memory && !at->stage.is_output) {
+      double elements = narrow(at, placing.lanes);
+      at->stage.length = (int64_t)MIN(elements, INT32_MAX);
+      if (!at->stage.is_deferred)
+        bytes += elements * dtype_bytes(at->stage.memory->dtype) + SCRATCH_ALIGNMENT;
+    } else {
+      at->nest = take_loops_out(&placing, at->nest, opt, kernel->depth);
+    }
+    if (at->sum && placing.chunk)
+      at->clearing = nest_that_clears(at->nest, placing.chunk, opt.amount > 1);
+    if (at->sum) at->nest = with_rows_summed(&placing, at, opt.amount > 1);
+    if (at->has_masks && !at->sum) at->nest = with_shorter_reductions(at->nest);
+    note_reads(&placing, at->nest);
   }
   if (bytes > (double)kernel->target->shared_max)
     return format_string("that takes %.0f bytes of local memory, and the device has %lld left",

@@ -1,7 +1,9 @@
 #include "codegen/nest/kernel.h"
 
 #include "codegen/nest/compute_at.h"
+#include "codegen/nest/index_width.h"
 #include "codegen/nest/loopify.h"
+#include "codegen/nest/masks.h"
 #include "codegen/nest/tiles.h"
 #include "codegen/nest/work_groups.h"
 #include "ir/build.h"
@@ -38,8 +40,16 @@ Stage producer_of(UOp *nest, const Target *target) {
 Kernel *kernel_new(UOp *ast, const Target *target) {
   UOpList nests = loopify(ast);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
+  if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 && has_masks(kernel)) {
+    narrow_indices(nests.items, 1);
+    kernel = kernel_of_nest(nests.items[0], target);
+  }
   for (UOp **nest = nests.items; nest < &LIST_LAST(nests); nest++)
     LIST_PUSH(kernel->producers, producer_of(*nest, target));
+  for (Stage *at = kernel->producers.items; at < kernel->producers.items + kernel->producers.count;
+       at++)
+    for (uint32_t i = 1; i < ast->source_count; i++)
+      at->is_output |= ast->src[i]->src[0] == at->memory;
   return kernel;
 }
 

@@ -1,6 +1,7 @@
 #include "codegen/nest/rows.h"
 
 #include "codegen/nest/loopify.h"
+#include "codegen/nest/masks.h"
 #include "codegen/nest/region.h"
 #include "ir/build.h"
 #include "rewrite/polynomial.h"
@@ -22,8 +23,10 @@ Links links_of(const Kernel *kernel) {
   for (size_t i = 0; i <= kernel->producers.count; i++) {
     const Kernel *link = i < kernel->producers.count ? kernel->producers.items[i].kernel : kernel;
     if (!can_share_rows(link)) return (Links){0};
-    LIST_PUSH(links, (Link){survey_of((Kernel *)link), NULL});
+    bool is_output = link != kernel && kernel->producers.items[i].is_output;
+    LIST_PUSH(links, (Link){survey_of((Kernel *)link), .is_output = is_output});
   }
+  find_sums_of_rows(links);
   return links;
 }
 
@@ -64,6 +67,69 @@ static Size take_stride(Polynomial *sum, UOp *range) {
   return size_from_uop(polynomial_build(&stride));
 }
 
+static size_t slot_written(const Link *link) {
+  return slot_of(link, &LIST_LAST(link->survey.accesses));
+}
+
+// Its first access to what an earlier link makes, that walks all of these axes. May be NULL.
+static const Access *read_of_producer(Links links, const Link *link, AxisSet axes) {
+  for (size_t i = 0; i < link->survey.accesses.count; i++) {
+    const Access *access = &link->survey.accesses.items[i];
+    for (const Link *writer = links.items; writer < link; writer++)
+      if (slot_written(writer) == slot_of(link, access) && (access->axes & axes) == axes &&
+          !writer->is_output)
+        return access;
+  }
+  return NULL;
+}
+
+static bool is_read(Links links, const Link *writer) {
+  for (const Link *link = writer + 1; link < links.items + links.count; link++)
+    for (size_t i = 0; i < link->survey.accesses.count; i++)
+      if (slot_of(link, &link->survey.accesses.items[i]) == slot_written(writer)) return true;
+  return false;
+}
+
+// The reduction's loop goes among the outputs', where its stride through the producer puts it.
+static void spread_sum(Links links, Link *link) {
+  const Kernel *kernel = link->survey.kernel;
+  UOp *store = nest_store(kernel->nest), *sum = store->src[1];
+  if (sum->op != OP_REDUCE || sum->arg.bits != OP_ADD || dtype_bytes(sum->dtype) < 4 ||
+      kernel->axes.count != kernel->output_count + 1 || is_read(links, link))
+    return;
+  const Access *access = read_of_producer(links, link, link->survey.reduced);
+  Polynomial offset;
+  if (!access || !polynomial_from(&offset, access->index->src[1])) return;
+  UOp *summed = link->survey.ranges[kernel->output_count];
+  Wide step = size_max(take_stride(&offset, summed));
+  size_t outer = 0;
+  while (outer < kernel->output_count &&
+         size_max(take_stride(&offset, link->survey.ranges[outer])) > step)
+    outer++;
+  if (!(access->axes & link->survey.outputs & ~(axis_bit(outer) - 1))) return;
+  UOpList loops = {0};
+  for (size_t a = 0; a < kernel->output_count; a++) {
+    if (a == outer) LIST_PUSH(loops, summed);
+    LIST_PUSH(loops, link->survey.ranges[a]);
+  }
+  UOp *body = uop_sink(SOURCES(uop_with_source(store, 1, sum->src[0])));
+  link->survey = survey_of(
+      kernel_of_nest(close_loops(kernel->nest, body, loops.items, loops.count), kernel->target));
+  link->sum = sum;
+}
+
+void find_sums_of_rows(Links links) {
+  for (size_t i = 0; i + 1 < links.count; i++)
+    if (links.items[i].is_output) spread_sum(links, &links.items[i]);
+}
+
+// Whether each step of its sum is one row, and each period has outputs of its own.
+static bool sums_a_period(const Link *link, Rows rows) {
+  RowLoop loop = row_loop(link, rows.count);
+  return link->survey.ranges[loop.axis] == link->sum->src[1] &&
+         size_is(loop.iterations_per_row, 1) && size_equals(loop.period, rows.period);
+}
+
 static bool lies_within(const Polynomial *offset, Size span) {
   Polynomial limit;
   return polynomial_from_exact(&limit, size_to_uop(span, offset->dtype)) &&
@@ -91,7 +157,8 @@ Rows shared_rows(Links links, Size limit) {
   Rows rows = {arg_int(0), arg_int(0)};
   const Link *end = links.items + links.count;
   for (const Link *writer = links.items; writer + 1 < end; writer++) {
-    size_t slot = slot_of(writer, &LIST_LAST(writer->survey.accesses));
+    if (writer->sum) continue;
+    size_t slot = slot_written(writer);
     Size size = outputs_of(writer);
     for (const Link *link = writer; link < end; link++) {
       for (size_t i = 0; i < link->survey.accesses.count; i++) {
@@ -109,13 +176,34 @@ Rows shared_rows(Links links, Size limit) {
     if (size_is(period, 0)) return whole;
     rows.period = size_gcd(rows.period, period);
   }
+  for (const Link *link = links.items; link < end; link++)
+    if (link->sum && !sums_a_period(link, rows)) return whole;
   return rows;
 }
 
 bool has_one_value_each(Links links, Rows rows) {
   for (size_t i = 0; i + 1 < links.count; i++)
-    if (!size_equals(outputs_of(&links.items[i]), rows.count)) return false;
+    if (links.items[i].is_output || !size_equals(outputs_of(&links.items[i]), rows.count))
+      return false;
   return links.count;
+}
+
+int64_t lanes_along_rows(Links links, Rows rows) {
+  for (const Link *link = links.items; link < &LIST_LAST(links); link++) {
+    const Survey *survey = &link->survey;
+    int64_t lanes = survey->kernel->target->vector_bytes / LIST_LAST(survey->accesses).bytes;
+    if (survey->processor->is_gpu || link->is_output || !survey_contraction(survey).rows ||
+        size_usual(rows.period) < 2 * (Wide)lanes ||
+        survey_extent(survey, survey->reduced) > survey->processor->packed_reuse)
+      continue;
+    RowLoop loop = row_loop(link, rows.count);
+    for (size_t i = 0; size_is(loop.iterations_per_row, 1) && i < survey->accesses.count; i++) {
+      const Access *access = &survey->accesses.items[i];
+      if (!(access->axes & axis_bit(loop.axis)) && access->contiguous & survey->reduced)
+        return lanes;
+    }
+  }
+  return 0;
 }
 
 typedef struct {
@@ -155,15 +243,18 @@ static Size quotient_of(Size a, Size b) {
   return a;
 }
 
-static UOp *aligned_nest(const Link *link, Rows rows, const Map *produced, bool counts_rows) {
+static void align(Aligned *aligned, const Link *link, Rows rows, const Map *produced,
+                  bool counts_rows) {
   const Survey *survey = &link->survey;
   RowLoop loop = row_loop(link, rows.count);
   UOp *whole = survey->ranges[loop.axis], *zero = whole->src[0];
   DType t = zero->dtype;
   bool has_one_period = size_equals(rows.count, rows.period);
-  if (!loop.axis && has_one_period && !counts_rows)
-    return graph_map(survey->kernel->nest, with_coordinates,
-                     &(Alignment){produced, survey->ranges, 1, zero, whole, NULL});
+  if (!loop.axis && has_one_period && !counts_rows) {
+    aligned->nest = graph_map(survey->kernel->nest, with_coordinates,
+                              &(Alignment){produced, survey->ranges, 1, zero, whole, NULL});
+    return;
+  }
   UOp *length = size_to_uop(size_mul(rows.period, loop.iterations_per_row), t),
       *periods = size_to_uop(quotient_of(loop.period, rows.period), t),
       *each = size_to_uop(loop.iterations_per_row, t);
@@ -191,14 +282,16 @@ static UOp *aligned_nest(const Link *link, Rows rows, const Map *produced, bool 
   UOpList loops = {0};
   if (period) LIST_PUSH(loops, period);
   for (uint32_t i = 1; i < nest->source_count; i++) LIST_PUSH(loops, nest->src[i]);
-  return close_loops(nest, nest->src[0], loops.items, loops.count);
+  aligned->nest = close_loops(nest, nest->src[0], loops.items, loops.count);
+  aligned->row = row;
 }
 
 Aligned *aligned_nests(Links links, Rows rows, const Map *produced) {
   Aligned *all = SCRATCH(Aligned, links.count);
   // Regions are found with constant strides. So where the length of rows is a variable, they are
-  // counted by a loop of their own, and kept as far apart as the longest would be.
-  bool counts_rows = false;
+  // counted by a loop of their own, and kept as far apart as the longest would be. So are rows
+  // that a mask may shorten, or that lie side by side.
+  bool counts_rows = lanes_along_rows(links, rows);
   for (size_t i = 0; i < links.count; i++) {
     const Link *link = &links.items[i];
     RowLoop loop = row_loop(link, rows.count);
@@ -206,11 +299,13 @@ Aligned *aligned_nests(Links links, Rows rows, const Map *produced) {
     for (size_t a = loop.axis + 1; i + 1 < links.count && a < link->survey.kernel->output_count;
          a++)
       row = size_mul(row, length_of(link, a));
-    all[i] = (Aligned){NULL, (int64_t)size_max(loop.iterations_per_row), (int64_t)size_max(row)};
-    counts_rows |= !size_is_known(row);
+    all[i] =
+        (Aligned){NULL, (int64_t)size_max(loop.iterations_per_row), (int64_t)size_max(row), NULL};
+    counts_rows |= !size_is_known(row) || link->sum ||
+                   (link->survey.reduced && has_masks(link->survey.kernel));
   }
   for (size_t i = 0; i < links.count; i++) {
-    all[i].nest = aligned_nest(&links.items[i], rows, produced, counts_rows);
+    align(&all[i], &links.items[i], rows, produced, counts_rows);
     if (counts_rows)
       all[i].iterations_per_row = 1;
     else

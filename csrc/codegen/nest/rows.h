@@ -8,6 +8,9 @@
 typedef struct {
   Survey survey;
   const size_t *slots; // the memory that each parameter stands for; NULL if that is its number
+  bool is_output;      // all of its values are kept, and not only those of the rows in hand
+  // If it adds up the rows of a period: its REDUCE, whose loop the survey has among the outputs'.
+  UOp *sum;
 } Link;
 typedef LIST(Link) Links;
 
@@ -15,6 +18,9 @@ typedef LIST(Link) Links;
 bool can_share_rows(const Kernel *kernel);
 // Empty if one of them cannot share rows.
 Links links_of(const Kernel *kernel);
+// Gives a `sum` to each output that reads a producer down its columns, as a gradient of weights
+// does.
+void find_sums_of_rows(Links links);
 
 // The output loop that rows are counted along, and how many of them one pass of it covers.
 typedef struct {
@@ -34,13 +40,15 @@ typedef struct {
 Rows shared_rows(Links links, Size limit);
 // Whether each producer has just one value for a row.
 bool has_one_value_each(Links links, Rows rows);
+// How many lanes a product has, if it is best made with them along the rows; otherwise 0. Its other
+// operand, which all rows share, is then not transposed again for every few of them.
+int64_t lanes_along_rows(Links links, Rows rows);
 
 typedef struct {
   UOp *nest;
   int64_t iterations_per_row; // of its loop within a period
-  // If the length of rows is a variable, a last coordinate is the place in a row, and is below
-  // this.
-  int64_t room;
+  int64_t room; // if not 0, a last coordinate is the place in a row, and is below this
+  UOp *row;     // then this loop counts the rows of a period
 } Aligned;
 // The links' nests with the same outer loops: one over the periods, unless there is just one, and
 // one within a period. Their accesses to `produced` memory get coordinates to match.

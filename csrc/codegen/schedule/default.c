@@ -10,7 +10,7 @@ void kernel_share_outer_loops(Kernel *kernel) {
     size_t a = target->has_local ? count - 1 - i : i; // the first to be bound varies fastest there
     int64_t room = target->has_local ? room_for_groups(kernel) : target->global_max[i];
     Wide iterations = size_max(kernel->axes.items[a].length);
-    if (room > 1)
+    if (room > 1 && !kernel->axes.items[a].is_ordered)
       kernel_apply(kernel,
                    (Opt){.kind = OPT_THREAD, (int64_t)a, (int64_t)ceil_div(iterations, room)});
   }

@@ -2,8 +2,11 @@
 
 #include <math.h>
 
+#include "codegen/nest/masks.h"
+
 enum {
   CHUNKS_TRIED = 256,         // which bounds the time that choosing takes
+  ROWS_FOR_A_CHUNK = 8,       // whose products are about as much work as reading what all share
   MOST_CHUNK_BYTES = 1 << 30, // well within what a kernel's scratch can address
 };
 
@@ -53,43 +56,68 @@ static int64_t even_chunk(const Processor *cpu, Size length, int64_t least) {
   return MIN(chunk, period);
 }
 
+// With lanes along the rows nothing is packed again, so a chunk is as wide as a tile. A narrower
+// one computes less that is past the end, or that a mask hides.
+static int64_t chunk_of_lanes(Links links, Size length, int64_t lanes) {
+  const Survey *survey = &links.items->survey;
+  bool is_masked = false;
+  for (size_t i = 0; i < links.count; i++) is_masked |= has_masks(links.items[i].survey.kernel);
+  const Processor *cpu = survey->processor;
+  int64_t period = (int64_t)size_usual(length), best = 0;
+  double least = INFINITY;
+  for (int64_t chunk = 2 * lanes; !best || chunk <= cpu->packed_reuse / 2; chunk += lanes) {
+    double computed = (double)(ceil_div(period, chunk) * chunk);
+    if (is_masked) computed *= 1 + (double)chunk / (double)period;
+    double cost = computed * (1 + ROWS_FOR_A_CHUNK / (double)chunk);
+    if (cost < least) least = cost, best = chunk;
+  }
+  return (int64_t)MIN(best, size_max(length));
+}
+
 // A thread takes a chunk of rows at a time, so that what passes between stages stays in its cache.
 static Placement in_scratch(Links links, Rows rows, const Target *target) {
   const Link *own = &LIST_LAST(links);
   const Processor *cpu = target_processor(target);
   int64_t count = (int64_t)size_max(rows.count), period = (int64_t)size_max(rows.period);
   double row_bytes = 0, widest_bytes = 0;
+  int sums = 0;
   for (const Link *link = links.items; link <= own; link++) {
     const Survey *survey = &link->survey;
     double bytes = LIST_LAST(survey->accesses).bytes / (double)count * outputs_of(survey);
-    if (link < own) row_bytes += bytes;
+    sums += link->sum != NULL;
+    if (link < own && !link->is_output) row_bytes += bytes;
     widest_bytes = MAX(widest_bytes, bytes * survey_extent(survey, survey->reduced));
   }
   int64_t threads = MAX(target->threads, 1), enough_groups = FEW_GROUPS_PER_THREAD * threads;
   double cached_rows = MIN(cpu->first_level_bytes / (row_bytes + widest_bytes),
                            (double)count / 2 / (double)enough_groups);
-  Repetition repetition = {MAX(cached_rows, 1), 0};
+  // Each chunk loads and stores all that a sum of rows has so far.
+  Repetition repetition = {sums ? cpu->packed_reuse : MAX(cached_rows, 1), 0};
+  int64_t lanes = lanes_along_rows(links, rows);
   bool is_repaid = true;
-  for (size_t i = 0; i < links.count; i++)
+  for (size_t i = 0; !lanes && i < links.count; i++)
     is_repaid &= add_repetition(&repetition, &links.items[i], rows);
-  int64_t chunk = even_chunk(cpu, rows.period, (int64_t)repetition.least_rows),
-          groups = MAX(count / period, 1) * (int64_t)ceil_div(period, chunk);
+  int64_t chunk = lanes ? chunk_of_lanes(links, rows.period, lanes)
+                        : even_chunk(cpu, rows.period, (int64_t)repetition.least_rows),
+          groups = MAX(count / period, 1) * (sums ? 1 : (int64_t)ceil_div(period, chunk));
   double bytes = row_bytes * (double)chunk;
   // Under a variable, only whole periods are certain to be alike.
   Size periods = arg_int(1);
   size_divides(rows.period, rows.count, &periods);
   Size alike = size_is_known(rows.count) ? arg_int(groups) : periods;
   bool is_balanced = size_divides(arg_int(threads), alike, NULL) || groups >= enough_groups;
-  bool pays = is_repaid && groups > 1 && groups < INT32_MAX && is_balanced &&
-              bytes < MOST_CHUNK_BYTES &&
-              repetition.bytes <= MAX((double)target->cache_bytes / 2, bytes);
+  // Threads that wait cost less than values that are too large for any cache, and quick to make.
+  bool saves_memory = (sums > 1 || (sums && count > period)) && lanes &&
+                      row_bytes * (double)count > cpu->last_level_bytes;
+  bool pays = is_repaid && ((groups > 1 && is_balanced) || saves_memory) && groups < INT32_MAX &&
+              bytes < MOST_CHUNK_BYTES;
   RowLoop loop = row_loop(own, rows.count);
   return (Placement){{.kind = OPT_COMPUTE_AT,
                       (int64_t)loop.axis,
                       chunk * (int64_t)size_max(loop.iterations_per_row)},
                      pays ? count : 0,
                      bytes,
-                     true};
+                     repetition.bytes <= MAX((double)target->cache_bytes / 2, bytes)};
 }
 
 static bool reads_down_columns(const Survey *survey) {

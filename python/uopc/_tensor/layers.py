@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from uopc._core import Ops, TensorBase, UOp, standardized
+from uopc._core import TensorBase, standardized
+from uopc._tensor.attention import Attention
 from uopc._tensor.base import Axes, T, in_standard_mode
 from uopc.dtype import DTypeLike, dtypes
 from uopc.helpers import TRAINING
@@ -55,8 +55,7 @@ class Layers(TensorBase):
     @in_standard_mode
     def dropout(self: T, p: float = 0.5) -> T:
         """In training, zeroes each value with the chance `p` and scales the rest to make up."""
-        if not 0 <= p <= 1:
-            raise ValueError(f"the chance of dropping must be from 0 to 1, not {p}")
+        _check_chance(p)
         if not TRAINING or p == 0:
             return self._alias()
         is_kept = (self.rand_like(dtype=dtypes.float32, contiguous=False) >= p).contiguous()
@@ -86,30 +85,17 @@ class Layers(TensorBase):
             )
         if enable_gqa:
             key, value = self._for_each_head(key), self._for_each_head(value)
-        query = self._widened()
-        scores = query.dot(key.transpose(-1, -2))
-        scores = (
-            scores * query._alike(self.shape[-1]).rsqrt()
-            if isinstance(self.shape[-1], UOp)
-            else scores * (self.shape[-1] or 1) ** -0.5
-        )
-        if is_causal:
-            scores = (scores._diagonal_numbers() > 0).where(-math.inf, scores)
-        if attn_mask is not None:
-            is_flag = attn_mask.dtype is dtypes.bool
-            scores = attn_mask.where(scores, -math.inf) if is_flag else scores + attn_mask
-        axes = (scores.ndim - 1,)
-        peak = scores._peak(axes)
-        if attn_mask is not None:
-            peak = peak.ne(-math.inf).where(peak, 0)
-        weights = (scores - peak).exp()
-        # The results are fewer than the weights, so it is they that are scaled to the total.
-        scale = weights._reduce(Ops.ADD, axes)._raised_to(1, False).reciprocal()
-        if dropout_p:
-            weights = weights.dropout(dropout_p)
-        return self._narrowed(weights.dot(value) * scale)
+        _check_chance(dropout_p)
+        dropped = dropout_p if TRAINING else 0
+        attention = Attention(self._widened(), key, value, attn_mask, is_causal, dropped)
+        return self._narrowed(attention.result())
 
     def _for_each_head(self: T, shared: T) -> T:
         if min(self.ndim, shared.ndim) < 3 or self.shape[-3] % shared.shape[-3]:
             raise ValueError(f"the heads of {self.shape} cannot share those of {shared.shape}")
         return shared.repeat_interleave(self.shape[-3] // shared.shape[-3], -3)
+
+
+def _check_chance(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"the chance of dropping must be from 0 to 1, not {p}")

@@ -1,0 +1,98 @@
+"""Attention, spelled so that a processor needs no memory for the square of its weights."""
+
+from __future__ import annotations
+
+import math
+from typing import Generic, NamedTuple
+
+from uopc._core import Ops, UOp, formula, is_gpu
+from uopc._tensor.base import T, most
+from uopc.dtype import dtypes
+
+
+class Attention(NamedTuple, Generic[T]):
+    """The query is float32 or float64."""
+
+    query: T
+    key: T
+    value: T
+    mask: T | None
+    is_causal: bool
+    dropped: float  # the chance of that for each weight
+
+    def result(self) -> T:
+        query, key, value = self.query, self.key, self.value
+        are_matrices = min(query.ndim, key.ndim, value.ndim) > 1
+        width: int | UOp = query.shape[-1] if query.ndim else 0
+        factor = query._alike(width).rsqrt() if isinstance(width, UOp) else (width or 1) ** -0.5
+        scores = query.dot(key.transpose(-1, -2))
+        random_key = query._random_key(query.device) if self.dropped else None
+        # A GPU stores the weights anyway, and tiles only plain products.
+        is_fused = are_matrices and not is_gpu(query.device) and key.shape[-2] == value.shape[-2]
+        seen = scores._diagonal_numbers() <= 0 if self.is_causal else None
+        is_tracked = query.requires_grad or key.requires_grad or value.requires_grad
+        is_recomputed = is_fused and is_tracked and most(key.shape[-2]) > 2 * most(width)
+        if not is_recomputed:
+            if is_fused and is_tracked:
+                scores = _product(query, key.transpose(-1, -2), seen, -1)
+            sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
+            return sums * total.reciprocal()
+        sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
+        result = sums * total.reciprocal()
+
+        # Gradients go through other nodes, which scale the query instead of the scores. So they
+        # compute their own weights, and none need be kept for them.
+        key, value = (
+            query._factors(x, None)[1]
+            .expand(result.shape[:-2] + x.shape[-2:])
+            .contiguous_backward()
+            for x in (key, value)
+        )
+        scores = _product(query * factor, key.transpose(-1, -2), seen, -1)
+        same_key = None if random_key is None else random_key._clone()
+        sums, total = self._weighed(scores, value, seen, is_fused, same_key)
+        sums = formula("overwritten", sums, result * total)
+        return formula("overwritten", sums * total.reciprocal(), result)
+
+    def _weighed(
+        self, scores: T, value: T, seen: T | None, is_fused: bool, random_key: T | None
+    ) -> tuple[T, T]:
+        """The weighted sums of the values, and the total of the weights, which is to divide them.
+
+        Each reduction says which of its terms are unseen, so that its loop can leave them out.
+        """
+        if self.mask is not None:
+            is_flag = self.mask.dtype is dtypes.bool
+            scores = self.mask.where(scores, -math.inf) if is_flag else scores + self.mask
+        scores = _only(seen, scores, -math.inf)
+        hint = seen if is_fused else None
+        axes = (scores.ndim - 1,)
+        peak = _only(hint, scores, -math.inf)._peak(axes)
+        if self.mask is not None:
+            peak = peak.ne(-math.inf).where(peak, 0)
+        weights = (scores - peak).exp()
+        total = _only(hint, weights, 0)._reduce(Ops.ADD, axes)._raised_to(1, False)
+        if random_key is not None:
+            sizes = [most(size) for size in weights.shape]
+            places = weights._iota(weights.device, dtypes.uint64, math.prod(sizes)).reshape(sizes)
+            draws = places.shrink_to(weights.shape).threefry(random_key)._fraction(dtypes.float32)
+            weights = (draws >= self.dropped).where(weights / (1 - self.dropped or 1), 0)
+        return _product(weights, value, hint, -2), total
+
+
+def _only(seen: T | None, x: T, otherwise: float) -> T:
+    return x if seen is None else seen.where(x, otherwise)
+
+
+def _product(left: T, right: T, seen: T | None, unmasked_axis: int) -> T:
+    """`left @ right` without the unseen terms, whose axes are the rows, the columns and the sum.
+
+    Both factors are masked, so that the terms of their gradients are too.
+    """
+    if seen is None:
+        return left.dot(right)
+    shape = left.dot(right).shape
+    left, right, _ = left._factors(right, None)
+    seen = seen.unsqueeze(unmasked_axis).expand(*shape, left.shape[-1])
+    terms = seen.where(left.unsqueeze(-2), 0) * seen.where(right.transpose(-1, -2).unsqueeze(-3), 0)
+    return terms._reduce(Ops.ADD, (len(shape),))._move(Ops.RESHAPE, shape)
