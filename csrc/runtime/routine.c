@@ -3,6 +3,8 @@
 #include "base/platform/clock.h"
 #include "ir/verify.h"
 #include "runtime/host/copy_pieces.h"
+#include "runtime/host/sort/sort.h"
+#include "runtime/host/true_places.h"
 #include "tensor/graph/routine.h"
 
 typedef void Routine(const RoutineCall *call);
@@ -10,10 +12,11 @@ typedef void Routine(const RoutineCall *call);
 static const struct {
   const char *name;
   Routine *function;
-} own_routines[] = {{"cat", copy_pieces}, {NULL, NULL}};
+} own_routines[] = {
+    {"cat", copy_pieces}, {"sort", sort_routine}, {"true_places", true_places_routine}};
 
 static Routine *function_named(const char *name) {
-  for (size_t i = 0; own_routines[i].name; i++)
+  for (size_t i = 0; i < COUNT_OF(own_routines); i++)
     if (!strcmp(own_routines[i].name, name)) return own_routines[i].function;
   return host.run_routine;
 }

@@ -13,8 +13,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from uopc._core import Ops, TensorBase, UOp, is_func_expression
-from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, most, smaller
+from uopc._core import Ops, TensorBase, UOp, is_func_expression, routine
+from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, least, most, smaller
 from uopc._tensor.func_inputs import input_for
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
 
@@ -162,8 +162,8 @@ class Indexing(TensorBase):
         `message` has {} for one that is not, and then for the size.
         """
         x = self._settled()  # or another library could change them after the check
-        least, greatest = x._known_range()
-        if 0 in x.shape or least >= most(low) and most(greatest - size) < 0:
+        lowest, greatest = x._known_range()
+        if 0 in x.shape or lowest >= most(low) and most(greatest - size) < 0:
             return x
         if not most(size):
             raise IndexError(message.format("0 or any other", 0))
@@ -212,10 +212,11 @@ class Indexing(TensorBase):
                 chosen[axis] = self._wrapped(item, axis)
                 continue
             mask = item.reshape(item.shape or (1,))
-            rows: Any = (
-                mask.nonzero() if isinstance(mask, Indexing) else self._as_tensor(np.argwhere(mask))
-            )
-            chosen.update({axis + i: rows[:, i] for i in range(mask.ndim)})
+            if isinstance(mask, np.ndarray):
+                columns = [self._as_tensor(column) for column in mask.nonzero()]
+            else:
+                columns = mask._true_places(None)._unravelled(mask.shape)
+            chosen.update(enumerate(columns, axis))
         try:
             common = broadcast_shape(*(index.shape for index in chosen.values()))
         except ValueError as error:
@@ -233,6 +234,13 @@ class Indexing(TensorBase):
             chosen[axis] = frame._positions(i if i < place else i + len(common))
         return [chosen[axis] for axis in range(self.ndim)]
 
+    def _with_flat_mask(self: T, arrays: dict[int, Any]) -> tuple[T, dict[int, Any]]:
+        """The axes that a lone mask covers become one, so that an element needs one index."""
+        (axis, mask), *others = arrays.items()
+        if others or not _is_mask(mask) or mask.ndim < 2:
+            return self, arrays
+        return self.flatten(axis, axis + mask.ndim - 1), {axis: mask.flatten()}
+
     @overload
     def __getitem__(self: T, indices: UOp | tuple[UOp, ...]) -> Any: ...
     @overload
@@ -246,7 +254,10 @@ class Indexing(TensorBase):
             if type(item) is UOp and is_func_expression(item):
                 return input_for(self)._read(indices)
         view, arrays, place = self._select(indices)
-        return view._gather(view._coordinates(arrays, place)) if arrays else view
+        if not arrays:
+            return view
+        view, arrays = view._with_flat_mask(arrays)
+        return view._gather(view._coordinates(arrays, place))
 
     def __setitem__(self: T, indices: Any, value: Any) -> None:
         """Assigns as NumPy does. Of several values for one element, the last stays."""
@@ -256,15 +267,18 @@ class Indexing(TensorBase):
             view._assign(source._fitted(view.shape))
             return
         (axis, first), *others = arrays.items()
-        if not others and _is_mask(first) and all(size == 1 for size in source.shape):
+        is_lone_mask = not others and _is_mask(first)
+        if is_lone_mask and all(size == 1 for size in source.shape):
             # One value needs no count of the mask, so nothing is read.
             mask = self._as_tensor(first).reshape(
                 first.shape + (1,) * (view.ndim - axis - first.ndim)
             )
             view._assign(mask.where(source.reshape(()).cast(self.dtype), view))
             return
-        coordinates = view._coordinates(arrays, place)
-        view._assign(view._scatter(coordinates, source._fitted(coordinates[0].shape), Ops.NOOP))
+        flat, arrays = view._with_flat_mask(arrays)
+        coordinates = flat._coordinates(arrays, place)
+        source = source._fitted(coordinates[0].shape)
+        view._assign(flat._scatter(coordinates, source, Ops.NOOP, is_lone_mask).reshape(view.shape))
 
     def _fitted(self: T, shape: tuple[int, ...]) -> T:
         """Broadcast to a shape, without any leading axes of length 1 that are too many."""
@@ -359,15 +373,26 @@ class Indexing(TensorBase):
             )
         return result._cast(self.dtype)
 
-    def _true_places(self: T, size: int | None) -> tuple[T, T]:
-        """The flat indices of the first `size` nonzero values, and which of them exist."""
-        mask = self.flatten().cast(dtypes.bool)
+    def _true_places(self: T, size: int | None) -> T:
+        """The flat indices of the nonzero values: all, or else `size` of them, with -1 for none."""
+        mask = self.flatten().cast(dtypes.bool).contiguous()
         places = mask._positions(0)
         count = int(mask.sum(dtype=places.dtype).numpy()) if size is None else size
-        ranks = mask.where(mask.cast(places.dtype).cumsum() - 1, -1)
         found = places._full(self.device, places.dtype, -1, (count,))
-        found = found._scatter([ranks], places, Ops.NOOP)
-        return found, found >= 0
+        is_never_empty = least(mask.shape[0]) and most(count)
+        if is_never_empty and places.dtype is dtypes.int32 and mask._has_routines():
+            return routine("true_places", [found], [mask])[0]
+        ranks = mask.where(mask.cast(places.dtype).cumsum() - 1, -1)
+        return found._scatter([ranks], places, Ops.NOOP, True)
+
+    def _unravelled(self: T, shape: tuple[int, ...]) -> list[T]:
+        """The index along each axis of a shape that these flat indices stand for."""
+        rest, columns = self, []
+        for length in shape[:0:-1]:
+            outer = rest.idiv(length)
+            columns.append(rest - outer * length)
+            rest = outer
+        return [rest, *columns[::-1]]
 
     def masked_select(self: T, mask: Any, size: int | None = None, fill_value: ConstType = 0) -> T:
         """The elements where `mask` is true, as a vector.
@@ -379,18 +404,16 @@ class Indexing(TensorBase):
         if chosen.dtype is not dtypes.bool:
             raise TypeError(f"a mask must hold bools, not {chosen.dtype}")
         shape = broadcast_shape(self.shape, chosen.shape)
-        places, exists = chosen.expand(shape)._true_places(size)
-        return self.expand(shape).flatten()._gather([places]).masked_fill(~exists, fill_value)
+        places = chosen.expand(shape)._true_places(size)
+        values = self.expand(shape).flatten()._gather([places])
+        return values if size is None else values.masked_fill(places < 0, fill_value)
 
     def nonzero(self: T, size: int | None = None, fill_value: int = 0) -> T:
         """A row of indices for each value that is not zero. `size` is as in masked_select()."""
-        places, exists = self._true_places(size)
-        columns = [
-            places.idiv(math.prod(self.shape[axis + 1 :])).fmod(length)
-            for axis, length in enumerate(self.shape)
-        ]
-        rows = places.stack(*columns, dim=1)[:, 1:]
-        return exists.unsqueeze(1).where(rows, fill_value)
+        places = self._true_places(size)
+        first, *others = places._unravelled(self.shape)
+        rows = first.stack(*others, dim=1) if others else first.unsqueeze(1)[:, : self.ndim]
+        return rows if size is None else (places < 0).unsqueeze(1).where(fill_value, rows)
 
     def one_hot(self: T, num_classes: int = -1) -> T:
         """Adds an axis that is 1 at each value and 0 elsewhere. -1 reads the largest at once."""

@@ -23,9 +23,15 @@ class Scans(TensorBase):
         return values, places._scan(Ops.MAX, axis)
 
     def _running_logsumexp(self: T, axis: int) -> T:
-        x = self._alias()
-        # No one shift suits every prefix, so spans of doubling length are joined by logaddexp().
-        for level in range((most(self.shape[axis]) - 1).bit_length() if self.ndim else 0):
-            earlier = x._positions(axis) - (1 << level)
-            x = (earlier < 0).where(x, x.logaddexp(x._take(axis, earlier))).contiguous()
-        return x
+        # No one shift suits every prefix, so logaddexp() joins pairs, and then pairs of those.
+        levels = [self._alias()]
+        while self.ndim and most((x := levels[-1]).shape[axis]) > 1:
+            firsts = x._frame(axis, x.shape[axis] // 2)._positions(axis) * 2
+            levels.append(x._take(axis, firsts).logaddexp(x._take(axis, firsts + 1)).contiguous())
+        totals = levels.pop()
+        for x in reversed(levels):
+            places = x._positions(axis)
+            paired = totals._take(axis, (places + 1).idiv(2) - 1)
+            unpaired = places.eq(0).where(x, paired.logaddexp(x))
+            totals = (places & 1).eq(0).where(unpaired, paired).contiguous()
+        return totals

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from uopc._core import TensorBase
+from uopc._core import TensorBase, formula, routine
 from uopc._tensor.base import FLOATS, T, accumulator, most
 from uopc.dtype import dtypes
 
 
 class Sorting(TensorBase):
+    def _has_routines(self: T) -> bool:
+        """Whether the core's own C is used. A GPU keeps to kernels, and so does the reference."""
+        return self.device.partition(":")[0] in ("CPU", "CLANG") and 0 not in self.shape
+
     def _sort_key(self: T) -> T:
         """Unsigned integers of 32 or 64 bits that are in the same order as the values."""
         x = self.detach().cast(accumulator(self.dtype))
@@ -23,8 +27,6 @@ class Sorting(TensorBase):
 
     def _numbered(self: T, axis: int) -> T:
         """uint32 keys above their indices, so that no two are equal and ties keep their order."""
-        if most(self.shape[axis]) > 2**31:
-            raise ValueError(f"cannot sort more than 2**31 elements, as in the shape {self.shape}")
         places = self._positions(axis).cast(dtypes.uint32)
         return (self.cast(dtypes.uint64) << 32 | ~places).contiguous()
 
@@ -51,22 +53,45 @@ class Sorting(TensorBase):
                 items = ((places < partners) ^ (items < other)).where(items, other).contiguous()
         return items._numbers()
 
+    def _order_by_kernels(self: T, axis: int, descending: bool, count: int | None) -> T:
+        key = self._sort_key() if descending else ~self._sort_key()
+        is_narrow = key.dtype is dtypes.uint32
+        if is_narrow and count and count <= most(self.shape[axis]).bit_length() ** 2 // 2:
+            return key._highest(count, axis)
+        order = key.cast(dtypes.uint32)._falling_order(axis)
+        if not is_narrow:
+            high = (key >> 32).cast(dtypes.uint32)._take(axis, order)
+            order = order._take(axis, high._falling_order(axis))
+        return order if count is None else order._narrow(axis, 0, count)
+
+    def _first_in_order(self: T, axis: int, descending: bool, count: int | None) -> tuple[T, T]:
+        """The first `count` values along an axis once it is sorted, or all, and their indices."""
+        if not self.ndim:
+            return self._alias(), self.zeros_like(dtype=dtypes.int32)
+        if most(self.shape[axis]) >= 2**31:
+            raise ValueError(f"cannot sort 2**31 elements or more, as in the shape {self.shape}")
+        if count == 0 or not self._has_routines():
+            order = self._order_by_kernels(axis, descending, count)
+            return self._take(axis, order), order
+        rows = self._cast(accumulator(self.dtype)).transpose(axis, -1)
+        shape = rows.shape if count is None else (*rows.shape[:-1], count)
+        outputs = [self._full(self.device, dtype, 0, shape) for dtype in (rows.dtype, dtypes.int32)]
+        values, order = routine("sort", outputs, [rows.detach()], [1 if descending else 0])
+        if self.dtype in FLOATS:
+            # Gradients pass through the gather, which is not computed for its value.
+            taken = rows._take(rows.ndim - 1, order)
+            values = taken if self.requires_grad else formula("overwritten", taken, values)
+        if axis < self.ndim - 1:
+            values, order = values.transpose(axis, -1), order.transpose(axis, -1)
+        return values._cast(self.dtype), order
+
     def argsort(self: T, dim: int = -1, descending: bool = False) -> T:
         """The indices that sort along an axis."""
-        axis = self._axis(dim)
-        if not self.ndim:
-            return self.zeros_like(dtype=dtypes.int32)
-        key = self._sort_key() if descending else ~self._sort_key()
-        order = key.cast(dtypes.uint32)._falling_order(axis)
-        if key.dtype is dtypes.uint32:
-            return order
-        high = (key >> 32).cast(dtypes.uint32)._take(axis, order)
-        return order._take(axis, high._falling_order(axis))
+        return self.sort(dim, descending)[1]
 
     def sort(self: T, dim: int = -1, descending: bool = False) -> tuple[T, T]:
         """The values in order along an axis, and the indices that they had."""
-        order = self.argsort(dim, descending)
-        return self._take(self._axis(dim), order), order
+        return self._first_in_order(self._axis(dim), descending, None)
 
     def topk(
         self: T, k: int, dim: int = -1, largest: bool = True, sorted_: bool = True
@@ -76,13 +101,6 @@ class Sorting(TensorBase):
         length = most(self.shape[axis]) if self.ndim else 1
         if not 0 <= k <= length:
             raise ValueError(f"cannot take {k} values along axis {dim} of the shape {self.shape}")
-        if not self.ndim:
-            return self.sort()
-        # This also checks `k` against the value of a size that is a Variable.
-        self._narrow(axis, 0, k)
-        if 0 < k <= length.bit_length() ** 2 // 2 and self.dtype.itemsize <= 4:
-            key = self._sort_key()
-            order = (key if largest else ~key)._highest(k, axis)
-        else:
-            order = self.argsort(dim, largest)._narrow(axis, 0, k)
-        return self._take(axis, order), order
+        if self.ndim:
+            self._narrow(axis, 0, k)  # raises if a Variable makes the axis too short
+        return self._first_in_order(axis, largest, k)

@@ -1,0 +1,195 @@
+// Defines `steps` for the file that includes it, which first defines:
+//
+//   Vector, MOST_ROWS     a register, on which & | ^ work, and how many a network can keep
+//   TARGET, INLINE        what goes before a function that uses one
+//   lanes, repeated, minus, smaller, larger, greater (a mask), below (a bit for each lane)
+//   load, store           of a whole vector
+//   load_some, store_some of its first `count` lanes, for any count
+//   partners(v, bits)     each lane from the one whose number differs in these bits
+//   merged(a, b, bit)     b in the lanes whose number has the bit, and a in the rest
+//   zipped(a, b, half)    that half of a's lanes and of b's, in turns
+//   chosen_count(chosen)  how many lanes these bits choose
+//   store_apart(start, end, v, chosen)  the chosen lanes from `start` and the others up to `end`.
+//                         It may spoil a whole vector at each
+//
+// Each takes last the bytes of a key, which inlining makes a constant.
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+INLINE Vector keys_of(Vector values, Coding coding, Vector *least, Vector *most, int bytes) {
+  if (!coding.infinity) return values ^ repeated(coding.flip, bytes);
+  Vector size = values & repeated(largest_key(bytes), bytes),
+         nan = repeated(coding.infinity + 1, bytes);
+  Vector is_negative = greater(repeated(0, bytes), values, bytes) & greater(nan, size, bytes);
+  *least = smaller(*least, values, bytes);
+  *most = larger(*most, size, bytes);
+  return minus(smaller(size, nan, bytes) ^ is_negative, is_negative, bytes) ^
+         repeated(coding.flip, bytes);
+}
+
+INLINE bool encode(const char *values, char *keys, int64_t count, Coding coding, int bytes) {
+  Vector zero = repeated(0, bytes), least = zero, most = zero;
+  for (int step = lanes(bytes); count >= step;
+       count -= step, values += step * bytes, keys += step * bytes)
+    store(keys, keys_of(load(values, bytes), coding, &least, &most, bytes), bytes);
+  if (count)
+    store_some(keys, count,
+               keys_of(load_some(values, count, zero, bytes), coding, &least, &most, bytes), bytes);
+  return below(least, repeated(-largest_key(bytes), bytes), bytes) |
+         below(repeated(coding.infinity, bytes), most, bytes);
+}
+
+INLINE Vector values_of(Vector keys, Coding coding, int bytes) {
+  keys ^= repeated(coding.flip, bytes);
+  if (!coding.infinity) return keys;
+  Vector is_negative = greater(repeated(0, bytes), keys, bytes);
+  return minus(keys ^ is_negative, is_negative, bytes) |
+         (keys & repeated(~largest_key(bytes), bytes));
+}
+
+INLINE void decode(char *keys, int64_t count, Coding coding, int bytes) {
+  for (int step = lanes(bytes); count >= step; count -= step, keys += step * bytes)
+    store(keys, values_of(load(keys, bytes), coding, bytes), bytes);
+  if (count)
+    store_some(keys, count,
+               values_of(load_some(keys, count, repeated(0, bytes), bytes), coding, bytes), bytes);
+}
+
+// Puts in order each pair of rows whose numbers differ in these bits.
+INLINE void order_rows(Vector *v, int rows, int bits, int bytes) {
+  UNROLLED for (int row = 0; row < rows; row++) {
+    if ((row ^ bits) < row) continue;
+    Vector low = smaller(v[row], v[row ^ bits], bytes);
+    v[row ^ bits] = larger(v[row], v[row ^ bits], bytes);
+    v[row] = low;
+  }
+}
+
+// The same for lanes, where `bit` is the highest of the bits.
+INLINE void order_lanes(Vector *v, int rows, int bits, int bit, int bytes) {
+  UNROLLED for (int row = 0; row < rows; row++) {
+    Vector other = partners(v[row], bits, bytes);
+    v[row] = merged(smaller(v[row], other, bytes), larger(v[row], other, bytes), bit, bytes);
+  }
+}
+
+// The same for each key and its mirror image in a span of twice `bit` lanes of all rows.
+INLINE void order_mirrored(Vector *v, int rows, int bit, int bytes) {
+  if (rows == 1) order_lanes(v, rows, 2 * bit - 1, bit, bytes);
+  UNROLLED for (int row = 0; row < rows / 2; row++) {
+    Vector other = partners(v[rows - 1 - row], 2 * bit - 1, bytes);
+    Vector low = smaller(v[row], other, bytes), high = larger(v[row], other, bytes);
+    v[row] = merged(low, high, bit, bytes);
+    v[rows - 1 - row] = partners(merged(high, low, bit, bytes), 2 * bit - 1, bytes);
+  }
+}
+
+// A bitonic network. Keys are numbered down the columns, so that most of its steps move no lanes.
+INLINE void sort_rows(const char *from, char *to, int64_t count, int rows, int bytes) {
+  int width = lanes(bytes), row_bits = __builtin_ctz(rows), lane_bits = __builtin_ctz(width);
+  Vector v[MOST_ROWS], turned[MOST_ROWS], last = repeated(largest_key(bytes), bytes);
+  UNROLLED for (int row = 0; row < rows; row++) {
+    const char *place = from + row * width * bytes;
+    v[row] =
+        row < rows / 2 ? load(place, bytes) : load_some(place, count - row * width, last, bytes);
+  }
+  UNROLLED for (int level = 0; level < row_bits + lane_bits; level++) {
+    if (level < row_bits)
+      order_rows(v, rows, (2 << level) - 1, bytes);
+    else
+      order_mirrored(v, rows, 1 << (level - row_bits), bytes);
+    UNROLLED for (int bit = row_bits + lane_bits - 1; bit >= 0; bit--) {
+      if (bit >= level) continue;
+      if (bit < row_bits)
+        order_rows(v, rows, 1 << bit, bytes);
+      else
+        order_lanes(v, rows, 1 << (bit - row_bits), 1 << (bit - row_bits), bytes);
+    }
+  }
+  int turns = width > 1 ? row_bits : 0; // which bring the keys into the order of memory
+  UNROLLED for (int turn = 0; turn < turns; turn++) {
+    UNROLLED for (int row = 0; row < rows; row++) turned[row] =
+        zipped(v[row / 2], v[(row + rows) / 2], row % 2, bytes);
+    UNROLLED for (int row = 0; row < rows; row++) v[row] = turned[row];
+  }
+  UNROLLED for (int row = 0; row < rows; row++) {
+    if (row < rows / 2)
+      store(to + row * width * bytes, v[row], bytes);
+    else
+      store_some(to + row * width * bytes, count - row * width, v[row], bytes);
+  }
+}
+
+INLINE void sort_few(const char *from, char *to, int64_t count, int bytes) {
+  if (count <= lanes(bytes))
+    sort_rows(from, to, count, 1, bytes);
+  else if (count <= 2 * lanes(bytes))
+    sort_rows(from, to, count, 2, bytes);
+  else if (count <= 4 * lanes(bytes))
+    sort_rows(from, to, count, 4, bytes);
+  else if (count <= 8 * lanes(bytes))
+    sort_rows(from, to, count, 8, bytes);
+  else
+    sort_rows(from, to, count, MOST_ROWS, bytes);
+}
+
+// The odd keys go first. The gap between the two sides is then whole vectors, so what a store
+// spoils is in the gap.
+INLINE int64_t partition(const char *from, char *to, int64_t count, int64_t pivot, int bytes) {
+  int width = lanes(bytes), odd = (int)(count % width);
+  const char *end = from + count * bytes;
+  Vector pivots = repeated(pivot, bytes), keys = load(from, bytes);
+  unsigned others = (1u << width) - (1u << odd), lower = below(keys, pivots, bytes) & ~others;
+  char *left = to, *right = to + count * bytes;
+  store_apart(left, right, keys, lower | others, bytes);
+  left += chosen_count(lower) * bytes;
+  right -= (odd - chosen_count(lower)) * bytes;
+  for (from += odd * bytes; from < end; from += width * bytes) {
+    keys = load(from, bytes);
+    lower = below(keys, pivots, bytes);
+    store_apart(left, right, keys, lower, bytes);
+    int64_t taken = (int64_t)chosen_count(lower) * bytes;
+    left += taken;
+    right += taken - width * bytes;
+  }
+  return (left - to) / bytes;
+}
+
+INLINE int64_t find(const char *keys, int64_t count, int64_t most, int32_t *places, int bytes) {
+  int64_t found = 0, at = 0;
+  for (int width = lanes(bytes); at + width <= count; at += width) {
+    unsigned above = below(repeated(most, bytes), load(keys + at * bytes, bytes), bytes);
+    for (unsigned left = above ^ ((1u << width) - 1); left; left &= left - 1)
+      places[found++] = (int32_t)(at + __builtin_ctz(left));
+  }
+  for (; at < count; at++)
+    if (key_at(keys, at, bytes) <= most) places[found++] = (int32_t)at;
+  return found;
+}
+
+#define DEFINE_STEPS(bytes)                                                                        \
+  TARGET static bool encode##bytes(const void *values, void *keys, int64_t count, Coding coding) { \
+    return encode(values, keys, count, coding, bytes);                                             \
+  }                                                                                                \
+  TARGET static void decode##bytes(void *keys, int64_t count, Coding coding) {                     \
+    decode(keys, count, coding, bytes);                                                            \
+  }                                                                                                \
+  TARGET static void sort_few##bytes(const void *from, void *to, int64_t count) {                  \
+    sort_few(from, to, count, bytes);                                                              \
+  }                                                                                                \
+  TARGET static int64_t partition##bytes(const void *from, void *to, int64_t count,                \
+                                         int64_t pivot) {                                          \
+    return partition(from, to, count, pivot, bytes);                                               \
+  }                                                                                                \
+  TARGET static int64_t find##bytes(const void *keys, int64_t count, int64_t most,                 \
+                                    int32_t *places) {                                             \
+    return find(keys, count, most, places, bytes);                                                 \
+  }
+DEFINE_STEPS(4)
+DEFINE_STEPS(8)
+
+static const SortSteps steps[] = {
+    {4, MOST_ROWS *(sizeof(Vector) > 8 ? sizeof(Vector) / 4 : 1), encode4, decode4, sort_few4,
+     partition4, find4},
+    {8, MOST_ROWS * sizeof(Vector) / 8, encode8, decode8, sort_few8, partition8, find8},
+};
