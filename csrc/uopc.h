@@ -77,6 +77,8 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "tensor/graph/lazy.h"
 #include "tensor/graph/moments.h"
 #include "tensor/graph/promote.h"
+#include "tensor/graph/resample.h"
+#include "tensor/graph/windows.h"
 
 // Loops and branches
 #include "tensor/graph/body.h"

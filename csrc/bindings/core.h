@@ -107,7 +107,8 @@ extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
     observe_functions[], random_functions[], func_functions[], dlpack_functions[];
 extern PyMethodDef guard_functions[];
-extern PyMethodDef formula_functions[], control_functions[], routine_functions[];
+extern PyMethodDef formula_functions[], control_functions[], routine_functions[],
+    window_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT];
 void install_host(void);
 bool init_arrays(void);

@@ -29,11 +29,12 @@ static bool add_contents(PyObject *module) {
   PyTypeObject *const types[] = {&DTypeType,  &PtrDTypeType, &UOpType,   &ViewType,   &TrackerType,
                                  &RuleType,   &MatcherType,  &TraceType, &BufferType, &ProgramType,
                                  &TensorType, &JitType,      &SourceType};
-  PyMethodDef *const functions[] = {
-      dtype_functions,   alu_functions,     uop_functions,      rewrite_functions,
-      codegen_functions, runtime_functions, schedule_functions, settings_functions,
-      observe_functions, random_functions,  func_functions,     dlpack_functions,
-      formula_functions, guard_functions,   control_functions,  routine_functions};
+  PyMethodDef *const functions[] = {dtype_functions,    alu_functions,      uop_functions,
+                                    rewrite_functions,  codegen_functions,  runtime_functions,
+                                    schedule_functions, settings_functions, observe_functions,
+                                    random_functions,   func_functions,     dlpack_functions,
+                                    formula_functions,  guard_functions,    control_functions,
+                                    routine_functions,  window_functions};
   for (size_t i = 0; i < COUNT_OF(types); i++)
     if (PyModule_AddType(module, types[i]) < 0) return false;
   for (size_t i = 0; i < COUNT_OF(functions); i++)

@@ -55,15 +55,6 @@ METHOD(standardized) {
   return new_tensor(Py_TYPE(a[0]), tensor_standardized(x, axes_of(x, a[1]), epsilon));
 }
 
-METHOD(convolve) {
-  PyObject *a[4];
-  unpack(call, "convolve(x, filters, geometry, is_transposed)", a);
-  UOp *x = operand_of(tensor_of(a[0])), *filters = operand_of(tensor_of(a[1]));
-  return new_tensor(Py_TYPE(a[0]),
-                    (truth_of(a[3], false) ? tensor_convolve_transposed
-                                           : tensor_convolve)(x, filters, arg_of(a[2])));
-}
-
 METHOD(call_hand_built) {
   PyObject *a[2];
   unpack(call, "call_kernel(sink, tensors)", a);
@@ -78,7 +69,6 @@ METHOD(call_hand_built) {
 }
 
 PyMethodDef formula_functions[] = {ENTRY("call_kernel", call_hand_built, NULL),
-                                   ENTRY("convolve", convolve, NULL),
                                    ENTRY("formula", formula, NULL),
                                    ENTRY("power", power, NULL),
                                    ENTRY("moments", moments, NULL),

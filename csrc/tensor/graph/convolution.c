@@ -1,6 +1,7 @@
 #include "tensor/graph/convolution.h"
 
 #include "ir/build.h"
+#include "tensor/graph/axes.h"
 #include "tensor/graph/convolution_forms.h"
 
 // A form is named for what it makes. Its operands are the other two, in this order.
@@ -11,9 +12,7 @@ static Form operand_role(Form form, uint32_t operand) {
   return (Form)(operand + (operand >= (uint32_t)form));
 }
 
-static bool is_integer_from(Arg arg, int64_t least) {
-  return arg.kind == ARG_INT && arg.integer >= least && arg.integer <= INT32_MAX;
-}
+static bool is_count(Arg arg) { return arg.kind == ARG_INT && arg.integer > 0; }
 
 static Geometry geometry_of(Arg arg, UOp *first, UOp *second) {
   int rank = tensor_view(first).rank;
@@ -21,20 +20,11 @@ static Geometry geometry_of(Arg arg, UOp *first, UOp *second) {
   if (geometry.count > MAX_SLIDES)
     fail(ERROR_VALUE, "a convolution has at most %d axes, not %d", MAX_SLIDES, geometry.count);
   bool is_valid = geometry.count > 0 && tensor_view(second).rank == rank &&
-                  arg_is_tuple(arg, (uint32_t)geometry.count + 1) &&
-                  is_integer_from(arg_item(arg, 0), 1);
-  for (int i = 0; is_valid && i < geometry.count; i++) {
-    Arg slide = arg_item(arg, (uint32_t)i + 1);
-    is_valid = arg_is_tuple(slide, 4);
-    for (uint32_t k = 0; is_valid && k < 4; k++)
-      is_valid = is_integer_from(arg_item(slide, k), k < 2 ? 1 : INT32_MIN);
-    if (is_valid)
-      geometry.slides[i] = (Slide){arg_item(slide, 0).integer, arg_item(slide, 1).integer,
-                                   arg_item(slide, 2), arg_item(slide, 3)};
-  }
+                  arg_is_tuple(arg, (uint32_t)geometry.count + 1) && is_count(arg_item(arg, 0));
   if (!is_valid)
-    fail(ERROR_VALUE, "a convolution needs groups, and for each axis a stride, a dilation and two "
-                      "paddings, all of 32 bits");
+    fail(ERROR_VALUE, "a convolution needs groups, and operands with a slide for each later axis");
+  for (int i = 0; i < geometry.count; i++)
+    geometry.slides[i] = slide_of(arg_item(arg, (uint32_t)i + 1));
   geometry.groups = arg_item(arg, 0).integer;
   return geometry;
 }
@@ -50,7 +40,7 @@ static Arg geometry_arg(const Geometry *geometry) {
 
 static int64_t taps_along(UOp *filters, int slide) {
   Size taps = length_along(filters, slide);
-  if (!is_integer_from(taps, 1))
+  if (!is_count(taps))
     fail(ERROR_VALUE, "filters of shape %s need fixed lengths above 0",
          tensor_shape_string(filters));
   return taps.integer;
@@ -67,7 +57,7 @@ static UOp *convolved(Form form, UOp *const parts[FORMS], const Geometry *geomet
   if (!dtype_is_float(value->dtype)) return value;
   // The CAST above a marker would be a second copy of a value that is stored below it.
   bool is_stored = value->op == OP_CONTIGUOUS;
-  Arg arg = TUPLE(arg_string(form_names[form]), arg_int(((int64_t)1 << shape.box->count) - 1),
+  Arg arg = TUPLE(arg_string(form_names[form]), arg_int(run_of_bits(0, (int)shape.box->count)),
                   geometry_arg(geometry));
   UOp *marker = uop_new(OP_FORMULA, value->dtype,
                         SOURCES(is_stored ? value->src[0] : value, first, second), arg);
@@ -87,7 +77,10 @@ static UOp *without_idle_taps(UOp *filters, int at, Slide *slide, Size length, S
   Size front = arg_int((int64_t)-first), back = arg_int((int64_t)(last + 1 - taps));
   slide->before = size_add(slide->before, size_mul(front, arg_int(slide->dilation)));
   slide->after = size_add(slide->after, size_mul(back, arg_int(slide->dilation)));
-  return reframed(filters, LEADING_AXES + at, front, back);
+  if (size_is(front, 0) && size_is(back, 0)) return filters;
+  // The gradient has zeros in a pattern that would spoil the vectors of any kernel that made them.
+  return axis_reframed(tensor_mark(filters, OP_CONTIGUOUS_BACKWARD), LEADING_AXES + at, front,
+                       back);
 }
 
 UOp *tensor_convolve(UOp *images, UOp *filters, Arg given) {

@@ -2,6 +2,7 @@
 #include "tensor/graph/convolution_forms.h"
 
 #include "tensor/graph/arithmetic.h"
+#include "tensor/graph/axes.h"
 
 // Graphs are built before there is a target, so these are for the widest vectors of float32.
 enum {
@@ -13,120 +14,25 @@ enum {
   MANY_PLACES = 256,       // which read such filters often enough to repay a copy in a better order
 };
 
-// The sizes of a shape, or the order of its axes, as it is put together.
-typedef struct {
-  Arg items[MAX_RANK];
-  int count;
-} Axes;
-
-static void add(Axes *axes, Arg item) {
-  check_rank((size_t)axes->count + 1);
-  axes->items[axes->count++] = item;
-}
-
-static void add_all(Axes *axes, const Arg *items, int count) {
-  for (int i = 0; i < count; i++) add(axes, items[i]);
-}
-
-static void add_run(Axes *order, int first, int count) {
-  for (int i = 0; i < count; i++) add(order, arg_int(first + i));
-}
-
-static UOp *moved(UOp *node, Op op, const Axes *axes) {
-  return tensor_move(node, op, arg_tuple(axes->items, (size_t)axes->count));
-}
-
-// With `sizes` in place of `count` axes.
-static UOp *respliced(UOp *node, int first, int count, const Size *sizes, size_t size_count) {
-  View view = tensor_view(node);
-  Axes shape = {0};
-  add_all(&shape, view.shape, first);
-  add_all(&shape, sizes, (int)size_count);
-  add_all(&shape, view.shape + first + count, view.rank - first - count);
-  return moved(node, OP_RESHAPE, &shape);
-}
-
-static UOp *joined(UOp *node, int first, int count) {
-  Size length = size_product(tensor_view(node).shape + first, count);
-  return respliced(node, first, count, &length, 1);
-}
-
-static UOp *split(UOp *node, int axis, Size outer, Size inner) {
-  return respliced(node, axis, 1, (Size[]){outer, inner}, 2);
-}
-
 static UOp *in_groups(UOp *node, int axis, int64_t groups) {
   Size length = tensor_view(node).shape[axis];
-  return split(node, axis, arg_int(groups),
-               groups > 1 ? size_apply(OP_IDIV, length, arg_int(groups)) : length);
-}
-
-static UOp *with_new_axes(UOp *node, int first, int count) {
-  Size ones[MAX_RANK];
-  for (int i = 0; i < count; i++) ones[i] = arg_int(1);
-  return respliced(node, first, 0, ones, (size_t)count);
-}
-
-// Exchanges the axes from `first` to `middle` with those from there to `end`.
-static UOp *rotated(UOp *node, int first, int middle, int end) {
-  Axes order = {0};
-  add_run(&order, 0, first);
-  add_run(&order, middle, end - middle);
-  add_run(&order, first, middle - first);
-  add_run(&order, end, tensor_view(node).rank - end);
-  return moved(node, OP_PERMUTE, &order);
-}
-
-// The same value, stored with those axes exchanged.
-static UOp *stored_rotated(UOp *node, int first, int middle, int end) {
-  UOp *stored = tensor_contiguous(rotated(node, first, middle, end));
-  return rotated(stored, first, first + end - middle, end);
-}
-
-static UOp *narrowed(UOp *node, int axis, Size start, Size end) {
-  View view = tensor_view(node);
-  Axes spans = {0};
-  for (int a = 0; a < view.rank; a++)
-    add(&spans, a == axis ? TUPLE(start, end) : TUPLE(arg_int(0), view.shape[a]));
-  return moved(node, OP_SHRINK, &spans);
-}
-
-static Size at_least_zero(Size size) { return size_apply(OP_MAX, size, arg_int(0)); }
-
-UOp *reframed(UOp *node, int axis, Size before, Size after) {
-  if (size_is(before, 0) && size_is(after, 0)) return node;
-  View view = tensor_view(node);
-  Axes added = {0};
-  for (int a = 0; a < view.rank; a++)
-    add(&added, a == axis ? TUPLE(at_least_zero(before), at_least_zero(after))
-                          : TUPLE(arg_int(0), arg_int(0)));
-  Size start = size_sub(at_least_zero(before), before),
-       length = size_add(view.shape[axis], size_add(before, after));
-  return narrowed(moved(node, OP_PAD, &added), axis, start, size_add(start, length));
-}
-
-static UOp *unfolded(UOp *node, int axis, int64_t length, int64_t step, int64_t dilation) {
-  return tensor_move(node, OP_UNFOLD,
-                     TUPLE(arg_int(axis), arg_int(length), arg_int(step), arg_int(dilation)));
+  return axis_split(node, axis, arg_int(groups),
+                    groups > 1 ? size_apply(OP_IDIV, length, arg_int(groups)) : length);
 }
 
 static UOp *padded(UOp *images, const Geometry *geometry) {
   for (int i = 0; i < geometry->count; i++)
-    images =
-        reframed(images, LEADING_AXES + i, geometry->slides[i].before, geometry->slides[i].after);
+    images = axis_reframed(images, LEADING_AXES + i, geometry->slides[i].before,
+                           geometry->slides[i].after);
   return images;
 }
 
 // (batch, groups, channels, places..., taps...), of images that are padded already.
 static UOp *windows_of(UOp *images, const Size *taps, const Geometry *geometry) {
   for (int i = 0; i < geometry->count; i++)
-    images = unfolded(images, LEADING_AXES + i, taps[i].integer, geometry->slides[i].stride,
-                      geometry->slides[i].dilation);
+    images = axis_unfolded(images, LEADING_AXES + i, taps[i].integer, geometry->slides[i].stride,
+                           geometry->slides[i].dilation);
   return in_groups(images, 1, geometry->groups);
-}
-
-static uint32_t run_of_bits(int first, int count) {
-  return (uint32_t)((((uint64_t)1 << count) - 1) << first);
 }
 
 static double most_in(const Size *sizes, int count) {
@@ -149,14 +55,14 @@ static const Size *taps_of(Bank bank) {
 static UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
   int count = geometry->count, first = 2 + bank.output_axes, end = first + 1 + count;
   UOp *windows = windows_of(padded(images, geometry), taps_of(bank), geometry);
-  windows = with_new_axes(rotated(windows, 3, 3 + count, 3 + 2 * count), 2, bank.output_axes);
+  windows = with_new_axes(axes_rotated(windows, 3, 3 + count, 3 + 2 * count), 2, bank.output_axes);
   UOp *filters = with_new_axes(with_new_axes(bank.filters, end - 1, count), 0, 1);
   if (bank.has_channels_last) {
-    windows = rotated(windows, first, first + 1, end);
-    filters = rotated(filters, first, first + 1, end);
+    windows = axes_rotated(windows, first, first + 1, end);
+    filters = axes_rotated(filters, first, first + 1, end);
   }
   UOp *sums = tensor_reduce(times(windows, filters), OP_ADD, run_of_bits(first, count + 1));
-  return respliced(sums, first, count + 1, NULL, 0);
+  return axes_replaced(sums, first, count + 1, NULL, 0);
 }
 
 static double empty_lanes(int64_t run) {
@@ -192,17 +98,17 @@ static UOp *correlated(UOp *images, Bank bank, const Geometry *geometry) {
   Slide *slide = &widened.slides[geometry->count - 1];
   *slide = (Slide){1, size_mul(arg_int(slide->dilation), batch).integer,
                    size_mul(slide->before, batch), size_mul(slide->after, batch)};
-  UOp *image = joined(tensor_contiguous(rotated(images, 0, 1, rank)), rank - 2, 2);
+  UOp *image = axes_joined(tensor_contiguous(axes_rotated(images, 0, 1, rank)), rank - 2, 2);
   UOp *sums = tensor_contiguous(summed_windows(with_new_axes(image, 0, 1), bank, &widened));
   int last = tensor_view(sums).rank - 1;
-  sums = split(sums, last, size_apply(OP_IDIV, tensor_view(sums).shape[last], batch), batch);
-  return tensor_contiguous(rotated(joined(sums, 0, 2), 0, last, last + 1));
+  sums = axis_split(sums, last, size_apply(OP_IDIV, tensor_view(sums).shape[last], batch), batch);
+  return tensor_contiguous(axes_rotated(axes_joined(sums, 0, 2), 0, last, last + 1));
 }
 
 // Joins axes, and leaves what was stored on top.
 static UOp *joined_in_memory(UOp *node, int first, int count) {
-  return node->op == OP_CONTIGUOUS ? tensor_contiguous(joined(node->src[0], first, count))
-                                   : joined(node, first, count);
+  return node->op == OP_CONTIGUOUS ? tensor_contiguous(axes_joined(node->src[0], first, count))
+                                   : axes_joined(node, first, count);
 }
 
 UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry) {
@@ -257,20 +163,22 @@ static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
   for (int i = 0; i < count; i++) {
     const Phases *own = chosen[i];
     int64_t end = own->first_tap + own->count + (own->taps - 1) * own->tap_step;
-    bank.filters = unfolded(narrowed(bank.filters, 3 + i, arg_int(own->first_tap), arg_int(end)),
-                            3 + i, own->taps, 1, own->tap_step);
+    bank.filters =
+        axis_unfolded(axis_narrowed(bank.filters, 3 + i, arg_int(own->first_tap), arg_int(end)),
+                      3 + i, own->taps, 1, own->tap_step);
     geometry.slides[i] = own->slide;
   }
-  for (int a = 0; a < 3 + 2 * count; a++) add(&steps, arg_int(a < 3 + count ? 1 : -1));
-  bank.filters = rotated(moved(bank.filters, OP_STRIDE, &steps), 2, 3, 3 + count);
+  for (int a = 0; a < 3 + 2 * count; a++) axes_add(&steps, arg_int(a < 3 + count ? 1 : -1));
+  bank.filters = axes_rotated(moved_by(bank.filters, OP_STRIDE, &steps), 2, 3, 3 + count);
   bank.output_axes = 1 + count;
   UOp *images = correlated(responses, bank, &geometry);
-  add_run(&order, 0, 3);
+  axes_add_run(&order, 0, 3);
   for (int i = 0; i < count; i++)
-    add_all(&order, (Arg[]){arg_int(3 + count + i), arg_int(3 + i)}, 2);
-  images = moved(images, OP_PERMUTE, &order);
+    axes_add_all(&order, (Arg[]){arg_int(3 + count + i), arg_int(3 + i)}, 2);
+  images = moved_by(images, OP_PERMUTE, &order);
   for (int i = 0; i < count; i++)
-    images = reframed(images, 4 + 2 * i, arg_int(chosen[i]->first),
+    images =
+        axis_reframed(images, 4 + 2 * i, arg_int(chosen[i]->first),
                       arg_int(strided->slides[i].stride - chosen[i]->first - chosen[i]->count));
   return images;
 }
@@ -282,7 +190,7 @@ static Bank transposed_bank(UOp *responses, UOp *filters, int64_t groups) {
   Bank bank = {in_groups(filters, 0, groups), 1,
                tensor_size(filters) / groups >= LARGE_FILTERS && places >= MANY_PLACES};
   if (bank.has_channels_last) bank.filters = stored_rotated(bank.filters, 1, 2, view.rank + 1);
-  bank.filters = rotated(bank.filters, 1, 2, 3);
+  bank.filters = axes_rotated(bank.filters, 1, 2, 3);
   return bank;
 }
 
@@ -314,15 +222,11 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
     for (next = 0; next < count && chosen[next]++ == &LIST_LAST(lists[next]); next++)
       chosen[next] = lists[next].items;
   }
-  bool is_stored = is_strided || images->tensor->base->op == OP_CONTIGUOUS;
-  if (images->tensor->base->op == OP_CONTIGUOUS && !is_strided)
-    images = images->tensor->base->src[0];
-  images = is_strided ? joined(images, 1, 2) : images;
-  for (int i = 0; is_strided && i < count; i++)
-    images = narrowed(joined(images, LEADING_AXES + i, 2), LEADING_AXES + i, arg_int(0),
-                      shape[LEADING_AXES + i]);
-  images = tensor_move(images, OP_RESHAPE, arg_tuple(shape, (size_t)count + LEADING_AXES));
-  return is_stored ? tensor_contiguous(images) : images;
+  Arg whole = arg_tuple(shape, (size_t)count + LEADING_AXES);
+  if (is_strided) return interleaved(axes_joined(images, 1, 2), LEADING_AXES, count, shape);
+  UOp *base = images->tensor->base;
+  return base->op == OP_CONTIGUOUS ? tensor_contiguous(tensor_move(base->src[0], OP_RESHAPE, whole))
+                                   : tensor_move(images, OP_RESHAPE, whole);
 }
 
 // Of the first `count` axes, the one at which a block of about `wanted` terms ends, or -1 if all of
@@ -350,23 +254,24 @@ static UOp *summed_in_blocks(UOp *first, UOp *second, int count, double wanted) 
   int64_t piece = 1;
   int cut = block_end(shape, count, wanted, &piece);
   if (cut < 0)
-    return respliced(tensor_reduce(times(first, second), OP_ADD, run_of_bits(0, count)), 0, count,
-                     NULL, 0);
+    return axes_replaced(tensor_reduce(times(first, second), OP_ADD, run_of_bits(0, count)), 0,
+                         count, NULL, 0);
   Size length = shape[cut], left = piece > 1 ? arg_int(length.integer % piece) : arg_int(0),
        whole = size_sub(length, left);
   UOp *total = NULL;
   for (int is_rest = 0; is_rest <= !size_is(left, 0); is_rest++) {
     UOp *factors[] = {first, second};
     for (int i = 0; i < 2; i++)
-      factors[i] = is_rest ? split(narrowed(factors[i], cut, whole, length), cut, arg_int(1), left)
-                           : split(narrowed(factors[i], cut, arg_int(0), whole), cut,
-                                   size_apply(OP_IDIV, whole, arg_int(piece)), arg_int(piece));
+      factors[i] =
+          is_rest ? axis_split(axis_narrowed(factors[i], cut, whole, length), cut, arg_int(1), left)
+                  : axis_split(axis_narrowed(factors[i], cut, arg_int(0), whole), cut,
+                               size_apply(OP_IDIV, whole, arg_int(piece)), arg_int(piece));
     UOp *sums = tensor_contiguous(
         tensor_reduce(times(factors[0], factors[1]), OP_ADD, run_of_bits(cut + 1, count - cut)));
     sums = tensor_reduce(sums, OP_ADD, run_of_bits(0, cut + 1));
     total = total ? plus(total, sums) : sums;
   }
-  return respliced(total, 0, count + 1, NULL, 0);
+  return axes_replaced(total, 0, count + 1, NULL, 0);
 }
 
 UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const Size *shape) {
@@ -389,16 +294,17 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
     frame = tensor_contiguous(frame);
   // These are (batch, places..., groups, channels, taps...) and (batch, places..., groups,
   // outputs).
-  UOp *windows = rotated(windows_of(frame, shape + LEADING_AXES, geometry), 1, 3, 3 + count);
-  responses = rotated(responses, 1, 3, 3 + count);
+  UOp *windows = axes_rotated(windows_of(frame, shape + LEADING_AXES, geometry), 1, 3, 3 + count);
+  responses = axes_rotated(responses, 1, 3, 3 + count);
   if (stores_windows) {
-    windows = stored_rotated(rotated(windows, 0, 1, summed), 0, summed, summed + rank);
-    responses = rotated(responses, 0, 1, summed);
+    windows = stored_rotated(axes_rotated(windows, 0, 1, summed), 0, summed, summed + rank);
+    responses = axes_rotated(responses, 0, 1, summed);
   }
   windows = with_new_axes(windows, has_outputs_last ? summed + rank : summed + 1, 1);
   responses = with_new_axes(responses, has_outputs_last ? summed + 1 : summed + 2, rank - 1);
   // Blocks as long as a window have partial sums no larger than the responses.
   UOp *filters = summed_in_blocks(windows, responses, summed, MAX(SUM_BLOCK, window));
-  if (!has_outputs_last) return joined(filters, 0, 2);
-  return tensor_contiguous(joined(rotated(tensor_contiguous(filters), 1, rank, rank + 1), 0, 2));
+  if (!has_outputs_last) return axes_joined(filters, 0, 2);
+  return tensor_contiguous(
+      axes_joined(axes_rotated(tensor_contiguous(filters), 1, rank, rank + 1), 0, 2));
 }

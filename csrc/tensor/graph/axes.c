@@ -1,0 +1,83 @@
+#include "tensor/graph/axes.h"
+
+void axes_add(Axes *axes, Arg item) {
+  check_rank((size_t)axes->count + 1);
+  axes->items[axes->count++] = item;
+}
+
+void axes_add_all(Axes *axes, const Arg *items, int count) {
+  for (int i = 0; i < count; i++) axes_add(axes, items[i]);
+}
+
+void axes_add_run(Axes *order, int first, int count) {
+  for (int i = 0; i < count; i++) axes_add(order, arg_int(first + i));
+}
+
+UOp *moved_by(UOp *node, Op op, const Axes *axes) {
+  return tensor_move(node, op, arg_tuple(axes->items, (size_t)axes->count));
+}
+
+UOp *axes_replaced(UOp *node, int first, int count, const Size *sizes, size_t size_count) {
+  View view = tensor_view(node);
+  Axes shape = {0};
+  axes_add_all(&shape, view.shape, first);
+  axes_add_all(&shape, sizes, (int)size_count);
+  axes_add_all(&shape, view.shape + first + count, view.rank - first - count);
+  return moved_by(node, OP_RESHAPE, &shape);
+}
+
+UOp *axes_joined(UOp *node, int first, int count) {
+  Size length = size_product(tensor_view(node).shape + first, count);
+  return axes_replaced(node, first, count, &length, 1);
+}
+
+UOp *axis_split(UOp *node, int axis, Size outer, Size inner) {
+  return axes_replaced(node, axis, 1, (Size[]){outer, inner}, 2);
+}
+
+UOp *with_new_axes(UOp *node, int first, int count) {
+  Size ones[MAX_RANK];
+  for (int i = 0; i < count; i++) ones[i] = arg_int(1);
+  return axes_replaced(node, first, 0, ones, (size_t)count);
+}
+
+UOp *axes_rotated(UOp *node, int first, int middle, int end) {
+  Axes order = {0};
+  axes_add_run(&order, 0, first);
+  axes_add_run(&order, middle, end - middle);
+  axes_add_run(&order, first, middle - first);
+  axes_add_run(&order, end, tensor_view(node).rank - end);
+  return moved_by(node, OP_PERMUTE, &order);
+}
+
+UOp *stored_rotated(UOp *node, int first, int middle, int end) {
+  UOp *stored = tensor_contiguous(axes_rotated(node, first, middle, end));
+  return axes_rotated(stored, first, first + end - middle, end);
+}
+
+UOp *axis_narrowed(UOp *node, int axis, Size start, Size end) {
+  View view = tensor_view(node);
+  Axes spans = {0};
+  for (int a = 0; a < view.rank; a++)
+    axes_add(&spans, a == axis ? TUPLE(start, end) : TUPLE(arg_int(0), view.shape[a]));
+  return moved_by(node, OP_SHRINK, &spans);
+}
+
+static Size at_least_zero(Size size) { return size_apply(OP_MAX, size, arg_int(0)); }
+
+UOp *axis_reframed(UOp *node, int axis, Size before, Size after) {
+  if (size_is(before, 0) && size_is(after, 0)) return node;
+  View view = tensor_view(node);
+  Axes added = {0};
+  for (int a = 0; a < view.rank; a++)
+    axes_add(&added, a == axis ? TUPLE(at_least_zero(before), at_least_zero(after))
+                               : TUPLE(arg_int(0), arg_int(0)));
+  Size start = size_sub(at_least_zero(before), before),
+       length = size_add(view.shape[axis], size_add(before, after));
+  return axis_narrowed(moved_by(node, OP_PAD, &added), axis, start, size_add(start, length));
+}
+
+UOp *axis_unfolded(UOp *node, int axis, int64_t length, int64_t step, int64_t dilation) {
+  return tensor_move(node, OP_UNFOLD,
+                     TUPLE(arg_int(axis), arg_int(length), arg_int(step), arg_int(dilation)));
+}

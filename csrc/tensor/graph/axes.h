@@ -1,0 +1,34 @@
+// Short ways to move some axes of a tensor and leave the others as they are.
+#pragma once
+
+#include "tensor/graph/lazy.h"
+
+// The sizes of a shape, or the order of its axes, as it is put together.
+typedef struct {
+  Arg items[MAX_RANK];
+  int count;
+} Axes;
+
+void axes_add(Axes *axes, Arg item);
+void axes_add_all(Axes *axes, const Arg *items, int count);
+// The numbers from `first` up.
+void axes_add_run(Axes *order, int first, int count);
+UOp *moved_by(UOp *node, Op op, const Axes *axes);
+
+static inline uint32_t run_of_bits(int first, int count) {
+  return (uint32_t)((((uint64_t)1 << count) - 1) << first);
+}
+
+// With `sizes` in place of `count` axes.
+UOp *axes_replaced(UOp *node, int first, int count, const Size *sizes, size_t size_count);
+UOp *axes_joined(UOp *node, int first, int count);
+UOp *axis_split(UOp *node, int axis, Size outer, Size inner);
+UOp *with_new_axes(UOp *node, int first, int count);
+// Exchanges the axes from `first` to `middle` with those from there to `end`.
+UOp *axes_rotated(UOp *node, int first, int middle, int end);
+// The same value, stored with those axes exchanged.
+UOp *stored_rotated(UOp *node, int first, int middle, int end);
+UOp *axis_narrowed(UOp *node, int axis, Size start, Size end);
+// With `before` and `after` more zeros. A negative number crops it.
+UOp *axis_reframed(UOp *node, int axis, Size before, Size after);
+UOp *axis_unfolded(UOp *node, int axis, int64_t length, int64_t step, int64_t dilation);
