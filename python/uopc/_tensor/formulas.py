@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from typing import Any
 
 from uopc._core import Ops, TensorBase
-from uopc._tensor.base import T, accumulator
+from uopc._tensor.base import T, accumulator, most
 from uopc._tensor.joining import tensors_in
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
@@ -20,6 +21,16 @@ def _labels(term: str, unnamed: int) -> list[str]:
     """The axes under an ellipsis are numbered from the last, which is how they broadcast."""
     before, dots, after = term.partition("...")
     return [*before, *map(str, range(unnamed if dots else 0, 0, -1)), *after]
+
+
+def _cheapest_pair(factors: list[list[str]], sizes: dict[str, int]) -> tuple[int, int]:
+    """The leftmost with the fewest products, but one that shares no axis only if none does."""
+
+    def cost(pair: tuple[int, int]) -> tuple[bool, int]:
+        first, second = set(factors[pair[0]]), set(factors[pair[1]])
+        return not first & second, math.prod(most(sizes[label]) for label in first | second)
+
+    return min(itertools.combinations(range(len(factors)), 2), key=cost) if factors[2:] else (0, 1)
 
 
 def _groups(side: str, unnamed: int) -> list[list[str]]:
@@ -40,7 +51,7 @@ def _groups(side: str, unnamed: int) -> list[list[str]]:
 class Formulas(TensorBase):
     @classmethod
     def einsum(cls: type[T], formula: str, *operands: Any, dtype: DTypeLike | None = None) -> T:
-        """Sums products as NumPy's einsum does, taking the operands in pairs from the left."""
+        """Sums products as NumPy's einsum does, taking first the pair that costs the least."""
         tensors: list[T] = tensors_in(operands[0], operands[1:]) if operands else []
         inputs, arrow, output = "".join(formula.split()).partition("->")
         terms = inputs.split(",")
@@ -73,19 +84,31 @@ class Formulas(TensorBase):
             summed = [axis for axis, label in enumerate(labels[0]) if label not in wanted]
             result = tensors[0]._total_type(Ops.ADD, summed) if summed else result
         wide = result if result is dtypes.bool else accumulator(result)
-        total, names = tensors[0].cast(result)._cast(wide)._without_repeats(labels[0])
-        for at in range(1, len(tensors)):
-            factor, own = tensors[at]._cast(result)._cast(wide)._without_repeats(labels[at])
-            needed = [*wanted, *(label for later in labels[at + 1 :] for label in later)]
-            kept = [label for label in dict.fromkeys(needed) if label in names or label in own]
-            order = list(dict.fromkeys(kept + names + own))
-            total = total._arranged(names, order) * factor._arranged(own, order)
-            total, names = total._reduced(Ops.ADD, range(len(kept), len(order)), False), kept
+        factors = [
+            tensor.cast(result)._cast(wide)._without_repeats(own)
+            for tensor, own in zip(tensors, labels, strict=True)
+        ]
+        while len(factors) > 1:
+            first, second = _cheapest_pair([own for _, own in factors], sizes)
+            (right, others), (left, names) = factors.pop(second), factors.pop(first)
+            needed = [*wanted, *(label for _, own in factors for label in own)]
+            left, names = left._summed_to(names, needed + others)
+            right, others = right._summed_to(others, needed + names)
+            kept = [label for label in dict.fromkeys(needed) if label in names or label in others]
+            order = list(dict.fromkeys(kept + names + others))
+            products = left._arranged(names, order) * right._arranged(others, order)
+            factors.insert(first, products._summed_to(order, kept))
+        total, names = factors[0]
         order = list(dict.fromkeys(wanted + names))
         total = total._arranged(names, order)._reduced(
             Ops.ADD, range(len(wanted), len(order)), False
         )
         return total._cast(result)
+
+    def _summed_to(self: T, labels: list[str], needed: list[str]) -> tuple[T, list[str]]:
+        axes = [axis for axis, label in enumerate(labels) if label not in needed]
+        kept = [label for label in labels if label in needed]
+        return self._reduced(Ops.ADD, axes, False) if axes else self, kept
 
     def _without_repeats(self: T, labels: list[str]) -> tuple[T, list[str]]:
         for second, label in enumerate(labels):
