@@ -3,6 +3,8 @@
 #include "tensor/graph/convolution.h"
 #include "tensor/graph/formula.h"
 #include "tensor/graph/gradient.h"
+#include "tensor/graph/resample.h"
+#include "tensor/graph/windows.h"
 
 static UOp *like(UOp *a, const UOp *other) { return tensor_convert(a, OP_CAST, other->dtype); }
 static UOp *summed(UOp *a, uint32_t axes) {
@@ -162,29 +164,6 @@ static UOp *of_scatter(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
                 : unless(binary(OP_CMPNE, target, value), share);
 }
 
-// Each element sums what the windows that hold it got.
-static UOp *of_unfold(UOp *node, UOp *gradient) {
-  UOp *x = node->src[0];
-  View view = tensor_view(x);
-  Window window = window_of(node->arg, view);
-  if (!window.length) return NULL;
-  bool are_apart = window.dilation == 1 && window.step >= window.length;
-  Size shape[MAX_RANK];
-  memcpy(shape, view.shape, view.rank * sizeof(Size));
-  shape[view.rank] = arg_int(are_apart ? 1 : window.length);
-  UOp *frame = tensor_literal(tensor_device(x), uop_bool(true), arg_tuple(shape, view.rank + 1));
-  UOpList indices = positions_of(frame, view.rank + 1);
-  UOp *place = indices.items[window.axis], *step = whole_number(place, window.step);
-  UOp *start =
-      minus(place, times(like(LIST_LAST(indices), place), whole_number(place, window.dilation)));
-  if (are_apart) LIST_LAST(indices) = binary(OP_MOD, place, step);
-  indices.items[window.axis] = window.step == 1 ? start : binary(OP_IDIV, start, step);
-  UOp *parts = tensor_gather(gradient, indices.items, indices.count);
-  if (window.step > 1 && !are_apart)
-    parts = unless(binary(OP_CMPNE, binary(OP_MOD, start, step), whole_number(place, 0)), parts);
-  return tensor_move(summed(parts, 1u << view.rank), OP_RESHAPE, tensor_shape(x));
-}
-
 // Puts zeros between the elements along each axis, then reverses it if the step is negative.
 static UOp *of_stride(UOp *node, UOp *gradient) {
   View view = tensor_view(node->src[0]);
@@ -217,7 +196,7 @@ static UOp *of_movement(UOp *node, UOp *gradient) {
     if (gradient->tensor->tracker->count > MOST_VIEWS) gradient = tensor_contiguous(gradient);
     return tensor_move(gradient, OP_RESHAPE, tensor_shape(node->src[0]));
   }
-  if (node->op == OP_UNFOLD) return of_unfold(node, gradient);
+  if (node->op == OP_UNFOLD) return unfold_derivative(node, gradient);
   if (node->op == OP_STRIDE) return of_stride(node, gradient);
   for (int axis = 0; axis < before.rank; axis++) {
     Arg entry = arg_item(node->arg, axis);
@@ -244,6 +223,13 @@ static UOp *of_view(UOp *node, UOp *gradient) {
   return like(tensor_update(widened(number(x, 0)), tracker, widened(gradient), OP_ADD), x);
 }
 
+static UOp *of_formula(UOp *marker, UOp *value, UOp *gradient, uint32_t source) {
+  if (is_convolution(marker)) return convolution_derivative(marker, gradient, source);
+  if (is_windows(marker)) return source ? windows_derivative(marker, gradient) : NULL;
+  if (is_resampling(marker)) return source ? resampling_derivative(marker, gradient) : NULL;
+  return formula_derivative(marker, value, gradient, source);
+}
+
 UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   UOp *x = node->src[source];
   if (!dtype_is_float(x->dtype)) return NULL;
@@ -253,9 +239,7 @@ UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   case OP_TRACK:
   case OP_CONTIGUOUS: return gradient;
   case OP_CONTIGUOUS_BACKWARD: return tensor_contiguous(gradient);
-  case OP_FORMULA:
-    return is_convolution(node) ? convolution_derivative(node, gradient, source)
-                                : formula_derivative(node, value, gradient, source);
+  case OP_FORMULA: return of_formula(node, value, gradient, source);
   case OP_COPY: return tensor_copy_to(gradient, tensor_device(x));
   case OP_CALL: fail(ERROR_RUNTIME, "a custom kernel has no gradient: detach() its tensors");
   case OP_REDUCE_AXIS: return of_reduction(node, value, gradient);
