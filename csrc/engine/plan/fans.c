@@ -1,5 +1,5 @@
 // A large value that several kernels read can leave memory only if they all become one, with
-// several outputs. That takes in the other large values that they read, the readers of those, and
+// several outputs. That takes in the values of the same size that they read, the readers of those, and
 // whatever lies between any two of them. The three gradients of attention are such a fan.
 #include "engine/plan/members.h"
 
@@ -59,9 +59,9 @@ static void add_member(Fan *fan, size_t item) {
 // One that is neither a reduction nor made from another, such as a mask, draws in no more readers.
 static bool is_large(const Search *search, size_t at, int64_t size) {
   const ScheduleItem *items = search->joining->schedule.items;
-  if (items[at].size < size || items[at].ast->op != OP_SINK) return false;
+  if (items[at].size != size || items[at].ast->op != OP_SINK) return false;
   for (size_t i = 0; i < search->edges[at].needs.count; i++)
-    if (items[search->edges[at].needs.items[i]].size >= size) return true;
+    if (items[search->edges[at].needs.items[i]].size == size) return true;
   Order order = toposort(items[at].ast);
   for (size_t i = 0; i < order.count; i++)
     if (order.items[i]->op == OP_REDUCE_AXIS) return true;
@@ -75,7 +75,7 @@ static void add_large_values(Search *search, Fan *fan, int64_t size) {
     for (size_t i = 0; i < edges->needs.count; i++)
       if (is_large(search, edges->needs.items[i], size)) add_member(fan, edges->needs.items[i]);
     const ScheduleItem *item = &search->joining->schedule.items[at];
-    if (item->size < size) continue;
+    if (item->size != size) continue;
     map_set(&search->tried, item->slots.items, search);
     for (size_t i = 0; i < edges->readers.count; i++) add_member(fan, edges->readers.items[i]);
   }
@@ -111,7 +111,7 @@ static void add_own_masks(const Search *search, Fan *fan, int64_t size) {
   for (size_t m = 0; m < fan->members.count; m++) {
     Numbers needs = search->edges[fan->members.items[m]].needs;
     for (const size_t *need = needs.items; need < needs.items + needs.count; need++)
-      if (joining->schedule.items[*need].size >= size &&
+      if (joining->schedule.items[*need].size == size &&
           readers_inside(search, fan, *need) == joining->readers[*need])
         add_member(fan, *need);
   }

@@ -38,7 +38,7 @@ class Attention(NamedTuple, Generic[T]):
             sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
             return sums * total.reciprocal()
         sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
-        result = sums * total.reciprocal()
+        result = (sums * total.reciprocal()).contiguous()
 
         # Gradients go through other nodes, which scale the query instead of the scores. So they
         # compute their own weights, and none need be kept for them.
