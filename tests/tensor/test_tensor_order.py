@@ -174,6 +174,11 @@ def test_a_scan_of_a_view(view):
         assert_array_equal(view(Tensor(array)).cumsum(axis).numpy(), view(array).cumsum(axis))
 
 
+def test_a_scan_is_one_kernel_on_a_processor():
+    x = Tensor.empty(1 << 20, device="CPU")
+    assert len(x.exp().cumsum().schedule()) == 1
+
+
 @pytest.mark.parametrize("length", [1, 2, 3, 6, 13])
 def test_logcumsumexp_of_far_apart_values(length):
     array = np.float32([-np.inf, -900, 5, -900, 900, 900, 0, 901, -np.inf, 2, np.inf, 1, np.nan])

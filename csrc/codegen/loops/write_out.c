@@ -11,6 +11,7 @@ typedef struct {
   const Map *variables;
   Map counters; // the value of each RANGE
   int64_t allowance;
+  UOp *running; // the last result of a SCAN, or NULL at the start of its loop
 } Writer;
 
 // How many iterations a closer's loops make, or 0 if they cannot be paid for.
@@ -53,6 +54,10 @@ static UOp *in_iteration(UOp *original, UOp *copy, void *context) {
   Writer *writer = context;
   if (original->op == OP_RANGE) return map_get(&writer->counters, original);
   if (original->op == OP_ORDERED) return int_like(original, 0);
+  if (original->op == OP_SCAN)
+    return writer->running = writer->running ? tidy(uop_binary((Op)arg_item(copy->arg, 0).bits,
+                                                               writer->running, copy->src[0]))
+                                             : copy->src[0];
   if (original->op == OP_DEFINE_VAR && map_get(writer->variables, original))
     return map_get(writer->variables, original);
   if (original->op != OP_LOAD && original->op != OP_STORE) return copy;
@@ -72,6 +77,8 @@ bool write_out_kernel(UOp *ast, Array *const *arrays, const Map *variables, int6
   for (int64_t i = 0, count = paid_iterations(&writer, nest); i < count && writer.allowance >= 0;
        i++) {
     writer.counters = counters_at(nest, i);
+    const UOp *innermost = map_get(&writer.counters, nest->src[nest->source_count - 1]);
+    if (!innermost || uop_equals(innermost, 0)) writer.running = NULL;
     graph_map(nest->src[0], in_iteration, &writer);
   }
   *allowance = writer.allowance;

@@ -152,6 +152,21 @@ static UOp *both(UOp *a, UOp *b) {
   return uop_equals(a, true) ? b : uop_equals(b, true) ? a : tidy(uop_and(a, b));
 }
 
+bool depends_on_load(UOp *value) {
+  Order order = toposort(value);
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_LOAD) return true;
+  return false;
+}
+
+// Later passes reason about comparisons of counters. Data is left to one that is unsigned.
+static UOp *is_inside(UOp *index, UOp *length) {
+  if (uop_min(index) >= 0 || uop_min(length) < 0 || !depends_on_load(index))
+    return uop_and(uop_at_most(int_like(index, 0), index), uop_less(index, length));
+  DType bits = dtype_integer(index->dtype, dtype_bytes(index->dtype), false);
+  return uop_less(uop_cast(index, bits), uop_cast(length, bits));
+}
+
 // The indices are the values at `site` of the node's last sources.
 static Site *indexed_site(Loopifier *state, const UOp *node, const Site *site) {
   const Box *shape = map_get(&state->shapes, node->src[0]);
@@ -161,9 +176,7 @@ static Site *indexed_site(Loopifier *state, const UOp *node, const Site *site) {
     DType t =
         dtype_bytes(index->dtype) < 4 || index->dtype == DT_INT32 ? state->index_type : DT_INT64;
     index = tidy(cast_by_terms(tidy(index), t));
-    UOp *inside = uop_and(uop_at_most(uop_int(t, 0), index),
-                          uop_less(index, size_to_uop(shape->items[axis], t)));
-    valid = both(valid, tidy(inside));
+    valid = both(valid, tidy(is_inside(index, size_to_uop(shape->items[axis], t))));
     indices[axis] = tidy(uop_cast(index, state->index_type));
   }
   return site_at(state, valid, indices, shape->count);
@@ -300,18 +313,31 @@ static UOp *ordered_by(UOp *address, UOp *range) {
   return uop_with_source(address, 1, uop_add(address->src[1], uop_unary(OP_ORDERED, range)));
 }
 
-// Each element is made from the one that was stored before it.
 static UOp *scan_store(Loopifier *state, UOp *store, Site *site) {
-  UOp *scan = store->src[2], *indices[MAX_RANK];
-  int rank = (int)site->key->source_count - 1, axis = __builtin_ctz(reduced_axes(scan, rank));
-  memcpy(indices, site->key->src + 1, rank * sizeof(UOp *));
-  UOp *step = indices[axis], *is_later = tidy(uop_less(int_like(step, 0), step));
-  indices[axis] = uop_by(OP_ADD, step, -1);
-  UOp *before =
-      UOP(OP_LOAD, scan->dtype, address_at(state, store, site_at(state, is_later, indices, rank)));
-  UOp *value = evaluate_all(state, scan->src[0], site);
-  value = uop_where(is_later, uop_binary((Op)arg_item(scan->arg, 0).bits, before, value), value);
-  return UOP(OP_STORE, DT_VOID, ordered_by(address_at(state, store, site), step), value);
+  UOp *scan = store->src[2], *value = evaluate_all(state, scan->src[0], site);
+  UOp *step = site->key->src[1 + __builtin_ctz(reduced_axes(scan, site->key->source_count - 1))];
+  UOp *address = address_at(state, store, site);
+  if (step->op != OP_RANGE || uop_max(step->src[1]) <= 1)
+    return UOP(OP_STORE, DT_VOID, address, value);
+  return UOP(OP_STORE, DT_VOID, ordered_by(address, step), uop_with_source(scan, 0, value));
+}
+
+// A scan has one loop, however its terms would have cut that. It is the last.
+static UOp *with_whole_scan_loop(UOp *nest, UOp *range) {
+  Order order = toposort(nest);
+  UOp **ordered = order.items;
+  while (ordered < &LIST_LAST(order) && (*ordered)->op != OP_ORDERED) ordered++;
+  if ((*ordered)->op != OP_ORDERED || (*ordered)->src[0] == range) return nest;
+  Order parts = toposort(*ordered);
+  Map changes = {0};
+  UOp *rest = range;
+  for (uint32_t i = nest->source_count; map_get(&parts.positions, nest->src[--i]) && i;) {
+    UOp *part = nest->src[i];
+    change_loop(&changes, part, uop_binary(OP_MOD, rest, part->src[1]),
+                rest == range ? range : NULL, NULL);
+    rest = uop_binary(OP_IDIV, rest, part->src[1]);
+  }
+  return tidy(with_changed_loops(nest, &changes));
 }
 
 // Iterations of a loop cannot meet at one element if that loop is one of the indices.
@@ -345,10 +371,12 @@ static UOp *nest_of(Loopifier *state, UOp *ast, const Box *shape) {
   if (kind == OP_SCATTER) shape = shape_of_indices(state, value);
   UOp *indices[MAX_RANK], *loops[MAX_RANK + 1];
   size_t count = 1;
-  for (uint32_t axis = 0; axis < shape->count; axis++) {
+  int scanned = kind == OP_SCAN ? __builtin_ctz(reduced_axes(value, (int)shape->count)) : -1;
+  for (int axis = 0; axis < (int)shape->count; axis++) {
     indices[axis] = new_loop(state, shape->items[axis]);
-    if (indices[axis]->op == OP_RANGE) loops[count++] = indices[axis];
+    if (indices[axis]->op == OP_RANGE && axis != scanned) loops[count++] = indices[axis];
   }
+  if (scanned >= 0 && indices[scanned]->op == OP_RANGE) loops[count++] = indices[scanned];
   Site *site = site_at(state, uop_bool(true), indices, shape->count);
   UOp *stores = kind == OP_SCAN      ? uop_sink(SOURCES(scan_store(state, store, site)))
                 : kind == OP_SCATTER ? uop_sink(SOURCES(scatter_store(state, store, site)))
@@ -356,7 +384,9 @@ static UOp *nest_of(Loopifier *state, UOp *ast, const Box *shape) {
   loops[0] = uop_sink(stores->src, stores->source_count);
   UOp *nest = uop_new(OP_END, DT_VOID, loops, count, NO_ARG);
   if (state->is_symbolic) nest = graph_map(nest, without_binding, NULL);
-  return reshape_loops(tidy(nest), &state->next_number);
+  nest = tidy(nest);
+  UOp *shaped = reshape_loops(nest, &state->next_number);
+  return kind == OP_SCAN ? with_whole_scan_loop(shaped, nest->src[nest->source_count - 1]) : shaped;
 }
 
 static UOp *producer_nest(Loopifier *state, UOp *producer, int64_t number) {

@@ -5,7 +5,8 @@
 // on, so a nest can hold several, in sequence or inside one another.
 //
 // ORDERED(range) is 0. As a term of an address it says that iterations of the range may touch the
-// same element, so they must run one by one, in order.
+// same element, so they must run one by one, in order. A SCAN runs along such a range, which is
+// its nest's last.
 #pragma once
 
 #include "base/map.h"
@@ -22,6 +23,7 @@ static inline bool stores_producer(const UOp *store) {
          store->src[0]->op == OP_DEFINE_GLOBAL;
 }
 static inline UOp *nest_store(const UOp *nest) { return nest->src[0]->src[0]; }
+bool depends_on_load(UOp *value);
 
 // loop_shape.c: cuts ranges that the nest divides, and joins those that it walks as one.
 UOp *reshape_loops(UOp *nest, int64_t *next_number);

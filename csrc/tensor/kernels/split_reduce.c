@@ -8,8 +8,8 @@ enum {
   FEW_OUTPUTS = PIECES, // with more, the threads can share the outputs instead
   PIECE_ALIGNMENT = 64, // elements, which are whole vectors of any width
 };
-// Each step of a running float sum rounds at the size of the whole sum so far, so long ones are
-// summed in pieces, and each piece in pieces.
+// On a GPU the totals of a float sum's pieces must be few enough to be added strictly in order, so
+// each piece is cut into pieces again.
 enum { LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECES = 32 };
 
 // 0 if the reduction is better left whole.
@@ -163,14 +163,13 @@ static UOp *moved_axis(UOp *node, Op op, int chosen, Size first, Size second) {
 
 // 0 if the scan is better left whole.
 static int64_t scan_piece(Op op, DType t, Wide length, const Processor *processor) {
+  if (!processor->is_gpu) return 0;
   if (op == OP_ADD && dtype_is_float(t))
     return length > LONG_FLOAT_SCAN
                ? MAX(((int64_t)1 << ceil_log2(length)) / FLOAT_SCAN_PIECES, FLOAT_SCAN_PIECES)
                : 0;
   // A piece of a product could overflow where the running product does not.
-  if (!processor->is_gpu || length < processor->terms_for_group ||
-      (op == OP_MUL && dtype_is_float(t)))
-    return 0;
+  if (length < processor->terms_for_group || (op == OP_MUL && dtype_is_float(t))) return 0;
   return (int64_t)1 << ceil_log2(length) / 2;
 }
 

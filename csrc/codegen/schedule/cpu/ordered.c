@@ -8,6 +8,12 @@ static bool is_ordered(const Survey *survey, size_t axis) {
   return survey_axis(survey, axis)->is_ordered;
 }
 
+// Lanes would then have to be stored one by one.
+static bool stores_by_index(const Survey *survey) {
+  const Access *store = &LIST_LAST(survey->accesses);
+  return !survey->reduced && store->axes & ~store->strided && depends_on_load(store->index->src[1]);
+}
+
 // The axis that may have lanes and along which the kernel stores consecutive elements, if any.
 static size_t stored_column(const Survey *survey) {
   size_t column = innermost_of(LIST_LAST(survey->accesses).contiguous & survey->outputs);
@@ -29,8 +35,9 @@ static void interleave_scans(Survey *survey, size_t column) {
 }
 
 bool schedule_in_order(Survey *survey) {
-  if (!survey->kernel->has_order) return false;
-  size_t column = survey->kernel->nest->src[0]->source_count ? stored_column(survey) : NO_AXIS;
+  if (!survey->accesses.count || !(survey->kernel->has_order || stores_by_index(survey)))
+    return false;
+  size_t column = stored_column(survey);
   if (column != NO_AXIS) survey_apply(survey, OPT_VECTOR, column, survey_lanes(survey, column));
   if (kernel_is_scan(survey->kernel)) interleave_scans(survey, column);
   Sharing sharing = sharing_of(survey, MANY_GROUPS_PER_THREAD);
