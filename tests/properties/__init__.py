@@ -5,6 +5,7 @@ test_properties.py runs a few seeds of each; `python -m properties` in tests/ ru
 
 from .contractions import check_contractions, check_staging
 from .control import check_control_flow
+from .convolutions import check_convolutions, check_transposes
 from .differential import check_against_numpy
 from .families import check_families
 from .funcs import check_compute_at, check_funcs
@@ -26,6 +27,8 @@ CHECKS = [
     check_against_numpy,
     check_contractions,
     check_staging,
+    check_convolutions,
+    check_transposes,
     check_rows,
     check_placements,
     check_families,

@@ -11,9 +11,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from uopc._core import Ops, TensorBase
+from uopc._core import Ops, TensorBase, convolve, mark_windows, resample
 from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain, smaller
-from uopc.dtype import ConstType, DTypeLike, dtypes, least_upper_dtype
+from uopc.dtype import ConstType, DType, DTypeLike, dtypes, least_upper_dtype
 
 _Sizes = int | Sequence[int]
 _Pairs = list[tuple[int, int]]
@@ -54,6 +54,21 @@ class _Windows(NamedTuple):
     def spans(self) -> list[int]:
         return [(n - 1) * d + 1 for n, d in zip(self.lengths, self.dilations, strict=True)]
 
+    def check_fit(self, shape: tuple[int, ...]) -> None:
+        first = len(shape) - len(self.lengths)
+        fits = zip(shape[first:], self.spans, self.padding, strict=False)
+        if first < 0 or any(sum(map(most, (size, *pair))) < span for size, span, pair in fits):
+            raise ValueError(
+                f"a window that spans {tuple(self.spans)} does not fit in the shape "
+                f"{shape} padded by {self.padding}"
+            )
+
+    @property
+    def slides(self) -> tuple[tuple[int, ...], ...]:
+        """For each axis: the stride, the dilation, and the padding before and after."""
+        axes = zip(self.strides, self.dilations, self.padding, strict=True)
+        return tuple([(step, gap, *pair) for step, gap, pair in axes])
+
     def rounded_up(self, shape: tuple[int, ...]) -> _Windows:
         """With padding for a last, partial window, unless that would start in the padding."""
         padding = []
@@ -67,22 +82,23 @@ class _Windows(NamedTuple):
         return self._replace(padding=padding)
 
 
+def _grid(old: int, new: int, mode: str, align_corners: bool) -> tuple[int, int, int]:
+    """Element i is at (i * step + start) / unit in the source. Returns those three."""
+    if mode != "linear":
+        return 2 * old, old if mode == "nearest-exact" else 0, 2 * new
+    return (old - 1, 0, max(new - 1, 1)) if align_corners else (2 * old, old - new, 2 * new)
+
+
 class Windows(TensorBase):
     def _windows(self: T, windows: _Windows, fill: ConstType = 0) -> T:
         """The trailing axes count windows, and as many more run over each."""
-        first = self.ndim - len(windows.lengths)
-        fits = zip(self.shape[first:], windows.spans, windows.padding, strict=False)
-        if first < 0 or any(sum(map(most, (size, *pair))) < span for size, span, pair in fits):
-            raise ValueError(
-                f"a window that spans {tuple(windows.spans)} does not fit in the shape "
-                f"{self.shape} padded by {windows.padding}"
-            )
-        x = self
+        windows.check_fit(self.shape)
+        x, first = self, self.ndim - len(windows.lengths)
         if any(pair != (0, 0) for pair in windows.padding):
             x = x._padded([(0, 0)] * first + windows.padding, fill)
         for axis, window in enumerate(zip(*windows[:3], strict=True), first):
             x = x._move(Ops.UNFOLD, (axis, *window))
-        return x
+        return mark_windows(x, self, windows.slides)
 
     def _check_filters(self: T, weight: T, groups: int, is_transposed: bool) -> None:
         if not (
@@ -116,21 +132,19 @@ class Windows(TensorBase):
                 0
             ]
         self._check_filters(weight, groups, is_transposed=False)
-        outputs, inputs, *kernel = w.shape
-        count = len(kernel)
-        x = x._windows(_Windows.of(kernel, stride, dilation, padding))
-        batch, _, *places = x.shape[: 2 + count]
-        x = x.reshape(batch, groups, 1, inputs, *places, *kernel)
-        # With the places last, the gradient of the windows lies in memory as the images do.
-        x = x.permute(0, 1, 2, 3, *range(4 + count, x.ndim), *range(4, 4 + count))
-        w = w.reshape(groups, outputs // groups, inputs, *kernel, *[1] * count)
-        x = (x * w)._reduce(Ops.ADD, range(3, 4 + count)).reshape(batch, outputs, *places)
+        windows = _Windows.of(w.shape[2:], stride, dilation, padding)
+        windows.check_fit(x.shape)
+        if bias is not None and dtype is None:
+            result = least_upper_dtype(result, bias.dtype)
+        return convolve(x, w, (operator.index(groups), *windows.slides), False)._biased(bias, result)
+
+    def _biased(self: T, bias: T | None, result: DType) -> T:
         if bias is None:
-            return x._cast(result)
+            return self._cast(result)
+        outputs = self.shape[1]
         if bias.shape != (outputs,):
             raise ValueError(f"a bias of shape {bias.shape} does not suit {outputs} outputs")
-        result = least_upper_dtype(result, bias.dtype) if dtype is None else result
-        return (x + bias.reshape(outputs, *[1] * count))._cast(result)
+        return (self + bias.reshape(outputs, *[1] * (self.ndim - 2)))._cast(result)
 
     def conv_transpose2d(
         self: T,
@@ -149,17 +163,11 @@ class Windows(TensorBase):
         self._check_filters(weight, groups, is_transposed=True)
         windows = _Windows.of(weight.shape[2:], stride, dilation, padding)
         extra = _each(output_padding, self.ndim - 2, "output_padding", least=0)
-        x = self
-        flat: list[int] = []
-        for axis, (step, span, (before, after), more) in enumerate(
-            zip(windows.strides, windows.spans, windows.padding, extra, strict=True), 2
-        ):
-            gaps = [(0, step - 1 if i == axis + 1 else 0) for i in range(x.ndim + 1)]
-            x = x.unsqueeze(axis + 1)._padded(gaps).flatten(axis, axis + 1)
-            flat[:0] = [span - 1 - before, span - after + more - step]
-        w = weight.unflatten(0, (groups, weight.shape[0] // groups)).transpose(1, 2).flatten(0, 1)
-        x = x.contiguous() if max(windows.strides) > 1 else x
-        return x.conv2d(w.flip(*range(2, w.ndim)), bias, groups, 1, dilation, flat)
+        cropped = zip(windows.padding, extra, strict=True)
+        windows = windows._replace(padding=[(pair[0], pair[1] - more) for pair, more in cropped])
+        x, w, result = self._factors(weight, None)
+        result = result if bias is None else least_upper_dtype(result, bias.dtype)
+        return convolve(x, w, (operator.index(groups), *windows.slides), True)._biased(bias, result)
 
     def avg_pool2d(
         self: T,
@@ -243,15 +251,15 @@ class Windows(TensorBase):
         if not 0 < len(sizes) <= self.ndim or min(map(most, sizes + self.shape[-len(sizes) :])) < 1:
             raise ValueError(f"cannot resample the shape {self.shape} to {sizes}")
         x = self._widened() if mode == "linear" else self
-        for axis, new in enumerate(sizes, self.ndim - len(sizes)):
-            old, at = self.shape[axis], x._frame(axis, new)._positions(axis)
-            at = at.cast(dtypes.int64) if 2 * most(old) * most(new) >= 2**31 else at
-            # Source positions are kept as exact fractions.
-            if mode != "linear":
-                x = x._take(axis, ((2 * at + (mode == "nearest-exact")) * old).idiv(2 * new))
-                continue
-            above = at * (old - 1) if align_corners else ((2 * at + 1) * old - new).maximum(0)
-            below = max(new - 1, 1) if align_corners else 2 * new
-            low, part = above.idiv(below), above.fmod(below).cast(x.dtype) / below
-            x = x._take(axis, low).lerp(x._take(axis, (low + 1).minimum(old - 1)), part)
+        # Only the last axis needs gathers, so it goes when the other axes are at their shortest.
+        passes = sorted(
+            enumerate(sizes, self.ndim - len(sizes)),
+            key=lambda job: (most(job[1]) > most(self.shape[job[0]])) * (self.ndim - 1 - job[0]),
+        )
+        x, stores = x._alias(), False
+        for axis, new in passes:
+            if not (old := self.shape[axis]) == new:
+                grid = _grid(old, new, mode, align_corners)
+                x = resample(x.contiguous() if stores else x, axis, new, grid, mode == "linear")
+                stores = mode == "linear" or most(new) > most(old)
         return (x.round() if mode == "linear" and self.dtype not in FLOATS else x)._cast(self.dtype)
