@@ -2,7 +2,8 @@
 //
 // A use is one way of reading a node: from one kernel, through one chain of views. Uses are pushed
 // from the outputs towards the inputs, and a node that gets a kernel starts again with one.
-// If that makes a kernel too bulky, it is cut into pieces and all is decided once more.
+// All is decided once more if some choices rested on the cost of sums that are stored anyway, and
+// again if a kernel is too bulky and has been cut into pieces.
 #include "tensor/kernels/bulk.h"
 #include "tensor/kernels/schedule.h"
 
@@ -80,7 +81,7 @@ static void estimate_costs(const Order *order, Choice *choices) {
                         (i == 0 || node->src[i] != node->src[0]);
       if (is_counted) cost += choices[order_position(order, node->src[i]->tensor->base)].cost;
     }
-    choices[at].cost = MIN(cost, REDUCTION_COST);
+    choices[at].cost = choices[at].is_kernel ? 0 : MIN(cost, REDUCTION_COST);
   }
 }
 
@@ -169,8 +170,28 @@ static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
   }
 }
 
+typedef struct {
+  const Order *order;
+  Choice *choices;
+  bool *is_stored; // for each node: whatever else is decided
+  UOp *const *held;
+  size_t held_count;
+  ProcessorOf *processor_of;
+} Fusion;
+
+static void start_afresh(const Fusion *fusion) {
+  for (size_t at = 0; at < fusion->order->count; at++)
+    fusion->choices[at] = (Choice){.is_kernel = fusion->is_stored[at]};
+  for (size_t i = 0; i < fusion->held_count; i++)
+    fusion->choices[order_position(fusion->order, fusion->held[i])].is_held = true;
+  estimate_costs(fusion->order, fusion->choices);
+}
+
 // Returns what choose_kernels() does.
-static Map decide(const Order *order, Choice *choices, ProcessorOf *processor_of, bool is_last) {
+static Map decide(const Fusion *fusion, bool is_last) {
+  const Order *order = fusion->order;
+  Choice *choices = fusion->choices;
+  start_afresh(fusion);
   Map kernels = {0};
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at];
@@ -182,7 +203,7 @@ static Map decide(const Order *order, Choice *choices, ProcessorOf *processor_of
         (is_last && would_overfill(node, choice, choices))) {
       map_set(&kernels, node, node);
       choice->use_count = 1;
-      choice->processor = processor_of(arg_box(node->tensor->device));
+      choice->processor = fusion->processor_of(arg_box(node->tensor->device));
       choice->uses[0] = (Use){.path = hash_mix(at, 0), 1, at};
     } else if (choice->is_held) {
       map_set(&kernels, node, order->items[choice->uses[0].kernel]);
@@ -195,11 +216,23 @@ static Map decide(const Order *order, Choice *choices, ProcessorOf *processor_of
   return kernels;
 }
 
-// NULL if every kernel is fine as it is.
-static Piece *pieces_of(const Order *order, const Choice *choices) {
+// A kernel with a sum in it has a place of its own, whatever becomes of the values made from it.
+// Returns whether any of those was stored for the sum's cost.
+static bool keep_sums_stored(const Order *order, const Choice *choices, bool *is_stored) {
+  bool was_misled = false;
+  for (size_t at = 0; at < order->count; at++) {
+    const Choice *choice = &choices[at];
+    is_stored[at] |= choice->bulk.loops > 0;
+    was_misled |= choice->processor && !is_stored[at] && choice->cost >= REDUCTION_COST;
+  }
+  return was_misled;
+}
+
+// Returns whether any kernel was too bulky.
+static bool keep_pieces_stored(const Order *order, const Choice *choices, bool *is_stored) {
   size_t at = 0;
   while (at < order->count && !is_too_bulky(choices[at].bulk)) at++;
-  if (at == order->count) return NULL;
+  if (at == order->count) return false;
   Piece *pieces = SCRATCH(Piece, order->count);
   for (at = 0; at < order->count; at++) {
     const Choice *choice = &choices[at];
@@ -212,26 +245,22 @@ static Piece *pieces_of(const Order *order, const Choice *choices) {
     }
   }
   cut_into_pieces(order, pieces);
-  return pieces;
-}
-
-static Choice *first_choices(const Order *order, UOp *const *roots, size_t count, size_t held) {
-  Choice *choices = SCRATCH(Choice, order->count);
-  estimate_costs(order, choices);
-  for (size_t i = 0; i < count; i++) {
-    Choice *choice = &choices[order_position(order, roots[i])];
-    *(i < count - held ? &choice->is_kernel : &choice->is_held) = true;
-  }
-  return choices;
+  for (at = 0; at < order->count; at++) is_stored[at] |= pieces[at].is_cut;
+  return true;
 }
 
 Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t held,
                    ProcessorOf *processor_of) {
-  Choice *choices = first_choices(order, roots, count, held);
-  Map kernels = decide(order, choices, processor_of, false);
-  const Piece *pieces = pieces_of(order, choices);
-  if (!pieces) return kernels;
-  choices = first_choices(order, roots, count, held);
-  for (size_t at = 0; at < order->count; at++) choices[at].is_kernel |= pieces[at].is_cut;
-  return decide(order, choices, processor_of, true);
+  Fusion fusion = {order,
+                   SCRATCH(Choice, order->count),
+                   SCRATCH(bool, order->count),
+                   roots + count - held,
+                   held,
+                   processor_of};
+  for (size_t i = 0; i < count - held; i++)
+    fusion.is_stored[order_position(order, roots[i])] = true;
+  Map kernels = decide(&fusion, false);
+  if (keep_sums_stored(order, fusion.choices, fusion.is_stored)) kernels = decide(&fusion, false);
+  if (keep_pieces_stored(order, fusion.choices, fusion.is_stored)) kernels = decide(&fusion, true);
+  return kernels;
 }
