@@ -42,10 +42,11 @@ static bool is_result(const Planner *planner, size_t slot) {
 
 // Chains
 
-static bool has_parameter(const Step *step, size_t slot) {
-  for (size_t i = 0; i < step->slot_count; i++)
-    if (step->slots[i] == slot) return true;
-  return false;
+// `slot_count` if the step has no such parameter.
+static size_t parameter_of(const Step *step, size_t slot) {
+  size_t number = 0;
+  while (number < step->slot_count && step->slots[number] != slot) number++;
+  return number;
 }
 
 // An heir that is made by a series of updates inherits through each of them.
@@ -85,14 +86,15 @@ static ptrdiff_t predecessor_of(const Planner *planner, size_t slot) {
   const Step *step = &planner->plan->steps[own->step];
   ptrdiff_t found = own->first_value >= 0 ? own->first_value : planner->ancestors[slot];
   bool is_free = found >= 0 && may_succeed(planner, slot, (size_t)found);
-  if (is_free && !has_parameter(step, (size_t)found)) return found;
+  if (is_free && parameter_of(step, (size_t)found) == step->slot_count) return found;
   if (own->first_value >= 0) return -1;
   const bool *overwritable = NULL;
   found = -1;
   for (size_t i = 1; i < step->slot_count; i++) {
     size_t operand = step->slots[i];
     if (operand >= step->first_output || !may_succeed(planner, slot, operand)) continue;
-    if (!overwritable) overwritable = overwritable_parameters(step->job.ast, step->slot_count);
+    if (!overwritable)
+      overwritable = overwritable_by(parameter_of(step, slot), step->job.ast, step->slot_count);
     if (overwritable[i] && (found < 0 || is_input(planner, operand))) found = (ptrdiff_t)operand;
   }
   return found;

@@ -72,6 +72,12 @@ static void describe(Ordering *ordering, Schedule schedule, UOp *graph) {
   }
 }
 
+// The kernel's own is the last, and its number is that of its second outputs.
+static const Entry *output_of(const Ordering *ordering, const Entry *entry, size_t number) {
+  const Numbers *others = &entry->second_outputs;
+  return number < others->count ? &ordering->entries[others->items[number]] : entry;
+}
+
 // Whether, by running now, it would lose the chance to take over an operand's memory.
 static bool is_too_early(const Ordering *ordering, const Entry *entry) {
   for (size_t i = 0; i < entry->operands.count; i++) {
@@ -86,13 +92,21 @@ static bool is_too_early(const Ordering *ordering, const Entry *entry) {
 
 // A result needs its memory in the end anyway.
 static bool saves_memory(const Ordering *ordering, const Entry *entry) {
-  double share = 0;
+  double share = 0, made = 0;
   for (size_t i = 0; i < entry->operands.count; i++) {
     const Entry *operand = &ordering->entries[entry->operands.items[i]];
     if (operand->item && !operand->is_result)
       share += operand->bytes / (double)operand->readers_left;
   }
-  return entry->is_result ? share > 0 : share >= entry->bytes;
+  for (size_t i = 0; i <= entry->second_outputs.count; i++)
+    if (!output_of(ordering, entry, i)->is_result) made += output_of(ordering, entry, i)->bytes;
+  return share > 0 && share >= made;
+}
+
+static bool has_readers(const Ordering *ordering, const Entry *entry) {
+  for (size_t i = 0; i <= entry->second_outputs.count; i++)
+    if (output_of(ordering, entry, i)->readers.count) return true;
+  return false;
 }
 
 static void propose(Ordering *ordering, size_t slot) {
@@ -148,8 +162,7 @@ Schedule order_items(Schedule schedule, UOp *graph, size_t input_count) {
   for (size_t slot = input_count; slot < end; slot++) {
     Entry *entry = &ordering.entries[slot];
     if (entry->has_run || entry->item->ast == side_output_item()) continue;
-    if (slot > last_check && !entry->readers.count && !entry->second_outputs.count &&
-        is_too_early(&ordering, entry))
+    if (slot > last_check && !has_readers(&ordering, entry) && is_too_early(&ordering, entry))
       LIST_PUSH(put_off, slot);
     else
       run_now(&ordering, entry);
