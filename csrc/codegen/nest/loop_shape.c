@@ -165,30 +165,74 @@ static bool is_whole_sum(const Map *sizes, const UOp *node, uint32_t i) {
          (is_linear_op(sizes, node->src[i]) || node->src[i]->op == OP_RANGE);
 }
 
+// The side of a comparison of a loop's counter with a size that has the counter, or -1.
+static int counter_side(const Map *sizes, const UOp *node) {
+  for (int i = 0; node->op == OP_CMPLT && i < 2; i++)
+    if (is_plain_loop(sizes, node->src[i]) && is_size(sizes, node->src[!i])) return i;
+  return -1;
+}
+
+// A gate on whole rows is also one on their elements. If the rows are short, it is worth asking so.
+static bool can_gate_elements(const Map *sizes, const UOp *node, const UOp *nest) {
+  int side = counter_side(sizes, node);
+  uint32_t at = nest->op == OP_END ? nest->source_count : 0;
+  Wide row = 1;
+  for (; side >= 0 && at > 1 && nest->src[at - 1] != node->src[side]; at--)
+    row = MIN(row * (uop_max(nest->src[at - 1]) + 1), LONG_ROW);
+  return side >= 0 && at > 1 && row < LONG_ROW / 2 && row % WHOLE_VECTORS &&
+         uop_min(node->src[!side]) >= -1 && uop_max(node->src[!side]) < INT32_MAX / LONG_ROW;
+}
+
+static void keep_outermost(const UOp *closer, const UOp *range, Map *kept_apart) {
+  for (uint32_t i = 2; i < closer->source_count; i++)
+    if (closer->src[i] == range) map_set(kept_apart, closer->src[i - 1], closer->src[i - 1]);
+}
+
+static void gate_elements(Map *changes, UOpList gates, const UOp *rows, UOp *row, UOp *joined) {
+  for (UOp **gate = gates.items; gate < gates.items + gates.count; gate++) {
+    UOp *const *sides = (*gate)->src;
+    if (sides[0] == rows)
+      change_loop(changes, *gate, uop_less(joined, uop_mul(sides[1], row)), NULL, NULL);
+    if (sides[1] == rows)
+      change_loop(changes, *gate, uop_at_most(uop_mul(uop_by(OP_ADD, sides[0], 1), row), joined),
+                  NULL, NULL);
+  }
+}
+
 static void plan_joins(const Order *order, const Map *sizes, Map *changes) {
-  UOpList closers = {0};
-  for (size_t at = 0; at < order->count; at++)
+  UOpList closers = {0}, gates = {0};
+  bool reduces = false;
+  for (size_t at = 0; at < order->count; at++) {
+    reduces |= order->items[at]->op == OP_REDUCE;
     if (is_closer(order->items[at]) && order->items[at]->source_count > 2)
       LIST_PUSH(closers, order->items[at]);
+  }
   Map kept_apart = {0};
   for (size_t at = 0; closers.count && at < order->count; at++) {
-    const UOp *node = order->items[at];
+    UOp *node = order->items[at];
+    if (!reduces && can_gate_elements(sizes, node, LIST_LAST(*order))) {
+      LIST_PUSH(gates, node);
+      keep_outermost(LIST_LAST(*order), node->src[counter_side(sizes, node)], &kept_apart);
+      continue;
+    }
     for (uint32_t i = 0; i < node->source_count; i++)
       if (is_whole_sum(sizes, node, i)) rule_out_joins(sizes, node->src[i], &closers, &kept_apart);
   }
   for (size_t c = 0; c < closers.count; c++) {
     UOp *const *loops = closers.items[c]->src;
     for (uint32_t inner = closers.items[c]->source_count - 1, outer; inner > 0; inner = outer) {
-      UOp *length = is_plain_loop(sizes, loops[inner]) ? loops[inner]->src[1] : NULL;
+      UOp *length = is_plain_loop(sizes, loops[inner]) ? loops[inner]->src[1] : NULL, *row = NULL;
       for (outer = inner - 1; outer > 0 && length && is_plain_loop(sizes, loops[outer]) &&
                               !map_get(&kept_apart, loops[outer]);
            outer--) {
+        row = length;
         length = uop_mul(length, loops[outer]->src[1]);
         change_loop(changes, loops[outer], int_like(loops[outer], 0), NULL, NULL);
       }
       if (outer == inner - 1) continue;
       UOp *joined = loop_of_size(loops[inner], size_from_uop(length), loops[inner]->arg.integer);
       change_loop(changes, loops[inner], joined, joined, NULL);
+      gate_elements(changes, gates, loops[outer + 1], row, joined);
     }
   }
 }

@@ -1,4 +1,5 @@
 #include "codegen/nest/compute_at.h"
+#include "codegen/nest/interior.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
 #include "ir/alu.h"
@@ -353,7 +354,8 @@ static UOp *with_gate(const Builder *builder, const Loop *loop, UOp *body) {
 }
 
 UOp *close_loop(Builder *builder, Loop *loop, UOp *body) {
-  UOp *closed = loop->axis->has_interior ? close_around_interior(builder, loop, body) : NULL;
+  bool seeks = builder->seeks_interiors || loop->axis->has_interior;
+  UOp *closed = seeks ? close_around_interiors(builder, loop, body) : NULL;
   if (closed) return closed;
   return loop->is_peeled ? close_peeled(builder, loop, body)
                          : close_levels(loop, with_gate(builder, loop, body), 0);
@@ -453,6 +455,7 @@ UOp *build_nest(const Kernel *given, FixedRanges *fixed, int64_t *next_number) {
                      .loops = SCRATCH(Loop, kernel->axes.count),
                      .next_number = *next_number};
   builder.index_type = kernel->axes.count ? kernel->axes.items[0].range->dtype : DT_INT32;
+  builder.seeks_interiors = given->applied.count && repays_interiors(given);
   int64_t tile = 1;
   for (size_t a = 0; a < kernel->output_count; a++)
     for (int i = 0; i < kernel->axes.items[a].part_count; i++)

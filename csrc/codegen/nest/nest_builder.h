@@ -26,6 +26,7 @@ typedef struct {
   DType index_type;
   int64_t next_number, sum_block;
   int group_dimensions;
+  bool seeks_interiors; // along every axis
   // Counters stand for these until the end, since axes can share one but must be gated apart.
   Map launch_indices;
 } Builder;
@@ -48,8 +49,9 @@ UOp *gate_body(UOp *body, const Loop *loop, UOp *iteration, UOp *gate);
 // empty. This gates every access that could.
 UOp *gate_hoistable(UOp *body, UOp *iteration, UOp *is_entered);
 
-// interior.c: does what close_loop() does, for an output axis. NULL if it has no clamps to remove.
-UOp *close_around_interior(Builder *builder, const Loop *loop, UOp *body);
+// interior.c: does what close_loop() does, for an output axis. NULL if it has no gates, clamps or
+// remainders to remove. Of an axis that has_interior, it removes only the clamps.
+UOp *close_around_interiors(Builder *builder, const Loop *loop, UOp *body);
 
 // A place in scratch memory for each combination of some numbers, the last added being nearest.
 typedef struct {

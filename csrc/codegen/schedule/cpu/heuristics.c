@@ -1,6 +1,7 @@
 // The default schedule for kernels whose speed is that of memory: lanes go the way that it is read.
 #include "codegen/schedule/cpu/heuristics.h"
 
+#include "codegen/nest/interior.h"
 #include "codegen/schedule/cpu/ordered.h"
 
 // These weigh the size of the code, or a loop's ends against its middle, on any processor.
@@ -48,6 +49,25 @@ static void widen_for_long_chains(Survey *survey, size_t column) {
     has_chain |= op_is_transcendental(nodes->items[at]->op) || nodes->items[at]->op == OP_THREEFRY;
   if (has_chain && !survey->reduced && survey->lengths[column] >= LONG_ROW)
     survey->lanes = MIN(2 * survey->lanes, MAX_VECTOR_LANES);
+}
+
+// Gates take 32 bits a lane, but they are left only at the edges of the loops.
+static void widen_past_gates(Survey *survey) {
+  const Order *nodes = &survey->kernel->nodes;
+  if (!repays_interiors(survey->kernel)) return;
+  bool *is_data = SCRATCH(bool, nodes->count);
+  int widest = 1;
+  for (size_t at = 0; at < nodes->count; at++) {
+    const UOp *node = nodes->items[at];
+    is_data[at] = node->op == OP_LOAD;
+    for (uint32_t i = 0; i < node->source_count; i++)
+      is_data[at] |= is_data[order_position(nodes, node->src[i])];
+    if (node->op == OP_STORE) node = node->src[1];
+    if (dtype_is_value(node->dtype) && (is_data[at] || node != nodes->items[at]))
+      widest = MAX(widest, MAX(dtype_bytes(node->dtype), dtype_is_float(node->dtype) ? 4 : 1));
+  }
+  if (widest < 4)
+    survey->lanes = MIN(survey->kernel->target->vector_bytes / widest, MAX_VECTOR_LANES);
 }
 
 static void vectorize_reductions(Survey *survey, int64_t accumulators) {
@@ -181,6 +201,7 @@ void schedule_for_cpu(Kernel *kernel) {
   if (column == NO_AXIS) {
     vectorize_reductions(&survey, chains);
   } else if (!along_column) {
+    widen_past_gates(&survey);
     widen_for_long_chains(&survey, column);
     vectorize(&survey, column);
     vectorize_reductions(&survey, chains);
