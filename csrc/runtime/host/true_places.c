@@ -3,10 +3,16 @@
 
 #include "runtime/host/pool.h"
 
-enum { GROUP = 8 }; // bools that are read as one word
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum { GROUP = 8, WORD = 64 }; // bools that are looked up, and read, at once
 enum { MOST_PIECES = 1024 };
+enum { SPARSE = 32 }; // bools for each true one, from which those are best taken one by one
 
 typedef int32_t Places __attribute__((vector_size(16), aligned(4)));
+typedef uint8_t Bools __attribute__((vector_size(16), aligned(1)));
 
 // By a group's bits: which are set, and how many.
 static int32_t places_in_group[1 << GROUP][GROUP];
@@ -25,27 +31,45 @@ typedef struct {
   int64_t ends[MOST_PIECES]; // of each piece's places
 } Job;
 
-// Each byte is 1 if its bool is true, which in memory is any byte but 0.
-static uint64_t group_at(const uint8_t *mask) {
-  const uint64_t low_bits = 0x7f7f7f7f7f7f7f7f;
-  uint64_t word;
-  memcpy(&word, mask, sizeof word);
-  return ((((word & low_bits) + low_bits) | word) & ~low_bits) >> 7;
+// In memory any byte but 0 is true.
+static uint64_t word_at(const uint8_t *mask) {
+  uint64_t zeros = 0;
+#ifdef __SSE2__
+#pragma GCC unroll 4
+  for (int at = 0; at < WORD; at += sizeof(Bools))
+    zeros |= (uint64_t)_mm_movemask_epi8((__m128i)(*(const Bools *)(mask + at) == 0)) << at;
+#else
+  for (int at = 0; at < WORD; at++) zeros |= (uint64_t)!mask[at] << at;
+#endif
+  return ~zeros;
 }
-
-static unsigned bits_at(const uint8_t *mask) { return group_at(mask) * 0x0102040810204080 >> 56; }
 
 static void count_piece(void *context, int64_t index, int worker) {
   (void)worker;
   Job *job = context;
   int64_t at = index * job->piece, end = MIN(at + job->piece, job->length), count = 0;
-  for (; at + GROUP * GROUP <= end; at += GROUP * GROUP) {
-    uint64_t sums = 0;
-    for (int i = 0; i < GROUP; i++) sums += group_at(job->mask + at + i * GROUP);
-    count += (int64_t)(sums * 0x0101010101010101 >> 56);
+  while (at + WORD <= end) {
+    Bools sums = {0};
+    for (int i = 0; i < UINT8_MAX && at + WORD <= end; i++, at += sizeof sums)
+      sums -= (Bools)(*(const Bools *)(job->mask + at) != 0);
+    for (size_t lane = 0; lane < sizeof sums; lane++) count += sums[lane];
   }
   for (; at < end; at++) count += job->mask[at] != 0;
   job->ends[index] = count;
+}
+
+// Stores a whole group of places at a time, and the next overwrites those that were too many.
+static int32_t *list_dense_word(int32_t *next, uint64_t word, int32_t start) {
+  Places starts = (Places){0} + start;
+#pragma GCC unroll 8
+  for (int at = 0; at < WORD; at += GROUP, starts += GROUP) {
+    uint8_t bits = (uint8_t)(word >> at);
+    const Places *found = (const Places *)places_in_group[bits];
+    ((Places *)next)[0] = found[0] + starts;
+    ((Places *)next)[1] = found[1] + starts;
+    next += counts_in_group[bits];
+  }
+  return next;
 }
 
 static void list_piece(void *context, int64_t index, int worker) {
@@ -55,20 +79,14 @@ static void list_piece(void *context, int64_t index, int worker) {
   int64_t at = index * job->piece, end = MIN(at + job->piece, job->length);
   int32_t *next = job->places + MIN(index ? job->ends[index - 1] : 0, job->room);
   const int32_t *last = job->places + MIN(job->ends[index], job->room);
-  // A whole group of places is stored, and the next overwrites those that were too many.
-  Places starts = (Places){0} + (int32_t)at;
-  for (; at + GROUP <= end && last - next >= GROUP; at += GROUP, starts += GROUP) {
-    unsigned bits = bits_at(mask + at);
-    const Places *found = (const Places *)places_in_group[bits];
-    ((Places *)next)[0] = found[0] + starts;
-    ((Places *)next)[1] = found[1] + starts;
-    next += counts_in_group[bits];
-  }
-  while (at < end && next < last) {
-    bool is_empty_group = at + GROUP <= end && !group_at(mask + at);
+  bool is_dense = (last - next) * SPARSE > end - at;
+  for (; is_dense && at + WORD <= end && last - next >= WORD; at += WORD)
+    next = list_dense_word(next, word_at(mask + at), (int32_t)at);
+  for (; at + WORD <= end && next < last; at += WORD)
+    for (uint64_t word = word_at(mask + at); word && next < last; word &= word - 1)
+      *next++ = (int32_t)at + __builtin_ctzll(word);
+  for (; at < end && next < last; at++)
     if (mask[at]) *next++ = (int32_t)at;
-    at += is_empty_group ? GROUP : 1;
-  }
 }
 
 void true_places_routine(const RoutineCall *call) {

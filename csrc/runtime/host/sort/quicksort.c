@@ -1,12 +1,13 @@
-// Each partition moves a span's keys to the other of two arrays, and a network sorts short spans.
+// Partitions are made in place, and a network sorts the short spans that they leave.
 #include "runtime/host/sort/quicksort.h"
 
 #include "base/scope.h"
+#include "base/wide.h"
 #include "runtime/host/pool.h"
 
 enum {
   MOST_SHARED_SPANS = 256,
-  SPANS_PER_THREAD = 8, // so that the threads finish close together
+  SPANS_PER_THREAD = 4, // so that the threads finish close together
   MOST_WAITING = 64,    // since each is at least as long as all that come after it
 };
 
@@ -14,7 +15,6 @@ typedef struct {
   int64_t start, count;
   int64_t low, high; // no key is outside these
   int guesses;       // pivots left to take from the keys, before halving the bounds takes over
-  bool is_in_spare;
 } Span;
 
 static int64_t median(int64_t a, int64_t b, int64_t c) { return MAX(MIN(a, b), MIN(MAX(a, b), c)); }
@@ -33,24 +33,18 @@ static int64_t pivot_of(const char *keys, const Span *span, int bytes) {
 // Returns false if it has finished the span instead.
 static bool divide(const Sorting *sorting, Span span, Span halves[2]) {
   const SortSteps *steps = sorting->steps;
-  if (!span.count || span.start >= sorting->end || span.start + span.count <= sorting->first)
+  if (span.count < 2 || span.low == span.high || span.start >= sorting->end ||
+      span.start + span.count <= sorting->first)
     return false;
-  int bytes = steps->key_bytes;
-  char *home = sorting->keys + span.start * bytes, *spare = sorting->spare + span.start * bytes;
-  const char *keys = span.is_in_spare ? spare : home;
-  if (span.low == span.high) {
-    if (span.is_in_spare) memcpy(home, spare, (size_t)span.count * bytes);
-    return false;
-  }
+  char *keys = sorting->keys + span.start * steps->key_bytes;
   if (span.count <= steps->few) {
-    steps->sort_few(keys, home, span.count);
+    steps->sort_few(keys, keys, span.count);
     return false;
   }
-  int64_t pivot = pivot_of(keys, &span, bytes);
-  int64_t lower = steps->partition(keys, span.is_in_spare ? home : spare, span.count, pivot);
-  halves[0] = (Span){span.start, lower, span.low, pivot - 1, span.guesses - 1, !span.is_in_spare};
-  halves[1] = (Span){span.start + lower, span.count - lower, pivot,
-                     span.high,          span.guesses - 1,   !span.is_in_spare};
+  int64_t pivot = pivot_of(keys, &span, steps->key_bytes),
+          lower = steps->partition(keys, span.count, pivot);
+  halves[0] = (Span){span.start, lower, span.low, pivot - 1, span.guesses - 1};
+  halves[1] = (Span){span.start + lower, span.count - lower, pivot, span.high, span.guesses - 1};
   return true;
 }
 
@@ -69,48 +63,57 @@ static void sort_span(const Sorting *sorting, Span span) {
   }
 }
 
-// Spans that threads take at once. Each leaves two for the next round, which may be empty.
+// Spans that threads take at once.
 typedef struct {
   const Sorting *sorting;
-  int64_t share; // a span up to this long is finished by the thread that has it
-  Span spans[MOST_SHARED_SPANS], halves[2 * MOST_SHARED_SPANS];
-} Round;
+  int64_t share; // a span up to this long is for one thread to finish
+  Span spans[MOST_SHARED_SPANS];
+  int count, first_long;
+} Shares;
 
-static void advance_span(void *context, int64_t index, int worker) {
+static void finish_span(void *context, int64_t index, int worker) {
   (void)worker;
-  Round *round = context;
-  Span span = round->spans[index], *halves = &round->halves[2 * index];
-  halves[0].count = halves[1].count = 0;
-  if (span.count <= round->share)
-    sort_span(round->sorting, span);
-  else
-    divide(round->sorting, span, halves);
+  const Shares *shares = context;
+  sort_span(shares->sorting, shares->spans[index]);
 }
 
-static void sort_in_rounds(const Sorting *sorting, Span whole, int threads) {
-  Round round;
-  round.sorting = sorting;
-  round.share = whole.count / MIN(SPANS_PER_THREAD * threads, MOST_SHARED_SPANS / 2);
-  round.spans[0] = whole;
-  for (int count = 1; count;) {
-    pool_run(advance_span, &round, count, MIN(threads, count));
-    int made = 2 * count;
-    count = 0;
-    for (const Span *half = round.halves; half < round.halves + made; half++)
-      if (half->count) round.spans[count++] = *half;
+// Its second half goes to a place of its own after all the spans.
+static void halve_span(void *context, int64_t index, int worker) {
+  (void)worker;
+  Shares *shares = context;
+  Span *span = &shares->spans[shares->first_long + index], halves[2] = {0};
+  divide(shares->sorting, *span, halves);
+  *span = halves[0];
+  shares->spans[shares->count + index] = halves[1];
+}
+
+// Drops the empty spans, puts the long ones last, and returns their number.
+static int find_long_spans(Shares *shares) {
+  int count = shares->count;
+  shares->count = shares->first_long = 0;
+  for (int i = 0; i < count; i++) {
+    Span span = shares->spans[i];
+    if (!span.count) continue;
+    int place = span.count > shares->share ? shares->count : shares->first_long++;
+    shares->spans[shares->count++] = shares->spans[place];
+    shares->spans[place] = span;
   }
+  return shares->count - shares->first_long;
+}
+
+static void sort_together(const Sorting *sorting, Span whole, int threads) {
+  Shares shares = {sorting, whole.count / (SPANS_PER_THREAD * (int64_t)threads), {whole}, 1, 0};
+  for (int count; (count = find_long_spans(&shares)) && shares.count + count <= MOST_SHARED_SPANS;
+       shares.count += count)
+    pool_run(halve_span, &shares, count, MIN(threads, count));
+  pool_run(finish_span, &shares, shares.count, threads);
 }
 
 void quicksort(const Sorting *sorting, int threads) {
-  if (sorting->count <= sorting->steps->few) {
-    sorting->steps->sort_few(sorting->keys, sorting->keys, sorting->count);
-    return;
-  }
   int64_t largest = largest_key(sorting->steps->key_bytes);
-  Span whole = {0,    sorting->count, ~largest, largest, 2 * (64 - __builtin_clzll(sorting->count)),
-                false};
+  Span whole = {0, sorting->count, ~largest, largest, 2 * ceil_log2(sorting->count)};
   if (threads > 1)
-    sort_in_rounds(sorting, whole, threads);
+    sort_together(sorting, whole, threads);
   else
     sort_span(sorting, whole);
 }

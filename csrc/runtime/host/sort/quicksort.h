@@ -5,9 +5,9 @@
 
 typedef struct {
   const SortSteps *steps;
-  char *keys, *spare; // both have room for all
+  char *keys;
   int64_t count;
-  int64_t first, end; // the places that are to get their keys. The others are left spoiled
+  int64_t first, end; // the places that are to get their keys.
 } Sorting;
 
 // Takes time n log n at worst, and linear time for a few places.

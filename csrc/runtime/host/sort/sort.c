@@ -6,7 +6,7 @@
 #include "runtime/host/sort/quicksort.h"
 
 enum {
-  KEY_OPERATIONS = 8,    // roughly what a key costs, to weigh against waking a thread
+  KEY_OPERATIONS = 32,   // roughly what a key costs, to weigh against waking a thread
   SELECTED_SHARE = 3,    // up to one in so many, the wanted keys are found before they are sorted
   LONG_SELECTION = 48,   // keys, of which fewer are as soon sorted whole
   KEYS_PER_COUNTER = 16, // from which counting the keys of each value beats comparing them
@@ -27,7 +27,7 @@ typedef struct {
 
 enum { KEYS, ITEMS, SPARE, ARRAYS };
 
-// One row's memory.
+// The memory of a row, and of those after it.
 typedef struct {
   const char *input;
   char *values, *keys, *spare;
@@ -35,42 +35,63 @@ typedef struct {
   int64_t *items;
 } Row;
 
-static void sort_keys(const Job *job, const SortSteps *steps, void *keys, void *spare,
-                      int64_t count, int64_t first, int64_t end) {
-  quicksort(&(Sorting){steps, keys, spare, count, first, end},
+static Row row_after(const Job *job, Row row, int64_t rows) {
+  int bytes = job->steps->key_bytes;
+  row.input += rows * job->length * bytes;
+  if (row.values) row.values += rows * job->wanted * bytes;
+  if (row.indices) row.indices += rows * job->wanted;
+  return row;
+}
+
+static void sort_keys(const Job *job, const SortSteps *steps, void *keys, int64_t count,
+                      int64_t first, int64_t end) {
+  quicksort(&(Sorting){steps, keys, count, first, end},
             count < job->length / 2 ? 1 : job->row_threads);
 }
 
 // Zeros are one run of the sorted values, and NaNs another. Each gets the input's own, in order.
-static void restore_ties(const Job *job, const Row *row) {
+static void restore_ties(const Job *job, Row row) {
   int bytes = job->steps->key_bytes;
   int64_t zero = 0, nan = 0, magnitude = largest_key(bytes);
   for (int64_t i = job->length; i-- > 0;) {
-    int64_t bits = key_at(row->values, i, bytes);
+    int64_t bits = key_at(row.values, i, bytes);
     zero = bits ? zero : i;
     nan = bits > job->coding.infinity ? i : nan;
   }
   for (int64_t i = 0; i < job->length; i++) {
-    int64_t bits = key_at(row->input, i, bytes);
-    if (!(bits & magnitude) && zero < job->length) set_key(row->values, zero++, bytes, bits);
+    int64_t bits = key_at(row.input, i, bytes);
+    if (!(bits & magnitude) && zero < job->length) set_key(row.values, zero++, bytes, bits);
     if ((bits & magnitude) > job->coding.infinity && nan < job->length)
-      set_key(row->values, nan++, bytes, bits);
+      set_key(row.values, nan++, bytes, bits);
   }
 }
 
-static void sort_values(const Job *job, const Row *row) {
-  bool has_ties = job->steps->encode(row->input, row->values, job->length, job->coding);
-  sort_keys(job, job->steps, row->values, row->keys, job->length, 0, job->length);
-  job->steps->decode(row->values, job->length, job->coding);
-  if (has_ties) restore_ties(job, row);
+// Short rows take each step all together and between two arrays, since a load of part of a vector
+// is slow just after a store near it.
+static void sort_values(const Job *job, const Row *first, int64_t rows) {
+  const SortSteps *steps = job->steps;
+  int64_t length = job->length, row_bytes = length * steps->key_bytes;
+  bool are_short = length <= steps->few;
+  bool has_ties = steps->encode(first->input, are_short ? first->keys : first->values,
+                                rows * length, job->coding);
+  for (int64_t at = 0; at < rows * row_bytes; at += row_bytes) {
+    if (are_short)
+      steps->sort_few(first->keys + at, first->values + at, length);
+    else
+      sort_keys(job, steps, first->values + at, length, 0, length);
+  }
+  steps->decode(first->values, rows * length, job->coding);
+  for (int64_t i = 0; has_ties && i < rows; i++) restore_ties(job, row_after(job, *first, i));
 }
 
-// Lists in `spare` the indices of the wanted keys and of any that tie with them.
+// Lists in `spare` the indices of the wanted keys, among a few others. If k groups each have a key
+// up to some bound, so has the row k of them.
 static int64_t select_keys(const Job *job, const Row *row) {
-  int bytes = job->steps->key_bytes;
-  memcpy(row->items, row->keys, (size_t)job->length * bytes);
-  sort_keys(job, job->steps, row->items, row->spare, job->length, job->wanted - 1, job->wanted);
-  return job->steps->find(row->keys, job->length, key_at(row->items, job->wanted - 1, bytes),
+  int64_t groups = (int64_t)ceil_div(2 * job->wanted, MOST_LANES) * MOST_LANES;
+  job->steps->fold(row->keys, job->length, row->items, groups);
+  sort_keys(job, job->steps, row->items, groups, job->wanted - 1, job->wanted);
+  return job->steps->find(row->keys, job->length,
+                          key_at(row->items, job->wanted - 1, job->steps->key_bytes),
                           (int32_t *)row->spare);
 }
 
@@ -101,7 +122,7 @@ static void order_by_dropped_bits(const Job *job, const Row *row, int64_t count,
       *item =
           (int64_t)((key & (((uint64_t)1 << dropped) - 1)) << index_bits) | (*item & index_mask);
     }
-    sort_keys(job, job->item_steps, items + start, row->spare, end - start, 0, end - start);
+    sort_keys(job, job->item_steps, items + start, end - start, 0, end - start);
   }
 }
 
@@ -131,50 +152,63 @@ INLINE void order_items(const Job *job, const Row *row, bool selects, int bytes)
     items[i] = (int64_t)(key >> dropped << index_bits) | place;
   }
   if (is_sorted) return;
-  sort_keys(job, job->item_steps, items, row->spare, count, 0, dropped ? count : job->wanted);
+  sort_keys(job, job->item_steps, items, count, 0, dropped ? count : job->wanted);
   if (dropped) order_by_dropped_bits(job, row, count, low, dropped);
 }
 
-INLINE void sort_with_indices(const Job *job, const Row *row, int bytes) {
-  job->steps->encode(row->input, row->keys, job->length, job->coding);
-  if (job->length >= LONG_SELECTION && job->wanted <= job->length / SELECTED_SHARE)
-    order_items(job, row, true, bytes);
-  else
-    order_items(job, row, false, bytes);
-  Row own = *row; // which no store can change
+INLINE void store_results(const Job *job, Row row, const int64_t *items, int bytes) {
   int64_t index_mask = ((int64_t)1 << bits_in(job->length - 1)) - 1, wanted = job->wanted;
-  for (int64_t i = 0; own.indices && i < wanted; i++)
-    own.indices[i] = (int32_t)(own.items[i] & index_mask);
-  for (int64_t i = 0; own.values && i < wanted; i++)
-    set_key(own.values, i, bytes, key_at(own.input, own.items[i] & index_mask, bytes));
+  for (int64_t i = 0; row.indices && i < wanted; i++)
+    row.indices[i] = (int32_t)(items[i] & index_mask);
+  for (int64_t i = 0; row.values && i < wanted; i++)
+    set_key(row.values, i, bytes, key_at(row.input, items[i] & index_mask, bytes));
+}
+
+INLINE void sort_with_indices(const Job *job, Row row, int bytes) {
+  job->steps->encode(row.input, row.keys, job->length, job->coding);
+  if (job->length >= LONG_SELECTION && job->wanted <= job->length / SELECTED_SHARE)
+    order_items(job, &row, true, bytes);
+  else
+    order_items(job, &row, false, bytes);
+  store_results(job, row, row.items, bytes);
+}
+
+// Of 32-bit keys, which always fit their items. The steps are taken as in sort_values().
+static void sort_short_with_indices(const Job *job, const Row *first, int64_t rows) {
+  int64_t length = job->length, *items = first->items, *sorted = (int64_t *)first->spare;
+  const int32_t *keys = (const int32_t *)first->keys;
+  job->steps->encode(first->input, first->keys, rows * length, job->coding);
+  for (int64_t start = 0; start < rows * length; start += length)
+    for (int64_t i = 0; i < length; i++)
+      items[start + i] = keys[start + i] * ((int64_t)1 << 32) + i;
+  for (int64_t start = 0; start < rows * length; start += length)
+    job->item_steps->sort_few(items + start, sorted + start, length);
+  for (int64_t i = 0; i < rows; i++)
+    store_results(job, row_after(job, *first, i), sorted + i * length, 4);
 }
 
 static bool needs_indices(const Job *job) { return job->indices || job->wanted < job->length; }
-static size_t scratch_per_thread(const Job *job) {
-  return job->array_bytes * (needs_indices(job) ? ARRAYS : 1);
-}
 
 static void sort_rows(void *context, int64_t task, int worker) {
   const Job *job = context;
   int bytes = job->steps->key_bytes;
-  char *scratch = job->scratch + worker * scratch_per_thread(job);
-  for (int64_t at = task * job->rows_per_task; at < MIN((task + 1) * job->rows_per_task, job->rows);
-       at++) {
-    Row row = {.input = job->input + at * job->length * bytes,
-               .values = job->values ? job->values + at * job->wanted * bytes : NULL,
-               .indices = job->indices ? job->indices + at * job->wanted : NULL,
-               .keys = scratch + KEYS * job->array_bytes};
-    if (!needs_indices(job)) {
-      sort_values(job, &row);
-      continue;
-    }
-    row.items = (int64_t *)(scratch + ITEMS * job->array_bytes);
-    row.spare = scratch + SPARE * job->array_bytes;
-    if (bytes == 8)
-      sort_with_indices(job, &row, 8);
-    else
-      sort_with_indices(job, &row, 4);
-  }
+  char *scratch = job->scratch + worker * job->array_bytes * ARRAYS;
+  int64_t start = task * job->rows_per_task, rows = MIN(job->rows_per_task, job->rows - start);
+  Row first = {job->input,
+               job->values,
+               scratch + KEYS * job->array_bytes,
+               scratch + SPARE * job->array_bytes,
+               job->indices,
+               (int64_t *)(scratch + ITEMS * job->array_bytes)};
+  first = row_after(job, first, start);
+  if (!needs_indices(job))
+    sort_values(job, &first, rows);
+  else if (bytes == 4 && job->length <= MIN(job->item_steps->few, LONG_SELECTION))
+    sort_short_with_indices(job, &first, rows);
+  else if (bytes == 4)
+    for (int64_t i = 0; i < rows; i++) sort_with_indices(job, row_after(job, first, i), 4);
+  else
+    for (int64_t i = 0; i < rows; i++) sort_with_indices(job, row_after(job, first, i), 8);
 }
 
 static const SortSteps *steps_for(int key_bytes) {
@@ -232,9 +266,10 @@ void sort_routine(const RoutineCall *call) {
       tasks < 2 * threads && tasks % threads && operations >= 2 * cpu->launch_operations;
   job.row_threads = shares_rows ? threads : 1;
   threads = shares_rows ? 1 : (int)MIN(threads, tasks);
-  int64_t element = needs_indices(&job) ? 8 : job.steps->key_bytes;
-  job.array_bytes = (size_t)ceil_div(job.length * element, HOST_ALIGNMENT) * HOST_ALIGNMENT;
-  size_t bytes = scratch_per_thread(&job) * threads;
+  bool is_in_place = !needs_indices(&job) && job.length > job.steps->few;
+  int64_t room = is_in_place ? 1 : MIN(job.rows_per_task, job.rows) * job.length;
+  job.array_bytes = (size_t)ceil_div(room * sizeof(int64_t), HOST_ALIGNMENT) * HOST_ALIGNMENT;
+  size_t bytes = job.array_bytes * ARRAYS * threads;
   job.scratch = host_allocator.allocate(&host_allocator, bytes);
   bool keeps_lock = operations * job.rows < cpu->brief_operations;
   void *token = keeps_lock ? NULL : host.unlock();

@@ -10,6 +10,8 @@ typedef struct {
   int64_t infinity; // the bits of it, or 0 for integers
 } Coding;
 
+enum { MOST_LANES = 16 };
+
 typedef struct {
   int key_bytes;
   int64_t few; // the most keys that sort_few() takes
@@ -19,7 +21,10 @@ typedef struct {
   // `to` may be `from`.
   void (*sort_few)(const void *from, void *to, int64_t count);
   // Of more than `few` keys. Those below the pivot come first, and it returns their number.
-  int64_t (*partition)(const void *from, void *to, int64_t count, int64_t pivot);
+  int64_t (*partition)(void *keys, int64_t count, int64_t pivot);
+  // Key i of `least` becomes the smallest of some keys whose indices leave i when divided by
+  // `groups`, which is a multiple of MOST_LANES and at most `count`.
+  void (*fold)(const void *keys, int64_t count, void *least, int64_t groups);
   // Lists the indices of the keys up to `most`, and returns their number.
   int64_t (*find)(const void *keys, int64_t count, int64_t most, int32_t *places);
 } SortSteps;

@@ -48,6 +48,7 @@ INLINE Vector values_of(Vector keys, Coding coding, int bytes) {
 }
 
 INLINE void decode(char *keys, int64_t count, Coding coding, int bytes) {
+  if (!coding.flip && !coding.infinity) return;
   for (int step = lanes(bytes); count >= step; count -= step, keys += step * bytes)
     store(keys, values_of(load(keys, bytes), coding, bytes), bytes);
   if (count)
@@ -133,26 +134,67 @@ INLINE void sort_few(const char *from, char *to, int64_t count, int bytes) {
     sort_rows(from, to, count, MOST_ROWS, bytes);
 }
 
-// The odd keys go first. The gap between the two sides is then whole vectors, so what a store
-// spoils is in the gap.
-INLINE int64_t partition(const char *from, char *to, int64_t count, int64_t pivot, int bytes) {
-  int width = lanes(bytes), odd = (int)(count % width);
-  const char *end = from + count * bytes;
-  Vector pivots = repeated(pivot, bytes), keys = load(from, bytes);
+// Keys are written from `left` up and from `right` down.
+typedef struct {
+  char *left, *right;
+} Sides;
+
+INLINE void put_apart(Sides *sides, Vector keys, Vector pivots, int bytes) {
+  unsigned lower = below(keys, pivots, bytes);
+  store_apart(sides->left, sides->right, keys, lower, bytes);
+  int64_t taken = (int64_t)chosen_count(lower) * bytes;
+  sides->left += taken;
+  sides->right += taken - lanes(bytes) * bytes;
+}
+
+// Of as many keys as lie between the sides. The odd ones go first, so that the gap is then whole
+// vectors, and has all that a store spoils.
+INLINE void fill_gap(Sides *sides, const char *from, Vector pivots, int bytes) {
+  int width = lanes(bytes), odd = (int)((sides->right - sides->left) / bytes % width);
+  Vector keys = load(from, bytes);
   unsigned others = (1u << width) - (1u << odd), lower = below(keys, pivots, bytes) & ~others;
-  char *left = to, *right = to + count * bytes;
-  store_apart(left, right, keys, lower | others, bytes);
-  left += chosen_count(lower) * bytes;
-  right -= (odd - chosen_count(lower)) * bytes;
-  for (from += odd * bytes; from < end; from += width * bytes) {
-    keys = load(from, bytes);
-    lower = below(keys, pivots, bytes);
-    store_apart(left, right, keys, lower, bytes);
-    int64_t taken = (int64_t)chosen_count(lower) * bytes;
-    left += taken;
-    right += taken - width * bytes;
+  store_apart(sides->left, sides->right, keys, lower | others, bytes);
+  sides->left += chosen_count(lower) * bytes;
+  sides->right -= (odd - chosen_count(lower)) * bytes;
+  for (from += odd * bytes; sides->left < sides->right; from += width * bytes)
+    put_apart(sides, load(from, bytes), pivots, bytes);
+}
+
+// A block from each end is put aside. Reading on at the end with less room leaves room at both.
+INLINE int64_t partition(char *keys, int64_t count, int64_t pivot, int bytes) {
+  enum { BLOCK = MOST_ROWS / 4 };
+  int64_t step = lanes(bytes) * bytes, block = BLOCK * step;
+  Sides sides = {keys, keys + count * bytes};
+  const char *low = keys + block + count * bytes % block, *high = sides.right - block;
+  Vector aside[3 * BLOCK], pivots = repeated(pivot, bytes), v[BLOCK];
+  UNROLLED for (int i = 0; i < 3 * BLOCK; i++)
+      store((char *)aside + i * step,
+            load(i < BLOCK ? high + i * step : keys + (i - BLOCK) * step, bytes), bytes);
+  while (low < high) {
+    const char *from = low;
+    if (low - sides.left <= block)
+      low += block;
+    else
+      from = high -= block;
+    UNROLLED for (int i = 0; i < BLOCK; i++) v[i] = load(from + i * step, bytes);
+    UNROLLED for (int i = 0; i < BLOCK; i++) put_apart(&sides, v[i], pivots, bytes);
   }
-  return (left - to) / bytes;
+  fill_gap(&sides, (const char *)aside, pivots, bytes);
+  return (sides.left - keys) / bytes;
+}
+
+INLINE void fold(const char *keys, int64_t count, char *least, int64_t groups, int bytes) {
+  int64_t span = groups * bytes, last = (count - groups) / groups * span;
+  // Four spans at a time, of which any that are past the end repeat the last.
+  for (int64_t start = 0; start <= last; start += 4 * span)
+    for (int64_t at = 0; at < span; at += lanes(bytes) * bytes) {
+      Vector v = load(keys + start + at, bytes);
+      UNROLLED for (int64_t i = 1; i < 4; i++) {
+        int64_t other = start + i * span;
+        v = smaller(v, load(keys + (other < last ? other : last) + at, bytes), bytes);
+      }
+      store(least + at, start ? smaller(v, load(least + at, bytes), bytes) : v, bytes);
+    }
 }
 
 INLINE int64_t find(const char *keys, int64_t count, int64_t most, int32_t *places, int bytes) {
@@ -177,9 +219,11 @@ INLINE int64_t find(const char *keys, int64_t count, int64_t most, int32_t *plac
   TARGET static void sort_few##bytes(const void *from, void *to, int64_t count) {                  \
     sort_few(from, to, count, bytes);                                                              \
   }                                                                                                \
-  TARGET static int64_t partition##bytes(const void *from, void *to, int64_t count,                \
-                                         int64_t pivot) {                                          \
-    return partition(from, to, count, pivot, bytes);                                               \
+  TARGET static int64_t partition##bytes(void *keys, int64_t count, int64_t pivot) {               \
+    return partition(keys, count, pivot, bytes);                                                   \
+  }                                                                                                \
+  TARGET static void fold##bytes(const void *keys, int64_t count, void *least, int64_t groups) {   \
+    fold(keys, count, least, groups, bytes);                                                       \
   }                                                                                                \
   TARGET static int64_t find##bytes(const void *keys, int64_t count, int64_t most,                 \
                                     int32_t *places) {                                             \
@@ -190,6 +234,6 @@ DEFINE_STEPS(8)
 
 static const SortSteps steps[] = {
     {4, MOST_ROWS *(sizeof(Vector) > 8 ? sizeof(Vector) / 4 : 1), encode4, decode4, sort_few4,
-     partition4, find4},
-    {8, MOST_ROWS * sizeof(Vector) / 8, encode8, decode8, sort_few8, partition8, find8},
+     partition4, fold4, find4},
+    {8, MOST_ROWS * sizeof(Vector) / 8, encode8, decode8, sort_few8, partition8, fold8, find8},
 };
