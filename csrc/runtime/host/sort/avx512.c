@@ -32,8 +32,9 @@ INLINE void store(char *to, Vector v, int bytes) { FOR_KEYS(_mm512_mask_storeu, 
 INLINE Vector load_some(const char *from, int64_t count, Vector rest, int bytes) {
   return FOR_KEYS(_mm512_mask_loadu, rest, first_lanes(count), from);
 }
+// A store of no lanes is slow on AMD's processors.
 INLINE void store_some(char *to, int64_t count, Vector v, int bytes) {
-  FOR_KEYS(_mm512_mask_storeu, to, first_lanes(count), v);
+  if (count > 0) FOR_KEYS(_mm512_mask_storeu, to, first_lanes(count), v);
 }
 
 INLINE Vector lane_numbers(int bytes) {
@@ -62,15 +63,11 @@ INLINE Vector zipped(Vector a, Vector b, int half, int bytes) {
 }
 
 INLINE int chosen_count(unsigned chosen) { return __builtin_popcount(chosen); }
-// Compressing into zeros would wait for the register's old value on AMD's processors.
-INLINE Vector first_of(Vector v, unsigned chosen, int bytes) {
-  return FOR_KEYS(_mm512_mask_compress, v, chosen, v);
-}
 INLINE void store_apart(char *start, char *end, Vector v, unsigned chosen, int bytes) {
-  store(start, first_of(v, chosen, bytes), bytes);
-  int count = lanes(bytes) - chosen_count(chosen);
-  FOR_KEYS(_mm512_mask_storeu, end - count * bytes, _bzhi_u32(0xffff, count),
-           first_of(v, ~chosen, bytes));
+  Vector rest = partners(FOR_KEYS(_mm512_mask_compress, v, ~chosen, v), lanes(bytes) - 1, bytes);
+  v = FOR_KEYS(_mm512_mask_compress, rest, chosen, v);
+  store(start, v, bytes);
+  store(end - sizeof v, v, bytes);
 }
 
 #include "runtime/host/sort/vector_steps.h"

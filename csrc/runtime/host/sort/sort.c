@@ -11,6 +11,7 @@ enum {
   LONG_SELECTION = 48,   // keys, of which fewer are as soon sorted whole
   KEYS_PER_COUNTER = 16, // from which counting the keys of each value beats comparing them
   ITEM_BITS = 63,
+  ALIASING_BYTES = 4096, // a load waits for a store that is a multiple of this away
 };
 
 typedef struct {
@@ -268,7 +269,8 @@ void sort_routine(const RoutineCall *call) {
   threads = shares_rows ? 1 : (int)MIN(threads, tasks);
   bool is_in_place = !needs_indices(&job) && job.length > job.steps->few;
   int64_t room = is_in_place ? 1 : MIN(job.rows_per_task, job.rows) * job.length;
-  job.array_bytes = (size_t)ceil_div(room * sizeof(int64_t), HOST_ALIGNMENT) * HOST_ALIGNMENT;
+  job.array_bytes = (size_t)ceil_div(room * sizeof(int64_t), ALIASING_BYTES) * ALIASING_BYTES +
+                    ALIASING_BYTES / 4;
   size_t bytes = job.array_bytes * ARRAYS * threads;
   job.scratch = host_allocator.allocate(&host_allocator, bytes);
   bool keeps_lock = operations * job.rows < cpu->brief_operations;

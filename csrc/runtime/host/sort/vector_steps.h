@@ -177,7 +177,7 @@ INLINE int64_t partition(char *keys, int64_t count, int64_t pivot, int bytes) {
     else
       from = high -= block;
     UNROLLED for (int i = 0; i < BLOCK; i++) v[i] = load(from + i * step, bytes);
-    UNROLLED for (int i = 0; i < BLOCK; i++) put_apart(&sides, v[i], pivots, bytes);
+    _Pragma("GCC unroll 4") for (int i = 0; i < BLOCK; i++) put_apart(&sides, v[i], pivots, bytes);
   }
   fill_gap(&sides, (const char *)aside, pivots, bytes);
   return (sides.left - keys) / bytes;
