@@ -185,3 +185,25 @@ def test_logcumsumexp_of_far_apart_values(length):
     with np.errstate(invalid="ignore"):
         expected = np.logaddexp.accumulate(array[:length])
     assert_allclose(Tensor(array[:length]).logcumsumexp().numpy(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize(("name", "combine"), [("sum", np.add), ("amax", np.maximum)])
+def test_many_values_scattered_into_few_elements(dtype, name, combine):
+    random = np.random.default_rng(0)
+    places, values = random.integers(-7, -1, 13_001), random.integers(-9, 0, 13_001).astype(dtype)
+    target = np.array([-20, 1, 2, -3, 4, 5, -0.0]).astype(dtype)
+    for length in 13_001, Variable("n", 1, 13_001).bind(12_345):
+        found = Tensor(target).scatter_reduce(
+            0, Tensor(places)[:length], Tensor(values)[:length], name
+        )
+        expected, count = target.copy(), length if isinstance(length, int) else 12_345
+        combine.at(expected, places[:count], values[:count])
+        assert_array_equal(bits(found.numpy()), bits(expected))
+
+
+def test_the_gradient_of_many_reads_of_a_small_matrix():
+    rows, columns = np.random.default_rng(0).integers(0, 3, (2, 9001))
+    x, expected = Tensor.ones(3, 4).contiguous(), np.zeros((3, 4))
+    np.add.at(expected, (rows, columns), 1)
+    assert_array_equal(x[Tensor(rows), Tensor(columns)].sum().gradient(x)[0].numpy(), expected)

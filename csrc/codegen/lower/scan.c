@@ -37,20 +37,30 @@ static bool is_float_sum(const Scan *scan) {
   return scan->op == OP_ADD && dtype_is_float(scan->type);
 }
 
-// Gives each span of `width` lanes the value that it has at `place`.
-static UOp *spread(UOp *vector, int width, int place) {
-  int count = dtype_lanes(vector->dtype);
-  Arg lanes[MAX_VECTOR_LANES];
-  for (int lane = 0; lane < count; lane++) lanes[lane] = arg_int(lane - lane % width + place);
-  return uop_new(OP_GEP, vector->dtype, &vector, 1, arg_tuple(lanes, count));
+static UOp *shuffled(UOp *vector, const Arg *sources) {
+  return uop_new(OP_GEP, vector->dtype, &vector, 1, arg_tuple(sources, dtype_lanes(vector->dtype)));
 }
 
+static UOp *last_in_every_lane(UOp *vector) {
+  Arg sources[MAX_VECTOR_LANES];
+  int count = dtype_lanes(vector->dtype);
+  for (int lane = 0; lane < count; lane++) sources[lane] = arg_int(count - 1);
+  return shuffled(vector, sources);
+}
+
+// In spans of doubling length, the second half takes in the last lane of the first.
 static UOp *across_lanes(const Scan *scan, UOp *vector) {
   for (int half = 1; half < scan->lanes; half *= 2) {
     Scalar is_later[MAX_VECTOR_LANES];
-    for (int lane = 0; lane < scan->lanes; lane++) is_later[lane].u = (lane & half) != 0;
-    vector = uop_where(uop_lanes(dtype_vector(DT_BOOL, scan->lanes), is_later),
-                       uop_binary(scan->op, spread(vector, 2 * half, half - 1), vector), vector);
+    Arg sources[MAX_VECTOR_LANES];
+    for (int lane = 0; lane < scan->lanes; lane++) {
+      is_later[lane].u = (lane & half) != 0;
+      sources[lane] = arg_int(lane & half ? lane - lane % half - 1 : lane);
+    }
+    UOp *joined = uop_binary(scan->op, shuffled(vector, sources), vector);
+    vector = scan->op == OP_MAX ? joined
+                                : uop_where(uop_lanes(dtype_vector(DT_BOOL, scan->lanes), is_later),
+                                            joined, vector);
   }
   return vector;
 }
@@ -70,7 +80,7 @@ static UOp *results_of(const Scan *scan, const UOp *terms, Strand *strands) {
   UOp **stores = SCRATCH(UOp *, terms->source_count);
   for (uint32_t i = 0; i < terms->source_count; i++) {
     UOp *value = across_lanes(scan, terms->src[i]->src[1]);
-    strands[i].total = scan->lanes > 1 ? spread(value, scan->lanes, scan->lanes - 1) : value;
+    strands[i].total = scan->lanes > 1 ? last_in_every_lane(value) : value;
     for (int level = 0; level < strands[i].count; level++)
       value = uop_binary(scan->op, strands[i].earlier[level], value);
     stores[i] = uop_with_source(terms->src[i], 1, value);

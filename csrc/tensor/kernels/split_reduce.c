@@ -161,6 +161,11 @@ static UOp *moved_axis(UOp *node, Op op, int chosen, Size first, Size second) {
   return moved(node, op, arg_tuple(pairs, view.rank));
 }
 
+// Unlike the start of a sum, it leaves -0 as it is.
+static UOp *neutral(Op op, DType t) {
+  return op == OP_ADD && dtype_is_float(t) ? uop_real(t, -0.0) : uop_scalar(t, alu_identity(op, t));
+}
+
 // 0 if the scan is better left whole.
 static int64_t scan_piece(Op op, DType t, Wide length, const Processor *processor) {
   if (!processor->is_gpu) return 0;
@@ -195,8 +200,7 @@ UOp *split_scan(UOp *scan, const Processor *processor) {
   UOp *positions = tensor_positions(device, shape, cut);
   UOp *is_later = tensor_alu(
       OP_CMPLT, SOURCES(tensor_literal(device, int_like(positions, 0), shape), positions));
-  UOp *nothing = is_float_sum ? uop_real(scan->dtype, -0.0)
-                              : uop_scalar(scan->dtype, alu_identity(op, scan->dtype));
+  UOp *nothing = neutral(op, scan->dtype);
   totals = tensor_alu(OP_WHERE, SOURCES(is_later, totals, tensor_literal(device, nothing, shape)));
   // These are scanned whole, so each is exactly the last result of the piece before. A sum of terms
   // that are not negative then never falls, and a term of 0 never moves it.
@@ -207,4 +211,49 @@ UOp *split_scan(UOp *scan, const Processor *processor) {
   UOp *result = UOP(OP_CAST, whole->dtype, whole);
   tensor_info(result);
   return result;
+}
+
+// For each element of the copies that a split scatter fills and adds up, and at least for each
+// copy.
+enum { VALUES_PER_ELEMENT = 16, VALUES_PER_PIECE = 4096 };
+
+// Below 2 if the scatter is better left whole. Pieces of one long list of values go to copies of a
+// small target, where the order of the values does not matter.
+static int64_t scatter_pieces(UOp *scatter, const Processor *processor) {
+  Arg op = arg_item(scatter->arg, 0);
+  UOp *values = scatter->src[1];
+  int rank = tensor_view(scatter).rank;
+  bool is_list =
+      tensor_view(values).rank == 1 || (rank == 1 && !tensor_is_implicit(scatter->src[2]));
+  if (!is_list || op.kind != ARG_OP || arg_item(scatter->arg, 1).bits || rank == MAX_RANK ||
+      (op.bits == OP_MUL && dtype_is_float(scatter->dtype)))
+    return 0;
+  Wide each = MAX((Wide)VALUES_PER_ELEMENT * tensor_size(scatter), VALUES_PER_PIECE);
+  return (int64_t)MIN(size_min(tracker_size(values->tensor->tracker)) / each,
+                      processor->is_gpu ? processor->fewest_threads : PIECES);
+}
+
+UOp *split_scatter(UOp *scatter, const Processor *processor) {
+  int64_t wanted = scatter_pieces(scatter, processor);
+  if (wanted < 2) return NULL;
+  View view = tensor_view(scatter);
+  Op op = (Op)arg_item(scatter->arg, 0).bits;
+  Size count = tracker_size(scatter->src[1]->tensor->tracker), pieces = arg_int(wanted);
+  Size piece = size_apply(OP_IDIV, count, pieces), done = size_mul(piece, pieces);
+  Size shape[MAX_RANK] = {pieces};
+  memcpy(shape + 1, view.shape, view.rank * sizeof(Size));
+  Arg device = tensor_device(scatter), copies = arg_tuple(shape, view.rank + 1);
+  // Each has the values and then the indices. Those of the pieces start with the piece's number.
+  UOp *cut[MAX_RANK], *rest[MAX_RANK], *places[MAX_RANK];
+  for (int i = 0; i <= view.rank; i++) {
+    UOp *list = moved(scatter->src[1 + i], OP_RESHAPE, TUPLE(count));
+    cut[i] = moved(slice_axis(list, 0, arg_int(0), done), OP_RESHAPE, TUPLE(pieces, piece));
+    rest[i] = slice_axis(list, 0, done, size_apply(OP_MOD, count, pieces));
+    places[i] = tensor_positions(device, copies, i);
+  }
+  UOp *values = cut[0], *nothing = tensor_literal(device, neutral(op, scatter->dtype), copies);
+  cut[0] = tensor_positions(device, TUPLE(pieces, piece), 0);
+  UOp *partials = tensor_scatter(nothing, values, cut, view.rank + 1, op);
+  UOp *target = tensor_scatter(scatter->src[0], rest[0], rest + 1, view.rank, op);
+  return tensor_scatter(target, partials, places + 1, view.rank, op);
 }
