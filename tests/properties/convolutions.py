@@ -107,7 +107,10 @@ def check_transposes(seed, device):
     conv = Convolution(rng, 20_000 if device == "INTERP" else 2_000_000)
     shape = (*conv.images[: rng.randrange(2)], *conv.images[2:])
     axis, taps, step = rng.randrange(len(shape)), conv.taps.tolist(), rng.choice((1, 2, 3, 5, 40))
-    length, sizes = rng.randint(1, min(shape[axis], 20)), rng.choices((1, 2, 6, 13, 26), k=len(taps))
+    length, sizes = (
+        rng.randint(1, min(shape[axis], 20)),
+        rng.choices((1, 2, 6, 13, 26), k=len(taps)),
+    )
     mode = rng.choice(("nearest", "nearest-exact"))
     op = rng.choice(
         (

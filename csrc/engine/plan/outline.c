@@ -6,10 +6,6 @@
 #include "rewrite/simplify.h"
 #include "tensor/graph/call.h"
 
-static View view_at(const Box *tracker, uint32_t index) {
-  return view_of(tracker->items[index].box);
-}
-
 static bool is_number(Size size, NumberKind kind) {
   if (!size_is_known(size)) return false;
   return kind == NUMBER_OFFSET || (size.integer != 0 && size.integer != 1);
@@ -54,7 +50,7 @@ static void read_number(Reader *reader, Number number) {
 static void read_tracker(Reader *reader, const Box *tracker) {
   LIST_PUSH(reader->form, arg_int(tracker->count));
   for (uint32_t i = 0; i < tracker->count; i++) {
-    View view = view_at(tracker, i);
+    View view = tracker_view_at(tracker, i);
     Group groups[GROUPS];
     groups_of(&view, groups);
     LIST_PUSH(reader->form, arg_int(2 * view.rank + (view.mask != NULL)));
@@ -135,10 +131,6 @@ static bool is_size_arithmetic(const UOp *node) {
           node->op == OP_MOD);
 }
 
-static Size as_size(UOp *node) {
-  return node->op == OP_CONST ? arg_int((int64_t)uop_min(node)) : arg_uop(node);
-}
-
 // Wide bounds made some of the arithmetic 64 bits wide, which narrow ones need not.
 static UOp *recomputed(UOp *original, UOp *copy, void *variables) {
   UOp *replacement = map_get(variables, original);
@@ -146,7 +138,7 @@ static UOp *recomputed(UOp *original, UOp *copy, void *variables) {
   if (original->op == OP_CAST && original->dtype == DT_INT64 && original->src[0]->dtype == DT_INT32)
     return copy->src[0];
   if (is_size_arithmetic(original)) {
-    Size size = size_apply(original->op, as_size(copy->src[0]), as_size(copy->src[1]));
+    Size size = size_apply(original->op, node_as_size(copy->src[0]), node_as_size(copy->src[1]));
     return size_is_known(size) ? uop_int(DT_INT64, size.integer) : size.uop;
   }
   for (uint32_t i = 0; i < original->source_count; i++)
@@ -162,13 +154,13 @@ static Size filled_size(Filler *filler, Size size, NumberKind kind) {
     known = tidy(graph_map(size.uop, recomputed, (void *)filler->variables));
     map_set(&filler->sizes, size.uop, known);
   }
-  return as_size(known);
+  return node_as_size(known);
 }
 
 static Box *filled_tracker(Filler *filler, const Box *tracker) {
   Arg *views = SCRATCH(Arg, tracker->count);
   for (uint32_t i = 0; i < tracker->count; i++) {
-    View view = view_at(tracker, i);
+    View view = tracker_view_at(tracker, i);
     Draft draft = {.rank = view.rank};
     Group groups[GROUPS];
     Size *filled[GROUPS] = {draft.shape, draft.strides, &draft.offset, draft.mask};

@@ -7,6 +7,7 @@
 #include "ir/verify.h"
 #include "rewrite/simplify.h"
 #include "tensor/graph/body.h"
+#include "tensor/graph/cat.h"
 #include "tensor/graph/check.h"
 
 uint64_t tensor_cut_count;
@@ -125,6 +126,7 @@ static Box *tracker_for(UOp *node) {
     check_operands(node, node->source_count);
     return plain_tracker(node->src[call_output(node)]);
   case OP_AFTER: check_operands(node, 1); return plain_tracker(node->src[1]);
+  case OP_CAT: return cat_tracker(node);
   case OP_GATHER:
   case OP_SCATTER: return indexed_tracker(node);
   case OP_COPY:
@@ -154,7 +156,7 @@ static bool is_empty(const Box *tracker) {
 static UOp *constant_of(UOp *node, const Box *tracker) {
   if (node->op == OP_BUFFER) return NULL;
   if (is_empty(tracker)) return uop_int(node->dtype, 0);
-  if (node->op == OP_CALL) return NULL;
+  if (node->op == OP_CALL || node->op == OP_CAT) return NULL;
   if (tensor_is_generated(node)) return node->src[1]->op == OP_CONST ? node->src[1] : NULL;
   const TensorInfo *first = node->src[0]->tensor;
   if (!first->constant && node->src[0]->op != OP_BUFFER) return NULL;

@@ -2,7 +2,8 @@
 //
 // The leaves are BUFFERs, and VIEW(BUFFER, IOTA or a scalar), whose BUFFER only names the device.
 // Above them come movement ops, VIEWs, markers, elementwise ops of one shape, REDUCE_AXIS, SCAN,
-// GATHER, SCATTER, CONTIGUOUS, COPY, CALL, CHECK and AFTER. Sizes may be expressions of variables.
+// GATHER, SCATTER, CAT, CONTIGUOUS, COPY, CALL, CHECK and AFTER. Sizes may be expressions of
+// variables.
 #pragma once
 
 #include "tensor/graph/uses.h"

@@ -81,7 +81,9 @@ static void estimate_costs(const Order *order, Choice *choices) {
                         (i == 0 || node->src[i] != node->src[0]);
       if (is_counted) cost += choices[order_position(order, node->src[i]->tensor->base)].cost;
     }
-    choices[at].cost = choices[at].is_kernel ? 0 : MIN(cost, REDUCTION_COST);
+    // Loops are cut where a mask of positions changes, so little of it is left to compute.
+    bool is_spared = choices[at].is_kernel || choices[at].mask_steps;
+    choices[at].cost = is_spared ? 0 : MIN(cost, REDUCTION_COST);
   }
 }
 

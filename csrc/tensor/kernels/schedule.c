@@ -3,6 +3,8 @@
 #include "ir/build.h"
 #include "tensor/graph/routine.h"
 #include "tensor/kernels/live_loop.h"
+#include "tensor/kernels/split_cat.h"
+#include "tensor/kernels/split_views.h"
 
 static UOp *view_node(Box *tracker) { return uop_new(OP_VIEW, DT_VOID, NULL, 0, arg_box(tracker)); }
 
@@ -193,18 +195,18 @@ static Order order_of(UOp *const *roots, size_t count) {
 }
 
 // Replaces the roots, and returns the original of each base that has changed.
-static Map split_reductions(const Order *order, UOp **roots, size_t count,
-                            ProcessorOf *processor_of) {
-  Map replacements = {0}, originals = {0};
+static Map split_nodes(const Order *order, UOp **roots, size_t count, ProcessorOf *processor_of) {
+  Map replacements = {0}, originals = {0}, chains = {0}, inner = inner_cats(order, roots, count);
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (tensor_is_generated(node)) continue;
     UOp *copy = replacements.count ? uop_remap(node, &replacements) : node;
-    tensor_info(copy);
+    if (tensor_info(copy)->base == copy) copy = split_views(copy, &chains);
     Arg device = arg_box(copy->tensor->device);
     UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy, processor_of(device))
                  : copy->op == OP_SCAN      ? split_scan(copy, processor_of(device))
-                                            : NULL;
+                 : map_get(&inner, node)    ? NULL
+                                            : split_cat(copy, processor_of(device));
     if (!split && copy == node) continue;
     map_set(&replacements, node, split ? split : copy);
     if (node == node->tensor->base) map_set(&originals, (split ? split : copy)->tensor->base, node);
@@ -220,8 +222,7 @@ Schedule schedule_create(UOp *graph, size_t input_count, ProcessorOf *processor_
   size_t count = graph->source_count;
   UOp **roots = memcpy(SCRATCH(UOp *, count), graph->src, count * sizeof(UOp *));
   Order given = order_of(roots, count);
-  Map originals = split_reductions(&given, roots, count, processor_of), slots = {0},
-      side_slots = {0};
+  Map originals = split_nodes(&given, roots, count, processor_of), slots = {0}, side_slots = {0};
   Order order = originals.count ? order_of(roots, count) : given;
   Map kernels = choose_kernels(&order, roots, count, (size_t)graph->arg.integer, processor_of);
   Schedule schedule = {0};

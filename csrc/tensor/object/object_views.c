@@ -21,9 +21,7 @@ static Box *moved_layout(Box *layout, Op op, Arg arg) {
   return tracker_move(layout, op, arg);
 }
 
-// Each index passes through every view, so a long chain of them costs more than a copy.
 static Tensor *moved_copy(UOp *moved) {
-  enum { MOST_VIEWS = 16 };
   bool is_deep = moved->tensor->tracker->count > MOST_VIEWS;
   return make_tensor(is_deep ? tensor_contiguous(moved) : moved);
 }
