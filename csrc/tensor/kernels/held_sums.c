@@ -6,6 +6,7 @@
 typedef struct {
   uint32_t inner_uses;
   bool is_root, is_wanted;
+  bool is_computed;    // and not only there to direct gradients, as a formula's operands can be
   int64_t largest_sum; // the size of the largest that computing it again would compute again
 } Holding;
 
@@ -23,16 +24,20 @@ static void find_held(const Order *order, Holding *all) {
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at], *base = node->tensor->base;
     if (!base->tensor->has_sums || tensor_is_leaf(node)) continue;
+    all[at].is_computed |= all[at].is_root;
     if (node_uses(node) > all[at].inner_uses) holding_of(order, all, base)->is_wanted = true;
-    for (uint32_t i = 0; i < node->source_count; i++)
-      if (node->src[i]->tensor->base->tensor->has_sums)
-        holding_of(order, all, node->src[i])->inner_uses++;
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      if (!node->src[i]->tensor->base->tensor->has_sums) continue;
+      Holding *source = holding_of(order, all, node->src[i]);
+      source->inner_uses++;
+      source->is_computed |= all[at].is_computed && (!i || !op_is_marker(node->op));
+    }
   }
 }
 
 // Storing what is held keeps the sum fused with it, but a broadcast could be far larger.
 static bool is_worth_storing(UOp *node, const Holding *holding) {
-  return holding->is_wanted && holding->largest_sum &&
+  return holding->is_wanted && holding->is_computed && holding->largest_sum &&
          (op_is_stored(node->op) || tensor_size(node) <= holding->largest_sum);
 }
 
