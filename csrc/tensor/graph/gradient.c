@@ -1,7 +1,9 @@
 #include "tensor/graph/gradient.h"
 
 #include "ir/graph.h"
+#include "tensor/graph/cat.h"
 #include "tensor/graph/formula.h"
+#include "tensor/graph/gradient_sums.h"
 #include "tensor/graph/loop.h"
 #include "tensor/graph/routine.h"
 
@@ -55,17 +57,12 @@ static void check_nothing_lost(const Order *order, UOp *const *targets, size_t c
   }
 }
 
-static void add_gradient(Map *gradients, UOp *node, UOp *part) {
-  UOp *so_far = map_get(gradients, node);
-  if (part) map_set(gradients, node, so_far ? tensor_alu(OP_ADD, SOURCES(so_far, part)) : part);
-}
-
 // One call gives the gradients of all the sources, from those of all the outputs.
-static void pass_through_call(UOp *call, Map *gradients, const Map *leads_to_target) {
+static void pass_through_call(UOp *call, GradientSums *gradients, const Map *leads_to_target) {
   UOp **given = SCRATCH(UOp *, call_output_count(call));
   bool *is_wanted = SCRATCH(bool, call->source_count), has_any = false;
   for (uint32_t i = 0; i < call_output_count(call); i++)
-    has_any |= (given[i] = map_get(gradients, call_sibling(call, i))) != NULL;
+    has_any |= (given[i] = sum_of_terms(gradients, call_sibling(call, i))) != NULL;
   bool wants_any = false;
   for (uint32_t i = 0; i < call->source_count; i++)
     wants_any |= is_wanted[i] = map_get(leads_to_target, call->src[i]) != NULL;
@@ -73,7 +70,7 @@ static void pass_through_call(UOp *call, Map *gradients, const Map *leads_to_tar
   UOp **parts = tensor_is_loop(call) ? loop_gradients(call, given, is_wanted)
                                      : routine_gradients(call, given);
   for (uint32_t i = 0; i < call->source_count; i++)
-    if (is_wanted[i]) add_gradient(gradients, call->src[i], parts[i]);
+    if (is_wanted[i]) add_term(gradients, call->src[i], parts[i]);
 }
 
 UOp **tensor_gradients(UOp *root, UOp *root_gradient, UOp *const *targets, size_t count) {
@@ -86,7 +83,8 @@ UOp **gradients_from(UOp *const *roots, UOp *const *seeds, size_t root_count, UO
   for (size_t i = 0; i < root_count; i++)
     if (seeds[i]) order_extend(&order, roots[i], stops_gradients);
   check_nothing_lost(&order, targets, count);
-  Map leads_to_target = {0}, gradients = {0}, first_outputs = {0};
+  Map leads_to_target = {0}, first_outputs = {0};
+  GradientSums gradients = {0};
   for (size_t i = 0; i < count; i++) map_set(&leads_to_target, targets[i], targets[i]);
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = definition_of(order.items[at]);
@@ -96,19 +94,24 @@ UOp **gradients_from(UOp *const *roots, UOp *const *seeds, size_t root_count, UO
         !map_get(&first_outputs, call_launch(node)))
       map_set(&first_outputs, call_launch(node), node);
   }
-  for (size_t i = 0; i < root_count; i++) add_gradient(&gradients, roots[i], seeds[i]);
+  for (size_t i = 0; i < root_count; i++) add_term(&gradients, roots[i], seeds[i]);
   for (size_t at = order.count; at-- > 0;) {
-    UOp *value = order.items[at], *node = definition_of(value), *own = map_get(&gradients, value);
+    UOp *value = order.items[at], *node = definition_of(value);
     if (tensor_is_open_call(node)) {
       if (map_get(&first_outputs, call_launch(node)) == node)
         pass_through_call(node, &gradients, &leads_to_target);
       continue;
     }
-    for (uint32_t i = 0; own && !stops_gradients(node) && i < node->source_count; i++)
-      if (map_get(&leads_to_target, node->src[i]))
-        add_gradient(&gradients, node->src[i], derivative(node, value, own, i));
+    UOp *own = stops_gradients(node) ? NULL : sum_of_terms(&gradients, value);
+    UOp **parts = own && node->op == OP_CAT ? cat_parts(node, own) : NULL;
+    for (uint32_t i = 0; own && i < node->source_count; i++) {
+      if (!map_get(&leads_to_target, node->src[i])) continue;
+      UOp *term = parts ? parts[i] : derivative(node, value, own, i);
+      note_origin_of_term(&gradients, term, node, own);
+      add_term(&gradients, node->src[i], term);
+    }
   }
   UOp **results = SCRATCH(UOp *, count);
-  for (size_t i = 0; i < count; i++) results[i] = map_get(&gradients, targets[i]);
+  for (size_t i = 0; i < count; i++) results[i] = sum_of_terms(&gradients, targets[i]);
   return results;
 }
