@@ -10,9 +10,7 @@ import numpy as np
 
 from uopc._core import Ops, TensorBase, UOp
 from uopc._tensor.base import Axes, T, gathered, least, most, numbers
-from uopc.dtype import ConstType, dtypes, least_upper_dtype
-
-_FUSED_PIECES = 8  # each costs a masked read for every element of the result
+from uopc.dtype import ConstType, dtypes
 
 
 class Joining(TensorBase):
@@ -85,12 +83,30 @@ class Joining(TensorBase):
                 f"axis {axis} of the shape {self.shape} is too short "
                 f"to {mode} pad by {(before, after)}"
             )
-        at = self._frame(axis, before + size + after)._positions(axis) - before
+        left, right = max(before, 0), max(after, 0)
+        pieces = [self]
+        if left:
+            pieces.insert(0, self._margin(axis, left, mode, at_end=False))
+        if right:
+            pieces.append(self._margin(axis, right, mode, at_end=True))
+        whole = self._cat(pieces, axis, False)
+        if min(before, after) >= 0:
+            return whole
+        return whole._narrow(axis, left - before, left + size + after)._alias()
+
+    def _margin(self: T, axis: int, count: int, mode: str, at_end: bool) -> T:
+        shape = self.shape
+        if mode == "circular":
+            start = 0 if at_end else shape[axis] - count
+            return self._narrow(axis, start, start + count)
         if mode == "reflect":
-            return self._take(axis, size - 1 - (size - 1 - at.abs()).abs())
-        return self._take(
-            axis, (at + size).fmod(size) if mode == "circular" else at.clip(0, size - 1)
-        )
+            start = shape[axis] - 1 - count if at_end else 1
+            steps = [1] * len(shape)
+            steps[axis] = -1
+            return self._narrow(axis, start, start + count)._move(Ops.STRIDE, steps)
+        start = shape[axis] - 1 if at_end else 0
+        spread = (*shape[:axis], count, *shape[axis + 1 :])
+        return self._narrow(axis, start, start + 1)._move(Ops.EXPAND, spread)
 
     def pad_to(self: T, shape: Any, *args: int | None, value: ConstType = 0) -> T:
         """Pads the end of each axis up to these sizes. None leaves an axis as it is."""
@@ -104,63 +120,13 @@ class Joining(TensorBase):
 
     def cat(self: T, *args: T, dim: int = 0) -> T:
         """Joins tensors along an axis. `Tensor.cat([a, b])` and `Tensor.cat(a, b)` work too."""
-        pieces = tensors_in(self, args)
-        first = pieces[0]
-        axis, shape = first._axis(dim), first.shape
-        for piece in pieces:
-            own = piece.shape
-            if (
-                not own
-                or len(own) != len(shape)
-                or own[:axis] + own[axis + 1 :] != shape[:axis] + shape[axis + 1 :]
-            ):
-                raise ValueError(f"cannot join the shapes {shape} and {own} along axis {dim}")
-        dtype = least_upper_dtype(*{piece.dtype for piece in pieces})
-        pieces = [piece._cast(dtype) for piece in pieces]
-        join = first._selected if len(pieces) <= _FUSED_PIECES else first._placed
-        return join(pieces, axis)
-
-    def _placed(self: T, pieces: Sequence[T], axis: int) -> T:
-        """Joins pieces by writing each into the whole, which takes linear time."""
-        frame = self._frame(axis, sum(piece.shape[axis] for piece in pieces))
-        counter = frame._positions(axis).dtype
-        # Adding to -0 changes no value and, unlike replacing, passes the gradient on untouched.
-        result, start = self._full(self.device, pieces[0].dtype, -0.0, frame.shape), 0
-        for piece in pieces:
-            # With the start as data, pieces of one shape share a kernel.
-            offset = (
-                start
-                if isinstance(start, UOp)
-                else self._from_array(np.array(start, counter.fmt), self.device)
-            )
-            places = (piece._positions(axis)._cast(counter) + offset)._along(axis)
-            result = result._scatter(places, piece, Ops.ADD, True)
-            start += piece.shape[axis]
-        return result
-
-    def _selected(self: T, pieces: Sequence[T], axis: int) -> T:
-        """Joins pieces by padding each to the whole, so that it fuses with what is around it."""
-        total = sum(piece.shape[axis] for piece in pieces)
-        places = self._frame(axis, total)._positions(axis)
-        pairs, start, result = [(0, 0)] * self.ndim, 0, None
-        for piece in pieces:
-            end = start + piece.shape[axis]
-            pairs[axis] = (start, total - end)
-            padded = piece._move(Ops.PAD, pairs)
-            result = padded if result is None else (places < start).where(result, padded)
-            start = end
-        assert result is not None
-        return result
+        pieces: Sequence[T] = gathered(self, args)
+        return _first_of(pieces)._cat(pieces, dim, False)
 
     def stack(self: T, *args: T, dim: int = 0) -> T:
         """Joins tensors of one shape along a new axis. It takes them as cat() does."""
-        pieces = tensors_in(self, args)
-        shape = pieces[0].shape
-        for piece in pieces:
-            if piece.shape != shape:
-                raise ValueError(f"cannot stack the shapes {shape} and {piece.shape}")
-        first, *rest = [piece.unsqueeze(dim) for piece in pieces]
-        return first.cat(*rest, dim=dim)
+        pieces: Sequence[T] = gathered(self, args)
+        return _first_of(pieces)._cat(pieces, dim, True)
 
     def repeat(self: T, repeats: int | Sequence[int], *args: int) -> T:
         """Tiles the tensor so many times along each axis. Further counts add leading axes."""
@@ -168,17 +134,20 @@ class Joining(TensorBase):
         counts = (1,) * (self.ndim - len(counts)) + counts
         if any(most(count) < 0 for count in counts):
             raise ValueError(f"cannot repeat the shape {self.shape} by {counts}")
-        result = self.reshape((1,) * (len(counts) - self.ndim) + self.shape)
+        result = self
+        if len(counts) > self.ndim:
+            result = self.reshape((1,) * (len(counts) - self.ndim) + self.shape)
         for axis, count in enumerate(counts):
-            result = result._repeated(axis, axis, count)
+            if isinstance(count, UOp) or count != 1:
+                result = result._repeated(axis, axis, count)
         return result._alias()
 
     def _repeated(self: T, axis: int, new_axis: int, count: int) -> T:
         shape = self.shape
-        spread = self.unsqueeze(new_axis)._move(
-            Ops.EXPAND, (*shape[:new_axis], count, *shape[new_axis:])
-        )
-        return spread.flatten(axis, axis + 1)
+        before, after = shape[:new_axis], shape[new_axis:]
+        spread = self._move(Ops.RESHAPE, (*before, 1, *after))
+        spread = spread._move(Ops.EXPAND, (*before, count, *after))
+        return spread._move(Ops.RESHAPE, (*shape[:axis], shape[axis] * count, *shape[axis + 1 :]))
 
     def repeat_interleave(self: T, repeats: Any, dim: int | None = None) -> T:
         """Repeats each element along `dim`, or of the flattened tensor.
@@ -207,12 +176,13 @@ class Joining(TensorBase):
         amounts, axes = numbers(shifts), numbers(dims)
         if len(amounts) != len(axes):
             raise ValueError(f"the shifts {amounts} do not pair with the axes {axes}")
-        result = self._alias()
+        result = self
         for amount, axis in zip(amounts, map(self._axis, axes), strict=True):
             if self.ndim and most(size := self.shape[axis]):
                 cut = (size - amount % size) % size
-                result = result._narrow(axis, cut, size).cat(result._narrow(axis, 0, cut), dim=axis)
-        return result
+                halves = result._narrow(axis, cut, size), result._narrow(axis, 0, cut)
+                result = self._cat(halves, axis, False)
+        return self._alias() if result is self else result
 
     def meshgrid(self: T, *args: T, indexing: str = "ij") -> tuple[T, ...]:
         """Each vector spread along the axes of the others. "xy" exchanges the first two axes."""
@@ -232,11 +202,18 @@ class Joining(TensorBase):
 _Tensor = TypeVar("_Tensor", bound=Joining)
 
 
-def tensors_in(first: _Tensor, rest: tuple[_Tensor, ...]) -> list[_Tensor]:
-    found = list(gathered(first, rest))
-    if not found:
+def _first_of(tensors: Sequence[_Tensor]) -> _Tensor:
+    if not tensors:
         raise ValueError("there must be at least one tensor")
-    for item in found:
-        if not isinstance(item, Joining):
-            raise TypeError(f"expected a Tensor, got {type(item).__name__}")
-    return found
+    return _checked(tensors[0])
+
+
+def _checked(item: _Tensor) -> _Tensor:
+    if not isinstance(item, Joining):
+        raise TypeError(f"expected a Tensor, got {type(item).__name__}")
+    return item
+
+
+def tensors_in(first: _Tensor, rest: tuple[_Tensor, ...]) -> list[_Tensor]:
+    found = gathered(first, rest)
+    return [_first_of(found), *map(_checked, found[1:])]
