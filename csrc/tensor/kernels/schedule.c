@@ -205,6 +205,7 @@ static Map split_nodes(const Order *order, UOp **roots, size_t count, ProcessorO
     Arg device = arg_box(copy->tensor->device);
     UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy, processor_of(device))
                  : copy->op == OP_SCAN      ? split_scan(copy, processor_of(device))
+                 : copy->op == OP_SCATTER   ? split_scatter(copy, processor_of(device))
                  : map_get(&inner, node)    ? NULL
                                             : split_cat(copy, processor_of(device));
     if (!split && copy == node) continue;

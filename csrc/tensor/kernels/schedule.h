@@ -41,5 +41,7 @@ Map choose_kernels(const Order *order, UOp *const *roots, size_t count, size_t h
 // split_reduce.c: the same value by way of partial results that can be computed in parallel, or
 // NULL if the reduction has enough outputs already.
 UOp *split_reduction(UOp *reduce_axis, const Processor *processor);
-// The same for a long SCAN, which would lose accuracy or, on a GPU, be walked by one thread.
+// The same for a long SCAN, which on a GPU would be walked by one thread.
 UOp *split_scan(UOp *scan, const Processor *processor);
+// The same for a SCATTER of many values into few elements.
+UOp *split_scatter(UOp *scatter, const Processor *processor);
