@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 from typing import Generic, NamedTuple
 
-from uopc._core import Ops, UOp, formula, is_gpu
+from uopc._core import Ops, UOp, formula, is_gpu, loop
 from uopc._tensor.base import T, most
 from uopc.dtype import dtypes
+
+# Keys for each element of a query's width. With few, weights are quicker to keep than to compute
+# again. With many, and many weights, their memory matters more than a copy of the gradients.
+_SHORT, _LONG, _MANY_WEIGHTS = 2, 8, 1 << 20
 
 
 class Attention(NamedTuple, Generic[T]):
@@ -31,14 +35,13 @@ class Attention(NamedTuple, Generic[T]):
         is_fused = are_matrices and not is_gpu(query.device) and key.shape[-2] == value.shape[-2]
         seen = scores._diagonal_numbers() <= 0 if self.is_causal else None
         is_tracked = query.requires_grad or key.requires_grad or value.requires_grad
-        is_recomputed = is_fused and is_tracked and most(key.shape[-2]) > 2 * most(width)
-        if not is_recomputed:
-            if is_fused and is_tracked:
-                scores = _product(query, key.transpose(-1, -2), seen, -1)
-            sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
-            return sums * total.reciprocal()
+        keys_for_width = most(key.shape[-2]) / max(most(width), 1) if is_fused and is_tracked else 0
+        if 0 < keys_for_width <= _SHORT:
+            scores = _product(query, key.transpose(-1, -2), seen, -1)
         sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
-        result = (sums * total.reciprocal()).contiguous()
+        result = sums * total.reciprocal()
+        if keys_for_width <= _SHORT:
+            return result
 
         # Gradients go through other nodes, which scale the query instead of the scores. So they
         # compute their own weights, and none need be kept for them.
@@ -48,7 +51,11 @@ class Attention(NamedTuple, Generic[T]):
             .contiguous_backward()
             for x in (key, value)
         )
-        scores = _product(query * factor, key.transpose(-1, -2), seen, -1)
+        query = query * factor
+        if keys_for_width >= _LONG and math.prod(map(most, scores.shape)) > _MANY_WEIGHTS:
+            query, key, value = _tied(query, key, value)
+        scores = _product(query, key.transpose(-1, -2), seen, -1)
+        result = result.contiguous()
         same_key = None if random_key is None else random_key._clone()
         sums, total = self._weighed(scores, value, seen, is_fused, same_key)
         sums = formula("overwritten", sums, result * total)
@@ -78,6 +85,16 @@ class Attention(NamedTuple, Generic[T]):
             draws = places.shrink_to(weights.shape).threefry(random_key)._fraction(dtypes.float32)
             weights = (draws >= self.dropped).where(weights / (1 - self.dropped or 1), 0)
         return _product(weights, value, hint, -2), total
+
+
+def _tied(*tensors: T) -> list[T]:
+    """The same values, whose gradients are the outputs of one loop, and so are computed together.
+
+    Otherwise the first that is read would store what the others share with it.
+    """
+    # A state that the body left alone would be taken out of the loop.
+    states = loop(type(tensors[0]), lambda states: [x * 1 for x in states], tensors, [], 1, False)
+    return [formula("overwritten", *pair) for pair in zip(states, tensors, strict=True)]
 
 
 def _only(seen: T | None, x: T, otherwise: float) -> T:
