@@ -25,7 +25,9 @@ def attention_in_uopc(with_gradients: bool, *arrays: Array) -> Run:
     slope = Tensor(arrays[3]).realize()
 
     def gradients() -> tuple[Tensor, ...]:
-        found = q.scaled_dot_product_attention(k, v, is_causal=True).gradient(q, k, v, gradient=slope)
+        found = q.scaled_dot_product_attention(k, v, is_causal=True).gradient(
+            q, k, v, gradient=slope
+        )
         Tensor.realize(*found)
         return tuple(found)
 

@@ -66,13 +66,10 @@ def test_a_producer_that_needs_wide_indices_is_still_computed_a_few_rows_at_a_ti
         from uopc import Device, Tensor, dtypes
         from uopc.engine.realize import get_kernel
         from uopc.ops import Ops
-        for batch in (64, 640):  # the second has over 2**31 products
-            x, w, slope = (
-                Tensor.rand(shape, device="CPU").realize()
-                for shape in ((batch, 32, 14, 14), (64, 32, 3, 3), (batch, 64, 14, 14))
-            )
-            first, _ = x.conv2d(w, padding=1).gradient(x, gradient=slope)[0].schedule()
-            uops = get_kernel(Device["CPU"].renderer, first.ast).to_program().uops
+        for rows in (1 << 14, 1 << 20):  # the second has over 2**31 products
+            x, w = (Tensor.empty(length, 64, device="CPU") for length in (rows, 64))
+            (item,) = (x @ w).softmax().schedule()
+            uops = get_kernel(Device["CPU"].renderer, item.ast).to_program().uops
             print(max(node.arg[1] for node in uops if node.op is Ops.DEFINE_LOCAL) < 100_000)
     """
     assert in_new_process(code, UOPC_THREADS="2") == ["True", "True"]
@@ -377,3 +374,13 @@ def test_a_kernel_takes_64_producers():
     with pytest.raises(KernelOptError, match="at most 64"):
         funcs[-1].compile()
     assert len(funcs[-2].compile_stages()) == 1
+
+
+def test_what_a_norm_keeps_for_its_gradient_is_a_second_output():
+    code = """if True:
+        from uopc import Tensor
+        x = Tensor.empty(1024, 256, device="CPU")
+        spread = x.square().mean(1, True).sqrt()
+        print(*(len(item.outputs) for item in (x / spread).schedule(spread)))
+    """
+    assert in_new_process(code, UOPC_THREADS="2") == ["2"]

@@ -10,6 +10,7 @@ from .differential import check_against_numpy
 from .families import check_families
 from .funcs import check_compute_at, check_funcs
 from .graphs import check_graphs, check_index_arithmetic
+from .outputs import check_outputs
 from .programs import check_schedules, check_tensor_program
 from .rows import check_placements, check_rows
 from .symbolic_views import check_symbolic_views
@@ -31,6 +32,7 @@ CHECKS = [
     check_transposes,
     check_rows,
     check_placements,
+    check_outputs,
     check_families,
     check_variables,
     check_variable_schedules,
@@ -44,4 +46,4 @@ CHECKS = [
 
 def suits(check, device):
     """The interpreter joins no kernels, and would take long over so many rows."""
-    return check not in (check_rows, check_placements) or device != "INTERP"
+    return check not in (check_rows, check_placements, check_outputs) or device != "INTERP"

@@ -69,6 +69,7 @@ typedef struct {
   double room;   // if not 0, the last coordinate is below this
   UOp *sum;      // as its Link has it
   UOp *clearing; // the nest that starts such a sum from zero, if it takes several chunks
+  int64_t iterations_per_row; // of the loop that is cut into chunks; 0 unless it has rows
   bool has_masks;
 } Narrowed;
 
@@ -107,7 +108,8 @@ static void narrow_all_indices(Placing *placing) {
   for (size_t i = 0; i < placing->count; i++) placing->nests[i].nest = nests[i];
 }
 
-// The loops of tensors are first made to match, which renumbers the axis and scales the amount.
+// The loops of tensors are first made to match, which renumbers the axis and counts the amount in
+// rows.
 static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt *opt) {
   if (opt->axis < 0) {
     for (Narrowed *at = placing->nests; at < placing->nests + placing->count; at++) {
@@ -129,15 +131,15 @@ static const char *give_coordinates(Placing *placing, const Kernel *kernel, Opt 
     bool is_turned = placing->lanes && at->stage.memory && !at->stage.is_output;
     at->nest = is_turned ? with_loop_innermost(aligned[i].nest, aligned[i].row) : aligned[i].nest;
     at->room = (double)aligned[i].room;
+    at->iterations_per_row = aligned[i].iterations_per_row;
     at->sum = links.items[i].sum;
     at->has_masks = at->room && has_masks(links.items[i].survey.kernel);
     is_masked |= at->has_masks;
   }
   if (is_masked) narrow_all_indices(placing);
   opt->axis = !size_equals(rows.count, rows.period);
-  opt->amount = (int64_t)MIN(ceil_div(opt->amount, size_max(loop.iterations_per_row)),
-                             size_max(rows.period)) *
-                aligned[links.count - 1].iterations_per_row;
+  opt->amount =
+      (int64_t)MIN(ceil_div(opt->amount, size_max(loop.iterations_per_row)), size_max(rows.period));
   return NULL;
 }
 
@@ -337,7 +339,9 @@ const char *compute_at(Kernel *kernel, Opt opt) {
       if (!at->stage.is_deferred)
         bytes += elements * dtype_bytes(at->stage.memory->dtype) + SCRATCH_ALIGNMENT;
     } else {
-      at->nest = take_loops_out(&placing, at->nest, opt, kernel->depth);
+      Opt own = opt;
+      own.amount *= MAX(at->iterations_per_row, 1);
+      at->nest = take_loops_out(&placing, at->nest, own, kernel->depth);
     }
     if (at->sum && placing.chunk)
       at->clearing = nest_that_clears(at->nest, placing.chunk, opt.amount > 1);

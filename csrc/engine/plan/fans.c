@@ -1,20 +1,12 @@
 // A large value that several kernels read can leave memory only if they all become one, with
-// several outputs. That takes in the values of the same size that they read, the readers of those, and
-// whatever lies between any two of them. The three gradients of attention are such a fan.
+// several outputs. That takes in the values of the same size that they read, the readers of those,
+// and whatever lies between any two of them. The three gradients of attention are such a fan.
 #include "engine/plan/members.h"
 
 enum { UNRELATED = 0, IS_AFTER = 1, IS_BEFORE = 2, IS_MEMBER = IS_AFTER | IS_BEFORE };
 
-typedef LIST(size_t) Numbers;
-
-// For each item: those that must run before it, and those that read it.
-typedef struct {
-  Numbers needs, readers;
-} Edges;
-
 typedef struct {
   Joining *joining;
-  Edges *edges;
   Map tried; // large values, by their lists of slots, which stay where they are
 } Search;
 
@@ -23,25 +15,6 @@ typedef struct {
   size_t first, last;
   uint8_t *relations; // of each item from the first to the last
 } Fan;
-
-// A second output comes before the kernel that writes it, which is the first to name it.
-static Edges *edges_of(const Joining *joining) {
-  Edges *edges = SCRATCH(Edges, joining->schedule.count);
-  for (size_t at = 0; at < joining->schedule.count; at++) {
-    const ScheduleItem *item = &joining->schedule.items[at];
-    for (size_t i = item->first_value < 0; i < item->slots.count; i++) {
-      const ScheduleItem *read =
-          item_with_slot(joining, i ? item->slots.items[i] : (size_t)item->first_value);
-      if (!read) continue;
-      size_t need = (size_t)(read - joining->schedule.items);
-      Numbers *readers = &edges[need].readers;
-      bool is_aside = read->ast == side_output_item() && readers->count;
-      LIST_PUSH(edges[at].needs, is_aside ? readers->items[0] : need);
-      LIST_PUSH(*readers, at);
-    }
-  }
-  return edges;
-}
 
 static bool has_member(const Fan *fan, size_t item) {
   for (size_t m = 0; m < fan->members.count; m++)
@@ -60,8 +33,8 @@ static void add_member(Fan *fan, size_t item) {
 static bool is_large(const Search *search, size_t at, int64_t size) {
   const ScheduleItem *items = search->joining->schedule.items;
   if (items[at].size != size || items[at].ast->op != OP_SINK) return false;
-  for (size_t i = 0; i < search->edges[at].needs.count; i++)
-    if (items[search->edges[at].needs.items[i]].size == size) return true;
+  for (size_t i = 0; i < search->joining->edges[at].needs.count; i++)
+    if (items[search->joining->edges[at].needs.items[i]].size == size) return true;
   Order order = toposort(items[at].ast);
   for (size_t i = 0; i < order.count; i++)
     if (order.items[i]->op == OP_REDUCE_AXIS) return true;
@@ -71,7 +44,7 @@ static bool is_large(const Search *search, size_t at, int64_t size) {
 static void add_large_values(Search *search, Fan *fan, int64_t size) {
   for (size_t m = 0; m < fan->members.count; m++) {
     size_t at = fan->members.items[m];
-    const Edges *edges = &search->edges[at];
+    const Edges *edges = &search->joining->edges[at];
     for (size_t i = 0; i < edges->needs.count; i++)
       if (is_large(search, edges->needs.items[i], size)) add_member(fan, edges->needs.items[i]);
     const ScheduleItem *item = &search->joining->schedule.items[at];
@@ -87,12 +60,12 @@ static void add_what_lies_between(const Search *search, Fan *fan) {
   for (size_t m = 0; m < fan->members.count; m++)
     relations[fan->members.items[m] - first] = IS_MEMBER;
   for (size_t at = 0; at < count; at++) {
-    Numbers needs = search->edges[first + at].needs;
+    Numbers needs = search->joining->edges[first + at].needs;
     for (size_t i = 0; i < needs.count; i++)
       if (needs.items[i] >= first) relations[at] |= relations[needs.items[i] - first] & IS_AFTER;
   }
   for (size_t at = count; at-- > 0;) {
-    Numbers needs = search->edges[first + at].needs;
+    Numbers needs = search->joining->edges[first + at].needs;
     for (size_t i = 0; i < needs.count; i++)
       if (needs.items[i] >= first) relations[needs.items[i] - first] |= relations[at] & IS_BEFORE;
     if (relations[at] == IS_MEMBER) add_member(fan, first + at);
@@ -100,7 +73,7 @@ static void add_what_lies_between(const Search *search, Fan *fan) {
 }
 
 static size_t readers_inside(const Search *search, const Fan *fan, size_t item) {
-  Numbers readers = search->edges[item].readers;
+  Numbers readers = search->joining->edges[item].readers;
   size_t count = 0;
   for (size_t i = 0; i < readers.count; i++) count += has_member(fan, readers.items[i]);
   return count;
@@ -109,7 +82,7 @@ static size_t readers_inside(const Search *search, const Fan *fan, size_t item) 
 static void add_own_masks(const Search *search, Fan *fan, int64_t size) {
   const Joining *joining = search->joining;
   for (size_t m = 0; m < fan->members.count; m++) {
-    Numbers needs = search->edges[fan->members.items[m]].needs;
+    Numbers needs = search->joining->edges[fan->members.items[m]].needs;
     for (const size_t *need = needs.items; need < needs.items + needs.count; need++)
       if (joining->schedule.items[*need].size == size &&
           readers_inside(search, fan, *need) == joining->readers[*need])
@@ -147,7 +120,7 @@ static void reorder(Joining *joining, const Fan *fan, const Members *members) {
   for (size_t i = 0; i < later.count; i++) LIST_PUSH(kept, later.items[i]);
   for (size_t at = fan->last + 1; at < joining->schedule.count; at++) LIST_PUSH(kept, at);
   keep_items(joining, kept.items, kept.count);
-  count_readers(joining);
+  note_readers(joining);
 }
 
 // Returns the position of the first item that has moved, or SIZE_MAX if nothing was joined.
@@ -166,7 +139,6 @@ static size_t join_fan(Search *search, size_t large) {
   }
   if (!best.count || !join_members(search->joining, &best)) return SIZE_MAX;
   reorder(search->joining, &fan, &best);
-  search->edges = edges_of(search->joining);
   return fan.first;
 }
 
@@ -191,7 +163,6 @@ void join_fans(Joining *joining) {
     const ScheduleItem *item = &joining->schedule.items[at];
     for (size_t i = 1; i < item->slots.count; i++) {
       if (!opens_fan(&search, item, item->slots.items[i])) continue;
-      if (!search.edges) search.edges = edges_of(joining);
       size_t moved = join_fan(&search, item->slots.items[i] - joining->input_count);
       if (moved == SIZE_MAX) continue;
       at = moved - 1; // which wraps, and wraps back, if that is the first

@@ -1,5 +1,6 @@
-// A kernel grows back through the schedule, taking each item that only it and its producers read,
-// for as long as the default schedule has a good place for them all.
+// A kernel grows back through the schedule, taking each item that nothing else reads before it, for
+// as long as the default schedule has a good place for them all. One that is read later is an
+// output.
 #include "engine/plan/join.h"
 
 #include "engine/plan/members.h"
@@ -7,23 +8,49 @@
 
 enum { LONGEST_CHAIN = 8 };
 
-// The latest item before `limit` that the members read and nothing else does, or SIZE_MAX.
+// The latest item before `limit` that the members read, or SIZE_MAX.
 static size_t next_candidate(const Joining *joining, const Members *members, size_t limit) {
-  const ScheduleItem *items = joining->schedule.items;
-  Map reads = {0};
   size_t latest = SIZE_MAX;
   for (size_t m = 0; m < members->count; m++) {
-    const ScheduleItem *member = &items[members->items[m]];
+    const ScheduleItem *member = &joining->schedule.items[members->items[m]];
     for (size_t i = 1; i < member->slots.count; i++) {
       size_t writer = member->slots.items[i] - joining->input_count; // huge for an input
-      if (writer >= limit) continue;
-      size_t count = (size_t)MAX(map_get_index(&reads, &items[writer]), 0) + 1;
-      map_set_index(&reads, &items[writer], count);
-      if (count == joining->readers[writer] && (latest == SIZE_MAX || writer > latest))
-        latest = writer;
+      if (writer < limit && (latest == SIZE_MAX || writer > latest)) latest = writer;
     }
   }
   return latest;
+}
+
+// How many of its reads are the members', or 0 if another comes before the last member.
+static size_t reads_by_members(const Joining *joining, const Members *members, size_t item) {
+  Numbers readers = joining->edges[item].readers;
+  size_t count = 0;
+  for (; count < readers.count && readers.items[count] <= members->items[0]; count++)
+    if (position_of(members->items, members->count, readers.items[count]) == members->count)
+      return 0;
+  return count;
+}
+
+static bool is_product(Joining *joining, const ScheduleItem *item) {
+  const Survey *survey = survey_for(joining, item);
+  return survey && survey_contraction(survey).rows;
+}
+
+// An output is stored anyway, and only saves reading it from afar. That would not repay a product's
+// smaller tiles.
+static bool may_be_output(Joining *joining, const ScheduleItem *item, const ScheduleItem *last) {
+  return !target_named(last->device)->is_gpu && !is_product(joining, last) &&
+         !is_product(joining, item);
+}
+
+// Without a reduction, outputs are better apart, where each can overwrite an input.
+static bool is_worth_outputs(Joining *joining, const Members *members) {
+  bool has_outputs = false, reduces = false;
+  for (size_t m = 0; m < members->count; m++) {
+    has_outputs |= members->is_output[m];
+    reduces |= survey_for(joining, &joining->schedule.items[members->items[m]])->reduced != 0;
+  }
+  return reduces || !has_outputs;
 }
 
 // A product that is smaller than what it reads does more good with producers of its own.
@@ -31,7 +58,7 @@ static bool is_better_last(Joining *joining, const ScheduleItem *item) {
   for (size_t i = 1; i < item->slots.count; i++) {
     size_t writer = item->slots.items[i] - joining->input_count;
     if (writer < joining->schedule.count && joining->schedule.items[writer].size >= 2 * item->size)
-      return survey_contraction(survey_for(joining, item)).rows;
+      return is_product(joining, item);
   }
   return false;
 }
@@ -42,10 +69,14 @@ static void try_to_add(Joining *joining, Members *members, size_t candidate, con
   // What stays in the cache as it is, is not worth a second look at its loops.
   bool is_small = !processor->is_gpu && members->count == 1 &&
                   MAX(item_bytes(last), item_bytes(&items[candidate])) < processor->cached_bytes;
-  if (is_small || !may_be_producer(&items[candidate], last) ||
-      !survey_for(joining, &items[candidate]) || is_better_last(joining, &items[candidate]))
+  const ScheduleItem *item = &items[candidate];
+  size_t reads = is_small ? 0 : reads_by_members(joining, members, candidate);
+  bool is_output = reads < joining->readers[candidate];
+  if (!reads || !may_be_producer(item, last) ||
+      (is_output && !may_be_output(joining, item, last)) || is_better_last(joining, item))
     return;
   Members more = *members;
+  more.is_output[more.count] = is_output;
   more.items[more.count++] = candidate;
   more.placement = place_members(joining, &more);
   bool is_coarser = more.placement.rows < members->placement.rows;
@@ -60,7 +91,7 @@ static Members members_ending_at(Joining *joining, size_t last) {
        (target->threads || target->is_gpu) && members.count < LONGEST_CHAIN &&
        (candidate = next_candidate(joining, &members, candidate)) != SIZE_MAX;) {
     try_to_add(joining, &members, candidate, target);
-    if (members.placement.is_ready) ready = members;
+    if (members.placement.is_ready && is_worth_outputs(joining, &members)) ready = members;
   }
   return ready;
 }
@@ -68,7 +99,7 @@ static Members members_ending_at(Joining *joining, size_t last) {
 static Schedule with_producers(Schedule schedule, UOp *graph, size_t input_count) {
   if (schedule.count < 2) return schedule;
   Joining joining = {schedule, graph, .input_count = input_count};
-  count_readers(&joining);
+  note_readers(&joining);
   join_fans(&joining);
   size_t count = joining.schedule.count, *kept = SCRATCH(size_t, count), first = count;
   bool *is_taken = SCRATCH(bool, count);
@@ -77,7 +108,7 @@ static Schedule with_producers(Schedule schedule, UOp *graph, size_t input_count
     kept[--first] = last;
     Members members = members_ending_at(&joining, last);
     if (members.count == 1 || !join_members(&joining, &members)) continue;
-    for (size_t m = 1; m < members.count; m++) is_taken[members.items[m]] = true;
+    for (size_t m = 1; m < members.count; m++) is_taken[members.items[m]] = !members.is_output[m];
   }
   keep_items(&joining, kept + first, count - first);
   return joining.schedule;

@@ -7,7 +7,26 @@ const Target *target_named(Arg device) {
   return &backend_renderer(device_named(device)->backend)->target;
 }
 
-void count_readers(Joining *joining) {
+// A second output comes before the kernel that writes it, which is the first to name it.
+static Edges *edges_of(const Joining *joining) {
+  Edges *edges = SCRATCH(Edges, joining->schedule.count);
+  for (size_t at = 0; at < joining->schedule.count; at++) {
+    const ScheduleItem *item = &joining->schedule.items[at];
+    for (size_t i = item->first_value < 0; i < item->slots.count; i++) {
+      const ScheduleItem *read =
+          item_with_slot(joining, i ? item->slots.items[i] : (size_t)item->first_value);
+      if (!read) continue;
+      size_t need = (size_t)(read - joining->schedule.items);
+      Numbers *readers = &edges[need].readers;
+      bool is_aside = read->ast == side_output_item() && readers->count;
+      LIST_PUSH(edges[at].needs, is_aside ? readers->items[0] : need);
+      LIST_PUSH(*readers, at);
+    }
+  }
+  return edges;
+}
+
+void note_readers(Joining *joining) {
   UOp *graph = joining->graph;
   Map roots = {0};
   for (uint32_t i = 0; i < graph->source_count; i++) map_set(&roots, graph->src[i], graph);
@@ -19,6 +38,7 @@ void count_readers(Joining *joining) {
     if (item->value && map_get(&roots, item->value)) readers[item->slots.items[0]]++;
   }
   joining->readers = readers + joining->input_count;
+  joining->edges = edges_of(joining);
 }
 
 void keep_items(Joining *joining, const size_t *kept, size_t count) {
@@ -82,12 +102,6 @@ static UOp *rejoined(UOp *original, UOp *copy, void *context) {
                    arg_int((int64_t)operands[copy->arg.integer].number));
   UOp *producer = original->op == OP_LOAD ? operands[original->src[0]->arg.integer].producer : NULL;
   return producer ? uop_new(OP_VIEW, copy->dtype, &producer, 1, copy->src[1]->arg) : copy;
-}
-
-static size_t position_of(const size_t *values, size_t count, size_t value) {
-  size_t at = 0;
-  while (at < count && values[at] != value) at++;
-  return at;
 }
 
 static ScheduleItem joined(const Joining *joining, const Members *members) {

@@ -6,12 +6,20 @@
 
 enum { MOST_MEMBERS = 16 };
 
+typedef LIST(size_t) Numbers;
+
+// For each item: those that must run before it, and those that read it.
+typedef struct {
+  Numbers needs, readers;
+} Edges;
+
 typedef struct {
   Schedule schedule;
   UOp *graph;
   size_t input_count;
   size_t *readers; // for each item: how many others read its output, and one more if the user does
-  Map surveys;     // by graph
+  Edges *edges;
+  Map surveys; // by graph
 } Joining;
 
 typedef struct {
@@ -27,9 +35,15 @@ static inline ScheduleItem *item_with_slot(const Joining *joining, size_t slot) 
 static inline double item_bytes(const ScheduleItem *item) {
   return (double)item->size * dtype_bytes(item->dtype);
 }
+static inline size_t position_of(const size_t *values, size_t count, size_t value) {
+  size_t at = 0;
+  while (at < count && values[at] != value) at++;
+  return at;
+}
 const Target *target_named(Arg device);
 
-void count_readers(Joining *joining);
+// Fills in `readers` and `edges`.
+void note_readers(Joining *joining);
 // Keeps only these items, in this order.
 void keep_items(Joining *joining, const size_t *kept, size_t count);
 

@@ -36,11 +36,11 @@ class Attention(NamedTuple, Generic[T]):
         seen = scores._diagonal_numbers() <= 0 if self.is_causal else None
         is_tracked = query.requires_grad or key.requires_grad or value.requires_grad
         keys_for_width = most(key.shape[-2]) / max(most(width), 1) if is_fused and is_tracked else 0
-        if 0 < keys_for_width <= _SHORT:
+        if 0 < keys_for_width < _SHORT:
             scores = _product(query, key.transpose(-1, -2), seen, -1)
         sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
         result = sums * total.reciprocal()
-        if keys_for_width <= _SHORT:
+        if keys_for_width < _SHORT:
             return result
 
         # Gradients go through other nodes, which scale the query instead of the scores. So they
