@@ -47,6 +47,16 @@ METHOD(moments) {
   return PyTuple_Pack(2, mean, own(new_tensor(Py_TYPE(a[0]), found.variance)));
 }
 
+METHOD(deviations) {
+  PyObject *a[2];
+  unpack(call, "deviations(x, axes)", a);
+  UOp *x = wide_operand(a[0]);
+  Deviations found = tensor_deviations(x, axes_of(x, a[1]));
+  PyTypeObject *type = Py_TYPE(a[0]);
+  return PyTuple_Pack(4, own(new_tensor(type, found.rest)), own(new_tensor(type, found.drift)),
+                      own(new_tensor(type, found.mean)), own(new_tensor(type, found.variance)));
+}
+
 METHOD(standardized) {
   PyObject *a[3];
   unpack(call, "standardized(x, axes, epsilon)", a);
@@ -72,5 +82,6 @@ PyMethodDef formula_functions[] = {ENTRY("call_kernel", call_hand_built, NULL),
                                    ENTRY("formula", formula, NULL),
                                    ENTRY("power", power, NULL),
                                    ENTRY("moments", moments, NULL),
+                                   ENTRY("deviations", deviations, NULL),
                                    ENTRY("standardized", standardized, NULL),
                                    {0}};

@@ -62,6 +62,14 @@ Moments tensor_moments(UOp *x, uint32_t axes) {
   return (Moments){minus(found.pivot, found.excess), found.variance};
 }
 
+Deviations tensor_deviations(UOp *x, uint32_t axes) {
+  Centred found = centred(x, axes);
+  UOp *fixed = tensor_mark(found.excess, OP_DETACH), *drift = minus(fixed, found.excess);
+  UOp *rest = plus(minus(x, found.pivot), fixed);
+  return (Deviations){rest, drift, minus(found.pivot, found.excess),
+                      minus(tensor_average(times(rest, rest), axes), times(drift, drift))};
+}
+
 UOp *tensor_standardized(UOp *x, uint32_t axes, Arg epsilon) {
   Centred found = centred(x, axes);
   UOp *variance = tensor_binary(OP_ADD, arg_uop(found.variance), epsilon);

@@ -15,5 +15,12 @@ typedef struct {
 } Moments;
 Moments tensor_moments(UOp *x, uint32_t axes);
 
+// x - mean, as `rest - drift`. Gradients take the mean in `rest` to be fixed, and `drift`, which is
+// 0, is how far it moves. So scaling and shifting the two apart leaves a gradient with two sums.
+typedef struct {
+  UOp *rest, *drift, *mean, *variance;
+} Deviations;
+Deviations tensor_deviations(UOp *x, uint32_t axes);
+
 // (x - mean) / sqrt(variance + epsilon), where `epsilon` is a number or a tensor.
 UOp *tensor_standardized(UOp *x, uint32_t axes, Arg epsilon);

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from uopc._core import DType, moments
+from uopc._core import DType, deviations
 from uopc._tensor.base import gathered
 from uopc.device import is_dtype_supported
 from uopc.dtype import dtypes, least_upper_dtype
@@ -92,10 +92,15 @@ class BatchNorm(_Affine):
         count = math.prod(x.shape[axis] for axis in axes)
         if isinstance(count, int) and count < 2:
             raise ValueError(f"the shape {x.shape} has too few values in a channel for a variance")
+        # Several kernels read it, and what they make of it is then cheap enough not to store.
+        rest, drift, mean, variance = deviations(x.contiguous(), axes)
         if self.track_running_stats:
-            mean, variance = moments(x, axes)
             self._track(mean.flatten(), variance.flatten() * count / (count - 1))
-        return self._scaled(x.layernorm(axes, self.eps), x.ndim - 2)
+        scale = (variance + self.eps).rsqrt()
+        scale = scale if self.weight is None else scale * self.weight.reshape(scale.shape)
+        shift = -drift * scale
+        shift = shift if self.bias is None else shift + self.bias.reshape(shift.shape)
+        return rest._scaled_and_shifted(scale, shift)
 
     def __call__(self, x: Tensor) -> Tensor:
         self._check_channels(x, self.num_features)
