@@ -2,14 +2,15 @@
 
 #include <limits.h>
 
-// A core that starts two multiply-adds and two loads in each cycle, as AMD's and Intel's do.
-#define X86_CORE                                                                                   \
+// A core that starts two multiply-adds and two loads in each cycle, as AMD's and Intel's do. An
+// instruction that scatters is slower for each lane than single stores are.
+#define X86_CORE(scatter)                                                                          \
   .spare_operations = 8, .most_operands = INT_MAX, .chains = 4, .row_registers = 6,                \
-  .rows_in_tiles = 24, .cache_line = 64, .first_level_ways = 8, .first_level_bytes = 24 << 10,     \
-  .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20, .last_level_bytes = 8 << 20,               \
-  .packed_reuse = 128, .transposed_steps = 8, .streams = 8, .long_stream = 8192,                   \
-  .mapped_rows = 256, .launch_operations = 1 << 16, .brief_operations = 1 << 14,                   \
-  .call_operations = 112, .function_operations = 24,                                               \
+  .rows_in_tiles = 24, .cache_line = 64, .first_level_ways = 8, .colliding_bytes = 2048,           \
+  .first_level_bytes = 24 << 10, .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20,             \
+  .last_level_bytes = 8 << 20, .packed_reuse = 128, .transposed_steps = 8, .streams = 8,           \
+  .long_stream = 8192, .mapped_rows = 256, .launch_operations = 1 << 16,                           \
+  .brief_operations = 1 << 14, .call_operations = 112, .function_operations = 24,                  \
   .cycles = {.multiply_add = 0.5,                                                                  \
              .latency = 4,                                                                         \
              .load = 0.5,                                                                          \
@@ -19,6 +20,8 @@
              .gate = 1.5,                                                                          \
              .condition = 3,                                                                       \
              .gathered_lane = 1,                                                                   \
+             .scattered_lane = (scatter),                                                          \
+             .distant_row = 2,                                                                     \
              .transposed_vector = 6,                                                               \
              .sum_of_lanes = 8,                                                                    \
              .tile = 20,                                                                           \
@@ -27,9 +30,9 @@
              .far_scattered = 2.5}
 
 static const Processor cpus[] = {
-    [CPU_BASELINE] = {.vector_bytes = 16, .vector_registers = 16, X86_CORE},
-    [CPU_AVX2] = {.vector_bytes = 32, .vector_registers = 16, X86_CORE},
-    [CPU_AVX512] = {.vector_bytes = 64, .vector_registers = 32, X86_CORE},
+    [CPU_BASELINE] = {.vector_bytes = 16, .vector_registers = 16, X86_CORE(2)},
+    [CPU_AVX2] = {.vector_bytes = 32, .vector_registers = 16, X86_CORE(2)},
+    [CPU_AVX512] = {.vector_bytes = 64, .vector_registers = 32, X86_CORE(4)},
 };
 
 const Processor *cpu_processor(CpuLevel level) { return &cpus[level]; }

@@ -14,7 +14,8 @@ typedef struct {
   double store;                 // of a vector that is packed
   double unhidden_loading;      // the share of the loads' time that arithmetic does not hide
   double gate, condition;       // to mask a load, and to work out its mask anew
-  double gathered_lane, transposed_vector, sum_of_lanes;
+  double gathered_lane, scattered_lane, transposed_vector, sum_of_lanes;
+  double distant_row;        // to wait for a line from beyond the second level, or to pack it
   double tile, node_of_code; // to start and store a tile, and to compile a node of it
   // Times as long, for a panel that is spread over the second-level cache, and beyond it.
   double scattered, far_scattered;
@@ -31,6 +32,7 @@ typedef struct {
       int row_registers; // that a tile has for the addresses of its rows
       int rows_in_tiles; // a multiple of the usual heights of tiles
       int cache_line, first_level_ways;
+      int colliding_bytes;   // between addresses that have few sets of that cache to share
       int first_level_bytes; // that a loop can count on keeping there
       int cached_bytes;      // of a whole value that is still in a cache for the next kernel
       int uncached_bytes;    // of one that comes from memory

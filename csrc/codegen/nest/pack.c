@@ -13,6 +13,7 @@ typedef struct {
   Map to_copy;        // from the indices of the kernel's loops to those of the copy's
   LIST(Loop *) loops; // of the copy, outermost first
   UOpList digits;
+  bool has_lanes;
 } Copy;
 
 static bool varies_with(const Copy *copy, const Loop *loop) {
@@ -31,8 +32,20 @@ static Loop *add_loop(Copy *copy, const Loop *original, const Axis *axis, const 
   return loop;
 }
 
+// The rows of a tile have no lanes, but their copy can.
+static const Axis *with_lanes(Copy *copy, const Axis *axis) {
+  if (copy->has_lanes || axis->part_count != 1 || !is_power_of_two(axis->step) ||
+      axis->step > MAX_VECTOR_LANES ||
+      axis->step * dtype_bytes(copy->value->dtype) > copy->builder->kernel->target->vector_bytes)
+    return axis;
+  Axis *twin = memcpy(SCRATCH(Axis, 1), axis, sizeof *axis);
+  twin->parts[0].kind = PART_VECTOR;
+  copy->has_lanes = true;
+  return twin;
+}
+
 static const Loop *add_inner_output(Copy *copy, const Loop *original) {
-  const Axis *axis = original->axis;
+  const Axis *axis = with_lanes(copy, original->axis);
   const Loop *loop = add_loop(copy, original, axis, original);
   UOp *start = loop->iteration->src[0];
   add_coordinate(copy, uop_subtract(original->iteration, start),
@@ -90,6 +103,8 @@ static UOp *pack_value(Builder *builder, const UOp *reduce, UOp *value, size_t c
   for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
     if (loops[a].axis->owner == reduce && varies_with(&copy, &loops[a])) last_reduced = a + 1;
   if (!last_reduced--) return value;
+  for (size_t a = 0; a < kernel->output_count; a++)
+    copy.has_lanes |= varies_with(&copy, &loops[a]) && axis_part(loops[a].axis, PART_VECTOR);
   for (size_t a = 0; a < kernel->output_count; a++)
     if (varies_with(&copy, &loops[a]))
       twins[a] = a > chosen && loops[a].iteration->op == OP_RANGE

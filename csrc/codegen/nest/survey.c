@@ -110,6 +110,13 @@ double survey_extent(const Survey *survey, AxisSet axes) {
   return extent;
 }
 
+Wide survey_stride(const Survey *survey, const Access *access, size_t axis) {
+  Linear sum;
+  return access->regular & axis_bit(axis) && linear_from(&sum, access->index->src[1])
+             ? linear_factor_of(&sum, survey->ranges[axis])
+             : 0;
+}
+
 int64_t survey_lanes(const Survey *survey, size_t axis) {
   return MAX((int64_t)1 << ceil_log2(MIN(survey->lanes, survey->lengths[axis])), 1);
 }

@@ -38,6 +38,8 @@ static inline Contraction survey_contraction(const Survey *survey) {
 AxisSet survey_siblings(const Survey *survey, size_t axis);
 // The product of the lengths.
 double survey_extent(const Survey *survey, AxisSet axes);
+// In elements. It is 0 unless the access is regular along the axis.
+Wide survey_stride(const Survey *survey, const Access *access, size_t axis);
 // The fewest lanes that hold the axis, or else a whole register.
 int64_t survey_lanes(const Survey *survey, size_t axis);
 

@@ -51,7 +51,7 @@ static UOp *convolved(Form form, UOp *const parts[FORMS], const Geometry *geomet
   UOp *first = parts[operand_role(form, 0)], *second = parts[operand_role(form, 1)];
   UOp *value = tensor_filled(tensor_device(first), uop_int(first->dtype, 0), shape);
   if (tensor_size(value) && tensor_size(first) && tensor_size(second))
-    value = form == RESPONSES ? responses_to(first, second, geometry)
+    value = form == RESPONSES ? responses_to(first, second, geometry, shape.box->items)
             : form == IMAGES  ? images_from(first, second, geometry, shape.box->items)
                               : filters_from(second, first, geometry, shape.box->items);
   if (!dtype_is_float(value->dtype)) return value;

@@ -8,8 +8,12 @@
 enum {
   WHOLE_VECTOR = 16,
   EMPTY_SHARE = 8,         // one lane in this many may as well stay empty
-  TRANSPOSING_COST = 32,   // multiply-adds that take as long as moving one element does
+  TRANSPOSING_COST = 48,   // multiply-adds that take as long as moving one element does
+  PACKING_COST = 5,        // likewise for one element of a window
+  FEW_OUTPUTS = 64,        // beside which that is not small
   SUM_BLOCK = 2048,        // terms whose packed panel stays in the cache
+  SHORTEST_BLOCK = 256,    // beside which storing its sums costs little
+  ENOUGH_BLOCKS = 8,       // for the threads
   LARGE_FILTERS = 1 << 18, // elements that do not
   MANY_PLACES = 256,       // which read such filters often enough to repay a copy in a better order
 };
@@ -52,9 +56,29 @@ static const Size *taps_of(Bank bank) {
   return tensor_view(bank.filters).shape + bank.output_axes + 2;
 }
 
+static double empty_lanes(int64_t run) {
+  return (double)floor_mod(-run, WHOLE_VECTOR) / (double)run;
+}
+
+// Windows that have no gates need no packing. But the rows of an image are then no longer one run.
+static bool is_better_stored(UOp *frame, Bank bank, const Geometry *geometry) {
+  int last = geometry->count - 1;
+  Slide slide = geometry->slides[last];
+  const Size *taps = taps_of(bank);
+  if (!tracker_has_mask(frame->tensor->tracker) || !view_is_known(tensor_view(frame)) ||
+      size_is(taps[-1], 1) || size_is(taps[last], 1) || most_in(taps, last + 1) < 3 ||
+      slide.stride > 1 || slide.dilation > WHOLE_VECTOR / 2)
+    return false;
+  double outputs = most_in(tensor_view(bank.filters).shape + 1, bank.output_axes);
+  int64_t row = length_along(frame, last).integer + 1 - span_of(slide, taps[last].integer);
+  return outputs <= FEW_OUTPUTS && empty_lanes(row) * outputs < PACKING_COST;
+}
+
 static UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
   int count = geometry->count, first = 2 + bank.output_axes, end = first + 1 + count;
-  UOp *windows = windows_of(padded(images, geometry), taps_of(bank), geometry);
+  UOp *frame = padded(images, geometry);
+  if (is_better_stored(frame, bank, geometry)) frame = tensor_contiguous(frame);
+  UOp *windows = windows_of(frame, taps_of(bank), geometry);
   windows = with_new_axes(axes_rotated(windows, 3, 3 + count, 3 + 2 * count), 2, bank.output_axes);
   UOp *filters = with_new_axes(with_new_axes(bank.filters, end - 1, count), 0, 1);
   if (bank.has_channels_last) {
@@ -65,23 +89,19 @@ static UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
   return axes_replaced(sums, first, count + 1, NULL, 0);
 }
 
-static double empty_lanes(int64_t run) {
-  return (double)floor_mod(-run, WHOLE_VECTOR) / (double)run;
-}
-
 // Lanes run along a row, or through a whole image if it keeps its width. Where that is short and
 // ragged, the batch can fill them, for the price of transposing the images and the responses.
-static bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry) {
+static bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry,
+                                      const Size *places) {
   View view = tensor_view(images), filters = tensor_view(bank.filters);
   int last = geometry->count - 1;
-  Slide slide = geometry->slides[last];
-  if (!sizes_known(view.shape, view.rank) || !size_is_known(slide.after) || slide.stride > 1)
+  if (!sizes_known(view.shape, view.rank) || !sizes_known(places, last + 1) ||
+      geometry->slides[last].stride > 1)
     return false;
-  int64_t growth = slide.before.integer + slide.after.integer + 1 -
-                   span_of(slide, taps_of(bank)[last].integer),
-          run = length_along(images, last).integer + growth;
-  if (!growth && last && geometry->slides[last - 1].stride == 1)
-    run *= length_along(images, last - 1).integer;
+  int64_t run = places[last].integer;
+  if (last && arg_same(places[last], length_along(images, last)) &&
+      geometry->slides[last - 1].stride == 1)
+    run *= places[last - 1].integer;
   double saved = empty_lanes(run) - empty_lanes(run * view.shape[0].integer),
          work = most_in(filters.shape, filters.rank),
          moves = (double)view.shape[1].integer + most_in(filters.shape, 1 + bank.output_axes);
@@ -89,9 +109,7 @@ static bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *ge
 }
 
 // A batch that lies innermost makes one image, whose rows and dilation are that many times as long.
-static UOp *correlated(UOp *images, Bank bank, const Geometry *geometry) {
-  if (!is_better_with_batch_last(images, bank, geometry))
-    return summed_windows(images, bank, geometry);
+static UOp *summed_with_batch_last(UOp *images, Bank bank, const Geometry *geometry) {
   int rank = tensor_view(images).rank;
   Size batch = tensor_view(images).shape[0];
   Geometry widened = *geometry;
@@ -102,18 +120,14 @@ static UOp *correlated(UOp *images, Bank bank, const Geometry *geometry) {
   UOp *sums = tensor_contiguous(summed_windows(with_new_axes(image, 0, 1), bank, &widened));
   int last = tensor_view(sums).rank - 1;
   sums = axis_split(sums, last, size_apply(OP_IDIV, tensor_view(sums).shape[last], batch), batch);
-  return tensor_contiguous(axes_rotated(axes_joined(sums, 0, 2), 0, last, last + 1));
+  return axes_rotated(axes_joined(sums, 0, 2), 0, last, last + 1);
 }
 
-// Joins axes, and leaves what was stored on top.
-static UOp *joined_in_memory(UOp *node, int first, int count) {
-  return node->op == OP_CONTIGUOUS ? tensor_contiguous(axes_joined(node->src[0], first, count))
-                                   : axes_joined(node, first, count);
-}
-
-UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry) {
+UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry, const Size *shape) {
   Bank bank = {in_groups(filters, 0, geometry->groups), 1, false};
-  return joined_in_memory(correlated(images, bank, geometry), 1, 2);
+  if (is_better_with_batch_last(images, bank, geometry, shape + LEADING_AXES))
+    return tensor_contiguous(axes_joined(summed_with_batch_last(images, bank, geometry), 1, 2));
+  return axes_joined(summed_windows(images, bank, geometry), 1, 2);
 }
 
 // A place in an image is a whole number of strides and a *phase*. Only some taps reach a phase, and
@@ -156,7 +170,7 @@ static PhaseList phases_of(Slide slide, int64_t taps, Size responses, Size lengt
 // (batch, groups, channels, then for each axis its strides and its phases), from filters of
 // (groups, channels, outputs, taps...).
 static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
-                             const Phases *const *chosen) {
+                             const Phases *const *chosen, bool has_batch_last) {
   Geometry geometry = *strided;
   int count = geometry.count;
   Axes steps = {0}, order = {0};
@@ -171,7 +185,8 @@ static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
   for (int a = 0; a < 3 + 2 * count; a++) axes_add(&steps, arg_int(a < 3 + count ? 1 : -1));
   bank.filters = axes_rotated(moved_by(bank.filters, OP_STRIDE, &steps), 2, 3, 3 + count);
   bank.output_axes = 1 + count;
-  UOp *images = correlated(responses, bank, &geometry);
+  UOp *images =
+      (has_batch_last ? summed_with_batch_last : summed_windows)(responses, bank, &geometry);
   axes_add_run(&order, 0, 3);
   for (int i = 0; i < count; i++)
     axes_add_all(&order, (Arg[]){arg_int(3 + count + i), arg_int(3 + i)}, 2);
@@ -199,6 +214,8 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
   int count = geometry.count;
   PhaseList lists[MAX_SLIDES] = {0};
   const Phases *chosen[MAX_SLIDES];
+  Size strides[MAX_SLIDES];
+  Geometry unstrided = geometry;
   bool is_strided = false;
   for (int i = 0; i < count; i++) {
     Slide *slide = &geometry.slides[i];
@@ -206,27 +223,28 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
     Size length = shape[LEADING_AXES + i], places = length_along(responses, i);
     // One window has any stride, and with a long one no tap meets a zero.
     if (size_is(places, 1)) slide->stride = span_of(*slide, taps);
-    Size strides = size_apply(OP_MAX, size_ceil_div(length, slide->stride), arg_int(1));
-    lists[i] = phases_of(*slide, taps, places, length, strides);
+    strides[i] = size_apply(OP_MAX, size_ceil_div(length, slide->stride), arg_int(1));
+    lists[i] = phases_of(*slide, taps, places, length, strides[i]);
     if (!lists[i].count)
       return tensor_filled(tensor_device(responses), uop_int(responses->dtype, 0),
                            arg_tuple(shape, (size_t)count + LEADING_AXES));
     chosen[i] = lists[i].items;
+    unstrided.slides[i] = chosen[i]->slide;
     is_strided |= slide->stride > 1;
   }
   Bank bank = transposed_bank(responses, filters, geometry.groups);
+  bool has_batch_last = is_better_with_batch_last(responses, bank, &unstrided, strides);
   UOp *images = NULL;
   for (int next = 0; next < count;) {
-    UOp *part = images_in_phases(responses, bank, &geometry, chosen);
+    UOp *part = images_in_phases(responses, bank, &geometry, chosen, has_batch_last);
     images = images ? plus(images, part) : part;
     for (next = 0; next < count && chosen[next]++ == &LIST_LAST(lists[next]); next++)
       chosen[next] = lists[next].items;
   }
-  Arg whole = arg_tuple(shape, (size_t)count + LEADING_AXES);
-  if (is_strided) return interleaved(axes_joined(images, 1, 2), LEADING_AXES, count, shape);
-  UOp *base = images->tensor->base;
-  return base->op == OP_CONTIGUOUS ? tensor_contiguous(tensor_move(base->src[0], OP_RESHAPE, whole))
-                                   : tensor_move(images, OP_RESHAPE, whole);
+  images = axes_joined(images, 1, 2);
+  if (is_strided && has_batch_last) images = stored_rotated(images, 0, 1, tensor_view(images).rank);
+  if (is_strided || has_batch_last) return interleaved(images, LEADING_AXES, count, shape);
+  return tensor_move(images, OP_RESHAPE, arg_tuple(shape, (size_t)count + LEADING_AXES));
 }
 
 // Of the first `count` axes, the one at which a block of about `wanted` terms ends, or -1 if all of
@@ -240,8 +258,10 @@ static int block_end(const Size *shape, int count, double wanted, int64_t *piece
       *piece = 1;
       return most > 4 ? axis - 1 : axis;
     }
-    for (*piece = MIN(2 * most, length); length % *piece && *piece > most / 2;) --*piece;
-    if (length % *piece || *piece < most / 2) *piece = most;
+    // One that divides the axis leaves no rest.
+    for (*piece = most; *piece > most / 2; --*piece)
+      if (length % *piece == 0) return axis;
+    *piece = most;
     return axis;
   }
   return -1;
@@ -290,7 +310,8 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
     responses = stored_rotated(responses, 0, 1, rank + 1);
   }
   UOp *frame = padded(images, geometry);
-  if (has_outputs_last && tracker_has_mask(frame->tensor->tracker))
+  bool is_depthwise = outputs == 1 && size_max(length_along(images, count - 1)) > WHOLE_VECTOR / 2;
+  if ((has_outputs_last || is_depthwise) && tracker_has_mask(frame->tensor->tracker))
     frame = tensor_contiguous(frame);
   // These are (batch, places..., groups, channels, taps...) and (batch, places..., groups,
   // outputs).
@@ -303,7 +324,8 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
   windows = with_new_axes(windows, has_outputs_last ? summed + rank : summed + 1, 1);
   responses = with_new_axes(responses, has_outputs_last ? summed + 1 : summed + 2, rank - 1);
   // Blocks as long as a window have partial sums no larger than the responses.
-  UOp *filters = summed_in_blocks(windows, responses, summed, MAX(SUM_BLOCK, window));
+  double block = MAX(MIN(places / ENOUGH_BLOCKS, SUM_BLOCK), MAX(window, SHORTEST_BLOCK));
+  UOp *filters = summed_in_blocks(windows, responses, summed, block);
   if (!has_outputs_last) return axes_joined(filters, 0, 2);
   return tensor_contiguous(
       axes_joined(axes_rotated(tensor_contiguous(filters), 1, rank, rank + 1), 0, 2));

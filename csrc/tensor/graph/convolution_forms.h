@@ -16,6 +16,6 @@ static inline Size length_along(UOp *node, int slide) {
 }
 
 // No operand or result is empty. `shape` is that of the result.
-UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry);
+UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry, const Size *shape);
 UOp *images_from(UOp *responses, UOp *filters, const Geometry *geometry, const Size *shape);
 UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const Size *shape);

@@ -93,12 +93,20 @@ class Windows(TensorBase):
     def _windows(self: T, windows: _Windows, fill: ConstType = 0) -> T:
         """The trailing axes count windows, and as many more run over each."""
         windows.check_fit(self.shape)
+        x = self._unfolded(windows)
+        # Filled after unfolding, a padded copy is never worth storing.
+        if fill != 0 and any(pair != (0, 0) for pair in windows.padding):
+            inside = self._full(self.device, dtypes.bool, True, self.shape)._unfolded(windows)
+            x = inside.where(x, self._full(self.device, self.dtype, fill, ()))
+        return mark_windows(x, self, windows.slides)
+
+    def _unfolded(self: T, windows: _Windows) -> T:
         x, first = self, self.ndim - len(windows.lengths)
         if any(pair != (0, 0) for pair in windows.padding):
-            x = x._padded([(0, 0)] * first + windows.padding, fill)
+            x = x._padded([(0, 0)] * first + windows.padding)
         for axis, window in enumerate(zip(*windows[:3], strict=True), first):
             x = x._move(Ops.UNFOLD, (axis, *window))
-        return mark_windows(x, self, windows.slides)
+        return x
 
     def _check_filters(self: T, weight: T, groups: int, is_transposed: bool) -> None:
         if not (

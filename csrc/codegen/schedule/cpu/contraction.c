@@ -3,9 +3,10 @@
 // lanes along a column or along the sum, and with the columns' operand read in place or packed.
 #include "codegen/schedule/cpu/heuristics.h"
 
-// A copy costs about as much as one tile's pass over it, so the first two count passes.
+// A copy costs about as much as one tile's pass over it, so the first three count passes.
 enum {
-  MANY_COLUMN_TILES = 8,   // that repay packing the rows
+  FEW_COLUMN_TILES = 4,    // that repay packing the rows
+  MANY_COLUMN_TILES = 8,   // with which packing the same rows in another group costs little
   ROW_TILES_PER_COPY = 32, // with which packing the same columns in another group costs little
   HEIGHTS_TRIED = 3,       // from the tallest down, as a shorter one may divide the rows evenly
 };
@@ -93,6 +94,38 @@ static double panel_bytes(const Survey *survey, const Tile *tile, int side) {
   return MAX(bytes, 1);
 }
 
+// The taps of a window along the lanes find all but the first's values in the first-level cache.
+static double in_place_cycles(const Survey *survey, const Access *access, size_t lanes,
+                              double once) {
+  size_t tap = innermost_of(access->axes & survey->reduced);
+  if (access->gated || !(access->contiguous & axis_bit(lanes)) || tap == lanes ||
+      survey->lengths[tap] >= MIN(2 * survey->lanes, survey->lengths[lanes]))
+    return once;
+  Wide step = wide_abs(survey_stride(survey, access, tap));
+  return step && step <= survey->lanes && step < survey->lengths[lanes]
+             ? MAX(once / (double)survey->lengths[tap], 2 * survey->processor->cycles.load)
+             : once;
+}
+
+// Whether it takes a new cache line, from beyond the second level, at every step of the sum.
+static bool goes_down_columns(const Survey *survey, const Tile *tile, const Access *access) {
+  return access->axes & survey->reduced && access->axes & axis_bit(tile->axes[ROW]) &&
+         !(access->near & survey->reduced) &&
+         access->bytes * survey_extent(survey, access->axes) >
+             (double)survey->kernel->target->cache_bytes / 2;
+}
+
+// Lanes that are whole pages apart, or nearly, drive one another out of the same cache set.
+static double result_cycles(const Survey *survey, const Access *access, size_t lanes) {
+  const Processor *cpu = survey->processor;
+  if (!(access->axes & ~access->near & axis_bit(lanes)))
+    return access_cycles(survey, access, lanes);
+  Wide bytes = survey_stride(survey, access, lanes) * access->bytes;
+  bool collides = bytes && bytes % cpu->colliding_bytes == 0;
+  return (double)survey_lanes(survey, lanes) * cpu->cycles.scattered_lane *
+         (collides ? cpu->cycles.far_scattered : 1);
+}
+
 static double cycles_of(const Search *search, const Tile *tile) {
   const Survey *survey = search->survey;
   const Cycles *cost = &survey->processor->cycles;
@@ -126,7 +159,11 @@ static double cycles_of(const Search *search, const Tile *tile) {
         cycles += (each + cost->store) * vectors_in(survey, access->axes, lanes);
         each = streaming_cycles(survey, access, lanes);
         gates = 0;
+      } else {
+        each = in_place_cycles(survey, access, lanes, each);
       }
+      if (!tile->has_summed_lanes && goes_down_columns(survey, tile, access))
+        cycles += tiles * vectors_in(survey, sum, lanes) * cost->distant_row;
       for (int side = 0; side < SIDES; side++) {
         if (access->axes & axis_bit(tile->axes[side])) each *= mean[side];
         if (access->gated & axis_bit(tile->axes[side])) gates *= mean[side];
@@ -140,7 +177,7 @@ static double cycles_of(const Search *search, const Tile *tile) {
   }
   for (size_t i = 0; i < survey->accesses.count; i++)
     if (!(survey->accesses.items[i].axes & survey->reduced))
-      cycles += results * access_cycles(survey, &survey->accesses.items[i], output_lanes);
+      cycles += results * result_cycles(survey, &survey->accesses.items[i], output_lanes);
   return cycles +
          versions * accumulators * (double)survey->kernel->nodes.count * cost->node_of_code;
 }
@@ -253,8 +290,11 @@ static void arrange_loops(Survey *survey, const Tile *tile) {
   Sharing sharing = sharing_of(survey, FEW_GROUPS_PER_THREAD);
   int64_t blocks = (int64_t)ceil_div(iterations_of(survey, blocked), panels);
   sharing.made = blocks;
+  // Groups that differ only in their rows would each pack the same columns.
+  AxisSet more_rows =
+      tile->is_packed ? contraction_along(survey->reads, tile->axes[COLUMN]).rows & ~moved : 0;
   for (size_t a = 0; a < others && sharing.free_dimensions > 1; a++)
-    if (!(moved & axis_bit(a))) share_out(&sharing, a, 1, INT64_MAX);
+    if (!((moved | more_rows) & axis_bit(a))) share_out(&sharing, a, 1, INT64_MAX);
   sharing.made /= blocks;
   share_out(&sharing, blocked, tile->packs_rows ? ROW_TILES_PER_COPY / 2 : 1, panels);
   if (keeps_outer) share_out(&sharing, inner, 1, INT64_MAX);
@@ -266,6 +306,8 @@ static void arrange_loops(Survey *survey, const Tile *tile) {
       least = MIN(least, iterations_of(survey, tile->axes[side]) / threads);
     share_out(&sharing, tile->axes[side], MAX(least, 1), INT64_MAX);
   }
+  for (size_t a = 0; a < others && sharing.made < threads; a++)
+    if (more_rows & axis_bit(a)) share_out(&sharing, a, 1, INT64_MAX);
 }
 
 static bool packs_transposed(const Survey *survey, const Tile *tile) {
@@ -274,19 +316,12 @@ static bool packs_transposed(const Survey *survey, const Tile *tile) {
   return false;
 }
 
-// Rows that take a new cache line at every step of the sum are worth packing for many columns.
 static bool packs_rows(const Survey *survey, const Tile *tile) {
-  if (!tile->is_packed || tiles_on(survey, tile, COLUMN) < MANY_COLUMN_TILES ||
+  if (!tile->is_packed || tiles_on(survey, tile, COLUMN) < FEW_COLUMN_TILES ||
       panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > survey->processor->last_level_bytes)
     return false;
-  for (size_t i = 0; i < survey->accesses.count; i++) {
-    const Access *access = &survey->accesses.items[i];
-    if (access->axes & survey->reduced && access->axes & axis_bit(tile->axes[ROW]) &&
-        !(access->near & survey->reduced) &&
-        access->bytes * survey_extent(survey, access->axes) >
-            (double)survey->kernel->target->cache_bytes / 2)
-      return true;
-  }
+  for (size_t i = 0; i < survey->accesses.count; i++)
+    if (goes_down_columns(survey, tile, &survey->accesses.items[i])) return true;
   return false;
 }
 
@@ -295,10 +330,44 @@ static void pack_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
     survey_apply(survey, OPT_STAGE, axis, at_once);
 }
 
+// The output axes that only shift one read against another: those of a depthwise filter's gradient.
+static AxisSet lags_of(const Survey *survey) {
+  size_t summed = innermost_of(survey->reduced);
+  AxisSet by_all = survey->outputs, shifting = 0;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (!(access->axes & survey->reduced)) continue;
+    if (!(access->near & axis_bit(summed)) || access->gated) return 0;
+    by_all &= access->axes;
+    if (access->near & survey->outputs) shifting |= access->axes & survey->outputs;
+  }
+  return survey_siblings(survey, summed) == survey->reduced ? shifting & ~by_all : 0;
+}
+
+// It has no columns, but one pass along the sum can serve every lag.
+static bool schedule_lags(Survey *survey) {
+  Kernel *kernel = survey->kernel;
+  size_t summed = innermost_of(survey->reduced);
+  AxisSet lags = lags_of(survey);
+  if (!lags || survey->lengths[innermost_of(lags)] >= MIN(survey->lanes, survey->lengths[summed]) ||
+      !kernel_can_vectorize(kernel, survey_axis(survey, summed)))
+    return false;
+  survey_apply(survey, OPT_VECTOR, summed, survey_lanes(survey, summed));
+  int64_t room = survey->processor->vector_registers - survey->processor->chains;
+  for (; lags && survey->lengths[innermost_of(lags)] <= room;
+       lags ^= axis_bit(innermost_of(lags))) {
+    survey_apply(survey, OPT_UPCAST, innermost_of(lags), survey->lengths[innermost_of(lags)]);
+    room /= survey->lengths[innermost_of(lags)];
+  }
+  Sharing sharing = sharing_of(survey, MANY_GROUPS_PER_THREAD);
+  for (size_t a = 0; a < kernel->output_count; a++) share_out(&sharing, a, 1, INT64_MAX);
+  return true;
+}
+
 bool schedule_contraction(Survey *survey) {
   Kernel *kernel = survey->kernel;
-  if (!survey->reduced || !survey_contraction(survey).rows || !kernel_can_pack(kernel))
-    return false;
+  if (!survey->reduced || !kernel_can_pack(kernel)) return false;
+  if (!survey_contraction(survey).rows) return schedule_lags(survey);
   Search search = {.survey = survey};
   for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
     LIST_PUSH(search.sums, survey_siblings(survey, innermost_of(left)));
