@@ -10,14 +10,14 @@ enum {
 
 Slide slide_of(Arg arg) {
   bool is_valid = arg_is_tuple(arg, 4);
-  for (uint32_t i = 0; is_valid && i < 4; i++)
+  for (uint32_t i = 0; is_valid && i < 3; i++)
     is_valid = arg_item(arg, i).kind == ARG_INT && (i > 1 || arg_item(arg, i).integer > 0) &&
                wide_abs(arg_item(arg, i).integer) <= INT64_MAX / 4;
   if (!is_valid)
-    fail(ERROR_VALUE,
-         "a window needs a stride and a dilation above 0, and two paddings, all below 2**61");
+    fail(ERROR_VALUE, "a window needs a stride and a dilation above 0, and a fixed padding before, "
+                      "all below 2**61");
   return (Slide){arg_item(arg, 0).integer, arg_item(arg, 1).integer, arg_item(arg, 2),
-                 arg_item(arg, 3)};
+                 size_from_arg(arg_item(arg, 3))};
 }
 
 UOp *interleaved(UOp *phases, int first, int count, const Size *shape) {

@@ -9,7 +9,7 @@ typedef struct {
   Size before, after; // the padding, which crops if it is negative
 } Slide;
 
-// From a tuple of those four numbers.
+// From a tuple of those four, of which only the last may vary.
 Slide slide_of(Arg arg);
 static inline int64_t span_of(Slide slide, int64_t taps) {
   return size_add(size_mul(arg_int(taps - 1), arg_int(slide.dilation)), arg_int(1)).integer;
