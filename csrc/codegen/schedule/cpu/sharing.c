@@ -18,8 +18,11 @@ static double usual_share(const Kernel *kernel) {
 
 Sharing sharing_of(Survey *survey, int groups_per_thread) {
   double threads = survey->kernel->target->threads;
-  double work = kernel_operations(survey->kernel) +
-                survey_extent(survey, survey->outputs) * (double)survey->accesses.count;
+  double each = (double)survey->accesses.count;
+  for (size_t at = 0; at < survey->kernel->nodes.count; at++)
+    if (op_is_transcendental(survey->kernel->nodes.items[at]->op))
+      each += survey->processor->function_operations;
+  double work = kernel_operations(survey->kernel) + survey_extent(survey, survey->outputs) * each;
   work *= usual_share(survey->kernel);
   double wanted =
       threads > 1 ? MIN(work / survey->processor->launch_operations, threads * groups_per_thread)
