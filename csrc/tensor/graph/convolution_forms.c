@@ -14,8 +14,7 @@ enum {
   SUM_BLOCK = 2048,        // terms whose packed panel stays in the cache
   SHORTEST_BLOCK = 256,    // beside which storing its sums costs little
   ENOUGH_BLOCKS = 8,       // for the threads
-  LARGE_FILTERS = 1 << 18, // elements that do not
-  MANY_PLACES = 256,       // which read such filters often enough to repay a copy in a better order
+  LARGE_FILTERS = 1 << 16, // elements that are not likely to be in the cache
 };
 
 static UOp *in_groups(UOp *node, int axis, int64_t groups) {
@@ -198,12 +197,13 @@ static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
   return images;
 }
 
-// The sum over outputs goes down the columns of the filters, which is slow if they are large.
-static Bank transposed_bank(UOp *responses, UOp *filters, int64_t groups) {
-  View view = tensor_view(responses);
-  double places = most_in(view.shape, view.rank) / most_in(view.shape + 1, 1);
+// The sum over outputs goes down the columns of the filters, which is slow if they are large. A
+// schedule packs those of a plain matrix for itself.
+static Bank transposed_bank(UOp *filters, int64_t groups) {
+  View view = tensor_view(filters);
   Bank bank = {in_groups(filters, 0, groups), 1,
-               tensor_size(filters) / groups >= LARGE_FILTERS && places >= MANY_PLACES};
+               tensor_size(filters) / groups >= LARGE_FILTERS &&
+                   most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES) > 1};
   if (bank.has_channels_last) bank.filters = stored_rotated(bank.filters, 1, 2, view.rank + 1);
   bank.filters = axes_rotated(bank.filters, 1, 2, 3);
   return bank;
@@ -232,7 +232,7 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
     unstrided.slides[i] = chosen[i]->slide;
     is_strided |= slide->stride > 1;
   }
-  Bank bank = transposed_bank(responses, filters, geometry.groups);
+  Bank bank = transposed_bank(filters, geometry.groups);
   bool has_batch_last = is_better_with_batch_last(responses, bank, &unstrided, strides);
   UOp *images = NULL;
   for (int next = 0; next < count;) {
