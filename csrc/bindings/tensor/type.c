@@ -41,6 +41,15 @@ static int axis_of(UOp *node, PyObject *given) {
   return (int)axis;
 }
 
+METHOD(narrow) {
+  PyObject *a[3];
+  unpack(call, "_narrow(axis, start, end)", a);
+  UOp *node = outline_of(self_of(call));
+  Arg span = sizes_of(own(PyTuple_Pack(2, a[1], a[2])));
+  Arg spans = spans_along(tensor_view(node), axis_of(node, a[0]), span);
+  return like_self(call, move_tensor(self_of(call), OP_SHRINK, spans));
+}
+
 METHOD(scan) {
   PyObject *a[2];
   unpack(call, "_scan(op, axis)", a);
@@ -238,6 +247,7 @@ static PyMethodDef methods[] = {
     ENTRY("detach", detach, "detach($self)\n--\n\nA view through which no gradient flows."),
     ENTRY("_convert", convert, NULL),
     ENTRY("_move", move, NULL),
+    ENTRY("_narrow", narrow, NULL),
     ENTRY("_reduce", reduce, NULL),
     ENTRY("_scan", scan, NULL),
     ENTRY("_positions", positions, NULL),

@@ -67,16 +67,12 @@ UOp *tensor_stack(UOp *const *pieces, size_t count, int64_t given_axis) {
 
 UOp **cat_parts(UOp *cat, UOp *whole) {
   View view = tensor_view(whole);
-  int64_t axis = cat->arg.integer;
-  Arg spans[MAX_RANK];
-  for (int other = 0; other < view.rank; other++)
-    spans[other] = TUPLE(arg_int(0), view.shape[other]);
+  int axis = (int)cat->arg.integer;
   UOp **parts = SCRATCH(UOp *, cat->source_count);
   Size start = arg_int(0);
   for (uint32_t i = 0; i < cat->source_count; i++) {
     Size end = size_add(start, tensor_view(cat->src[i]).shape[axis]);
-    spans[axis] = TUPLE(start, end);
-    parts[i] = tensor_move(whole, OP_SHRINK, arg_tuple(spans, view.rank));
+    parts[i] = tensor_move(whole, OP_SHRINK, spans_along(view, axis, TUPLE(start, end)));
     start = end;
   }
   return parts;

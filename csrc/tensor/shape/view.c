@@ -202,6 +202,13 @@ Box *view_move(View view, Op op, Arg arg) {
        op == OP_EXPAND || op == OP_SHRINK ? "to" : "by", text_string(&given));
 }
 
+Arg spans_along(View view, int axis, Arg span) {
+  Arg spans[MAX_RANK];
+  for (int other = 0; other < view.rank; other++)
+    spans[other] = other == axis ? span : TUPLE(arg_int(0), view.shape[other]);
+  return arg_tuple(spans, view.rank);
+}
+
 static bool is_void(View view) { return view.mask && size_is(view_end(view, 0), 0); }
 
 // Joins `axis` onto the draft's last axis if the two step through memory, and are masked, as one.

@@ -22,6 +22,8 @@ bool view_axis_is_masked(View view, int axis);
 
 // Applies PERMUTE, EXPAND, PAD, SHRINK or STRIDE. `arg` is a tuple with an entry for each axis.
 Box *view_move(View view, Op op, Arg arg);
+// The arg of a SHRINK to a (start, end) along one axis.
+Arg spans_along(View view, int axis, Arg span);
 // NULL if the strides or the mask are in the way. Sizes are assumed to agree.
 Box *view_reshape(View view, const Size *shape, int rank);
 // The same elements in the same order, on as few axes as possible.

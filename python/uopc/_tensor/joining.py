@@ -39,24 +39,28 @@ class Joining(TensorBase):
         axis, as in PyTorch. `mode` is "constant", which adds `value`, or "reflect", "replicate"
         or "circular".
         """
-        given: Sequence[Any] = numbers(padding)
-        if not any(item is None or isinstance(item, Sequence) for item in given):
-            if len(given) % 2 or len(given) > 2 * self.ndim:
-                raise ValueError(f"cannot pad the shape {self.shape} with {tuple(given)}")
-            flat = [*given, *[0] * (2 * self.ndim - len(given))]
-            given = [flat[i : i + 2] for i in range(0, len(flat), 2)][::-1]
-        pairs = [numbers(pair or (0, 0)) for pair in self._pairs(given, "pad")]
+        pairs = self._padding_pairs(gathered(padding, ()))
         if mode == "constant":
             return self._padded(pairs, value)
         if mode not in ("reflect", "replicate", "circular"):
             raise ValueError(
                 f"mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}"
             )
-        result = self._alias()
+        result = self
         for axis, pair in enumerate(pairs):
             if pair != (0, 0):
                 result = result._extended(axis, pair[0], pair[1], mode)
-        return result
+        return self._alias() if result is self else result
+
+    def _padding_pairs(self: T, given: Sequence[Any]) -> list[tuple[Any, ...]]:
+        if set(map(type, given)) != {int}:
+            given = numbers(given)
+            if any(item is None or isinstance(item, Sequence) for item in given):
+                return [numbers(pair or (0, 0)) for pair in self._pairs(given, "pad")]
+        rest = self.ndim - len(given) // 2
+        if len(given) % 2 or rest < 0:
+            raise ValueError(f"cannot pad the shape {self.shape} with {tuple(given)}")
+        return [*[(0, 0)] * rest, *zip(given[-2::-2], given[::-2], strict=True)]
 
     def _padded(self: T, pairs: Sequence[Sequence[int]], value: ConstType = 0) -> T:
         added = [tuple(n if isinstance(n, UOp) or n > 0 else 0 for n in pair) for pair in pairs]
@@ -75,9 +79,10 @@ class Joining(TensorBase):
             return kept._extended(axis, max(before, 0), max(after, 0), mode)
         size = self.shape[axis]
         shortest = least(size)
-        limit = {"reflect": shortest - 1, "circular": shortest}.get(
-            mode, math.inf if shortest else 0
-        )
+        if mode == "replicate":
+            limit = math.inf if shortest else 0
+        else:
+            limit = shortest - (mode == "reflect")
         if max(before, after) > limit:
             raise ValueError(
                 f"axis {axis} of the shape {self.shape} is too short "
@@ -157,10 +162,12 @@ class Joining(TensorBase):
         x = self.flatten() if dim is None or not self.ndim else self
         axis = x._axis(dim or 0)
         if isinstance(repeats, TensorBase | Sequence | np.ndarray):
-            counts = np.asarray(repeats)
-            if counts.shape not in ((), (1,), (x.shape[axis],)) or (counts < 0).any():
+            counts, length = np.asarray(repeats), x.shape[axis]
+            if counts.shape not in ((), (1,), (length,)) or (counts < 0).any():
                 raise ValueError(f"cannot repeat along axis {axis} of {x.shape} by {counts}")
-            sources = np.repeat(np.arange(x.shape[axis]), counts)
+            sources = np.arange(length, dtype=np.int32 if length < 2**31 else np.int64).repeat(
+                counts
+            )
             index = x._as_tensor(sources).reshape(len(sources), *[1] * (x.ndim - axis - 1))
             return x._take(axis, index.expand(x._frame(axis, len(sources)).shape))
         if most(repeats) < 0:

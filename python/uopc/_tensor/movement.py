@@ -80,11 +80,6 @@ class Movement(TensorBase):
         spans = zip(self._pairs(arg, "shrink"), self.shape, strict=True)
         return self._move(Ops.SHRINK, [(0, size) if span is None else span for span, size in spans])
 
-    def _narrow(self: T, axis: int, start: int, end: int) -> T:
-        spans = [(0, size) for size in self.shape]
-        spans[axis] = (start, end)
-        return self._move(Ops.SHRINK, spans)
-
     def shrink_to(self: T, shape: Any, *args: int | None) -> T:
         """Keeps the start of each axis, up to these sizes. None keeps the whole axis."""
         return self.shrink([None if size is None else (0, size) for size in gathered(shape, args)])
