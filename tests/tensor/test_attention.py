@@ -176,3 +176,14 @@ def test_memory_is_linear_in_the_length(options):
             print(max(buffer.size for item in items for buffer in item.bufs) / q.numel())
     """
     assert in_new_process(code, UOPC_THREADS="2") == ["1.0", "1.0"]
+
+
+@pytest.mark.parametrize("first", ["loss", "q.grad", "v.grad"])
+def test_no_square_is_kept_for_the_gradients_that_are_read_later(first):
+    code = f"""if True:
+        from uopc import Tensor
+        q, k, v = (Tensor.empty(4, 2048, 32, device="CPU", requires_grad=True) for _ in range(3))
+        loss = q.scaled_dot_product_attention(k, v, is_causal=True).square().sum().backward()
+        print(max(buffer.size for item in {first}.schedule() for buffer in item.bufs) / q.numel())
+    """
+    assert in_new_process(code, UOPC_THREADS="2") == ["1.0"]

@@ -5,6 +5,7 @@
 
 #include "engine/plan/members.h"
 #include "tensor/kernels/item_order.h"
+#include "tensor/kernels/siblings.h"
 
 enum { LONGEST_CHAIN = 8 };
 
@@ -121,5 +122,6 @@ static const Processor *processor_named(Arg device) {
 Schedule schedule_kernels(UOp *graph, size_t input_count, bool joins) {
   Schedule schedule = schedule_create(graph, input_count, processor_named);
   if (joins) schedule = with_producers(schedule, graph, input_count);
+  if (joins) merge_siblings(schedule, graph, input_count);
   return order_items(schedule, graph, input_count);
 }
