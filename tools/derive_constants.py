@@ -1,40 +1,19 @@
-"""Derives python/uopc/_tensor/constants.py in 60 digits, with mpmath and no machine arithmetic.
-
-python tools/derive_constants.py > python/uopc/_tensor/constants.py
-"""
+"""Writes the files of constants, in 60 digits, with mpmath and no machine arithmetic."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import mpmath
 from mpmath import mpf
 
-HEADER = '''"""The constants of formulas. tools/derive_constants.py writes this file.
-
-A polynomial has its coefficients for float32 and then those for float64, highest power first.
-"""
-
-Polynomial = tuple[tuple[float, ...], tuple[float, ...]]
-'''
+ROOT = Path(__file__).parents[1]
 PRECISIONS = 24, 53
 NORMAL_TAIL_SHIFT = 4
 
 Curve = Callable[[mpf], mpf]
 Coefficients = Sequence[mpf]
-
-
-def series(term: Callable[[int], mpf], *degrees: int) -> list[Coefficients]:
-    return [[term(k) for k in range(degree, -1, -1)] for degree in degrees]
-
-
-def tanh_fraction(depth: int) -> tuple[Coefficients, Coefficients]:
-    """Lambert's continued fraction of tanh(x) / x, as two polynomials in x squared."""
-    above, below = [0], [1]  # lowest power first
-    for odd in range(2 * depth - 1, 0, -2):
-        terms = zip([*below, 0], [0, *above, 0], strict=False)
-        above, below = below, [odd * own + other for own, other in terms]
-    return tuple([mpf(c) / below[0] for c in reversed(part) if c] for part in (above, below))
 
 
 def fit(curve: Curve, scale: Curve, low: mpf, high: mpf, degree: int, bits: int) -> Coefficients:
@@ -54,11 +33,33 @@ def fit(curve: Curve, scale: Curve, low: mpf, high: mpf, degree: int, bits: int)
     return found
 
 
+def remainder(
+    function: Curve, first: Sequence[mpf], low: mpf, high: mpf, degree: int, bits: int
+) -> Coefficients:
+    """Of the polynomial that starts with `first`, those that follow. The error is relative."""
+
+    def away_from_zero(curve: Curve) -> Curve:
+        return lambda x: curve(x if abs(x) > 1e-12 else mpf(1e-12))
+
+    def rest(x: mpf) -> mpf:
+        return (function(x) - mpmath.fsum(c * x**k for k, c in enumerate(first))) / x ** len(first)
+
+    def scale(x: mpf) -> mpf:
+        return abs(function(x) / x ** len(first))
+
+    return fit(away_from_zero(rest), away_from_zero(scale), low, high, degree, bits)
+
+
+def in_square(odd: Curve) -> Curve:
+    """odd(x) / x as a function of x squared."""
+    return lambda square: odd(mpmath.sqrt(square)) / mpmath.sqrt(square)
+
+
 def erf_near_zero(degree: int, bits: int) -> Coefficients:
     def curve(square: mpf) -> mpf:
         return 2 / mpmath.sqrt(mpmath.pi) * mpmath.hyp1f1(0.5, 1.5, -square)
 
-    return fit(curve, curve, mpf(0), mpf(1), degree, bits)
+    return fit(lambda square: curve(square) - 1, curve, mpf(0), mpf(1), degree, bits)
 
 
 def erf_tail(end: int, degree: int, bits: int) -> Coefficients:
@@ -97,59 +98,88 @@ def numbers() -> dict[str, mpf | int]:
         "SELU_GAMMA": gamma,
         "GELU_LINEAR": gelu,
         "GELU_CUBIC": gelu * mpf("0.044715"),
-        "NORMAL_TAIL_SHIFT": NORMAL_TAIL_SHIFT,
     }
 
 
 def polynomials() -> Iterator[tuple[str, str, Sequence[Coefficients]]]:
-    factorial = mpmath.factorial
-    above, below = zip(tanh_fraction(5), tanh_fraction(9), strict=True)
-    yield "EXPM1", "expm1(x) / x, for |x| < 1/2", series(lambda k: 1 / factorial(k + 1), 7, 14)
+    zero, step, root = mpf(0), mpmath.log(2) / 2, mpmath.sqrt(2)
+    twice_atanh, widest = in_square(lambda s: 2 * mpmath.atanh(s)), ((root - 1) / (root + 1)) ** 2
+
+    def each(function: Curve, first: list[int], low: mpf, high: mpf, *degrees: int) -> list:
+        pairs = zip(degrees, PRECISIONS, strict=True)
+        return [remainder(function, first, low, high, degree, bits + 1) for degree, bits in pairs]
+
     yield (
-        "ATAN",
-        "atan(x) / x in x**2, for |x| < sqrt(2) - 1",
-        series(lambda k: mpf(-1) ** k / (2 * k + 1), 9, 20),
+        "expm1",
+        "(expm1(r) - r) / r^2, for |r| <= ln(2) / 2",
+        each(mpmath.expm1, [0, 1], -step, step, 4, 10),
     )
     yield (
-        "SINH",
-        "sinh(x) / x in x**2, for |x| < 1",
-        series(lambda k: 1 / factorial(2 * k + 1), 5, 9),
+        "log1p",
+        "(log1p(f) - f) / f^2 in a Binade; for float64, (2 atanh(s) - 2 s) / s^3 in s^2",
+        [
+            remainder(mpmath.log1p, [0, 1], 1 / root - 1, root - 1, 8, 25),
+            remainder(twice_atanh, [2], zero, widest, 6, 54),
+        ],
     )
-    yield "COSH", "cosh(x) in x**2, for |x| < 1", series(lambda k: 1 / factorial(2 * k), 6, 10)
-    yield "TANH_ABOVE", "The numerator of tanh(x) / x in x**2, for |x| < 5/8", above
-    yield "TANH_BELOW", "Its denominator", below
-    yield "ERF", "erf(x) / x in x**2, for |x| < 1", [erf_near_zero(6, 24), erf_near_zero(12, 53)]
     yield (
-        "ERF_TAIL",
+        "asin",
+        "(asin(x) - x) / x^3 in x^2, for |x| <= 1/2",
+        each(in_square(mpmath.asin), [1], zero, mpf(0.25), 4, 11),
+    )
+    yield (
+        "atan",
+        "(atan(x) - x) / x^3 in x^2, for |x| <= 1",
+        each(in_square(mpmath.atan), [1], zero, mpf(1), 8, 19),
+    )
+    yield "erf", "erf(x) / x - 1 in x^2, for |x| < 1", [erf_near_zero(6, 24), erf_near_zero(12, 53)]
+    yield (
+        "erf_tail",
         "log(erfc(x)) in x - 1, from 1 to where erf(x) rounds to 1",
         [erf_tail(4, 6, 24), erf_tail(6, 17, 53)],
     )
     yield (
-        "NORMAL_TAIL",
-        "P(X > x) exp(x**2 / 2) (x + s) in (x - s) / (x + s), where s is NORMAL_TAIL_SHIFT",
+        "normal_tail",
+        f"P(X > x) exp(x^2 / 2) (x + s) in (x - s) / (x + s), where s is {NORMAL_TAIL_SHIFT}",
         [normal_tail(15, 9, 24), normal_tail(39, 21, 53)],
+    )
+    yield (
+        "power_log",
+        "In doubles and s^2: 2 atanh(s) / s / ln(2); and (2 atanh(s) - 2 s - 2 s^3 / 3) / s^5",
+        [
+            remainder(lambda z: twice_atanh(z) / mpmath.log(2), [], zero, widest, 4, 37),
+            remainder(twice_atanh, [2, mpf(2) / 3], zero, widest, 7, 66),
+        ],
+    )
+    yield (
+        "power_exp",
+        "In doubles: (2^r - 1) / r for |r| <= 1/2; and (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2",
+        [
+            remainder(lambda r: 2**r, [1], mpf(-0.5), mpf(0.5), 6, 33),
+            remainder(mpmath.exp, [1, 1], -step, step, 10, 59),
+        ],
     )
 
 
-def rounded(value: mpf | int, bits: int = 53) -> str:
-    with mpmath.workprec(bits):
-        return repr(value if isinstance(value, int) else float(+value))
-
-
-def table() -> str:
-    lines = [HEADER]
+def files() -> dict[Path, str]:
+    source = "tools/derive_constants.py writes this file."
+    python = [f'"""The constants of formulas. {source}"""', ""]
+    c = [f"// Polynomials for float32 and for float64. {source}"]
     with mpmath.workdps(60):
-        lines += [f"{name} = {rounded(value)}" for name, value in numbers().items()]
-        lines += ["", "# fmt: off"]
+        python += [f"{name} = {float(value)!r}" for name, value in numbers().items()]
         for name, meaning, both in polynomials():
-            lines += [f"# {meaning}.", f"{name}: Polynomial = ("]
-            for coefficients, bits in zip(both, PRECISIONS, strict=True):
-                words = [rounded(value, bits) for value in coefficients]
+            parts = []
+            for coefficients in both:
+                words = [repr(float(value)) for value in reversed(coefficients)]
                 rows = [", ".join(words[at : at + 3]) for at in range(0, len(words), 3)]
-                lines += ["    (" + ",\n     ".join(rows) + "),"]
-            lines += [")"]
-    return "\n".join([*lines, "# fmt: on", ""])
+                parts += [f"  {{{len(words)},\n   {{" + ",\n    ".join(rows) + "}}"]
+            c += ["", f"// {meaning}.", f"POLYNOMIALS({name}_series,", ",\n".join(parts) + ")"]
+    return {
+        ROOT / "python/uopc/_tensor/constants.py": "\n".join([*python, ""]),
+        ROOT / "csrc/codegen/math/polynomials.def": "\n".join([*c, ""]),
+    }
 
 
 if __name__ == "__main__":
-    print(table(), end="")
+    for path, text in files().items():
+        path.write_text(text)

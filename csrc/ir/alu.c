@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/constants.h"
+
 const uint8_t threefry_rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
 
 static uint64_t threefry(uint64_t counter, uint64_t key) {
@@ -23,6 +25,12 @@ static double real_max(double a, double b) {
   return a > b || (a == b && signbit(b)) ? a : b;
 }
 
+// Far out, erfc() magnifies the rounding of its argument, so what that lost is put back.
+static double normal_cdf(double x) {
+  double z = -x * M_SQRT1_2, lost = fma(-x, M_SQRT1_2, -z) - x * SQRT1_2_LOW;
+  return erfc(z) / 2 - (isinf(x) ? 0 : lost * exp(-z * z) * M_2_SQRTPI / 2);
+}
+
 double alu_real(Op op, const double *x) {
   switch (op) {
   case OP_EXP2: return exp2(x[0]);
@@ -31,6 +39,24 @@ double alu_real(Op op, const double *x) {
   // glibc's sin and cos lose many bits at huge doubles that are close to a multiple of pi/2.
   case OP_SIN: return (double)sinl(x[0]);
   case OP_COS: return (double)cosl(x[0]);
+  case OP_EXPM1: return expm1(x[0]);
+  case OP_LOG1P: return log1p(x[0]);
+  case OP_SIGMOID: return x[0] < 0 ? exp(x[0]) / (1 + exp(x[0])) : 1 / (1 + exp(-x[0]));
+  case OP_SINH: return sinh(x[0]);
+  case OP_COSH: return cosh(x[0]);
+  case OP_TANH: return tanh(x[0]);
+  case OP_ASIN: return asin(x[0]);
+  case OP_ACOS: return acos(x[0]);
+  case OP_ATAN: return atan(x[0]);
+  case OP_ASINH: return asinh(x[0]);
+  case OP_ACOSH: return acosh(x[0]);
+  case OP_ATANH: return atanh(x[0]);
+  case OP_ERF: return erf(x[0]);
+  case OP_NORMAL_CDF: return normal_cdf(x[0]);
+  case OP_POW: return pow(x[0], x[1]);
+  case OP_TRUNC: return trunc(x[0]);
+  case OP_FLOOR: return floor(x[0]);
+  case OP_ROUND: return nearbyint(x[0]);
   case OP_SQRT: return sqrt(x[0]);
   case OP_RECIP: return 1 / x[0];
   case OP_NEG: return -x[0];

@@ -57,7 +57,13 @@ typedef enum {
   TYPE_MOVEMENT,
 } TypeRule;
 
-enum { PROPERTY_ALU = 1, PROPERTY_COMMUTATIVE = 2, PROPERTY_MOVEMENT = 4, PROPERTY_MARKER = 8 };
+enum {
+  PROPERTY_ALU = 1,
+  PROPERTY_COMMUTATIVE = 2,
+  PROPERTY_MOVEMENT = 4,
+  PROPERTY_MARKER = 8,
+  PROPERTY_FUNCTION = 16
+};
 
 typedef struct {
   const char *name;
@@ -84,5 +90,8 @@ static inline bool op_is_cast(Op op) { return op == OP_CAST || op == OP_BITCAST;
 // Each lane of the result depends only on the same lane of the sources.
 static inline bool op_is_elementwise(Op op) { return op_is_alu(op) || op_is_cast(op); }
 static inline bool op_is_transcendental(Op op) {
-  return op == OP_EXP2 || op == OP_EXP || op == OP_LOG2 || op == OP_SIN || op == OP_COS;
+  return op_infos[op].properties & PROPERTY_FUNCTION;
+}
+static inline bool op_is_rounding(Op op) {
+  return op == OP_TRUNC || op == OP_FLOOR || op == OP_ROUND;
 }

@@ -16,9 +16,10 @@ Target host_target(void) {
                   .expansions = &expansions};
 }
 
-OpSet alu_ops(void) {
+OpSet alu_ops(bool with_expanded) {
   OpSet ops = 0;
-  for (Op op = 0; op < OP_COUNT; op++) ops |= op_is_alu(op) ? op_bit(op) : 0;
+  for (Op op = 0; op < OP_COUNT; op++)
+    ops |= op_is_alu(op) && (with_expanded || !is_expanded(op)) ? op_bit(op) : 0;
   return ops;
 }
 
@@ -34,7 +35,7 @@ void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count
 }
 
 void require_expanded(const UOp *node) {
-  if (expanded_ops() & op_bit(node->op))
+  if (is_expanded(node->op))
     fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
          op_name(node->op));
 }
@@ -49,7 +50,7 @@ Renderer gpu_renderer(Render *render) {
                                .shared_max = 48 << 10,
                                .expansions = &expansions},
                     .scalars = SCALARS_ALL,
-                    .native_ops = alu_ops() & ~expanded_ops(),
+                    .native_ops = alu_ops(false),
                     .render = render,
                     .has_packed_half = true};
 }
@@ -75,6 +76,6 @@ const Renderer *listing_renderer(void) {
                                          .tensor_cores = SCALARS_SHORT_FLOAT},
                               .scalars = SCALARS_ALL,
                               .render = render_listing};
-  if (!renderer.native_ops) renderer.native_ops = alu_ops();
+  if (!renderer.native_ops) renderer.native_ops = alu_ops(true);
   return &renderer;
 }

@@ -34,7 +34,7 @@ typedef void (*HostKernel)(void *const *buffers, const Scalar *values, char *scr
 
 // A target for code that runs on the host's own processors.
 Target host_target(void);
-OpSet alu_ops(void);
+OpSet alu_ops(bool with_expanded);
 
 // A HostKernel and then its constants, in scratch memory. It runs at any multiple of 64.
 typedef struct {

@@ -1,4 +1,4 @@
-"""The error of exp2, exp, log2, log, sin and cos, against long double."""
+"""The error of the elementary functions, against long double."""
 
 import functools
 
@@ -16,6 +16,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 OPS = {"exp2": Ops.EXP2, "exp": Ops.EXP, "log2": Ops.LOG2, "sin": Ops.SIN, "cos": Ops.COS}
 MOST_ULPS = {"exp2": 1, "exp": 1, "log2": 1.1, "log": 2, "sin": 1.6, "cos": 1.6}
+EXACT = {
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    **{name: getattr(np, name) for name in "expm1 log1p sinh cosh tanh".split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()},
+}
 each_precision = pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.float64], ids=str)
 
 
@@ -39,7 +44,7 @@ def ulps(dtype, got, exact):
 def assert_accurate(dtype, name, x, got, most=None):
     if np.finfo(np.longdouble).nmant < 63:
         pytest.skip("long double is no wider than double")
-    error = ulps(dtype, got, getattr(np, name)(x.astype(np.longdouble)))
+    error = ulps(dtype, got, EXACT.get(name, getattr(np, name, None))(x.astype(np.longdouble)))
     worst = error.argmax()
     assert error[worst] <= (most or MOST_ULPS[name]), f"{name}({x[worst]!r}) = {got[worst]!r}"
 
@@ -180,3 +185,51 @@ def test_sine_and_cosine_share_a_large_reduction_that_can_be_skipped(dtype):
     assert (uops[start].src[1].vmin, uops[start].src[1].vmax) == (0, 1)
     always = [node for node in uops[:start] + uops[end:] if node.op is Ops.WHERE]
     assert len(always) == 2 < ops.count(Ops.WHERE)
+
+
+@each_precision
+@pytest.mark.parametrize("name", EXACT)
+def test_other_functions_are_accurate_over_the_whole_range(device, dtype, name):
+    x = np.concatenate([arguments(dtype), np.linspace(-1, 1, 4001, dtype=storage(dtype))])
+    (got,) = evaluate(device, lambda x: [x.alu(Ops[name.upper()])], [(dtype, x)], 4)
+    assert_accurate(dtype, name, x, got, most=3)
+
+
+@each_precision
+def test_powers_are_within_an_ulp_with_the_special_cases_of_c(device, dtype):
+    t, rng = storage(dtype), np.random.default_rng(0)
+    whole_from = 2.0 ** np.finfo(t).nmant
+    special = [
+        0,
+        0.5,
+        1,
+        1.5,
+        2,
+        3,
+        np.inf,
+        np.nan,
+        1e-40,
+        whole_from + 1,
+        2 * whole_from - 1,
+        1e30,
+    ]
+    bases, exponents = np.meshgrid(*[np.concatenate([special, np.negative(special)])] * 2)
+    x = abs(arguments(dtype))
+    y = rng.uniform(-1.2, 1.1, len(x)) * np.finfo(t).maxexp / np.log2(x, dtype="d")
+    x, y = np.append(bases, x).astype(t), np.append(exponents, y).astype(t)
+    x[np.isnan(x)] = np.nan  # a signalling one is no base of C's
+    got = (Tensor(x) ** Tensor(y)).numpy()
+    assert ulps(dtype, got, x.astype(np.longdouble) ** y.astype(np.longdouble)).max() <= 1
+
+
+@each_precision
+def test_rounding_is_exact(device, dtype):
+    halves = np.arange(-9, 9) / 2
+    edges = np.add.outer(np.exp2([22, 23, 24, 51, 52, 53]), halves)
+    x = np.concatenate(
+        [arguments(dtype), halves, edges.ravel(), -edges.ravel()], dtype=storage(dtype)
+    )
+    for name in "trunc", "floor", "ceil", "round":
+        assert ulps(dtype, getattr(Tensor(x), name)().numpy(), getattr(np, name)(x)).max() == 0, (
+            name
+        )

@@ -154,7 +154,7 @@ def test_a_close_rule_may_round_differently_and_no_more():
 @pytest.mark.parametrize("dtype", [dtypes.int8, dtypes.uint8], ids=str)
 def test_the_prover_and_the_evaluator_agree(dtype):
     low, high = limits(dtype)
-    ops = [op for op in sorted(GroupOp.Binary) if op not in (Ops.FDIV, Ops.THREEFRY)]
+    ops = [op for op in sorted(GroupOp.Binary) if op not in (Ops.FDIV, Ops.POW, Ops.THREEFRY)]
     for op, a, b in itertools.product(ops, (low, high - 6), (0, 3, -1 if low else high)):
         for bounds in ((b, b), (low, high)):  # linear arithmetic, then bit vectors
             x, y = UOp.variable("x", *bounds, dtype), UOp.variable("y", *bounds, dtype)

@@ -5,6 +5,7 @@ hash of each address, and what a graph stores is summed up in a hash too.
 """
 
 import ctypes.util
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,38 @@ from uopc.ops import Ops
 from .numbers import array_of, cast, from_bits, is_real, limits, rounded, storage, to_bits
 
 OPERAND_OPS = (Ops.DEFINE_VAR, Ops.SPECIAL, Ops.RANGE)
+_erf, _erfc = (np.vectorize(function, [np.float64]) for function in (math.erf, math.erfc))
+
+
+def _normal_cdf(x):
+    """With the first-order effect of rounding the argument of erfc taken out."""
+    root = np.sqrt(np.longdouble(0.5))
+    z = (-x * root).astype(np.float64)
+    lost = np.nan_to_num((-x * root - z).astype(np.float64))
+    return _erfc(z) / 2 - lost * np.exp(-z * z) / math.sqrt(math.pi)
+
+
 TRANSCENDENTAL = {
     Ops.EXP2: np.exp2,
     Ops.EXP: np.exp,
     Ops.LOG2: np.log2,
     Ops.SIN: np.sin,
     Ops.COS: np.cos,
+    Ops.EXPM1: np.expm1,
+    Ops.LOG1P: np.log1p,
+    Ops.SINH: np.sinh,
+    Ops.COSH: np.cosh,
+    Ops.TANH: np.tanh,
+    Ops.ASIN: np.arcsin,
+    Ops.ACOS: np.arccos,
+    Ops.ATAN: np.arctan,
+    Ops.ASINH: np.arcsinh,
+    Ops.ACOSH: np.arccosh,
+    Ops.ATANH: np.arctanh,
+    Ops.SIGMOID: lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
+    Ops.ERF: _erf,
+    Ops.NORMAL_CDF: _normal_cdf,
+    Ops.POW: np.power,
 }
 TRUE = np.array([True])
 
@@ -97,6 +124,9 @@ EXACT = {
 }
 # Rounding these to float64 first changes no narrower result, as it has twice the digits and more.
 REAL = {
+    Ops.TRUNC: np.trunc,
+    Ops.FLOOR: np.floor,
+    Ops.ROUND: np.rint,
     Ops.SQRT: np.sqrt,
     Ops.RECIP: np.reciprocal,
     Ops.NEG: np.negative,

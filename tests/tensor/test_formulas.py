@@ -10,7 +10,6 @@ import pytest
 
 from uopc import Tensor, dtypes
 from uopc._core import live_nodes
-from uopc._tensor import constants
 
 inf, nan = math.inf, math.nan
 each_precision = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -18,7 +17,8 @@ each_precision = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 def test_the_table_is_what_the_script_derives():
     script = runpy.run_path(Path(__file__).parents[2] / "tools" / "derive_constants.py")
-    assert script["table"]() == Path(constants.__file__).read_text()
+    for path, text in script["files"]().items():
+        assert path.read_text() == text
 
 
 def softplus(x):

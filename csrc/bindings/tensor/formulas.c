@@ -17,14 +17,6 @@ METHOD(formula) {
                                                   operands[1] ? 2 : 1));
 }
 
-METHOD(power) {
-  PyObject *a[3];
-  unpack(call, "power(base, exponent, may_be_rough)", a);
-  UOp *base = wide_operand(a[0]), *exponent = wide_operand(a[1]);
-  return new_tensor(Py_TYPE(a[0]),
-                    (truth_of(a[2], false) ? tensor_rough_power : tensor_power)(base, exponent));
-}
-
 static uint32_t axes_of(UOp *x, PyObject *given) {
   PyObject *items = items_of(given);
   uint32_t axes = 0;
@@ -80,7 +72,6 @@ METHOD(call_hand_built) {
 
 PyMethodDef formula_functions[] = {ENTRY("call_kernel", call_hand_built, NULL),
                                    ENTRY("formula", formula, NULL),
-                                   ENTRY("power", power, NULL),
                                    ENTRY("moments", moments, NULL),
                                    ENTRY("deviations", deviations, NULL),
                                    ENTRY("standardized", standardized, NULL),

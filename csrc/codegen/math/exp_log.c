@@ -4,6 +4,8 @@
 // Each as a rounded value and what that leaves.
 static const double ln_2[2][2] = {{0x1.62e43p-1, -0x1.05c61p-29}, {M_LN2, LN2_LOW}};
 static const double log2_e[2] = {M_LOG2E, LOG2E_LOW};
+const double short_ln_2[2][2] = {{0x1.62e4p-1, M_LN2 - 0x1.62e4p-1},
+                                 {0x1.62e42fefa38p-1, M_LN2 - 0x1.62e42fefa38p-1 + LN2_LOW}};
 
 // (2^r - 1) / r for |r| <= 1/2.
 static const Polynomial exp2_series[2] = {
@@ -32,26 +34,21 @@ static const Polynomial log2_series[2] = {
      {0x1.ec709dc3a0456p-1, 0x1.2776c50ee7185p-1, 0x1.a61762d234feap-2, 0x1.484afce196638p-2,
       0x1.0ca122b944e92p-2, 0x1.c478da1438f21p-3, 0x1.b532802410368p-3}}};
 
-// NaN passes through. Each WHERE has the form of one x86 instruction, which MAX has not.
-static UOp *clamped(UOp *x, double limit) {
-  UOp *low = real_like(x, -limit), *high = real_like(x, limit);
-  x = uop_where(uop_less(x, low), low, x);
-  return uop_where(uop_less(high, x), high, x);
-}
+// That is the sum of the exponent fields of two factors of 2^n.
+UOp *exponent_rounder(const UOp *x) { return real_like(x, rounder(x) + 2 * exponent_bias(x)); }
 
-// Leaves n + 2 * bias in the low bits: the sum of the exponent fields of two factors of 2^n.
-static UOp *exponent_rounder(const UOp *x) {
-  return real_like(x, rounder(x) + 2 * exponent_bias(x));
-}
-
-// (1 + r * series(r)) * 2^n. With two factors the result can overflow or be subnormal. At the lower
-// clamp they are 0, which spares exp(-inf) the slow underflow of some processors.
-static UOp *scaled_series(UOp *r, const Polynomial series[2], UOp *rounded) {
+// With two factors the result can overflow or be subnormal. At the lower clamp they are 0, which
+// spares exp(-inf) the slow underflow of some processors.
+UOp *times_power_of_two(UOp *x, UOp *rounded) {
   UOp *both = bits_of(rounded), *half = uop_by(OP_SHR, both, 1);
-  UOp *first = uop_by(OP_SHL, half, fraction_bits(r)),
-      *second = uop_by(OP_SHL, minus(both, half), fraction_bits(r));
-  UOp *near_one = fused(horner(r, series), r, real_like(r, 1));
-  return uop_mul(uop_mul(near_one, uop_bitcast(first, r->dtype)), uop_bitcast(second, r->dtype));
+  UOp *first = uop_by(OP_SHL, half, fraction_bits(x)),
+      *second = uop_by(OP_SHL, minus(both, half), fraction_bits(x));
+  return uop_mul(uop_mul(x, uop_bitcast(first, x->dtype)), uop_bitcast(second, x->dtype));
+}
+
+// (1 + r * series(r)) * 2^n.
+static UOp *scaled_series(UOp *r, const Polynomial series[2], UOp *rounded) {
+  return times_power_of_two(fused(horner(r, series), r, real_like(r, 1)), rounded);
 }
 
 UOp *expand_exp2(UOp *x) {
@@ -66,6 +63,40 @@ UOp *expand_exp(UOp *x) {
   UOp *offset = exponent_rounder(x), *rounded = fused_by(x, log2_e[0], offset);
   UOp *n = minus(rounded, offset);
   return scaled_series(fused_by(n, -step[1], fused_by(n, -step[0], x)), exp_series, rounded);
+}
+
+// exp(a * b) * 2^shift is exp(r) * scale.
+typedef struct {
+  UOp *r, *scale;
+} Reduced;
+
+static Reduced reduced(UOp *a, UOp *b, int shift) {
+  const double *step = short_ln_2[is_double(a)];
+  UOp *offset = real_like(a, rounder(a) + exponent_bias(a) + shift);
+  UOp *rounded = fused_by(b ? uop_mul(a, b) : a, log2_e[0], offset), *n = minus(rounded, offset);
+  UOp *r = b ? fused(a, b, scaled_by(n, -step[0])) : fused_by(n, -step[0], a);
+  return (Reduced){fused_by(n, -step[1], r),
+                   uop_bitcast(uop_by(OP_SHL, bits_of(rounded), fraction_bits(a)), a->dtype)};
+}
+
+UOp *normal_exp(UOp *a, UOp *b, int shift) {
+  Reduced x = reduced(a, b, shift);
+  return uop_mul(fused(horner(x.r, exp_series), x.r, real_like(a, 1)), x.scale);
+}
+
+UOp *normal_expm1(UOp *x, int shift) {
+  Reduced y = reduced(x, NULL, shift);
+  UOp *small = fused(uop_mul(y.r, y.r), polynomial_at(y.r, &expm1_series[is_double(x)]), y.r);
+  return fused(small, y.scale, shifted_by(y.scale, -ldexp(1, shift)));
+}
+
+UOp *quarter_expm1(UOp *x) {
+  return normal_expm1(at_most(x, (exponent_bias(x) + 2.25) * M_LN2), -2);
+}
+
+UOp *expand_expm1(UOp *x) {
+  UOp *quarter = quarter_expm1(at_least(x, -(fraction_bits(x) + 4) * M_LN2));
+  return uop_where(is_below(magnitude(x), NEGLIGIBLE), x, scaled_by(quarter, 4));
 }
 
 // log2(1 + f) - f * log2(e), with log2(e) rounded.
@@ -88,7 +119,7 @@ static UOp *exponent_of(UOp *bits, DType t) {
   return minus(uop_bitcast(sum, t), offset);
 }
 
-UOp *expand_log2(UOp *x) {
+Binade binade_of(UOp *x) {
   int width = fraction_bits(x);
   UOp *is_subnormal = uop_less(x, real_like(x, ldexp(1, 1 - exponent_bias(x))));
   UOp *normalized =
@@ -96,11 +127,39 @@ UOp *expand_log2(UOp *x) {
   Wide lowest = bits_like(x, M_SQRT1_2);
   UOp *above = uop_by(OP_SUB, uop_where(is_subnormal, normalized, bits_of(x)), lowest);
   UOp *significand = uop_by(OP_ADD, uop_by(OP_AND, above, fraction_mask(x)), lowest);
-  UOp *f = minus(uop_bitcast(significand, x->dtype), real_like(x, 1));
-  UOp *result = uop_add(fused_by(f, log2_e[0], log2_tail(f)), exponent_of(above, x->dtype));
+  return (Binade){minus(uop_bitcast(significand, x->dtype), real_like(x, 1)),
+                  exponent_of(above, x->dtype)};
+}
 
+UOp *expand_log2(UOp *x) {
+  Binade parts = binade_of(x);
+  UOp *result = uop_add(fused_by(parts.f, log2_e[0], log2_tail(parts.f)), parts.exponent);
   UOp *zero = real_like(x, 0);
   result = uop_where(uop_less(x, real_like(x, INFINITY)), result, x);
   result = uop_where(uop_less(x, zero), real_like(x, NAN), result);
   return uop_where(uop_binary(OP_CMPNE, x, zero), result, real_like(x, -INFINITY));
+}
+
+// The exponent k comes from the rounded 1 + x, but f is x / 2^k + (1 / 2^k - 1), which keeps the
+// digits of x. That power may be subnormal, so four times it is made.
+UOp *plain_log1p(UOp *x) {
+  UOp *above = uop_by(OP_SUB, bits_of(shifted_by(x, 1)), bits_like(x, M_SQRT1_2));
+  UOp *k = uop_by(OP_AND, above, ~fraction_mask(x));
+  UOp *four_units = uop_bitcast(minus(int_like(k, bits_like(x, 4)), k), x->dtype);
+  UOp *f = uop_add(uop_bitcast(minus(bits_of(x), k), x->dtype),
+                   fused_by(four_units, 0.25, real_like(x, -1))),
+      *near_zero;
+  if (is_double(x)) {
+    UOp *s = over(f, shifted_by(f, 2)), *square = uop_mul(s, s);
+    near_zero = fused(s, fused(square, polynomial_at(square, &log1p_series[1]), negated(f)), f);
+  } else {
+    near_zero = fused(uop_mul(f, f), polynomial_at(f, &log1p_series[0]), f);
+  }
+  return uop_where(is_below(x, INFINITY), fused_by(exponent_of(above, x->dtype), M_LN2, near_zero),
+                   x);
+}
+
+UOp *expand_log1p(UOp *x) {
+  UOp *outside = uop_where(differs(x, -1), real_like(x, NAN), real_like(x, -INFINITY));
+  return uop_where(is_above(x, -1), uop_where(differs(x, 0), plain_log1p(x), x), outside);
 }

@@ -27,9 +27,18 @@ static UOp *threefry(UOp *counter, UOp *key) {
                     uop_cast(low, counter->dtype));
 }
 
-static UOp *in_float32(Op op, UOp *x) {
-  return uop_cast(uop_unary(op, uop_cast(x, dtype_like(x->dtype, DT_FLOAT32))), x->dtype);
+#define POLYNOMIALS(name, ...) const Polynomial name[2] = {__VA_ARGS__};
+#include "codegen/math/polynomials.def"
+#undef POLYNOMIALS
+
+static UOp *in_float32(UOp *node) {
+  UOp *sources[2];
+  for (uint32_t i = 0; i < node->source_count; i++)
+    sources[i] = uop_cast(node->src[i], dtype_like(node->dtype, DT_FLOAT32));
+  return uop_cast(uop_alu(node->op, sources, node->source_count), node->dtype);
 }
+
+static bool is_wide(const UOp *node) { return dtype_bytes(node->dtype) > 2; }
 
 #define RULES_FILE "codegen/rules/expansions.rules"
 #define RULES_TABLE expansion_rules
@@ -37,7 +46,6 @@ static UOp *in_float32(Op op, UOp *x) {
 
 Builtin expansions = {"expansions", .tables = {&expansion_rules}};
 
-OpSet expanded_ops(void) {
-  return op_bit(OP_THREEFRY) | op_bit(OP_EXP2) | op_bit(OP_EXP) | op_bit(OP_LOG2) | op_bit(OP_SIN) |
-         op_bit(OP_COS);
+bool is_expanded(Op op) {
+  return op == OP_THREEFRY || op_is_transcendental(op) || op_is_rounding(op);
 }

@@ -4,5 +4,5 @@
 #include "rewrite/matcher.h"
 
 extern Builtin expansions;
-// The ops that those rules replace. SIN and COS become a loop of no trips or one.
-OpSet expanded_ops(void);
+// Whether those rules replace the op. SIN and COS become a loop of no trips or one.
+bool is_expanded(Op op);

@@ -83,22 +83,6 @@ static UOp *digit(UOp *const window[WINDOW_WORDS], int number, const UOp *like) 
   return number ? minus(with_unit, real_like(like, unit)) : with_unit;
 }
 
-// A value that is exactly high + low.
-typedef struct {
-  UOp *high, *low;
-} Pair;
-
-static Pair exact_product(UOp *a, UOp *b) {
-  UOp *high = fused(a, b, real_like(a, 0));
-  return (Pair){high, fused(a, b, uop_unary(OP_NEG, high))};
-}
-
-// `coarse` must be a multiple of the last place of `fine`.
-static Pair exact_sum(UOp *coarse, UOp *fine) {
-  UOp *high = uop_add(coarse, fine);
-  return (Pair){high, uop_add(minus(coarse, high), fine)};
-}
-
 // Payne and Hanek's reduction. With x = m * 2^e for an integer m, the first e bits of 1 / (2 pi)
 // give only whole turns. The next ones are multiplied by m with no loss until the sum has
 // cancelled.
@@ -151,9 +135,9 @@ static Reduced reduce(UOp *x) {
   UOp *loop = uop_range(int_like(trips, 0), trips, INNERMOST_LOOP);
   // The counter is 0, but what depends on it cannot be hoisted out of the loop.
   UOp *zero = uop_broadcast(uop_cast(loop, dtype_scalar(bits->dtype)), dtype_lanes(x->dtype));
-  UOp *magnitude = uop_bitcast(uop_add(bits, zero), x->dtype);
-  UOp *is_large = uop_less(real_like(x, limit), magnitude);
-  Reduced rare = reduce_large(magnitude);
+  UOp *size = uop_bitcast(uop_add(bits, zero), x->dtype);
+  UOp *is_large = uop_less(real_like(x, limit), size);
+  Reduced rare = reduce_large(size);
   return (Reduced){overridden(usual.angle, loop, is_large, rare.angle),
                    overridden(usual.quarters, loop, is_large, rare.quarters)};
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "codegen/lower/linearize.h"
-#include "codegen/math/expand.h"
 #include "ir/build.h"
 
 static const char *const scalar_types[DT_SCALAR_COUNT] = {
@@ -290,7 +289,7 @@ const Renderer *c_renderer(void) {
   if (!renderer.render)
     renderer = (Renderer){.target = host_target(),
                           .scalars = SCALARS_ALL,
-                          .native_ops = alu_ops() & ~expanded_ops(),
+                          .native_ops = alu_ops(false),
                           .render = render_c};
   return &renderer;
 }

@@ -141,58 +141,58 @@ UOp *soft_remainder(UOp *const *x) {
 // An integer of two words.
 typedef struct {
   UOp *high, *low;
-} Pair;
+} Words;
 
-static Pair pair_where(UOp *condition, Pair a, Pair b) {
-  return (Pair){uop_where(condition, a.high, b.high), uop_where(condition, a.low, b.low)};
+static Words pair_where(UOp *condition, Words a, Words b) {
+  return (Words){uop_where(condition, a.high, b.high), uop_where(condition, a.low, b.low)};
 }
 
-static Pair pair_sum(Pair a, Pair b) {
+static Words pair_sum(Words a, Words b) {
   UOp *low = uop_add(a.low, b.low);
-  return (Pair){uop_add(uop_add(a.high, b.high), one_if(uop_less(low, a.low), low)), low};
+  return (Words){uop_add(uop_add(a.high, b.high), one_if(uop_less(low, a.low), low)), low};
 }
 
-static Pair negated_if(UOp *condition, Pair a) {
-  Pair negated = {minus(from(0, a.high), one_if(nonzero(a.low), a.low)), from(0, a.low)};
+static Words negated_if(UOp *condition, Words a) {
+  Words negated = {minus(from(0, a.high), one_if(nonzero(a.low), a.low)), from(0, a.low)};
   return pair_where(condition, negated, a);
 }
 
 // Neither has its top bit set.
-static Pair pair_product(UOp *a, UOp *b) {
+static Words pair_product(UOp *a, UOp *b) {
   int half = width(a) / 2;
   Wide mask = ((Wide)1 << half) - 1;
   UOp *a_high = uop_by(OP_SHR, a, half), *a_low = uop_by(OP_AND, a, mask);
   UOp *b_high = uop_by(OP_SHR, b, half), *b_low = uop_by(OP_AND, b, mask);
   UOp *middle = uop_add(uop_add(uop_mul(a_high, b_low), uop_mul(a_low, b_high)),
                         uop_by(OP_SHR, uop_mul(a_low, b_low), half));
-  return (Pair){uop_add(uop_mul(a_high, b_high), uop_by(OP_SHR, middle, half)), uop_mul(a, b)};
+  return (Words){uop_add(uop_mul(a_high, b_high), uop_by(OP_SHR, middle, half)), uop_mul(a, b)};
 }
 
 // Sets the lowest bit if any is lost.
-static Pair shifted_right(Pair a, UOp *count) {
+static Words shifted_right(Words a, UOp *count) {
   int bits = width(a.low);
   count = lesser(count, 2 * bits - 1);
   UOp *low = either(either(right(a.low, count), left(a.high, from(bits, count))),
                     right(a.high, plus(count, -bits)));
   UOp *lost = either(left(a.low, uop_by(OP_MAX, from(bits, count), 0)),
                      left(a.high, from(2 * bits, count)));
-  return (Pair){right(a.high, count), either(low, one_if(nonzero(lost), low))};
+  return (Words){right(a.high, count), either(low, one_if(nonzero(lost), low))};
 }
 
 UOp *soft_multiply_add(UOp *const *x) {
   Parts a = parts_of(x[0]), b = parts_of(x[1]), c = parts_of(x[2]);
   int bits = width(*x), room = bits - 2 - fraction_bits(*x);
-  // Both terms go to the top of a Pair, below a bit for a carry and one for a sign.
-  Pair product = pair_product(uop_by(OP_SHL, a.mantissa, room), uop_by(OP_SHL, b.mantissa, room));
-  Pair addend = {uop_by(OP_SHL, c.mantissa, room - 1), int_like(c.mantissa, 0)};
+  // Both terms go to the top of a Words, below a bit for a carry and one for a sign.
+  Words product = pair_product(uop_by(OP_SHL, a.mantissa, room), uop_by(OP_SHL, b.mantissa, room));
+  Words addend = {uop_by(OP_SHL, c.mantissa, room - 1), int_like(c.mantissa, 0)};
   UOp *product_exponent = plus(uop_add(a.exponent, b.exponent), -2 * room);
   UOp *addend_exponent =
       uop_where(nonzero(c.magnitude), plus(c.exponent, 1 - room - bits), product_exponent);
   UOp *exponent = uop_binary(OP_MAX, product_exponent, addend_exponent);
   UOp *sign = uop_binary(OP_XOR, a.sign, b.sign);
-  Pair sum = pair_sum(shifted_right(product, minus(exponent, product_exponent)),
-                      negated_if(uop_binary(OP_CMPNE, sign, c.sign),
-                                 shifted_right(addend, minus(exponent, addend_exponent))));
+  Words sum = pair_sum(shifted_right(product, minus(exponent, product_exponent)),
+                       negated_if(uop_binary(OP_CMPNE, sign, c.sign),
+                                  shifted_right(addend, minus(exponent, addend_exponent))));
   UOp *flip = uop_by(OP_AND, sum.high, top_bit(*x));
   sum = negated_if(nonzero(flip), sum);
   UOp *excess = from(bits + 1, leading_zeros(sum.high)); // the low bits of exact sums are zeros

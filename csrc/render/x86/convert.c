@@ -138,7 +138,6 @@ static Reg saturated_to_same_size(Selector *s, DType to, DType t, Reg reg) {
 
 // Of floats whose whole parts fit in 32 bits. If those are signed, 2^31 wraps.
 static Reg whole_part(Selector *s, DType to, DType t, Reg reg, bool is_unsigned) {
-  enum { TOWARD_ZERO = 0x0b };
   if (!is_unsigned)
     return resized(s, unary(s, is_double(t) ? X_CVTTPD2DQ : X_CVTTPS2DQ, t, reg),
                    dtype_like(t, DT_INT32), to);

@@ -16,17 +16,6 @@ static bool divides_as_floats(Value *const *x) {
   return dtype_bytes(x[0]->type) <= 4 || (fits_in(x[0], DT_UINT32) && fits_in(x[1], DT_UINT32));
 }
 
-// No vector instruction divides integers.
-static Value *lane_by_lane(Selector *s, const UOp *node, Value *const *x) {
-  Value **lanes = scratch(dtype_lanes(node->dtype) * sizeof(Value *));
-  for (int lane = 0; lane < dtype_lanes(node->dtype); lane++) {
-    Value *operands[2];
-    for (int i = 0; i < 2; i++) operands[i] = lane_of(s, x[i], lane);
-    lanes[lane] = general_value(dtype_scalar(node->dtype), select_scalar(s, node, operands));
-  }
-  return from_lanes(s, node->dtype, lanes);
-}
-
 static Value *on_masks(Selector *s, const UOp *node, Value *const *x) {
   int bytes = s->mask_bytes;
   for (uint32_t i = node->source_count; i-- > 0;)
@@ -50,7 +39,7 @@ static int working_bytes(const UOp *node, DType t, Value *const *x) {
   case OP_BITCAST:
   case OP_NEG: return dtype_bytes(t);
   case OP_IDIV:
-  case OP_MOD: return dtype_bytes(dtype_is_int(t) ? quotient_type(t) : computed_type(t));
+  case OP_MOD: return dtype_bytes(quotient_type(t));
   case OP_SHL:
   case OP_SHR: return MAX(dtype_bytes(t), bounds_of(x[1]).low == bounds_of(x[1]).high ? 1 : 4);
   default: return dtype_bytes(computed_type(t));
@@ -80,10 +69,9 @@ Value *select_elementwise(Selector *s, const UOp *node) {
   DType t = node->src[node->op == OP_WHERE]->dtype;
   bool divides = node->op == OP_IDIV || node->op == OP_MOD;
   if (dtype_is_bool(t)) return on_masks(s, node, x);
-  if (divides && dtype_is_int(t) && !divides_as_floats(x)) return lane_by_lane(s, node, x);
+  if (divides && (dtype_is_float(t) || !divides_as_floats(x))) return select_division(s, node, x);
   int bytes = working_bytes(node, t, x);
-  Value *result =
-      parted_value(node->dtype, bytes, divides && dtype_is_float(t) ? bytes : s->register_bytes);
+  Value *result = parted_value(node->dtype, bytes, s->register_bytes);
   if (op_is_comparison(node->op)) result->lane_bytes = bytes;
   for (int part = 0; part < part_count(result); part++)
     result->parts[part] =

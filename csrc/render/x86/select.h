@@ -99,6 +99,8 @@ static inline Reg with_immediate(Selector *s, Opcode opcode, DType t, Reg a, int
   return OP(s, opcode, .width = width_of(t), .in = {a}, .immediate = immediate);
 }
 
+enum { TOWARD_ZERO = 0x0b }; // a mode of ROUNDPS and ROUNDPD
+
 typedef enum { BIT_AND, BIT_AND_NOT, BIT_OR, BIT_XOR } Logic; // AND_NOT inverts its first operand
 static inline Reg bitwise(Selector *s, Logic logic, DType t, Reg a, Reg b) {
   return binary(s, (dtype_is_float(t) ? X_ANDPS : X_PAND) + logic, t, a, b);
@@ -211,6 +213,9 @@ Reg quotient_piece(Selector *s, DType t, Value *const *x, int first);
 Reg widened_piece(Selector *s, const Value *v, int first, int lanes);
 Reg narrowed(Selector *s, DType t, Reg computed);
 Value *converted(Selector *s, Value *v, DType scalar);
+
+// division.c: MOD of floats, and IDIV or MOD of a vector of 64-bit integers.
+Value *select_division(Selector *s, const UOp *node, Value *const *x);
 
 // elementwise.c
 Value *select_elementwise(Selector *s, const UOp *node);

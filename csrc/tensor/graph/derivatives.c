@@ -54,7 +54,7 @@ static UOp *of_elementwise(UOp *node, UOp *value, UOp *gradient, uint32_t source
   case OP_MAX: return of_max(node, value, gradient, source);
   case OP_WHERE: return source == 1 ? only_if(x, gradient) : unless(x, gradient);
   case OP_MULACC: return source == 2 ? gradient : times(gradient, node->src[!source]);
-  default: fail(ERROR_RUNTIME, "Ops.%s has no gradient", op_name(node->op));
+  default: return function_derivative(node, value, gradient, source);
   }
 }
 

@@ -1,5 +1,6 @@
-// The stated derivatives. They are differentiated in turn, so a branch that is not taken is given a
-// harmless input: its gradient of 0 would not hide an infinity.
+// The derivatives of the elementary functions, and those that are stated for formulas.  They are
+// differentiated in turn, so a branch that is not taken is given a harmless input: its gradient of
+// 0 would not hide an infinity.
 #include "tensor/graph/formula.h"
 
 #include "tensor/graph/arithmetic.h"
@@ -18,6 +19,12 @@ static UOp *one_less_square(UOp *x) { return fused(negated(x), x, number(x, 1));
 
 static UOp *of_asin(Step at) { return times(at.gradient, inverse_root(one_less_square(at.x))); }
 static UOp *of_acos(Step at) { return negated(of_asin(at)); }
+static UOp *of_atan(Step at) { return over(at.gradient, fused(at.x, at.x, number(at.x, 1))); }
+static UOp *of_sinh(Step at) { return times(at.gradient, unary(OP_COSH, at.x)); }
+static UOp *of_cosh(Step at) { return times(at.gradient, unary(OP_SINH, at.x)); }
+static UOp *of_expm1(Step at) { return times(at.gradient, unary(OP_EXP, at.x)); }
+static UOp *of_log1p(Step at) { return over(at.gradient, shifted(at.x, 1)); }
+static UOp *of_step(Step at) { return number(at.x, 0); }
 static UOp *of_atanh(Step at) { return over(at.gradient, one_less_square(at.x)); }
 
 // 1 / sqrt(x * x + term), without overflow.
@@ -36,12 +43,9 @@ static UOp *unless_saturated(Step at, UOp *is_inside, UOp *slope) {
   return only_if(is_inside, times(only_if(is_inside, at.gradient), slope));
 }
 
-// y (1 - y) and 1 - y y would cancel as y nears 1. The exponentials are spelled as the formulas
-// spell them, so that a kernel with both has one.
+// y (1 - y) and 1 - y y would cancel as y nears 1.
 static UOp *of_sigmoid(Step at) {
-  UOp *y = at.value, *is_negative = is_below(at.x, 0);
-  UOp *decay = unary(OP_EXP, choose(is_negative, at.x, negated(at.x)));
-  UOp *slope = times(y, choose(is_negative, minus(number(y, 1), y), times(y, decay)));
+  UOp *y = at.value, *slope = times(y, unary(OP_SIGMOID, negated(at.x)));
   return unless_saturated(at, binary(OP_AND, differs(y, 0), differs(y, 1)), slope);
 }
 
@@ -61,11 +65,11 @@ static UOp *of_bell(Step at, double rate, double height) {
 static UOp *of_erf(Step at) { return of_bell(at, 1, M_2_SQRTPI); }
 static UOp *of_normal_cdf(Step at) { return of_bell(at, 0.5, M_2_SQRTPI * M_SQRT1_2 / 2); }
 
-static UOp *of_any_power(Step at, UOp *(*power)(UOp *, UOp *)) {
+static UOp *of_power(Step at) {
   UOp *base = at.operands[0], *exponent = at.operands[1];
   if (at.is_first) {
     UOp *varies = differs(exponent, 0);
-    UOp *lower = power(base, only_if(varies, shifted(exponent, -1)));
+    UOp *lower = binary(OP_POW, base, only_if(varies, shifted(exponent, -1)));
     return only_if(varies, times(at.gradient, times(exponent, lower)));
   }
   UOp *varies = binary(OP_OR, differs(base, 0), is_below(exponent, 0));
@@ -73,8 +77,24 @@ static UOp *of_any_power(Step at, UOp *(*power)(UOp *, UOp *)) {
   return only_if(varies, times(at.gradient, times(at.value, logarithm)));
 }
 
-static UOp *of_power(Step at) { return of_any_power(at, tensor_power); }
-static UOp *of_rough_power(Step at) { return of_any_power(at, tensor_rough_power); }
+static UOp *(*const function_derivatives[OP_COUNT])(Step at) = {
+    [OP_EXPM1] = of_expm1,     [OP_LOG1P] = of_log1p,
+    [OP_SIGMOID] = of_sigmoid, [OP_SINH] = of_sinh,
+    [OP_COSH] = of_cosh,       [OP_TANH] = of_tanh,
+    [OP_ASIN] = of_asin,       [OP_ACOS] = of_acos,
+    [OP_ATAN] = of_atan,       [OP_ASINH] = of_asinh,
+    [OP_ACOSH] = of_acosh,     [OP_ATANH] = of_atanh,
+    [OP_ERF] = of_erf,         [OP_NORMAL_CDF] = of_normal_cdf,
+    [OP_POW] = of_power,       [OP_TRUNC] = of_step,
+    [OP_FLOOR] = of_step,      [OP_ROUND] = of_step,
+};
+
+UOp *function_derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
+  if (!function_derivatives[node->op])
+    fail(ERROR_RUNTIME, "Ops.%s has no gradient", op_name(node->op));
+  return function_derivatives[node->op](
+      (Step){node->src, node->src[source], value, gradient, .is_first = !source});
+}
 
 static UOp *at_least(UOp *a, double limit) {
   return choose(is_below(a, limit), number(a, limit), a);
@@ -106,17 +126,6 @@ typedef struct {
 } Formula;
 
 static const Formula formulas[] = {
-    {"asin", 1, of_asin},
-    {"acos", 1, of_acos},
-    {"asinh", 1, of_asinh},
-    {"acosh", 1, of_acosh},
-    {"atanh", 1, of_atanh},
-    {"sigmoid", 1, of_sigmoid},
-    {"tanh", 1, of_tanh},
-    {"normal_cdf", 1, of_normal_cdf},
-    {"erf", 1, of_erf},
-    {"rough_power", 2, of_rough_power},
-    {"power", 2, of_power},
     {"standardized", 2, of_standardized},
     {"overwritten", 1, of_overwritten},
     {"cross_entropy", 2, of_cross_entropy},

@@ -1,6 +1,6 @@
 // Functions that are computed by a formula of many ops, and whose derivatives are stated.
 //
-// The chain rule through such a formula gives NaN where one step has a pole, as at asin(1), and
+// The chain rule through such a formula gives NaN where one step has a pole, and
 // loses digits where steps cancel. So the formula's value is marked as FORMULA(value, operands...),
 // whose arg names the function, and gradients go straight to the operands.
 #pragma once
@@ -20,9 +20,5 @@ static inline bool tensor_is_formula(const UOp *node) {
 
 // As derivative(), of the marker.
 UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source);
-
-// power.c: C's pow() of two float32 or float64 tensors with one shape. The first is for results
-// that will be rounded to a narrower type: its error in ulps is about their binary exponent. The
-// second takes only float64, and is within an ulp.
-UOp *tensor_rough_power(UOp *base, UOp *exponent);
-UOp *tensor_power(UOp *base, UOp *exponent);
+// The same of an elementary function. Fails for any other op.
+UOp *function_derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source);

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from uopc._core import TensorBase, formula
+from uopc._core import Ops, TensorBase
 from uopc._tensor import constants
 from uopc._tensor.base import T, in_standard_mode
 
@@ -26,11 +26,7 @@ class Activations(TensorBase):
 
     def sigmoid(self: T) -> T:
         """`1 / (1 + exp(-self))`."""
-        x = self._widened()
-        # The exponent is never positive, so it does not overflow.
-        is_negative = x < 0
-        decay = is_negative.where(x, -x).exp()
-        return self._narrowed(formula("sigmoid", x, is_negative.where(decay, 1) / (decay + 1)))
+        return self._function(Ops.SIGMOID)
 
     def logsigmoid(self: T) -> T:
         """The logarithm of sigmoid(), accurate for any value."""
@@ -66,7 +62,7 @@ class Activations(TensorBase):
                 x * (x * x)._multiply_add(constants.GELU_CUBIC, constants.GELU_LINEAR)
             ).sigmoid()
         elif approximate == "none":
-            gate = x._normal_cdf()
+            gate = x._elementwise(Ops.NORMAL_CDF)
         else:
             raise ValueError(f"approximate must be 'tanh' or 'none', not {approximate!r}")
         return self._narrowed(x * gate)

@@ -12,6 +12,10 @@ from uopc._tensor.constants import LN_2, LOG2_E
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 
+def _is_positive(x: Operand) -> bool:
+    return (type(x) is int or type(x) is float) and x > 0
+
+
 class Elementwise(TensorBase):
     def bitcast(self: T, dtype: DTypeLike) -> T:
         """The same bits as another type of the same size."""
@@ -51,6 +55,8 @@ class Elementwise(TensorBase):
 
     def _alike(self: T, x: Operand) -> T:
         """An operand as a tensor of this one's dtype, which must be at least as high."""
+        if type(x) is type(self) and x.dtype is self.dtype and x.shape == self.shape:
+            return x
         if self.dtype in FLOATS and isinstance(x, int | float | np.number):
             return self.const_like(1) * x  # which, as in arithmetic, may be infinite
         return self.const_like(True).cast(dtypes.bool).where(x, self.const_like(False))
@@ -60,33 +66,39 @@ class Elementwise(TensorBase):
         is_number = isinstance(x, int | float | np.number)
         return self._widened() if is_number and self.dtype in FLOATS else self
 
-    def _remainder(self: T, x: Operand, reverse: bool) -> tuple[T, T, T]:
-        """The truncated remainder, the divisor, and where flooring gives another result."""
-        rest = self._elementwise(Ops.MOD, x, reverse)
-        divisor = self.cast(rest.dtype) if reverse else rest._alike(x)
-        return rest, divisor, rest.ne(0) & ((rest < 0) != (divisor < 0))
-
     def mod(self: T, x: Operand, reverse: bool = False) -> T:
         """The remainder with the sign of the divisor, as `%` gives."""
         if (wide := self._to_meet(x)) is not self:
             return self._narrowed(wide.mod(x, reverse))
-        rest, divisor, differs = self._remainder(x, reverse)
+        rest = self._elementwise(Ops.MOD, x, reverse)
+        if not reverse and _is_positive(x):
+            return (rest < 0).where(rest + x, rest + 0.0 if rest.dtype in FLOATS else rest)
+        divisor = self._cast(rest.dtype) if reverse else rest._alike(x)
+        is_negative = divisor < 0
+        differs = is_negative.where(rest > 0, rest < 0)
         if rest.dtype in FLOATS:
             # These give a zero the divisor's sign, and keep its gradient.
-            rest = (divisor < 0).where(-(0.0 - rest), rest + 0.0)
+            rest = is_negative.where(-(0.0 - rest), rest + 0.0)
         return differs.where(rest + divisor, rest)
 
     def _floor_divide(self: T, x: Operand, reverse: bool) -> T:
         if (wide := self._to_meet(x)) is not self:
             return self._narrowed(wide._floor_divide(x, reverse))
-        rest, divisor, differs = self._remainder(x, reverse)
-        if rest.dtype not in FLOATS:
-            return self._elementwise(Ops.IDIV, x, reverse) - differs
+        own = self._cast(self._promoted_type(x))
+        if own.dtype not in FLOATS and not reverse and _is_positive(x):
+            is_negative = (own < 0)._cast(own.dtype)
+            return (own + is_negative)._elementwise(Ops.IDIV, x) - is_negative
+        dividend, divisor = (own._alike(x), own) if reverse else (own, own._alike(x))
+        if own.dtype not in FLOATS:
+            quotient = dividend._elementwise(Ops.IDIV, divisor)
+            rest = dividend - quotient * divisor
+            return quotient - ((divisor < 0) & (rest > 0) | (divisor > 0) & (rest < 0))
         # The plain quotient could round up to a whole number, so the exact remainder goes first.
-        exact = (rest.sub(x, reverse=True) if reverse else self - rest) / divisor - differs
-        whole, plain = exact.floor(), self.div(x, reverse)
-        nearest = exact.eq(0).where(plain * 0, whole + (exact - whole > 0.5))
-        return divisor.eq(0).where(plain, nearest)
+        rest = dividend.fmod(divisor)
+        exact = (dividend - rest) / divisor - (divisor < 0).where(rest > 0, rest < 0)
+        whole, plain = exact.floor(), dividend / divisor
+        nearest = exact.ne(0).where(whole + (exact - whole > 0.5), plain * 0)
+        return divisor.ne(0).where(nearest, plain)
 
     def __floordiv__(self: T, x: Operand) -> T:
         return self._floor_divide(x, False)
@@ -253,20 +265,16 @@ class Elementwise(TensorBase):
         close = x.eq(y) | gap.isfinite() & (gap <= atol + rtol * y._widened().abs())
         return close | x.isnan() & y.isnan() if equal_nan else close
 
+    def _rounded(self: T, op: Ops) -> T:
+        return self._elementwise(op) if self.dtype in FLOATS else self._alias()
+
     def trunc(self: T) -> T:
         """Rounds toward zero."""
-        if self.dtype not in FLOATS:
-            return self._alias()
-        whole = self.cast(dtypes.int64 if self.dtype is dtypes.float64 else dtypes.int32).cast(
-            self.dtype
-        )
-        has_fraction: T = self.abs() < 2 ** dtypes.finfo(self.dtype)[1]
-        return has_fraction.where(whole.eq(0).where(self * 0, whole), self.detach())
+        return self._rounded(Ops.TRUNC)
 
     def floor(self: T) -> T:
         """Rounds down."""
-        whole = self.trunc()
-        return (self < whole).where(whole - 1, whole) if self.dtype in FLOATS else whole
+        return self._rounded(Ops.FLOOR)
 
     def ceil(self: T) -> T:
         """Rounds up."""
@@ -274,13 +282,7 @@ class Elementwise(TensorBase):
 
     def round(self: T) -> T:
         """Rounds to the nearest whole number, and halves to the even one."""
-        if self.dtype not in FLOATS:
-            return self._alias()
-        x = self._widened()
-        # From this magnitude on, floats are one apart, so the addition itself rounds.
-        limit, size = 2 ** dtypes.finfo(x.dtype)[1], x.detach().abs()
-        nearest = (size < limit).where(size + limit - limit, size)
-        return self._narrowed(nearest.copysign(x)._as_step_of(x))
+        return self._rounded(Ops.ROUND)
 
     def _as_step_of(self: T, x: T) -> T:
         """The same value, as a function of `x` whose gradient is 0."""

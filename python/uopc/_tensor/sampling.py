@@ -40,9 +40,13 @@ class Sampling(TensorBase):
     @classmethod
     def _random_bits(cls: type[T], shape: tuple[Any, ...], device: str | None) -> T:
         like = cls.zeros(*shape, device=device)
-        sizes = [most(size) for size in like.shape]
-        counters = cls._iota(like.device, dtypes.uint64, math.prod(sizes))
-        return counters.reshape(sizes).shrink_to(like.shape).threefry(cls._random_key(like.device))
+        return like._bits_from(cls._random_key(like.device))
+
+    def _bits_from(self: T, key: T) -> T:
+        """The uint64 that the key gives each place of this shape."""
+        sizes = [most(size) for size in self.shape]
+        counters = self._iota(self.device, dtypes.uint64, math.prod(sizes))
+        return counters.reshape(sizes).shrink_to(self.shape).threefry(key)
 
     def _fraction(self: T, dtype: DType) -> T:
         """The leading bits of uint64 values as floats in [0, 1)."""
@@ -64,7 +68,7 @@ class Sampling(TensorBase):
         bits = self.bitcast(whole)
         exponent = bits - self.const_like(math.sqrt(0.5)).bitcast(whole) >> mantissa
         near_one = (bits - (exponent << mantissa)).bitcast(self.dtype)
-        series = [2 / (2 * k + 1) for k in range(self._terms(5, 11))]
+        series = [2 / (2 * k + 1) for k in range(11 if self.dtype is dtypes.float64 else 5)]
         rest = ((near_one - 1) / (near_one + 1))._odd_series(series)
         return exponent.cast(self.dtype)._multiply_add(LN_2, rest)
 
@@ -137,7 +141,8 @@ class Sampling(TensorBase):
         more = cls._random_bits(shape, device) if real is dtypes.float64 else bits << 32
         radius = ((1 - bits._fraction(real))._exact_log() * -2).sqrt()
         angle = (more._fraction(real) - 0.5) * math.pi
-        series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(angle._terms(6, 10) + 1)]
+        terms = 11 if real is dtypes.float64 else 7
+        series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)]
         values = (radius * angle._odd_series(series))._multiply_add(std, mean)
         return values.cast(chosen).contiguous()._as_leaf(requires_grad)
 

@@ -144,7 +144,9 @@ class Windows(TensorBase):
         windows.check_fit(x.shape)
         if bias is not None and dtype is None:
             result = least_upper_dtype(result, bias.dtype)
-        return convolve(x, w, (operator.index(groups), *windows.slides), False)._biased(bias, result)
+        return convolve(x, w, (operator.index(groups), *windows.slides), False)._biased(
+            bias, result
+        )
 
     def _biased(self: T, bias: T | None, result: DType) -> T:
         if bias is None:
