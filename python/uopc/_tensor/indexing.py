@@ -13,12 +13,17 @@ from typing import Any, overload
 
 import numpy as np
 
-from uopc._core import Ops, TensorBase, UOp, is_func_expression, routine
+from uopc._core import DType, Ops, TensorBase, UOp, is_func_expression, routine
 from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, least, most, smaller
 from uopc._tensor.func_inputs import input_for
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
 
 NO_CLASS = "the label {} is out of range for {} classes"
+_INTEGERS = frozenset(dtypes.ints)
+
+
+def _counter_for(size: Any) -> DType:
+    return dtypes.int32 if most(size) < 2**31 else dtypes.int64
 
 
 def _bound(given: Any, size: Any, default: Any) -> Any:
@@ -85,6 +90,12 @@ class Indexing(TensorBase):
         Also gives the arrays and masks by the view's axis at which each starts, and the axis of
         the result at which their shape goes.
         """
+        sizes = self.shape
+        if type(indices) is int and sizes:
+            at = self._position(indices, 0)
+            return self._narrow(0, at, at + 1)._move(Ops.RESHAPE, sizes[1:]), {}, 0
+        if isinstance(indices, TensorBase) and indices.dtype in _INTEGERS and sizes:
+            return self, {0: indices}, 0
         items, used, has_ellipsis = [], 0, False
         for item in indices if isinstance(indices, tuple) else (indices,):
             if type(item) is int or type(item) is slice:
@@ -97,7 +108,6 @@ class Indexing(TensorBase):
                 item = self._index_item(item)
                 used += item.ndim if _is_mask(item) else 1
             items.append(item)
-        sizes = self.shape
         if used > len(sizes):
             raise IndexError(f"too many indices for the shape {sizes}")
         spans = [(0, size) for size in sizes]
@@ -178,10 +188,12 @@ class Indexing(TensorBase):
     def _wrapped(self: T, index: Any, axis: int) -> T:
         """Indices along an axis as a tensor, with the negative ones counted from the end."""
         size = self.shape[axis]
-        counter = dtypes.int32 if most(size) < 2**31 else dtypes.int64
         if isinstance(index, Indexing):
-            if not dtypes.is_int(index.dtype):
+            if index.dtype not in _INTEGERS:
                 raise IndexError(f"indices must be integers, not {index.dtype}")
+            lowest, greatest = index._known_range()
+            if type(size) is int and lowest >= 0 and greatest < size:
+                return index._settled()  # type: ignore[return-value]
             message = f"index {{}} is out of range for axis {axis} of size {{}}"
             found: T = index._within(-size, size, message)  # type: ignore[assignment]
         else:
@@ -191,10 +203,10 @@ class Indexing(TensorBase):
             for extreme in (array.min(), array.max()) if array.size else ():
                 at = self._position(int(extreme), axis)
                 self._narrow(axis, at, at + 1)  # raises if a Variable makes the axis too short
-            found = self._as_tensor(array.astype(f"i{counter.itemsize}"))
+            found = self._as_tensor(array.astype(f"i{_counter_for(size).itemsize}"))
         if found._known_range()[0] >= 0:
             return found
-        found = found._cast(least_upper_dtype(found.dtype, counter))
+        found = found._cast(least_upper_dtype(found.dtype, _counter_for(size)))
         return (found < 0).where(found + size, found)
 
     def _rows(self: T, ids: T) -> T:
@@ -204,35 +216,37 @@ class Indexing(TensorBase):
         rows = ids.unsqueeze(-1).expand(*ids.shape, width)
         return self._gather([rows, rows._positions(ids.ndim)])
 
-    def _coordinates(self: T, arrays: dict[int, Any], place: int) -> list[T]:
-        """For each axis, where each element of the result of indexing comes from."""
+    def _coordinates(self: T, arrays: dict[int, Any], place: int) -> tuple[list[T], tuple[int, ...]]:
+        """For each axis, where each element of the result of indexing comes from, and the shape of
+        that result, to which they broadcast."""
         chosen: dict[int, T] = {}
         for axis, item in arrays.items():
             if not _is_mask(item):
                 chosen[axis] = self._wrapped(item, axis)
                 continue
-            mask = item.reshape(item.shape or (1,))
+            mask = item if item.ndim else item.reshape(1)
             if isinstance(mask, np.ndarray):
                 columns = [self._as_tensor(column) for column in mask.nonzero()]
             else:
                 columns = mask._true_places(None)._unravelled(mask.shape)
             chosen.update(enumerate(columns, axis))
+        sizes, (common, *shapes) = self.shape, {index.shape: 0 for index in chosen.values()}
         try:
-            common = broadcast_shape(*(index.shape for index in chosen.values()))
+            common = broadcast_shape(common, *shapes) if shapes else common
         except ValueError as error:
             raise IndexError(f"the indices do not suit one another: {error}") from None
-        others = [axis for axis in range(self.ndim) if axis not in chosen]
-        shape = [self.shape[axis] for axis in others]
-        frame = self._full(
-            self.device, dtypes.bool, True, (*shape[:place], *common, *shape[place:])
-        )
-        for axis, index in chosen.items():
-            chosen[axis] = index.reshape(index.shape + (1,) * (len(shape) - place)).expand(
-                frame.shape
-            )
-        for i, axis in enumerate(others):
-            chosen[axis] = frame._positions(i if i < place else i + len(common))
-        return [chosen[axis] for axis in range(self.ndim)]
+        others = [axis for axis in range(len(sizes)) if axis not in chosen]
+        shape = [sizes[axis] for axis in others]
+        after = (1,) * (len(shape) - place)
+        shape[place:place] = common
+        if after:
+            for axis, index in chosen.items():
+                chosen[axis] = index._move(Ops.RESHAPE, index.shape + after)
+        if others:
+            frame = self._full(self.device, dtypes.bool, True, shape)
+            for i, axis in enumerate(others):
+                chosen[axis] = frame._positions(i if i < place else i + len(common))
+        return [chosen[axis] for axis in range(len(sizes))], tuple(shape)
 
     def _with_flat_mask(self: T, arrays: dict[int, Any]) -> tuple[T, dict[int, Any]]:
         """The axes that a lone mask covers become one, so that an element needs one index."""
@@ -257,7 +271,7 @@ class Indexing(TensorBase):
         if not arrays:
             return view
         view, arrays = view._with_flat_mask(arrays)
-        return view._gather(view._coordinates(arrays, place))
+        return view._gather(view._coordinates(arrays, place)[0])
 
     def __setitem__(self: T, indices: Any, value: Any) -> None:
         """Assigns as NumPy does. Of several values for one element, the last stays."""
@@ -276,9 +290,9 @@ class Indexing(TensorBase):
             view._assign(mask.where(source.reshape(()).cast(self.dtype), view))
             return
         flat, arrays = view._with_flat_mask(arrays)
-        coordinates = flat._coordinates(arrays, place)
-        source = source._fitted(coordinates[0].shape)
-        view._assign(flat._scatter(coordinates, source, Ops.NOOP, is_lone_mask).reshape(view.shape))
+        coordinates, shape = flat._coordinates(arrays, place)
+        updated = flat._scatter(coordinates, source._fitted(shape), Ops.NOOP, is_lone_mask)
+        view._assign(updated if flat is view else updated.reshape(view.shape))
 
     def _fitted(self: T, shape: tuple[int, ...]) -> T:
         """Broadcast to a shape, without any leading axes of length 1 that are too many."""
@@ -300,7 +314,9 @@ class Indexing(TensorBase):
         axis = self._axis(dim)
         found = self._wrapped(index, axis)
         pairs = enumerate(zip(found.shape, self.shape, strict=False))
-        if found.ndim != self.ndim or any(most(a) > most(b) for i, (a, b) in pairs if i != axis):
+        if found.shape != self.shape and (
+            found.ndim != self.ndim or any(most(a) > most(b) for i, (a, b) in pairs if i != axis)
+        ):
             raise ValueError(
                 f"an index of shape {found.shape} does not suit axis {dim} of {self.shape}"
             )
@@ -323,7 +339,7 @@ class Indexing(TensorBase):
             return self.reshape(1)._scattered(dim, flat, values, op).reshape(())
         coordinates = self._index_along(dim, index)
         shape = coordinates[0].shape
-        if values.ndim:
+        if values.shape not in (shape, ()):
             pairs = zip(shape, values.shape, strict=False)
             if values.ndim != self.ndim or any(most(a) > most(b) for a, b in pairs):
                 raise ValueError(f"values of shape {values.shape} do not cover an index of {shape}")
@@ -375,9 +391,9 @@ class Indexing(TensorBase):
 
     def _true_places(self: T, size: int | None) -> T:
         """The flat indices of the nonzero values: all, or else `size` of them, with -1 for none."""
-        mask = self.flatten().cast(dtypes.bool).contiguous()
+        mask = (self if self.ndim == 1 else self.flatten())._cast(dtypes.bool).contiguous()
         places = mask._positions(0)
-        count = int(mask.sum(dtype=places.dtype).numpy()) if size is None else size
+        count: Any = mask._cast(places.dtype)._reduce(Ops.ADD, (0,)).item() if size is None else size
         found = places._full(self.device, places.dtype, -1, (count,))
         is_never_empty = least(mask.shape[0]) and most(count)
         if is_never_empty and places.dtype is dtypes.int32 and mask._has_routines():

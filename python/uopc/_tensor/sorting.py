@@ -64,30 +64,36 @@ class Sorting(TensorBase):
             order = order._take(axis, high._falling_order(axis))
         return order if count is None else order._narrow(axis, 0, count)
 
-    def _first_in_order(self: T, axis: int, descending: bool, count: int | None) -> tuple[T, T]:
-        """The first `count` values along an axis once it is sorted, or all, and their indices."""
+    def _sorted(self: T, axis: int, descending: bool, count: int | None) -> tuple[T | None, T]:
+        """The first `count` values along an axis once it is sorted, or all, and their indices.
+
+        The values carry no gradient, have at least 32 bits, and are None unless they come free.
+        """
         if not self.ndim:
-            return self._alias(), self.zeros_like(dtype=dtypes.int32)
+            return None, self.zeros_like(dtype=dtypes.int32)
         if most(self.shape[axis]) >= 2**31:
             raise ValueError(f"cannot sort 2**31 elements or more, as in the shape {self.shape}")
         if count == 0 or not self._has_routines():
-            order = self._order_by_kernels(axis, descending, count)
-            return self._take(axis, order), order
-        rows = self._cast(accumulator(self.dtype)).transpose(axis, -1)
+            return None, self._order_by_kernels(axis, descending, count)
+        rows, is_last = self.detach()._cast(accumulator(self.dtype)), axis == self.ndim - 1
+        rows = rows if is_last else rows.transpose(axis, -1)
         shape = rows.shape if count is None else (*rows.shape[:-1], count)
         outputs = [self._full(self.device, dtype, 0, shape) for dtype in (rows.dtype, dtypes.int32)]
-        values, order = routine("sort", outputs, [rows.detach()], [1 if descending else 0])
+        values, order = routine("sort", outputs, [rows], [1 if descending else 0])
+        return (values, order) if is_last else (values.transpose(axis, -1), order.transpose(axis, -1))
+
+    def _first_in_order(self: T, axis: int, descending: bool, count: int | None) -> tuple[T, T]:
+        values, order = self._sorted(axis, descending, count)
+        if values is None or self.requires_grad:
+            return self._take(axis, order), order
         if self.dtype in FLOATS:
-            # Gradients pass through the gather, which is not computed for its value.
-            taken = rows._take(rows.ndim - 1, order)
-            values = taken if self.requires_grad else formula("overwritten", taken, values)
-        if axis < self.ndim - 1:
-            values, order = values.transpose(axis, -1), order.transpose(axis, -1)
+            # A gradient may yet be asked for. It passes through a gather that is never computed.
+            values = formula("overwritten", self._cast(values.dtype)._take(axis, order), values)
         return values._cast(self.dtype), order
 
     def argsort(self: T, dim: int = -1, descending: bool = False) -> T:
         """The indices that sort along an axis."""
-        return self.sort(dim, descending)[1]
+        return self._sorted(self._axis(dim), descending, None)[1]
 
     def sort(self: T, dim: int = -1, descending: bool = False) -> tuple[T, T]:
         """The values in order along an axis, and the indices that they had."""
