@@ -3,7 +3,7 @@
 #include "base/platform/clock.h"
 #include "ir/verify.h"
 #include "runtime/host/copy_pieces.h"
-#include "runtime/host/sort/sort.h"
+#include "runtime/host/sort.h"
 #include "runtime/host/true_places.h"
 #include "tensor/graph/routine.h"
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import uopc
 from uopc import Tensor, TinyJit, Variable, _core
 
 KEYS = ["float32", "float64", "int32", "int64", "uint32", "uint64"]
@@ -207,3 +208,9 @@ def test_the_gradient_of_many_reads_of_a_small_matrix():
     x, expected = Tensor.ones(3, 4).contiguous(), np.zeros((3, 4))
     np.add.at(expected, (rows, columns), 1)
     assert_array_equal(x[Tensor(rows), Tensor(columns)].sum().gradient(x)[0].numpy(), expected)
+
+
+def test_sorting_inside_a_loop():
+    array = np.random.default_rng(0).standard_normal((3, 9), np.float32)
+    _, rows = uopc.scan(lambda state, x: (state, x.sort()[0].cumsum()), Tensor(0), Tensor(array))
+    assert_allclose(rows.numpy(), np.sort(array).cumsum(1), atol=1e-6)

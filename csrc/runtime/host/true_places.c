@@ -1,11 +1,8 @@
 // Threads count the pieces of the mask, and then each lists a piece where its count puts it.
 #include "runtime/host/true_places.h"
 
+#include "base/platform/bool_bits.h"
 #include "runtime/host/pool.h"
-
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 enum { GROUP = 8, WORD = 64 }; // bools that are looked up, and read, at once
 enum { MOST_PIECES = 1024 };
@@ -30,19 +27,6 @@ typedef struct {
   int64_t length, piece, room;
   int64_t ends[MOST_PIECES]; // of each piece's places
 } Job;
-
-// In memory any byte but 0 is true.
-static uint64_t word_at(const uint8_t *mask) {
-  uint64_t zeros = 0;
-#ifdef __SSE2__
-#pragma GCC unroll 4
-  for (int at = 0; at < WORD; at += sizeof(Bools))
-    zeros |= (uint64_t)_mm_movemask_epi8((__m128i)(*(const Bools *)(mask + at) == 0)) << at;
-#else
-  for (int at = 0; at < WORD; at++) zeros |= (uint64_t)!mask[at] << at;
-#endif
-  return ~zeros;
-}
 
 static void count_piece(void *context, int64_t index, int worker) {
   (void)worker;
@@ -81,9 +65,9 @@ static void list_piece(void *context, int64_t index, int worker) {
   const int32_t *last = job->places + MIN(job->ends[index], job->room);
   bool is_dense = (last - next) * SPARSE > end - at;
   for (; is_dense && at + WORD <= end && last - next >= WORD; at += WORD)
-    next = list_dense_word(next, word_at(mask + at), (int32_t)at);
+    next = list_dense_word(next, bool_bits(mask + at), (int32_t)at);
   for (; at + WORD <= end && next < last; at += WORD)
-    for (uint64_t word = word_at(mask + at); word && next < last; word &= word - 1)
+    for (uint64_t word = bool_bits(mask + at); word && next < last; word &= word - 1)
       *next++ = (int32_t)at + __builtin_ctzll(word);
   for (; at < end && next < last; at++)
     if (mask[at]) *next++ = (int32_t)at;

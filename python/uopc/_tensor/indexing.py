@@ -216,7 +216,9 @@ class Indexing(TensorBase):
         rows = ids.unsqueeze(-1).expand(*ids.shape, width)
         return self._gather([rows, rows._positions(ids.ndim)])
 
-    def _coordinates(self: T, arrays: dict[int, Any], place: int) -> tuple[list[T], tuple[int, ...]]:
+    def _coordinates(
+        self: T, arrays: dict[int, Any], place: int
+    ) -> tuple[list[T], tuple[int, ...]]:
         """For each axis, where each element of the result of indexing comes from, and the shape of
         that result, to which they broadcast."""
         chosen: dict[int, T] = {}
@@ -393,7 +395,9 @@ class Indexing(TensorBase):
         """The flat indices of the nonzero values: all, or else `size` of them, with -1 for none."""
         mask = (self if self.ndim == 1 else self.flatten())._cast(dtypes.bool).contiguous()
         places = mask._positions(0)
-        count: Any = mask._cast(places.dtype)._reduce(Ops.ADD, (0,)).item() if size is None else size
+        count: Any = (
+            mask._cast(places.dtype)._reduce(Ops.ADD, (0,)).item() if size is None else size
+        )
         found = places._full(self.device, places.dtype, -1, (count,))
         is_never_empty = least(mask.shape[0]) and most(count)
         if is_never_empty and places.dtype is dtypes.int32 and mask._has_routines():

@@ -80,7 +80,9 @@ class Sorting(TensorBase):
         shape = rows.shape if count is None else (*rows.shape[:-1], count)
         outputs = [self._full(self.device, dtype, 0, shape) for dtype in (rows.dtype, dtypes.int32)]
         values, order = routine("sort", outputs, [rows], [1 if descending else 0])
-        return (values, order) if is_last else (values.transpose(axis, -1), order.transpose(axis, -1))
+        return (
+            (values, order) if is_last else (values.transpose(axis, -1), order.transpose(axis, -1))
+        )
 
     def _first_in_order(self: T, axis: int, descending: bool, count: int | None) -> tuple[T, T]:
         values, order = self._sorted(axis, descending, count)

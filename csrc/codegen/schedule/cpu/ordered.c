@@ -4,10 +4,6 @@
 #include "codegen/nest/loopify.h"
 #include "codegen/schedule/cpu/heuristics.h"
 
-static bool is_ordered(const Survey *survey, size_t axis) {
-  return survey_axis(survey, axis)->is_ordered;
-}
-
 // Lanes would then have to be stored one by one.
 static bool stores_by_index(const Survey *survey) {
   const Access *store = &LIST_LAST(survey->accesses);
@@ -34,18 +30,28 @@ static void interleave_scans(Survey *survey, size_t column) {
                (int64_t)ceil_div(count, ceil_div(count, survey->processor->chains)));
 }
 
+// Inside an ordered loop, threads store to the same rows. Only wide parts of those keep them from
+// taking cache lines from one another, and consecutive stores are fetched further ahead.
+static void share_apart(Survey *survey, size_t column) {
+  const Processor *cpu = survey->processor;
+  Sharing sharing = sharing_of(survey, MANY_GROUPS_PER_THREAD);
+  bool is_enclosed = false;
+  for (size_t a = 0; a < survey->kernel->output_count; a++) {
+    int64_t wide =
+        a == column ? cpu->long_stream / survey_lanes(survey, a) : cpu->chains * cpu->cache_line;
+    if (is_enclosed) sharing.wanted = MIN(sharing.wanted, survey->kernel->target->threads);
+    share_out(&sharing, a, is_enclosed && a + 1 == survey->kernel->output_count ? wide : 1,
+              INT64_MAX);
+    is_enclosed |= survey_axis(survey, a)->is_ordered;
+  }
+}
+
 bool schedule_in_order(Survey *survey) {
   if (!survey->accesses.count || !(survey->kernel->has_order || stores_by_index(survey)))
     return false;
   size_t column = stored_column(survey);
   if (column != NO_AXIS) survey_apply(survey, OPT_VECTOR, column, survey_lanes(survey, column));
   if (kernel_is_scan(survey->kernel)) interleave_scans(survey, column);
-  Sharing sharing = sharing_of(survey, MANY_GROUPS_PER_THREAD);
-  bool is_enclosed = false; // in an ordered loop, which each group would run again
-  for (size_t a = 0; a < survey->kernel->output_count; a++) {
-    if (is_enclosed) sharing.wanted = MIN(sharing.wanted, survey->kernel->target->threads);
-    share_out(&sharing, a, 1, INT64_MAX);
-    is_enclosed |= is_ordered(survey, a);
-  }
+  share_apart(survey, column);
   return true;
 }

@@ -1,5 +1,5 @@
 // Sorting's steps with AVX-512.
-#include "runtime/host/sort/steps.h"
+#include "base/platform/sort_steps.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -70,7 +70,7 @@ INLINE void store_apart(char *start, char *end, Vector v, unsigned chosen, int b
   store(end - sizeof v, v, bytes);
 }
 
-#include "runtime/host/sort/vector_steps.h"
+#include "base/platform/sort_steps_template.h"
 
 const SortSteps *avx512_sort_steps(void) { return steps; }
 #endif

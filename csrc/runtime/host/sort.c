@@ -1,9 +1,9 @@
 // Values alone are sorted as keys. To find indices, each is put below its key in one *item* of 63
 // bits, which also keeps ties in order.
-#include "runtime/host/sort/sort.h"
+#include "runtime/host/sort.h"
 
 #include "runtime/host/pool.h"
-#include "runtime/host/sort/quicksort.h"
+#include "runtime/host/quicksort.h"
 
 enum {
   KEY_OPERATIONS = 32,   // roughly what a key costs, to weigh against waking a thread
@@ -212,14 +212,6 @@ static void sort_rows(void *context, int64_t task, int worker) {
     for (int64_t i = 0; i < rows; i++) sort_with_indices(job, row_after(job, first, i), 8);
 }
 
-static const SortSteps *steps_for(int key_bytes) {
-#ifdef __x86_64__
-  if (cpu_level() == CPU_AVX512) return avx512_sort_steps() + (key_bytes == 8);
-  if (cpu_level() == CPU_AVX2) return avx2_sort_steps() + (key_bytes == 8);
-#endif
-  return baseline_sort_steps() + (key_bytes == 8);
-}
-
 static Coding coding_of(DType t, bool falls) {
   int64_t sign = ~largest_key(dtype_bytes(t));
   int64_t fraction = ((int64_t)1 << scalar_infos[t].mantissa_bits) - 1;
@@ -243,8 +235,8 @@ static Job job_of(const RoutineCall *call) {
       indices->size != values->size)
     fail(ERROR_VALUE, "sort cannot take %lld values from each row of %lld into these outputs",
          (long long)wanted, (long long)length);
-  return (Job){steps_for(dtype_bytes(t)),
-               steps_for(8),
+  return (Job){sort_steps(dtype_bytes(t)),
+               sort_steps(8),
                coding_of(t, !size_is(call->numbers->items[0], 0)),
                input->memory,
                values->memory,

@@ -29,8 +29,9 @@ typedef struct {
   int64_t (*find)(const void *keys, int64_t count, int64_t most, int32_t *places);
 } SortSteps;
 
-// Each is for keys of 4 bytes and then of 8. The last two exist only on x86-64.
-const SortSteps *baseline_sort_steps(void);
+// The fastest that cpu_level() allows.
+const SortSteps *sort_steps(int key_bytes);
+// Its choices on x86-64: each is for keys of 4 bytes and then of 8.
 const SortSteps *avx2_sort_steps(void);
 const SortSteps *avx512_sort_steps(void);
 

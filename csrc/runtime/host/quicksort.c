@@ -1,5 +1,5 @@
 // Partitions are made in place, and a network sorts the short spans that they leave.
-#include "runtime/host/sort/quicksort.h"
+#include "runtime/host/quicksort.h"
 
 #include "base/scope.h"
 #include "base/wide.h"

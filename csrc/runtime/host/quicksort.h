@@ -1,7 +1,7 @@
 // Sorting keys, or finding those that belong at some places. It needs no lock of the host's.
 #pragma once
 
-#include "runtime/host/sort/steps.h"
+#include "base/platform/sort_steps.h"
 
 typedef struct {
   const SortSteps *steps;

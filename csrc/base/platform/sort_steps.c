@@ -1,5 +1,7 @@
-// Sorting's steps for any processor: a vector is one key.
-#include "runtime/host/sort/steps.h"
+// Sorting's steps for any processor, where a vector is one key, and the choice of better ones.
+#include "base/platform/sort_steps.h"
+
+#include "base/platform/cpu.h"
 
 typedef int64_t Vector;
 enum { MOST_ROWS = 16 };
@@ -31,6 +33,12 @@ INLINE void store_apart(char *start, char *end, Vector v, unsigned chosen, int b
   store(end - bytes, v, bytes);
 }
 
-#include "runtime/host/sort/vector_steps.h"
+#include "base/platform/sort_steps_template.h"
 
-const SortSteps *baseline_sort_steps(void) { return steps; }
+const SortSteps *sort_steps(int key_bytes) {
+#ifdef __x86_64__
+  if (cpu_level() == CPU_AVX512) return avx512_sort_steps() + (key_bytes == 8);
+  if (cpu_level() == CPU_AVX2) return avx2_sort_steps() + (key_bytes == 8);
+#endif
+  return steps + (key_bytes == 8);
+}

@@ -15,6 +15,7 @@
 // Each takes last the bytes of a key, which inlining makes a constant.
 
 #define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED_BY_4 _Pragma("GCC unroll 4") // where GCC ignores the larger count
 
 INLINE Vector keys_of(Vector values, Coding coding, Vector *least, Vector *most, int bytes) {
   if (!coding.infinity) return values ^ repeated(coding.flip, bytes);
@@ -177,7 +178,7 @@ INLINE int64_t partition(char *keys, int64_t count, int64_t pivot, int bytes) {
     else
       from = high -= block;
     UNROLLED for (int i = 0; i < BLOCK; i++) v[i] = load(from + i * step, bytes);
-    _Pragma("GCC unroll 4") for (int i = 0; i < BLOCK; i++) put_apart(&sides, v[i], pivots, bytes);
+    UNROLLED_BY_4 for (int i = 0; i < BLOCK; i++) put_apart(&sides, v[i], pivots, bytes);
   }
   fill_gap(&sides, (const char *)aside, pivots, bytes);
   return (sides.left - keys) / bytes;
