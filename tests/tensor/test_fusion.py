@@ -72,3 +72,13 @@ def test_what_is_cheap_to_make_from_a_product_is_not_stored():
     results = [(square + 1).sum(0), (square + z).sum(1), z.max(1)]
     del z, square
     assert len(Tensor.schedule(*results)) == 4
+
+
+def test_a_product_shares_no_kernel_with_another_kind_of_sum():
+    total = Tensor.empty(64, 64) @ Tensor.empty(64, 64) + Tensor.empty(5, 64, 64).sum(0)
+    assert len(total.schedule()) == 2
+
+
+def test_few_large_terms_are_in_memory_at_once():
+    items = sum(Tensor.empty(512, 512).cumsum(0) for _ in range(400)).schedule()
+    assert max(len(item.inputs) for item in items) <= 80  # eight pieces may be joined

@@ -3,7 +3,7 @@
 #include "tensor/graph/node.h"
 #include "tensor/kernels/contraction.h"
 
-enum { PRODUCTS_IN_CPU_KERNEL = 4 }; // a GPU can tile a product only if it has no other reduction
+enum { PRODUCTS_IN_CPU_KERNEL = 4, MOST_TEMPORARIES = 8, LARGE_BYTES = 256 << 10 };
 
 static double extent_of(View view, AxisSet axes) {
   double extent = 1;
@@ -11,10 +11,15 @@ static double extent_of(View view, AxisSet axes) {
   return extent;
 }
 
-// A sum of products that is worth tiling.
-static bool is_product(UOp *reduce) {
+// Both are 0 unless it is a sum of products that is worth tiling.
+typedef struct {
+  double shorter, longer;
+} Sides;
+
+static Sides sides_of(UOp *reduce) {
   UOp *terms = reduce->src[0]->tensor->base;
-  if (terms->op != OP_MUL) return false;
+  if (terms->op == OP_CAST && !terms->tensor->constant) terms = terms->src[0]->tensor->base;
+  if (terms->op != OP_MUL) return (Sides){0};
   AxisSet walked[2] = {0};
   for (int i = 0; i < 2; i++) {
     View factor = tensor_view(terms->src[i]);
@@ -23,15 +28,54 @@ static bool is_product(UOp *reduce) {
   }
   Contraction found = contraction_of((Reads){walked, 2, 2});
   View view = tensor_view(terms);
-  return MIN(extent_of(view, found.rows), extent_of(view, found.columns)) >= SHORTEST_TILED_SIDE;
+  double rows = extent_of(view, found.rows), columns = extent_of(view, found.columns);
+  if (MIN(rows, columns) < SHORTEST_TILED_SIDE) return (Sides){0};
+  return (Sides){MIN(rows, columns), MAX(rows, columns)};
 }
 
-int loops_of(UOp *node, const Processor *processor) {
-  if (node->op != OP_REDUCE_AXIS) return 0;
-  int axes = (int)arg_item(node->arg, 1).box->count;
-  if (!is_product(node)) return axes;
-  return MAX(axes, MOST_KERNEL_LOOPS / (processor->is_gpu ? 1 : PRODUCTS_IN_CPU_KERNEL));
+// The partial results take at most a quarter of the operands' memory. A sum that is no longer than
+// the sides is left whole, since a producer may be making its rows.
+int64_t pieces_of_product(UOp *reduce, const Processor *cpu) {
+  double terms = (double)tensor_size(reduce->src[0]) / (double)MAX(tensor_size(reduce), 1),
+         cached = (double)cpu->cached_bytes / cpu->cache_line;
+  if (terms < 2 * cached || !view_is_known(tensor_view(reduce->src[0]))) return 0;
+  Sides sides = sides_of(reduce);
+  int64_t pieces = (int64_t)(terms / MAX(cached, 2 * sides.shorter));
+  return sides.shorter && terms >= 2 * sides.longer && pieces > 1 ? pieces : 0;
 }
+
+// A product counts for its share of a kernel, and a GPU can tile only one.
+Bulk own_bulk(UOp *node, const Processor *processor) {
+  if (node->op != OP_REDUCE_AXIS) return (Bulk){.nodes = 1};
+  double axes = arg_item(node->arg, 1).box->count,
+         share = processor->is_gpu ? 1 : 1.0 / PRODUCTS_IN_CPU_KERNEL;
+  if (!sides_of(node).shorter) return (Bulk){.nodes = 1, .loops = axes};
+  return (Bulk){.nodes = 1, .products = MIN(MAX(share, axes / MOST_KERNEL_LOOPS), 1)};
+}
+
+void add_bulk(Bulk *total, Bulk more, double times) {
+  total->nodes += times * more.nodes;
+  total->reads += times * more.reads;
+  total->temporaries += times * more.temporaries;
+  total->products += times * more.products;
+  total->loops += times * more.loops;
+}
+
+static double fullness_of_sums(Bulk bulk) {
+  return bulk.products && bulk.loops ? 2 : MAX(bulk.products, bulk.loops / MOST_KERNEL_LOOPS);
+}
+
+// Above 1, it is too much.
+static double fullness_within(double most_nodes, Bulk bulk) {
+  return MAX(MAX(bulk.nodes / most_nodes, fullness_of_sums(bulk)),
+             MAX(bulk.reads / MOST_KERNEL_READS, bulk.temporaries / MOST_TEMPORARIES));
+}
+
+bool has_too_many_sums(Bulk bulk) { return fullness_of_sums(bulk) > 1; }
+
+bool is_too_bulky(Bulk bulk) { return fullness_within(MOST_KERNEL_NODES, bulk) > 1; }
+
+bool is_large(UOp *node) { return tensor_size(node) >= LARGE_BYTES / dtype_bytes(node->dtype); }
 
 // Each reader bears an equal share of what is below a node, so that nothing counts twice.
 typedef struct {
@@ -39,27 +83,22 @@ typedef struct {
   double readers;
 } Burden;
 
-static const Bulk ONE_READ = {.reads = 1};
-
 // Shares are only estimates of what several pieces compute, so a piece leaves room in its nodes.
-static double fullness(Bulk bulk) {
-  return MAX(MAX(2 * bulk.nodes / MOST_KERNEL_NODES, bulk.reads / MOST_KERNEL_READS),
-             bulk.loops / MOST_KERNEL_LOOPS);
-}
+static double fullness(Bulk bulk) { return fullness_within(MOST_KERNEL_NODES / 2.0, bulk); }
 
 static size_t source_position(const Order *order, const UOp *node, uint32_t source) {
   return order_position(order, node->src[source]->tensor->base);
 }
 
 static Bulk bulk_with_sources(const Order *order, const Burden *burdens, UOp *node, Piece piece) {
-  Bulk total = {piece.copies, 0, piece.copies * loops_of(node, piece.processor)};
+  Bulk total = {0};
+  add_bulk(&total, own_bulk(node, piece.processor), piece.copies);
   for (uint32_t i = 0; i < node->source_count; i++) {
     Burden source = burdens[source_position(order, node, i)];
-    total.nodes += source.below.nodes / source.readers;
-    total.loops += source.below.loops / source.readers;
     // A cut would write all the elements once more, which a read of a few does not repay.
-    if (!tracker_has_mask(node->src[i]->tensor->tracker))
-      total.reads += source.below.reads / source.readers;
+    if (tracker_has_mask(node->src[i]->tensor->tracker))
+      source.below.reads = source.below.temporaries = 0;
+    add_bulk(&total, source.below, 1 / source.readers);
   }
   return total;
 }
@@ -94,8 +133,9 @@ void cut_into_pieces(const Order *order, Piece *pieces) {
       ptrdiff_t source = bulkiest_source(order, burdens, node);
       if (source < 0) break;
       pieces[source].is_cut = true;
-      burdens[source].below = ONE_READ;
+      burdens[source].below = (Bulk){.reads = 1};
     }
-    if (pieces[at].is_stored) burdens[at].below = ONE_READ;
+    if (pieces[at].is_stored)
+      burdens[at].below = (Bulk){.reads = 1, .temporaries = pieces[at].is_temporary};
   }
 }

@@ -9,25 +9,32 @@
 
 typedef struct {
   double nodes;
-  double reads; // distinct values in memory
-  double loops; // those of its reductions, with more for a product, whose panels fill the cache
+  double reads;       // distinct values in memory
+  double temporaries; // those of them that are large, and are stored for this kernel alone
+  double products;    // reductions that are worth tiling
+  double loops;       // of the other reductions
 } Bulk;
 
 // With no more loops than this, outputs of any rank and all their cuts stay within MAX_AXES.
 enum { MOST_KERNEL_NODES = 1024, MOST_KERNEL_READS = 64, MOST_KERNEL_LOOPS = 16 };
 
-// What a node adds to the `loops` of a kernel that computes it.
-int loops_of(UOp *node, const Processor *processor);
-static inline bool is_too_bulky(Bulk bulk) {
-  return bulk.nodes > MOST_KERNEL_NODES || bulk.reads > MOST_KERNEL_READS ||
-         bulk.loops > MOST_KERNEL_LOOPS;
-}
+// What a node adds to a kernel that computes it, apart from its sources.
+Bulk own_bulk(UOp *node, const Processor *processor);
+void add_bulk(Bulk *total, Bulk more, double times);
+bool is_too_bulky(Bulk bulk);
+// Whether the reductions alone are too many, or would keep a product from its tiles.
+bool has_too_many_sums(Bulk bulk);
+// Whether a value that is stored for one reader counts as a temporary.
+bool is_large(UOp *node);
+
+// How many pieces a product's sum is best cut into, for their panels to stay in the cache; or 0.
+int64_t pieces_of_product(UOp *reduce, const Processor *cpu);
 
 // One for each node of an order.
 typedef struct {
   const Processor *processor; // if it is computed in a kernel that is too bulky; otherwise NULL
   int copies;                 // of it in such kernels
-  bool is_stored;
+  bool is_stored, is_temporary;
   bool is_cut; // the answer: it is to be stored too
 } Piece;
 

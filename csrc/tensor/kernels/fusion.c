@@ -32,7 +32,7 @@ typedef struct {
   int mask_steps; // if it is a few simple ops on positions alone, how many
   Use uses[MAX_USES];
   const Processor *processor; // of a kernel
-  bool is_kernel, is_held;
+  bool is_kernel, is_held, is_temporary;
 } Choice;
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
@@ -98,14 +98,17 @@ static bool add_use(Choice *choice, Use use) {
   return true;
 }
 
+static bool has_sums(Bulk bulk) { return bulk.loops || bulk.products; }
+
 // For what cutting into pieces has left too bulky, as it may where pieces share their nodes.
 static bool would_overfill(UOp *node, const Choice *choice, const Choice *choices) {
   for (int i = 0; i < choice->use_count; i++) {
     const Choice *kernel = &choices[choice->uses[i].kernel];
-    int loops = loops_of(node, kernel->processor) * choice->use_count;
-    if (kernel->bulk.nodes >= MOST_KERNEL_NODES ||
-        kernel->bulk.reads + node->source_count > kernel->processor->most_operands ||
-        (loops && kernel->bulk.loops && kernel->bulk.loops + loops > MOST_KERNEL_LOOPS))
+    Bulk with = kernel->bulk;
+    add_bulk(&with, own_bulk(node, kernel->processor), choice->use_count);
+    if (with.nodes > MOST_KERNEL_NODES ||
+        with.reads + node->source_count > kernel->processor->most_operands ||
+        (node->op == OP_REDUCE_AXIS && has_sums(kernel->bulk) && has_too_many_sums(with)))
       return true;
   }
   return false;
@@ -136,8 +139,7 @@ static Correspondence places_of_source(const UOp *node, Correspondence own, UOp 
 
 static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
   Bulk *bulk = &choices[use.kernel].bulk;
-  bulk->nodes++;
-  bulk->loops += loops_of(node, choices[use.kernel].processor);
+  add_bulk(bulk, own_bulk(node, choices[use.kernel].processor), 1);
   if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
     use.path = hash_mix(use.path, node->object.hash);
     use.is_enclosed = true;
@@ -204,6 +206,8 @@ static Map decide(const Fusion *fusion, bool is_last) {
     if (choice->is_kernel || op_is_stored(node->op) || needs_kernel(node, choice, choices) ||
         (is_last && would_overfill(node, choice, choices))) {
       map_set(&kernels, node, node);
+      choice->is_temporary = choice->use_count == 1 && !choice->is_held && is_large(node);
+      if (choice->is_temporary) choices[choice->uses[0].kernel].bulk.temporaries++;
       choice->use_count = 1;
       choice->processor = fusion->processor_of(arg_box(node->tensor->device));
       choice->uses[0] = (Use){.path = hash_mix(at, 0), 1, at};
@@ -224,7 +228,7 @@ static bool keep_sums_stored(const Order *order, const Choice *choices, bool *is
   bool was_misled = false;
   for (size_t at = 0; at < order->count; at++) {
     const Choice *choice = &choices[at];
-    is_stored[at] |= choice->bulk.loops > 0;
+    is_stored[at] |= has_sums(choice->bulk);
     was_misled |= choice->processor && !is_stored[at] && choice->cost >= REDUCTION_COST;
   }
   return was_misled;
@@ -233,12 +237,13 @@ static bool keep_sums_stored(const Order *order, const Choice *choices, bool *is
 // Returns whether any kernel was too bulky.
 static bool keep_pieces_stored(const Order *order, const Choice *choices, bool *is_stored) {
   size_t at = 0;
-  while (at < order->count && !is_too_bulky(choices[at].bulk)) at++;
+  while (at < order->count && !(choices[at].processor && is_too_bulky(choices[at].bulk))) at++;
   if (at == order->count) return false;
   Piece *pieces = SCRATCH(Piece, order->count);
   for (at = 0; at < order->count; at++) {
     const Choice *choice = &choices[at];
     pieces[at].is_stored = choice->processor || order->items[at]->op == OP_BUFFER;
+    pieces[at].is_temporary = choice->is_temporary;
     for (int i = 0; !tensor_is_generated(order->items[at]) && i < choice->use_count; i++) {
       const Choice *kernel = &choices[choice->uses[i].kernel];
       if (!is_too_bulky(kernel->bulk)) continue;
