@@ -254,7 +254,12 @@ def test_lanes_that_do_not_divide_the_loop_are_gated():
 def test_an_unrolled_sum_is_a_tree():
     *_, store = kernel(stored(4).sum(), ("UNROLL", 0, 0)).linearize().uops
     terms = re.sub(r"load\(index\(data1, (\d)\)\)", r"x[\1]", formula(store.src[1]))
-    assert terms == "((x[3]+x[2])+(x[0]+x[1]))"
+    # The operands of an add are in the order of their hashes.
+    assert re.sub(r"x\[\d\]", "x", terms) == "((x+x)+(x+x))"
+    assert sorted(map(sorted, re.findall(r"\(x\[(\d)\]\+x\[(\d)\]\)", terms))) == [
+        ["0", "1"],
+        ["2", "3"],
+    ]
 
 
 def test_unrolled_gathers_become_loads_of_rows():
