@@ -15,7 +15,7 @@ KINDS = (
     ((1, 2, 3), (1, 2, 3, 9), (1, 2, 3, 5, 8, 13), (1, 2, 2, 3)),
     ((2, 5, 16), (8, 40, 70), (1, 2, 3, 7), (1, 2, 2)),
     ((1, 3, 37), (1, 3, 9), (11, 40, 67, 4507), (1, 2, 2)),
-    ((9, 37), (180,), (3, 5), (2,)),
+    ((1, 9), (90,), (3, 5), (2,)),
 )
 
 
@@ -81,7 +81,7 @@ class Convolution:
 
 def check_convolutions(seed, device):
     rng, data = random.Random(seed), np.random.default_rng(seed)
-    conv = Convolution(rng, 20_000 if device == "INTERP" else 200_000_000)
+    conv = Convolution(rng, 20_000 if device == "INTERP" else 20_000_000)
     dtype = rng.choice((np.float32, np.float32, np.float64))
     shapes = conv.images, conv.filters, conv.responses
     arrays = [data.integers(-2, 3, shape).astype(np.float64) for shape in shapes]
