@@ -214,3 +214,11 @@ def test_sorting_inside_a_loop():
     array = np.random.default_rng(0).standard_normal((3, 9), np.float32)
     _, rows = uopc.scan(lambda state, x: (state, x.sort()[0].cumsum()), Tensor(0), Tensor(array))
     assert_allclose(rows.numpy(), np.sort(array).cumsum(1), atol=1e-6)
+
+
+def test_indices_whose_number_is_bound_to_zero():
+    count = Variable("n", 0, 2)
+    x, places = Tensor([1, 2, 3]), Tensor([2, 3]) * 1
+    assert [x[places[: count.bind(n)]].tolist() for n in (0, 1)] == [[], [3]]
+    with pytest.raises(IndexError, match="index 3"):
+        x[places[: count.bind(2)]].tolist()

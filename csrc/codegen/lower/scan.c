@@ -200,13 +200,15 @@ static int lanes_for(const UOp *scan, Size length, const Target *target) {
 UOp *build_scan(const Kernel *kernel, int64_t *next_number) {
   const UOp *node = nest_store(kernel->nest)->src[1];
   Scan scan = {.op = (Op)arg_item(node->arg, 0).bits, .type = node->dtype};
+  size_t place = 0;
+  while (!kernel->axes.items[place].is_ordered) place++;
+  scan.axis = kernel->axes.items[place];
   Kernel rest = *kernel;
   rest.axes.items = SCRATCH(Axis, rest.axes.count);
-  rest.axes.count = 0;
+  rest.axes.count--;
   rest.output_count--;
-  for (const Axis *axis = kernel->axes.items; axis < kernel->axes.items + kernel->axes.count;
-       axis++)
-    *(axis->is_ordered ? &scan.axis : &rest.axes.items[rest.axes.count++]) = *axis;
+  for (size_t a = 0; a < rest.axes.count; a++)
+    rest.axes.items[a] = kernel->axes.items[a + (a >= place)];
   // The other loops are built around its counter, whose number must not be given out again.
   *next_number = MAX(*next_number, scan.axis.range->arg.integer + 1);
   FixedRanges fixed = {0}, own = {0};

@@ -164,6 +164,8 @@ class Indexing(TensorBase):
     def _offender(self: T, is_bad: T) -> T:
         """One of the values that are bad, or 0 if none is."""
         bits = is_bad.where(self, 0).bitcast(f"uint{8 * self.dtype.itemsize}")
+        if 0 in map(least, bits.shape):  # an axis that a Variable empties has no maximum
+            bits = bits.pad([(0, int(not least(size))) for size in bits.shape])
         return bits.max().bitcast(self.dtype)
 
     def _within(self: T, low: Any, size: Any, message: str) -> T:
@@ -442,7 +444,7 @@ class Indexing(TensorBase):
         count = int(self.max().numpy()) + 1 if num_classes == -1 else num_classes
         classes = self._full(self.device, dtypes.bool, True, (count,))._positions(0)
         own = self._within(0, count, NO_CLASS)
-        return own.unsqueeze(-1).eq(classes).cast(dtypes.default_int)
+        return own._cast(classes.dtype).unsqueeze(-1).eq(classes).cast(dtypes.default_int)
 
 
 def _is_mask(item: Any) -> bool:
