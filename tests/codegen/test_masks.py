@@ -8,8 +8,10 @@ from numpy.testing import assert_array_equal
 from properties.rows import run_placed
 
 from uopc import Device, Tensor
-from uopc.engine.realize import get_kernel
+from uopc.device import Buffer
+from uopc.engine.realize import CompiledRunner, get_kernel
 from uopc.ops import Ops
+from uopc.renderer import ProgramSpec
 
 SEEN = {
     "lower": lambda i, j: j <= i,
@@ -92,3 +94,28 @@ def test_loops_are_split_at_the_mask(program):
         return sum(node.op is Ops.RANGE for node in uops)
 
     assert loop_count(SEEN["lower"]) > loop_count(lambda i, j: i != j)
+
+
+def interpret_schedules_of_the_cpu(items):
+    """The interpreter raises if an access leaves its memory."""
+    for item in items:
+        uops = get_kernel(Device["CPU"].renderer, item.ast).linearize().uops
+        program = ProgramSpec("k", "", "INTERP", uops)
+        buffers = [Buffer("INTERP", buffer.size, buffer.dtype).allocate() for buffer in item.bufs]
+        for buffer in buffers:
+            buffer.copyin(memoryview(bytearray(buffer.nbytes)))
+        CompiledRunner(program).exec([buffers[number] for number in program.globals])
+
+
+@pytest.mark.parametrize("seen", ["lower", "upper", "window", "steep", "falling"])
+def test_shortened_loops_stay_in_their_memory(seen):
+    a, b = (Tensor.empty(2, length, 3, device="CPU") for length in (147, 117))
+    mask = SEEN[seen](*positions(lambda length: Tensor.arange(length, device="CPU"), 147, 117))
+    interpret_schedules_of_the_cpu(Tensor.schedule(*both_products(Tensor.where, mask, a, b)))
+
+
+def test_the_tail_of_a_masked_sum_stays_in_its_memory():
+    x = Tensor.empty(2, 131, 131, device="CPU")
+    seen = SEEN["lower"](*positions(lambda length: Tensor.arange(length, device="CPU"), 131, 131))
+    weights = (x - seen.where(x, -np.inf).max(2, True)).exp()
+    interpret_schedules_of_the_cpu(seen.where(weights, 0).sum(2).schedule(weights))

@@ -65,8 +65,19 @@ bool has_masks(const Kernel *kernel) {
   return !kernel->has_order && comparisons_among(&kernel->nodes).count;
 }
 
+typedef struct {
+  UOp *comparison, *value;
+} Decision;
+
+// Accesses keep their gates, since they may come to be made where the comparison is otherwise.
+static UOp *with_decision(UOp *original, UOp *copy, void *context) {
+  const Decision *decision = context;
+  if (original == decision->comparison) return decision->value;
+  return original->op == OP_INDEX ? original : copy;
+}
+
 static UOp *decided(UOp *body, UOp *comparison, bool value) {
-  return tidy(substituted(body, comparison, uop_bool(value)));
+  return tidy(graph_map(body, with_decision, &(Decision){comparison, uop_bool(value)}));
 }
 
 static UOp *identity_of(const UOp *reduce) {

@@ -188,13 +188,30 @@ bool has_one_value_each(Links links, Rows rows) {
   return links.count;
 }
 
+// With long sums a product is better alone, unless its result dwarfs its operands.
+static bool has_short_sums(const Link *link, Rows rows) {
+  const Survey *survey = &link->survey;
+  double terms = survey_extent(survey, survey->reduced), most = survey->processor->packed_reuse,
+         row = survey_extent(survey, survey->outputs) / (double)size_max(rows.count);
+  return terms <= most || (terms <= 2 * most && row > 4 * terms);
+}
+
+// Whether as many values as it makes are stored whole, and would have to be turned back.
+static bool is_stored_whole(Links links, const Link *product) {
+  for (const Link *link = product; link <= &LIST_LAST(links); link++)
+    if ((link->is_output || link == &LIST_LAST(links)) && !link->sum && !link->survey.reduced &&
+        size_equals(outputs_of(link), outputs_of(product)))
+      return true;
+  return false;
+}
+
 int64_t lanes_along_rows(Links links, Rows rows) {
   for (const Link *link = links.items; link < &LIST_LAST(links); link++) {
     const Survey *survey = &link->survey;
     int64_t lanes = survey->kernel->target->vector_bytes / LIST_LAST(survey->accesses).bytes;
     if (survey->processor->is_gpu || link->is_output || !survey_contraction(survey).rows ||
-        size_usual(rows.period) < 2 * (Wide)lanes ||
-        survey_extent(survey, survey->reduced) > survey->processor->packed_reuse)
+        size_usual(rows.period) < 2 * (Wide)lanes || !has_short_sums(link, rows) ||
+        is_stored_whole(links, link))
       continue;
     RowLoop loop = row_loop(link, rows.count);
     for (size_t i = 0; size_is(loop.iterations_per_row, 1) && i < survey->accesses.count; i++) {

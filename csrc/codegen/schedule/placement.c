@@ -107,8 +107,9 @@ static Placement in_scratch(Links links, Rows rows, const Target *target) {
   Size alike = size_is_known(rows.count) ? arg_int(groups) : periods;
   bool is_balanced = size_divides(arg_int(threads), alike, NULL) || groups >= enough_groups;
   // Threads that wait cost less than values that are too large for any cache, and quick to make.
-  bool saves_memory = (sums > 1 || (sums && count > period)) && lanes &&
-                      row_bytes * (double)count > cpu->last_level_bytes;
+  // A lone sum of a lone period may be all of a layer's work, so that is left to all the threads.
+  bool is_spread = sums ? sums > 1 || count > period : groups >= threads;
+  bool saves_memory = lanes && is_spread && row_bytes * (double)count > cpu->last_level_bytes;
   bool pays = is_repaid && ((groups > 1 && is_balanced) || saves_memory) && groups < INT32_MAX &&
               bytes < MOST_CHUNK_BYTES;
   RowLoop loop = row_loop(own, rows.count);

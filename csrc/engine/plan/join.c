@@ -64,12 +64,22 @@ static bool is_better_last(Joining *joining, const ScheduleItem *item) {
   return false;
 }
 
+// In bytes, of its output and those of other items that it reads.
+static double largest_value_of(const Joining *joining, const ScheduleItem *item) {
+  double bytes = 0;
+  for (size_t i = 0; i < item->slots.count; i++) {
+    const ScheduleItem *maker = item_with_slot(joining, item->slots.items[i]);
+    if (maker) bytes = MAX(bytes, item_bytes(maker));
+  }
+  return bytes;
+}
+
 static void try_to_add(Joining *joining, Members *members, size_t candidate, const Target *target) {
   const ScheduleItem *items = joining->schedule.items, *last = &items[members->items[0]];
   const Processor *processor = target_processor(target);
   // What stays in the cache as it is, is not worth a second look at its loops.
   bool is_small = !processor->is_gpu && members->count == 1 &&
-                  MAX(item_bytes(last), item_bytes(&items[candidate])) < processor->cached_bytes;
+                  largest_value_of(joining, last) < processor->cached_bytes;
   const ScheduleItem *item = &items[candidate];
   size_t reads = is_small ? 0 : reads_by_members(joining, members, candidate);
   bool is_output = reads < joining->readers[candidate];

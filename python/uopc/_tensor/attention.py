@@ -32,7 +32,7 @@ class Attention(NamedTuple, Generic[T]):
         scores = query.dot(key.transpose(-1, -2))
         random_key = query._random_key(query.device) if self.dropped else None
         # A GPU stores the weights anyway, and tiles only plain products.
-        is_fused = are_matrices and not is_gpu(query.device) and key.shape[-2] == value.shape[-2]
+        is_fused = are_matrices and not is_gpu(query.device) and _suits(scores, value)
         seen = scores._diagonal_numbers() <= 0 if self.is_causal else None
         is_tracked = query.requires_grad or key.requires_grad or value.requires_grad
         keys_for_width = most(key.shape[-2]) / max(most(width), 1) if is_fused and is_tracked else 0
@@ -87,6 +87,12 @@ class Attention(NamedTuple, Generic[T]):
         return _product(weights, value, hint, -2), total
 
 
+def _suits(weights: T, value: T) -> bool:
+    """Whether they can be multiplied. If not, dot() says why."""
+    pairs = zip(weights.shape[-3::-1], value.shape[-3::-1], strict=False)
+    return weights.shape[-1] == value.shape[-2] and all(a == b or 1 in (a, b) for a, b in pairs)
+
+
 def _tied(*tensors: T) -> list[T]:
     """The same values, whose gradients are the outputs of one loop, and so are computed together.
 
@@ -104,12 +110,17 @@ def _only(seen: T | None, x: T, otherwise: float) -> T:
 def _product(left: T, right: T, seen: T | None, unmasked_axis: int) -> T:
     """`left @ right` without the unseen terms, whose axes are the rows, the columns and the sum.
 
-    Both factors are masked, so that the terms of their gradients are too.
+    For gradients both factors are masked, so that their terms are too.
     """
     if seen is None:
         return left.dot(right)
-    shape = left.dot(right).shape
-    left, right, _ = left._factors(right, None)
-    seen = seen.unsqueeze(unmasked_axis).expand(*shape, left.shape[-1])
-    terms = seen.where(left.unsqueeze(-2), 0) * seen.where(right.transpose(-1, -2).unsqueeze(-3), 0)
+    rows, columns, _ = left._factors(right, None)
+    rows, columns = rows.unsqueeze(-2), columns.transpose(-1, -2).unsqueeze(-3)
+    seen = seen.unsqueeze(unmasked_axis)
+    if rows.requires_grad or columns.requires_grad:
+        seen = seen.expand(*left.dot(right).shape, left.shape[-1])
+        terms = seen.where(rows, 0) * seen.where(columns, 0)
+    else:
+        terms = seen.where(rows * columns, 0)
+    shape = terms.shape[:-1]
     return terms._reduce(Ops.ADD, (len(shape),))._move(Ops.RESHAPE, shape)
