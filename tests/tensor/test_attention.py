@@ -187,3 +187,25 @@ def test_no_square_is_kept_for_the_gradients_that_are_read_later(first):
         print(max(buffer.size for item in {first}.schedule() for buffer in item.bufs) / q.numel())
     """
     assert in_new_process(code, UOPC_THREADS="2") == ["1.0"]
+
+
+def test_values_with_more_heads_share_the_dropped_weights(device):
+    q, k, v, slope = drawn((50, 4), (50, 4), (3, 50, 4), (3, 50, 4))
+    with Tensor.train():
+        result, _, _, of_v = computed(q, k, v, slope, dropout_p=0.5)
+    assert_allclose((of_v * v).sum(), (result * slope).sum(), rtol=1e-4)  # it is linear in them
+
+
+@pytest.mark.parametrize("shape", [(1101, 4), (3, 700, 4)])
+def test_long_sequences_under_tiny_jit(shape):
+    arrays = drawn(*[shape] * 4)
+    *inputs, slope = (Tensor(x, "CPU", requires_grad=True) for x in arrays)
+
+    @TinyJit
+    def gradients(slope):
+        result = Tensor.scaled_dot_product_attention(*inputs, is_causal=True)
+        return [x.detach() for x in result.gradient(*inputs, gradient=slope)]
+
+    wanted = expected(*arrays, causal(shape[-2], shape[-2]))[1:]
+    for _ in range(3):
+        assert_all_close([x.numpy() for x in gradients(slope.detach())], wanted)

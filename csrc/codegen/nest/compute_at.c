@@ -220,6 +220,7 @@ static double narrow(Narrowed *producer, int64_t lanes) {
   double elements = 1;
   producer->sides = SCRATCH(Side, count);
   for (uint32_t nearness = 0; nearness < count; nearness++) {
+    // With lanes, the row is nearer than the place in it.
     uint32_t d = count - 1 - (lanes && nearness < 2 ? !nearness : nearness);
     if (lanes && nearness == 1) elements = (double)(ceil_div((Wide)elements, lanes) * lanes);
     Term counted = leading_term(stored->src[d]);

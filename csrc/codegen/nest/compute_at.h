@@ -4,6 +4,9 @@
 // the kernel keeps only the loops down to that one, and their body is a sequence of stages: the
 // producers, each narrowed to what is read of it, and then the rest of the kernel's own loops. They
 // pass values through local memory, which is a thread's scratch or is shared by a work group.
+//
+// A producer that is an output has each chunk of its rows stored to its parameter. One that adds up
+// the rows (rows.h) is cleared at the first chunk and added to by each, so those run in order.
 #pragma once
 
 #include "codegen/nest/kernel.h"

@@ -56,8 +56,8 @@ static int64_t even_chunk(const Processor *cpu, Size length, int64_t least) {
   return MIN(chunk, period);
 }
 
-// With lanes along the rows nothing is packed again, so a chunk is as wide as a tile. A narrower
-// one computes less that is past the end, or that a mask hides.
+// With lanes along the rows nothing is transposed again, so a chunk is as wide as a tile. A
+// narrower one computes less that is past the end, or that a mask hides.
 static int64_t chunk_of_lanes(Links links, Size length, int64_t lanes) {
   const Survey *survey = &links.items->survey;
   bool is_masked = false;

@@ -46,10 +46,8 @@ class Attention(NamedTuple, Generic[T]):
         # Gradients go through other nodes, which scale the query instead of the scores. So they
         # compute their own weights, and none need be kept for them.
         key, value = (
-            query._factors(x, None)[1]
-            .expand(result.shape[:-2] + x.shape[-2:])
-            .contiguous_backward()
-            for x in (key, value)
+            query._factors(x, None)[1].expand(like.shape[:-2] + x.shape[-2:]).contiguous_backward()
+            for x, like in ((key, total), (value, result))
         )
         query = query * factor
         if keys_for_width >= _LONG and math.prod(map(most, scores.shape)) > _MANY_WEIGHTS:
