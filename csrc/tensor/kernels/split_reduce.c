@@ -1,5 +1,6 @@
 #include "ir/alu.h"
 #include "ir/build.h"
+#include "tensor/kernels/bulk.h"
 #include "tensor/kernels/schedule.h"
 
 // The pieces decide the order of a sum, so they depend on neither a CPU's threads nor its vectors.
@@ -27,6 +28,14 @@ static int64_t wanted_pieces(int64_t outputs, int64_t terms, const Processor *pr
 // Moves by trackers, since here variables have no values to check a movement against.
 static UOp *moved(UOp *node, Op op, Arg arg) {
   return tensor_through(node, tracker_move(plain_tracker(node), op, arg));
+}
+
+static UOp *with_axis_first(UOp *node, int axis) {
+  Arg order[MAX_RANK] = {arg_int(axis)};
+  int rank = tensor_view(node).rank;
+  for (int other = 0; other + 1 < rank; other++)
+    order[other + 1] = arg_int(other + (other >= axis));
+  return moved(node, OP_PERMUTE, arg_tuple(order, rank));
 }
 
 static UOp *slice_axis(UOp *node, int sliced, Size start, Size length) {
@@ -113,11 +122,8 @@ static UOp *split_into_streams(UOp *reduce, const Processor *cpu) {
   if (size_min(blocks) < LEAST_BLOCKS || tensor_size(reduce) < FEW_OUTPUTS ||
       !reads_rows(source, axis, tracker_size(reduce->tensor->tracker), cpu, 0))
     return NULL;
-  Arg order[MAX_RANK] = {arg_int(axis)};
-  for (int other = 0; other + 1 < view.rank; other++)
-    order[other + 1] = arg_int(other + (other >= axis));
   Op op = (Op)arg_item(reduce->arg, 0).bits;
-  UOp *rows = moved(whole_pieces(source, axis, piece), OP_PERMUTE, arg_tuple(order, view.rank));
+  UOp *rows = with_axis_first(whole_pieces(source, axis, piece), axis);
   rows = reduce_part(rows, op, arg_int(cpu->streams), size_mul(blocks, arg_int(BLOCK)), 0);
   rows = reduce_part(rows, op, blocks, arg_int(BLOCK), 1);
   return with_the_rest(reduce, tensor_reduce(rows, op, 1), axis, piece);
@@ -130,6 +136,8 @@ UOp *split_reduction(UOp *reduce, const Processor *processor) {
   View view = tensor_view(source);
   int64_t outputs = tensor_size(reduce);
   int64_t wanted = outputs ? wanted_pieces(outputs, tensor_size(source) / outputs, processor) : 0;
+  bool is_product = !wanted && !processor->is_gpu;
+  if (is_product) wanted = pieces_of_product(reduce, processor);
   if (!wanted || view.rank == MAX_RANK) return NULL;
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   uint32_t axes = reduced_axes(reduce, view.rank);
@@ -147,8 +155,11 @@ UOp *split_reduction(UOp *reduce, const Processor *processor) {
   uint32_t within_piece = (axes & before_cut) | (axes & ~before_cut) << 1;
   UOp *grouped =
       moved(whole_pieces(source, cut, piece), OP_RESHAPE, cut_shape(view, cut, pieces, piece));
-  UOp *partials = tensor_contiguous(tensor_reduce(grouped, op, within_piece));
-  return with_the_rest(reduce, tensor_reduce(partials, op, 1u << cut), cut, piece);
+  UOp *partials = tensor_reduce(grouped, op, within_piece);
+  // Each piece of a product is then a whole matrix, which tiles can write.
+  if (is_product) partials = with_axis_first(partials, cut);
+  partials = tensor_contiguous(partials);
+  return with_the_rest(reduce, tensor_reduce(partials, op, is_product ? 1 : 1u << cut), cut, piece);
 }
 
 // PAD or SHRINK along one axis.
