@@ -11,6 +11,7 @@ from .families import check_families
 from .funcs import check_compute_at, check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .outputs import check_outputs
+from .growth import check_growth
 from .programs import check_schedules, check_tensor_program
 from .rows import check_placements, check_rows
 from .symbolic_views import check_symbolic_views
@@ -41,6 +42,7 @@ CHECKS = [
     check_control_flow,
     check_funcs,
     check_compute_at,
+    check_growth,
 ]
 
 

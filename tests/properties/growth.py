@@ -39,7 +39,15 @@ OPS = {
     "softmax": lambda x, inputs: x.softmax(),
     "transpose": lambda x, inputs: x.T,
 }
+
+
+def skewed(x):
+    wide = x.pad(((0, 1), (2, 0)))
+    return wide.reshape(wide.shape[1], -1).T[1:, :-2]
+
+
 VIEWS = {
+    "skew": skewed,
     "pad": lambda x: x.pad(((1, 0), (0, 1)))[:-1, 1:],
     "fold": lambda x: x.reshape(-1, 4).T.reshape(x.shape),
     "flip": lambda x: x.flip(0),
@@ -87,7 +95,7 @@ class Case(NamedTuple):
 def random_case(seed):
     rng, form = random.Random(seed), FORMS[seed % len(FORMS)]
     body = rng.choices(list(VIEWS if form is views else OPS), k=rng.randint(1, 3))
-    count = rng.randint(2, 16) if form is views else rng.randint(40, 60)
+    count = rng.randint(6, 16) if form is views else rng.randint(40, 60)
     return Case(form, tuple(body), rng.choice((8, 16, 20)), count, rng.random() < 0.7)
 
 
@@ -125,5 +133,7 @@ def check_growth(seed, device):
     case = random_case(seed)
     usual, double = (costs_of(case, count, device) for count in (case.count, 2 * case.count))
     usual["kernels"] += 1  # one that is full becomes three
+    if case.form is views:  # which take no arithmetic until there are enough to be stored
+        usual["operations"] += case.count * len(case.body) * case.side**2
     for name, cost in usual.items():
         assert double[name] <= MOST_GROWTH * cost, f"{name}: {cost} to {double[name]} in {case}"

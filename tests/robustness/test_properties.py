@@ -1,17 +1,18 @@
 """A few seeds of each random check, and that those checks can fail."""
 
+import functools
 import random
 from collections import Counter
 
 import numpy as np
 import pytest
 from processes import in_new_process
-from properties import CHECKS, check_against_numpy, suits
+from properties import CHECKS, check_against_numpy, check_growth, suits
 from properties.contractions import staged_schedule
 from properties.differential import SIZES, Program, random_case
 from properties.programs import random_schedule
 
-from uopc import Device, Tensor, dtypes
+from uopc import Context, Device, Tensor, dtypes
 from uopc.codegen.kernel import OptOps
 from uopc.engine.realize import get_kernel
 from uopc.ops import Ops
@@ -134,3 +135,20 @@ def test_a_wrong_answer_is_found_and_shrunk(spoil, monkeypatch):
         for seed in range(2000):
             check_against_numpy(seed, "CPU")
     assert str(fault.value).count(" = ") <= 4, fault.value
+
+
+def test_a_cost_that_grows_as_the_square_is_found(monkeypatch):
+    right = Tensor.cat
+
+    def one_by_one(*pieces):
+        return functools.reduce(lambda whole, piece: right(whole, piece).contiguous(), pieces)
+
+    monkeypatch.setattr(Tensor, "cat", one_by_one)
+    with pytest.raises(AssertionError, match="(operations|bytes): .*pieces"):
+        for seed in range(6):
+            check_growth(seed, "CPU")
+
+
+def test_a_kernel_with_no_schedule_is_found():
+    with Context(NOOPT=1), pytest.raises(AssertionError, match="no schedule"):
+        check_growth(0, "CPU")
