@@ -21,6 +21,7 @@ static void drop_sources(Tensor *root) {
                                           !has_other_users(root);
   UOp *plain = has_history && can_swap_node(root) ? tensor_over_storage(root->node) : NULL;
   if (plain) set_value(root, plain);
+  drop_unseen_history(root);
 }
 
 typedef struct {

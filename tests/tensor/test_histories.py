@@ -168,3 +168,28 @@ def test_a_counter_that_is_never_read_keeps_few_nodes():
             (x + 1).realize()
         nodes.append(_core.live_nodes())
     assert nodes[-1] - nodes[0] < 50_000 and count.item() == 150_000
+
+
+@pytest.mark.parametrize("is_computed_first", [False, True])
+def test_a_detached_value_that_is_computed_frees_its_graph_at_once(is_computed_first):
+    before = GlobalCounters.mem_used
+    total = Tensor(matrix(0), requires_grad=True).square().sum(1)
+    if is_computed_first:
+        total.realize()
+    total = total.detach()
+    head = total[:2]
+    if not is_computed_first:
+        total.realize()
+    assert GlobalCounters.mem_used - before <= 4 * SIDE
+    assert_allclose(total.numpy(), np.square(matrix(0)).sum(1), rtol=1e-5)
+    head.assign(0)
+    assert total[1].item() == 0
+
+
+def test_a_detached_value_is_still_a_target_once_its_source_has_gone():
+    source = (Tensor([1.0, 2.0], requires_grad=True) * 2).realize()
+    detached = source.detach()
+    total = detached.square().sum()
+    del source
+    fill_memory()
+    assert total.gradient(detached)[0].tolist() == [4, 8]

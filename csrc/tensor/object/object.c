@@ -91,12 +91,23 @@ Tensor *derive_tensor(Tensor *operand, UOp *node) {
   return make_tensor(node == stand_in_for(operand)->node ? tensor_alias(node) : node);
 }
 
+static void unlink_view(Tensor *view) {
+  *view->link_to_this = view->next_view;
+  if (view->next_view) view->next_view->link_to_this = view->link_to_this;
+}
+
+static void put_first(Tensor *view) {
+  view->next_view = view->root->first_view;
+  if (view->next_view) view->next_view->link_to_this = &view->next_view;
+  *(view->link_to_this = &view->root->first_view) = view;
+  view->is_forgotten = false;
+}
+
 // Returns its root, if it had one.
 static Tensor *leave_root(Tensor *view) {
   Tensor *root = view->root;
   if (!root) return NULL;
-  *view->link_to_this = view->next_view;
-  if (view->next_view) view->next_view->link_to_this = view->link_to_this;
+  unlink_view(view);
   release(view->layout);
   view->root = NULL;
   view->layout = NULL;
@@ -126,12 +137,46 @@ static Tensor *swap_grad(Tensor *tensor, Tensor *grad, void **old_wrapper) {
   return old;
 }
 
+// Whether it lives only for the sake of views that gradients do not pass through.
+static bool is_only_seen_detached(const Tensor *root) {
+  if (root->owners) return false;
+  const Tensor *view = root->first_view;
+  while (view && view->is_detached) view = view->next_view;
+  return !view;
+}
+
+static void move_to_storage(void *data) {
+  Tensor *root = data;
+  UOp *plain = tensor_over_storage(hold(root->node));
+  forget_views(root);
+  replace_node(root, plain);
+}
+
+void drop_unseen_history(Tensor *root) {
+  enum { FEW_USERS = 16 }; // or freeing each of many views would look at all the others
+  if (!root->link_in_list || root->root || root->former || recorder || body_trace) return;
+  UOp *base = root->node->tensor->base;
+  if (!base->tensor->result || base->tensor->user_count > FEW_USERS || !tensor_stored(base) ||
+      !is_only_seen_detached(root))
+    return;
+  uint32_t tensors = 1;
+  for (const Tensor *view = root->first_view; view; view = view->next_view) {
+    if (view->node && node_uses(view->node) > 1) return; // gradients find it by that node
+    tensors += view->node != NULL;
+  }
+  // Without the memory for that, the history stays.
+  if (base->tensor->user_count == tensors) scope_run(move_to_storage, root);
+}
+
 // A grad can have a grad, to any depth. Releasing can run host code, so it comes last.
 void free_tensor(Tensor *tensor) {
   while (tensor && !--tensor->owners) {
     void *wrapper;
     Tensor *grad = swap_grad(tensor, NULL, &wrapper);
+    Tensor *root = retain(root_of(tensor));
     end_if_unused(tensor);
+    drop_unseen_history(root);
+    release(root);
     if (wrapper) host.release_foreign(wrapper);
     tensor = grad;
   }
@@ -147,6 +192,8 @@ void store_grad(Tensor *tensor, Tensor *grad) {
 UOp *peek_node(Tensor *tensor) {
   if (tensor->node) return tensor->node;
   if (!tensor->root) fail(ERROR_RUNTIME, "the Tensor has been freed");
+  unlink_view(tensor);
+  put_first(tensor);
   UOp *node = tensor_through(tensor->root->node, tensor->layout);
   set_node(tensor, tensor->is_detached ? tensor_mark(node, OP_DETACH) : node);
   tensor->node->tensor->body = MIN(tensor->node->tensor->body, tensor->body);
@@ -185,13 +232,6 @@ bool can_swap_node(const Tensor *root) {
   return !dtype_is_float(node->dtype) || node->tensor->uses == 1;
 }
 
-// Whether it lives only for the sake of views that gradients do not pass through.
-static bool is_only_seen_detached(const Tensor *root) {
-  const Tensor *view = root->first_view;
-  while (view && view->is_detached) view = view->next_view;
-  return !root->owners && !view;
-}
-
 UOpList nodes_with_history(void) {
   UOpList nodes = {0};
   for (Tensor *tensor = first_listed, *next; tensor; tensor = next) {
@@ -212,14 +252,16 @@ Tensor *make_view(Tensor *source, Box *layout, UOp *node) {
   view->layout = retain(layout);
   view->is_read_only = source->is_read_only;
   view->is_detached = source->is_detached;
-  view->next_view = root->first_view;
-  if (view->next_view) view->next_view->link_to_this = &view->next_view;
-  view->link_to_this = &root->first_view;
-  return root->first_view = view;
+  put_first(view);
+  return view;
 }
 
 void forget_views(Tensor *root) {
-  for (Tensor *view = root->first_view; view; view = view->next_view) replace_node(view, NULL);
+  for (Tensor *view = root->first_view; view && (!view->is_forgotten || root->former);
+       view = view->next_view) {
+    view->is_forgotten = true;
+    replace_node(view, NULL);
+  }
 }
 
 void sever(Tensor *tensor) {

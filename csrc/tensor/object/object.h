@@ -30,6 +30,7 @@ struct Tensor {
   void *grad_wrapper;             // the host's object for `grad`, released along with it; or NULL
   int64_t leaf_number;            // in its TRACK nodes, once it has required gradients; or 0
   bool is_read_only, is_detached; // of a view
+  bool is_forgotten;              // of a view: it has no node, and neither has any after it
   bool is_sharer;       // of a root: its memory was given to, or came from, another library
   bool has_unread_grad; // of a stand-in
 };
@@ -103,6 +104,8 @@ void set_value(Tensor *root, UOp *node);
 bool can_swap_node(const Tensor *root);
 void store_grad(Tensor *tensor, Tensor *grad);
 
+// Lets go of the graph behind a computed root that has no owner, and only detached views.
+void drop_unseen_history(Tensor *root);
 // Those of all Tensors, borrowed, but for stand-ins and what a loop's body made.
 UOpList nodes_with_history(void);
 
