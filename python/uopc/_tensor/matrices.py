@@ -72,12 +72,14 @@ class Matrices(TensorBase):
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
         (first, second), offset = self._axes((dim1, dim2)), plain(offset)
-        x = self.permute(
-            [i for i in range(self.ndim) if i not in (first, second)] + [first, second]
-        )
-        x = x[..., max(-offset, 0) :, max(offset, 0) :]
+        x = self
+        if (first, second) != (self.ndim - 2, self.ndim - 1):
+            others = [i for i in range(self.ndim) if i not in (first, second)]
+            x = self._move(Ops.PERMUTE, [*others, first, second])
+        if offset:
+            x = x[..., max(-offset, 0) :, max(offset, 0) :]
         length = smaller(*x.shape[-2:])
-        return x.shrink_to(*x.shape[:-2], length, length)._diagonal()
+        return x._narrow(x.ndim - 2, 0, length)._narrow(x.ndim - 1, 0, length)._diagonal()
 
     def diag(self: T) -> T:
         """The matrix that has this vector as its diagonal, or a copy of this matrix's diagonal."""
@@ -85,4 +87,7 @@ class Matrices(TensorBase):
             raise ValueError(f"diag() takes a vector or a matrix, not the shape {self.shape}")
         if self.ndim == 2:
             return self.diagonal()._alias()
-        return self.expand(self.shape * 2)._diagonal_numbers().where(False, self)
+        # Two inequalities, since loops are cut at those, and the gradient then skips the zeros.
+        rows = self._move(Ops.RESHAPE, (*self.shape, 1))._move(Ops.EXPAND, self.shape * 2)
+        numbers = rows._diagonal_numbers()
+        return (numbers < 0).where(False, (numbers > 0).where(False, rows))
