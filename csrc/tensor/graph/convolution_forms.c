@@ -73,11 +73,44 @@ static bool is_better_stored(UOp *frame, Bank bank, const Geometry *geometry) {
   return outputs <= FEW_OUTPUTS && empty_lanes(row) * outputs < PACKING_COST;
 }
 
-static UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
-  int count = geometry->count, first = 2 + bank.output_axes, end = first + 1 + count;
+// Whether the padding makes each row of responses as long as a row of the image and its zeros.
+static bool has_room_between_rows(UOp *images, Bank bank, const Geometry *geometry) {
+  int last = geometry->count - 1;
+  const Slide *slide = &geometry->slides[last];
+  int64_t reach = span_of(*slide, taps_of(bank)[last].integer) - 1;
+  return last && reach && !size_is(taps_of(bank)[-1], 1) && slide->stride == 1 &&
+         slide[-1].stride == 1 && size_is(slide->before, reach) && size_is(slide->after, reach) &&
+         view_is_known(tensor_view(images)) && size_is_known(slide[-1].after);
+}
+
+// The zeros before each row are then those after the row above, and one run of memory has them all.
+static UOp *windows_across_rows(UOp *images, const Size *taps, const Geometry *given) {
+  Geometry geometry = *given;
+  int last = --geometry.count, axis = LEADING_AXES + last - 1;
+  Slide along = geometry.slides[last], *down = &geometry.slides[last - 1];
+  down->after.integer++;
+  UOp *frame = tensor_contiguous(
+      axis_reframed(padded(images, &geometry), axis + 1, along.before, arg_int(0)));
+  Size rows = tensor_view(frame).shape[axis], row = tensor_view(frame).shape[axis + 1];
+  Size places = arg_int(rows.integer - span_of(*down, taps[last - 1].integer));
+  frame = axis_reframed(axes_joined(frame, axis, 2), axis, arg_int(0), size_sub(along.after, row));
+  down->dilation = size_mul(arg_int(down->dilation), row).integer;
+  UOp *windows = windows_of(frame, taps, &geometry);
+  windows = axis_unfolded(windows, axis + 1, taps[last].integer, 1, along.dilation);
+  return axis_split(windows, axis + 1, places, row);
+}
+
+static UOp *windows_for(UOp *images, Bank bank, const Geometry *geometry) {
+  if (has_room_between_rows(images, bank, geometry))
+    return windows_across_rows(images, taps_of(bank), geometry);
   UOp *frame = padded(images, geometry);
   if (is_better_stored(frame, bank, geometry)) frame = tensor_contiguous(frame);
-  UOp *windows = windows_of(frame, taps_of(bank), geometry);
+  return windows_of(frame, taps_of(bank), geometry);
+}
+
+static UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
+  int count = geometry->count, first = 2 + bank.output_axes, end = first + 1 + count;
+  UOp *windows = windows_for(images, bank, geometry);
   windows = with_new_axes(axes_rotated(windows, 3, 3 + count, 3 + 2 * count), 2, bank.output_axes);
   UOp *filters = with_new_axes(with_new_axes(bank.filters, end - 1, count), 0, 1);
   if (bank.has_channels_last) {
@@ -98,9 +131,9 @@ static bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *ge
       geometry->slides[last].stride > 1)
     return false;
   int64_t run = places[last].integer;
-  if (last && arg_same(places[last], length_along(images, last)) &&
-      geometry->slides[last - 1].stride == 1)
-    run *= places[last - 1].integer;
+  bool keeps_width = last && arg_same(places[last], length_along(images, last)) &&
+                     geometry->slides[last - 1].stride == 1;
+  if (keeps_width || has_room_between_rows(images, bank, geometry)) run *= places[last - 1].integer;
   double saved = empty_lanes(run) - empty_lanes(run * view.shape[0].integer),
          work = most_in(filters.shape, filters.rank),
          moves = (double)view.shape[1].integer + most_in(filters.shape, 1 + bank.output_axes);
@@ -209,9 +242,36 @@ static Bank transposed_bank(UOp *filters, int64_t groups) {
   return bank;
 }
 
+// Where the windows are so few that most of an image is edge, its taps would mostly meet zeros.
+static bool is_mostly_edge(UOp *responses, UOp *filters, const Geometry *geometry,
+                           const Size *shape) {
+  const Size *places = tensor_view(responses).shape + LEADING_AXES;
+  double growth = 1;
+  for (int i = 0; i < geometry->count; i++)
+    if (!size_is(places[i], 1))
+      growth *= most_in(shape + LEADING_AXES + i, 1) / most_in(places + i, 1) /
+                (double)geometry->slides[i].stride;
+  return growth > 1.5 && sizes_known(places, geometry->count) &&
+         most_in(places, geometry->count) >= WHOLE_VECTOR &&
+         most_in(tensor_view(filters).shape, 1) >= (double)geometry->groups * WHOLE_VECTOR;
+}
+
+static UOp *images_from_windows(UOp *responses, UOp *filters, const Geometry *geometry, Arg shape) {
+  int count = geometry->count, taps_end = 4 + count;
+  responses = with_new_axes(in_groups(responses, 1, geometry->groups), 3, 1 + count);
+  filters =
+      with_new_axes(with_new_axes(in_groups(filters, 0, geometry->groups), 0, 1), taps_end, count);
+  UOp *windows = tensor_contiguous(tensor_reduce(times(responses, filters), OP_ADD, 1u << 2));
+  windows = axes_joined(axes_rotated(windows, 4, taps_end, taps_end + count), 1, 3);
+  return tensor_fold(windows, LEADING_AXES, geometry->slides, count, shape);
+}
+
 UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size *shape) {
   Geometry geometry = *given;
   int count = geometry.count;
+  Arg whole = arg_tuple(shape, (size_t)count + LEADING_AXES);
+  if (is_mostly_edge(responses, filters, given, shape))
+    return images_from_windows(responses, filters, given, whole);
   PhaseList lists[MAX_SLIDES] = {0};
   const Phases *chosen[MAX_SLIDES];
   Size strides[MAX_SLIDES];
@@ -226,8 +286,7 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
     strides[i] = size_apply(OP_MAX, size_ceil_div(length, slide->stride), arg_int(1));
     lists[i] = phases_of(*slide, taps, places, length, strides[i]);
     if (!lists[i].count)
-      return tensor_filled(tensor_device(responses), uop_int(responses->dtype, 0),
-                           arg_tuple(shape, (size_t)count + LEADING_AXES));
+      return tensor_filled(tensor_device(responses), uop_int(responses->dtype, 0), whole);
     chosen[i] = lists[i].items;
     unstrided.slides[i] = chosen[i]->slide;
     is_strided |= slide->stride > 1;
@@ -244,7 +303,7 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
   images = axes_joined(images, 1, 2);
   if (is_strided && has_batch_last) images = stored_rotated(images, 0, 1, tensor_view(images).rank);
   if (is_strided || has_batch_last) return interleaved(images, LEADING_AXES, count, shape);
-  return tensor_move(images, OP_RESHAPE, arg_tuple(shape, (size_t)count + LEADING_AXES));
+  return tensor_move(images, OP_RESHAPE, whole);
 }
 
 // Of the first `count` axes, the one at which a block of about `wanted` terms ends, or -1 if all of
@@ -310,8 +369,7 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
     responses = stored_rotated(responses, 0, 1, rank + 1);
   }
   UOp *frame = padded(images, geometry);
-  bool is_depthwise = outputs == 1 && size_max(length_along(images, count - 1)) > WHOLE_VECTOR / 2;
-  if ((has_outputs_last || is_depthwise) && tracker_has_mask(frame->tensor->tracker))
+  if (has_outputs_last && tracker_has_mask(frame->tensor->tracker))
     frame = tensor_contiguous(frame);
   // These are (batch, places..., groups, channels, taps...) and (batch, places..., groups,
   // outputs).

@@ -57,13 +57,12 @@ static Reach reach_of(Slide slide, int64_t taps, UOp *phase, UOp *turn) {
                  stride > 1 ? with_number(OP_CMPNE, with_number(OP_MOD, place, stride), 0) : NULL};
 }
 
-// The windows are counted by `count` axes from `first`, and their taps by as many last ones.
-static UOp *folded(UOp *windows, int first, const Slide *slides, int count, UOp *x) {
-  View view = tensor_view(x);
+UOp *tensor_fold(UOp *windows, int first, const Slide *slides, int count, Arg shape) {
+  View view = {.rank = (int)shape.box->count, .shape = shape.box->items};
   const Size *taps = tensor_view(windows).shape + view.rank;
-  Arg device = tensor_device(x);
-  if (!tensor_size(windows) || !tensor_size(x))
-    return tensor_filled(device, uop_int(x->dtype, 0), tensor_shape(x));
+  Arg device = tensor_device(windows);
+  UOp *zeros = tensor_filled(device, uop_int(windows->dtype, 0), shape);
+  if (!tensor_size(windows) || !tensor_size(zeros)) return zeros;
   Axes frame = {0};
   DType counter = DT_INT32;
   axes_add_all(&frame, view.shape, first);
@@ -98,13 +97,15 @@ static UOp *folded(UOp *windows, int first, const Slide *slides, int count, UOp 
   }
   UOp *terms = tensor_gather(windows, indices, (size_t)view.rank + (size_t)count);
   if (misses) terms = unless(misses, terms);
-  if (dtype_in(x->dtype, SCALARS_SHORT_FLOAT)) terms = tensor_convert(terms, OP_CAST, DT_FLOAT32);
+  if (dtype_in(windows->dtype, SCALARS_SHORT_FLOAT))
+    terms = tensor_convert(terms, OP_CAST, DT_FLOAT32);
 
   int64_t phases = slides[count - 1].stride;
-  bool has_phases_outside = overlaps && first + count == view.rank && phases <= FEW_PHASES;
+  bool has_phases_outside =
+      overlaps && first + count == view.rank && phases > 1 && phases <= FEW_PHASES;
   if (has_phases_outside) terms = axes_rotated(terms, kept - 2, kept - 1, kept);
   UOp *sums = tensor_reduce(terms, OP_ADD, run_of_bits(kept, count));
-  sums = tensor_convert(axes_replaced(sums, kept, count, NULL, 0), OP_CAST, x->dtype);
+  sums = tensor_convert(axes_replaced(sums, kept, count, NULL, 0), OP_CAST, windows->dtype);
   if (has_phases_outside) sums = axes_rotated(tensor_contiguous(sums), kept - 2, kept - 1, kept);
   return interleaved(sums, first, count, view.shape);
 }
@@ -120,7 +121,7 @@ UOp *unfold_derivative(UOp *unfold, UOp *gradient) {
   if (window.axis == view.rank - 1 && window.length >= MANY_TAPS && slide.stride <= FEW_PHASES &&
       tensor_is_whole(gradient) && (tensor_stored(base) || base->op == OP_REDUCE_AXIS))
     gradient = stored_rotated(gradient, window.axis, view.rank, view.rank + 1);
-  return folded(gradient, window.axis, &slide, 1, x);
+  return tensor_fold(gradient, window.axis, &slide, 1, tensor_shape(x));
 }
 
 bool is_windows(const UOp *marker) {
@@ -158,5 +159,6 @@ UOp *tensor_mark_windows(UOp *windows, UOp *x, Arg slides) {
 UOp *windows_derivative(UOp *marker, UOp *gradient) {
   Slide slides[MAX_RANK];
   int count = read_slides(marker, slides);
-  return folded(gradient, tensor_view(marker->src[1]).rank - count, slides, count, marker->src[1]);
+  return tensor_fold(gradient, tensor_view(marker->src[1]).rank - count, slides, count,
+                     tensor_shape(marker->src[1]));
 }

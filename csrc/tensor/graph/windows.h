@@ -15,6 +15,10 @@ static inline int64_t span_of(Slide slide, int64_t taps) {
   return size_add(size_mul(arg_int(taps - 1), arg_int(slide.dilation)), arg_int(1)).integer;
 }
 
+// Those sums, in `shape`. The windows are counted by `count` axes from `first`, and their taps by
+// as many last ones.
+UOp *tensor_fold(UOp *windows, int first, const Slide *slides, int count, Arg shape);
+
 // Says with a FORMULA that `windows` are those of the last axes of `x`, with a slide for each.
 // Their gradient is then taken along all of them at once, with nothing stored between.
 UOp *tensor_mark_windows(UOp *windows, UOp *x, Arg slides);

@@ -182,7 +182,21 @@ static double cycles_of(const Search *search, const Tile *tile) {
          versions * accumulators * (double)survey->kernel->nodes.count * cost->node_of_code;
 }
 
+// The axis with the most copies goes by, and what the other side reads is held in registers. So is
+// what its own side's other axis reads, unless that goes by too.
+static int64_t operand_registers(const Tile *tile, int passing) {
+  const int64_t *own = tile->copies + passing, *other = tile->copies + ROW - passing;
+  int64_t longest = MAX(other[0], other[1]), shorter = MIN(own[0], own[1]);
+  if (MAX(own[0], own[1]) < longest) return 0;
+  return other[0] * other[1] + (shorter <= longest ? shorter : 1);
+}
+
 static void consider(Search *search, Tile tile) {
+  int64_t accumulators = 1;
+  for (int side = 0; side < SIDES; side++) accumulators *= tile.copies[side];
+  if (accumulators + MAX(operand_registers(&tile, COLUMN), operand_registers(&tile, ROW)) >
+      search->survey->processor->vector_registers)
+    return;
   for (int is_packed = 0; is_packed <= !tile.has_summed_lanes; is_packed++) {
     tile.is_packed = is_packed;
     if (is_packed &&
@@ -337,7 +351,7 @@ static AxisSet lags_of(const Survey *survey) {
   for (size_t i = 0; i < survey->accesses.count; i++) {
     const Access *access = &survey->accesses.items[i];
     if (!(access->axes & survey->reduced)) continue;
-    if (!(access->near & axis_bit(summed)) || access->gated) return 0;
+    if (!(access->near & axis_bit(summed))) return 0;
     by_all &= access->axes;
     if (access->near & survey->outputs) shifting |= access->axes & survey->outputs;
   }
