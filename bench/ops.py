@@ -60,6 +60,14 @@ def losses(results: Results) -> Results:
     return {name: x for name, x in results.items() if is_long(x) and speed(x) < LOSS}
 
 
+def beside(peer: str, results: Results) -> Results:
+    return {name: {"uopc": x["uopc"], peer: x[peer]} for name, x in results.items() if peer in x}
+
+
+def mean_speed(results: Results) -> str:
+    return f"{geometric_mean(map(speed, results.values())):.2f}" if results else ""
+
+
 def print_summary(results: Results) -> None:
     long = {name: sides for name, sides in results.items() if is_long(sides)}
     groups = {
@@ -70,11 +78,11 @@ def print_summary(results: Results) -> None:
         "peer under 100 us": {name: x for name, x in results.items() if name not in long},
     }
     rows = [
-        [group, len(members), f"{geometric_mean(map(speed, members.values())):.2f}"]
+        [group, len(members), mean_speed(members), mean_speed(beside("PyTorch", members))]
         for group, members in groups.items()
         if members
     ]
-    print_table(["cases", "count", "geometric mean"], rows)
+    print_table(["cases", "count", "geometric mean", "beside PyTorch alone"], rows)
     lost = losses(results)
     print(f"{len(lost)} of the {len(long)} that take the peer over 100 us are under {LOSS}.\n")
     if lost:

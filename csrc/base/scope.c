@@ -279,10 +279,16 @@ void *list_grow(void *items, size_t *capacity, size_t item_bytes) {
   return items;
 }
 
+// glibc's calloc() passes by its quick lists of small blocks. The compiler would turn malloc() and
+// memset() into that, but for the `volatile`.
 void *heap_alloc(size_t bytes) {
-  void *block = allocation_fails() ? NULL : calloc(1, MAX(bytes, 1));
+  enum { SMALL_BYTES = 1024 };
+  bool is_small = bytes <= SMALL_BYTES;
+  void *volatile block = allocation_fails() ? NULL
+                         : is_small         ? malloc(MAX(bytes, 1))
+                                            : calloc(1, bytes);
   if (!block) out_of_memory(bytes);
-  return block;
+  return is_small ? memset(block, 0, bytes) : block;
 }
 
 void *heap_make_room(void *items, size_t count, size_t item_bytes) {

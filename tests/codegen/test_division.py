@@ -1,4 +1,4 @@
-"""Divisions that are done in floats unless a lane is huge: both ways, and vectors that mix them."""
+"""Divisions and integer powers, which have one way for small numbers and another for huge ones."""
 
 import numpy as np
 import pytest
@@ -79,3 +79,10 @@ def test_floored_floats(device, t):
         given = Tensor(divisor) if divisor is b else divisor
         assert_same_bits((Tensor(a) // given).numpy(), a // divisor)
         assert_same_bits((Tensor(a) % given).numpy(), a % divisor)
+
+
+@pytest.mark.parametrize("t", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_integer_powers_wrap(device, t):
+    a, b = integer_pairs(np.dtype(t))
+    b &= np.iinfo(t).max
+    np.testing.assert_array_equal((Tensor(a) ** Tensor(b)).numpy(), a**b, strict=True)

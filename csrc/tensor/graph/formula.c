@@ -117,6 +117,7 @@ static UOp *of_standardized(Step at) {
   return times(fused(negated(at.value), along, centred), at.operands[1]);
 }
 
+static UOp *of_softplus(Step at) { return times(at.gradient, unary(OP_SIGMOID, at.x)); }
 static UOp *of_overwritten(Step at) { return at.gradient; }
 
 typedef struct {
@@ -126,6 +127,7 @@ typedef struct {
 } Formula;
 
 static const Formula formulas[] = {
+    {"softplus", 1, of_softplus},
     {"standardized", 2, of_standardized},
     {"overwritten", 1, of_overwritten},
     {"cross_entropy", 2, of_cross_entropy},

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from uopc._core import Ops, TensorBase
+from uopc._core import Ops, TensorBase, formula
 from uopc._tensor import constants
 from uopc._tensor.base import T, in_standard_mode
 
@@ -18,7 +18,7 @@ class Activations(TensorBase):
 
     def hardtanh(self: T, min_val: float = -1, max_val: float = 1) -> T:
         """clamp(), but with a gradient of 0 at the limits."""
-        return (self <= min_val).where(min_val, (self >= max_val).where(max_val, self))
+        return self._between(min_val, max_val, True)
 
     def leaky_relu(self: T, neg_slope: float = 0.01) -> T:
         """Negative values are multiplied by `neg_slope`."""
@@ -37,7 +37,7 @@ class Activations(TensorBase):
         """`alpha * self + beta`, limited to [0, 1]."""
         x = self._widened()
         # Adding first keeps the digits of results near 0.
-        are_numbers = isinstance(alpha, int | float) and isinstance(beta, int | float)
+        are_numbers = isinstance(alpha, (int, float)) and isinstance(beta, (int, float))
         adds_first = are_numbers and abs(alpha) > 1e-9 * abs(beta)
         line = (x + beta / alpha) * alpha if adds_first else x * alpha + beta
         return self._narrowed(line.hardtanh(0, 1))
@@ -74,7 +74,9 @@ class Activations(TensorBase):
 
     def _exponential_unit(self: T, height: float, width: float) -> T:
         is_positive = self > 0
-        return is_positive.where(self, (is_positive.where(0, self) / width)._expm1() * height)
+        x = is_positive.where(0, self)
+        curve = (x if type(width) is int and width == 1 else x / width)._elementwise(Ops.EXPM1)
+        return is_positive.where(self, curve * height)
 
     def elu(self: T, alpha: float = 1.0) -> T:
         """Negative values become `alpha * (exp(self) - 1)`."""
@@ -93,6 +95,9 @@ class Activations(TensorBase):
     def softplus(self: T, beta: float = 1) -> T:
         """`log(1 + exp(beta * self)) / beta`, without overflow."""
         x = self._widened()
+        if type(beta) is int and beta == 1:
+            rest = (-x.abs())._elementwise(Ops.EXP)._elementwise(Ops.LOG1P)
+            return self._narrowed(formula("softplus", x, x.relu() + rest))
         scaled = x * beta
         is_negative = scaled < 0
         rest = is_negative.where(scaled, -scaled).exp()._log1p()

@@ -26,8 +26,10 @@ else:
     Operand = Any
 
 
-_SEQUENCES = (tuple, list, range)
+_SEQUENCES, _NUMPYS = (tuple, list, range), (np.generic, np.ndarray)
+NUMBERS = (int, float, np.number)
 FLOATS = frozenset(dtypes.floats)
+_FLOAT32, _FLOAT64 = dtypes.float32, dtypes.float64
 _ACCUMULATORS = {
     **dict.fromkeys((dtypes.bool, dtypes.int8, dtypes.int16), dtypes.int32),
     **dict.fromkeys((dtypes.uint8, dtypes.uint16), dtypes.uint32),
@@ -73,8 +75,7 @@ def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 def plain(value: Any) -> Any:
     """NumPy's numbers and arrays as Python's, whose arithmetic does not wrap."""
-    is_numpys = isinstance(value, np.generic | np.ndarray)
-    return in_standard_float_mode(value.tolist) if is_numpys else value
+    return in_standard_float_mode(value.tolist) if isinstance(value, _NUMPYS) else value
 
 
 def smaller(a: Any, b: Any) -> Any:
@@ -101,7 +102,8 @@ def gathered(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
 class Base(TensorBase):
     def _axis(self: T, axis: int, extra: int = 0) -> int:
         """Counted from the front. A 0-d tensor accepts 0 and -1."""
-        count, axis = self.ndim + extra or 1, operator.index(axis)
+        count = self.ndim + extra or 1
+        axis = axis if type(axis) is int else operator.index(axis)
         if not -count <= axis < count:
             raise IndexError(f"axis {axis} is out of range for the shape {self.shape}")
         return axis % count
@@ -114,10 +116,9 @@ class Base(TensorBase):
     def _axes(self: T, axes: Axes) -> tuple[int, ...]:
         if axes is None:
             return tuple(range(self.ndim))
-        found: tuple[int, ...]
-        if type(axes) is int:
-            found = (self._axis(axes),)
-        elif len(set(found := tuple(map(self._axis, gathered(axes, ()))))) < len(found):
+        if type(axes) is int and -(rank := self.ndim) <= axes < rank:
+            return (axes % rank,)
+        if len(set(found := tuple(map(self._axis, gathered(axes, ()))))) < len(found):
             raise ValueError(f"the axes {axes} name one twice")
         return found if self.ndim else ()
 
@@ -129,7 +130,7 @@ class Base(TensorBase):
     def _widened(self: T) -> T:
         """As float32 or float64, in which functions of several steps are computed."""
         dtype = self.dtype
-        if dtype is dtypes.float32 or dtype is dtypes.float64:
+        if dtype is _FLOAT32 or dtype is _FLOAT64:
             return self
         return self.cast(accumulator(dtype if dtype in FLOATS else dtypes.default_float))
 

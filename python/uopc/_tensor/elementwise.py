@@ -7,9 +7,12 @@ import math
 import numpy as np
 
 from uopc._core import Ops, TensorBase
-from uopc._tensor.base import FLOATS, Operand, T
+from uopc._tensor.base import FLOATS, NUMBERS, Operand, T
 from uopc._tensor.constants import LN_2, LOG2_E
 from uopc.dtype import DTypeLike, dtypes, to_dtype
+
+_NATURAL = frozenset((dtypes.bool, *dtypes.uints))
+_SIGNED = {dtype.itemsize: dtype for dtype in (dtypes.int16, dtypes.int32, dtypes.int64)}
 
 
 def _is_positive(x: Operand) -> bool:
@@ -45,7 +48,7 @@ class Elementwise(TensorBase):
 
     def idiv(self: T, x: Operand, reverse: bool = False) -> T:
         """Division toward zero. An integer divided by zero is 0."""
-        if dtypes.is_float(self._promoted_type(x)):
+        if self._promoted_type(x) in FLOATS:
             return self._to_meet(x).div(x, reverse).trunc()._cast(self._promoted_type(x))
         return self._elementwise(Ops.IDIV, x, reverse)
 
@@ -57,13 +60,13 @@ class Elementwise(TensorBase):
         """An operand as a tensor of this one's dtype, which must be at least as high."""
         if type(x) is type(self) and x.dtype is self.dtype and x.shape == self.shape:
             return x
-        if self.dtype in FLOATS and isinstance(x, int | float | np.number):
+        if self.dtype in FLOATS and isinstance(x, NUMBERS):
             return self.const_like(1) * x  # which, as in arithmetic, may be infinite
         return self.const_like(True).cast(dtypes.bool).where(x, self.const_like(False))
 
     def _to_meet(self: T, x: Operand) -> T:
         """In float32, if this is a 16-bit float and the operand a number."""
-        is_number = isinstance(x, int | float | np.number)
+        is_number = isinstance(x, NUMBERS)
         return self._widened() if is_number and self.dtype in FLOATS else self
 
     def mod(self: T, x: Operand, reverse: bool = False) -> T:
@@ -124,14 +127,20 @@ class Elementwise(TensorBase):
         """Reverses the order of all values of the dtype, which negation does only for floats."""
         return -self if self.dtype in FLOATS else ~self
 
+    def _mirror_of(self: T, x: Operand) -> Operand:
+        """_mirrored() of an operand, in this dtype, which must be at least as high."""
+        if self.dtype in FLOATS and (type(x) is float or type(x) is int and abs(x) < 2**53):
+            return -float(x)
+        return self._alike(x)._mirrored()
+
     def minimum(self: T, x: Operand) -> T:
         """The smaller, or NaN if either is."""
-        own = self.cast(self._promoted_type(x))
-        return own._mirrored().maximum(own._alike(x)._mirrored())._mirrored()
+        own = self._cast(self._promoted_type(x))
+        return own._mirrored()._elementwise(Ops.MAX, own._mirror_of(x))._mirrored()
 
     def eq(self: T, x: Operand) -> T:
         """`self == x`."""
-        return self.ne(x).logical_not()
+        return self._elementwise(Ops.CMPNE, x)._elementwise(Ops.CMPNE, True)
 
     def ne(self: T, x: Operand) -> T:
         """`self != x`."""
@@ -139,7 +148,7 @@ class Elementwise(TensorBase):
 
     def logical_not(self: T) -> T:
         """True where the value is zero."""
-        return self.cast(dtypes.bool).ne(True)
+        return self._cast(dtypes.bool)._elementwise(Ops.CMPNE, True)
 
     def bitwise_not(self: T) -> T:
         """`~self`."""
@@ -197,11 +206,9 @@ class Elementwise(TensorBase):
 
     def log(self: T) -> T:
         """The natural logarithm."""
-        if self.dtype in (dtypes.float16, dtypes.bfloat16):
-            return self.cast(dtypes.float32).log().cast(self.dtype)
-        power = self.log2()
+        power = self._widened()._elementwise(Ops.LOG2)
         # As doubles, log2(e) is rounded less than ln(2), which keeps the error within 2 ulps.
-        return power / LOG2_E if power.dtype is dtypes.float64 else power * LN_2
+        return power / LOG2_E if power.dtype is dtypes.float64 else self._narrowed(power * LN_2)
 
     def sin(self: T) -> T:
         """The sine of radians."""
@@ -217,9 +224,8 @@ class Elementwise(TensorBase):
 
     def abs(self: T) -> T:
         """The magnitude. The most negative integer stays as it is."""
-        is_natural = self.dtype is dtypes.bool or dtypes.is_unsigned(self.dtype)
         x = self._alias()  # where the two slopes at 0 cancel, before others are added to them
-        return x if is_natural else x.maximum(-x)
+        return x if self.dtype in _NATURAL else x._elementwise(Ops.MAX, -x)
 
     __abs__ = abs
 
@@ -227,18 +233,25 @@ class Elementwise(TensorBase):
         """Limits the values to a range. One end may be left open, and either may be any number."""
         if min_ is None and max_ is None:
             raise RuntimeError("clamp() needs min_, max_ or both")
-        raised = self if min_ is None else self._raised_to(self._saturated(min_), False)
-        if max_ is None:
+        return self._between(min_, max_, False)
+
+    def _between(self: T, low: Operand | None, high: Operand | None, limits_win_ties: bool) -> T:
+        raised = self if low is None else self._raised_to(self._saturated(low), limits_win_ties)
+        if high is None:
             return raised
-        max_ = raised._saturated(max_)
-        own = raised._cast(raised._promoted_type(max_))
-        return own._mirrored()._raised_to(own._alike(max_)._mirrored(), False)._mirrored()
+        high = raised._saturated(high)
+        own = raised._cast(raised._promoted_type(high))
+        return own._mirrored()._raised_to(own._mirror_of(high), limits_win_ties)._mirrored()
 
     clip = clamp
 
     def _saturated(self: T, bound: Operand) -> Operand:
         """An integer as the nearest that this integer dtype holds."""
-        if isinstance(bound, int | np.integer) and dtypes.is_int(self.dtype):
+        if (
+            self.dtype not in FLOATS
+            and isinstance(bound, int | np.integer)
+            and dtypes.is_int(self.dtype)
+        ):
             return min(max(int(bound), dtypes.min(self.dtype)), dtypes.max(self.dtype))
         return bound
 
@@ -249,6 +262,8 @@ class Elementwise(TensorBase):
     def isinf(self: T, detect_positive: bool = True, detect_negative: bool = True) -> T:
         """True where the value is infinite, with one of the chosen signs."""
         x = self._widened()
+        if detect_positive and detect_negative:
+            return x.abs().eq(math.inf)
         return x.eq(math.inf) & bool(detect_positive) | x.eq(-math.inf) & bool(detect_negative)
 
     def isfinite(self: T) -> T:
@@ -259,10 +274,10 @@ class Elementwise(TensorBase):
         self: T, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
     ) -> T:
         """Where `|self - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
-        x = self.cast(self._promoted_type(other))
+        x = self._cast(self._promoted_type(other))
         y = x._alike(other)
         gap = (x._widened() - y._widened()).abs()
-        close = x.eq(y) | gap.isfinite() & (gap <= atol + rtol * y._widened().abs())
+        close = (x == y) | (gap < math.inf) & (gap <= atol + rtol * y._widened().abs())
         return close | x.isnan() & y.isnan() if equal_nan else close
 
     def _rounded(self: T, op: Ops) -> T:
@@ -297,26 +312,30 @@ class Elementwise(TensorBase):
     def _sign_bit(self: T) -> T:
         if self.dtype not in FLOATS:
             return self < 0
-        return self.bitcast(f"int{8 * self.dtype.itemsize}") < 0
+        return self._convert(Ops.BITCAST, _SIGNED[self.dtype.itemsize]) < 0
 
     def copysign(self: T, other: Operand) -> T:
         """This magnitude with the sign of `other`, as a float."""
         dtype = self._promoted_type(other)
-        x = self.cast(dtype if dtype in FLOATS else dtypes.default_float)
+        x = self._cast(dtype if dtype in FLOATS else dtypes.default_float)
         size = x.abs()
         return x._alike(other)._sign_bit().where(-size, size)
 
     def lerp(self: T, end: Operand, weight: Operand) -> T:
         """The point at the fraction `weight` of the way to `end`, exact at both ends."""
-        start = self.cast(self._promoted_type(end))
+        start = self._cast(self._promoted_type(end))
         x = start._widened()
-        distance = x.sub(end, reverse=True)
+        distance = x._elementwise(Ops.SUB, end, True)
+        if type(weight) is float and weight < 0.5:
+            return start._narrowed(x + distance * weight)
         part = distance._alike(weight)
-        near_end = (distance * (part - 1)).add(end)
-        return start._narrowed((part < 0.5).where(x + distance * part, near_end))
+        is_early = part < 0.5
+        return start._narrowed(is_early.where(x, end) + distance * is_early.where(part, part - 1))
 
     def masked_fill(self: T, mask: Operand, value: Operand) -> T:
         """`value`, in this dtype, where `mask` is true."""
+        if type(mask) is type(self) and isinstance(value, (int, float)) and self.dtype in FLOATS:
+            return mask.where(float(value), self)
         fill = self._as_tensor(value, self.dtype)._cast(self.dtype)
         return self._as_tensor(mask).where(fill, self)
 

@@ -36,7 +36,7 @@ class Functions(TensorBase):
         x = plain(x) if isinstance(x, np.generic) else x
         dtype = self._promoted_type(x)
         own = self._cast(dtype)
-        if not reverse and isinstance(x, int | float):
+        if not reverse and isinstance(x, (int, float)):
             if dtype not in FLOATS:
                 if x < 0:
                     raise RuntimeError(f"{self.dtype} cannot be raised to the negative power {x}")
@@ -60,6 +60,8 @@ class Functions(TensorBase):
         return self.pow(x, reverse=True)
 
     def _repeated_product(self: T, count: int) -> T:
+        if count == 2:
+            return self * self
         if count < 2:
             return self._alias() if count else self.const_like(1)._as_step_of(self)
         result = self
@@ -70,10 +72,17 @@ class Functions(TensorBase):
     def _integer_power(self: T, exponent: T) -> T:
         if self.dtype is dtypes.bool:
             return self | ~exponent
+        width = 8 * self.dtype.itemsize
+        steps = max(width // 4 - 2, 4)
         result, square = self.const_like(1), self
-        for bit in range(8 * self.dtype.itemsize):
-            result = (exponent >> bit & 1).where(result * square, result)
+        for bit in range(steps):
+            result = (exponent & 1 << bit).where(result * square, result)
             square = square * square
+        # By now the square of an even number has wrapped to 0, and that of an odd one is 1 + d,
+        # where d ** 4 wraps to 0. Four terms of the binomial series then give the rest.
+        m, d = exponent >> steps, square - 1
+        rest = 1 + m * d * (1 + (m - 1) * (d >> 1) * (1 + (m - 2) * d * pow(3, -1, 1 << width)))
+        result = result * (self & 1).where(rest, m.eq(0))
         return ((exponent < 0) & self.ne(1) & self.ne(-1)).where(0, result)
 
     def log10(self: T) -> T:
@@ -86,7 +95,7 @@ class Functions(TensorBase):
         x, y = own._widened(), own._alike(other)._widened()
         is_less = x < y
         high, low = is_less.where(y, x), is_less.where(x, y)
-        gap = (x.eq(y) & x.isinf()).where(0, low - high)
+        gap = ((x == y) & x.isinf()).where(0, low - high)
         return own._narrowed(high + gap.exp()._log1p())
 
     def tan(self: T) -> T:

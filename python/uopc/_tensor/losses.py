@@ -29,7 +29,7 @@ class Losses(TensorBase):
     def binary_crossentropy(self: T, Y: T, reduction: str = "mean") -> T:
         """The cross entropy of these probabilities with `Y`. Each logarithm is at least -100."""
         x = self._widened()
-        y = self._targets(Y, self.shape).cast(x.dtype)
+        y = self._targets(Y, self.shape)._cast(x.dtype)
         return self._narrowed(x._cross_entropy_with(y)._summary(reduction))
 
     def binary_crossentropy_logits(
@@ -37,7 +37,7 @@ class Losses(TensorBase):
     ) -> T:
         """binary_crossentropy() of sigmoid(), with the positive term times `pos_weight`."""
         x = self._widened()
-        y = self._targets(Y, self.shape).cast(x.dtype)
+        y = self._targets(Y, self.shape)._cast(x.dtype)
         positive = y if pos_weight is None else y * pos_weight
         losses = (1 - y) * x.softplus() + positive * (-x).softplus()
         return self._narrowed(losses._summary(reduction))
@@ -103,7 +103,9 @@ class Losses(TensorBase):
         logs = self._widened().log_softmax(axis)
         if y.shape != self.shape:
             return self._narrowed(logs._class_loss(axis, y, reduction, -100, None, label_smoothing))
-        y = y.cast(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis]
+        y = y._cast(logs.dtype)
+        if label_smoothing:
+            y = y * (1 - label_smoothing) + label_smoothing / self.shape[axis]
         return self._narrowed((-(logs * y).sum(axis))._summary(reduction))
 
     def sparse_categorical_crossentropy(

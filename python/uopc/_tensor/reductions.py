@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import math
+import operator
 
-from uopc._core import DType, Ops, TensorBase, moments
-from uopc._tensor.base import FLOATS, Axes, Operand, T, accumulator, in_standard_mode, most
+from uopc._core import DType, Ops, TensorBase, in_standard_float_mode, moments
+from uopc._tensor.base import FLOATS, Axes, Operand, T, accumulator, most
 from uopc.dtype import DTypeLike, dtypes, to_dtype
+
+_WIDE = frozenset((dtypes.float32, dtypes.float64, dtypes.int64, dtypes.uint64))
+_LIMITS = {t: (int(dtypes.min(t)), int(dtypes.max(t))) for t in (dtypes.bool, *dtypes.ints)}
 
 
 class Reductions(TensorBase):
     def _reduced(self: T, op: Ops, axis: Axes, keepdim: bool) -> T:
         axes = self._axes(axis)
         result = self._reduce(op, axes)
-        if keepdim:
-            return result
-        return result._move(
-            Ops.RESHAPE, [size for i, size in enumerate(self.shape) if i not in axes]
-        )
+        return result if keepdim else result._without(axes)
+
+    def _without(self: T, axes: tuple[int, ...]) -> T:
+        """Drops axes of length 1."""
+        shape = self.shape
+        if len(axes) == 1:
+            return self._move(Ops.RESHAPE, shape[: axes[0]] + shape[axes[0] + 1 :])
+        return self._move(Ops.RESHAPE, [size for i, size in enumerate(shape) if i not in axes])
 
     def _total_type(self: T, op: Ops, axis: Axes) -> DType:
         """That of a sum or a product. Of integers it has 64 bits, unless 32 are sure to hold it."""
@@ -25,15 +32,15 @@ class Reductions(TensorBase):
         if dtype in FLOATS:
             return dtype
         narrow, count = accumulator(dtype), most(self._count(axis))
-        low, high = int(dtypes.min(dtype)), int(dtypes.max(dtype))
+        (low, high), (least, greatest) = _LIMITS[dtype], _LIMITS[narrow]
         if op is Ops.ADD:
-            fits = dtypes.min(narrow) <= low * count and high * count <= dtypes.max(narrow)
+            fits = least <= low * count and high * count <= greatest
         else:
             fits = dtype is dtypes.bool or count * dtype.itemsize <= 4
-        return narrow if fits else dtypes.uint64 if dtypes.is_unsigned(dtype) else dtypes.int64
+        return narrow if fits else dtypes.int64 if least else dtypes.uint64
 
     def _accumulated(self: T, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> T:
-        if dtype is None and self.dtype is dtypes.float32:
+        if dtype is None and self.dtype in _WIDE:
             return self._reduced(op, axis, keepdim)
         wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
         total = self._cast(wanted)._cast(accumulator(wanted))._reduced(op, axis, keepdim)
@@ -41,7 +48,7 @@ class Reductions(TensorBase):
 
     def _count(self: T, axis: Axes) -> int:
         shape = self.shape
-        return math.prod([shape[i] for i in self._axes(axis)])
+        return math.prod(shape if axis is None else map(shape.__getitem__, self._axes(axis)))
 
     def sum(self: T, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> T:
         """The sum. Floats are accumulated in at least 32 bits, and then cast back.
@@ -63,29 +70,34 @@ class Reductions(TensorBase):
 
     def min(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """The smallest value, or NaN if there is one."""
-        return self._mirrored().max(axis, keepdim)._mirrored()
+        return self._mirrored()._reduced(Ops.MAX, axis, keepdim)._mirrored()
+
+    def _first_place(self: T, is_least: bool, axis: int | None, keepdim: bool) -> T:
+        if axis is None or not self.ndim:
+            found = self.flatten()._first_place(is_least, axis or 0, False)
+            return found.reshape((1,) * self.ndim) if keepdim else found
+        x, axis = self.detach(), self._axis(axis)
+        best = x.min(axis, True) if is_least else x._reduce(Ops.MAX, (axis,))
+        loses = (x != best) & (x == x) if x.dtype in FLOATS else x != best
+        # Counted from the end, so that those that lose can be 0, which takes only a mask.
+        length = most(x.shape[axis])
+        return length - loses.where(0, length - x._positions(axis))._reduced(Ops.MAX, axis, keepdim)
 
     def argmax(self: T, axis: int | None = None, keepdim: bool = False) -> T:
         """The index of the first largest value, or first NaN. With no axis, the flat index."""
-        if axis is None or not self.ndim:
-            found = self.flatten().argmax(0 if axis is None else axis)
-            return found.reshape((1,) * self.ndim) if keepdim else found
-        x = self.detach()
-        wins = x.eq(x.max(axis, keepdim=True)) | x.isnan()
-        places = x._positions(x._axis(axis))
-        return wins.where(places, dtypes.max(places.dtype)).min(axis, keepdim)
+        return self._first_place(False, axis, keepdim)
 
     def argmin(self: T, axis: int | None = None, keepdim: bool = False) -> T:
         """The index of the first smallest value, or first NaN. With no axis, the flat index."""
-        return self._mirrored().argmax(axis, keepdim)
+        return self._first_place(True, axis, keepdim)
 
     def any(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """Whether some value is not zero."""
-        return self.cast(dtypes.bool)._reduced(Ops.ADD, axis, keepdim)
+        return self._cast(dtypes.bool)._reduced(Ops.ADD, axis, keepdim)
 
     def all(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """Whether no value is zero."""
-        return self.cast(dtypes.bool)._reduced(Ops.MUL, axis, keepdim)
+        return self._cast(dtypes.bool)._reduced(Ops.MUL, axis, keepdim)
 
     def allclose(
         self: T, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
@@ -100,19 +112,23 @@ class Reductions(TensorBase):
     def var(self: T, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> T:
         """The sum of squared distances from the mean, over the count less `correction`."""
         _, variance = moments(self._widened(), axes := self._axes(axis))
-        if not keepdim:
-            variance = variance.reshape([n for i, n in enumerate(self.shape) if i not in axes])
-        count = variance._alike(self._count(axis))
-        return self._narrowed(variance * (count / (count - correction).relu()))
+        count = self._count(axes)
+        if type(count) is int and type(correction) is int:
+            variance = variance * count / max(count - correction, 0) if correction else variance
+        else:
+            terms = variance._alike(count)
+            variance = variance * (terms / (terms - correction).relu())
+        return self._narrowed(variance if keepdim else variance._without(axes))
 
     def std(self: T, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> T:
         """The square root of var()."""
         return self._narrowed(self._widened().var(axis, keepdim, correction)._root_flat_at_zero())
 
-    @in_standard_mode
     def _root_flat_at_zero(self: T, degree: float = 2) -> T:
-        is_zero = self.eq(0)
-        return is_zero.where(0, is_zero.where(1, self) ** (1 / degree))
+        varies = self.ne(0)
+        x = varies.where(self, 1)
+        root = x.sqrt() if degree == 2 else x ** in_standard_float_mode(operator.truediv, 1, degree)
+        return varies.where(root, 0)
 
     def var_mean(
         self: T, axis: Axes = None, keepdim: bool = False, correction: float = 1
@@ -134,7 +150,7 @@ class Reductions(TensorBase):
         elif math.isinf(p):
             norm = x.abs().max(dim, keepdim=True) if p > 0 else x.abs().min(dim, keepdim=True)
         else:
-            norm = (x.abs() ** p).sum(dim, keepdim=True)._root_flat_at_zero(p)
+            norm = (x * x if p == 2 else x.abs() ** p).sum(dim, keepdim=True)._root_flat_at_zero(p)
         return self._narrowed(x / norm.clamp(eps))
 
     def _peak(self: T, axes: tuple[int, ...]) -> T:
@@ -163,11 +179,11 @@ class Reductions(TensorBase):
 
     def logsumexp(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """`log(sum(exp(self)))`, without overflow."""
-        x = self._widened()
-        peak = x._peak(self._axes(axis))
+        x, axes = self._widened(), self._axes(axis)
+        peak = x._peak(axes)
         peak = peak.isfinite().where(peak, 0)
-        total = (x - peak).exp().sum(axis, keepdim)
-        return self._narrowed(total.log() + peak.reshape(total.shape))
+        total = (x - peak).exp()._reduce(Ops.ADD, axes).log() + peak
+        return self._narrowed(total if keepdim else total._without(axes))
 
     def cumsum(self: T, axis: int = 0, dtype: DTypeLike | None = None) -> T:
         """The running sum, accumulated as sum() is."""

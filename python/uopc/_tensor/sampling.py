@@ -11,13 +11,15 @@ import os
 from typing import Any
 
 from uopc import _core
-from uopc._core import DType, TensorBase
+from uopc._core import DType, Ops, TensorBase
 from uopc._tensor.base import FLOATS, T, accumulator, in_standard_mode, most, numbers
 from uopc._tensor.constants import LN_2
 from uopc._tensor.creation import shape_of
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 _core.manual_seed(int.from_bytes(os.urandom(8), "little"))
+
+_UNSIGNED = {dtype.itemsize: dtype for dtype in dtypes.uints}
 
 
 def _fan_in(shape: tuple[Any, ...]) -> int:
@@ -39,26 +41,29 @@ class Sampling(TensorBase):
 
     @classmethod
     def _random_bits(cls: type[T], shape: tuple[Any, ...], device: str | None) -> T:
-        like = cls.zeros(*shape, device=device)
+        like = cls.full(shape_of(shape), False, device=device, dtype=dtypes.bool)
         return like._bits_from(cls._random_key(like.device))
 
     def _bits_from(self: T, key: T) -> T:
         """The uint64 that the key gives each place of this shape."""
         sizes = [most(size) for size in self.shape]
         counters = self._iota(self.device, dtypes.uint64, math.prod(sizes))
-        return counters.reshape(sizes).shrink_to(self.shape).threefry(key)
+        counters = counters._move(Ops.RESHAPE, sizes)
+        is_whole = all(type(size) is int for size in self.shape)
+        return (counters if is_whole else counters.shrink_to(self.shape)).threefry(key)
 
     def _fraction(self: T, dtype: DType) -> T:
         """The leading bits of uint64 values as floats in [0, 1)."""
         exponent, mantissa = dtypes.finfo(dtype)
-        bits = (self >> 64 - mantissa).cast(f"uint{8 * dtype.itemsize}")
+        bits = (self >> 64 - mantissa)._cast(_UNSIGNED[dtype.itemsize])
         return (bits | (1 << exponent - 1) - 1 << mantissa).bitcast(dtype) - 1
 
     # Devices may differ in the last bit of log() and sin(). These two spell out every rounding, so
     # that a seed means the same everywhere.
     def _odd_series(self: T, coefficients: list[float]) -> T:
-        square, total = self * self, self.const_like(coefficients[-1])
-        for coefficient in coefficients[-2::-1]:
+        square = self * self
+        total = square._multiply_add(coefficients[-1], coefficients[-2])
+        for coefficient in coefficients[-3::-1]:
             total = total._multiply_add(square, coefficient)
         return total * self
 
@@ -76,6 +81,8 @@ class Sampling(TensorBase):
         """The upper 64 bits of the product of uint64 values and a factor of at most 2**64."""
         mask = 2**32 - 1
         low, high = self & mask, self >> 32
+        if isinstance(factor, int) and factor <= mask:
+            return high * factor + (low * factor >> 32) >> 32
         middle = high * (factor & mask) + (low * (factor & mask) >> 32)
         crossed = low * (factor >> 32) + (middle & mask)
         return high * (factor >> 32) + (middle >> 32) + (crossed >> 32)
