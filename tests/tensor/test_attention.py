@@ -196,7 +196,7 @@ def test_values_with_more_heads_share_the_dropped_weights(device):
     assert_allclose((of_v * v).sum(), (result * slope).sum(), rtol=1e-4)  # it is linear in them
 
 
-@pytest.mark.parametrize("shape", [(1101, 4), (3, 700, 4)])
+@pytest.mark.parametrize("shape", [(2051, 4), (3, 700, 4)])
 def test_long_sequences_under_tiny_jit(shape):
     arrays = drawn(*[shape] * 4)
     *inputs, slope = (Tensor(x, "CPU", requires_grad=True) for x in arrays)

@@ -10,8 +10,8 @@ from uopc._tensor.base import T, most
 from uopc.dtype import dtypes
 
 # Keys for each element of a query's width. With few, weights are quicker to keep than to compute
-# again. With many, and many weights, their memory matters more than a copy of the gradients.
-_SHORT, _LONG, _MANY_WEIGHTS = 2, 8, 1 << 20
+# again. With many, and many weights, their memory matters more than a loop's copies and own plan.
+_SHORT, _LONG, _MANY_WEIGHTS = 2, 8, 1 << 22
 
 
 class Attention(NamedTuple, Generic[T]):
@@ -78,9 +78,7 @@ class Attention(NamedTuple, Generic[T]):
         weights = (scores - peak).exp()
         total = _only(hint, weights, 0)._reduce(Ops.ADD, axes)._raised_to(1, False)
         if random_key is not None:
-            sizes = [most(size) for size in weights.shape]
-            places = weights._iota(weights.device, dtypes.uint64, math.prod(sizes)).reshape(sizes)
-            draws = places.shrink_to(weights.shape).threefry(random_key)._fraction(dtypes.float32)
+            draws = weights._bits_from(random_key)._fraction(dtypes.float32)
             weights = (draws >= self.dropped).where(weights / (1 - self.dropped or 1), 0)
         return _product(weights, value, hint, -2), total
 
