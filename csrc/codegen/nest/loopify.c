@@ -102,7 +102,12 @@ static Box *infer_shape(Loopifier *state, UOp *node) {
         state->index_type, tracker_index_type(tracker_contiguous(shape->items, (int)shape->count)));
     return shape;
   case OP_GATHER: return shape_of_indices(state, node);
-  case OP_SCATTER: shape_of_indices(state, node); return map_get(&state->shapes, node->src[0]);
+  case OP_SCATTER:
+    shape_of_indices(state, node);
+    // It goes an element at a time, so narrowing each index would cost more than it saved.
+    for (uint32_t i = 2; i < node->source_count; i++)
+      if (node->src[i]->dtype == DT_INT64) state->index_type = DT_INT64;
+    return map_get(&state->shapes, node->src[0]);
   case OP_LOAD:
   case OP_STORE:
     if (node->source_count < 2 || node->src[1]->op != OP_VIEW)

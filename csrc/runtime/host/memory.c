@@ -4,8 +4,10 @@
 
 #include "base/platform/pages.h"
 #include "runtime/buffer.h"
+#include "runtime/host/pool.h"
 
 enum { SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 128, MOST_BYTES_KEPT = 512 << 20 };
+enum { COPIED_PIECE = 256 << 10 };
 
 typedef struct {
   void *memory;
@@ -86,8 +88,29 @@ static void give_back(void *memory, size_t wanted) {
   kept_bytes += bytes;
 }
 
+typedef struct {
+  char *to;
+  const char *from;
+  size_t bytes;
+} Copy;
+
+static void copy_piece(void *context, int64_t index, int worker) {
+  (void)worker;
+  const Copy *copy = context;
+  size_t start = (size_t)index * COPIED_PIECE;
+  memcpy(copy->to + start, copy->from + start, MIN(COPIED_PIECE, copy->bytes - start));
+}
+
+// Threads share a large copy as they will the next kernel, so each finds its part in its own cache.
 static void copy_in(void *memory, const void *source, size_t bytes) {
-  if (bytes) memmove(memory, source, bytes);
+  uintptr_t to = (uintptr_t)memory, from = (uintptr_t)source;
+  if (bytes < 4 * (size_t)COPIED_PIECE || MAX(to, from) - MIN(to, from) < bytes) {
+    if (bytes) memmove(memory, source, bytes);
+    return;
+  }
+  int threads = pool_threads();
+  int64_t pieces = (int64_t)((bytes - 1) / COPIED_PIECE + 1);
+  pool_run(copy_piece, &(Copy){memory, source, bytes}, pieces, (int)MIN(pieces, threads));
 }
 
 static void copy_out(void *destination, void *memory, size_t bytes) {
