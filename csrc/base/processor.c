@@ -6,7 +6,7 @@
 // instruction that scatters is slower for each lane than single stores are.
 #define X86_CORE(scatter)                                                                          \
   .spare_operations = 8, .most_operands = INT_MAX, .chains = 4, .row_registers = 6,                \
-  .rows_in_tiles = 24, .cache_line = 64, .first_level_ways = 8, .colliding_bytes = 2048,           \
+  .rows_in_tiles = 24, .cache_line = 64, .first_level_ways = 8, .distant_bytes = 2048,             \
   .first_level_bytes = 24 << 10, .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20,             \
   .last_level_bytes = 8 << 20, .packed_reuse = 128, .transposed_steps = 8, .streams = 8,           \
   .long_stream = 8192, .mapped_rows = 256, .launch_operations = 1 << 16,                           \

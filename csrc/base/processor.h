@@ -32,7 +32,7 @@ typedef struct {
       int row_registers; // that a tile has for the addresses of its rows
       int rows_in_tiles; // a multiple of the usual heights of tiles
       int cache_line, first_level_ways;
-      int colliding_bytes;   // between addresses that have few sets of that cache to share
+      int distant_bytes;     // a stride that is not prefetched, and whose multiples share few sets
       int first_level_bytes; // that a loop can count on keeping there
       int cached_bytes;      // of a whole value that is still in a cache for the next kernel
       int uncached_bytes;    // of one that comes from memory

@@ -5,8 +5,8 @@
 
 // A copy costs about as much as one tile's pass over it, so the first three count passes.
 enum {
-  FEW_COLUMN_TILES = 4,    // that repay packing the rows
-  MANY_COLUMN_TILES = 8,   // with which packing the same rows in another group costs little
+  FEW_COLUMN_TILES = 4,    // that repay packing rows which leap
+  MANY_COLUMN_TILES = 8,   // that repay packing any that go down columns
   ROW_TILES_PER_COPY = 32, // with which packing the same columns in another group costs little
   HEIGHTS_TRIED = 3,       // from the tallest down, as a shorter one may divide the rows evenly
 };
@@ -107,12 +107,22 @@ static double in_place_cycles(const Survey *survey, const Access *access, size_t
              : once;
 }
 
+static bool is_large(const Survey *survey, const Access *access) {
+  return access->bytes * survey_extent(survey, access->axes) >
+         (double)survey->kernel->target->cache_bytes / 2;
+}
+
 // Whether it takes a new cache line, from beyond the second level, at every step of the sum.
-static bool goes_down_columns(const Survey *survey, const Tile *tile, const Access *access) {
-  return access->axes & survey->reduced && access->axes & axis_bit(tile->axes[ROW]) &&
-         !(access->near & survey->reduced) &&
-         access->bytes * survey_extent(survey, access->axes) >
-             (double)survey->kernel->target->cache_bytes / 2;
+static bool goes_down_columns(const Survey *survey, const Access *access) {
+  return access->axes & survey->reduced && !(access->near & survey->reduced) &&
+         is_large(survey, access);
+}
+
+// Whether those lines are also too far apart to be fetched ahead, or may be.
+static bool leaps(const Survey *survey, const Access *access) {
+  if (!goes_down_columns(survey, access)) return false;
+  Wide stride = survey_stride(survey, access, innermost_of(access->axes & survey->reduced));
+  return !stride || wide_abs(stride) * access->bytes >= survey->processor->distant_bytes;
 }
 
 // Lanes that are whole pages apart, or nearly, drive one another out of the same cache set.
@@ -121,7 +131,7 @@ static double result_cycles(const Survey *survey, const Access *access, size_t l
   if (!(access->axes & ~access->near & axis_bit(lanes)))
     return access_cycles(survey, access, lanes);
   Wide bytes = survey_stride(survey, access, lanes) * access->bytes;
-  bool collides = bytes && bytes % cpu->colliding_bytes == 0;
+  bool collides = bytes && bytes % cpu->distant_bytes == 0 && is_large(survey, access);
   return (double)survey_lanes(survey, lanes) * cpu->cycles.scattered_lane *
          (collides ? cpu->cycles.far_scattered : 1);
 }
@@ -161,9 +171,9 @@ static double cycles_of(const Search *search, const Tile *tile) {
         gates = 0;
       } else {
         each = in_place_cycles(survey, access, lanes, each);
+        if (!tile->has_summed_lanes && leaps(survey, access))
+          cycles += tiles * vectors_in(survey, sum, lanes) * cost->distant_row;
       }
-      if (!tile->has_summed_lanes && goes_down_columns(survey, tile, access))
-        cycles += tiles * vectors_in(survey, sum, lanes) * cost->distant_row;
       for (int side = 0; side < SIDES; side++) {
         if (access->axes & axis_bit(tile->axes[side])) each *= mean[side];
         if (access->gated & axis_bit(tile->axes[side])) gates *= mean[side];
@@ -334,8 +344,13 @@ static bool packs_rows(const Survey *survey, const Tile *tile) {
   if (!tile->is_packed || tiles_on(survey, tile, COLUMN) < FEW_COLUMN_TILES ||
       panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > survey->processor->last_level_bytes)
     return false;
-  for (size_t i = 0; i < survey->accesses.count; i++)
-    if (goes_down_columns(survey, tile, &survey->accesses.items[i])) return true;
+  bool has_many = tiles_on(survey, tile, COLUMN) >= MANY_COLUMN_TILES;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (access->axes & axis_bit(tile->axes[ROW]) &&
+        (has_many ? goes_down_columns : leaps)(survey, access))
+      return true;
+  }
   return false;
 }
 
