@@ -78,3 +78,17 @@ void affinity_widen(pthread_t thread) {
   cpu_set_t all;
   if (openmp_may_bind() && find_affinity(&all)) pthread_setaffinity_np(thread, sizeof all, &all);
 }
+
+int affinity_processor(void) { return sched_getcpu(); }
+
+void affinity_leave(int processor) {
+  cpu_set_t all;
+  if (processor < 0 || sched_getcpu() != processor || sched_getaffinity(0, sizeof all, &all) != 0)
+    return;
+  cpu_set_t others = all;
+  CPU_CLR(processor, &others);
+  if (CPU_COUNT(&others) && sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof all, &all);
+}
+
+void affinity_give_way(void) { sched_yield(); }

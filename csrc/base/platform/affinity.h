@@ -10,3 +10,10 @@ int affinity_count(void);
 
 // Lets a thread that the caller has started run on all of them.
 void affinity_widen(pthread_t thread);
+
+// The one that the calling thread is on, or -1.
+int affinity_processor(void);
+// If the calling thread is on that one, moves it to another. Its affinity ends as it was.
+void affinity_leave(int processor);
+// Lets any thread that waits for the caller's processor run first.
+void affinity_give_way(void);

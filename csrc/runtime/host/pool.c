@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "base/platform/affinity.h"
 #include "base/platform/clock.h"
 #include "base/platform/cpu.h"
 #include "base/platform/thread.h"
@@ -31,6 +32,7 @@ static struct {
   Lock in_use, sleep_lock;
   Condition wake, limit_changed;
   int started, threads;
+  int wakers_processor; // under sleep_lock
   Task task;
   void *context;
 } pool = {.in_use = LOCK_FREE,
@@ -57,7 +59,11 @@ static unsigned await_change(unsigned seen) {
     atomic_fetch_add(&status.sleeping, 1);
     while (atomic_load(&status.job) == seen) condition_wait(&pool.wake, &pool.sleep_lock);
     atomic_fetch_sub(&status.sleeping, 1);
+    int taken = pool.wakers_processor;
     lock_give(&pool.sleep_lock);
+    // The system often wakes a thread on its waker's processor, though others are idle, and leaves
+    // it waiting there for many milliseconds.
+    affinity_leave(taken);
   }
   return atomic_load(&status.job);
 }
@@ -136,8 +142,10 @@ void pool_run(Task task, void *context, int64_t count, int threads) {
   atomic_fetch_add(&status.job, 1);
   if (atomic_load(&status.sleeping)) {
     lock_take(&pool.sleep_lock);
+    pool.wakers_processor = affinity_processor();
     condition_wake_all(&pool.wake);
     lock_give(&pool.sleep_lock);
+    affinity_give_way();
   }
   work(0);
   atomic_fetch_add(&status.job, 1);

@@ -255,7 +255,7 @@ UOp *split_scatter(UOp *scatter, const Processor *processor) {
   memcpy(shape + 1, view.shape, view.rank * sizeof(Size));
   Arg device = tensor_device(scatter), copies = arg_tuple(shape, view.rank + 1);
   // Each has the values and then the indices. Those of the pieces start with the piece's number.
-  UOp *cut[MAX_RANK] = {0}, *rest[MAX_RANK], *places[MAX_RANK];
+  UOp *cut[MAX_RANK] = {0}, *rest[MAX_RANK] = {0}, *places[MAX_RANK];
   for (int i = 0; i <= view.rank; i++) {
     UOp *list = moved(scatter->src[1 + i], OP_RESHAPE, TUPLE(count));
     cut[i] = moved(slice_axis(list, 0, arg_int(0), done), OP_RESHAPE, TUPLE(pieces, piece));
