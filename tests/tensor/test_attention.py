@@ -209,3 +209,25 @@ def test_long_sequences_under_tiny_jit(shape):
     wanted = expected(*arrays, causal(shape[-2], shape[-2]))[1:]
     for _ in range(3):
         assert_all_close([x.numpy() for x in gradients(slope.detach())], wanted)
+
+
+def test_each_layer_of_a_stack_is_joined():
+    code = """if True:
+        from uopc import Tensor
+        x = first = Tensor.empty(4, 512, 16, device="CPU", requires_grad=True)
+        for _ in range(30):
+            x = x + x.scaled_dot_product_attention(x * 2, x * 3, is_causal=True)
+        items = x.square().sum().gradient(first)[0].schedule()
+        print(max(buffer.size for item in items for buffer in item.bufs) / first.numel())
+    """
+    assert in_new_process(code, UOPC_THREADS="2") == ["1.0"]
+
+
+def test_the_gradient_of_the_query_alone_keeps_no_square():
+    code = """if True:
+        from uopc import Tensor
+        q, k = (Tensor.empty(4, 512, 16, device="CPU", requires_grad=True) for _ in range(2))
+        (slope,) = q.scaled_dot_product_attention(k, k, is_causal=True).square().sum().gradient(q)
+        print(max(buffer.size for item in slope.schedule() for buffer in item.bufs) / q.numel())
+    """
+    assert in_new_process(code, UOPC_THREADS="2") == ["1.0"]

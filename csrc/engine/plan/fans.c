@@ -1,32 +1,45 @@
 // A large value that several kernels read can leave memory only if they all become one, with
 // several outputs. That takes in the values of the same size that they read, the readers of those,
 // and whatever lies between any two of them. The three gradients of attention are such a fan.
+#include <stdlib.h>
+
 #include "engine/plan/members.h"
 
-enum { UNRELATED = 0, IS_AFTER = 1, IS_BEFORE = 2, IS_MEMBER = IS_AFTER | IS_BEFORE };
+// Items that read a fan's members and come before the last, which bounds the time for each fan.
+enum { MOST_FOLLOWERS = 1024 };
+
+// Items keep their numbers until all fans are joined. Meanwhile this says when each is to run.
+typedef struct {
+  size_t place, turn;
+  size_t item;
+} Rank;
+typedef LIST(Rank) Ranks;
 
 typedef struct {
   Joining *joining;
-  Map tried; // large values, by their lists of slots, which stay where they are
+  Rank *ranks;
+  size_t turns;
+  bool *is_tried, *is_taken;
 } Search;
 
 typedef struct {
   Numbers members;
-  size_t first, last;
-  uint8_t *relations; // of each item from the first to the last
+  size_t place;  // of the last
+  Ranks reached; // the members and the followers, in order
 } Fan;
 
+static int compare_ranks(const void *first, const void *second) {
+  const Rank *a = first, *b = second;
+  if (a->place != b->place) return a->place < b->place ? -1 : 1;
+  return (a->turn > b->turn) - (a->turn < b->turn);
+}
+
 static bool has_member(const Fan *fan, size_t item) {
-  for (size_t m = 0; m < fan->members.count; m++)
-    if (fan->members.items[m] == item) return true;
-  return false;
+  return position_of(fan->members.items, fan->members.count, item) < fan->members.count;
 }
 
 static void add_member(Fan *fan, size_t item) {
-  if (fan->members.count > MOST_MEMBERS || has_member(fan, item)) return;
-  LIST_PUSH(fan->members, item);
-  fan->first = MIN(fan->first, item);
-  fan->last = MAX(fan->last, item);
+  if (fan->members.count <= MOST_MEMBERS && !has_member(fan, item)) LIST_PUSH(fan->members, item);
 }
 
 // One that is neither a reduction nor made from another, such as a mask, draws in no more readers.
@@ -49,27 +62,32 @@ static void add_large_values(Search *search, Fan *fan, int64_t size) {
       if (is_large(search, edges->needs.items[i], size)) add_member(fan, edges->needs.items[i]);
     const ScheduleItem *item = &search->joining->schedule.items[at];
     if (item->size != size) continue;
-    map_set(&search->tried, item->slots.items, search);
+    search->is_tried[at] = true;
     for (size_t i = 0; i < edges->readers.count; i++) add_member(fan, edges->readers.items[i]);
   }
 }
 
-static void add_what_lies_between(const Search *search, Fan *fan) {
-  size_t first = fan->first, count = fan->last + 1 - first;
-  uint8_t *relations = fan->relations = SCRATCH(uint8_t, count);
-  for (size_t m = 0; m < fan->members.count; m++)
-    relations[fan->members.items[m] - first] = IS_MEMBER;
-  for (size_t at = 0; at < count; at++) {
-    Numbers needs = search->joining->edges[first + at].needs;
-    for (size_t i = 0; i < needs.count; i++)
-      if (needs.items[i] >= first) relations[at] |= relations[needs.items[i] - first] & IS_AFTER;
+// Returns false if there are too many.
+static bool find_followers(const Search *search, Fan *fan) {
+  Map seen = {0};
+  for (size_t m = 0; m < fan->members.count; m++) {
+    const Rank *rank = &search->ranks[fan->members.items[m]];
+    fan->place = MAX(fan->place, rank->place);
+    map_set(&seen, rank, fan);
+    LIST_PUSH(fan->reached, *rank);
   }
-  for (size_t at = count; at-- > 0;) {
-    Numbers needs = search->joining->edges[first + at].needs;
-    for (size_t i = 0; i < needs.count; i++)
-      if (needs.items[i] >= first) relations[needs.items[i] - first] |= relations[at] & IS_BEFORE;
-    if (relations[at] == IS_MEMBER) add_member(fan, first + at);
+  for (size_t at = 0; at < fan->reached.count; at++) {
+    Numbers readers = search->joining->edges[fan->reached.items[at].item].readers;
+    for (size_t i = 0; i < readers.count; i++) {
+      const Rank *rank = &search->ranks[readers.items[i]];
+      if (rank->place > fan->place || map_get(&seen, rank)) continue;
+      if (fan->reached.count == MOST_FOLLOWERS) return false;
+      map_set(&seen, rank, fan);
+      LIST_PUSH(fan->reached, *rank);
+    }
   }
+  qsort(fan->reached.items, fan->reached.count, sizeof(Rank), compare_ranks);
+  return true;
 }
 
 static size_t readers_inside(const Search *search, const Fan *fan, size_t item) {
@@ -77,6 +95,12 @@ static size_t readers_inside(const Search *search, const Fan *fan, size_t item) 
   size_t count = 0;
   for (size_t i = 0; i < readers.count; i++) count += has_member(fan, readers.items[i]);
   return count;
+}
+
+static void add_what_lies_between(const Search *search, Fan *fan) {
+  for (size_t at = fan->reached.count; at-- > 0;)
+    if (readers_inside(search, fan, fan->reached.items[at].item))
+      add_member(fan, fan->reached.items[at].item);
 }
 
 static void add_own_masks(const Search *search, Fan *fan, int64_t size) {
@@ -90,56 +114,64 @@ static void add_own_masks(const Search *search, Fan *fan, int64_t size) {
   }
 }
 
-// They have no rows unless there are several outputs.
+// They have no rows if they are only a short chain, which may do better with further producers.
 static Members members_with_last(const Search *search, const Fan *fan, size_t last) {
   Joining *joining = search->joining;
   const ScheduleItem *items = joining->schedule.items;
   Members members = {.items = {last}, .count = 1};
   bool has_outputs = false, may_join = may_be_producer(&items[last], &items[last]);
-  for (size_t at = fan->last + 1; at-- > fan->first;) {
-    if (at == last || fan->relations[at - fan->first] != IS_MEMBER) continue;
+  for (size_t i = fan->reached.count; i-- > 0;) {
+    size_t at = fan->reached.items[i].item;
+    if (at == last || !has_member(fan, at)) continue;
     may_join &= may_be_producer(&items[at], &items[last]);
     has_outputs |= members.is_output[members.count] =
         readers_inside(search, fan, at) < joining->readers[at];
     members.items[members.count++] = at;
   }
-  if (may_join && has_outputs) members.placement = place_members(joining, &members);
+  if (may_join && (has_outputs || members.count > LONGEST_CHAIN))
+    members.placement = place_members(joining, &members);
   return members;
 }
 
-// The kernel goes after all that its members need, and before all that needs them.
-static void reorder(Joining *joining, const Fan *fan, const Members *members) {
-  Numbers kept = {0}, later = {0};
-  for (size_t at = 0; at <= fan->last; at++) {
-    uint8_t relation = at < fan->first ? UNRELATED : fan->relations[at - fan->first];
-    if (relation == IS_AFTER) LIST_PUSH(later, at);
-    if (!(relation & IS_AFTER)) LIST_PUSH(kept, at);
-  }
-  for (size_t m = members->count; m-- > 0;)
-    if (!m || members->is_output[m]) LIST_PUSH(kept, members->items[m]);
-  for (size_t i = 0; i < later.count; i++) LIST_PUSH(kept, later.items[i]);
-  for (size_t at = fan->last + 1; at < joining->schedule.count; at++) LIST_PUSH(kept, at);
-  keep_items(joining, kept.items, kept.count);
-  note_readers(joining);
+static void run_next(Search *search, size_t item, size_t place) {
+  search->ranks[item] = (Rank){place, ++search->turns, item};
 }
 
-// Returns the position of the first item that has moved, or SIZE_MAX if nothing was joined.
-static size_t join_fan(Search *search, size_t large) {
-  Fan fan = {.first = large, .last = large};
+// The kernel goes after all that its members need, and before their followers. It stands for each
+// member from now on.
+static void note_joined(Search *search, const Fan *fan, const Members *members) {
+  Edges *edges = search->joining->edges;
+  size_t whole = members->items[0];
+  for (size_t m = members->count; m-- > 1;) {
+    size_t item = members->items[m];
+    Numbers readers = edges[item].readers;
+    for (size_t i = 0; i < readers.count; i++)
+      if (!has_member(fan, readers.items[i])) LIST_PUSH(edges[whole].readers, readers.items[i]);
+    LIST_PUSH(edges[item].readers, whole);
+    search->is_taken[item] = !members->is_output[m];
+    search->joining->schedule.items[item].ast = side_output_item(); // which nothing can join
+    run_next(search, item, fan->place);
+  }
+  run_next(search, whole, fan->place);
+  for (const Rank *at = fan->reached.items; at < fan->reached.items + fan->reached.count; at++)
+    if (!has_member(fan, at->item)) run_next(search, at->item, fan->place);
+}
+
+static void join_fan(Search *search, size_t large) {
+  Fan fan = {0};
   add_member(&fan, large);
   int64_t size = search->joining->schedule.items[large].size;
   add_large_values(search, &fan, size);
   add_own_masks(search, &fan, size);
-  if (fan.members.count <= MOST_MEMBERS) add_what_lies_between(search, &fan);
+  if (fan.members.count > MOST_MEMBERS || !find_followers(search, &fan)) return;
+  add_what_lies_between(search, &fan);
   Members best = {0};
   for (size_t m = 0; fan.members.count <= MOST_MEMBERS && m < fan.members.count; m++) {
     if (readers_inside(search, &fan, fan.members.items[m])) continue;
     Members members = members_with_last(search, &fan, fan.members.items[m]);
     if (members.placement.is_ready && members.placement.rows > best.placement.rows) best = members;
   }
-  if (!best.count || !join_members(search->joining, &best)) return SIZE_MAX;
-  reorder(search->joining, &fan, &best);
-  return fan.first;
+  if (best.count && join_members(search->joining, &best)) note_joined(search, &fan, &best);
 }
 
 // Whether it makes a much smaller product of a value that others read too, and no cache keeps.
@@ -147,7 +179,7 @@ static bool opens_fan(Search *search, const ScheduleItem *item, size_t slot) {
   Joining *joining = search->joining;
   const ScheduleItem *large = item_with_slot(joining, slot);
   if (!large || large->size < 2 * item->size || joining->readers[slot - joining->input_count] < 2 ||
-      map_get(&search->tried, large->slots.items))
+      search->is_tried[slot - joining->input_count])
     return false;
   const Target *target = target_named(item->device);
   if (!target->threads || target->is_gpu ||
@@ -158,15 +190,19 @@ static bool opens_fan(Search *search, const ScheduleItem *item, size_t slot) {
 }
 
 void join_fans(Joining *joining) {
-  Search search = {.joining = joining};
-  for (size_t at = 0; at < joining->schedule.count; at++) {
-    const ScheduleItem *item = &joining->schedule.items[at];
-    for (size_t i = 1; i < item->slots.count; i++) {
-      if (!opens_fan(&search, item, item->slots.items[i])) continue;
-      size_t moved = join_fan(&search, item->slots.items[i] - joining->input_count);
-      if (moved == SIZE_MAX) continue;
-      at = moved - 1; // which wraps, and wraps back, if that is the first
-      break;
-    }
-  }
+  size_t count = joining->schedule.count;
+  Search search = {joining, SCRATCH(Rank, count), 0, SCRATCH(bool, count), SCRATCH(bool, count)};
+  for (size_t at = 0; at < count; at++) search.ranks[at] = (Rank){at, 0, at};
+  for (const ScheduleItem *item = joining->schedule.items; item < joining->schedule.items + count;
+       item++)
+    for (size_t i = 1; i < item->slots.count; i++)
+      if (opens_fan(&search, item, item->slots.items[i]))
+        join_fan(&search, item->slots.items[i] - joining->input_count);
+  if (!search.turns) return;
+  qsort(search.ranks, count, sizeof(Rank), compare_ranks);
+  Numbers kept = {0};
+  for (size_t at = 0; at < count; at++)
+    if (!search.is_taken[search.ranks[at].item]) LIST_PUSH(kept, search.ranks[at].item);
+  keep_items(joining, kept.items, kept.count);
+  note_readers(joining);
 }

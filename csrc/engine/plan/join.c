@@ -7,8 +7,6 @@
 #include "tensor/kernels/item_order.h"
 #include "tensor/kernels/siblings.h"
 
-enum { LONGEST_CHAIN = 8 };
-
 // The latest item before `limit` that the members read, or SIZE_MAX.
 static size_t next_candidate(const Joining *joining, const Members *members, size_t limit) {
   size_t latest = SIZE_MAX;

@@ -8,6 +8,7 @@ const Target *target_named(Arg device) {
 }
 
 // A second output comes before the kernel that writes it, which is the first to name it.
+// The others need that kernel.
 static Edges *edges_of(const Joining *joining) {
   Edges *edges = SCRATCH(Edges, joining->schedule.count);
   for (size_t at = 0; at < joining->schedule.count; at++) {
@@ -17,10 +18,10 @@ static Edges *edges_of(const Joining *joining) {
           item_with_slot(joining, i ? item->slots.items[i] : (size_t)item->first_value);
       if (!read) continue;
       size_t need = (size_t)(read - joining->schedule.items);
-      Numbers *readers = &edges[need].readers;
-      bool is_aside = read->ast == side_output_item() && readers->count;
-      LIST_PUSH(edges[at].needs, is_aside ? readers->items[0] : need);
-      LIST_PUSH(*readers, at);
+      if (read->ast == side_output_item() && edges[need].readers.count)
+        need = edges[need].readers.items[0];
+      LIST_PUSH(edges[at].needs, need);
+      LIST_PUSH(edges[need].readers, at);
     }
   }
   return edges;

@@ -4,7 +4,7 @@
 #include "codegen/schedule/placement.h"
 #include "tensor/kernels/schedule.h"
 
-enum { MOST_MEMBERS = 16 };
+enum { LONGEST_CHAIN = 8, MOST_MEMBERS = 16 }; // the first bounds the time that join.c takes
 
 typedef LIST(size_t) Numbers;
 

@@ -44,10 +44,11 @@ class Attention(NamedTuple, Generic[T]):
             return result
 
         # Gradients go through other nodes, which scale the query instead of the scores. So they
-        # compute their own weights, and none need be kept for them.
-        key, value = (
+        # compute their own weights, and none need be kept for them. Each is stored with every head
+        # of its own, so that no sum over heads and no reader is fused with it.
+        query, key, value = (
             query._factors(x, None)[1].expand(like.shape[:-2] + x.shape[-2:]).contiguous_backward()
-            for x, like in ((key, total), (value, result))
+            for x, like in ((query, total), (key, total), (value, result))
         )
         query = query * factor
         if keys_for_width >= _LONG and math.prod(map(most, scores.shape)) > _MANY_WEIGHTS:
