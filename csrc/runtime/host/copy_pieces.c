@@ -75,7 +75,8 @@ static Copying copying_of(const RoutineCall *call) {
     fits = piece->dtype == whole->dtype && piece->size % copying.rows == 0;
     copying.starts[i] = copying.pitch += piece->size / copying.rows * dtype_bytes(piece->dtype);
   }
-  if (!fits || copying.pitch != whole->size / copying.rows * dtype_bytes(whole->dtype))
+  if (!fits || !copying.pitch ||
+      copying.pitch != whole->size / copying.rows * dtype_bytes(whole->dtype))
     fail(ERROR_VALUE, "cat needs an axis, and pieces that fill its one output");
   return copying;
 }

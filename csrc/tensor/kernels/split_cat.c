@@ -31,6 +31,7 @@ static UOpList pieces_of(UOp *cat) {
       LIST_PUSH(stack, node->src[i]);
     if (node->op != OP_CAT && tensor_size(node)) LIST_PUSH(pieces, node);
   }
+  if (!pieces.count) LIST_PUSH(pieces, cat->src[0]); // its variables can only be 0
   return pieces;
 }
 
