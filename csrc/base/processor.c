@@ -30,8 +30,8 @@
              .far_scattered = 2.5}
 
 static const Processor cpus[] = {
-    [CPU_BASELINE] = {.vector_bytes = 16, .vector_registers = 16, X86_CORE(2)},
-    [CPU_AVX2] = {.vector_bytes = 32, .vector_registers = 16, X86_CORE(2)},
+    [CPU_BASELINE] = {.vector_bytes = 16, .vector_registers = 16, X86_CORE(1)},
+    [CPU_AVX2] = {.vector_bytes = 32, .vector_registers = 16, X86_CORE(1)},
     [CPU_AVX512] = {.vector_bytes = 64, .vector_registers = 32, X86_CORE(4)},
 };
 

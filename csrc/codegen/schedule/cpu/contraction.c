@@ -118,11 +118,15 @@ static bool goes_down_columns(const Survey *survey, const Access *access) {
          is_large(survey, access);
 }
 
-// Whether those lines are also too far apart to be fetched ahead, or may be.
+// Whether those lines are also too far apart to be fetched ahead, and too many to keep.
 static bool leaps(const Survey *survey, const Access *access) {
-  if (!goes_down_columns(survey, access)) return false;
+  const Processor *cpu = survey->processor;
+  if (!goes_down_columns(survey, access) ||
+      survey_extent(survey, access->axes & survey->reduced) * cpu->cache_line <=
+          cpu->first_level_bytes)
+    return false;
   Wide stride = survey_stride(survey, access, innermost_of(access->axes & survey->reduced));
-  return !stride || wide_abs(stride) * access->bytes >= survey->processor->distant_bytes;
+  return !stride || wide_abs(stride) * access->bytes >= cpu->distant_bytes;
 }
 
 // Lanes that are whole pages apart, or nearly, drive one another out of the same cache set.
