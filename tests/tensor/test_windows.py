@@ -124,6 +124,15 @@ def test_a_stride_far_beyond_the_image_costs_nothing():
     assert x.unfold(2, 2, 2**40).sum().gradient(x)[0].tolist() == [[[1, 1, 0, 0, 0]]]
 
 
+def test_padding_that_a_stride_leaps_over_is_not_stored():
+    x, w = Tensor(whole(9, 1, 2, 2)), Tensor.ones(8, 1, 2, 2).contiguous()
+    of_x, of_w = x.conv2d(w, stride=10**6, padding=10**6).sum().gradient(x, w)
+    np.testing.assert_array_equal(of_x.numpy(), np.full(x.shape, 8))
+    np.testing.assert_array_equal(of_w.numpy()[3], x.numpy().sum(0))
+    (slope,) = x.avg_pool2d(2, 10**6, padding=10**6).sum().gradient(x)
+    np.testing.assert_array_equal(slope.numpy(), np.full(x.shape, 0.25))
+
+
 def test_padding_cannot_leave_a_transposed_convolution_empty():
     with pytest.raises(ValueError, match="the padding leaves nothing"):
         Tensor.ones(1, 1, 2).conv_transpose2d(Tensor.ones(1, 1, 2), padding=2)

@@ -1,8 +1,7 @@
 #include "tensor/graph/convolution.h"
 
 #include "ir/build.h"
-#include "tensor/graph/axes.h"
-#include "tensor/graph/convolution_forms.h"
+#include "tensor/graph/convolution/forms.h"
 
 // A form is named for what it makes. Its operands are the other two, in this order.
 typedef enum { RESPONSES, IMAGES, FILTERS, FORMS } Form;

@@ -68,7 +68,7 @@ UOp *tensor_fold(UOp *windows, int first, const Slide *slides, int count, Arg sh
   axes_add_all(&frame, view.shape, first);
   for (int i = 0; i < count; i++) {
     axes_add(&frame, size_ceil_div(view.shape[first + i], slides[i].stride));
-    axes_add(&frame, arg_int(slides[i].stride));
+    axes_add(&frame, arg_int((int64_t)MIN(slides[i].stride, size_max(view.shape[first + i]))));
     Wide reach = size_max(view.shape[first + i]) + wide_abs(slides[i].before.integer) +
                  span_of(slides[i], taps[i].integer) + slides[i].stride;
     if (reach > INT32_MAX / 4) counter = DT_INT64;

@@ -1,0 +1,52 @@
+// The three forms of convolution.h, a file each. Each is arranged so that its sum of products reads
+// memory well and multiplies few zeros.
+#pragma once
+
+#include "tensor/graph/axes.h"
+#include "tensor/graph/windows.h"
+
+enum { LEADING_AXES = 2, MAX_SLIDES = (MAX_RANK - 5) / 2 };
+// Graphs are built before there is a target, so this is for the widest vectors of float32.
+enum { WHOLE_VECTOR = 16 };
+
+typedef struct {
+  int64_t groups;
+  int count;
+  Slide slides[MAX_SLIDES];
+} Geometry;
+
+// No operand or result is empty. `shape` is that of the result.
+UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry, const Size *shape);
+UOp *images_from(UOp *responses, UOp *filters, const Geometry *geometry, const Size *shape);
+UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const Size *shape);
+
+static inline Size length_along(UOp *node, int slide) {
+  return tensor_view(node).shape[LEADING_AXES + slide];
+}
+
+static inline double most_in(const Size *sizes, int count) {
+  double product = 1;
+  for (int i = 0; i < count; i++) product *= (double)size_max(sizes[i]);
+  return product;
+}
+
+// responses.c: the parts that the other two use.
+UOp *in_groups(UOp *node, int axis, int64_t groups);
+UOp *padded_images(UOp *images, const Geometry *geometry);
+// (batch, groups, channels, places..., taps...), of images that are padded already.
+UOp *windows_of(UOp *images, const Size *taps, const Geometry *geometry);
+
+// Filters of (groups, outputs..., channels, taps...) give (batch, groups, outputs..., places...).
+typedef struct {
+  UOp *filters;
+  int output_axes;
+  bool has_channels_last; // in memory, and so innermost in the sum
+} Bank;
+
+UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry);
+// The same value, as a view of memory that has the batch innermost.
+UOp *summed_with_batch_last(UOp *images, Bank bank, const Geometry *geometry);
+// Lanes run along a row, or through a whole image if it keeps its width. Where that is short and
+// ragged, the batch can fill them, for the price of transposing the images and the responses.
+bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry,
+                               const Size *places);
