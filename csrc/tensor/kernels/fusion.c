@@ -7,7 +7,7 @@
 #include "tensor/kernels/bulk.h"
 #include "tensor/kernels/schedule.h"
 
-enum { MAX_USES = 4, SHORT_FOLD = 8, MOST_MASK_STEPS = 12 };
+enum { MAX_USES = 4, MOST_MASK_STEPS = 12 };
 // Rough costs in simple operations, which rank ops alike everywhere. What a processor decides is
 // how many of those it has to spare.
 enum { GATHER_COST = 2, DIVISION_COST = 4, FUNCTION_COST = 16, REDUCTION_COST = 1 << 20 };
@@ -37,15 +37,8 @@ typedef struct {
 
 static bool is_free(UOp *base) { return base->op == OP_BUFFER || tensor_is_implicit(base); }
 
-// A sum of a few gathered values, as the gradient of windows is along each axis. It costs no more
-// than a few adds, so it can go inside another.
-static bool is_short_fold(UOp *node) {
-  return node->op == OP_REDUCE_AXIS && node->src[0]->tensor->base->op == OP_GATHER &&
-         tensor_size(node->src[0]) <= SHORT_FOLD * tensor_size(node);
-}
-
 static double own_cost(UOp *node) {
-  if (node->op == OP_REDUCE_AXIS) return is_short_fold(node) ? SHORT_FOLD : REDUCTION_COST;
+  if (node->op == OP_REDUCE_AXIS) return REDUCTION_COST;
   if (op_is_transcendental(node->op) || node->op == OP_THREEFRY) return FUNCTION_COST;
   if (node->op == OP_FDIV || node->op == OP_IDIV || node->op == OP_MOD || node->op == OP_SQRT ||
       node->op == OP_RECIP)
@@ -77,8 +70,8 @@ static void estimate_costs(const Order *order, Choice *choices) {
     double cost = own_cost(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       // What is broadcast will be either stored or cheap.
-      bool is_counted = !is_short_fold(node) && reads_per_element(node->src[i]) < 2 &&
-                        (i == 0 || node->src[i] != node->src[0]);
+      bool is_counted =
+          reads_per_element(node->src[i]) < 2 && (i == 0 || node->src[i] != node->src[0]);
       if (is_counted) cost += choices[order_position(order, node->src[i]->tensor->base)].cost;
     }
     // Loops are cut where a mask of positions changes, so little of it is left to compute.
@@ -119,7 +112,7 @@ static bool needs_kernel(UOp *node, const Choice *choice, const Choice *choices)
   for (int i = 0; i < choice->use_count; i++) {
     const Use *use = &choice->uses[i];
     const Choice *kernel = &choices[use->kernel];
-    if (node->op == OP_REDUCE_AXIS && !is_short_fold(node) &&
+    if (node->op == OP_REDUCE_AXIS &&
         (use->is_enclosed || (use->is_repeated && kernel->processor->is_gpu)))
       return true;
     times += use->times;
