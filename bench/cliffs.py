@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from report import chosen, command_line, duration, our_folder, print_setting, print_table
@@ -64,8 +64,12 @@ def descend(lib: Library, loss: Any, weight: Any) -> None:
     lib.assign(weight, weight.detach() - 1e-3 * gradients(loss, weight)[0])
 
 
+@cache  # freed arrays would leave room under the process's peak, and hide what the runs take
 def matrices(*shapes: tuple[int, ...]) -> list[Array]:
-    return [array / array.shape[-2] ** 0.5 for array in normal(shapes)]
+    arrays = normal(shapes)
+    for array in arrays:
+        array /= array.shape[-2] ** 0.5
+    return arrays
 
 
 def products(lib: Library, count: int) -> Run:

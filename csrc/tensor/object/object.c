@@ -53,12 +53,16 @@ Tensor *make_tensor(UOp *node) {
     tensor_info(node);
     note_origin(node);
   }
-  Object *object = object_alloc(CLASS_RESOURCE, sizeof(Tensor));
-  Tensor *tensor = (Tensor *)object;
-  memset(object + 1, 0, sizeof(Tensor) - sizeof(Object));
+  Tensor *tensor = (Tensor *)object_alloc(CLASS_RESOURCE, sizeof(Tensor));
+  // Not all at once, which compilers do with a string instruction that is slow to start.
+  memset(&tensor->node, 0, offsetof(Tensor, grad) - offsetof(Tensor, node));
+  tensor->resource.destroy = NULL;
+  tensor->owners = 0;
+  tensor->grad_request = GRAD_UNSET;
   tensor->serial = ++serial;
   tensor->birthplace = recorder ? recorder->serial : 0;
   tensor->body = body_serial();
+  memset(&tensor->grad, 0, sizeof(Tensor) - offsetof(Tensor, grad));
   set_node(tensor, node);
   return hold_tensor(tensor);
 }
@@ -173,9 +177,9 @@ void free_tensor(Tensor *tensor) {
   while (tensor && !--tensor->owners) {
     void *wrapper;
     Tensor *grad = swap_grad(tensor, NULL, &wrapper);
-    Tensor *root = retain(root_of(tensor));
+    Tensor *root = tensor->root || tensor->first_view ? retain(root_of(tensor)) : NULL;
     end_if_unused(tensor);
-    drop_unseen_history(root);
+    if (root) drop_unseen_history(root);
     release(root);
     if (wrapper) host.release_foreign(wrapper);
     tensor = grad;
