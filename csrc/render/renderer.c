@@ -13,13 +13,13 @@ Target host_target(void) {
                   .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},
                   .local_max = {1, 1, 1},
                   .shared_max = INT32_MAX,
-                  .expansions = &expansions};
+                  .expansions = cpu_level() >= CPU_AVX2 ? &function_expansions : &expansions};
 }
 
-OpSet alu_ops(bool with_expanded) {
+OpSet alu_ops(const Builtin *rules) {
   OpSet ops = 0;
   for (Op op = 0; op < OP_COUNT; op++)
-    ops |= op_is_alu(op) && (with_expanded || !is_expanded(op)) ? op_bit(op) : 0;
+    ops |= op_is_alu(op) && !is_expanded(op, rules) ? op_bit(op) : 0;
   return ops;
 }
 
@@ -34,8 +34,8 @@ void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count
   }
 }
 
-void require_expanded(const UOp *node) {
-  if (is_expanded(node->op))
+void require_expanded(const UOp *node, bool can_round) {
+  if (is_expanded(node->op, can_round ? &function_expansions : &expansions))
     fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
          op_name(node->op));
 }
@@ -50,7 +50,7 @@ Renderer gpu_renderer(Render *render) {
                                .shared_max = 48 << 10,
                                .expansions = &expansions},
                     .scalars = SCALARS_ALL,
-                    .native_ops = alu_ops(false),
+                    .native_ops = alu_ops(&expansions),
                     .render = render,
                     .has_packed_half = true};
 }
@@ -76,6 +76,6 @@ const Renderer *listing_renderer(void) {
                                          .tensor_cores = SCALARS_SHORT_FLOAT},
                               .scalars = SCALARS_ALL,
                               .render = render_listing};
-  if (!renderer.native_ops) renderer.native_ops = alu_ops(true);
+  if (!renderer.native_ops) renderer.native_ops = alu_ops(NULL);
   return &renderer;
 }

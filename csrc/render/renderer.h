@@ -24,8 +24,8 @@ static inline bool is_accumulator(const UOp *node) {
 
 // Fails if the program needs a type or tensor cores that the device lacks.
 void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count);
-// Fails if the op is one that `expansions` replaces.
-void require_expanded(const UOp *node);
+// Fails if the op is one that should have been expanded.
+void require_expanded(const UOp *node, bool can_round);
 
 // How the runtime calls a kernel on the host, once for each work group. Buffers and values are in
 // the order of the Signature, and `scratch` is this thread's, aligned to SCRATCH_ALIGNMENT.
@@ -34,7 +34,8 @@ typedef void (*HostKernel)(void *const *buffers, const Scalar *values, char *scr
 
 // A target for code that runs on the host's own processors.
 Target host_target(void);
-OpSet alu_ops(bool with_expanded);
+// Those that a target's expansions leave.
+OpSet alu_ops(const Builtin *rules);
 
 // A HostKernel and then its constants, in scratch memory. It runs at any multiple of 64.
 typedef struct {

@@ -44,8 +44,14 @@ static bool is_wide(const UOp *node) { return dtype_bytes(node->dtype) > 2; }
 #define RULES_TABLE expansion_rules
 #include "rewrite/table.h"
 
-Builtin expansions = {"expansions", .tables = {&expansion_rules}};
+#define RULES_FILE "codegen/rules/rounding.rules"
+#define RULES_TABLE rounding_rules
+#include "rewrite/table.h"
 
-bool is_expanded(Op op) {
-  return op == OP_THREEFRY || op_is_transcendental(op) || op_is_rounding(op);
+Builtin function_expansions = {"function_expansions", .tables = {&expansion_rules}};
+Builtin expansions = {"expansions", .tables = {&expansion_rules, &rounding_rules}};
+
+bool is_expanded(Op op, const Builtin *rules) {
+  return rules && (op == OP_THREEFRY || op_is_transcendental(op) ||
+                   (op_is_rounding(op) && rules == &expansions));
 }

@@ -3,6 +3,8 @@
 
 #include "rewrite/matcher.h"
 
-extern Builtin expansions;
-// Whether those rules replace the op. SIN and COS become a loop of no trips or one.
-bool is_expanded(Op op);
+extern Builtin function_expansions; // SIN and COS become a loop of no trips or one
+extern Builtin expansions;          // those, and the ops that round
+
+// Whether the rules, which are one of those or NULL, replace the op.
+bool is_expanded(Op op, const Builtin *rules);

@@ -17,13 +17,16 @@
   .local = "__shared__ $0 $1[$2] __attribute__((aligned(16)));"
 
 const Dialect c_dialect = {
-    .prelude =
-        C_TYPES GNU_FUNCTIONS "#define sqrt_f32 __builtin_sqrtf\n#define sqrt_f64 __builtin_sqrt\n"
-                              "#define mod_f32 __builtin_fmodf\n#define mod_f64 __builtin_fmod\n"
-                              "#define as_u32(x) (union { f32 from; u32 to; }){x}.to\n"
-                              "#define as_f32(x) (union { u32 from; f32 to; }){x}.to\n"
-                              "#define as_u64(x) (union { f64 from; u64 to; }){x}.to\n"
-                              "#define as_f64(x) (union { u64 from; f64 to; }){x}.to\n",
+    .prelude = C_TYPES GNU_FUNCTIONS
+    "#define sqrt_f32 __builtin_sqrtf\n#define sqrt_f64 __builtin_sqrt\n"
+    "#define mod_f32 __builtin_fmodf\n#define mod_f64 __builtin_fmod\n"
+    "#define trunc_f32 __builtin_truncf\n#define trunc_f64 __builtin_trunc\n"
+    "#define floor_f32 __builtin_floorf\n#define floor_f64 __builtin_floor\n"
+    "#define round_f32 __builtin_rintf\n#define round_f64 __builtin_rint\n"
+    "#define as_u32(x) (union { f32 from; u32 to; }){x}.to\n"
+    "#define as_f32(x) (union { u32 from; f32 to; }){x}.to\n"
+    "#define as_u64(x) (union { f64 from; u64 to; }){x}.to\n"
+    "#define as_f64(x) (union { u64 from; f64 to; }){x}.to\n",
     .function = "static inline",
 };
 

@@ -289,7 +289,7 @@ const Renderer *c_renderer(void) {
   if (!renderer.render)
     renderer = (Renderer){.target = host_target(),
                           .scalars = SCALARS_ALL,
-                          .native_ops = alu_ops(false),
+                          .native_ops = alu_ops(host_target().expansions),
                           .render = render_c};
   return &renderer;
 }

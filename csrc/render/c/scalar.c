@@ -129,6 +129,9 @@ static const char *const real_forms[OP_COUNT] = {
     [OP_MULACC] = "fma_f$3($0, $1, $2)",
     [OP_SQRT] = "sqrt_f$3($0)",
     [OP_MOD] = "mod_f$3($0, $1)",
+    [OP_TRUNC] = "trunc_f$3($0)",
+    [OP_FLOOR] = "floor_f$3($0)",
+    [OP_ROUND] = "round_f$3($0)",
     [OP_RECIP] = "1 / $0",
     [OP_MAX] = "$0 > $1 || $0 != $0 || ($0 == $1 && (i$3)as_u$3($1) < 0) ? $0 : $1",
 };
@@ -187,7 +190,7 @@ static bool lacks_fma(const CPrinter *printer) {
 
 const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands) {
   DType to = dtype_scalar(node->dtype), from = dtype_scalar(node->src[0]->dtype);
-  require_expanded(node);
+  require_expanded(node, printer->dialect == &c_dialect);
   if (node->op == OP_WHERE) return c_format("$0 ? $1 : $2", operands);
   if (node->op == OP_CAST) return cast(printer, to, from, operands[0]);
   if (node->op == OP_BITCAST) return bitcast(printer, to, from, operands[0]);

@@ -82,14 +82,18 @@ static const char *instruction(CPrinter *printer, DType to, DType from, const ch
 #define INSTRUCTION(printer, to, from, text, ...)                                                  \
   instruction(printer, to, from, text, (const char *const[3]){__VA_ARGS__})
 
-// $0 is the letter of the precision.
+// $0 is the letter of the precision, and $1 what rounds, up to the number of its mode.
 static const char *const real_instructions[OP_COUNT] = {
-    [OP_SQRT] = "vsqrtp$0 %1, %0",
-    [OP_MULACC] = "vfmadd231p$0 %2, %1, %0",
+    [OP_SQRT] = "vsqrtp$0 %1, %0", [OP_MULACC] = "vfmadd231p$0 %2, %1, %0",
+    [OP_ROUND] = "$1(8), %1, %0",  [OP_FLOOR] = "$1(9), %1, %0",
+    [OP_TRUNC] = "$1(11), %1, %0",
 };
 
-static const char *for_precision(DType t, const char *text) {
-  return FORMAT(text, dtype_bytes(t) == 8 ? "d" : "s");
+static const char *for_precision(const CPrinter *printer, DType t, const char *text) {
+  const char *letter = dtype_bytes(t) == 8 ? "d" : "s";
+  return FORMAT(
+      text, letter,
+      format_string("v%sp%s $", printer->level == CPU_AVX512 ? "rndscale" : "round", letter));
 }
 
 static bool can_convert(const CPrinter *printer, DType t) {
@@ -164,9 +168,10 @@ static const char *extreme(CPrinter *printer, const UOp *node) {
     return NULL;
   bool is_least = src[0]->src[0] == src[1] && src[0]->src[1] == src[2];
   if (!is_least && (src[0]->src[0] != src[2] || src[0]->src[1] != src[1])) return NULL;
-  return INSTRUCTION(printer, t, t,
-                     for_precision(t, is_least ? "vminp$0 %2, %1, %0" : "vmaxp$0 %2, %1, %0"),
-                     c_name(printer, src[1]), c_name(printer, src[2]));
+  return INSTRUCTION(
+      printer, t, t,
+      for_precision(printer, t, is_least ? "vminp$0 %2, %1, %0" : "vmaxp$0 %2, %1, %0"),
+      c_name(printer, src[1]), c_name(printer, src[2]));
 }
 
 static const char *chosen(CPrinter *printer, const UOp *node) {
@@ -210,7 +215,7 @@ static const char *whole_vector_op(CPrinter *printer, const UOp *node) {
   if (!can_convert(printer, from) || !can_convert(printer, node->dtype)) return NULL;
   if (node->op == OP_CAST) return cast(printer, node->dtype, node->src[0]);
   if (dtype_is_float(t) && real_instructions[node->op] && fills_register(printer, t)) {
-    const char *operands[3] = {0}, *text = for_precision(t, real_instructions[node->op]);
+    const char *operands[3] = {0}, *text = for_precision(printer, t, real_instructions[node->op]);
     for (uint32_t i = 0; i < node->source_count; i++) operands[i] = widened(printer, node->src[i]);
     return narrowed(printer, from, instruction(printer, t, t, text, operands));
   }

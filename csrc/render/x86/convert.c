@@ -12,7 +12,7 @@ Reg widened_piece(Selector *s, const Value *v, int first, int lanes) {
 }
 
 Reg narrowed(Selector *s, DType t, Reg computed) {
-  enum { TO_NEAREST_EVEN = 0, QUIET_BIT = 0x400000 };
+  enum { TO_NEAREST_EVEN = 0 };
   DType words = dtype_like(t, DT_UINT32);
   if (dtype_bytes(t) > 2) return computed;
   if (dtype_scalar(t) == DT_FLOAT16)
@@ -21,26 +21,45 @@ Reg narrowed(Selector *s, DType t, Reg computed) {
       bitwise(s, BIT_AND, words, shifted(s, OP_SHR, words, computed, 16), splat(s, words, 1));
   Reg rounded = binary(s, X_PADDD, words,
                        binary(s, X_PADDD, words, computed, splat(s, words, 0x7fff)), is_odd);
-  Reg kept = blend(s, words, compare_reals(s, REAL_UNORDERED, words, computed, computed),
-                   bitwise(s, BIT_OR, words, computed, splat(s, words, QUIET_BIT)), rounded);
-  return resized(s, shifted(s, OP_SHR, words, kept, 16), words, dtype_like(t, DT_UINT16));
+  return resized(s, shifted(s, OP_SHR, words, rounded, 16), words, dtype_like(t, DT_UINT16));
 }
 
-// Drops the low bits of 64, setting the next if any was set. Rounding that again, to at least two
-// bits fewer, is the same as rounding the original.
+static Reg from_single(Selector *s, DType to, Reg reg) {
+  enum { QUIET_NAN = 0x7fc00000 };
+  DType words = dtype_like(to, DT_UINT32);
+  if (dtype_scalar(to) == DT_BFLOAT16)
+    reg = blend(s, words, compare_reals(s, REAL_UNORDERED, words, reg, reg),
+                splat(s, words, QUIET_NAN), reg);
+  return narrowed(s, to, reg);
+}
+
+// Drops the low bits, setting the next if any was set. Rounding that again, to at least two bits
+// fewer, is the same as rounding the original.
 static Reg rounded_to_odd(Selector *s, DType t, Reg reg, int dropped) {
-  DType longs = dtype_like(t, DT_UINT64);
-  Reg low = splat(s, longs, low_bits(dropped));
-  Reg carried = binary(s, X_PADDQ, longs, bitwise(s, BIT_AND, longs, reg, low), low);
-  return bitwise(s, BIT_AND_NOT, longs, low, bitwise(s, BIT_OR, longs, reg, carried));
+  DType bits = with_bytes(t, dtype_bytes(t));
+  Reg low = splat(s, bits, low_bits(dropped));
+  Reg carried = binary(s, X_PADDB + size_class(t), bits, bitwise(s, BIT_AND, bits, reg, low), low);
+  return bitwise(s, BIT_AND_NOT, bits, low, bitwise(s, BIT_OR, bits, reg, carried));
+}
+
+// Integers that a float with so many digits holds exactly, and that round further as they did.
+static Reg shortened(Selector *s, DType t, Reg reg, int digits) {
+  DType natural = dtype_integer(t, dtype_bytes(t), false);
+  Reg spread = dtype_is_signed(t)
+                   ? binary(s, X_PADDB + size_class(t), t, reg, splat(s, t, (uint64_t)1 << digits))
+                   : reg;
+  Reg excess = shifted(s, OP_SHR, natural, spread, digits + dtype_is_signed(t));
+  return blend(s, t, compare_unequal(s, t, excess, splat(s, t, 0)),
+               rounded_to_odd(s, t, reg, dtype_bits(t) - digits), reg);
 }
 
 static Reg from_double(Selector *s, DType to, Reg reg) {
   // The 13 bits that are kept fit in float32 even where bfloat16 is subnormal.
   enum { BITS_BELOW_SHORT_FLOATS = 40 };
   if (is_double(to)) return reg;
-  if (dtype_bytes(to) == 2) reg = rounded_to_odd(s, to, reg, BITS_BELOW_SHORT_FLOATS);
-  return narrowed(s, to, unary(s, X_CVTPD2PS, dtype_like(to, DT_FLOAT64), reg));
+  if (dtype_bytes(to) == 2)
+    reg = rounded_to_odd(s, dtype_like(to, DT_UINT64), reg, BITS_BELOW_SHORT_FLOATS);
+  return from_single(s, to, unary(s, X_CVTPD2PS, dtype_like(to, DT_FLOAT64), reg));
 }
 
 // Each half is put under the exponent that gives it its weight, so only the last sum rounds.
@@ -57,16 +76,10 @@ static Reg long_to_double(Selector *s, DType from, Reg reg) {
 }
 
 static Reg from_long(Selector *s, DType to, DType from, Reg reg) {
-  DType doubles = dtype_like(to, DT_FLOAT64);
   if (s->has_avx512 && dtype_scalar(to) == DT_FLOAT32)
     return unary(s, dtype_is_signed(from) ? X_CVTQQ2PS : X_CVTUQQ2PS, from, reg);
-  Reg nearest = long_to_double(s, from, reg);
-  if (is_double(to)) return nearest;
-  Reg magnitude = bitwise(s, BIT_AND_NOT, doubles, splat_real(s, doubles, -0.0), nearest);
-  Reg is_inexact =
-      compare_reals(s, REAL_AT_LEAST, doubles, magnitude, splat_real(s, doubles, 0x1p53));
-  Reg odd = long_to_double(s, from, rounded_to_odd(s, from, reg, 64 - 53));
-  return from_double(s, to, blend(s, doubles, is_inexact, odd, nearest));
+  return from_double(s, to,
+                     long_to_double(s, from, is_double(to) ? reg : shortened(s, from, reg, 53)));
 }
 
 static Reg unsigned_to_single(Selector *s, DType t, Reg reg) {
@@ -84,18 +97,15 @@ static Reg word_to_double(Selector *s, DType t, Reg reg, bool is_signed) {
   return binary(s, X_ADDPD, t, unary(s, X_CVTDQ2PD, t, lowered), splat_real(s, t, 0x1p31));
 }
 
-// An integer that float32 cannot hold is already too large for float16.
-static bool goes_through_double(const Value *v, DType to) {
-  return is_double(to) || (dtype_scalar(to) == DT_BFLOAT16 && dtype_bytes(v->type) > 2);
-}
-
 static Reg integer_to_real(Selector *s, const Value *v, int first, DType to) {
   bool is_signed = fits_in(v, DT_INT32);
   if (!is_signed && !fits_in(v, DT_UINT32))
     return from_long(s, to, dtype_like(to, v->type), piece_of(s, v, first, dtype_lanes(to)));
   Reg reg = resized_piece(s, v, first, dtype_like(to, DT_INT32));
-  if (goes_through_double(v, to))
-    return from_double(s, to, word_to_double(s, dtype_like(to, DT_FLOAT64), reg, is_signed));
+  if (is_double(to)) return word_to_double(s, to, reg, is_signed);
+  // An integer that float32 cannot hold is already too large for float16.
+  if (dtype_scalar(to) == DT_BFLOAT16 && dtype_bytes(v->type) > 2)
+    reg = shortened(s, dtype_like(to, is_signed ? DT_INT32 : DT_UINT32), reg, 24);
   DType singles = dtype_like(to, DT_FLOAT32);
   return narrowed(
       s, to, is_signed ? unary(s, X_CVTDQ2PS, singles, reg) : unsigned_to_single(s, singles, reg));
@@ -185,7 +195,7 @@ static Reg converted_piece(Selector *s, const Value *v, int first, DType to) {
   if (dtype_is_bool(to)) return compare_reals(s, REAL_UNEQUAL, from, reg, splat(s, from, 0));
   if (dtype_is_int(to)) return real_to_integer(s, to, from, reg);
   if (is_double(from)) return from_double(s, to, reg);
-  return is_double(to) ? unary(s, X_CVTPS2PD, to, reg) : narrowed(s, to, reg);
+  return is_double(to) ? unary(s, X_CVTPS2PD, to, reg) : from_single(s, to, reg);
 }
 
 Value *converted(Selector *s, Value *v, DType scalar) {
@@ -193,7 +203,6 @@ Value *converted(Selector *s, Value *v, DType scalar) {
   if (to == v->type) return v;
   int from_bytes = dtype_bytes(computed_type(v->type)),
       widest = MAX(from_bytes, dtype_bytes(computed_type(to)));
-  if (dtype_is_int(v->type) && goes_through_double(v, to)) widest = 8;
   Value *result = parted_value(to, widest, s->register_bytes);
   if (dtype_is_bool(to)) result->lane_bytes = from_bytes;
   for (int i = 0; i < part_count(result); i++)

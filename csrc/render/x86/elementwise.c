@@ -16,6 +16,34 @@ static bool divides_as_floats(Value *const *x) {
   return dtype_bytes(x[0]->type) <= 4 || (fits_in(x[0], DT_UINT32) && fits_in(x[1], DT_UINT32));
 }
 
+// Of `a < b | !(a != b)` on floats, which is one comparison, the first term; otherwise NULL.
+static const UOp *less_of_at_most(const Selector *s, const UOp *node) {
+  for (int i = 0; node->op == OP_OR && i < 2; i++) {
+    const UOp *less = node->src[i], *equal = node->src[!i];
+    if (less->op != OP_CMPLT || equal->op != OP_CMPNE || equal->src[0]->op != OP_CMPNE ||
+        !dtype_is_float(less->src[0]->dtype) || uop_min(equal->src[1]) != 1)
+      continue;
+    UOp *const *a = less->src, *const *b = equal->src[0]->src;
+    if (((a[0] == b[0] && a[1] == b[1]) || (a[0] == b[1] && a[1] == b[0])) &&
+        is_transparent(s, less) && is_transparent(s, equal->src[0]))
+      return less;
+  }
+  return NULL;
+}
+
+static Value *at_most(Selector *s, const UOp *less) {
+  DType computed = computed_type(less->src[0]->dtype);
+  Value *result = parted_value(less->dtype, dtype_bytes(computed), s->register_bytes);
+  int lanes = result->part_lanes;
+  result->lane_bytes = dtype_bytes(computed);
+  for (int part = 0; part < part_count(result); part++) {
+    Reg a = widened_piece(s, value_of(s, less->src[0]), part * lanes, lanes),
+        b = widened_piece(s, value_of(s, less->src[1]), part * lanes, lanes);
+    result->parts[part] = compare_reals(s, REAL_AT_MOST, dtype_vector(computed, lanes), a, b);
+  }
+  return result;
+}
+
 static Value *on_masks(Selector *s, const UOp *node, Value *const *x) {
   int bytes = s->mask_bytes;
   for (uint32_t i = node->source_count; i-- > 0;)
@@ -37,6 +65,7 @@ static int working_bytes(const UOp *node, DType t, Value *const *x) {
   switch (node->op) {
   case OP_WHERE:
   case OP_BITCAST:
+  case OP_MAX:
   case OP_NEG: return dtype_bytes(t);
   case OP_IDIV:
   case OP_MOD: return dtype_bytes(quotient_type(t));
@@ -60,7 +89,7 @@ static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int
 }
 
 Value *select_elementwise(Selector *s, const UOp *node) {
-  require_expanded(node);
+  require_expanded(node, true);
   Value *x[3]; // the last operand is repeated to fill it
   for (uint32_t i = 0; i < 3; i++) x[i] = value_of(s, node->src[MIN(i, node->source_count - 1)]);
   if (runs_in_general_registers(node, x))
@@ -68,6 +97,8 @@ Value *select_elementwise(Selector *s, const UOp *node) {
   if (node->op == OP_CAST) return converted(s, x[0], dtype_scalar(node->dtype));
   DType t = node->src[node->op == OP_WHERE]->dtype;
   bool divides = node->op == OP_IDIV || node->op == OP_MOD;
+  const UOp *less = less_of_at_most(s, node);
+  if (less) return at_most(s, less);
   if (dtype_is_bool(t)) return on_masks(s, node, x);
   if (divides && (dtype_is_float(t) || !divides_as_floats(x))) return select_division(s, node, x);
   int bytes = working_bytes(node, t, x);

@@ -48,6 +48,26 @@ static Reg maximum(Selector *s, DType t, Value *const *x, const Reg *operands) {
   return blend(s, t, compare_reals(s, REAL_UNORDERED, t, a, b), splat(s, t, UINT64_MAX), greater);
 }
 
+// As signed integers, floats are in order but for the negative ones, which are in reverse.
+static Reg short_maximum(Selector *s, DType t, Reg a, Reg b) {
+  DType bits = with_bytes(t, 2);
+  Reg sign = splat_real(s, t, -0.0);
+  if (is_negation(s, t, a, b) || is_negation(s, t, b, a))
+    return bitwise(s, BIT_AND_NOT, t, sign, is_negation(s, t, a, b) ? b : a);
+  Reg greater = binary(s, X_PMAXSW, t, a, b);
+  Reg are_negative = shifted(s, OP_SHR, bits, greater, 15);
+  greater = bitwise(s, BIT_XOR, bits, greater,
+                    bitwise(s, BIT_AND, bits, are_negative, bitwise(s, BIT_XOR, bits, a, b)));
+  Reg size = binary(s, X_PMAXSW, t, bitwise(s, BIT_AND_NOT, bits, sign, a),
+                    bitwise(s, BIT_AND_NOT, bits, sign, b));
+  return blend(s, bits, compare_less(s, bits, splat_real(s, t, INFINITY), size),
+               splat(s, t, UINT64_MAX), greater);
+}
+
+static Reg rounded(Selector *s, DType t, Reg a, int mode) {
+  return with_immediate(s, X_ROUNDPS + (dtype_bytes(t) == 8), t, a, mode);
+}
+
 // Of one lane. The remainder is exact, so taking it in float64 changes nothing.
 static Reg remainder_of(Selector *s, DType t, Reg a, Reg b) {
   bool is_single = t == DT_FLOAT32;
@@ -64,6 +84,9 @@ static Reg computed(Selector *s, Op op, DType stored, Value *const *x, const Reg
   DType t = computed_type(stored);
   switch (op) {
   case OP_SQRT: return unary(s, X_SQRTPS + (dtype_bytes(t) == 8), t, in[0]);
+  case OP_TRUNC: return rounded(s, t, in[0], TOWARD_ZERO);
+  case OP_FLOOR: return rounded(s, t, in[0], DOWNWARD);
+  case OP_ROUND: return rounded(s, t, in[0], TO_NEAREST);
   case OP_RECIP: return arithmetic(s, X_DIVPS, t, splat_real(s, t, 1), in[0]);
   case OP_ADD: return arithmetic(s, X_ADDPS, t, in[0], in[1]);
   case OP_SUB: return arithmetic(s, X_SUBPS, t, in[0], in[1]);
@@ -80,6 +103,10 @@ Reg select_real(Selector *s, Op op, DType t, Value *const *x, int first) {
   int lanes = dtype_lanes(t);
   if (op == OP_NEG)
     return bitwise(s, BIT_XOR, t, piece_of(s, x[0], first, lanes), splat_real(s, t, -0.0));
+  if (op == OP_MAX && dtype_bytes(t) == 2) {
+    Reg a = piece_of(s, x[0], first, lanes);
+    return short_maximum(s, t, a, piece_of(s, x[1], first, lanes));
+  }
   Reg in[3];
   for (int i = 0; i < 3; i++)
     in[i] = i && x[i] == x[i - 1] ? in[i - 1] : widened_piece(s, x[i], first, lanes);

@@ -99,7 +99,7 @@ static inline Reg with_immediate(Selector *s, Opcode opcode, DType t, Reg a, int
   return OP(s, opcode, .width = width_of(t), .in = {a}, .immediate = immediate);
 }
 
-enum { TOWARD_ZERO = 0x0b }; // a mode of ROUNDPS and ROUNDPD
+enum { TO_NEAREST = 0x08, DOWNWARD = 0x09, TOWARD_ZERO = 0x0b }; // the modes of ROUNDPS and ROUNDPD
 
 typedef enum { BIT_AND, BIT_AND_NOT, BIT_OR, BIT_XOR } Logic; // AND_NOT inverts its first operand
 static inline Reg bitwise(Selector *s, Logic logic, DType t, Reg a, Reg b) {
@@ -159,6 +159,7 @@ Value *column_of(Selector *s, const UOp *vector);
 // masks.c. A mask for a piece of type `t` has its lane size, or is in a mask register.
 typedef enum {
   REAL_LESS = 0x11,
+  REAL_AT_MOST = 0x12,
   REAL_UNORDERED = 0x03,
   REAL_UNEQUAL = 0x04,
   REAL_NOT_AT_MOST = 0x16,
@@ -211,6 +212,7 @@ static inline DType quotient_type(DType t) {
 // Of such integers. A lane whose divisor is 0 holds anything.
 Reg quotient_piece(Selector *s, DType t, Value *const *x, int first);
 Reg widened_piece(Selector *s, const Value *v, int first, int lanes);
+// Of what an op has made from widened values, or from integers: a NaN has no bits that could carry.
 Reg narrowed(Selector *s, DType t, Reg computed);
 Value *converted(Selector *s, Value *v, DType scalar);
 

@@ -30,6 +30,7 @@ _SEQUENCES, _NUMPYS = (tuple, list, range), (np.generic, np.ndarray)
 NUMBERS = (int, float, np.number)
 FLOATS = frozenset(dtypes.floats)
 _FLOAT32, _FLOAT64 = dtypes.float32, dtypes.float64
+RANGES = {t: range(int(dtypes.min(t)), int(dtypes.max(t)) + 1) for t in dtypes.ints}
 _ACCUMULATORS = {
     **dict.fromkeys((dtypes.bool, dtypes.int8, dtypes.int16), dtypes.int32),
     **dict.fromkeys((dtypes.uint8, dtypes.uint16), dtypes.uint32),

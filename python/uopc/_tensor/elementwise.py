@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from uopc._core import Ops, TensorBase
-from uopc._tensor.base import FLOATS, NUMBERS, Operand, T
+from uopc._tensor.base import FLOATS, NUMBERS, RANGES, Operand, T
 from uopc._tensor.constants import LN_2, LOG2_E
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
@@ -131,6 +131,8 @@ class Elementwise(TensorBase):
         """_mirrored() of an operand, in this dtype, which must be at least as high."""
         if self.dtype in FLOATS and (type(x) is float or type(x) is int and abs(x) < 2**53):
             return -float(x)
+        if type(x) is int and x in (values := RANGES.get(self.dtype, ())):
+            return values[0] + values[-1] - x
         return self._alike(x)._mirrored()
 
     def minimum(self: T, x: Operand) -> T:
@@ -190,7 +192,7 @@ class Elementwise(TensorBase):
 
     def rsqrt(self: T) -> T:
         """`1 / sqrt(self)`."""
-        return self.sqrt().reciprocal()
+        return self._narrowed(self._widened()._elementwise(Ops.SQRT)._elementwise(Ops.RECIP))
 
     def exp(self: T) -> T:
         """e to the power of each value."""
@@ -247,12 +249,8 @@ class Elementwise(TensorBase):
 
     def _saturated(self: T, bound: Operand) -> Operand:
         """An integer as the nearest that this integer dtype holds."""
-        if (
-            self.dtype not in FLOATS
-            and isinstance(bound, int | np.integer)
-            and dtypes.is_int(self.dtype)
-        ):
-            return min(max(int(bound), dtypes.min(self.dtype)), dtypes.max(self.dtype))
+        if (values := RANGES.get(self.dtype)) and isinstance(bound, (int, np.integer)):
+            return min(max(int(bound), values[0]), values[-1])
         return bound
 
     def isnan(self: T) -> T:
@@ -307,7 +305,9 @@ class Elementwise(TensorBase):
         """-1, 0 or 1. NaN gives 0."""
         if self.dtype is dtypes.bool:
             return self._alias()
-        return ((self > 0).cast(self.dtype) - (self < 0).cast(self.dtype))._as_step_of(self)
+        if self.dtype not in FLOATS:
+            return self._between(-1, 1, False)
+        return (self > 0).where(1, (self < 0).where(-1, self.const_like(0)))._as_step_of(self)
 
     def _sign_bit(self: T) -> T:
         if self.dtype not in FLOATS:

@@ -6,11 +6,10 @@ import math
 import operator
 
 from uopc._core import DType, Ops, TensorBase, in_standard_float_mode, moments
-from uopc._tensor.base import FLOATS, Axes, Operand, T, accumulator, most
+from uopc._tensor.base import FLOATS, RANGES, Axes, Operand, T, accumulator, most
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 _WIDE = frozenset((dtypes.float32, dtypes.float64, dtypes.int64, dtypes.uint64))
-_LIMITS = {t: (int(dtypes.min(t)), int(dtypes.max(t))) for t in (dtypes.bool, *dtypes.ints)}
 
 
 class Reductions(TensorBase):
@@ -32,12 +31,12 @@ class Reductions(TensorBase):
         if dtype in FLOATS:
             return dtype
         narrow, count = accumulator(dtype), most(self._count(axis))
-        (low, high), (least, greatest) = _LIMITS[dtype], _LIMITS[narrow]
+        terms, totals = RANGES.get(dtype, range(2)), RANGES[narrow]
         if op is Ops.ADD:
-            fits = least <= low * count and high * count <= greatest
+            fits = terms[0] * count in totals and terms[-1] * count in totals
         else:
             fits = dtype is dtypes.bool or count * dtype.itemsize <= 4
-        return narrow if fits else dtypes.int64 if least else dtypes.uint64
+        return narrow if fits else dtypes.int64 if totals[0] else dtypes.uint64
 
     def _accumulated(self: T, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> T:
         if dtype is None and self.dtype in _WIDE:

@@ -1,4 +1,4 @@
-"""Divisions and integer powers, which have one way for small numbers and another for huge ones."""
+"""Ops that have one way for usual operands and another for huge or special ones."""
 
 import numpy as np
 import pytest
@@ -86,3 +86,11 @@ def test_integer_powers_wrap(device, t):
     a, b = integer_pairs(np.dtype(t))
     b &= np.iinfo(t).max
     np.testing.assert_array_equal((Tensor(a) ** Tensor(b)).numpy(), a**b, strict=True)
+
+
+@pytest.mark.parametrize("t", ["f2", "f4", "f8"])
+def test_ordering_with_nans_and_zeros(device, t):
+    a, b = float_pairs(np.dtype(t))
+    np.testing.assert_array_equal((Tensor(a) <= Tensor(b)).numpy(), a <= b)
+    np.testing.assert_array_equal((Tensor(a) >= 0).numpy(), a >= 0)
+    np.testing.assert_array_equal(Tensor(a).minimum(Tensor(b)).numpy(), np.minimum(a, b))
