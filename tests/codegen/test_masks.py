@@ -119,3 +119,10 @@ def test_the_tail_of_a_masked_sum_stays_in_its_memory():
     seen = SEEN["lower"](*positions(lambda length: Tensor.arange(length, device="CPU"), 131, 131))
     weights = (x - seen.where(x, -np.inf).max(2, True)).exp()
     interpret_schedules_of_the_cpu(seen.where(weights, 0).sum(2).schedule(weights))
+
+
+@pytest.mark.parametrize("pads", [((0, 0), (1, 0)), ((3, 9), (0, 0)), ((2, 0), (0, 5))])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_sum_of_padded_values_stays_in_its_memory(pads, axis):
+    x = Tensor.empty(40, 47, device="CPU")
+    interpret_schedules_of_the_cpu((x + 1).pad(pads).sum(axis).schedule())

@@ -110,8 +110,9 @@ static Placement in_scratch(Links links, Rows rows, const Target *target) {
   // A lone sum of a lone period may be all of a layer's work, so that is left to all the threads.
   bool is_spread = sums ? sums > 1 || count > period : groups >= threads;
   bool saves_memory = lanes && is_spread && row_bytes * (double)count > cpu->last_level_bytes;
+  bool fills_chains = widest_bytes * (double)chunk >= cpu->chains * cpu->cache_line;
   bool pays = is_repaid && ((groups > 1 && is_balanced) || saves_memory) && groups < INT32_MAX &&
-              bytes < MOST_CHUNK_BYTES;
+              bytes < MOST_CHUNK_BYTES && fills_chains;
   RowLoop loop = row_loop(own, rows.count);
   return (Placement){{.kind = OPT_COMPUTE_AT,
                       (int64_t)loop.axis,

@@ -174,19 +174,17 @@ static void join_fan(Search *search, size_t large) {
   if (best.count && join_members(search->joining, &best)) note_joined(search, &fan, &best);
 }
 
-// Whether it makes a much smaller product of a value that others read too, and no cache keeps.
+// Whether it makes a much smaller product of a value that no cache keeps, and that others read too
+// or is a product itself.
 static bool opens_fan(Search *search, const ScheduleItem *item, size_t slot) {
   Joining *joining = search->joining;
   const ScheduleItem *large = item_with_slot(joining, slot);
-  if (!large || large->size < 2 * item->size || joining->readers[slot - joining->input_count] < 2 ||
-      search->is_tried[slot - joining->input_count])
+  if (!large || large->size < 2 * item->size || search->is_tried[slot - joining->input_count])
     return false;
   const Target *target = target_named(item->device);
-  if (!target->threads || target->is_gpu ||
-      item_bytes(large) < target_processor(target)->cached_bytes)
-    return false;
-  const Survey *survey = survey_for(joining, item);
-  return survey && survey_contraction(survey).rows;
+  return target->threads && !target->is_gpu &&
+         item_bytes(large) >= target_processor(target)->cached_bytes && is_product(joining, item) &&
+         (joining->readers[slot - joining->input_count] > 1 || is_product(joining, large));
 }
 
 void join_fans(Joining *joining) {

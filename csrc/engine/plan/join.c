@@ -30,11 +30,6 @@ static size_t reads_by_members(const Joining *joining, const Members *members, s
   return count;
 }
 
-static bool is_product(Joining *joining, const ScheduleItem *item) {
-  const Survey *survey = survey_for(joining, item);
-  return survey && survey_contraction(survey).rows;
-}
-
 // An output is stored anyway, and only saves reading it from afar. That would not repay a product's
 // smaller tiles.
 static bool may_be_output(Joining *joining, const ScheduleItem *item, const ScheduleItem *last) {

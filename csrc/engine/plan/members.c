@@ -75,6 +75,11 @@ const Survey *survey_for(Joining *joining, const ScheduleItem *item) {
   return survey->accesses.count ? survey : NULL;
 }
 
+bool is_product(Joining *joining, const ScheduleItem *item) {
+  const Survey *survey = survey_for(joining, item);
+  return survey && survey_contraction(survey).rows;
+}
+
 Placement place_members(Joining *joining, const Members *members) {
   Link all[MOST_MEMBERS];
   Links links = {all, members->count, members->count};

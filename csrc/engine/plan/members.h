@@ -50,6 +50,7 @@ void keep_items(Joining *joining, const size_t *kept, size_t count);
 bool may_be_producer(const ScheduleItem *item, const ScheduleItem *reader);
 // NULL if the item can be joined with no other.
 const Survey *survey_for(Joining *joining, const ScheduleItem *item);
+bool is_product(Joining *joining, const ScheduleItem *item);
 // It has no rows if they cannot be joined, or are better apart.
 Placement place_members(Joining *joining, const Members *members);
 // Makes the last member the kernel of them all, and the other outputs second outputs of it. The
