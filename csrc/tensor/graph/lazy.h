@@ -65,7 +65,8 @@ UOp *tensor_scan(UOp *node, Op op, int axis);
 // These take an index for each axis of `node`, and broadcast them with `values`.
 // A gather gives 0, and a scatter does nothing, where an index is out of range.
 UOp *tensor_gather(UOp *node, UOp *const *indices, size_t count);
-// Combines by ADD, MUL or MAX in row-major order. With NOOP, the last value replaces the others.
+// Combines by ADD, in any order, or by MUL or MAX in row-major order. With NOOP, the last value
+// replaces the others.
 UOp *tensor_scatter(UOp *node, UOp *values, UOp *const *indices, size_t count, Op op);
 // The same where no two values have the same indices, so that they may be written in any order.
 UOp *tensor_scatter_apart(UOp *node, UOp *values, UOp *const *indices, size_t count, Op op);
