@@ -97,6 +97,8 @@ class Joining(TensorBase):
         whole = self._cat(pieces, axis, False)
         if min(before, after) >= 0:
             return whole
+        if most(before + size + after) < 0:
+            raise ValueError(f"cannot pad axis {axis} of {self.shape} by {(before, after)}")
         return whole._narrow(axis, left - before, left + size + after)._alias()
 
     def _margin(self: T, axis: int, count: int, mode: str, at_end: bool) -> T:
@@ -143,7 +145,7 @@ class Joining(TensorBase):
         if len(counts) > self.ndim:
             result = self.reshape((1,) * (len(counts) - self.ndim) + self.shape)
         for axis, count in enumerate(counts):
-            if isinstance(count, UOp) or count != 1:
+            if type(count) is not int or count != 1:
                 result = result._repeated(axis, axis, count)
         return result._alias()
 
