@@ -222,3 +222,17 @@ def test_indices_whose_number_is_bound_to_zero():
     assert [x[places[: count.bind(n)]].tolist() for n in (0, 1)] == [[], [3]]
     with pytest.raises(IndexError, match="index 3"):
         x[places[: count.bind(2)]].tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("count", [1, 15, 300, 70_001])
+def test_one_odd_index_is_found_wherever_it_is(dtype, count):
+    x = Tensor([1, 2, 3])
+    for place in {0, count // 2, count - 1}:
+        indices = np.zeros(count, dtype)
+        indices[place] = -1
+        assert_array_equal(x[Tensor(indices)].numpy(), np.where(indices, 3, 1))
+        for bad in 3, -4:
+            indices[place] = bad
+            with pytest.raises(IndexError, match=f"index {bad}"):
+                x[Tensor(indices)].realize()

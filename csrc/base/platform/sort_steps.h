@@ -27,6 +27,8 @@ typedef struct {
   void (*fold)(const void *keys, int64_t count, void *least, int64_t groups);
   // Lists the indices of the keys up to `most`, and returns their number.
   int64_t (*find)(const void *keys, int64_t count, int64_t most, int32_t *places);
+  // The least and the greatest key, of at least one.
+  void (*extremes)(const void *keys, int64_t count, int64_t ends[2]);
 } SortSteps;
 
 // The fastest that cpu_level() allows.

@@ -210,6 +210,30 @@ INLINE int64_t find(const char *keys, int64_t count, int64_t most, int32_t *plac
   return found;
 }
 
+INLINE void extremes(const char *keys, int64_t count, int64_t ends[2], int bytes) {
+  int64_t width = lanes(bytes), step = width * bytes, at = 0;
+  Vector first = repeated(key_at(keys, 0, bytes), bytes), low = first, high = first, found[2];
+  for (; at + 4 * width <= count; at += 4 * width) {
+    const char *from = keys + at * bytes;
+    Vector a = load(from, bytes), b = load(from + step, bytes), c = load(from + 2 * step, bytes),
+           d = load(from + 3 * step, bytes);
+    low = smaller(low, smaller(smaller(a, b, bytes), smaller(c, d, bytes), bytes), bytes);
+    high = larger(high, larger(larger(a, b, bytes), larger(c, d, bytes), bytes), bytes);
+  }
+  for (; at < count; at += width) {
+    Vector v = load_some(keys + at * bytes, count - at, first, bytes);
+    low = smaller(low, v, bytes);
+    high = larger(high, v, bytes);
+  }
+  UNROLLED for (int bit = 0; bit < __builtin_ctzll(width); bit++) {
+    low = smaller(low, partners(low, 1 << bit, bytes), bytes);
+    high = larger(high, partners(high, 1 << bit, bytes), bytes);
+  }
+  store((char *)&found[0], low, bytes);
+  store((char *)&found[1], high, bytes);
+  for (int i = 0; i < 2; i++) ends[i] = key_at(&found[i], 0, bytes);
+}
+
 #define DEFINE_STEPS(bytes)                                                                        \
   TARGET static bool encode##bytes(const void *values, void *keys, int64_t count, Coding coding) { \
     return encode(values, keys, count, coding, bytes);                                             \
@@ -226,6 +250,9 @@ INLINE int64_t find(const char *keys, int64_t count, int64_t most, int32_t *plac
   TARGET static void fold##bytes(const void *keys, int64_t count, void *least, int64_t groups) {   \
     fold(keys, count, least, groups, bytes);                                                       \
   }                                                                                                \
+  TARGET static void extremes##bytes(const void *keys, int64_t count, int64_t ends[2]) {           \
+    extremes(keys, count, ends, bytes);                                                            \
+  }                                                                                                \
   TARGET static int64_t find##bytes(const void *keys, int64_t count, int64_t most,                 \
                                     int32_t *places) {                                             \
     return find(keys, count, most, places, bytes);                                                 \
@@ -235,6 +262,7 @@ DEFINE_STEPS(8)
 
 static const SortSteps steps[] = {
     {4, MOST_ROWS *(sizeof(Vector) > 8 ? sizeof(Vector) / 4 : 1), encode4, decode4, sort_few4,
-     partition4, fold4, find4},
-    {8, MOST_ROWS * sizeof(Vector) / 8, encode8, decode8, sort_few8, partition8, fold8, find8},
+     partition4, fold4, find4, extremes4},
+    {8, MOST_ROWS * sizeof(Vector) / 8, encode8, decode8, sort_few8, partition8, fold8, find8,
+     extremes8},
 };

@@ -168,13 +168,16 @@ class Indexing(TensorBase):
             bits = bits.pad([(0, int(not least(size))) for size in bits.shape])
         return bits.max().bitcast(self.dtype)
 
-    def _within(self: T, low: Any, size: Any, message: str) -> T:
+    def _within(
+        self: T, low: Any, size: Any, message: str, known: tuple[int, int] | None = None
+    ) -> T:
         """These integers, checked to be from `low` to below `size`.
 
-        `message` has {} for one that is not, and then for the size.
+        `message` has {} for one that is not, and then for the size. `known` is _known_range(), for
+        a caller that has it.
         """
         x = self._settled()  # or another library could change them after the check
-        lowest, greatest = x._known_range()
+        lowest, greatest = known or x._known_range()
         if 0 in x.shape or lowest >= most(low) and most(greatest - size) < 0:
             return x
         if not most(size):
@@ -197,7 +200,7 @@ class Indexing(TensorBase):
             if type(size) is int and lowest >= 0 and greatest < size:
                 return index._settled()  # type: ignore[return-value]
             message = f"index {{}} is out of range for axis {axis} of size {{}}"
-            found: T = index._within(-size, size, message)  # type: ignore[assignment]
+            found: T = index._within(-size, size, message, (lowest, greatest))  # type: ignore[assignment]
         else:
             array = np.asarray(index)
             if array.size and array.dtype.kind not in "iu":
@@ -206,7 +209,8 @@ class Indexing(TensorBase):
                 at = self._position(int(extreme), axis)
                 self._narrow(axis, at, at + 1)  # raises if a Variable makes the axis too short
             found = self._as_tensor(array.astype(f"i{_counter_for(size).itemsize}"))
-        if found._known_range()[0] >= 0:
+            lowest = found._known_range()[0]
+        if lowest >= 0:
             return found
         found = found._cast(least_upper_dtype(found.dtype, _counter_for(size)))
         return (found < 0).where(found + size, found)
