@@ -129,10 +129,9 @@ bool is_convolution(const UOp *marker) { return form_of(marker) != FORMS; }
 UOp *convolution_derivative(UOp *marker, UOp *gradient, uint32_t source) {
   if (!source) return NULL;
   Form form = form_of(marker);
-  UOp *parts[FORMS], *other = marker->src[3 - source];
+  UOp *parts[FORMS] = {gradient, gradient, gradient}, *other = marker->src[3 - source];
   Geometry geometry = geometry_of(arg_item(marker->arg, 2), gradient, other);
   geometry_of(arg_item(marker->arg, 2), gradient, marker->src[source]);
-  parts[form] = gradient;
   for (uint32_t i = 0; i < 2; i++) parts[operand_role(form, i)] = marker->src[i + 1];
   for (int i = 0; i < geometry.count; i++) taps_along(parts[FILTERS], i);
   return convolved(operand_role(form, source - 1), parts, &geometry,

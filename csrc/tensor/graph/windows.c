@@ -81,7 +81,7 @@ UOp *tensor_fold(UOp *windows, int first, const Slide *slides, int count, Arg sh
     overlaps |= !size_is(frame.items[kept + i], 1);
   }
 
-  UOp *at[MAX_RANK], *indices[MAX_RANK], *misses = NULL;
+  UOp *at[MAX_RANK] = {0}, *indices[MAX_RANK], *misses = NULL;
   for (int axis = 0; axis < frame.count; axis++)
     at[axis] = tensor_positions(device, arg_tuple(frame.items, (size_t)frame.count), axis);
   for (int axis = 0; axis < view.rank; axis++)

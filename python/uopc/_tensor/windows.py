@@ -20,6 +20,8 @@ _Pairs = list[tuple[int, int]]
 
 
 def _each(given: _Sizes, count: int, name: str, least: int = 1) -> tuple[int, ...]:
+    if type(given) is int and given >= least and count:
+        return (given,) * count
     sizes = tuple(map(operator.index, gathered(given, ())))
     if len(sizes) not in (1, count) or min(sizes) < least:
         raise ValueError(f"{name} must be 1 or {count} integers of at least {least}, not {given}")
@@ -27,6 +29,8 @@ def _each(given: _Sizes, count: int, name: str, least: int = 1) -> tuple[int, ..
 
 
 def _padding(given: _Sizes, count: int) -> _Pairs:
+    if type(given) is int:
+        return [(given, given)] * count
     sizes = tuple(map(operator.index, gathered(given, ())))
     if len(sizes) == 2 * count:
         return list(zip(sizes[-2::-2], sizes[::-2], strict=True))
@@ -45,7 +49,7 @@ class _Windows(NamedTuple):
     def of(
         cls, kernel: _Sizes, stride: _Sizes | None, dilation: _Sizes, padding: _Sizes
     ) -> _Windows:
-        count = len(kernel) if isinstance(kernel := plain(kernel), Sequence) else 2
+        count = len(kernel) if isinstance(kernel := plain(kernel), (tuple, Sequence)) else 2
         lengths = _each(kernel, count, "the kernel's size")
         strides = lengths if stride is None else _each(stride, count, "stride")
         return cls(lengths, strides, _each(dilation, count, "dilation"), _padding(padding, count))
@@ -56,8 +60,12 @@ class _Windows(NamedTuple):
 
     def check_fit(self, shape: tuple[int, ...]) -> None:
         first = len(shape) - len(self.lengths)
-        fits = zip(shape[first:], self.spans, self.padding, strict=False)
-        if first < 0 or any(sum(map(most, (size, *pair))) < span for size, span, pair in fits):
+        fits = first >= 0
+        for size, n, gap, (before, after) in zip(
+            shape[first:], self.lengths, self.dilations, self.padding, strict=False
+        ):
+            fits &= most(size) + before + most(after) > (n - 1) * gap
+        if not fits:
             raise ValueError(
                 f"a window that spans {tuple(self.spans)} does not fit in the shape "
                 f"{shape} padded by {self.padding}"
@@ -136,17 +144,15 @@ class Windows(TensorBase):
         """
         x, w, result = self._factors(weight, dtype)
         if x.ndim == w.ndim - 1 >= 2:
-            return self.unsqueeze(0).conv2d(weight, bias, groups, stride, dilation, padding, dtype)[
-                0
-            ]
+            arguments = (weight, bias, groups, stride, dilation, padding, dtype)
+            return self.unsqueeze(0).conv2d(*arguments)[0]
         self._check_filters(weight, groups, is_transposed=False)
         windows = _Windows.of(w.shape[2:], stride, dilation, padding)
         windows.check_fit(x.shape)
         if bias is not None and dtype is None:
             result = least_upper_dtype(result, bias.dtype)
-        return convolve(x, w, (operator.index(groups), *windows.slides), False)._biased(
-            bias, result
-        )
+        geometry = (operator.index(groups), *windows.slides)
+        return convolve(x, w, geometry, False)._biased(bias, result)
 
     def _biased(self: T, bias: T | None, result: DType) -> T:
         if bias is None:
@@ -154,7 +160,7 @@ class Windows(TensorBase):
         outputs = self.shape[1]
         if bias.shape != (outputs,):
             raise ValueError(f"a bias of shape {bias.shape} does not suit {outputs} outputs")
-        return (self + bias.reshape(outputs, *[1] * (self.ndim - 2)))._cast(result)
+        return (self + bias._move(Ops.RESHAPE, (outputs, *[1] * (self.ndim - 2))))._cast(result)
 
     def conv_transpose2d(
         self: T,
@@ -177,7 +183,8 @@ class Windows(TensorBase):
         windows = windows._replace(padding=[(pair[0], pair[1] - more) for pair, more in cropped])
         x, w, result = self._factors(weight, None)
         result = result if bias is None else least_upper_dtype(result, bias.dtype)
-        return convolve(x, w, (operator.index(groups), *windows.slides), True)._biased(bias, result)
+        geometry = (operator.index(groups), *windows.slides)
+        return convolve(x, w, geometry, True)._biased(bias, result)
 
     def avg_pool2d(
         self: T,
@@ -216,18 +223,17 @@ class Windows(TensorBase):
         """
         windows = _Windows.of(kernel_size, stride, dilation, padding)
         windows = windows.rounded_up(self.shape) if ceil_mode else windows
-        axes = range(-len(windows.lengths), 0)
         x = self._windows(windows, dtypes.min(self.dtype))
-        values = x._first_wins().max(axes)
+        axes = tuple(range(self.ndim, x.ndim))
+        peaks = x._first_wins()._reduce(Ops.MAX, axes)
+        values = peaks._move(Ops.RESHAPE, x.shape[: self.ndim])
         if not return_indices:
             return values
-        image = self.shape[axes[0] :]
+        image = self.shape[-len(axes) :]
         places = self._full(self.device, dtypes.bool, True, (math.prod(image),))._positions(0)
         nowhere = dtypes.max(places.dtype)
-        wins = x.eq(values.reshape(values.shape + (1,) * len(axes))) | x.isnan()
-        return values, wins.where(places.reshape(image)._windows(windows, nowhere), nowhere).min(
-            axes
-        )
+        places = places.reshape(image)._windows(windows, nowhere)
+        return values, (x.eq(peaks) | x.isnan()).where(places, nowhere).min(axes)
 
     def max_unpool2d(
         self: T,

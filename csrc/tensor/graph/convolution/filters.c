@@ -63,7 +63,7 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
          window = most_in(shape + 1, rank - 1);
   // Lanes go along the windows if storing those costs less than transposing the result would.
   // Otherwise they go along the outputs, and no gate slows the reading of single pixels.
-  bool is_wide = outputs >= WHOLE_VECTOR / 2, has_taps = most_in(shape + LEADING_AXES, count) > 1,
+  bool is_wide = 2 * outputs >= WHOLE_VECTOR, has_taps = most_in(shape + LEADING_AXES, count) > 1,
        stores_windows = is_wide && has_taps && places <= outputs,
        has_outputs_last = is_wide && has_taps && !stores_windows;
   if (stores_windows) {
