@@ -223,6 +223,15 @@ def test_each_layer_of_a_stack_is_joined():
     assert in_new_process(code, UOPC_THREADS="2") == ["1.0"]
 
 
+def test_many_threads_share_a_few_heads_without_a_square():
+    code = """if True:
+        from uopc import Tensor
+        q = Tensor.empty(3, 1181, 64, device="CPU")
+        print(len(q.scaled_dot_product_attention(q, q, is_causal=True).schedule()))
+    """
+    assert in_new_process(code, UOPC_THREADS="16") == ["1"]
+
+
 def test_the_gradient_of_the_query_alone_keeps_no_square():
     code = """if True:
         from uopc import Tensor

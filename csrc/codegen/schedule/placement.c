@@ -111,15 +111,18 @@ static Placement in_scratch(Links links, Rows rows, const Target *target) {
   bool is_spread = sums ? sums > 1 || count > period : groups >= threads;
   bool saves_memory = lanes && is_spread && row_bytes * (double)count > cpu->last_level_bytes;
   bool fills_chains = widest_bytes * (double)chunk >= cpu->chains * cpu->cache_line;
-  bool pays = is_repaid && ((groups > 1 && is_balanced) || saves_memory) && groups < INT32_MAX &&
-              bytes < MOST_CHUNK_BYTES && fills_chains;
+  bool is_shared_well = (groups > 1 && is_balanced) || saves_memory;
+  // A further producer may give a product other chunks.
+  bool pays = is_repaid && (is_shared_well || survey_contraction(&own->survey).rows) &&
+              groups < INT32_MAX && bytes < MOST_CHUNK_BYTES && fills_chains;
   RowLoop loop = row_loop(own, rows.count);
   return (Placement){{.kind = OPT_COMPUTE_AT,
                       (int64_t)loop.axis,
                       chunk * (int64_t)size_max(loop.iterations_per_row)},
                      pays ? count : 0,
                      bytes,
-                     repetition.bytes <= MAX((double)target->cache_bytes / 2, bytes)};
+                     is_shared_well &&
+                         repetition.bytes <= MAX((double)target->cache_bytes / 2, bytes)};
 }
 
 static bool reads_down_columns(const Survey *survey) {
