@@ -10,8 +10,8 @@ from .differential import check_against_numpy
 from .families import check_families
 from .funcs import check_compute_at, check_funcs
 from .graphs import check_graphs, check_index_arithmetic
-from .outputs import check_outputs
 from .growth import check_growth
+from .outputs import check_outputs
 from .programs import check_schedules, check_tensor_program
 from .rows import check_placements, check_rows
 from .symbolic_views import check_symbolic_views
