@@ -145,18 +145,10 @@ def polynomials() -> Iterator[tuple[str, str, Sequence[Coefficients]]]:
     )
     yield (
         "power_log",
-        "In doubles and s^2: 2 atanh(s) / s / ln(2); and (2 atanh(s) - 2 s - 2 s^3 / 3) / s^5",
+        "(2 atanh(s) - 2 s - 2 s^3 / 3) / s^5 in s^2, for a Binade, with ten bits to spare",
         [
-            remainder(lambda z: twice_atanh(z) / mpmath.log(2), [], zero, widest, 4, 37),
-            remainder(twice_atanh, [2, mpf(2) / 3], zero, widest, 7, 66),
-        ],
-    )
-    yield (
-        "power_exp",
-        "In doubles: (2^r - 1) / r for |r| <= 1/2; and (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2",
-        [
-            remainder(lambda r: 2**r, [1], mpf(-0.5), mpf(0.5), 6, 33),
-            remainder(mpmath.exp, [1, 1], -step, step, 10, 59),
+            remainder(twice_atanh, [2, mpf(2) / 3], zero, widest, degree, bits + 10)
+            for degree, bits in zip((2, 7), PRECISIONS, strict=True)
         ],
     )
 

@@ -233,3 +233,10 @@ def test_rounding_is_exact(device, dtype):
         assert ulps(dtype, getattr(Tensor(x), name)().numpy(), getattr(np, name)(x)).max() == 0, (
             name
         )
+
+
+def test_whole_powers_that_float32_holds_are_exact(device):
+    x, y = np.meshgrid(np.arange(-255, 256), np.arange(25))
+    fits = abs(x.astype(float)) ** y <= 2**24
+    got = Tensor(x[fits].astype("f")) ** Tensor(y[fits].astype("f"))
+    np.testing.assert_array_equal(got.numpy(), x[fits] ** y[fits])

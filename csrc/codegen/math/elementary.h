@@ -168,5 +168,5 @@ typedef struct {
 Binade binade_of(UOp *x);
 // Of any x above -1, and of NaN, but -0 loses its sign.
 UOp *plain_log1p(UOp *x);
-// ln(2) with so few bits that its product with any exponent is exact, and what that leaves.
-extern const double short_ln_2[2][2];
+// As a rounded value and what that leaves.
+extern const double ln_2[2][2];

@@ -2,10 +2,11 @@
 #include "codegen/math/elementary.h"
 
 // Each as a rounded value and what that leaves.
-static const double ln_2[2][2] = {{0x1.62e43p-1, -0x1.05c61p-29}, {M_LN2, LN2_LOW}};
+const double ln_2[2][2] = {{0x1.62e43p-1, -0x1.05c61p-29}, {M_LN2, LN2_LOW}};
 static const double log2_e[2] = {M_LOG2E, LOG2E_LOW};
-const double short_ln_2[2][2] = {{0x1.62e4p-1, M_LN2 - 0x1.62e4p-1},
-                                 {0x1.62e42fefa38p-1, M_LN2 - 0x1.62e42fefa38p-1 + LN2_LOW}};
+// The first has so few bits that its product with any exponent is exact.
+static const double short_ln_2[2][2] = {{0x1.62e4p-1, M_LN2 - 0x1.62e4p-1},
+                                        {0x1.62e42fefa38p-1, M_LN2 - 0x1.62e42fefa38p-1 + LN2_LOW}};
 
 // (2^r - 1) / r for |r| <= 1/2.
 static const Polynomial exp2_series[2] = {

@@ -1,24 +1,8 @@
 // C's pow(), as the exponential of exponent * log(|base|). The exponent multiplies the logarithm's
-// error, so that needs bits to spare. float32 gets them from float64, and float64 from pairs.
+// error, so that needs bits to spare. It gets them from pairs, as some devices have no wider type.
 //
 // With s = f / (2 + f), log(1 + f) is 2 s + 2 s^3 / 3 + 2 s^5 / 5 + ...
-#include "base/constants.h"
 #include "codegen/math/elementary.h"
-
-static UOp *widened(UOp *x) { return uop_cast(x, dtype_like(x->dtype, DT_FLOAT64)); }
-
-static UOp *single_power(Binade base, UOp *exponent) {
-  enum { BEYOND_FLOAT32 = 160 };
-  UOp *f = widened(base.f), *s = over(f, shifted_by(f, 2));
-  UOp *logarithm =
-      fused(s, polynomial_at(uop_mul(s, s), &power_log_series[0]), widened(base.exponent));
-  UOp *x = clamped(uop_mul(logarithm, widened(exponent)), BEYOND_FLOAT32);
-  UOp *offset = real_like(x, rounder(x) + exponent_bias(x)), *rounded = uop_add(x, offset);
-  UOp *r = minus(x, minus(rounded, offset));
-  UOp *near_one = fused(polynomial_at(r, &power_exp_series[0]), r, real_like(r, 1));
-  UOp *scale = uop_bitcast(uop_by(OP_SHL, bits_of(rounded), fraction_bits(x)), x->dtype);
-  return uop_cast(uop_mul(near_one, scale), exponent->dtype);
-}
 
 static Pair pair_times(Pair a, UOp *b) {
   Pair product = exact_product(a.high, b);
@@ -30,28 +14,29 @@ static Pair pair_log(Binade x) {
   UOp *lost = uop_mul(fused(negated(s), f, fused_by(s, -2, f)), inverse);
   Pair square = exact_product(s, s), cube = pair_times(square, s);
   UOp *z = square.high;
-  Pair series =
-      exact_sum(real_like(f, 2.0 / 3), uop_mul(z, polynomial_at(z, &power_log_series[1])));
+  Pair series = exact_sum(real_like(f, 2.0 / 3),
+                          uop_mul(z, polynomial_at(z, &power_log_series[is_double(f)])));
   Pair tail = pair_times(cube, series.high);
   Pair fraction = exact_sum(uop_add(s, s), tail.high);
-  Pair whole = exact_sum(scaled_by(x.exponent, short_ln_2[1][0]), fraction.high);
+  Pair units = exact_product(x.exponent, real_like(f, ln_2[is_double(f)][0]));
+  Pair whole = exact_sum(units.high, fraction.high);
   // What s lost counts by the slope, which is 2 / (1 - z).
   UOp *low = fused(lost, fused_by(fused(z, z, z), 2, real_like(f, 2)), tail.low);
-  low = fused(cube.high, shifted_by(series.low, 0x1p-53 / 3), low);
-  low = fused_by(x.exponent, short_ln_2[1][1], uop_add(low, fraction.low));
+  low = fused(cube.high, shifted_by(series.low, is_double(f) ? 0x1p-53 / 3 : -0x1p-24 / 3), low);
+  low = fused_by(x.exponent, ln_2[is_double(f)][1], uop_add(low, uop_add(fraction.low, units.low)));
   return (Pair){whole.high, uop_add(low, whole.low)};
 }
 
-static UOp *double_power(Binade base, UOp *exponent) {
-  double limit = 2 * exponent_bias(exponent) * M_LN2;
+static UOp *positive_power(Binade base, UOp *exponent) {
+  double limit = 2 * exponent_bias(exponent) * ln_2[is_double(exponent)][0];
   Pair product = pair_times(pair_log(base), exponent);
   UOp *x = clamped(product.high, limit), *offset = exponent_rounder(x);
   UOp *low = uop_where(is_below(magnitude(x), limit), product.low, real_like(x, 0));
   UOp *rounded = fused_by(x, M_LOG2E, offset), *n = minus(rounded, offset);
-  UOp *r = fused_by(n, -M_LN2, x);
+  UOp *r = fused_by(n, -ln_2[is_double(x)][0], x);
   Pair head = exact_sum(real_like(x, 1), r);
-  UOp *tail = fused(uop_mul(r, r), polynomial_at(r, &power_exp_series[1]), head.low);
-  tail = fused(uop_add(head.high, tail), fused_by(n, -LN2_LOW, low), tail);
+  UOp *tail = fused(uop_mul(r, r), polynomial_at(r, &expm1_series[is_double(x)]), head.low);
+  tail = fused(uop_add(head.high, tail), fused_by(n, -ln_2[is_double(x)][1], low), tail);
   return times_power_of_two(uop_add(head.high, tail), rounded);
 }
 
@@ -75,7 +60,7 @@ UOp *expand_pow(UOp *base, UOp *exponent) {
   Binade parts = binade_of(size);
   parts.exponent = uop_where(is_below(size, INFINITY), parts.exponent, size);
   parts.exponent = uop_where(differs(size, 0), parts.exponent, real_like(size, -INFINITY));
-  UOp *power = (is_double(base) ? double_power : single_power)(parts, exponent);
+  UOp *power = positive_power(parts, exponent);
   power = uop_where(uop_and(differs(exponent, 0), differs(size, 1)), power, real_like(base, 1));
   return with_sign(power, base, exponent);
 }
