@@ -16,34 +16,39 @@ KINDS = (
     ((2, 5, 16), (8, 40, 70), (1, 2, 3, 7), (1, 2, 2)),
     ((1, 3, 37), (1, 3, 9), (11, 40, 67, 4507), (1, 2, 2)),
     ((1, 3), (16, 21), (6, 8, 9), (2, 2, 3)),
+    ((1, 2), (20, 33), (18, 21, 40), (2,)),
     ((1, 9), (90,), (3, 5), (2,)),
 )
+TAPS, STRIDES, GAPS = (1, 2, 3, 3, 3, 4, 5), (1, 1, 1, 2, 2, 3, 4), (1, 1, 1, 2, 3)
+PADS = 0, 0, 1, 1, 1, 2, 4, -1
 
 
 class Convolution:
-    def __init__(self, rng, most_work):
+    def __init__(self, images, filters, strides=1, before=0, after=0, dilations=1):
+        sizes, self.taps = np.array(images[2:]), np.array(filters[2:])
+        self.strides, self.before, self.after, self.dilations = (
+            np.broadcast_to(each, len(sizes)) for each in (strides, before, after, dilations)
+        )
+        room = sizes + self.before + self.after - (self.taps - 1) * self.dilations - 1
+        self.places, self.unread = divmod(room + self.strides, self.strides)
+        self.images, self.filters, self.groups = images, filters, images[1] // filters[1]
+        self.responses = images[0], filters[0], *self.places.tolist()
+
+    @classmethod
+    def drawn(cls, rng, most_work):
         while True:
             batches, channels, sides, counts = rng.choice(KINDS)
-            count, self.groups = rng.choice(counts), rng.choice((1, 1, 1, 2, 5))
-            sizes, self.taps, self.strides, self.dilations, self.before, self.after = (
-                np.array(rng.choices(choices, k=count))
-                for choices in (
-                    sides,
-                    (1, 2, 3, 3, 3, 4, 5),
-                    (1, 1, 1, 2, 2, 3, 4),
-                    (1, 1, 1, 2, 3),
-                    *[(0, 0, 1, 1, 1, 2, 4, -1)] * 2,
-                )
+            count, groups = rng.choice(counts), rng.choice((1, 1, 1, 2, 5))
+            sizes, taps, *slides = (
+                rng.choices(choices, k=count)
+                for choices in (sides, TAPS, STRIDES, PADS, PADS, GAPS)
             )
-            room = sizes + self.before + self.after - (self.taps - 1) * self.dilations - 1
-            self.places, self.unread = divmod(room + self.strides, self.strides)
-            batch, inputs, outputs = rng.choice(batches), *rng.choices(channels, k=2)
-            self.images = batch, self.groups * inputs, *sizes.tolist()
-            self.filters = self.groups * outputs, inputs, *self.taps.tolist()
-            self.responses = batch, self.groups * outputs, *self.places.tolist()
-            work = math.prod(self.responses) * math.prod(self.filters[1:])
-            if room.min() >= 0 and max(work, math.prod(self.images)) <= most_work:
-                return
+            inputs, outputs = rng.choices(channels, k=2)
+            images = rng.choice(batches), groups * inputs, *sizes
+            conv = cls(images, (groups * outputs, inputs, *taps), *slides)
+            work = math.prod(conv.responses) * math.prod(conv.filters[1:])
+            if conv.places.min() > 0 and max(work, math.prod(images)) <= most_work:
+                return conv
 
     def options(self):
         pairs = np.stack([self.before, self.after], 1)[::-1]
@@ -81,8 +86,12 @@ class Convolution:
 
 
 def check_convolutions(seed, device):
-    rng, data = random.Random(seed), np.random.default_rng(seed)
-    conv = Convolution(rng, 20_000 if device == "INTERP" else 20_000_000)
+    rng = random.Random(seed)
+    check_forms(Convolution.drawn(rng, 20_000 if device == "INTERP" else 20_000_000), rng, device)
+
+
+def check_forms(conv, rng, device):
+    data = np.random.default_rng(rng.getrandbits(32))
     dtype = rng.choice((np.float32, np.float32, np.float64))
     shapes = conv.images, conv.filters, conv.responses
     arrays = [data.integers(-2, 3, shape).astype(np.float64) for shape in shapes]
@@ -105,7 +114,7 @@ def check_convolutions(seed, device):
 def check_transposes(seed, device):
     """The gradient of a linear op is its transpose, which a scatter of the op's indices gives."""
     rng, data = random.Random(seed), np.random.default_rng(seed)
-    conv = Convolution(rng, 20_000 if device == "INTERP" else 2_000_000)
+    conv = Convolution.drawn(rng, 20_000 if device == "INTERP" else 2_000_000)
     shape = (*conv.images[: rng.randrange(2)], *conv.images[2:])
     axis, taps, step = rng.randrange(len(shape)), conv.taps.tolist(), rng.choice((1, 2, 3, 5, 40))
     length, sizes = (

@@ -4,9 +4,11 @@ tests/properties/convolutions.py checks their values over random shapes.
 """
 
 import itertools
+import random
 
 import numpy as np
 import pytest
+from properties.convolutions import Convolution, check_forms
 
 import uopc
 from uopc import Tensor, TinyJit, Variable, nn
@@ -29,6 +31,26 @@ def operations_of(*tensors):
 def slope_of(function, x):
     y = function(x)
     return y.gradient(x, gradient=y.detach())[0]
+
+
+ARRANGEMENTS = {
+    "stored rows": ((2, 3, 5, 32), (4, 3, 3, 3), 1, 1, 1),
+    "one run, cropped": ((2, 20, 7, 19), (12, 20, 3, 3), 1, 1, 1),
+    "one run, transposed": ((2, 3, 3, 9, 11), (4, 3, 2, 3, 3)),
+    "batch last": ((8, 64, 2, 2), (48, 64, 3, 3), 1, 1, 1),
+    "batch last, in phases": ((8, 64, 4, 3), (96, 64, 3, 3), 2, 1, 1),
+    "large filters": ((1, 90, 5, 4), (90, 90, 3, 3), (2, 1), 1, 1),
+    "mostly edge": ((2, 4, 9, 8), (32, 2, 5, 4)),
+    "blocks and a rest": ((37, 2, 9, 9), (8, 2, 3, 3), 1, 1, 1),
+    "depthwise": ((3, 5, 20, 20), (5, 1, 3, 3), 1, 1, 1),
+}
+
+
+@pytest.mark.parametrize("name", ARRANGEMENTS)
+def test_each_arrangement_of_a_convolution_is_right(name, device):
+    if device == "INTERP":
+        pytest.skip("too much arithmetic to interpret")
+    check_forms(Convolution(*ARRANGEMENTS[name]), random.Random(0), device)
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(8, 8), (8, 1), (3, 2), (4, 2), (2, 5)])

@@ -57,6 +57,7 @@ UOp *stored_rotated(UOp *node, int first, int middle, int end) {
 
 UOp *axis_narrowed(UOp *node, int axis, Size start, Size end) {
   View view = tensor_view(node);
+  if (size_is(start, 0) && arg_same(end, view.shape[axis])) return node;
   Axes spans = {0};
   for (int a = 0; a < view.rank; a++)
     axes_add(&spans, a == axis ? TUPLE(start, end) : TUPLE(arg_int(0), view.shape[a]));
@@ -65,16 +66,34 @@ UOp *axis_narrowed(UOp *node, int axis, Size start, Size end) {
 
 static Size at_least_zero(Size size) { return size_apply(OP_MAX, size, arg_int(0)); }
 
-UOp *axis_reframed(UOp *node, int axis, Size before, Size after) {
-  if (size_is(before, 0) && size_is(after, 0)) return node;
+UOp *reframed(UOp *node, const Margins *margins) {
   View view = tensor_view(node);
   Axes added = {0};
-  for (int a = 0; a < view.rank; a++)
-    axes_add(&added, a == axis ? TUPLE(at_least_zero(before), at_least_zero(after))
-                               : TUPLE(arg_int(0), arg_int(0)));
-  Size start = size_sub(at_least_zero(before), before),
-       length = size_add(view.shape[axis], size_add(before, after));
-  return axis_narrowed(moved_by(node, OP_PAD, &added), axis, start, size_add(start, length));
+  Arg none = TUPLE(arg_int(0), arg_int(0));
+  bool grows = false;
+  for (int axis = 0; axis < view.rank; axis++) {
+    Margins own = margins[axis];
+    axes_add(&added, own.before.kind == ARG_NONE
+                         ? none
+                         : TUPLE(at_least_zero(own.before), at_least_zero(own.after)));
+    grows |= !arg_same(added.items[axis], none);
+  }
+  if (grows) node = moved_by(node, OP_PAD, &added);
+  for (int axis = 0; axis < view.rank; axis++) {
+    Margins own = margins[axis];
+    if (own.before.kind == ARG_NONE || MIN(size_min(own.before), size_min(own.after)) >= 0)
+      continue;
+    Size start = size_sub(at_least_zero(own.before), own.before),
+         length = size_add(view.shape[axis], size_add(own.before, own.after));
+    node = axis_narrowed(node, axis, start, size_add(start, length));
+  }
+  return node;
+}
+
+UOp *axis_reframed(UOp *node, int axis, Size before, Size after) {
+  Margins margins[MAX_RANK] = {0};
+  margins[axis] = (Margins){before, after};
+  return reframed(node, margins);
 }
 
 UOp *axis_unfolded(UOp *node, int axis, int64_t length, int64_t step, int64_t dilation) {

@@ -29,6 +29,12 @@ UOp *axes_rotated(UOp *node, int first, int middle, int end);
 // The same value, stored with those axes exchanged.
 UOp *stored_rotated(UOp *node, int first, int middle, int end);
 UOp *axis_narrowed(UOp *node, int axis, Size start, Size end);
-// With `before` and `after` more zeros. A negative number crops it.
+
+// The zeros to add at each end of an axis. A negative number crops it, and {0} leaves it alone.
+typedef struct {
+  Size before, after;
+} Margins;
+// `margins` has an entry for each axis.
+UOp *reframed(UOp *node, const Margins *margins);
 UOp *axis_reframed(UOp *node, int axis, Size before, Size after);
 UOp *axis_unfolded(UOp *node, int axis, int64_t length, int64_t step, int64_t dilation);

@@ -64,12 +64,12 @@ static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
   axes_add_run(&order, 0, 3);
   for (int i = 0; i < count; i++)
     axes_add_all(&order, (Arg[]){arg_int(3 + count + i), arg_int(3 + i)}, 2);
-  images = moved_by(images, OP_PERMUTE, &order);
+  Margins others[MAX_RANK] = {0};
   for (int i = 0; i < count; i++)
-    images =
-        axis_reframed(images, 4 + 2 * i, arg_int(chosen[i]->first),
-                      arg_int(strided->slides[i].stride - chosen[i]->first - chosen[i]->count));
-  return images;
+    others[4 + 2 * i] =
+        (Margins){arg_int(chosen[i]->first),
+                  arg_int(strided->slides[i].stride - chosen[i]->first - chosen[i]->count)};
+  return reframed(moved_by(images, OP_PERMUTE, &order), others);
 }
 
 // The sum over outputs goes down the columns of the filters, which is slow if they are large. A

@@ -3,10 +3,10 @@
 #include "tensor/graph/convolution/forms.h"
 
 enum {
-  EMPTY_SHARE = 8,       // one lane in this many may as well stay empty
-  TRANSPOSING_COST = 48, // multiply-adds that take as long as moving one element does
-  PACKING_COST = 5,      // likewise for one element of a window
-  FEW_OUTPUTS = 64,      // beside which that is not small
+  EMPTY_SHARE = 8,   // one lane in this many may as well stay empty
+  MOVING_COST = 48,  // multiply-adds that take as long as moving one element does
+  PACKING_COST = 12, // likewise, within the cache
+  FEW_OUTPUTS = 128, // with more, reading windows in place costs more than packing them
 };
 
 UOp *in_groups(UOp *node, int axis, int64_t groups) {
@@ -16,10 +16,10 @@ UOp *in_groups(UOp *node, int axis, int64_t groups) {
 }
 
 UOp *padded_images(UOp *images, const Geometry *geometry) {
+  Margins margins[MAX_RANK] = {0};
   for (int i = 0; i < geometry->count; i++)
-    images = axis_reframed(images, LEADING_AXES + i, geometry->slides[i].before,
-                           geometry->slides[i].after);
-  return images;
+    margins[LEADING_AXES + i] = (Margins){geometry->slides[i].before, geometry->slides[i].after};
+  return reframed(images, margins);
 }
 
 UOp *windows_of(UOp *images, const Size *taps, const Geometry *geometry) {
@@ -37,58 +37,86 @@ static double empty_lanes(int64_t run) {
   return (double)floor_mod(-run, WHOLE_VECTOR) / (double)run;
 }
 
-// Windows that have no gates need no packing. But the rows of an image are then no longer one run.
-static bool is_better_stored(UOp *frame, Bank bank, const Geometry *geometry) {
+// The length of a row of responses.
+static int64_t row_of(UOp *images, Bank bank, const Geometry *geometry) {
+  int last = geometry->count - 1;
+  Slide slide = geometry->slides[last];
+  return length_along(images, last).integer + slide.before.integer + slide.after.integer + 1 -
+         span_of(slide, taps_of(bank)[last].integer);
+}
+
+// How the windows are read. A stored frame has no gates, so they need no packing. If the zeros
+// before each of its rows are also those after the row above, it is one run that fills every lane.
+typedef struct {
+  bool is_stored;
+  int64_t pitch; // of the rows in such a run, or 0. Responses past the end of a row are dropped
+} Frame;
+
+// 0 if its rows cannot share their zeros.
+static int64_t shared_pitch(UOp *images, Bank bank, const Geometry *geometry) {
+  int last = geometry->count - 1;
+  const Slide *slide = &geometry->slides[last];
+  if (!last || slide[-1].stride > 1 || !size_is_known(slide[-1].after) ||
+      MIN(slide->before.integer, slide->after.integer) < 0)
+    return 0;
+  int64_t pitch =
+      MAX(row_of(images, bank, geometry),
+          length_along(images, last).integer + MAX(slide->before.integer, slide->after.integer));
+  return span_of(*slide, taps_of(bank)[last].integer) <= pitch + 1 ? pitch : 0;
+}
+
+// Each way's cost is a share of the multiply-adds. A ragged row also has a tile that is half busy.
+static Frame frame_for(UOp *images, Bank bank, const Geometry *geometry) {
   int last = geometry->count - 1;
   Slide slide = geometry->slides[last];
   const Size *taps = taps_of(bank);
-  if (!tracker_has_mask(frame->tensor->tracker) || !view_is_known(tensor_view(frame)) ||
-      size_is(taps[-1], 1) || size_is(taps[last], 1) || most_in(taps, last + 1) < 3 ||
-      slide.stride > 1 || slide.dilation > WHOLE_VECTOR / 2)
-    return false;
-  double outputs = most_in(tensor_view(bank.filters).shape + 1, bank.output_axes);
-  int64_t row = length_along(frame, last).integer + 1 - span_of(slide, taps[last].integer);
-  return outputs <= FEW_OUTPUTS && empty_lanes(row) * outputs < PACKING_COST;
+  if (!view_is_known(tensor_view(images)) || !size_is_known(slide.after) || slide.stride > 1 ||
+      size_is(taps[-1], 1) || size_is(taps[last], 1) ||
+      MAX(slide.before.integer, slide.after.integer) <= 0)
+    return (Frame){0};
+  int64_t row = row_of(images, bank, geometry), pitch = shared_pitch(images, bank, geometry);
+  if (pitch == row) return (Frame){true, pitch};
+  double outputs = most_in(tensor_view(bank.filters).shape + 1, bank.output_axes),
+         packed = PACKING_COST / outputs * (1 - 2 / most_in(taps, last + 1)),
+         in_rows = 2 * empty_lanes(row),
+         in_one_run =
+             (double)(pitch - row) / (double)row + MOVING_COST / most_in(taps - 1, last + 2);
+  // Reading in place is fast only while one tap finds the lines of the last in the cache.
+  if (outputs > FEW_OUTPUTS || slide.dilation > WHOLE_VECTOR / 2 || bank.has_channels_last)
+    return (Frame){0};
+  if (pitch && in_one_run < MIN(packed, in_rows)) return (Frame){true, pitch};
+  return (Frame){in_rows < packed, 0};
 }
 
-// Whether the padding makes each row of responses as long as a row of the image and its zeros.
-static bool has_room_between_rows(UOp *images, Bank bank, const Geometry *geometry) {
-  int last = geometry->count - 1;
-  const Slide *slide = &geometry->slides[last];
-  int64_t reach = span_of(*slide, taps_of(bank)[last].integer) - 1;
-  return last && reach && !size_is(taps_of(bank)[-1], 1) && slide->stride == 1 &&
-         slide[-1].stride == 1 && size_is(slide->before, reach) && size_is(slide->after, reach) &&
-         view_is_known(tensor_view(images)) && size_is_known(slide[-1].after);
-}
-
-// The zeros before each row are then those after the row above, and one run of memory has them all.
-static UOp *windows_across_rows(UOp *images, const Size *taps, const Geometry *given) {
+static UOp *windows_across_rows(UOp *images, const Size *taps, const Geometry *given,
+                                int64_t pitch) {
   Geometry geometry = *given;
   int last = --geometry.count, axis = LEADING_AXES + last - 1;
   Slide along = geometry.slides[last], *down = &geometry.slides[last - 1];
   down->after.integer++;
+  Size spare = arg_int(pitch - length_along(images, last).integer - along.before.integer);
   UOp *frame = tensor_contiguous(
-      axis_reframed(padded_images(images, &geometry), axis + 1, along.before, arg_int(0)));
-  Size rows = tensor_view(frame).shape[axis], row = tensor_view(frame).shape[axis + 1];
-  Size places = arg_int(rows.integer - span_of(*down, taps[last - 1].integer));
-  frame = axis_reframed(axes_joined(frame, axis, 2), axis, arg_int(0), size_sub(along.after, row));
-  down->dilation = size_mul(arg_int(down->dilation), row).integer;
+      axis_reframed(padded_images(images, &geometry), axis + 1, along.before, spare));
+  Size places =
+      arg_int(length_along(frame, last - 1).integer - span_of(*down, taps[last - 1].integer));
+  frame = axis_reframed(axes_joined(frame, axis, 2), axis, arg_int(0),
+                        arg_int(span_of(along, taps[last].integer) - 1 - pitch));
+  down->dilation = size_mul(arg_int(down->dilation), arg_int(pitch)).integer;
   UOp *windows = windows_of(frame, taps, &geometry);
   windows = axis_unfolded(windows, axis + 1, taps[last].integer, 1, along.dilation);
-  return axis_split(windows, axis + 1, places, row);
+  return axis_split(windows, axis + 1, places, arg_int(pitch));
 }
 
-static UOp *windows_for(UOp *images, Bank bank, const Geometry *geometry) {
-  if (has_room_between_rows(images, bank, geometry))
-    return windows_across_rows(images, taps_of(bank), geometry);
-  UOp *frame = padded_images(images, geometry);
-  if (is_better_stored(frame, bank, geometry)) frame = tensor_contiguous(frame);
-  return windows_of(frame, taps_of(bank), geometry);
+static UOp *windows_in(Frame frame, UOp *images, const Size *taps, const Geometry *geometry) {
+  if (frame.pitch) return windows_across_rows(images, taps, geometry, frame.pitch);
+  images = padded_images(images, geometry);
+  return windows_of(frame.is_stored ? tensor_contiguous(images) : images, taps, geometry);
 }
 
 UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
   int count = geometry->count, first = 2 + bank.output_axes, end = first + 1 + count;
-  UOp *windows = windows_for(images, bank, geometry);
+  Frame frame = frame_for(images, bank, geometry);
+  UOp *windows = windows_in(frame, images, taps_of(bank), geometry);
   windows = with_new_axes(axes_rotated(windows, 3, 3 + count, 3 + 2 * count), 2, bank.output_axes);
   UOp *filters = with_new_axes(with_new_axes(bank.filters, end - 1, count), 0, 1);
   if (bank.has_channels_last) {
@@ -96,7 +124,10 @@ UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
     filters = axes_rotated(filters, first, first + 1, end);
   }
   UOp *sums = tensor_reduce(times(windows, filters), OP_ADD, run_of_bits(first, count + 1));
-  return axes_replaced(sums, first, count + 1, NULL, 0);
+  sums = axes_replaced(sums, first, count + 1, NULL, 0);
+  int64_t row = frame.pitch ? row_of(images, bank, geometry) : 0;
+  if (frame.pitch == row) return sums;
+  return axis_narrowed(tensor_contiguous(sums), first + count - 1, arg_int(0), arg_int(row));
 }
 
 bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry,
@@ -109,11 +140,11 @@ bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry,
   int64_t run = places[last].integer;
   bool keeps_width = last && arg_same(places[last], length_along(images, last)) &&
                      geometry->slides[last - 1].stride == 1;
-  if (keeps_width || has_room_between_rows(images, bank, geometry)) run *= places[last - 1].integer;
+  if (keeps_width || frame_for(images, bank, geometry).pitch) run *= places[last - 1].integer;
   double saved = empty_lanes(run) - empty_lanes(run * view.shape[0].integer),
          work = most_in(filters.shape, filters.rank),
          moves = (double)view.shape[1].integer + most_in(filters.shape, 1 + bank.output_axes);
-  return saved * EMPTY_SHARE > 1 && saved * work > moves * TRANSPOSING_COST;
+  return saved * EMPTY_SHARE > 1 && saved * work > moves * MOVING_COST;
 }
 
 // A batch that lies innermost makes one image, whose rows and dilation are that many times as long.
