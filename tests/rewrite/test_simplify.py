@@ -198,7 +198,7 @@ def test_comparisons(given, expected):
 @table("""
     p.where(a, 0) + p.where(b, 1) -> ((a+b) if p else 1)
     p.where(2, a) * p.where(3, b) -> (6 if p else (a*b))
-    p.where(a, b) + p.where(x, y) -> ((a if p else b)+(x if p else y))
+    p.where(a, b) + p.where(x, y) -> ((x if p else y)+(a if p else b))
     p.where(a, 0) + q.where(b, 1) -> ((a if p else 0)+(b if q else 1))
     p.logical_not().where(a, p.where(b, c)) -> (b if p else a)
 """)
