@@ -37,6 +37,21 @@ def test_many_stored_pieces_take_one_step():
     assert len(Tensor.cat(pieces, dim=1).contiguous().schedule()) == 1
 
 
+def stores_a_value(tensor):
+    first, *rest = tensor.schedule()
+    return bool(rest) or any(node.op.name == "CONTIGUOUS" for node in first.ast.toposort)
+
+
+def test_only_a_long_cat_of_columns_is_stored_before_a_sum():
+    arrays = [numbers(100, 100, seed=i) for i in range(4)]
+    pieces = [Tensor(a, "CPU").realize() for a in arrays]
+    assert not stores_a_value(Tensor.cat(pieces).max(1))
+    assert not stores_a_value(Tensor.stack(pieces, dim=2).max(2))
+    largest = Tensor.cat(pieces, dim=1).max(1)
+    assert stores_a_value(largest)
+    np.testing.assert_array_equal(largest.numpy(), np.hstack(arrays).max(1))
+
+
 def test_cat_in_a_loop_copies_each_piece_once():
     arrays = [numbers(3, 50, seed=i) for i in range(300)]
     pieces = [Tensor(a, "CPU").realize() for a in arrays]

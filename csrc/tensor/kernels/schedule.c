@@ -196,7 +196,8 @@ static Order order_of(UOp *const *roots, size_t count) {
 
 // Replaces the roots, and returns the original of each base that has changed.
 static Map split_nodes(const Order *order, UOp **roots, size_t count, ProcessorOf *processor_of) {
-  Map replacements = {0}, originals = {0}, chains = {0}, inner = inner_cats(order, roots, count);
+  Map replacements = {0}, originals = {0}, chains = {0};
+  CatReaders readers = cat_readers(order, roots, count);
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (tensor_is_generated(node)) continue;
@@ -206,8 +207,7 @@ static Map split_nodes(const Order *order, UOp **roots, size_t count, ProcessorO
     UOp *split = copy->op == OP_REDUCE_AXIS ? split_reduction(copy, processor_of(device))
                  : copy->op == OP_SCAN      ? split_scan(copy, processor_of(device))
                  : copy->op == OP_SCATTER   ? split_scatter(copy, processor_of(device))
-                 : map_get(&inner, node)    ? NULL
-                                            : split_cat(copy, processor_of(device));
+                                            : split_cat(&readers, node, copy, processor_of(device));
     if (!split && copy == node) continue;
     map_set(&replacements, node, split ? split : copy);
     if (node == node->tensor->base) map_set(&originals, (split ? split : copy)->tensor->base, node);

@@ -5,7 +5,19 @@
 
 enum { FUSED_PIECES = 8, PIECES_IN_GROUP = 16 };
 
-Map inner_cats(const Order *order, UOp *const *roots, size_t count) {
+static Map reduced_nodes(const Order *order) {
+  Map reduced = {0};
+  for (size_t at = order->count; at-- > 0;) {
+    const UOp *node = order->items[at];
+    bool passes = op_is_elementwise(node->op) || node->op == OP_VIEW;
+    if (node->op != OP_REDUCE_AXIS && node->op != OP_SCAN && !(passes && map_get(&reduced, node)))
+      continue;
+    for (uint32_t i = 0; i < node->source_count; i++) map_set(&reduced, node->src[i], node->src[i]);
+  }
+  return reduced;
+}
+
+CatReaders cat_readers(const Order *order, UOp *const *roots, size_t count) {
   Map readers = {0}, inner = {0};
   for (UOp **node = order->items; node < order->items + order->count; node++) {
     for (uint32_t i = 0; i < (*node)->source_count; i++) {
@@ -18,7 +30,7 @@ Map inner_cats(const Order *order, UOp *const *roots, size_t count) {
     }
   }
   for (size_t i = 0; inner.count && i < count; i++) map_set(&inner, roots[i], NULL);
-  return inner;
+  return (CatReaders){inner, readers.count ? reduced_nodes(order) : (Map){0}};
 }
 
 // From left to right, through the inner CATs, without those that are empty.
@@ -86,18 +98,31 @@ static UOp *copied(UOp *cat, UOpList pieces) {
 
 static bool may_be_empty(UOp *piece) { return size_min(tracker_size(piece->tensor->tracker)) < 1; }
 
-static UOp *joined(UOp *cat, const Processor *processor) {
+// The loops of a reduction are not cut between pieces, so every vector would be masked for each.
+static bool is_better_stored(UOp *cat, size_t count, const Processor *processor) {
+  View view = tensor_view(cat);
+  int axis = (int)cat->arg.integer, bytes = dtype_bytes(cat->dtype);
+  Wide row = size_max(size_product(view.shape + axis + 1, view.rank - axis - 1));
+  return !processor->is_gpu && count > 2 && size_max(view.shape[axis]) > (Wide)count &&
+         row * bytes < processor->vector_bytes &&
+         tensor_size(cat) >= processor->cached_bytes / bytes;
+}
+
+static UOp *joined(UOp *cat, bool is_reduced, const Processor *processor) {
   UOpList pieces = pieces_of(cat);
   if (pieces.count == 1) return tensor_clone(pieces.items[0], OP_ALIAS);
   bool is_small = tensor_size(cat) <= (processor->is_gpu ? 0 : processor->call_operations);
   bool is_copied = pieces.count > FUSED_PIECES && !is_small && !processor->is_gpu;
   for (size_t i = 0; is_copied && i < pieces.count; i++) is_copied = !may_be_empty(pieces.items[i]);
-  return is_copied ? copied(cat, pieces)
-                   : selected_in_groups(pieces, (int)cat->arg.integer, !is_small);
+  if (is_copied) return copied(cat, pieces);
+  UOp *whole = selected_in_groups(pieces, (int)cat->arg.integer, !is_small);
+  return is_reduced && is_better_stored(cat, pieces.count, processor) ? tensor_contiguous(whole)
+                                                                      : whole;
 }
 
-UOp *split_cat(UOp *node, const Processor *processor) {
-  if (node->op == OP_CONTIGUOUS && node->src[0]->op == OP_CAT)
-    return tensor_contiguous(joined(node->src[0], processor));
-  return node->op == OP_CAT ? joined(node, processor) : NULL;
+UOp *split_cat(const CatReaders *readers, const UOp *node, UOp *copy, const Processor *processor) {
+  if (copy->op == OP_CONTIGUOUS && copy->src[0]->op == OP_CAT)
+    return tensor_contiguous(joined(copy->src[0], false, processor));
+  if (copy->op != OP_CAT || map_get(&readers->inner, node)) return NULL;
+  return joined(copy, map_get(&readers->reduced, node), processor);
 }

@@ -8,8 +8,12 @@
 #include "base/processor.h"
 #include "ir/graph.h"
 
-// The CATs that are left to their one reader: a CAT along the same axis, or a CONTIGUOUS.
-Map inner_cats(const Order *order, UOp *const *roots, size_t count);
+typedef struct {
+  Map inner;   // the CATs that are left to their one reader: a CAT along that axis, or a CONTIGUOUS
+  Map reduced; // what a reduction or a scan could compute inside its own loop
+} CatReaders;
 
-// The same value as a CAT, or as a reader of inner ones, without any. NULL for any other node.
-UOp *split_cat(UOp *node, const Processor *processor);
+CatReaders cat_readers(const Order *order, UOp *const *roots, size_t count);
+
+// `copy` is `node` over other sources. Gives the same value without a CAT, or NULL to leave it.
+UOp *split_cat(const CatReaders *readers, const UOp *node, UOp *copy, const Processor *processor);
