@@ -1,6 +1,7 @@
 #include "engine/realize.h"
 
 #include "engine/plan/plan_run.h"
+#include "runtime/host/extremes.h"
 #include "tensor/graph/check.h"
 #include "tensor/graph/uses.h"
 #include "tensor/kernels/liveness.h"
@@ -119,8 +120,7 @@ void make_checks(UOp *tensor, const RunOptions *options) {
 }
 
 Interval known_range(UOp *tensor, bool may_read) {
-  // Past these a kernel is faster: for any view of the buffer, and for all of it.
-  enum { ALWAYS_READ = 256, MOST_READ = 16384 };
+  enum { ALWAYS_READ = 256 }; // more are read only as fast as a kernel would, and if all are wanted
   const TensorInfo *info = tensor_info(tensor);
   Interval whole = {dtype_min(tensor->dtype), dtype_max(tensor->dtype)};
   if (info->constant) return uop_interval(info->constant);
@@ -132,20 +132,12 @@ Interval known_range(UOp *tensor, bool may_read) {
   UOp *stored = may_read ? tensor_stored(info->base) : NULL;
   const Buffer *buffer = stored ? buffer_of(stored) : NULL;
   bool is_settled = buffer && buffer->storage.is_filled && !buffer->is_shared;
-  bool is_short =
-      is_settled && buffer->size <= MIN(MAX(tensor_size(tensor), ALWAYS_READ), MOST_READ);
-  const void *contents = is_short ? buffer_host_contents(buffer) : NULL;
+  bool is_usual = tensor->dtype == DT_INT32 || tensor->dtype == DT_INT64;
+  bool is_worth_reading =
+      is_settled && buffer->size <= MAX(is_usual ? tensor_size(tensor) : 0, ALWAYS_READ);
+  const void *contents = is_worth_reading ? buffer_host_contents(buffer) : NULL;
   if (!contents) return whole;
-  if (buffer->dtype == DT_INT32 || buffer->dtype == DT_INT64) {
-    int64_t low = (int64_t)whole.high, high = (int64_t)whole.low;
-    for (int64_t i = 0; i < buffer->size; i++) {
-      int64_t value = buffer->dtype == DT_INT32 ? ((const int32_t *)contents)[i]
-                                                : ((const int64_t *)contents)[i];
-      low = MIN(low, value);
-      high = MAX(high, value);
-    }
-    return (Interval){low, high};
-  }
+  if (is_usual && buffer->size) return host_extremes(buffer->dtype, contents, buffer->size);
   Interval found = {whole.high, whole.low};
   for (int64_t i = 0; i < buffer->size; i++) {
     Wide value = scalar_exact(buffer->dtype, scalar_load(buffer->dtype, contents, i));

@@ -12,8 +12,8 @@ void realize_keeping_graphs(UOp *const *tensors, size_t count, const RunOptions 
 
 // Fails unless every CHECK that the tensor waits for passes. Computes no more than those need.
 void make_checks(UOp *tensor, const RunOptions *options);
-// Bounds on an integer tensor's elements that cost next to nothing to find. They come from the
-// contents of a small buffer only if it `may_read`, and otherwise from the graph and the dtype.
+// Bounds on an integer tensor's elements that cost no more than a check of them. They come from
+// the contents of a buffer only if it `may_read`, and otherwise from the graph and the dtype.
 Interval known_range(UOp *tensor, bool may_read);
 
 // A new BUFFER whose storage is this. For a tensor of symbolic shape, `size` is the most elements
