@@ -222,8 +222,8 @@ void set_value(Tensor *root, UOp *node) {
     node = node->tensor->base->tensor->is_tracked ? tensor_snapshot(node) : without_gradient(node);
     node = tensor_track(node, root->leaf_number);
   }
-  UOp *old = root->node ? root->node->tensor->base : NULL;
-  if (old && old != node->tensor->base) old->tensor->is_outdated = true;
+  UOp *old = root->node->tensor->base;
+  old->tensor->is_outdated |= old != node->tensor->base;
   forget_views(root);
   replace_node(root, node);
 }
