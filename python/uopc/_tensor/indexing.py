@@ -272,6 +272,9 @@ class Indexing(TensorBase):
 
         Indexed by expressions of a Func's Vars, it gives an expression that reads it.
         """
+        if type(indices) is int and (shape := self.shape):
+            at = self._position(indices, 0)
+            return self._narrow(0, at, at + 1)._move(Ops.RESHAPE, shape[1:])
         for item in indices if isinstance(indices, tuple) else (indices,):
             if type(item) is UOp and is_func_expression(item):
                 return input_for(self)._read(indices)
