@@ -1,5 +1,6 @@
 """Scans, sorting and compaction, at the lengths where their methods change."""
 
+import operator
 import os
 import subprocess
 import sys
@@ -236,3 +237,24 @@ def test_one_odd_index_is_found_wherever_it_is(dtype, count):
             indices[place] = bad
             with pytest.raises(IndexError, match=f"index {bad}"):
                 x[Tensor(indices)].realize()
+
+
+@pytest.mark.parametrize("update", [operator.iadd, operator.imul])
+@pytest.mark.parametrize("part", [np.s_[1:], np.s_[::-2, 1:4]])
+def test_updating_a_part_takes_one_kernel(update, part):
+    array = np.float32([0, -0.0, 1.5, -2, 7, 0] * 5).reshape(6, 5)
+    other = array[::-1][part].copy()
+    x, y = Tensor(array), Tensor(other)
+    x[part] = update(x[part], y)
+    with uopc.profile() as run:
+        x.realize()
+    update(array[part], other)
+    assert_array_equal(bits(x.numpy()), bits(array))
+    assert len(run.kernels) == 1
+
+
+def test_updating_a_part_from_another_reads_the_old_values():
+    x = Tensor(list(range(40)))
+    x[1:] += x[:-1]
+    x[:-1] -= x[1:] * 2
+    assert x.tolist() == [-2, *(-2 * i - 3 for i in range(1, 39)), 77]

@@ -244,9 +244,29 @@ static int64_t scatter_pieces(UOp *scatter, const Processor *processor) {
                       processor->is_gpu ? processor->fewest_threads : PIECES);
 }
 
+// Whether the value is what a scatter by these offsets replaces.
+static bool is_replaced(UOp *value, UOp *target, UOp *offsets) {
+  const UOp *counter = offsets->tensor->base;
+  return value->tensor->base == target->tensor->base && tensor_is_whole(target) &&
+         value->tensor->tracker == offsets->tensor->tracker &&
+         !tracker_has_mask(value->tensor->tracker) && tensor_is_generated(counter) &&
+         counter->src[1]->op == OP_IOTA;
+}
+
+// `x[part] += y` combines as it stores, where the sums would have had to be put aside first.
+static UOp *as_combining(UOp *scatter) {
+  UOp *target = scatter->src[0], *values = scatter->src[1];
+  bool is_update = scatter->source_count == 3 && arg_item(scatter->arg, 0).kind == ARG_NONE &&
+                   arg_item(scatter->arg, 1).bits;
+  if (!is_update || (values->op != OP_ADD && values->op != OP_MUL) ||
+      !is_replaced(values->src[0], target, scatter->src[2]))
+    return NULL;
+  return tensor_scatter_apart(target, values->src[1], scatter->src + 2, 1, values->op);
+}
+
 UOp *split_scatter(UOp *scatter, const Processor *processor) {
   int64_t wanted = scatter_pieces(scatter, processor);
-  if (wanted < 2) return NULL;
+  if (wanted < 2) return as_combining(scatter);
   View view = tensor_view(scatter);
   Op op = (Op)arg_item(scatter->arg, 0).bits;
   Size count = tracker_size(scatter->src[1]->tensor->tracker), pieces = arg_int(wanted);

@@ -92,8 +92,7 @@ class Indexing(TensorBase):
         """
         sizes = self.shape
         if type(indices) is int and sizes:
-            at = self._position(indices, 0)
-            return self._narrow(0, at, at + 1)._move(Ops.RESHAPE, sizes[1:]), {}, 0
+            return self._row(indices), {}, 0
         if isinstance(indices, TensorBase) and indices.dtype in _INTEGERS and sizes:
             return self, {0: indices}, 0
         items, used, has_ellipsis = [], 0, False
@@ -160,6 +159,10 @@ class Indexing(TensorBase):
         if isinstance(index, int) and not -most(size) <= index < most(size):
             raise IndexError(f"index {index} is out of range for axis {axis} of {self.shape}")
         return index + size if most(index) < 0 else index
+
+    def _row(self: T, index: int) -> T:
+        at = self._position(index, 0)
+        return self._narrow(0, at, at + 1)._move(Ops.RESHAPE, self.shape[1:])
 
     def _offender(self: T, is_bad: T) -> T:
         """One of the values that are bad, or 0 if none is."""
@@ -272,9 +275,8 @@ class Indexing(TensorBase):
 
         Indexed by expressions of a Func's Vars, it gives an expression that reads it.
         """
-        if type(indices) is int and (shape := self.shape):
-            at = self._position(indices, 0)
-            return self._narrow(0, at, at + 1)._move(Ops.RESHAPE, shape[1:])
+        if type(indices) is int and self.ndim:
+            return self._row(indices)
         for item in indices if isinstance(indices, tuple) else (indices,):
             if type(item) is UOp and is_func_expression(item):
                 return input_for(self)._read(indices)
