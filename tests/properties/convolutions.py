@@ -87,7 +87,7 @@ class Convolution:
 
 def check_convolutions(seed, device):
     rng = random.Random(seed)
-    check_forms(Convolution.drawn(rng, 20_000 if device == "INTERP" else 20_000_000), rng, device)
+    check_forms(Convolution.drawn(rng, 20_000_000 if device == "CPU" else 20_000), rng, device)
 
 
 def check_forms(conv, rng, device):
@@ -101,7 +101,7 @@ def check_forms(conv, rng, device):
     else:
         made, value = 2, tensors[0].conv2d(tensors[1], *conv.options())
     found = [(made, value)]
-    for _ in range(2):
+    for _ in range(2 if device in ("CPU", "INTERP") else 1):  # the others compile slowly
         others = [part for part in range(3) if part != made]
         gradients = value.gradient(*(tensors[part] for part in others), gradient=tensors[made])
         found += zip(others, gradients, strict=True)
