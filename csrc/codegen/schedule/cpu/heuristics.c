@@ -83,8 +83,9 @@ static void vectorize_reductions(Survey *survey, int64_t accumulators) {
 static bool prefers_reduced_lanes(const Survey *survey, size_t column, AxisSet reduced) {
   size_t inner = innermost_of(reduced);
   const int64_t *lengths = survey->lengths;
-  if (streams_along(survey, column, reduced) &&
-      lengths[column] >= MIN(survey->lanes, lengths[inner]))
+  // Past the strides that shuffles serve, a partly filled vector is better than a gather.
+  int64_t enough = streams_along(survey, inner, reduced) ? survey->lanes : NEAR_STRIDE + 1;
+  if (streams_along(survey, column, reduced) && lengths[column] >= MIN(enough, lengths[inner]))
     return false;
   return lengths[inner] >= (streams_along(survey, inner, reduced)
                                 ? MIN(survey->lanes / 2, lengths[column])
@@ -116,6 +117,10 @@ static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
   if (most > chains && vectors >= chains * target->threads)
     strips = (int64_t)ceil_div(strips, target->threads) * target->threads;
   survey_apply(survey, OPT_UPCAST, column, (int64_t)ceil_div(vectors, strips));
+  // A narrow strip gets its chains from several rows.
+  size_t inner = innermost_of(reduced);
+  if (2 * vectors <= chains && survey->lengths[inner] >= LONG_SUM)
+    survey_apply(survey, OPT_UNROLL, inner, chains / vectors);
 }
 
 // Rows that read the same vector go side by side, to load it once. But from beyond the cache,
