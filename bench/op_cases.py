@@ -18,6 +18,7 @@ uopc, ml_dtypes = Lazy("uopc"), Lazy("ml_dtypes")
 
 LIBRARIES = "uopc", "PyTorch", "NumPy"
 HOST_OPERANDS = "array", "random"  # which every library gets as they are drawn
+UPDATE = r"(\[.*\] \W?=| \W=|\.(assign|replace|requires_grad))"  # after an operand's name
 Sizes = tuple[tuple[str, int], ...]
 
 COMPARISONS: dict[str, dict[str, Any]] = {
@@ -144,7 +145,7 @@ def program(library: str, line: Line, lengths: Sizes, is_backward: bool) -> Run:
     operands, leaves = [], []
     for name, code in line.operands.items():
         value = drawn(name, code, lengths)
-        if re.match(rf"{name}(\[.*\] =| [-+*/^]=|\.(assign|replace|requires_grad))", line.code["uopc"]):
+        if re.match(name + UPDATE, line.code["uopc"]):
             value = own_copy(library, value)
         elif name not in HOST_OPERANDS:
             value = shared_copy(library, name, code, lengths, is_backward and name[-1] != "_")
