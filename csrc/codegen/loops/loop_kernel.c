@@ -14,7 +14,7 @@ enum {
 typedef struct {
   ProcessorOf *processor_of;
   int64_t allowance, next_number;
-  size_t kernel_count;
+  size_t cost_apart; // of a trip as a plan, whose kernels each take a call and one vector
   int depth;
 } Builder;
 
@@ -83,10 +83,22 @@ static const Array *copied_array(const ScheduleItem *item, const Array *slots) {
   return tracker_is_contiguous(read) && arg_same(tracker_size(read), source->size) ? source : NULL;
 }
 
+static size_t scalar_cost(UOp *sink, const Processor *processor) {
+  Order order = toposort(sink);
+  size_t cost = 0;
+  for (size_t at = 0; at < order.count; at++) {
+    Op op = order.items[at]->op;
+    cost += op_is_transcendental(op) ? (size_t)processor->function_operations
+                                     : op_is_alu(op) || op == OP_LOAD;
+  }
+  return cost;
+}
+
 static bool add_kernel(Builder *builder, Trip *trip, const ScheduleItem *item, Array *slots) {
   Array **arrays = SCRATCH(Array *, item->slots.count);
   for (size_t i = 0; i < item->slots.count; i++) arrays[i] = &slots[item->slots.items[i]];
-  builder->kernel_count++;
+  const Processor *processor = builder->processor_of(item->device);
+  builder->cost_apart += (size_t)processor->call_operations + scalar_cost(item->ast, processor);
   const Array *copied = copied_array(item, slots);
   if (copied) *arrays[0] = *copied;
   for (uint32_t i = 0; !copied && item->first_value < 0 && i < item->ast->source_count; i++) {
@@ -308,17 +320,6 @@ static UOp *with_one_test(UOp *original, UOp *copy, void *context) {
   return copy;
 }
 
-static size_t scalar_cost(UOp *sink, const Processor *processor) {
-  Order order = toposort(sink);
-  size_t cost = 0;
-  for (size_t at = 0; at < order.count; at++) {
-    Op op = order.items[at]->op;
-    cost += op_is_transcendental(op) ? (size_t)processor->function_operations
-                                     : op_is_alu(op) || op == OP_LOAD;
-  }
-  return cost;
-}
-
 static Array parameter(size_t number, DType dtype, Size size) {
   return (Array){dtype, size, .start = counted(0),
                  .memory = uop_new(OP_DEFINE_GLOBAL, dtype_pointer(dtype, SPACE_GLOBAL), NULL, 0,
@@ -345,7 +346,7 @@ UOp *loop_as_kernel(UOp *loop, ProcessorOf *processor_of) {
   array_write(&count, counted(0), NULL, made.trips);
   array_add_stores(&count, &effects);
   UOp *sink = tidy(uop_sink(effects.items, effects.count));
-  return scalar_cost(sink, processor) > builder.kernel_count * (size_t)processor->call_operations
+  return scalar_cost(sink, processor) > builder.cost_apart
              ? NULL
              : UOP(OP_KERNEL, DT_VOID, graph_map(sink, with_one_test, NULL));
 }
