@@ -124,15 +124,19 @@ def with_gradients(library: str, forward: Run, leaves: list[Any]) -> Run:
     seed = shared_copy(library, "seed", f"np.asarray(normal(*{tuple(first.shape)}))", (), False)
     seed = seed.cast(first.dtype).realize() if library == "uopc" else seed.to(first.dtype)
 
-    def run() -> Any:
+    def in_uopc() -> Any:
         results = tensors_in(forward())
-        if library == "uopc":
-            gradients = results[0].gradient(*leaves, gradient=seed)
-        else:
-            gradients = torch.autograd.grad(results[0], leaves, seed)
+        gradients = results[0].gradient(*leaves, gradient=seed)
+        results = (*results, *[gradient.contiguous() for gradient in gradients])
+        uopc.Tensor.realize(*results)
+        return results
+
+    def in_pytorch() -> Any:
+        results = tensors_in(forward())
+        gradients = torch.autograd.grad(results[0], leaves, seed)
         return (*results, *[gradient.contiguous() for gradient in gradients])
 
-    return run
+    return in_uopc if library == "uopc" else in_pytorch
 
 
 def program(library: str, line: Line, lengths: Sizes, is_backward: bool) -> Run:
@@ -152,7 +156,8 @@ def program(library: str, line: Line, lengths: Sizes, is_backward: bool) -> Run:
             leaves += [x for x in tensors_in(value) if is_backward and x.requires_grad]
         operands.append(value)
     run = partial(function, *operands)
-    run = with_gradients(library, run, leaves) if is_backward else run
+    if is_backward:
+        return with_gradients(library, run, leaves)
     return realizing(run) if library == "uopc" else run
 
 
