@@ -2,6 +2,7 @@
 // that its rows do not, and the other way round. Every tile that fits is priced in cycles, with
 // lanes along a column or along the sum, and with the columns' operand read in place or packed.
 #include "codegen/schedule/cpu/heuristics.h"
+#include "codegen/schedule/cpu/lags.h"
 
 // A copy costs about as much as one tile's pass over it, so the first three count passes.
 enum {
@@ -361,40 +362,6 @@ static bool packs_rows(const Survey *survey, const Tile *tile) {
 static void pack_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
   if (kernel_pack_fits(survey->kernel, survey_axis(survey, axis)))
     survey_apply(survey, OPT_STAGE, axis, at_once);
-}
-
-// The output axes that only shift one read against another: those of a depthwise filter's gradient.
-static AxisSet lags_of(const Survey *survey) {
-  size_t summed = innermost_of(survey->reduced);
-  AxisSet by_all = survey->outputs, shifting = 0;
-  for (size_t i = 0; i < survey->accesses.count; i++) {
-    const Access *access = &survey->accesses.items[i];
-    if (!(access->axes & survey->reduced)) continue;
-    if (!(access->near & axis_bit(summed))) return 0;
-    by_all &= access->axes;
-    if (access->near & survey->outputs) shifting |= access->axes & survey->outputs;
-  }
-  return survey_siblings(survey, summed) == survey->reduced ? shifting & ~by_all : 0;
-}
-
-// It has no columns, but one pass along the sum can serve every lag.
-static bool schedule_lags(Survey *survey) {
-  Kernel *kernel = survey->kernel;
-  size_t summed = innermost_of(survey->reduced);
-  AxisSet lags = lags_of(survey);
-  if (!lags || survey->lengths[innermost_of(lags)] >= MIN(survey->lanes, survey->lengths[summed]) ||
-      !kernel_can_vectorize(kernel, survey_axis(survey, summed)))
-    return false;
-  survey_apply(survey, OPT_VECTOR, summed, survey_lanes(survey, summed));
-  int64_t room = survey->processor->vector_registers - survey->processor->chains;
-  for (; lags && survey->lengths[innermost_of(lags)] <= room;
-       lags ^= axis_bit(innermost_of(lags))) {
-    survey_apply(survey, OPT_UPCAST, innermost_of(lags), survey->lengths[innermost_of(lags)]);
-    room /= survey->lengths[innermost_of(lags)];
-  }
-  Sharing sharing = sharing_of(survey, MANY_GROUPS_PER_THREAD);
-  for (size_t a = 0; a < kernel->output_count; a++) share_out(&sharing, a, 1, INT64_MAX);
-  return true;
 }
 
 bool schedule_contraction(Survey *survey) {
