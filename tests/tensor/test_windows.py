@@ -34,8 +34,8 @@ def slope_of(function, x):
 
 
 ARRANGEMENTS = {
-    "stored rows": ((2, 3, 5, 32), (4, 3, 3, 3), 1, 1, 1),
-    "one run, cropped": ((2, 20, 7, 19), (12, 20, 3, 3), 1, 1, 1),
+    "stored rows": ((2, 32, 30, 32), (32, 32, 3, 3), 1, 1, 1),
+    "one run, cropped": ((2, 40, 31, 19), (40, 40, 3, 3), 1, 1, 1),
     "one run, transposed": ((2, 3, 3, 9, 11), (4, 3, 2, 3, 3)),
     "batch last": ((8, 64, 2, 2), (48, 64, 3, 3), 1, 1, 1),
     "batch last, in phases": ((8, 64, 4, 3), (96, 64, 3, 3), 2, 1, 1),

@@ -3,10 +3,11 @@
 #include "tensor/graph/convolution/forms.h"
 
 enum {
-  EMPTY_SHARE = 8,   // one lane in this many may as well stay empty
-  MOVING_COST = 48,  // multiply-adds that take as long as moving one element does
-  PACKING_COST = 12, // likewise, within the cache
-  FEW_OUTPUTS = 128, // with more, reading windows in place costs more than packing them
+  EMPTY_SHARE = 8,     // one lane in this many may as well stay empty
+  MOVING_COST = 48,    // multiply-adds that take as long as moving one element does
+  PACKING_COST = 12,   // likewise, within the cache
+  MUCH_WORK = 1 << 24, // multiply-adds that repay compiling one more kernel
+  FEW_OUTPUTS = 128,   // with more, reading windows in place costs more than packing them
 };
 
 UOp *in_groups(UOp *node, int axis, int64_t groups) {
@@ -81,6 +82,8 @@ static Frame frame_for(UOp *images, Bank bank, const Geometry *geometry) {
          in_rows = 2 * empty_lanes(row),
          in_one_run =
              (double)(pitch - row) / (double)row + MOVING_COST / most_in(taps - 1, last + 2);
+  if ((double)tensor_size(images) * outputs * most_in(taps, last + 1) < MUCH_WORK)
+    return (Frame){0};
   // Reading in place is fast only while one tap finds the lines of the last in the cache.
   if (outputs > FEW_OUTPUTS || slide.dilation > WHOLE_VECTOR / 2 || bank.has_channels_last)
     return (Frame){0};
