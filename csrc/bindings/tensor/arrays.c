@@ -79,9 +79,12 @@ static Arg shape_of_array(PyArrayObject *array) {
   return arg_tuple(shape, (size_t)PyArray_NDIM(array));
 }
 
-// NumPy can put any layout and byte order straight into the host's memory.
+// NumPy can put any layout and byte order straight into the host's memory, but on one thread.
 static void fill_from_array(UOp *node, void *elements, void *array) {
-  check_python(PyArray_CopyInto(array_like(node, elements), array) == 0);
+  if (PyArray_IS_C_CONTIGUOUS(array) && PyArray_ISNOTSWAPPED(array))
+    host_allocator.copy_in(elements, PyArray_DATA(array), (size_t)PyArray_NBYTES(array));
+  else
+    check_python(PyArray_CopyInto(array_like(node, elements), array) == 0);
 }
 
 static UOp *copy_of_array(PyArrayObject *array, const Device *device, DType dtype) {
