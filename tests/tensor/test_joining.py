@@ -169,3 +169,26 @@ def test_gradient_of_a_large_sparse_slice(device, index):
     x = Tensor(numbers(200, 203), device, requires_grad=True)
     (slope,) = (x[index] * x[index]).sum().gradient(x)
     np.testing.assert_array_equal(slope.numpy(), 2 * added_at(x.shape, [index]) * x.numpy())
+
+
+@pytest.mark.parametrize("index", [lambda i: i // 2, lambda i: [i // 2, 0]])
+def test_reads_between_assignments_keep_no_whole_copies(index):
+    array, weights = numbers(24, 200), numbers(200)
+    filled, total = Tensor.zeros(24, 200, device="CPU"), 0
+    for i in range(24):
+        filled[i] = Tensor(array[i], "CPU")
+        total = total + filled[index(i)] * Tensor(weights, "CPU")
+    items = [item for item in total.schedule() if item.ast.op.name == "SINK"]
+    assert max(sum(buffer.size == array.size for buffer in item.bufs) for item in items) == 1
+    np.testing.assert_array_equal(total.numpy(), sum(array[index(i)] * weights for i in range(24)))
+
+
+def test_a_row_that_is_read_between_assignments_is_still_a_view():
+    filled = Tensor.zeros(24, 200, device="CPU")
+    for i in range(3):
+        filled[i] = i
+    row, same = filled[2], filled[2].realize()
+    np.from_dlpack(row)[0] = 7
+    assert filled[2, 0].item() == same[0].item() == 7
+    row += 1
+    assert filled[2].tolist() == [8] + [3] * 199

@@ -255,10 +255,24 @@ static UOpList with_indices(UOp *const *values, size_t value_count, UOp *const *
   return sources;
 }
 
+UOp *tensor_part_of(UOp *whole, UOp *part) {
+  enum {
+    SMALL_WHOLE = 4096, // elements that are as quick to copy as a kernel is to start
+    PARTS_IN_WHOLE = 4, // with fewer, a copy of the whole is in proportion to the read
+  };
+  UOp *base = whole->tensor->base;
+  if (base->op != OP_SCATTER || base->src[0]->tensor->base->op != OP_SCATTER || tensor_stored(base))
+    return part;
+  int64_t size = tensor_size(base);
+  return size > SMALL_WHOLE && tensor_size(part) <= size / PARTS_IN_WHOLE ? tensor_contiguous(part)
+                                                                          : part;
+}
+
 UOp *tensor_gather(UOp *node, UOp *const *indices, size_t count) {
   if (!count && !tensor_view(node).rank) return node;
   UOpList sources = with_indices(&node, 1, indices, count);
-  return distinct(uop_new(OP_GATHER, node->dtype, sources.items, sources.count, NO_ARG));
+  return tensor_part_of(
+      node, distinct(uop_new(OP_GATHER, node->dtype, sources.items, sources.count, NO_ARG)));
 }
 
 // The kernel writes into the memory of its first source, or into a copy of that.

@@ -62,6 +62,10 @@ UOp *tensor_reduce(UOp *node, Op op, uint32_t axes);
 // The running reduction along an axis.
 UOp *tensor_scan(UOp *node, Op op, int axis);
 
+// `part`, which is read from `whole`. If that is one of a series of updates, a small part is stored
+// at once: a later kernel that read it in place would make each further update copy the whole.
+UOp *tensor_part_of(UOp *whole, UOp *part);
+
 // These take an index for each axis of `node`, and broadcast them with `values`.
 // A gather gives 0, and a scatter does nothing, where an index is out of range.
 UOp *tensor_gather(UOp *node, UOp *const *indices, size_t count);

@@ -198,7 +198,8 @@ UOp *peek_node(Tensor *tensor) {
   if (!tensor->root) fail(ERROR_RUNTIME, "the Tensor has been freed");
   unlink_view(tensor);
   put_first(tensor);
-  UOp *node = tensor_through(tensor->root->node, tensor->layout);
+  UOp *whole = tensor->root->node,
+      *node = tensor_part_of(whole, tensor_through(whole, tensor->layout));
   set_node(tensor, tensor->is_detached ? tensor_mark(node, OP_DETACH) : node);
   tensor->node->tensor->body = MIN(tensor->node->tensor->body, tensor->body);
   return tensor->node;
