@@ -147,8 +147,10 @@ bool repays_interiors(const Kernel *kernel) {
       kernel->stages.count || kernel->axes.count > kernel->output_count)
     return false;
   double outputs = kernel->is_stage ? MANY_OUTPUTS : 1; // only large kernels have stages
-  for (size_t a = 0; a < kernel->output_count; a++)
+  for (size_t a = 0; a < kernel->output_count; a++) {
+    if (kernel->axes.items[a].has_interior) return false; // a Func says which loops are cut
     outputs *= (double)size_usual(kernel->axes.items[a].length);
+  }
   bool has_condition = false;
   for (size_t at = 0; outputs >= MANY_OUTPUTS && at < kernel->nodes.count; at++) {
     const UOp *node = kernel->nodes.items[at];
