@@ -81,20 +81,11 @@ static Buffer *strided_memory(Tensor *tensor) {
   return buffer && buffer->memory && buffer_is_on_host(buffer) ? buffer : NULL;
 }
 
-// As tensor_part_of() can give one, which would not see what another library writes.
-static bool has_view_of_copy(const Tensor *root) {
-  for (const Tensor *view = root->first_view; view; view = view->next_view)
-    if (view->node && tensor_size(view->node) &&
-        view->node->tensor->base != root->node->tensor->base)
-      return true;
-  return false;
-}
-
 Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout) {
   refuse_in_recording("read the value of a tensor");
   realize_tensors(&tensor, 1);
   Tensor *root = hold_tensor(root_of(tensor));
-  if (has_view_of_copy(root)) give_own_memory(root);
+  if (root->has_copied_views) give_own_memory(root); // they would not see the other's writes
   for (Buffer *own; (own = stored_buffer(peek_node(tensor))) && buffer_wait_for_update(own);)
     realize_tensors(&tensor, 1);
   int64_t size = tensor_size(peek_node(tensor));

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, Variable
+from uopc._core import formula
 from uopc.engine.realize import lower_schedule, run_schedule
 from uopc.ops import Ops, RewriteTrace
 
@@ -209,3 +210,12 @@ def test_large_reductions_down_columns(shape, processor):
     assert_array_equal(x.cast("int32").min(0).numpy(), matrix.min(0))
     product = Tensor(vector, processor) @ x.flatten(1) + 1
     assert_array_equal(product.numpy(), vector @ matrix.reshape(len(vector), -1) + 1)
+
+
+def test_what_only_a_gradient_would_read_is_no_input_of_a_plan(device):
+    def doubled(value):
+        return (value * 2 + 0.125).tolist()
+
+    x, value = Tensor([1.0, 2.0]).realize(), Tensor([3.0, 4.0]).realize()
+    assert doubled(formula("overwritten", x, value)) == [6.125, 8.125]
+    assert doubled(value) == [6.125, 8.125]

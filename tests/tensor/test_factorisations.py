@@ -168,6 +168,11 @@ def test_empty_matrices_and_stacks():
     assert [part.numpy().shape for part in Tensor.zeros(0, 0).eigh()] == [(0,), (0, 0)]
     assert Tensor.eye(3).solve(Tensor.zeros(3, 0)).numpy().shape == (3, 0)
     assert Tensor.zeros(2, 2, 0).qr()[0].tolist() == [[[1, 0], [0, 1]]] * 2
+    none = Variable("n", 0, 2).bind(0)
+    assert Tensor(normal(2, 2))[:, :none].qr()[0].tolist() == [[1, 0], [0, 1]]
+    a = Tensor.zeros(0, 3, requires_grad=True)
+    sum(part.sum() for part in a.qr()).backward()
+    assert a.grad.numpy().shape == (0, 3)
 
 
 @pytest.mark.parametrize(

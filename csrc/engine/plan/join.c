@@ -91,8 +91,10 @@ static void try_to_add(Joining *joining, Members *members, size_t candidate, con
 static Members members_ending_at(Joining *joining, size_t last) {
   const Target *target = target_named(joining->schedule.items[last].device);
   Members members = {.items = {last}, .count = 1}, ready = members;
+  bool can_join =
+      (target->threads || target->is_gpu) && joining->schedule.items[last].ast->op == OP_SINK;
   for (size_t candidate = last;
-       (target->threads || target->is_gpu) && members.count < LONGEST_CHAIN &&
+       can_join && members.count < LONGEST_CHAIN &&
        (candidate = next_candidate(joining, &members, candidate)) != SIZE_MAX;) {
     try_to_add(joining, &members, candidate, target);
     if (members.placement.is_ready && is_worth_outputs(joining, &members)) ready = members;

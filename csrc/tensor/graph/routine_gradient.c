@@ -7,13 +7,18 @@
 // Matrices are in the last two axes. A gradient may be NULL, which stands for zeros.
 enum { ROWS = 2, COLUMNS = 1 };
 
-static int axis_of(UOp *a, int from_end) { return tensor_view(a).rank - from_end; }
+static int axis_of(UOp *a, int from_end) {
+  if (tensor_view(a).rank < from_end)
+    fail(ERROR_VALUE, "the shape %s is not that of a matrix", tensor_shape_string(a));
+  return tensor_view(a).rank - from_end;
+}
+
 static Size length_of(UOp *a, int from_end) { return tensor_view(a).shape[axis_of(a, from_end)]; }
 
 static UOp *transposed(UOp *a) {
   if (!a) return NULL;
   Arg order[MAX_RANK];
-  int rank = tensor_view(a).rank;
+  int rank = axis_of(a, ROWS) + 2;
   for (int axis = 0; axis < rank; axis++)
     order[axis] = arg_int(axis < rank - 2 ? axis : 2 * rank - 3 - axis);
   return tensor_move(a, OP_PERMUTE, arg_tuple(order, rank));
@@ -47,7 +52,7 @@ static UOp *along(UOp *a, int from_end, Op op, Size first, Size second) {
   Arg pairs[MAX_RANK];
   for (int axis = 0; axis < view.rank; axis++)
     pairs[axis] = TUPLE(arg_int(0), op == OP_PAD ? arg_int(0) : view.shape[axis]);
-  pairs[view.rank - from_end] = TUPLE(first, second);
+  pairs[axis_of(a, from_end)] = TUPLE(first, second);
   return tensor_move(a, op, arg_tuple(pairs, view.rank));
 }
 static UOp *before(UOp *a, int from_end, Size end) {
@@ -91,9 +96,8 @@ static UOp *upper_inverse(UOp *a) {
 }
 
 static UOp *solved(UOp *a, UOp *b) {
-  View view = tensor_view(a);
-  UOp *faults =
-      tensor_literal(tensor_device(a), uop_int(DT_INT32, 0), arg_tuple(view.shape, view.rank - 2));
+  UOp *faults = tensor_literal(tensor_device(a), uop_int(DT_INT32, 0),
+                               arg_tuple(tensor_view(a).shape, axis_of(a, ROWS)));
   return tensor_routine("solve", arg_tuple(NULL, 0), (UOp *[]){b, faults, a, b}, 2, 4)[0];
 }
 
@@ -180,15 +184,15 @@ static void of_qr(Use use) {
 
 static const struct {
   const char *name;
-  uint32_t output_count, input_count;
+  uint32_t float_count, output_count, input_count; // the outputs that are floats come first
   void (*rule)(Use use);
 } rules[] = {
-    {"cholesky", 2, 1, of_cholesky},
-    {"eigh", 2, 1, of_eigh},
-    {"qr", 3, 1, of_qr},
-    {"solve", 2, 2, of_solve},
-    {"svd", 3, 1, of_svd},
-    {"upper_inverse", 1, 1, of_upper_inverse},
+    {"cholesky", 1, 2, 1, of_cholesky},
+    {"eigh", 2, 2, 1, of_eigh},
+    {"qr", 2, 3, 1, of_qr},
+    {"solve", 1, 2, 2, of_solve},
+    {"svd", 3, 3, 1, of_svd},
+    {"upper_inverse", 1, 1, 1, of_upper_inverse},
 };
 
 UOp **routine_gradients(UOp *call, UOp *const *given) {
@@ -196,9 +200,11 @@ UOp **routine_gradients(UOp *call, UOp *const *given) {
   uint32_t count = call_output_count(call);
   UOp **outputs = SCRATCH(UOp *, count), **parts = SCRATCH(UOp *, call->source_count);
   for (uint32_t i = 0; i < count; i++) tensor_info(outputs[i] = call_sibling(call, i));
+  uint32_t floats = count;
+  while (floats && !dtype_is_float(outputs[floats - 1]->dtype)) floats--;
   for (size_t i = 0; i < COUNT_OF(rules); i++) {
-    if (strcmp(rules[i].name, name) != 0 || rules[i].output_count != count ||
-        count + rules[i].input_count != call->source_count)
+    if (strcmp(rules[i].name, name) != 0 || rules[i].float_count != floats ||
+        rules[i].output_count != count || count + rules[i].input_count != call->source_count)
       continue;
     rules[i].rule((Use){outputs, call->src + count, given, parts + count});
     return parts;

@@ -70,6 +70,25 @@ Map canonical_values(const Canonical *canonical) {
   return values;
 }
 
+// A formula's operands are there for its gradient. If the value does not read them too, they must
+// get no placeholders, or equal graphs would differ in their inputs. NULL if all is read.
+static const bool *nodes_read(const Canonical *canonical) {
+  const Order *order = &canonical->order;
+  size_t first = 0;
+  while (first < order->count && order->items[first]->op != OP_FORMULA) first++;
+  if (first == order->count) return NULL;
+  bool *is_read = SCRATCH(bool, order->count);
+  for (size_t i = 0; i < canonical->roots.count; i++)
+    is_read[order_position(order, canonical->roots.items[i])] = true;
+  for (size_t at = order->count; at-- > 0;) {
+    const UOp *node = order->items[at];
+    if (!is_read[at] || tensor_is_leaf(node)) continue;
+    for (uint32_t i = 0; i < (node->op == OP_FORMULA ? 1 : node->source_count); i++)
+      is_read[order_position(order, node->src[i])] = true;
+  }
+  return is_read;
+}
+
 static Canonical copy_graphs(UOp *const *tensors, size_t count, bool keeps_held_sums) {
   Canonical canonical = {.variables = {.replace = free_variable}};
   Map placeholders = {0};
@@ -85,9 +104,10 @@ static Canonical copy_graphs(UOp *const *tensors, size_t count, bool keeps_held_
   size_t asked_for = canonical.roots.count;
   if (has_sums && keeps_held_sums) add_held_sums(&canonical.order, &canonical.roots);
   canonical.copies = SCRATCH(UOp *, canonical.order.count);
+  const bool *is_read = nodes_read(&canonical);
   for (size_t at = 0; at < canonical.order.count; at++) {
     UOp *node = canonical.order.items[at];
-    if (node->tensor->base == node && !node->tensor->constant)
+    if (node->tensor->base == node && !node->tensor->constant && (!is_read || is_read[at]))
       canonical.copies[at] = copy_of_base(&canonical, &placeholders, node);
   }
   UOp **roots = SCRATCH(UOp *, canonical.roots.count);

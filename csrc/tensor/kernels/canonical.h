@@ -14,7 +14,7 @@ typedef struct {
   UOpList inputs; // the BUFFER for each placeholder
   Rebinder variables;
   Order order;  // the original nodes
-  UOp **copies; // of each of those that is a base
+  UOp **copies; // of each of those that is a base which the roots read
 } Canonical;
 
 // For graphs that nothing else refers to.

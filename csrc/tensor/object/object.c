@@ -198,8 +198,9 @@ UOp *peek_node(Tensor *tensor) {
   if (!tensor->root) fail(ERROR_RUNTIME, "the Tensor has been freed");
   unlink_view(tensor);
   put_first(tensor);
-  UOp *whole = tensor->root->node,
-      *node = tensor_part_of(whole, tensor_through(whole, tensor->layout));
+  UOp *whole = tensor->root->node, *part = tensor_through(whole, tensor->layout),
+      *node = tensor_part_of(whole, part);
+  tensor->root->has_copied_views |= node != part;
   set_node(tensor, tensor->is_detached ? tensor_mark(node, OP_DETACH) : node);
   tensor->node->tensor->body = MIN(tensor->node->tensor->body, tensor->body);
   return tensor->node;
@@ -262,6 +263,7 @@ Tensor *make_view(Tensor *source, Box *layout, UOp *node) {
 }
 
 void forget_views(Tensor *root) {
+  root->has_copied_views = false;
   for (Tensor *view = root->first_view; view && (!view->is_forgotten || root->former);
        view = view->next_view) {
     view->is_forgotten = true;

@@ -31,8 +31,9 @@ struct Tensor {
   int64_t leaf_number;            // in its TRACK nodes, once it has required gradients; or 0
   bool is_read_only, is_detached; // of a view
   bool is_forgotten;              // of a view: it has no node, and neither has any after it
-  bool is_sharer;       // of a root: its memory was given to, or came from, another library
-  bool has_unread_grad; // of a stand-in
+  bool is_sharer;        // of a root: its memory was given to, or came from, another library
+  bool has_copied_views; // of a root: some may read a copy of their part, by tensor_part_of()
+  bool has_unread_grad;  // of a stand-in
 };
 
 typedef LIST(Tensor *) TensorList;

@@ -39,7 +39,9 @@ Tensor *move_tensor(Tensor *source, Op op, Arg arg) {
       before == node->tensor->tracker ? moved->tensor->tracker : moved_layout(before, op, arg);
   if (layout->count > 1) return moved_copy(moved);
   bool repeats = repeats_elements(op, arg, tracker_view(before), tracker_view(layout));
-  Tensor *view = make_view(source, layout, tensor_part_of(node, moved));
+  UOp *part = tensor_part_of(node, moved);
+  Tensor *view = make_view(source, layout, part);
+  root_of(view)->has_copied_views |= part != moved;
   view->is_read_only |= repeats;
   view->is_detached |= node != source->node;
   return view;

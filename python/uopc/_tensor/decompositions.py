@@ -33,9 +33,12 @@ class Decompositions(TensorBase):
         return self._full(self.device, dtype or self.dtype, 0, (*self.shape[:-2], *shape))
 
     def _lapack(self: T, name: str, outputs: list[T], *others: T) -> list[T]:
-        """With nothing to factorise, it gives `outputs` as they are."""
-        is_empty = any(0 in operand.shape for operand in (self, *others))
-        return outputs if is_empty else routine(name, outputs, (self, *others))
+        """With nothing to factorise it gives zeros, whose gradients are zeros too."""
+        operands = (self, *others)
+        if all(0 not in operand.shape for operand in operands):
+            return routine(name, outputs, operands)
+        zero = type(self).cat(*(operand.flatten()[:0] for operand in operands)).sum()
+        return [output.zeros_like() + zero.cast(output.dtype) for output in outputs]
 
     def _unless_faulty(self: T, faults: T, message: str) -> T:
         """These values, which cannot be read if there is a fault."""
@@ -54,9 +57,9 @@ class Decompositions(TensorBase):
         x, (rows, columns, count) = self._widened(), self._sides()
         inner = rows if mode == "complete" else count
         q, r = x._for_each_matrix(rows, inner), x._for_each_matrix(inner, columns)
-        if not most(columns):
-            q = q._diagonal_numbers().eq(0).cast(x.dtype).expand(q.shape)
         q, r, _ = x._lapack("qr", [q, r, x._for_each_matrix(count, dtype=dtypes.int8)])
+        if not least(columns):  # with none, nothing is reflected
+            q = (x._as_tensor(columns).eq(0) & q._diagonal_numbers().eq(0)).where(1, q)
         return self._narrowed(q), self._narrowed(r)
 
     def _completed(self: T) -> T:
