@@ -110,7 +110,7 @@ static Weight own_weight(const UOp *node) {
 // A run that is under way may overwrite its inputs, and another library's writes must still show.
 static bool must_wait_itself(const UOp *node) {
   const Buffer *buffer = own_buffer(node);
-  return node->tensor->reads_parameter ||
+  return node->tensor->reads_parameter || (node->tensor->has_failed && !buffer) ||
          (buffer ? buffer->readers || buffer->is_shared || !buffer->storage.is_filled
                  : node->op == OP_BUFFER);
 }
@@ -190,8 +190,11 @@ static void cut_and_compute(void *data) {
   UOpList chosen = worth_computing(&review);
   cut_what_is_stored(&review);
   *outcome = outcome_of(&review, chosen.count);
-  for (size_t i = 0; i < chosen.count; i++)
-    if (scope_run(compute, chosen.items[i]) == ERROR_HOST) fail(ERROR_HOST, "%s", error_message());
+  for (UOp **node = chosen.items; node < chosen.items + chosen.count; node++) {
+    ErrorKind error = scope_run(compute, *node);
+    if (error == ERROR_HOST) fail(error, "%s", error_message());
+    (*node)->tensor->has_failed = error;
+  }
 }
 
 // With a new review, since other threads may have built on the graphs meanwhile.

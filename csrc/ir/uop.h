@@ -35,6 +35,7 @@ typedef struct {
   bool is_boundary;     // it is not to be fused into its readers
   bool is_outdated;     // of a base: a Tensor has had it, and been given another value
   bool was_idle;        // it was last seen to live only for lazy values' sake (engine/history.h)
+  bool has_failed;      // computing it for that reason did
 } TensorInfo;
 
 // What is known of a whole graph. The bits from the last on are for the built-in matchers.

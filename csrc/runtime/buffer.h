@@ -61,4 +61,6 @@ Buffer *host_arena(Device *device, size_t bytes, Resource **reservation);
 static inline bool device_is_host(const Device *device) {
   return device->backend->allocator == &host_allocator;
 }
-static inline bool buffer_is_on_host(const Buffer *buffer) { return device_is_host(buffer->device); }
+static inline bool buffer_is_on_host(const Buffer *buffer) {
+  return device_is_host(buffer->device);
+}

@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from elementwise import bits, evaluate, storage, widened
+from rule_checker.evaluate import TRANSCENDENTAL
 
 from uopc import Device, Tensor, dtypes
 from uopc.codegen.linearize import linearize_uop
@@ -20,6 +21,8 @@ EXACT = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     **{name: getattr(np, name) for name in "expm1 log1p sinh cosh tanh".split()},
     **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()},
+    "erf": lambda x: TRANSCENDENTAL[Ops.ERF](x.astype(np.float64)),
+    "normal_cdf": lambda x: TRANSCENDENTAL[Ops.NORMAL_CDF](x.astype(np.float64)),
 }
 each_precision = pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.float64], ids=str)
 
@@ -192,7 +195,19 @@ def test_sine_and_cosine_share_a_large_reduction_that_can_be_skipped(dtype):
 def test_other_functions_are_accurate_over_the_whole_range(device, dtype, name):
     x = np.concatenate([arguments(dtype), np.linspace(-1, 1, 4001, dtype=storage(dtype))])
     (got,) = evaluate(device, lambda x: [x.alu(Ops[name.upper()])], [(dtype, x)], 4)
-    assert_accurate(dtype, name, x, got, most=3)
+    assert_accurate(dtype, name, x, got, most=6 if name in ("erf", "normal_cdf") else 3)
+
+
+@each_precision
+def test_other_functions_have_the_same_bits_on_compiled_devices(device, dtype):
+    def functions(x):
+        return [*(x.alu(Ops[name.upper()]) for name in EXACT), x.alu(Ops.POW, 3 - x)]
+
+    if Ops.SIN in Device[device].renderer.code_for_op:
+        pytest.skip("the device has functions of its own")
+    inputs = [(dtype, arguments(dtype)[::23])]
+    wanted = evaluate("INTERP", functions, inputs, lowered_for="CLANG")
+    np.testing.assert_array_equal(evaluate(device, functions, inputs, 4), wanted)
 
 
 @each_precision

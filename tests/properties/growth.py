@@ -1,14 +1,15 @@
 """A program of twice the size takes about twice the kernels, nodes, arithmetic and bytes.
 
 Each form repeats a random body, and its work is in proportion to the number of repeats. Nothing is
-run or timed.
+timed.
 """
 
 import functools
 import random
 from typing import NamedTuple
+from unittest import mock
 
-from uopc import Device, Tensor
+from uopc import Context, Device, GlobalCounters, Tensor
 from uopc.engine.realize import get_kernel
 from uopc.ops import Ops
 
@@ -78,6 +79,7 @@ def slices(body, inputs, count):
 
 
 def views(body, inputs, count):
+    """Steps whose body is of VIEWS."""
     return steps(body, inputs, count)
 
 
@@ -111,6 +113,15 @@ def results_of(case, count, device):
     return [result, *(result.sum().gradient(*inputs.all) if case.has_gradients else ())]
 
 
+def planned_bytes(results):
+    """The most that is in use after any kernel, which is when DEBUG prints."""
+    seen = [GlobalCounters.mem_used]
+    note = mock.patch("builtins.print", lambda *_: seen.append(GlobalCounters.mem_used))
+    with note, Context(DEBUG=2):
+        Tensor.realize(*results)
+    return max(seen) - min(seen)
+
+
 def costs_of(case, count, device):
     items = Tensor.schedule(*results_of(case, count, device))
     renderer, programs = Device[device].renderer, {}
@@ -126,6 +137,7 @@ def costs_of(case, count, device):
         "nodes": sum(len(program.uops) for program in launched),
         "operations": sum(program._operations for program in launched),
         "bytes": sum(buffer.nbytes for buffer in {b for item in items for b in item.bufs}),
+        "planned bytes": planned_bytes(results_of(case, count, device)) if device == "CPU" else 0,
     }
 
 

@@ -237,6 +237,13 @@ def test_a_replay_runs_the_routine_on_its_own_sizes():
     assert factor.runs <= 2
 
 
+def test_a_tall_matrix_may_have_a_variable_height():
+    a = normal(6, 2)
+    u, s, v = (part.numpy() for part in Tensor(a)[: Variable("n", 2, 6).bind(4)].svd())
+    np.testing.assert_allclose(u @ u.T, np.eye(4), atol=1e-14)
+    np.testing.assert_allclose(u[:, :2] * s @ v, a[:4])
+
+
 def test_sizes_that_change_share_their_kernels():
     for n in range(9, 17):
         with uopc.profile() as costs:

@@ -193,3 +193,16 @@ def test_a_detached_value_is_still_a_target_once_its_source_has_gone():
     del source
     fill_memory()
     assert total.gradient(detached)[0].tolist() == [4, 8]
+
+
+def test_a_value_that_cannot_be_computed_is_tried_only_once():
+    bad = Tensor([1, SIDE]) * 1
+    total = sum(Tensor(matrix(seed))[bad].sum() for seed in range(40))
+    others, counts = [], []
+    for _ in range(6):
+        before = GlobalCounters.kernel_count
+        others += [Tensor(matrix(0)) for _ in range(100)]
+        counts.append(GlobalCounters.kernel_count - before)
+    assert not any(counts[2:])
+    with pytest.raises(IndexError, match=f"index {SIDE}"):
+        total.item()

@@ -1,4 +1,4 @@
-"""What convolutions, pools, resampling and batch norms cost, and their gradients' edge cases.
+"""What windows, resampling, einsum and batch norms cost, and the edge cases of their gradients.
 
 tests/properties/convolutions.py checks their values over random shapes.
 """

@@ -37,7 +37,8 @@ static UOp *with_narrow_sources(UOp *original, UOp *copy, void *context) {
   UOp *narrow = narrow_copy(original, &state->narrowed);
   if (narrow) {
     map_set(&state->narrowed, original, narrow);
-    return original->op == OP_CONST || original->op == OP_NOOP ? original : uop_cast(narrow, DT_INT64);
+    return original->op == OP_CONST || original->op == OP_NOOP ? original
+                                                               : uop_cast(narrow, DT_INT64);
   }
   bool compares = original->op == OP_CMPLT && map_get(&state->narrowed, original->src[0]) &&
                   map_get(&state->narrowed, original->src[1]);

@@ -40,7 +40,8 @@ Stage producer_of(UOp *nest, const Target *target) {
 Kernel *kernel_new(UOp *ast, const Target *target) {
   UOpList nests = loopify(ast);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
-  if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 && has_masks(kernel)) {
+  if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 &&
+      has_masks(kernel)) {
     narrow_indices(nests.items, 1);
     kernel = kernel_of_nest(nests.items[0], target);
   }

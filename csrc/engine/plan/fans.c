@@ -43,7 +43,7 @@ static void add_member(Fan *fan, size_t item) {
 }
 
 // One that is neither a reduction nor made from another, such as a mask, draws in no more readers.
-static bool is_large(const Search *search, size_t at, int64_t size) {
+static bool is_as_large(const Search *search, size_t at, int64_t size) {
   const ScheduleItem *items = search->joining->schedule.items;
   if (items[at].size != size || items[at].ast->op != OP_SINK) return false;
   for (size_t i = 0; i < search->joining->edges[at].needs.count; i++)
@@ -59,7 +59,7 @@ static void add_large_values(Search *search, Fan *fan, int64_t size) {
     size_t at = fan->members.items[m];
     const Edges *edges = &search->joining->edges[at];
     for (size_t i = 0; i < edges->needs.count; i++)
-      if (is_large(search, edges->needs.items[i], size)) add_member(fan, edges->needs.items[i]);
+      if (is_as_large(search, edges->needs.items[i], size)) add_member(fan, edges->needs.items[i]);
     const ScheduleItem *item = &search->joining->schedule.items[at];
     if (item->size != size) continue;
     search->is_tried[at] = true;

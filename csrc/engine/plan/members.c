@@ -121,16 +121,12 @@ static ScheduleItem joined(const Joining *joining, const Members *members) {
     const ScheduleItem *item = &items[members->items[m]];
     Operand *operands = SCRATCH(Operand, item->slots.count);
     bool is_output = m && members->is_output[m];
-    if (is_output) {
-      operands->number = whole.slots.count;
-      LIST_PUSH(whole.slots, item->slots.items[0]);
-    }
+    if (is_output) operands->number = item_parameter(&whole, item->slots.items[0]);
     for (size_t i = 1; i < item->slots.count; i++) {
       size_t slot = item->slots.items[i],
-             maker = position_of(members->items, members->count, slot - joining->input_count),
-             number = position_of(whole.slots.items, whole.slots.count, slot);
-      if (maker == members->count && number == whole.slots.count) LIST_PUSH(whole.slots, slot);
-      operands[i] = (Operand){maker < members->count ? producers[maker] : NULL, number};
+             maker = position_of(members->items, members->count, slot - joining->input_count);
+      operands[i] = maker < members->count ? (Operand){.producer = producers[maker]}
+                                           : (Operand){.number = item_parameter(&whole, slot)};
     }
     whole.ast = graph_map(item->ast, rejoined, operands);
     UOp *value = whole.ast->src[0]->src[2];

@@ -35,11 +35,6 @@ static inline ScheduleItem *item_with_slot(const Joining *joining, size_t slot) 
 static inline double item_bytes(const ScheduleItem *item) {
   return (double)item->size * dtype_bytes(item->dtype);
 }
-static inline size_t position_of(const size_t *values, size_t count, size_t value) {
-  size_t at = 0;
-  while (at < count && values[at] != value) at++;
-  return at;
-}
 const Target *target_named(Arg device);
 
 // Fills in `readers` and `edges`.

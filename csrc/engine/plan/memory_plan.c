@@ -44,9 +44,7 @@ static bool is_result(const Planner *planner, size_t slot) {
 
 // `slot_count` if the step has no such parameter.
 static size_t parameter_of(const Step *step, size_t slot) {
-  size_t number = 0;
-  while (number < step->slot_count && step->slots[number] != slot) number++;
-  return number;
+  return position_of(step->slots, step->slot_count, slot);
 }
 
 // An heir that is made by a series of updates inherits through each of them.

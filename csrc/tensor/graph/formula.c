@@ -1,4 +1,4 @@
-// The derivatives of the elementary functions, and those that are stated for formulas.  They are
+// The derivatives of the elementary functions, and those that are stated for formulas. They are
 // differentiated in turn, so a branch that is not taken is given a harmless input: its gradient of
 // 0 would not hide an infinity.
 #include "tensor/graph/formula.h"

@@ -94,13 +94,13 @@ UOp *loop_of_checks(UOp *call) {
   size_t witness = loop_layout(call_kernel(call)).stacks - 1;
   bool *is_read = SCRATCH(bool, call_output_count(call));
   is_read[witness] = true;
-  LiveLoop live = live_loop(call_kernel(call), is_read);
-  size_t states = loop_layout(live.loop).stacks;
+  LiveCall live = live_loop(call_kernel(call), is_read);
+  size_t states = loop_layout(live.kernel).stacks;
   UOp **sources = SCRATCH(UOp *, live.parameters.count);
   for (size_t i = 0; i < live.parameters.count; i++)
     sources[i] = call->src[live.parameters.items[i]];
   UOp *checks = uop_new(OP_CALL, DT_BOOL, sources, live.parameters.count,
-                        TUPLE(arg_uop(live.loop),
+                        TUPLE(arg_uop(live.kernel),
                               arg_tuple(arg_item(call->arg, CALL_UPDATES).box->items, states),
                               arg_item(call->arg, CALL_VALUES), arg_int((int64_t)states - 1)));
   tensor_info(checks);

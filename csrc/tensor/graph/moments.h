@@ -17,10 +17,12 @@ Moments tensor_moments(UOp *x, uint32_t axes);
 
 // x - mean, as `rest - drift`. Gradients take the mean in `rest` to be fixed, and `drift`, which is
 // 0, is how far it moves. So scaling and shifting the two apart leaves a gradient with two sums.
+// That pays where each sum is a pass over memory, as in a batch norm, which also wants the moments.
 typedef struct {
   UOp *rest, *drift, *mean, *variance;
 } Deviations;
 Deviations tensor_deviations(UOp *x, uint32_t axes);
 
-// (x - mean) / sqrt(variance + epsilon), where `epsilon` is a number or a tensor.
+// (x - mean) / sqrt(variance + epsilon), where `epsilon` is a number or a tensor. Its gradient is
+// stated, and suits rows that stay in the cache, as a layer norm's do.
 UOp *tensor_standardized(UOp *x, uint32_t axes, Arg epsilon);

@@ -1,7 +1,8 @@
 // Routines: steps that call a function on the host, for work that is no loop nest.
 //
 // A routine is a CALL whose kernel is a ROUTINE. Its function (runtime/routine.h) gets each
-// parameter whole and in row-major order, with its shape, so sizes may be variables.
+// parameter whole and in row-major order, with its shape, so sizes may be variables. If
+// their values leave a parameter empty, the outputs are zeros.
 #pragma once
 
 #include "tensor/graph/call.h"

@@ -2,6 +2,7 @@
 // the routine's outputs, so it can be differentiated in turn. Where there is a choice, it is
 // PyTorch's: a matrix that is taken to be symmetric gets a symmetric gradient.
 #include "tensor/graph/arithmetic.h"
+#include "tensor/graph/axes.h"
 #include "tensor/graph/routine.h"
 
 // Matrices are in the last two axes. A gradient may be NULL, which stands for zeros.
@@ -16,21 +17,12 @@ static int axis_of(UOp *a, int from_end) {
 static Size length_of(UOp *a, int from_end) { return tensor_view(a).shape[axis_of(a, from_end)]; }
 
 static UOp *transposed(UOp *a) {
-  if (!a) return NULL;
-  Arg order[MAX_RANK];
-  int rank = axis_of(a, ROWS) + 2;
-  for (int axis = 0; axis < rank; axis++)
-    order[axis] = arg_int(axis < rank - 2 ? axis : 2 * rank - 3 - axis);
-  return tensor_move(a, OP_PERMUTE, arg_tuple(order, rank));
+  return a ? axes_rotated(a, axis_of(a, ROWS), axis_of(a, COLUMNS), axis_of(a, 0)) : NULL;
 }
 
 // With an axis of length 1 that comes to be `from_end`.
 static UOp *with_axis(UOp *a, int from_end) {
-  View view = tensor_view(a);
-  Size shape[MAX_RANK + 1];
-  for (int axis = 0, added = view.rank + 1 - from_end; axis <= view.rank; axis++)
-    shape[axis] = axis == added ? arg_int(1) : view.shape[axis - (axis > added)];
-  return tensor_move(a, OP_RESHAPE, arg_tuple(shape, view.rank + 1));
+  return with_new_axes(a, axis_of(a, from_end - 1), 1);
 }
 
 static UOp *product(UOp *a, UOp *b) {
@@ -45,21 +37,14 @@ static UOp *sum_of(UOp *a, UOp *b) { return a && b ? plus(a, b) : a ? a : b; }
 static UOp *difference(UOp *a, UOp *b) { return sum_of(a, b ? negated(b) : NULL); }
 static UOp *skew(UOp *a) { return difference(a, transposed(a)); }
 
-// A SHRINK or a PAD of one axis.
-static UOp *along(UOp *a, int from_end, Op op, Size first, Size second) {
-  if (!a) return NULL;
-  View view = tensor_view(a);
-  Arg pairs[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++)
-    pairs[axis] = TUPLE(arg_int(0), op == OP_PAD ? arg_int(0) : view.shape[axis]);
-  pairs[axis_of(a, from_end)] = TUPLE(first, second);
-  return tensor_move(a, op, arg_tuple(pairs, view.rank));
+static UOp *padded(UOp *a, int from_end, Size first, Size last) {
+  return a ? axis_reframed(a, axis_of(a, from_end), first, last) : NULL;
 }
 static UOp *before(UOp *a, int from_end, Size end) {
-  return along(a, from_end, OP_SHRINK, arg_int(0), end);
+  return a ? axis_narrowed(a, axis_of(a, from_end), arg_int(0), end) : NULL;
 }
 static UOp *after(UOp *a, int from_end, Size start) {
-  return a ? along(a, from_end, OP_SHRINK, start, length_of(a, from_end)) : NULL;
+  return a ? axis_narrowed(a, axis_of(a, from_end), start, length_of(a, from_end)) : NULL;
 }
 
 // The row less the column.
@@ -159,8 +144,8 @@ static UOp *through_complement(UOp *q, UOp *signs, UOp *gradient) {
   UOp *d = minus(times(q, signs), identity_like(q)), *top = before(d, ROWS, count);
   UOp *inverse = solved(top, identity_like(top)), *z = product(after(d, ROWS, count), inverse);
   UOp *w = product(product(transposed(gradient), d), transposed(inverse));
-  UOp *of_z = minus(along(w, ROWS, OP_PAD, count, arg_int(0)),
-                    along(product(transposed(z), w), ROWS, OP_PAD, arg_int(0), rest));
+  UOp *of_z = minus(padded(w, ROWS, count, arg_int(0)),
+                    padded(product(transposed(z), w), ROWS, arg_int(0), rest));
   return times(plus(product(gradient, z), of_z), signs);
 }
 
@@ -178,8 +163,8 @@ static void of_qr(Use use) {
   if (of_r) of_r = unless(is_above_diagonal(of_r), of_r);
   UOp *middle = lower_mirrored(difference(product(r, of_r), product(transposed(of_q), q)));
   UOp *square = product(sum_of(of_q, product(q, middle)), transposed(upper_inverse(r)));
-  use.parts[0] = sum_of(along(square, COLUMNS, OP_PAD, arg_int(0), size_sub(width, count)),
-                        along(product(q, of_rest), COLUMNS, OP_PAD, count, arg_int(0)));
+  use.parts[0] = sum_of(padded(square, COLUMNS, arg_int(0), size_sub(width, count)),
+                        padded(product(q, of_rest), COLUMNS, count, arg_int(0)));
 }
 
 static const struct {

@@ -75,7 +75,9 @@ bool has_too_many_sums(Bulk bulk) { return fullness_of_sums(bulk) > 1; }
 
 bool is_too_bulky(Bulk bulk) { return fullness_within(MOST_KERNEL_NODES, bulk) > 1; }
 
-bool is_large(UOp *node) { return tensor_size(node) >= LARGE_BYTES / dtype_bytes(node->dtype); }
+bool is_large_temporary(UOp *node) {
+  return tensor_size(node) >= LARGE_BYTES / dtype_bytes(node->dtype);
+}
 
 // Each reader bears an equal share of what is below a node, so that nothing counts twice.
 typedef struct {

@@ -25,7 +25,7 @@ bool is_too_bulky(Bulk bulk);
 // Whether the reductions alone are too many, or would keep a product from its tiles.
 bool has_too_many_sums(Bulk bulk);
 // Whether a value that is stored for one reader counts as a temporary.
-bool is_large(UOp *node);
+bool is_large_temporary(UOp *node);
 
 // How many pieces a product's sum is best cut into, for their panels to stay in the cache; or 0.
 int64_t pieces_of_product(UOp *reduce, const Processor *cpu);

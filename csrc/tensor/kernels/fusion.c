@@ -199,7 +199,7 @@ static Map decide(const Fusion *fusion, bool is_last) {
     if (choice->is_kernel || op_is_stored(node->op) || needs_kernel(node, choice, choices) ||
         (is_last && would_overfill(node, choice, choices))) {
       map_set(&kernels, node, node);
-      choice->is_temporary = choice->use_count == 1 && !choice->is_held && is_large(node);
+      choice->is_temporary = choice->use_count == 1 && !choice->is_held && is_large_temporary(node);
       if (choice->is_temporary) choices[choice->uses[0].kernel].bulk.temporaries++;
       choice->use_count = 1;
       choice->processor = fusion->processor_of(arg_box(node->tensor->device));

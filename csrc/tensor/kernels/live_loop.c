@@ -18,10 +18,10 @@ static bool *live_parameters(UOp *loop, const bool *is_read) {
   return is_live;
 }
 
-LiveLoop live_loop(UOp *loop, const bool *is_read) {
+LiveCall live_loop(UOp *loop, const bool *is_read) {
   LoopLayout layout = loop_layout(loop);
   const bool *is_live = live_parameters(loop, is_read);
-  LiveLoop live = {0};
+  LiveCall live = {0};
   UOpList results = {0}, views = {0};
   Map renumbered = {0};
   int64_t states = 0, scanned = 0, guard = -1;
@@ -41,6 +41,6 @@ LiveLoop live_loop(UOp *loop, const bool *is_read) {
               SOURCES(uop_sink(results.items, results.count), uop_sink(views.items, views.count)),
               TUPLE(arg_int(states), arg_int(scanned), arg_int(guard), arg_bool(layout.is_reversed),
                     arg_bool(layout.has_checks)));
-  live.loop = graph_substitute(kept, &renumbered);
+  live.kernel = graph_substitute(kept, &renumbered);
   return live;
 }

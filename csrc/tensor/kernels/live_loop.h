@@ -4,9 +4,9 @@
 #include "tensor/graph/loop.h"
 
 typedef struct {
-  UOp *loop;
+  UOp *kernel;
   LIST(uint32_t) parameters; // the number that each had before
-} LiveLoop;
+} LiveCall;
 
 // `is_read` has an entry for each output.
-LiveLoop live_loop(UOp *loop, const bool *is_read);
+LiveCall live_loop(UOp *loop, const bool *is_read);

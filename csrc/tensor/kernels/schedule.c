@@ -27,6 +27,12 @@ static UOp *parameter_numbered(size_t number, DType dtype) {
                  arg_int((int64_t)number));
 }
 
+size_t item_parameter(ScheduleItem *item, size_t slot) {
+  size_t number = position_of(item->slots.items, item->slots.count, slot);
+  if (number == item->slots.count) LIST_PUSH(item->slots, slot);
+  return number;
+}
+
 static UOp *parameter_for(KernelBuilder *builder, UOp *base, size_t slot) {
   UOp *parameter = map_get(&builder->parameters, base);
   if (parameter) return parameter;
@@ -138,13 +144,13 @@ static ScheduleItem build_kernel(UOp *root, const Map *slots, const Map *side_sl
 }
 
 // The parameters that a launch needs: all, but for a loop's outputs that the graph does not have.
-static LiveLoop launch_of(UOp *call, const Map *kernels) {
+static LiveCall launch_of(UOp *call, const Map *kernels) {
   bool *is_read = SCRATCH(bool, call_output_count(call));
   for (uint32_t i = 0; tensor_is_open_call(call) && i < call_output_count(call); i++)
     is_read[i] = map_get(kernels, call_sibling(call, i));
   if (tensor_is_loop(call)) return live_loop(call_kernel(call), is_read);
-  LiveLoop launch = {.loop = tensor_is_routine(call) ? routine_to_run(call, is_read)
-                                                     : call_kernel(call)};
+  LiveCall launch = {.kernel = tensor_is_routine(call) ? routine_to_run(call, is_read)
+                                                       : call_kernel(call)};
   LIST_PUSH(launch.parameters, 0);
   for (uint32_t i = 1; i < call->source_count; i++) LIST_PUSH(launch.parameters, i);
   return launch;
@@ -155,10 +161,10 @@ static LiveLoop launch_of(UOp *call, const Map *kernels) {
 static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, const Map *slots,
                             const Map *kernels, Map *outputs) {
   if (map_get_index(outputs, call) >= 0) return (size_t)map_get_index(outputs, call);
-  LiveLoop launch = launch_of(call, kernels);
+  LiveCall launch = launch_of(call, kernels);
   const uint32_t *sources = launch.parameters.items;
   size_t output_count =
-      tensor_is_loop(call) ? loop_layout(launch.loop).scanned : call_output_count(call);
+      tensor_is_loop(call) ? loop_layout(launch.kernel).scanned : call_output_count(call);
   size_t i = output_count;
   do {
     size_t slot = input_count + schedule->count;
@@ -170,7 +176,7 @@ static size_t schedule_call(Schedule *schedule, size_t input_count, UOp *call, c
   } while (i);
   ScheduleItem *item = &LIST_LAST(*schedule);
   size_t first = item->slots.items[0];
-  item->ast = launch.loop;
+  item->ast = launch.kernel;
   item->values = tensor_is_routine(call) ? NULL : arg_item(call->arg, CALL_VALUES).box;
   for (i = 1; i < launch.parameters.count; i++)
     LIST_PUSH(item->slots, i < output_count ? first - i : slot_of_whole(call, sources[i], slots));

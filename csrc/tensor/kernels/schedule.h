@@ -19,6 +19,15 @@ typedef struct {
 
 typedef LIST(ScheduleItem) Schedule;
 
+// `count` if it is not among them.
+static inline size_t position_of(const size_t *values, size_t count, size_t value) {
+  size_t at = 0;
+  while (at < count && values[at] != value) at++;
+  return at;
+}
+// The number of the parameter that has the slot, which is added if there is none.
+size_t item_parameter(ScheduleItem *item, size_t slot);
+
 typedef const Processor *ProcessorOf(Arg device);
 
 // The kernels that compute the sources of a SINK, in an order they can run in.

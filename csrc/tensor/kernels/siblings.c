@@ -93,10 +93,7 @@ typedef struct {
 } Merging;
 
 static UOp *parameter_for(Merging *merging, size_t slot, DType pointer) {
-  size_t number = 0;
-  while (number < merging->whole.slots.count && merging->whole.slots.items[number] != slot)
-    number++;
-  if (number == merging->whole.slots.count) LIST_PUSH(merging->whole.slots, slot);
+  size_t number = item_parameter(&merging->whole, slot);
   return uop_new(OP_DEFINE_GLOBAL, pointer, NULL, 0, arg_int((int64_t)number));
 }
 

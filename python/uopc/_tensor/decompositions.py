@@ -14,14 +14,16 @@ from uopc.dtype import dtypes, least_upper_dtype
 
 class Decompositions(TensorBase):
     def _sides(self: T) -> tuple[int, int, int]:
-        """The rows, the columns, and the fewer of the two."""
+        """The rows, the columns, and the very one of the two that is fewer."""
         if self.ndim < 2:
             raise ValueError(f"the shape {self.shape} is not that of a matrix")
         rows, columns = self.shape[-2:]
-        if rows is columns or least(rows) >= most(columns):
+        if rows is columns or least(rows) == most(rows) == least(columns) == most(columns):
+            return rows, rows, rows
+        if least(rows) >= most(columns):
             return rows, columns, columns
         if most(rows) > least(columns):
-            raise ValueError(f"the shape {self.shape} may be tall or wide, as its Variables go")
+            raise ValueError("the Variables in its shape could make the matrix tall or wide")
         return rows, columns, rows
 
     def _side(self: T) -> int:
@@ -64,8 +66,7 @@ class Decompositions(TensorBase):
 
     def _completed(self: T) -> T:
         """These orthonormal columns, and as many more as make a square."""
-        rows, count = self.shape[-2:]
-        return self if rows == count else self.cat(self.qr()[0][..., count:], dim=-1)
+        return self.cat(self.qr()[0][..., self.shape[-1] :], dim=-1)
 
     def svd(self: T, full_matrices: bool = True) -> tuple[T, T, T]:
         """U, the singular values from the largest down, and V transposed.
@@ -75,8 +76,10 @@ class Decompositions(TensorBase):
         x, (rows, columns, count) = self._widened(), self._sides()
         shapes = (rows, count), (count,), (count, columns)
         u, values, vt = x._lapack("svd", [x._for_each_matrix(*shape) for shape in shapes])
-        if full_matrices and rows != columns:
-            u, vt = u._completed(), vt.transpose(-1, -2)._completed().transpose(-1, -2)
+        if full_matrices and count is not rows:
+            u = u._completed()
+        if full_matrices and count is not columns:
+            vt = vt.transpose(-1, -2)._completed().transpose(-1, -2)
         return self._narrowed(u), self._narrowed(values), self._narrowed(vt)
 
     def eigh(self: T) -> tuple[T, T]:

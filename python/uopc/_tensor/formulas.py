@@ -13,6 +13,7 @@ from uopc._tensor.joining import tensors_in
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+_FACTORS_COMPARED = 8  # at once, since their pairs grow as the square
 _NAME = r"\w+|\.\.\."
 _GROUP = re.compile(rf"\((?:[\w\s]|\.\.\.)*\)|{_NAME}|\S")
 
@@ -89,7 +90,7 @@ class Formulas(TensorBase):
             for tensor, own in zip(tensors, labels, strict=True)
         ]
         while len(factors) > 1:
-            first, second = _cheapest_pair([own for _, own in factors], sizes)
+            first, second = _cheapest_pair([own for _, own in factors[:_FACTORS_COMPARED]], sizes)
             (right, others), (left, names) = factors.pop(second), factors.pop(first)
             needed = [*wanted, *(label for _, own in factors for label in own)]
             left, names = left._summed_to(names, needed + others)
