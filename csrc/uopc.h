@@ -73,6 +73,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "tensor/graph/cat.h"
 #include "tensor/graph/check.h"
 #include "tensor/graph/convolution.h"
+#include "tensor/graph/dot.h"
 #include "tensor/graph/formula.h"
 #include "tensor/graph/lazy.h"
 #include "tensor/graph/moments.h"

@@ -12,6 +12,7 @@ enum { SIZE_CLASSES = 64 };
 #endif
 enum { GRAIN = 8, SLAB_BYTES = 256 << 10, FIRST_BUCKETS = 4096, LARGE_TABLE = 1 << 20 };
 enum { FETCHED_AHEAD = 32 };
+enum { ALIGNMENT = 2 * GRAIN }; // as from malloc, for a slot whose size is a multiple of it
 
 static void destroy_resource(Object *object, Object **dead) {
   (void)dead;
@@ -38,27 +39,56 @@ static Object *take_slot(size_t size_class) {
     free_lists[size_class] = object->next;
     return object;
   }
-  if (slab_left < size_class * GRAIN) {
+  size_t bytes = size_class * GRAIN;
+  if (slab_left < bytes + GRAIN) {
     slab = heap_alloc(SLAB_BYTES);
     slab_left = SLAB_BYTES;
   }
-  object = (Object *)slab;
-  slab += size_class * GRAIN;
-  slab_left -= size_class * GRAIN;
+  size_t padding = bytes % ALIGNMENT ? 0 : slab_left % ALIGNMENT;
+  object = (Object *)(slab + padding);
+  slab += padding + bytes;
+  slab_left -= padding + bytes;
   return object;
 }
 
-Object *object_alloc(ObjectClass class_index, size_t bytes) {
+static void give_slot(Object *object, size_t size_class) {
+  if (!size_class) {
+    free(object);
+    return;
+  }
+  object->next = free_lists[size_class];
+  free_lists[size_class] = object;
+}
+
+// 0 for what comes from the heap.
+static size_t size_class_of(size_t bytes) {
   size_t size_class = (bytes + GRAIN - 1) / GRAIN;
-  if (size_class >= SIZE_CLASSES) size_class = 0;
+  return size_class < SIZE_CLASSES ? size_class : 0;
+}
+
+void *part_alloc(size_t bytes) {
+  size_t size_class = size_class_of(MAX(bytes, sizeof(Object)));
+  if (!size_class) return heap_alloc(bytes);
+  if (allocation_fails()) fail(ERROR_MEMORY, "could not allocate %zu bytes", bytes);
+  return memset(take_slot(size_class), 0, bytes);
+}
+
+void part_free(void *part, size_t bytes) {
+  give_slot(part, size_class_of(MAX(bytes, sizeof(Object))));
+}
+
+Object *object_alloc(ObjectClass class_index, size_t bytes) {
+  size_t size_class = size_class_of(bytes);
   Object *object = size_class ? take_slot(size_class) : heap_alloc(bytes);
   *object = (Object){.references = 1, .class_index = class_index, .size_class = size_class};
   return object;
 }
 
 void *resource_new(size_t bytes, void (*destroy)(Resource *)) {
-  Resource *resource = heap_alloc(bytes);
-  *resource = (Resource){{.references = 1, .class_index = CLASS_RESOURCE}, destroy};
+  Resource *resource = part_alloc(bytes);
+  *resource = (Resource){
+      {.references = 1, .class_index = CLASS_RESOURCE, .size_class = size_class_of(bytes)},
+      destroy};
   scope_adopt(&resource->object);
   return resource;
 }
@@ -136,11 +166,6 @@ void object_destroy(Object *object) {
     object = dead;
     dead = object->next;
     destructors[object->class_index](object, &dead);
-    if (object->size_class) {
-      object->next = free_lists[object->size_class];
-      free_lists[object->size_class] = object;
-    } else {
-      free(object);
-    }
+    give_slot(object, object->size_class);
   }
 }

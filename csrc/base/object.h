@@ -40,6 +40,10 @@ size_t object_interned_count(void);
 // Zeroed and held by the scope. `destroy` must accept a partly built resource.
 void *resource_new(size_t bytes, void (*destroy)(Resource *));
 
+// Zeroed memory for a part of an object, which is quicker than the heap's if it is small.
+void *part_alloc(size_t bytes);
+void part_free(void *part, size_t bytes);
+
 void object_destroy(Object *object);
 void object_drop(void *object, Object **dead);
 

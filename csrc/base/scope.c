@@ -48,7 +48,20 @@ typedef struct {
 
 Host host;
 size_t allocations_until_failure;
-static _Thread_local Thread thread;
+
+// In a loaded library each use of a thread-local variable is a call. The thread that loads it makes
+// most calls, so its state is kept apart. A later thread with its id finds that cleared.
+static ThreadId loader;
+static Thread loaders_state;
+static _Thread_local Thread others_state;
+
+__attribute__((constructor)) static void note_loader(void) { loader = thread_self(); }
+
+__attribute__((noinline)) static Thread *other_thread(void) { return &others_state; }
+
+static inline Thread *this_thread(void) {
+  return thread_self() == loader ? &loaders_state : other_thread();
+}
 
 static void free_chunks(Chunk *chunk) {
   while (chunk) {
@@ -129,7 +142,7 @@ static ErrorKind attempt(Thread *self, void (*body)(void *), void *data) {
 }
 
 ErrorKind scope_run(void (*body)(void *), void *data) {
-  Thread *self = &thread;
+  Thread *self = this_thread();
   if (!self->chunk && !start_thread(self)) return ERROR_MEMORY;
   const Chunk *chunk = self->chunk;
   const Deferred *deferred = self->deferred;
@@ -143,7 +156,10 @@ ErrorKind scope_run(void (*body)(void *), void *data) {
   return error;
 }
 
-const char *error_message(void) { return thread.message ? thread.message : "out of memory"; }
+const char *error_message(void) {
+  const char *message = this_thread()->message;
+  return message ? message : "out of memory";
+}
 
 void fail(ErrorKind kind, const char *format, ...) {
   char message[MESSAGE_BYTES]; // an argument may be the previous message
@@ -151,9 +167,10 @@ void fail(ErrorKind kind, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(message, sizeof message, format, arguments);
   va_end(arguments);
-  memcpy(thread.message, message, strlen(message) + 1);
-  thread.error = kind;
-  _longjmp(*thread.landing, 1);
+  Thread *self = this_thread();
+  memcpy(self->message, message, strlen(message) + 1);
+  self->error = kind;
+  _longjmp(*self->landing, 1);
 }
 
 void scope_nest(void (*body)(void *), void *data) {
@@ -172,7 +189,7 @@ static _Noreturn void out_of_memory(size_t bytes) {
   fail(ERROR_MEMORY, "could not allocate %zu bytes", bytes);
 }
 
-static bool add_chunk(Thread *self) {
+__attribute__((noinline)) static bool add_chunk(Thread *self) {
   Chunk *chunk = self->spare;
   if (chunk) {
     self->spare = chunk->previous;
@@ -186,7 +203,7 @@ static bool add_chunk(Thread *self) {
   return true;
 }
 
-static void *bump(Thread *self, size_t bytes) {
+static inline void *bump(Thread *self, size_t bytes) {
   bytes = (bytes + 15) & ~(size_t)15;
   if (self->used + bytes > CHUNK_BYTES && !add_chunk(self)) return NULL;
   self->used += bytes;
@@ -194,7 +211,7 @@ static void *bump(Thread *self, size_t bytes) {
 }
 
 void defer(void (*cleanup)(void *), void *data) {
-  Thread *self = &thread;
+  Thread *self = this_thread();
   Deferred *entry = bump(self, sizeof *entry);
   if (!entry) {
     cleanup(data);
@@ -204,25 +221,27 @@ void defer(void (*cleanup)(void *), void *data) {
   self->deferred = entry;
 }
 
-void scope_adopt(Object *object) {
-  Thread *self = &thread;
-  if (self->held_count == self->held_capacity) {
-    size_t capacity = MAX(self->held_capacity * 2, FIRST_HELD);
-    Object **held = allocation_fails() ? NULL : realloc(self->held, capacity * sizeof(Object *));
-    if (!held) {
-      release(object);
-      out_of_memory(capacity * sizeof(Object *));
-    }
-    self->held = held;
-    self->held_capacity = capacity;
+__attribute__((noinline)) static void grow_held(Thread *self, Object *adopted) {
+  size_t capacity = MAX(self->held_capacity * 2, FIRST_HELD);
+  Object **held = allocation_fails() ? NULL : realloc(self->held, capacity * sizeof(Object *));
+  if (!held) {
+    release(adopted);
+    out_of_memory(capacity * sizeof(Object *));
   }
+  self->held = held;
+  self->held_capacity = capacity;
+}
+
+void scope_adopt(Object *object) {
+  Thread *self = this_thread();
+  if (self->held_count == self->held_capacity) grow_held(self, object);
   self->held[self->held_count++] = object;
 }
 
-size_t scope_adopted_count(void) { return thread.held_count; }
+size_t scope_adopted_count(void) { return this_thread()->held_count; }
 
 void scope_release(size_t first, size_t end) {
-  Thread *self = &thread;
+  Thread *self = this_thread();
   for (size_t i = end; i-- > first;) release(self->held[i]);
   memmove(self->held + first, self->held + end, (self->held_count - end) * sizeof(Object *));
   self->held_count -= end - first;
@@ -246,9 +265,9 @@ __attribute__((no_sanitize_address)) static Deferred *owner_of(void *block) {
 void *scratch(size_t bytes) {
   if (bytes > LARGE_BYTES) {
     defer(free, NULL);
-    return resize_large(thread.deferred, bytes);
+    return resize_large(this_thread()->deferred, bytes);
   }
-  void *block = bump(&thread, bytes);
+  void *block = bump(this_thread(), bytes);
   if (!block) out_of_memory(bytes);
   return block;
 }

@@ -36,7 +36,7 @@ static inline bool is_power_of_two(Wide x) { return x > 0 && (x & (x - 1)) == 0;
 
 // The least n with 2^n >= x.
 static inline int ceil_log2(Wide x) {
-  int n = 0;
-  while (((Wide)1 << n) < x) n++;
-  return n;
+  if (x <= 1) return 0;
+  uint64_t high = (uint64_t)((x - 1) >> 64);
+  return high ? 128 - __builtin_clzll(high) : 64 - __builtin_clzll((uint64_t)(x - 1));
 }

@@ -139,7 +139,11 @@ PyObject *wrap_arg(Arg arg) {
 
 // Stops early, because an iterator may never end.
 static PyObject *few_items_of(PyObject *iterable) {
-  if (PyTuple_CheckExact(iterable) || PyList_CheckExact(iterable)) return items_of(iterable);
+  if (PyTuple_CheckExact(iterable)) return iterable;
+  if (PyList_CheckExact(iterable)) return items_of(iterable);
+  Py_ssize_t promised = PyObject_LengthHint(iterable, 0);
+  check_python(promised >= 0);
+  check_rank((size_t)promised); // before a long range or array is unpacked
   PyObject *iterator = own(PyObject_GetIter(iterable)), *items = own(PyList_New(0));
   for (PyObject *item; PyList_GET_SIZE(items) <= MAX_RANK && (item = PyIter_Next(iterator));)
     check_python(PyList_Append(items, own(item)) == 0);
@@ -148,9 +152,6 @@ static PyObject *few_items_of(PyObject *iterable) {
 }
 
 static Arg read_sizes(PyObject *sequence, bool may_nest) {
-  Py_ssize_t promised = PyObject_LengthHint(sequence, 0);
-  check_python(promised >= 0);
-  check_rank((size_t)promised); // before a long range or array is unpacked
   PyObject *items = few_items_of(sequence);
   size_t count = (size_t)PyTuple_GET_SIZE(items);
   check_rank(count);

@@ -141,6 +141,7 @@ Map values_of(PyObject *variables);
 Device *device_of(PyObject *name);
 
 PyObject *wrap_dtype(DType dtype);
+PyObject *dtype_object_if_made(DType dtype); // borrowed, or NULL; needs no scope
 DType dtype_of(PyObject *value);
 
 // A node or a plain number that is to meet `like`. False for anything else.

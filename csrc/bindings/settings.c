@@ -11,9 +11,10 @@ static PyObject *value_of_setting(Setting setting) {
   PyObject *open;
   check_python(PyContextVar_Get(overrides, NULL, &open) == 0);
   PyObject *set = PyTuple_GET_ITEM(open, 0);
-  PyObject *value = PyDict_GET_SIZE(set) ? PyDict_GetItem(set, names[setting]) : NULL;
+  PyObject *value = PyDict_GET_SIZE(set) ? PyDict_GetItemWithError(set, names[setting]) : NULL;
   Py_DECREF(open); // the variable still has it
-  if (!value) value = PyDict_GetItem(defaults, names[setting]);
+  if (!value) value = PyDict_GetItemWithError(defaults, names[setting]);
+  check_python(value || !PyErr_Occurred());
   return value && !PyLong_Check(value) ? own(Py_NewRef(value)) : value;
 }
 

@@ -27,16 +27,13 @@ static Box *alloc_box(ArgKind kind, size_t count, size_t bytes) {
   return box;
 }
 
-Box *box_new(ArgKind kind, const Arg *items, size_t count) {
+static inline uint64_t hash_of(ArgKind kind, const Arg *items, size_t count) {
   uint64_t hash = kind;
   for (size_t i = 0; i < count; i++) hash = hash_mix(hash, arg_hash(items[i]));
-  for (Object *object = object_bucket(hash); object; object = object->next) {
-    Box *box = as_box(object, hash, kind, count);
-    if (!box) continue;
-    size_t same = 0;
-    while (same < count && arg_same(box->items[same], items[same])) same++;
-    if (same == count) return hold(box);
-  }
+  return hash;
+}
+
+static Box *make_box(ArgKind kind, const Arg *items, size_t count, uint64_t hash) {
   Box *box = alloc_box(kind, count, count * sizeof(Arg));
   for (size_t i = 0; i < count; i++) {
     box->items[i] = items[i];
@@ -44,6 +41,22 @@ Box *box_new(ArgKind kind, const Arg *items, size_t count) {
   }
   object_intern(&box->object, hash);
   return box;
+}
+
+Box *box_unique(ArgKind kind, const Arg *items, size_t count) {
+  return make_box(kind, items, count, hash_of(kind, items, count));
+}
+
+Box *box_new(ArgKind kind, const Arg *items, size_t count) {
+  uint64_t hash = hash_of(kind, items, count);
+  for (Object *object = object_bucket(hash); object; object = object->next) {
+    Box *box = as_box(object, hash, kind, count);
+    if (!box) continue;
+    size_t same = 0;
+    while (same < count && arg_same(box->items[same], items[same])) same++;
+    if (same == count) return hold(box);
+  }
+  return make_box(kind, items, count, hash);
 }
 
 Arg arg_bytes(const char *chars, size_t length) {

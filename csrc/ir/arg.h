@@ -72,6 +72,8 @@ static inline const char *arg_chars(Arg a) { return (const char *)a.box->items; 
 static inline void *arg_foreign_value(Arg a) { return a.box->items[0].object; }
 
 Box *box_new(ArgKind kind, const Arg *items, size_t count);
+// For items with a new serial number among them, which no box can have yet.
+Box *box_unique(ArgKind kind, const Arg *items, size_t count);
 static inline Arg arg_tuple(const Arg *items, size_t count) {
   return arg_box(box_new(ARG_TUPLE, items, count));
 }

@@ -1,7 +1,5 @@
 #include "ir/uop.h"
 
-#include <stdlib.h>
-
 #include "ir/bounds.h"
 #include "ir/verify.h"
 
@@ -29,7 +27,7 @@ static void destroy_uop(Object *object, Object **dead) {
   object_drop(tensor->result, dead);
   object_drop(tensor->origin, dead);
   object_drop(tensor->storage, dead);
-  free(tensor);
+  part_free(tensor, sizeof *tensor);
 }
 
 void uop_init(void) {
@@ -43,20 +41,16 @@ static bool has_sources(const UOp *node, UOp *const *sources) {
   return true;
 }
 
-UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
+static inline uint64_t hash_of(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
   uint64_t hash = arg_hash(arg) * 0xff51afd7ed558ccdu + ((uint64_t)dtype << 8 | op);
   for (size_t i = 0; i < count; i++) hash = (hash << 23 | hash >> 41) * 5 + sources[i]->object.hash;
-  hash = hash_mix(hash, count);
-  // In a large graph each step along a bucket misses the cache, and the sources are at hand.
-  uint32_t user_bit = (uint32_t)1 << (hash >> 59), may_exist = user_bit;
-  for (size_t i = 0; i < count; i++) may_exist &= sources[i]->user_bits;
-  for (Object *object = may_exist ? object_bucket(hash) : NULL; object; object = object->next) {
-    UOp *node = (UOp *)object;
-    if (object->hash == hash && object->class_index == CLASS_UOP && node->written_op == op &&
-        node->dtype == dtype && node->source_count == count && arg_same(node->arg, arg) &&
-        has_sources(node, sources))
-      return hold(node);
-  }
+  return hash_mix(hash, count);
+}
+
+static uint32_t user_bit(uint64_t hash) { return (uint32_t)1 << (hash >> 59); }
+
+static UOp *make_node(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg,
+                      uint64_t hash) {
   if (count > UINT32_MAX) fail(ERROR_VALUE, "a node cannot have %zu sources", count);
   UOp *node = (UOp *)object_alloc(CLASS_UOP, sizeof(UOp) + count * sizeof(UOp *));
   node->written_op = op;
@@ -69,12 +63,31 @@ UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
   retain(arg_object(arg));
   for (size_t i = 0; i < count; i++) {
     node->src[i] = retain(sources[i]);
-    sources[i]->user_bits |= user_bit;
+    sources[i]->user_bits |= user_bit(hash);
   }
   node->op = type_error(node) ? OP_ILL_TYPED : op;
   bounds_compute(node);
   object_intern(&node->object, hash);
   return node;
+}
+
+UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
+  uint64_t hash = hash_of(op, dtype, sources, count, arg);
+  // In a large graph each step along a bucket misses the cache, and the sources are at hand.
+  uint32_t may_exist = user_bit(hash);
+  for (size_t i = 0; i < count; i++) may_exist &= sources[i]->user_bits;
+  for (Object *object = may_exist ? object_bucket(hash) : NULL; object; object = object->next) {
+    UOp *node = (UOp *)object;
+    if (object->hash == hash && object->class_index == CLASS_UOP && node->written_op == op &&
+        node->dtype == dtype && node->source_count == count && arg_same(node->arg, arg) &&
+        has_sources(node, sources))
+      return hold(node);
+  }
+  return make_node(op, dtype, sources, count, arg, hash);
+}
+
+UOp *uop_unique(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg) {
+  return make_node(op, dtype, sources, count, arg, hash_of(op, dtype, sources, count, arg));
 }
 
 UOp *uop_with_sources(UOp *node, UOp *const *sources) {

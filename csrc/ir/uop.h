@@ -61,6 +61,8 @@ typedef LIST(UOp *) UOpList;
 UOp *uop_new(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg);
 #define SOURCES(...) (UOp *[]){__VA_ARGS__}, sizeof((UOp *[]){__VA_ARGS__}) / sizeof(UOp *)
 #define UOP(op, dtype, ...) uop_new(op, dtype, SOURCES(__VA_ARGS__), NO_ARG)
+// For an argument with a new serial number: a search would find nothing, and miss the cache.
+UOp *uop_unique(Op op, DType dtype, UOp *const *sources, size_t count, Arg arg);
 
 // The node with as many other sources.
 UOp *uop_with_sources(UOp *node, UOp *const *sources);

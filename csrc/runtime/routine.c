@@ -23,11 +23,12 @@ static Routine *function_named(const char *name) {
 
 static RoutineOperand operand_for(const UOp *view_node, const Buffer *buffer, const Map *values) {
   View view = tracker_view(view_node->arg.box);
-  RoutineOperand operand = {.dtype = buffer->dtype, .rank = view.rank};
+  int64_t *shape = scratch(view.rank * sizeof *shape);
+  RoutineOperand operand = {.dtype = buffer->dtype, .rank = view.rank, .shape = shape};
   Wide size = 1;
   for (int axis = 0; axis < view.rank; axis++) {
-    operand.shape[axis] = (int64_t)MAX(evaluate_size(view.shape[axis], values), 0);
-    size = MIN(size * operand.shape[axis], INT64_MAX);
+    shape[axis] = (int64_t)MAX(evaluate_size(view.shape[axis], values), 0);
+    size = MIN(size * shape[axis], INT64_MAX);
   }
   if (size > buffer->size)
     fail(ERROR_VALUE, "a routine needs %lld elements, but its buffer has %lld", (long long)size,

@@ -10,7 +10,8 @@ typedef struct {
   void *memory; // NULL for an output that nothing reads
   DType dtype;
   int rank;
-  int64_t shape[MAX_RANK], size;
+  const int64_t *shape;
+  int64_t size;
 } RoutineOperand;
 
 // No operand is empty. Users can build any ROUTINE, so a function must check all else itself.

@@ -34,7 +34,15 @@ bool thread_start(void *(*body)(void *), void *data);
 
 // No two living threads have the same one, and none has 0.
 typedef uintptr_t ThreadId;
-static inline ThreadId thread_self(void) { return (ThreadId)pthread_self(); }
+static inline ThreadId thread_self(void) {
+#if defined(__linux__) && defined(__x86_64__)
+  ThreadId self; // the ABI keeps the address of a thread's control block here
+  __asm__("mov %%fs:0, %0" : "=r"(self));
+  return self;
+#else
+  return (ThreadId)pthread_self();
+#endif
+}
 
 // For each turn of a loop that waits for another thread. `spins` counts the turns.
 void thread_relax(unsigned spins);

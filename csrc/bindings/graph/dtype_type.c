@@ -6,9 +6,15 @@ typedef struct {
 } DTypeObject;
 
 // Types are made once and kept, so that `is` compares them.
+static PyObject *scalars[DT_SCALAR_COUNT];
+
+PyObject *dtype_object_if_made(DType dtype) {
+  return dtype < DT_SCALAR_COUNT ? scalars[dtype] : NULL;
+}
+
 PyObject *wrap_dtype(DType dtype) {
-  static PyObject *scalars[DT_SCALAR_COUNT], *all;
-  if (dtype < DT_SCALAR_COUNT && scalars[dtype]) return Py_NewRef(scalars[dtype]);
+  static PyObject *all;
+  if (dtype_object_if_made(dtype)) return Py_NewRef(scalars[dtype]);
   if (!all) all = checked(PyDict_New());
   PyObject *key = own(PyLong_FromUnsignedLong(dtype)), *object = PyDict_GetItem(all, key);
   if (!object) {

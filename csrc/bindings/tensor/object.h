@@ -47,6 +47,9 @@ PyObject *compare_tensors(PyObject *self, PyObject *other, int op);
 // A Tensor, an array or an expression of variables as a node, or a number as itself.
 Arg required_operand(PyObject *value, Tensor *like);
 
+// indices.c
+extern PyMethodDef index_methods[];
+
 // creation.c
 extern PyMethodDef creation_methods[];
 

@@ -22,23 +22,31 @@ METHOD(move) {
   return like_self(call, move_tensor(self_of(call), op, sizes_of(a[1])));
 }
 
-METHOD(reduce) {
-  PyObject *a[2];
-  unpack(call, "_reduce(op, axes)", a);
-  Op op = op_of(a[0]);
-  Arg axes = sizes_of(a[1]);
-  UOp *node = value_of(call);
-  UOp *request = uop_new(OP_REDUCE_AXIS, node->dtype, &node, 1, TUPLE(arg_op(op), axes));
-  verify_node(request, ERROR_TYPE);
-  return result(call, tensor_reduce(node, op, reduced_axes(request, tensor_view(node).rank)));
-}
-
 static int axis_of(UOp *node, PyObject *given) {
   int64_t axis = integer_of(given);
   if (axis < 0 || axis >= tensor_view(node).rank)
     fail(ERROR_INDEX, "axis %lld is out of range for the shape %s", (long long)axis,
          tensor_shape_string(node));
   return (int)axis;
+}
+
+METHOD(reduce) {
+  PyObject *a[3];
+  unpack(call, "_reduce(op, axes, [keepdim])", a);
+  Op op = op_of(a[0]);
+  PyObject *given = items_of(a[1]);
+  UOp *node = value_of(call);
+  uint32_t axes = 0;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(given); i++)
+    axes |= 1u << axis_of(node, PyTuple_GET_ITEM(given, i));
+  return result(call, (truth_of(a[2], true) ? tensor_reduce : tensor_reduce_away)(node, op, axes));
+}
+
+METHOD(dot) {
+  PyObject *other;
+  unpack(call, "_dot(other)", &other);
+  UOp *left = value_of(call);
+  return result(call, tensor_dot(left, operand_of(tensor_of(other))));
 }
 
 METHOD(narrow) {
@@ -197,13 +205,47 @@ METHOD(as_array) {
 static UOp *outline(const Call *call) { return outline_of(self_of(call)); }
 
 GETTER(get_lazydata) { return wrap_uop(node_of(self_of(call))); }
-GETTER(get_dtype) { return wrap_dtype(outline(call)->dtype); }
 GETTER(get_device) { return wrap_arg(tensor_device(outline(call))); }
-GETTER(get_ndim) { return PyLong_FromLong(tensor_view(outline(call)).rank); }
+GETTER(find_dtype) { return wrap_dtype(outline(call)->dtype); }
+GETTER(find_ndim) { return PyLong_FromLong(tensor_view(outline(call)).rank); }
 
-GETTER(get_shape) {
+GETTER(find_shape) {
   View view = tensor_view(outline(call));
   return wrap_sizes(view.shape, view.rank);
+}
+
+// Composite ops ask for these three all the time, and to open a scope takes longer than to answer.
+static UOp *outline_at_hand(PyObject *self) {
+  return tensor_in(self) && !recorder ? tensor_in(self)->node : NULL;
+}
+
+static PyObject *get_dtype(PyObject *self, void *closure) {
+  const UOp *node = outline_at_hand(self);
+  PyObject *known = node ? dtype_object_if_made(node->dtype) : NULL;
+  return known ? Py_NewRef(known) : find_dtype(self, closure);
+}
+
+static PyObject *get_ndim(PyObject *self, void *closure) {
+  UOp *node = outline_at_hand(self);
+  return node ? PyLong_FromLong(tensor_view(node).rank) : find_ndim(self, closure);
+}
+
+static PyObject *get_shape(PyObject *self, void *closure) {
+  UOp *node = outline_at_hand(self);
+  if (!node) return find_shape(self, closure);
+  View view = tensor_view(node);
+  int64_t lengths[MAX_RANK]; // allocating can run a finalizer, which may free the view
+  for (int axis = 0; axis < view.rank; axis++) {
+    if (!size_is_known(view.shape[axis])) return find_shape(self, closure);
+    lengths[axis] = view.shape[axis].integer;
+  }
+  PyObject *shape = PyTuple_New(view.rank);
+  for (int axis = 0; shape && axis < view.rank; axis++) {
+    PyObject *length = PyLong_FromLongLong(lengths[axis]);
+    PyTuple_SET_ITEM(shape, axis, length);
+    if (!length) Py_CLEAR(shape);
+  }
+  return shape;
 }
 
 static Py_hash_t tensor_hash(PyObject *self) { return PyBaseObject_Type.tp_hash(self); }
@@ -249,6 +291,7 @@ static PyMethodDef methods[] = {
     ENTRY("_move", move, NULL),
     ENTRY("_narrow", narrow, NULL),
     ENTRY("_reduce", reduce, NULL),
+    ENTRY("_dot", dot, NULL),
     ENTRY("_scan", scan, NULL),
     ENTRY("_positions", positions, NULL),
     ENTRY("_gather", gather, NULL),
@@ -271,8 +314,8 @@ static PyMethodDef methods[] = {
 bool init_tensor_type(void) {
   static PyMethodDef all_methods[64];
   static PyGetSetDef all_properties[16];
-  const PyMethodDef *const method_tables[] = {methods, operator_methods, creation_methods,
-                                              autograd_methods};
+  const PyMethodDef *const method_tables[] = {methods, operator_methods, index_methods,
+                                              creation_methods, autograd_methods};
   const PyGetSetDef *const property_tables[] = {properties, autograd_properties};
   size_t count = 0;
   for (size_t i = 0; i < COUNT_OF(method_tables); i++)

@@ -14,8 +14,20 @@ typedef struct {
   size_t bytes;
 } Block;
 
+// Small blocks of one size, since aligned_alloc() has no quick path. Sanitizers must see each free.
+#ifdef __SANITIZE_ADDRESS__
+enum { MOST_SHELVED = 0 };
+#else
+enum { MOST_SHELVED = 8 };
+#endif
+typedef struct {
+  void *first; // each block starts with the address of the next
+  int count;
+} Shelf;
+
 static Block kept[MOST_BLOCKS]; // oldest first
 static size_t kept_count, kept_bytes;
+static Shelf shelves[SMALLEST_KEPT / HOST_ALIGNMENT];
 static Block idle_arena;
 static size_t reservations;
 
@@ -24,7 +36,7 @@ static size_t block_bytes(size_t bytes) {
   size_t grain = bytes >= 4 * (size_t)HUGE_PAGE
                      ? HUGE_PAGE
                      : MAX((size_t)1 << ceil_log2(bytes) >> 4, HOST_ALIGNMENT);
-  return (MAX(bytes, 1) + grain - 1) / grain * grain;
+  return (MAX(bytes, 1) + grain - 1) & ~(grain - 1);
 }
 
 static void *map_block(size_t bytes) {
@@ -45,6 +57,17 @@ static void *take_kept(size_t index) {
   return memory;
 }
 
+static void *take_shelved(Shelf *shelf) {
+  void *memory = shelf->first;
+  shelf->first = *(void **)memory;
+  shelf->count--;
+  return memory;
+}
+
+static Shelf *shelf_for(size_t bytes) {
+  return bytes < SMALLEST_KEPT ? &shelves[bytes / HOST_ALIGNMENT] : NULL;
+}
+
 static void drop_oldest(void) {
   size_t bytes = kept[0].bytes;
   unmap_block(take_kept(0), bytes);
@@ -59,6 +82,8 @@ static void trim(const Allocator *self) {
   (void)self;
   drop_idle_arena();
   while (kept_count) drop_oldest();
+  for (size_t i = 0; i < COUNT_OF(shelves); i++)
+    while (shelves[i].count) free(take_shelved(&shelves[i]));
 }
 
 static _Noreturn void refuse(size_t bytes) {
@@ -68,7 +93,9 @@ static _Noreturn void refuse(size_t bytes) {
 static void *allocate(const Allocator *self, size_t wanted) {
   size_t bytes = block_bytes(wanted);
   if (allocation_fails()) refuse(wanted);
-  for (size_t i = kept_count; bytes >= SMALLEST_KEPT && i-- > 0;)
+  Shelf *shelf = shelf_for(bytes);
+  if (shelf && shelf->count) return take_shelved(shelf);
+  for (size_t i = kept_count; !shelf && i-- > 0;)
     if (kept[i].bytes == bytes) return take_kept(i);
   void *memory = map_block(bytes);
   if (!memory) trim(self);
@@ -78,7 +105,13 @@ static void *allocate(const Allocator *self, size_t wanted) {
 
 static void give_back(void *memory, size_t wanted) {
   size_t bytes = block_bytes(wanted);
-  if (bytes < SMALLEST_KEPT || bytes > MOST_BYTES_KEPT) {
+  Shelf *shelf = shelf_for(bytes);
+  if (shelf && shelf->count < MOST_SHELVED) {
+    *(void **)memory = shelf->first;
+    *shelf = (Shelf){memory, shelf->count + 1};
+    return;
+  }
+  if (shelf || bytes > MOST_BYTES_KEPT) {
     unmap_block(memory, bytes);
     return;
   }

@@ -22,7 +22,7 @@ static UOp *described(UOp *node) {
 }
 
 UOp *tensor_mark(UOp *node, Op marker) {
-  return described(uop_new(marker, node->dtype, &node, 1, next_serial()));
+  return described(uop_unique(marker, node->dtype, &node, 1, next_serial()));
 }
 
 UOp *tensor_track(UOp *node, int64_t owner) {
@@ -35,7 +35,11 @@ static UOp *distinct(UOp *node) {
 
 static UOp *numbered_buffer(Arg serial, Arg device, int64_t size, DType dtype) {
   Arg details = TUPLE(device, arg_int(size), arg_dtype(dtype));
-  return uop_new(OP_BUFFER, dtype_pointer(dtype, SPACE_GLOBAL), NULL, 0, TUPLE(serial, details));
+  DType pointer = dtype_pointer(dtype, SPACE_GLOBAL);
+  if (serial.integer <= LITERAL_SERIAL)
+    return uop_new(OP_BUFFER, pointer, NULL, 0, TUPLE(serial, details));
+  return uop_unique(OP_BUFFER, pointer, NULL, 0,
+                    arg_box(box_unique(ARG_TUPLE, (Arg[]){serial, details}, 2)));
 }
 
 UOp *buffer_node(Arg device, int64_t size, DType dtype) {
@@ -52,7 +56,7 @@ size_t placeholder_number(const UOp *placeholder) {
 
 UOp *placeholder_renumbered(const UOp *placeholder, size_t number) {
   return uop_new(
-      OP_BUFFER, placeholder->dtype, NULL, 0,
+      OP_BUFFER, dtype_pointer(dtype_base(placeholder->dtype), SPACE_GLOBAL), NULL, 0,
       TUPLE(arg_int(LITERAL_SERIAL - 1 - (int64_t)number), arg_item(placeholder->arg, 1)));
 }
 
@@ -222,6 +226,16 @@ UOp *tensor_reduce(UOp *node, Op op, uint32_t axes) {
   return count ? distinct(uop_new(OP_REDUCE_AXIS, node->dtype, &node, 1,
                                   TUPLE(arg_op(op), arg_tuple(listed, count))))
                : node;
+}
+
+UOp *tensor_reduce_away(UOp *node, Op op, uint32_t axes) {
+  UOp *reduced = tensor_reduce(node, op, axes);
+  View view = tensor_view(node);
+  Size shape[MAX_RANK];
+  size_t rank = 0;
+  for (int axis = 0; axis < view.rank; axis++)
+    if (!(axes >> axis & 1)) shape[rank++] = view.shape[axis];
+  return tensor_move(reduced, OP_RESHAPE, arg_tuple(shape, rank));
 }
 
 UOp *tensor_scan(UOp *node, Op op, int axis) {

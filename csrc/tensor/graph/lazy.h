@@ -59,6 +59,8 @@ UOp *tensor_alu(Op op, UOp *const *operands, size_t count);
 UOp *tensor_biased_max(UOp *first, UOp *second, int winner);
 // Keeps the reduced axes, with length 1. `axes` has a bit for each.
 UOp *tensor_reduce(UOp *node, Op op, uint32_t axes);
+// The same without those axes.
+UOp *tensor_reduce_away(UOp *node, Op op, uint32_t axes);
 // The running reduction along an axis.
 UOp *tensor_scan(UOp *node, Op op, int axis);
 

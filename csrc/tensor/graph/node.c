@@ -259,14 +259,14 @@ static void describe(UOp *node) {
                : node->op == OP_BUFFER ? buffer_node_device(node)
                : is_leaf               ? buffer_node_device(node->src[0])
                                        : tensor_device(node->src[0]);
-  node->tensor = heap_alloc(sizeof(TensorInfo));
-  *node->tensor = (TensorInfo){.tracker = retain(&tracker->object),
-                               .base = is_view ? node->src[0]->tensor->base : node,
-                               .device = retain(device.box),
-                               .constant = retain(constant),
-                               .body = body_serial(),
-                               .is_reader = !is_leaf,
-                               .is_tracked = !is_leaf && passes_gradient(node)};
+  TensorInfo *info = node->tensor = part_alloc(sizeof *info);
+  info->tracker = retain(tracker);
+  info->base = is_view ? node->src[0]->tensor->base : node;
+  info->device = retain(device.box);
+  info->constant = retain(constant);
+  info->body = body_serial();
+  info->is_reader = !is_leaf;
+  info->is_tracked = !is_leaf && passes_gradient(node);
   for (uint32_t i = 0; !is_leaf && i < node->source_count; i++) node->src[i]->tensor->uses++;
   if (!is_leaf && !is_view && !constant) note_sources(node);
 }

@@ -19,8 +19,7 @@ static UOp *literal_like(Canonical *canonical, UOp *node, UOp *scalar) {
 static UOp *placeholder_for(Canonical *canonical, Map *placeholders, UOp *buffer) {
   UOp *placeholder = map_get(placeholders, buffer);
   if (placeholder) return placeholder;
-  placeholder = placeholder_node(canonical->inputs.count, buffer_node_device(buffer),
-                                 buffer_node_size(buffer), dtype_base(buffer->dtype));
+  placeholder = placeholder_renumbered(buffer, canonical->inputs.count);
   map_set(placeholders, buffer, placeholder);
   LIST_PUSH(canonical->inputs, buffer);
   return placeholder;

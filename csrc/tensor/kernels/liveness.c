@@ -1,5 +1,7 @@
 #include "tensor/kernels/liveness.h"
 
+#include "tensor/graph/lazy.h"
+
 typedef struct {
   uint32_t inner_uses;
   bool is_root;
@@ -12,15 +14,12 @@ static Demand *demand_of(const Canonical *canonical, Demand *demands, const UOp 
 }
 
 static bool *spared_inputs(const Canonical *canonical, const Demand *demands) {
-  Map numbers = {0};
   bool *is_spared = SCRATCH(bool, canonical->inputs.count);
   uint32_t *inner_uses = SCRATCH(uint32_t, canonical->inputs.count);
-  for (size_t i = 0; i < canonical->inputs.count; i++)
-    map_set_index(&numbers, canonical->inputs.items[i], i);
   for (size_t at = 0; at < canonical->order.count; at++) {
     UOp *node = canonical->order.items[at], *copy = canonical->copies[at];
     if (!copy || copy->op != OP_BUFFER) continue;
-    ptrdiff_t input = map_get_index(&numbers, tensor_stored(node));
+    size_t input = placeholder_number(copy);
     inner_uses[input] += node->op == OP_BUFFER ? demands[at].inner_uses : 1;
     // The host may have put an exposed node into a graph that is not yet known to be a tensor's.
     is_spared[input] |= demands[at].is_reachable || node->tensor->is_exposed;

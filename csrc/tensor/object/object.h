@@ -77,6 +77,13 @@ UOp *outline_of(Tensor *tensor);
 
 // By a movement op. As in NumPy, padding copies, and so does a reshape that strides cannot express.
 Tensor *move_tensor(Tensor *source, Op op, Arg arg);
+// What an index takes of the next axis: `count` elements from `first` on, `step` apart.
+typedef struct {
+  enum { PICK_ALL, PICK_SLICE, PICK_ONE, PICK_NEW_AXIS } kind; // the third drops the axis
+  int64_t first, count, step;
+} Pick;
+// There is a pick for each axis, in order, and those for new axes are among them.
+Tensor *picked_view(Tensor *source, const Pick *picks, size_t count);
 // Of the last two axes, which have one length.
 Tensor *diagonal_view(Tensor *source);
 // No gradient flows through it.

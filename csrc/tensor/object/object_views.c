@@ -47,6 +47,34 @@ Tensor *move_tensor(Tensor *source, Op op, Arg arg) {
   return view;
 }
 
+static Arg span_of(Pick pick) {
+  if (!pick.count) return TUPLE(arg_int(0), arg_int(0));
+  int64_t last = pick.first + (pick.count - 1) * pick.step;
+  return TUPLE(arg_int(MIN(pick.first, last)), arg_int(MAX(pick.first, last) + 1));
+}
+
+Tensor *picked_view(Tensor *source, const Pick *picks, size_t count) {
+  View view = tensor_view(outline_of(source));
+  Arg spans[MAX_RANK], steps[MAX_RANK], shape[MAX_RANK];
+  size_t axis = 0, rank = 0;
+  bool has_steps = false, has_other_axes = false;
+  for (const Pick *pick = picks; pick < picks + count; pick++) {
+    bool is_new = pick->kind == PICK_NEW_AXIS, is_all = pick->kind == PICK_ALL;
+    has_other_axes |= is_new || pick->kind == PICK_ONE;
+    if (pick->kind != PICK_ONE) {
+      check_rank(rank + 1);
+      shape[rank++] = is_all ? view.shape[axis] : arg_int(is_new ? 1 : pick->count);
+    }
+    if (is_new) continue;
+    spans[axis] = is_all ? TUPLE(arg_int(0), view.shape[axis]) : span_of(*pick);
+    steps[axis] = arg_int(pick->count > 1 ? pick->step : 1);
+    has_steps |= !size_is(steps[axis++], 1);
+  }
+  Tensor *picked = move_tensor(source, OP_SHRINK, arg_tuple(spans, axis));
+  if (has_steps) picked = move_tensor(picked, OP_STRIDE, arg_tuple(steps, axis));
+  return has_other_axes ? move_tensor(picked, OP_RESHAPE, arg_tuple(shape, rank)) : picked;
+}
+
 static Box *diagonal_of(const Box *layout) {
   Draft draft;
   draft_from(&draft, tracker_view(layout));

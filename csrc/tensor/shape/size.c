@@ -65,7 +65,8 @@ Size size_normalised(UOp *node) {
 }
 
 Size size_from_arg(Arg value) {
-  if (value.kind == ARG_INT || value.kind == ARG_LARGE_INT) return checked(arg_exact(value));
+  if (size_is_known(value)) return value;
+  if (value.kind == ARG_LARGE_INT) return checked(arg_exact(value));
   if (value.kind != ARG_UOP || !dtype_is_signed(value.uop->dtype) ||
       dtype_lanes(value.uop->dtype) > 1)
     fail(ERROR_TYPE, "sizes must be integers of at most 64 bits, or UOps of a signed integer type");
@@ -199,16 +200,4 @@ bool size_has_variable(Size a) {
   for (size_t at = 0; at < order.count; at++)
     if (order.items[at]->op == OP_DEFINE_VAR) return true;
   return false;
-}
-
-bool sizes_same(const Size *a, const Size *b, int count) {
-  for (int i = 0; i < count; i++)
-    if (!arg_same(a[i], b[i])) return false;
-  return true;
-}
-
-bool sizes_known(const Size *sizes, int count) {
-  for (int i = 0; i < count; i++)
-    if (!size_is_known(sizes[i])) return false;
-  return true;
 }

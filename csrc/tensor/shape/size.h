@@ -34,8 +34,19 @@ Size size_as_bound(Size a);
 
 // ADD, MUL, MAX, IDIV or MOD.
 Size size_apply(Op op, Size a, Size b);
-static inline Size size_add(Size a, Size b) { return size_apply(OP_ADD, a, b); }
-static inline Size size_mul(Size a, Size b) { return size_apply(OP_MUL, a, b); }
+static inline Size size_add(Size a, Size b) {
+  int64_t sum;
+  return size_is_known(a) && size_is_known(b) && !__builtin_add_overflow(a.integer, b.integer, &sum)
+             ? arg_int(sum)
+             : size_apply(OP_ADD, a, b);
+}
+static inline Size size_mul(Size a, Size b) {
+  int64_t product;
+  return size_is_known(a) && size_is_known(b) &&
+                 !__builtin_mul_overflow(a.integer, b.integer, &product)
+             ? arg_int(product)
+             : size_apply(OP_MUL, a, b);
+}
 static inline Size size_sub(Size a, Size b) { return size_add(a, size_mul(b, arg_int(-1))); }
 Size size_smaller(Size a, Size b);
 // Of a size that is not negative, by a positive number.
@@ -52,5 +63,15 @@ bool size_has_variable(Size a);
 
 // Whether a < b, or `otherwise` if that depends on a variable.
 bool size_less(Size a, Size b, bool otherwise);
-bool sizes_same(const Size *a, const Size *b, int count);
-bool sizes_known(const Size *sizes, int count);
+
+static inline bool sizes_same(const Size *a, const Size *b, int count) {
+  for (int i = 0; i < count; i++)
+    if (!arg_same(a[i], b[i])) return false;
+  return true;
+}
+
+static inline bool sizes_known(const Size *sizes, int count) {
+  for (int i = 0; i < count; i++)
+    if (!size_is_known(sizes[i])) return false;
+  return true;
+}

@@ -25,6 +25,7 @@ bool tracker_is_known(const Box *tracker) {
 
 // The first `kept` views, and then `view`.
 static Box *restack(const Box *tracker, uint32_t kept, Box *view) {
+  if (!kept) return tracker_of(view);
   Arg *views = memcpy(scratch((kept + 1) * sizeof(Arg)), tracker->items, kept * sizeof(Arg));
   views[kept] = arg_box(view);
   return box_new(ARG_TRACKER, views, kept + 1);
@@ -49,7 +50,7 @@ static Box *reshape(Box *tracker, Arg arg) {
   if (size_less(before, after, false) || size_less(after, before, false))
     fail(ERROR_VALUE, "cannot reshape %s to %s", sizes_string(view.shape, view.rank),
          sizes_string(shape, rank));
-  Box *direct = view_reshape(view, shape, rank);
+  Box *direct = view.is_contiguous ? plain : view_reshape(view, shape, rank);
   return restack(tracker, tracker->count - (direct != NULL), direct ? direct : plain);
 }
 

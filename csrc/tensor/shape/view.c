@@ -27,12 +27,17 @@ static void row_major(const Size *shape, int rank, Size *strides) {
   }
 }
 
+static void check_sizes(const Size *shape, int rank) {
+  for (int axis = 0; axis < rank; axis++)
+    if (size_max(shape[axis]) < 0)
+      fail(ERROR_VALUE, "the shape %s has a negative size", sizes_string(shape, rank));
+}
+
 void draft_init(Draft *draft, const Size *shape, int rank) {
+  check_sizes(shape, rank);
   draft->rank = rank;
   draft->offset = arg_int(0);
   for (int axis = 0; axis < rank; axis++) {
-    if (size_max(shape[axis]) < 0)
-      fail(ERROR_VALUE, "the shape %s has a negative size", sizes_string(shape, rank));
     draft->shape[axis] = shape[axis];
     set_mask(draft, axis, arg_int(0), shape[axis]);
   }
@@ -90,9 +95,14 @@ Box *draft_finish(Draft *draft) {
 }
 
 Box *view_contiguous(const Size *shape, int rank) {
-  Draft draft;
-  draft_init(&draft, shape, rank);
-  return draft_finish(&draft);
+  Arg items[VIEW_HEADER_ITEMS + 2 * MAX_RANK];
+  check_sizes(shape, rank);
+  items[0] = arg_int(rank);
+  items[1] = arg_bool(true);
+  items[2] = arg_int(0);
+  for (int axis = 0; axis < rank; axis++) items[VIEW_HEADER_ITEMS + axis] = shape[axis];
+  row_major(shape, rank, items + VIEW_HEADER_ITEMS + rank);
+  return box_new(ARG_VIEW, items, VIEW_HEADER_ITEMS + 2 * rank);
 }
 
 bool view_is_known(View view) {

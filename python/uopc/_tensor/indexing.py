@@ -91,8 +91,6 @@ class Indexing(TensorBase):
         the result at which their shape goes.
         """
         sizes = self.shape
-        if type(indices) is int and sizes:
-            return self._row(indices), {}, 0
         if isinstance(indices, TensorBase) and indices.dtype in _INTEGERS and sizes:
             return self, {0: indices}, 0
         items, used, has_ellipsis = [], 0, False
@@ -159,10 +157,6 @@ class Indexing(TensorBase):
         if isinstance(index, int) and not -most(size) <= index < most(size):
             raise IndexError(f"index {index} is out of range for axis {axis} of {self.shape}")
         return index + size if most(index) < 0 else index
-
-    def _row(self: T, index: int) -> T:
-        at = self._position(index, 0)
-        return self._narrow(0, at, at + 1)._move(Ops.RESHAPE, self.shape[1:])
 
     def _offender(self: T, is_bad: T) -> T:
         """One of the values that are bad, or 0 if none is."""
@@ -275,8 +269,8 @@ class Indexing(TensorBase):
 
         Indexed by expressions of a Func's Vars, it gives an expression that reads it.
         """
-        if type(indices) is int and self.ndim:
-            return self._row(indices)
+        if (view := self._picked(indices)) is not None:
+            return view
         for item in indices if isinstance(indices, tuple) else (indices,):
             if type(item) is UOp and is_func_expression(item):
                 return input_for(self)._read(indices)
@@ -288,10 +282,11 @@ class Indexing(TensorBase):
 
     def __setitem__(self: T, indices: Any, value: Any) -> None:
         """Assigns as NumPy does. Of several values for one element, the last stays."""
-        view, arrays, place = self._select(indices)
+        picked = self._picked(indices)
+        view, arrays, place = self._select(indices) if picked is None else (picked, {}, 0)
         source = self._as_tensor(value, self.dtype)
         if not arrays:
-            view._assign(source._fitted(view.shape))
+            view._assign(source._fitted(view.shape) if source.ndim else source)
             return
         (axis, first), *others = arrays.items()
         is_lone_mask = not others and _is_mask(first)

@@ -26,20 +26,7 @@ class Matrices(TensorBase):
     def dot(self: T, w: T, dtype: DTypeLike | None = None) -> T:
         """The matrix product. Leading axes broadcast, and a vector loses its axis."""
         left, right, result = self._factors(w, dtype)
-        own, other = self.shape, w.shape
-        if not own or not other or not own[-1] == other[-2:][0]:
-            raise RuntimeError(f"cannot multiply matrices of shapes {own} and {other}")
-        if (rank := len(other)) > 1:
-            right = right._move(Ops.PERMUTE, (*range(rank - 2), rank - 1, rank - 2))
-            if len(own) > 1:
-                left = left._move(Ops.RESHAPE, (*own[:-1], 1, own[-1]))
-                right = right._move(Ops.RESHAPE, (*other[:-2], 1, other[-1], other[-2]))
-        try:
-            products = left * right
-        except ValueError:
-            raise RuntimeError(f"cannot multiply matrices of shapes {own} and {other}") from None
-        shape = products.shape[:-1]
-        return products._reduce(Ops.ADD, (len(shape),))._move(Ops.RESHAPE, shape)._cast(result)
+        return left._dot(right)._cast(result)
 
     def matmul(self: T, x: T, reverse: bool = False, dtype: DTypeLike | None = None) -> T:
         """`self @ x`, or `x @ self` if reversed."""

@@ -14,9 +14,7 @@ _WIDE = frozenset((dtypes.float32, dtypes.float64, dtypes.int64, dtypes.uint64))
 
 class Reductions(TensorBase):
     def _reduced(self: T, op: Ops, axis: Axes, keepdim: bool) -> T:
-        axes = self._axes(axis)
-        result = self._reduce(op, axes)
-        return result if keepdim else result._without(axes)
+        return self._reduce(op, self._axes(axis), keepdim)
 
     def _without(self: T, axes: tuple[int, ...]) -> T:
         """Drops axes of length 1."""
@@ -40,7 +38,7 @@ class Reductions(TensorBase):
 
     def _accumulated(self: T, op: Ops, axis: Axes, keepdim: bool, dtype: DTypeLike | None) -> T:
         if dtype is None and self.dtype in _WIDE:
-            return self._reduced(op, axis, keepdim)
+            return self._reduce(op, self._axes(axis), keepdim)
         wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
         total = self._cast(wanted)._cast(accumulator(wanted))._reduced(op, axis, keepdim)
         return total._cast(wanted)

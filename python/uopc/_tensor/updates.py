@@ -17,11 +17,13 @@ def _kind(tensor: TensorBase) -> int:
 
 
 def _in_place(name: str) -> Callable[[T, Any], T]:
+    method = f"__{name}__"
+
     def update(self: T, x: Any) -> T:
-        value = getattr(self, f"__{name}__")(x)
+        value = getattr(self, method)(x)
         if value is NotImplemented:
             return NotImplemented  # type: ignore[no-any-return]
-        if _kind(value) > _kind(self):
+        if value.dtype is not self.dtype and _kind(value) > _kind(self):
             raise TypeError(f"cannot store a result of {value.dtype} in place in {self.dtype}")
         return self._assign(value)
 
