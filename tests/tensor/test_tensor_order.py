@@ -186,6 +186,20 @@ def test_logcumsumexp_of_far_apart_values(length):
     with np.errstate(invalid="ignore"):
         expected = np.logaddexp.accumulate(array[:length])
     assert_allclose(Tensor(array[:length]).logcumsumexp().numpy(), expected, rtol=1e-6)
+    columns = Tensor(array[:length, None].repeat(2000, 1))  # so many that they are taken in pairs
+    assert_allclose(columns.logcumsumexp().numpy()[:, -1], expected, rtol=1e-6)
+
+
+def test_logcumsumexp_keeps_the_digits_of_small_terms():
+    assert_allclose(Tensor([0.0, -30]).logcumsumexp().numpy(), [0, np.exp(-30)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("length", [5, 301])
+def test_logcumsumexp_shares_its_gradient_among_ties(length):
+    array = np.random.default_rng(0).integers(-2, 3, length).astype(np.float32)
+    x, powers = Tensor(array), np.exp(array.astype(np.float64))
+    expected = powers * (1 / powers.cumsum())[::-1].cumsum()[::-1]
+    assert_allclose(x.logcumsumexp().sum().gradient(x)[0].numpy(), expected, rtol=1e-4)
 
 
 def test_sorting_inside_a_loop():
