@@ -39,7 +39,13 @@ ARRANGEMENTS = {
     "one run, transposed": ((2, 3, 3, 9, 11), (4, 3, 2, 3, 3)),
     "batch last": ((8, 64, 2, 2), (48, 64, 3, 3), 1, 1, 1),
     "batch last, in phases": ((8, 64, 4, 3), (96, 64, 3, 3), 2, 1, 1),
-    "large filters": ((1, 90, 5, 4), (90, 90, 3, 3), (2, 1), 1, 1),
+    "rows in parts": ((8, 160, 4, 4), (168, 160, 3, 3), 1, 1, 1),
+    "rows and columns in parts": ((32, 160, 4, 4), (168, 160, 3, 3), 1, 1, 1),
+    "uneven parts": ((16, 256, 4, 3), (512, 128, 2, 3), 1, (1, 0), (1, 2)),
+    "strided parts": ((16, 200, 5, 3), (208, 200, 3, 3), (2, 1), 1, 1),
+    "large filters": ((13, 90, 9, 4), (90, 90, 3, 3), (2, 1), 1, 1),
+    "large filters, few places": ((1, 90, 9, 4), (90, 90, 3, 3), (2, 1), 1, 1),
+    "huge filters": ((1, 240, 16, 16), (248, 240, 3, 3), 1, 1, 1),
     "mostly edge": ((2, 4, 9, 8), (32, 2, 5, 4)),
     "blocks and a rest": ((37, 2, 9, 9), (8, 2, 3, 3), 1, 1, 1),
     "depthwise": ((3, 5, 20, 20), (5, 1, 3, 3), 1, 1, 1),
@@ -70,6 +76,11 @@ def test_the_gradients_of_a_convolution_store_no_windows(stride):
 def test_taps_that_meet_only_padding_are_left_out():
     x, w = Tensor(whole(4, 8, 1, 1)), Tensor(whole(8, 8, 3, 3))
     assert operations_of(x.conv2d(w, padding=1)) <= 2 * 4 * 8 * 8
+
+
+def test_the_outer_rows_of_a_small_image_have_fewer_taps():
+    x, w = Tensor(whole(32, 128, 4, 4), "CPU"), Tensor(whole(128, 128, 3, 3), "CPU")
+    assert operations_of(x.conv2d(w, padding=1)) < 0.9 * 2 * x.numel() * 128 * 9
 
 
 def test_each_element_looks_only_at_the_windows_that_hold_it():

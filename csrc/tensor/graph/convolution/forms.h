@@ -8,6 +8,7 @@
 enum { LEADING_AXES = 2, MAX_SLIDES = (MAX_RANK - 5) / 2 };
 // Graphs are built before there is a target, so this is for the widest vectors of float32.
 enum { WHOLE_VECTOR = 16 };
+enum { MUCH_WORK = 1 << 24 }; // multiply-adds that repay compiling one more kernel
 
 typedef struct {
   int64_t groups;
@@ -43,6 +44,10 @@ typedef struct {
   bool has_channels_last; // in memory, and so innermost in the sum
 } Bank;
 
+static inline const Size *taps_of(Bank bank) {
+  return tensor_view(bank.filters).shape + bank.output_axes + 2;
+}
+
 UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry);
 // The same value, as a view of memory that has the batch innermost.
 UOp *summed_with_batch_last(UOp *images, Bank bank, const Geometry *geometry);
@@ -50,3 +55,9 @@ UOp *summed_with_batch_last(UOp *images, Bank bank, const Geometry *geometry);
 // ragged, the batch can fill them, for the price of transposing the images and the responses.
 bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry,
                                const Size *places);
+
+// parts.c: on a small image, many taps of the outer rows and columns would meet only padding. This
+// is summed_windows(), stored, in parts that leave those out. A column is `width` elements wide.
+UOp *summed_in_parts(UOp *images, Bank bank, const Geometry *geometry, int64_t width);
+// Of the multiply-adds, by the rows alone. For both, the images' shape is known.
+double share_saved_by_parts(UOp *images, Bank bank, const Geometry *geometry);

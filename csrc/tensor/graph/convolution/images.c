@@ -2,7 +2,12 @@
 #include "tensor/graph/arithmetic.h"
 #include "tensor/graph/convolution/forms.h"
 
-enum { LARGE_FILTERS = 1 << 16 }; // elements, which are not likely to be in the cache
+enum {
+  LARGE_FILTERS = 1 << 16,       // elements, which are not likely to be in the cache
+  HUGE_FILTERS = 1 << 19,        // elements, which are slow even when every tap is read
+  FEW_PLACES = 4 * WHOLE_VECTOR, // in the whole batch, which one pass over the filters serves
+  MANY_PLACES = 4 * FEW_PLACES,  // whose passes repay transposing the filters first
+};
 
 // A place in an image is a whole number of strides and a *phase*. Only some taps reach a phase, and
 // they make a convolution of stride 1. Neighbouring phases that differ only in their first tap
@@ -72,14 +77,27 @@ static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
   return reframed(moved_by(images, OP_PERMUTE, &order), others);
 }
 
+static double places_in(UOp *responses) {
+  View view = tensor_view(responses);
+  return most_in(view.shape, 1) * most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES);
+}
+
 // The sum over outputs goes down the columns of the filters, which is slow if they are large. A
 // schedule packs those of a plain matrix for itself.
-static Bank transposed_bank(UOp *filters, int64_t groups) {
+static bool is_slow_to_read(UOp *filters, int64_t groups) {
   View view = tensor_view(filters);
-  Bank bank = {in_groups(filters, 0, groups), 1,
-               tensor_size(filters) / groups >= LARGE_FILTERS &&
-                   most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES) > 1};
-  if (bank.has_channels_last) bank.filters = stored_rotated(bank.filters, 1, 2, view.rank + 1);
+  return tensor_size(filters) / groups >= LARGE_FILTERS &&
+         most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES) > 1;
+}
+
+// A phase reads only some of the taps, so with strides those are stored apart.
+static Bank transposed_bank(UOp *responses, UOp *filters, int64_t groups, bool is_strided) {
+  bool is_stored = is_slow_to_read(filters, groups) && places_in(responses) >= MANY_PLACES &&
+                   (is_strided || tensor_size(filters) / groups >= HUGE_FILTERS);
+  Bank bank = {in_groups(filters, 0, groups), 1, is_stored && is_strided};
+  if (is_stored)
+    bank.filters =
+        stored_rotated(bank.filters, 1, 2, is_strided ? tensor_view(filters).rank + 1 : 3);
   bank.filters = axes_rotated(bank.filters, 1, 2, 3);
   return bank;
 }
@@ -98,6 +116,14 @@ static bool is_mostly_edge(UOp *responses, UOp *filters, const Geometry *geometr
          most_in(tensor_view(filters).shape, 1) >= (double)geometry->groups * WHOLE_VECTOR;
 }
 
+// Their windows are then small beside the filters, and come from a plain product of matrices.
+static bool has_few_places(UOp *responses, UOp *filters, int64_t groups) {
+  View view = tensor_view(responses);
+  return is_slow_to_read(filters, groups) && view_is_known(view) &&
+         places_in(responses) <= FEW_PLACES &&
+         most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES) >= WHOLE_VECTOR;
+}
+
 static UOp *images_from_windows(UOp *responses, UOp *filters, const Geometry *geometry, Arg shape) {
   int count = geometry->count, taps_end = 4 + count;
   responses = with_new_axes(in_groups(responses, 1, geometry->groups), 3, 1 + count);
@@ -112,7 +138,8 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
   Geometry geometry = *given;
   int count = geometry.count;
   Arg whole = arg_tuple(shape, (size_t)count + LEADING_AXES);
-  if (is_mostly_edge(responses, filters, given, shape))
+  if (is_mostly_edge(responses, filters, given, shape) ||
+      has_few_places(responses, filters, given->groups))
     return images_from_windows(responses, filters, given, whole);
   PhaseList lists[MAX_SLIDES] = {0};
   const Phases *chosen[MAX_SLIDES];
@@ -134,7 +161,7 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
     slide->stride = (int64_t)MIN(slide->stride, size_max(length)); // now the phases that are used
     is_strided |= slide->stride > 1;
   }
-  Bank bank = transposed_bank(filters, geometry.groups);
+  Bank bank = transposed_bank(responses, filters, geometry.groups, is_strided);
   bool has_batch_last = is_better_with_batch_last(responses, bank, &unstrided, strides);
   UOp *images = NULL;
   for (int next = 0; next < count;) {

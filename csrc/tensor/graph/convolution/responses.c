@@ -3,11 +3,10 @@
 #include "tensor/graph/convolution/forms.h"
 
 enum {
-  EMPTY_SHARE = 8,     // one lane in this many may as well stay empty
-  MOVING_COST = 48,    // multiply-adds that take as long as moving one element does
-  PACKING_COST = 12,   // likewise, within the cache
-  MUCH_WORK = 1 << 24, // multiply-adds that repay compiling one more kernel
-  FEW_OUTPUTS = 128,   // with more, reading windows in place costs more than packing them
+  EMPTY_SHARE = 8,   // one lane in this many may as well stay empty
+  MOVING_COST = 48,  // multiply-adds that take as long as moving one element does
+  PACKING_COST = 12, // likewise, within the cache
+  FEW_OUTPUTS = 128, // with more, reading windows in place costs more than packing them
 };
 
 UOp *in_groups(UOp *node, int axis, int64_t groups) {
@@ -28,10 +27,6 @@ UOp *windows_of(UOp *images, const Size *taps, const Geometry *geometry) {
     images = axis_unfolded(images, LEADING_AXES + i, taps[i].integer, geometry->slides[i].stride,
                            geometry->slides[i].dilation);
   return in_groups(images, 1, geometry->groups);
-}
-
-static const Size *taps_of(Bank bank) {
-  return tensor_view(bank.filters).shape + bank.output_axes + 2;
 }
 
 static double empty_lanes(int64_t run) {
@@ -144,7 +139,8 @@ bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry,
   bool keeps_width = last && arg_same(places[last], length_along(images, last)) &&
                      geometry->slides[last - 1].stride == 1;
   if (keeps_width || frame_for(images, bank, geometry).pitch) run *= places[last - 1].integer;
-  double saved = empty_lanes(run) - empty_lanes(run * view.shape[0].integer),
+  double saved = empty_lanes(run) - empty_lanes(run * view.shape[0].integer) +
+                 (view.shape[0].integer > 1 ? share_saved_by_parts(images, bank, geometry) : 0),
          work = most_in(filters.shape, filters.rank),
          moves = (double)view.shape[1].integer + most_in(filters.shape, 1 + bank.output_axes);
   return saved * EMPTY_SHARE > 1 && saved * work > moves * MOVING_COST;
@@ -159,7 +155,7 @@ UOp *summed_with_batch_last(UOp *images, Bank bank, const Geometry *geometry) {
   *slide = (Slide){1, size_mul(arg_int(slide->dilation), batch).integer,
                    size_mul(slide->before, batch), size_mul(slide->after, batch)};
   UOp *image = axes_joined(tensor_contiguous(axes_rotated(images, 0, 1, rank)), rank - 2, 2);
-  UOp *sums = tensor_contiguous(summed_windows(with_new_axes(image, 0, 1), bank, &widened));
+  UOp *sums = summed_in_parts(with_new_axes(image, 0, 1), bank, &widened, batch.integer);
   int last = tensor_view(sums).rank - 1;
   sums = axis_split(sums, last, size_apply(OP_IDIV, tensor_view(sums).shape[last], batch), batch);
   return axes_rotated(axes_joined(sums, 0, 2), 0, last, last + 1);
