@@ -11,7 +11,7 @@ enum { SIZE_CLASSES = 1 };
 enum { SIZE_CLASSES = 64 };
 #endif
 enum { GRAIN = 8, SLAB_BYTES = 256 << 10, FIRST_BUCKETS = 4096, LARGE_TABLE = 1 << 20 };
-enum { FETCHED_AHEAD = 32 };
+enum { FETCHED_AHEAD = 32, WAITING = 128 };
 enum { ALIGNMENT = 2 * GRAIN }; // as from malloc, for a slot whose size is a multiple of it
 
 static void destroy_resource(Object *object, Object **dead) {
@@ -27,6 +27,9 @@ static size_t slab_left;
 
 static Object *first_buckets[FIRST_BUCKETS];
 static Object **buckets = first_buckets;
+// New objects wait here while their buckets are fetched. Most die first, and so never miss the
+// cache.
+static Object *waiting[WAITING];
 static size_t bucket_count = FIRST_BUCKETS, interned_count;
 
 void object_set_destructor(ObjectClass class_index, Destructor destructor) {
@@ -131,24 +134,41 @@ static void grow_table(void) {
   bucket_count = count;
 }
 
-Object *object_bucket(uint64_t hash) { return buckets[hash & (bucket_count - 1)]; }
+static Object **bucket_of(uint64_t hash) { return &buckets[hash & (bucket_count - 1)]; }
+
+static void put_in_bucket(Object *object) {
+  Object **bucket = bucket_of(object->hash);
+  object->next = *bucket;
+  *bucket = object;
+}
+
+Object *object_bucket(uint64_t hash) {
+  Object **seat = &waiting[hash % WAITING];
+  if (*seat && (*seat)->hash == hash) {
+    put_in_bucket(*seat);
+    *seat = NULL;
+  }
+  return *bucket_of(hash);
+}
 
 size_t object_interned_count(void) { return interned_count; }
 
 void object_intern(Object *object, uint64_t hash) {
   if (++interned_count > bucket_count) grow_table();
-  Object **bucket = &buckets[hash & (bucket_count - 1)];
+  Object **seat = &waiting[hash % WAITING];
+  if (*seat) put_in_bucket(*seat);
+  __builtin_prefetch(bucket_of(hash));
   object->hash = hash;
-  object->next = *bucket;
-  *bucket = object;
+  *seat = object;
   scope_adopt(object);
 }
 
 static void queue_dead(Object *object, Object **dead) {
   if (object->class_index != CLASS_RESOURCE) {
-    Object **link = &buckets[object->hash & (bucket_count - 1)];
+    Object **link = &waiting[object->hash % WAITING];
+    if (*link != object) link = bucket_of(object->hash);
     while (*link != object) link = &(*link)->next;
-    *link = object->next;
+    *link = object->next; // which is NULL while it waits
     interned_count--;
   }
   object->next = *dead;

@@ -6,15 +6,50 @@ static const char *const keys[SETTING_COUNT] = {"NOOPT",    "DEBUG",   "JIT",
 static PyObject *names[SETTING_COUNT], *overrides, *defaults;
 const Device *assigned_default_device;
 
+// Each op asks, so the values are remembered for as long as the overrides, which never change, are
+// the same dict, and the defaults stay as they are. Python reports changes only from 3.12 on.
+static struct {
+  PyObject *set, *values[SETTING_COUNT]; // the values are borrowed
+  bool is_watched;
+} last;
+
+#if PY_VERSION_HEX >= 0x030c0000
+static int forget_values(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyObject *value) {
+  (void)event, (void)dict, (void)key, (void)value;
+  memset(last.values, 0, sizeof last.values);
+  return 0;
+}
+
+static void watch_defaults(void) {
+  int watcher = PyDict_AddWatcher(forget_values);
+  last.is_watched = watcher >= 0 && PyDict_Watch(watcher, defaults) == 0;
+  PyErr_Clear(); // other libraries may have taken all the watchers
+}
+#else
+static void watch_defaults(void) {}
+#endif
+
+static PyObject *look_up(PyObject *set, Setting setting) {
+  if (set != last.set) {
+    memset(last.values, 0, sizeof last.values);
+    PyObject *earlier = last.set;
+    last.set = Py_NewRef(set);
+    if (earlier) own(earlier); // freeing it now could run any code
+  }
+  PyObject *value = PyDict_GET_SIZE(set) ? PyDict_GetItem(set, names[setting]) : NULL;
+  if (!value) value = PyDict_GetItem(defaults, names[setting]);
+  if (last.is_watched) last.values[setting] = value;
+  return value;
+}
+
 static PyObject *value_of_setting(Setting setting) {
   if (!overrides) fail(ERROR_RUNTIME, "uopc.helpers has not been imported");
   PyObject *open;
   check_python(PyContextVar_Get(overrides, NULL, &open) == 0);
   PyObject *set = PyTuple_GET_ITEM(open, 0);
-  PyObject *value = PyDict_GET_SIZE(set) ? PyDict_GetItemWithError(set, names[setting]) : NULL;
   Py_DECREF(open); // the variable still has it
-  if (!value) value = PyDict_GetItemWithError(defaults, names[setting]);
-  check_python(value || !PyErr_Occurred());
+  PyObject *value =
+      set == last.set && last.values[setting] ? last.values[setting] : look_up(set, setting);
   return value && !PyLong_Check(value) ? own(Py_NewRef(value)) : value;
 }
 
@@ -56,6 +91,8 @@ METHOD(use_settings) {
     names[i] = checked(PyUnicode_InternFromString(keys[i]));
   Py_XSETREF(overrides, Py_NewRef(a[0]));
   Py_XSETREF(defaults, Py_NewRef(a[1]));
+  memset(last.values, 0, sizeof last.values);
+  watch_defaults();
   Py_RETURN_NONE;
 }
 

@@ -29,6 +29,11 @@ static Box *alloc_box(ArgKind kind, size_t count, size_t bytes) {
 
 static inline uint64_t hash_of(ArgKind kind, const Arg *items, size_t count) {
   uint64_t hash = kind;
+  // Views are long, and each movement makes one, so their items are mixed only once, together.
+  if (kind == ARG_VIEW) {
+    for (size_t i = 0; i < count; i++) hash = (hash << 23 | hash >> 41) * 5 + arg_hash(items[i]);
+    return hash_mix(hash, count);
+  }
   for (size_t i = 0; i < count; i++) hash = hash_mix(hash, arg_hash(items[i]));
   return hash;
 }

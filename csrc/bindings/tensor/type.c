@@ -106,18 +106,10 @@ METHOD(scatter) {
 METHOD(cat) {
   PyObject *a[3];
   unpack(call, "_cat(pieces, axis, is_new_axis)", a);
-  PyObject *items = items_of(a[0]);
-  size_t count = (size_t)PyTuple_GET_SIZE(items);
-  UOp **pieces = SCRATCH(UOp *, count);
-  DType *types = SCRATCH(DType, count);
-  for (size_t i = 0; i < count; i++) {
-    pieces[i] = operand_of(tensor_of(PyTuple_GET_ITEM(items, i)));
-    types[i] = pieces[i]->dtype;
-  }
-  DType common = dtype_promote_all(types, count);
-  for (size_t i = 0; i < count; i++) pieces[i] = tensor_convert(pieces[i], OP_CAST, common);
-  return result(
-      call, (truth_of(a[2], false) ? tensor_stack : tensor_cat)(pieces, count, integer_of(a[1])));
+  UOpList pieces = operands_of(a[0]);
+  promote_together(pieces.items, pieces.count);
+  return result(call, (truth_of(a[2], false) ? tensor_stack : tensor_cat)(
+                          pieces.items, pieces.count, integer_of(a[1])));
 }
 
 METHOD(checked_method) {

@@ -27,6 +27,7 @@ const char *tensor_shape_string(UOp *node) {
 }
 
 bool tensors_alike_in_shape(UOp *a, UOp *b) {
+  if (tensor_info(a)->tracker == tensor_info(b)->tracker) return true;
   View first = tensor_view(a), second = tensor_view(b);
   return first.rank == second.rank && sizes_same(first.shape, second.shape, first.rank);
 }

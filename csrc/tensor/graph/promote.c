@@ -35,6 +35,13 @@ DType common_type(Arg left, Arg right) {
   return left.kind == ARG_UOP ? a : b;
 }
 
+void promote_together(UOp **tensors, size_t count) {
+  DType *types = SCRATCH(DType, count);
+  for (size_t i = 0; i < count; i++) types[i] = tensors[i]->dtype;
+  DType common = dtype_promote_all(types, count);
+  for (size_t i = 0; i < count; i++) tensors[i] = tensor_convert(tensors[i], OP_CAST, common);
+}
+
 static bool is_outside(Arg operand, DType t) {
   return arg_is_number(operand) && dtype_is_int(t) &&
          !dtype_holds(t, arg_exact(operand), arg_exact(operand));

@@ -16,6 +16,8 @@ typedef enum { IS_LESS, IS_AT_MOST, IS_EQUAL, IS_UNEQUAL, IS_GREATER, IS_AT_LEAS
 UOp *tensor_compare(Comparison comparison, Arg left, Arg right);
 // A number does not widen a tensor of its own kind or of a higher one.
 DType common_type(Arg left, Arg right);
+// Replaces each by its cast to the type that all promote to.
+void promote_together(UOp **tensors, size_t count);
 UOp *tensor_raised_to(UOp *node, Arg limit, bool limit_wins_ties);
 // MULACC in the node's own dtype.
 UOp *tensor_multiply_add(UOp *node, Arg factor, Arg term);

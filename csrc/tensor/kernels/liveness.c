@@ -35,34 +35,35 @@ static bool *spared_inputs(const Canonical *canonical, const Demand *demands) {
 TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels, bool keeps_graphs) {
   const Order *order = &canonical->order;
   Demand *demands = SCRATCH(Demand, order->count);
-  TensorLiveness liveness = {0};
-  for (size_t i = 0; i < canonical->roots.count; i++)
-    *demand_of(canonical, demands, canonical->roots.items[i]) = (Demand){0, true, true, true, 0};
+  UOpList kept = {0};
+  for (size_t i = 0; i < canonical->roots.count; i++) {
+    Demand *root = demand_of(canonical, demands, canonical->roots.items[i]);
+    root->is_root = root->is_needed = root->is_reachable = true;
+  }
   for (size_t at = order->count; at-- > 0;) {
     UOp *node = order->items[at];
-    Demand demand = demands[at];
-    if (node_uses(node) > demand.inner_uses)
-      demand.is_needed = demand.is_reachable = demands[at].is_reachable = true;
-    if (demand.lost_reader) node->tensor->lost_reader = demand.lost_reader;
-    bool is_leaf = tensor_is_leaf(node);
+    Demand *demand = &demands[at];
+    if (node_uses(node) > demand->inner_uses) demand->is_needed = demand->is_reachable = true;
+    if (demand->lost_reader) node->tensor->lost_reader = demand->lost_reader;
+    bool is_leaf = tensor_is_leaf(node), reaches_sources = demand->is_reachable;
     // A later gradient looks for a maximum among its sources, whose sums it may compute again.
-    bool must_recompute = !demand.is_root && node->tensor->has_sums && tensor_is_searched_for(node);
-    if (demand.is_needed && !must_recompute && canonical->copies[at] &&
+    bool must_recompute =
+        !demand->is_root && node->tensor->has_sums && tensor_is_searched_for(node);
+    if (demand->is_needed && !must_recompute && canonical->copies[at] &&
         map_get(kernels, canonical->copies[at])) {
-      LIST_PUSH(liveness.kept, node);
-      demand.is_needed = false;
-      demand.is_reachable = keeps_graphs || tensor_keeps_sources(node);
-      if (!demand.is_reachable) demand.lost_reader = node->object.hash;
+      LIST_PUSH(kept, node);
+      demand->is_needed = false;
+      reaches_sources = keeps_graphs || tensor_keeps_sources(node);
+      if (!reaches_sources) demand->lost_reader = node->object.hash;
     }
     for (uint32_t i = 0; !is_leaf && i < node->source_count; i++) {
       Demand *source = demand_of(canonical, demands, node->src[i]);
       source->inner_uses++;
-      source->is_needed |= demand.is_needed;
-      source->is_reachable |= demand.is_reachable;
-      if (demand.lost_reader && dtype_is_float(node->dtype) && node->op != OP_DETACH)
-        source->lost_reader = demand.lost_reader;
+      source->is_needed |= demand->is_needed;
+      source->is_reachable |= reaches_sources;
+      if (demand->lost_reader && dtype_is_float(node->dtype) && node->op != OP_DETACH)
+        source->lost_reader = demand->lost_reader;
     }
   }
-  liveness.is_spared = spared_inputs(canonical, demands);
-  return liveness;
+  return (TensorLiveness){.kept = kept, .is_spared = spared_inputs(canonical, demands)};
 }

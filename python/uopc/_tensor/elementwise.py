@@ -299,7 +299,7 @@ class Elementwise(TensorBase):
 
     def _as_step_of(self: T, x: T) -> T:
         """The same value, as a function of `x` whose gradient is 0."""
-        return x._full(x.device, dtypes.bool, False, ()).where(x, self.detach())
+        return x._full(x.device, dtypes.bool, False, x.shape).where(x, self.detach())
 
     def sign(self: T) -> T:
         """-1, 0 or 1. NaN gives 0."""
