@@ -1,5 +1,6 @@
 #include "engine/contents.h"
 
+#include "engine/history.h"
 #include "engine/operands.h"
 #include "engine/replay/replay.h"
 #include "tensor/object/update.h"
@@ -19,6 +20,7 @@ UOp *tensor_empty(const Device *device, DType dtype, Arg shape) {
 
 UOp *tensor_filled_by(const Device *device, DType dtype, Arg shape,
                       void (*fill)(UOp *node, void *elements, void *data), void *data) {
+  trim_histories();
   UOp *node = unallocated(device, dtype, shape);
   if (!tensor_size(node)) return node;
   Buffer *buffer = buffer_of(node->tensor->base);

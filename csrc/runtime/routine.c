@@ -90,3 +90,7 @@ double routine_run(UOp *routine, const Arguments *arguments) {
   counters.seconds += seconds;
   return seconds;
 }
+
+bool device_prefers_routines(const Device *device) {
+  return !device_is_gpu(device->name) && device->backend != &interp_backend;
+}

@@ -26,3 +26,7 @@ typedef struct RoutineCall {
 
 // The buffers are by parameter number. Allocates the outputs, and returns the seconds that it took.
 double routine_run(UOp *routine, const Arguments *arguments);
+
+// Whether an op that kernels could also do should be a routine there. A GPU keeps to kernels, and
+// so does the reference.
+bool device_prefers_routines(const Device *device);

@@ -92,7 +92,6 @@ void record_case(Case *known, const JitCall *call) {
 }
 
 PyObject *replay_case(const Case *known, const JitCall *call, TensorList inputs, bool *has_begun) {
-  trim_histories();
   Tensor **results = replay_run(known->replay, &call->given, inputs.items, has_begun);
   PyObject **leaves = scratch((size_t)PyList_GET_SIZE(known->leaves) * sizeof(PyObject *));
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(known->leaves); i++) {

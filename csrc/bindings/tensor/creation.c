@@ -49,7 +49,6 @@ METHOD(from_array) {
   PyObject *a[2];
   unpack(call, "_from_array(array, device)", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
-  trim_histories();
   return instance(call, tensor_from_array(a[0], device_of(a[1])));
 }
 

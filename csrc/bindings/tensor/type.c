@@ -127,6 +127,12 @@ METHOD(range_method) {
   return wrap_arg(TUPLE(arg_wide(range.low), arg_wide(range.high)));
 }
 
+METHOD(has_routines) {
+  UOp *node = outline_of(self_of(call));
+  return PyBool_FromLong(device_prefers_routines(device_named(tensor_device(node))) &&
+                         tensor_size(node));
+}
+
 METHOD(diagonal) { return like_self(call, diagonal_view(self_of(call))); }
 
 METHOD(contiguous) {
@@ -291,6 +297,7 @@ static PyMethodDef methods[] = {
     ENTRY("_cat", cat, NULL),
     ENTRY("_checked", checked_method, NULL),
     ENTRY("_known_range", range_method, NULL),
+    ENTRY("_has_routines", has_routines, NULL),
     ENTRY("_diagonal", diagonal, NULL),
     ENTRY("_first_wins", first_wins, NULL),
     ENTRY("_as_array", as_array, NULL),

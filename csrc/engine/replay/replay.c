@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/draws.h"
+#include "engine/history.h"
 #include "engine/operands.h"
 #include "engine/plan/plan_run.h"
 #include "engine/replay/recording.h"
@@ -240,6 +241,7 @@ static Tensor **hand_out(const Replay *replay, Tensor *const *inputs, UOp *const
 
 Tensor **replay_run(Replay *replay, const ReplayArguments *arguments, Tensor *const *inputs,
                     bool *has_begun) {
+  trim_histories();
   Rebinder rebinder = rebinder_for(replay, arguments);
   ChosenPlan *chosen = scratch(sizeof *chosen);
   Buffer **slots = run_plan(replay, inputs, &rebinder, chosen, has_begun);

@@ -10,10 +10,6 @@ from uopc.dtype import dtypes
 
 
 class Sorting(TensorBase):
-    def _has_routines(self: T) -> bool:
-        """Whether the core's own C is used. A GPU keeps to kernels, and so does the reference."""
-        return self.device.partition(":")[0] in ("CPU", "CLANG") and 0 not in self.shape
-
     def _sort_key(self: T) -> T:
         """Unsigned integers of 32 or 64 bits that are in the same order as the values."""
         x = self.detach().cast(accumulator(self.dtype))
