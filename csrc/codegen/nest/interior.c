@@ -7,6 +7,7 @@
 
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
+#include "codegen/nest/run.h"
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 
@@ -170,8 +171,8 @@ typedef struct {
   bool is_probed; // otherwise only clamps are removed
   // The rest is of the interior that is being found.
   Wide probe;
-  UOp *first, *end; // as int64
-  UOp *is_entered;  // stands for first < end until those are known; NULL if nothing needs it
+  Run run;         // as int64
+  UOp *is_entered; // stands for first < end until those are known; NULL if nothing needs it
   bool is_narrowed, moves_store;
 } Interior;
 
@@ -223,19 +224,12 @@ static UOp *least_of(const Interior *interior, Term term) {
 
 // Narrows the interior to where sign * sum >= level.
 static void keep_from(Interior *interior, const Linear *sum, int sign, Wide level) {
-  Wide slope = sign * linear_factor_of(sum, interior->iteration), pace = wide_abs(slope);
+  Wide slope = sign * linear_factor_of(sum, interior->iteration);
   UOp *margin = uop_int(DT_INT64, sign * sum->constant - level);
   for (const Term *term = sum->terms; term < sum->terms + sum->count; term++)
     if (term->node != interior->iteration)
       margin = uop_add(margin, least_of(interior, (Term){term->node, sign * term->factor}));
-  // slope * iteration + margin must not be negative.
-  UOp *distance =
-      slope > 0 ? uop_by(OP_ADD, uop_negate(margin), pace - 1) : uop_by(OP_ADD, margin, pace);
-  UOp *point = uop_by(OP_IDIV, uop_by(OP_MAX, distance, 0), pace);
-  if (slope > 0)
-    interior->first = uop_binary(OP_MAX, interior->first, point);
-  else
-    interior->end = uop_minimum(interior->end, point);
+  interior->run = run_where_nonnegative(interior->run, slope, margin);
   interior->is_narrowed = true;
 }
 
@@ -321,9 +315,9 @@ static UOp *inside(UOp *original, UOp *copy, void *context) {
 
 typedef struct {
   UOp *body, *first, *end;
-} Run;
+} Stretch;
 
-typedef LIST(Run) Runs;
+typedef LIST(Stretch) Stretches;
 
 static UOp *within(UOp *value, UOp *low, UOp *high) {
   value = uop_binary(OP_MAX, uop_minimum(wide(value), wide(high)), wide(low));
@@ -331,18 +325,18 @@ static UOp *within(UOp *value, UOp *low, UOp *high) {
 }
 
 // In order and apart, within the whole iterations of all work groups.
-static Runs interiors_at(Builder *builder, Interior *interior, Probes probes, UOp *body,
-                         UOp *whole) {
-  Runs runs = {0};
+static Stretches interiors_at(Builder *builder, Interior *interior, Probes probes, UOp *body,
+                              UOp *whole) {
+  Stretches runs = {0};
   UOp *start = constant(builder, 0);
   for (size_t i = 0; i < probes.count; i++) {
     interior->probe = probes.items[i];
-    interior->first = wide(start);
-    interior->end = wide(whole);
+    interior->run.first = wide(start);
+    interior->run.end = wide(whole);
     interior->is_entered = NULL;
-    Run run = {.body = graph_map(body, inside, interior)};
-    run.first = within(interior->first, start, whole);
-    run.end = within(interior->end, run.first, whole);
+    Stretch run = {.body = graph_map(body, inside, interior)};
+    run.first = within(interior->run.first, start, whole);
+    run.end = within(interior->run.end, run.first, whole);
     UOp *is_entered = tidy(uop_less(run.first, run.end));
     if (!uop_max(is_entered)) continue;
     if (interior->is_entered) run.body = substituted(run.body, interior->is_entered, is_entered);
@@ -353,9 +347,9 @@ static Runs interiors_at(Builder *builder, Interior *interior, Probes probes, UO
 }
 
 // How many of the iterations are edges, or -1 if that is not known.
-static Wide count_edges(Runs runs, Size iterations) {
+static Wide count_edges(Stretches runs, Size iterations) {
   Wide edges = iterations.integer;
-  for (const Run *run = runs.items; run < runs.items + runs.count; run++) {
+  for (const Stretch *run = runs.items; run < runs.items + runs.count; run++) {
     if (run->first->op != OP_CONST || run->end->op != OP_CONST) return -1;
     edges -= uop_min(run->end) - uop_min(run->first);
   }
@@ -369,13 +363,14 @@ static UOp *with_tail_gated(Builder *builder, const Loop *loop, UOp *body) {
 }
 
 // One loop takes them all, by stepping over the interiors.
-static UOp *close_edges(Builder *builder, const Loop *loop, UOp *body, Runs runs, Run share) {
+static UOp *close_edges(Builder *builder, const Loop *loop, UOp *body, Stretches runs,
+                        Stretch share) {
   UOp *end = share.end;
-  for (const Run *run = runs.items; run < runs.items + runs.count; run++)
+  for (const Stretch *run = runs.items; run < runs.items + runs.count; run++)
     end = uop_subtract(end, uop_subtract(run->end, run->first));
   UOp *counter = uop_range(share.first, tidy(uop_minimum(end, share.end)), builder->next_number++),
       *edge = counter;
-  for (const Run *run = runs.items; run < runs.items + runs.count; run++)
+  for (const Stretch *run = runs.items; run < runs.items + runs.count; run++)
     edge = uop_where(uop_less(edge, run->first), edge,
                      uop_add(edge, uop_subtract(run->end, run->first)));
   body = clone_body(builder, with_tail_gated(builder, loop, body), loop->iteration, edge);
@@ -390,15 +385,15 @@ static void add_edge_copies(Builder *builder, const Loop *loop, UOp *body, Wide 
                                  constant(builder, edge)));
 }
 
-static UOp *close_runs(Builder *builder, const Loop *loop, UOp *body, Runs runs, Wide edges) {
+static UOp *close_runs(Builder *builder, const Loop *loop, UOp *body, Stretches runs, Wide edges) {
   UOp *all = loop->iteration;
-  Run share = all->op == OP_RANGE ? (Run){body, all->src[0], all->src[1]}
-                                  : (Run){body, all, uop_by(OP_ADD, all, 1)};
+  Stretch share = all->op == OP_RANGE ? (Stretch){body, all->src[0], all->src[1]}
+                                      : (Stretch){body, all, uop_by(OP_ADD, all, 1)};
   bool copies_edges = edges >= 0 && edges <= MOST_EDGE_COPIES && share.first->op == OP_CONST &&
                       share.end->op == OP_CONST && !loop->axis->has_interior;
   UOpList parts = {0};
   UOp *done = share.first;
-  for (Run *run = runs.items; run < runs.items + runs.count; done = run++->end) {
+  for (Stretch *run = runs.items; run < runs.items + runs.count; done = run++->end) {
     run->first = within(run->first, share.first, share.end);
     run->end = within(run->end, run->first, share.end);
     if (copies_edges)
@@ -428,7 +423,7 @@ UOp *close_around_interiors(Builder *builder, const Loop *loop, UOp *body) {
   survey_body(&interior, body);
   if (interior.is_probed && 2 * probes.count * interior.node_count > MOST_COPIED_NODES) return NULL;
   UOp *length = size_to_uop(axis->length, builder->index_type);
-  Runs runs =
+  Stretches runs =
       interiors_at(builder, &interior, probes, body, tidy(uop_by(OP_IDIV, length, axis->step)));
   Wide edges = count_edges(runs, axis_iterations(axis));
   bool is_all_edges = !probes.count && edges >= 0 && edges <= MOST_EDGE_COPIES;

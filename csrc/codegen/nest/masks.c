@@ -1,6 +1,7 @@
 #include "codegen/nest/masks.h"
 
 #include "codegen/nest/loopify.h"
+#include "codegen/nest/run.h"
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"
@@ -19,11 +20,6 @@ typedef struct {
 } Mask;
 typedef LIST(Mask) Masks;
 
-// The iterations from `first` up to `end`, which may be none.
-typedef struct {
-  UOp *first, *end;
-} Run;
-
 static bool is_logic(const UOp *node) {
   return (node->op == OP_AND || node->op == OP_OR || node->op == OP_CMPNE) &&
          dtype_is_bool(node->src[0]->dtype);
@@ -33,11 +29,7 @@ static bool ends_logic(const UOp *node) { return !is_logic(node); }
 static bool is_reduction(const UOp *node) { return node->op == OP_REDUCE; }
 
 static bool is_of_positions(UOp *node) {
-  if (node->op != OP_CMPLT || !dtype_is_signed(node->src[0]->dtype)) return false;
-  Order order = toposort(node);
-  for (size_t at = 0; at < order.count; at++)
-    if (order.items[at]->op == OP_LOAD) return false;
-  return true;
+  return node->op == OP_CMPLT && dtype_is_signed(node->src[0]->dtype) && !depends_on_load(node);
 }
 
 // Those that choose a constant.
@@ -136,7 +128,7 @@ static Wide narrow_run(Run *run, Sweep sweep, Mask mask, bool shows_all) {
   linear_add(&margin, low, -1, DISTRIBUTE);
   linear_add_constant(&margin, -mask.shows);
   Wide slope = margin.is_truncated ? 0 : linear_factor_of(&margin, sweep.loop),
-       pace = wide_abs(slope), reach = wide_abs(margin.constant);
+       reach = wide_abs(margin.constant);
   UOp *rest = int_like(low, margin.constant);
   for (const Term *term = margin.terms; slope && term < margin.terms + margin.count; term++) {
     Wide most = MAX(MAX(uop_max(term->node), -uop_min(term->node)), 1);
@@ -148,13 +140,8 @@ static Wide narrow_run(Run *run, Sweep sweep, Mask mask, bool shows_all) {
   if (!slope || reach >= MOST_POSITION || MAX(uop_max(low), uop_max(high)) >= MOST_POSITION ||
       MIN(uop_min(low), uop_min(high)) <= -MOST_POSITION)
     return 0;
-  UOp *distance =
-      slope > 0 ? uop_by(OP_ADD, uop_negate(rest), pace - 1) : uop_by(OP_ADD, rest, pace);
-  UOp *point = uop_by(OP_IDIV, uop_by(OP_MAX, distance, 0), pace);
-  if (slope > 0)
-    run->first = tidy(uop_binary(OP_MAX, run->first, point));
-  else
-    run->end = tidy(uop_minimum(run->end, point));
+  Run kept = run_where_nonnegative(*run, slope, rest);
+  *run = slope > 0 ? (Run){tidy(kept.first), kept.end} : (Run){kept.first, tidy(kept.end)};
   return slope;
 }
 
