@@ -182,7 +182,7 @@ static Words shifted_right(Words a, UOp *count) {
 UOp *soft_multiply_add(UOp *const *x) {
   Parts a = parts_of(x[0]), b = parts_of(x[1]), c = parts_of(x[2]);
   int bits = width(*x), room = bits - 2 - fraction_bits(*x);
-  // Both terms go to the top of a Words, below a bit for a carry and one for a sign.
+  // Both terms go to the top of their words, below a bit for a carry and one for a sign.
   Words product = pair_product(uop_by(OP_SHL, a.mantissa, room), uop_by(OP_SHL, b.mantissa, room));
   Words addend = {uop_by(OP_SHL, c.mantissa, room - 1), int_like(c.mantissa, 0)};
   UOp *product_exponent = plus(uop_add(a.exponent, b.exponent), -2 * room);

@@ -19,9 +19,9 @@ Reg narrowed(Selector *s, DType t, Reg computed) {
     return with_immediate(s, X_CVTPS2PH, words, computed, TO_NEAREST_EVEN);
   Reg is_odd =
       bitwise(s, BIT_AND, words, shifted(s, OP_SHR, words, computed, 16), splat(s, words, 1));
-  Reg rounded = binary(s, X_PADDD, words,
+  Reg nearest = binary(s, X_PADDD, words,
                        binary(s, X_PADDD, words, computed, splat(s, words, 0x7fff)), is_odd);
-  return resized(s, shifted(s, OP_SHR, words, rounded, 16), words, dtype_like(t, DT_UINT16));
+  return resized(s, shifted(s, OP_SHR, words, nearest, 16), words, dtype_like(t, DT_UINT16));
 }
 
 static Reg from_single(Selector *s, DType to, Reg reg) {

@@ -7,10 +7,6 @@ typedef struct {
   Reg result, is_wrong;
 } Attempt;
 
-static Reg whole_quotient(Selector *s, DType t, Reg quotient) {
-  return with_immediate(s, X_ROUNDPS + (dtype_bytes(t) == 8), t, quotient, TOWARD_ZERO);
-}
-
 static Reg multiply_add(Selector *s, DType t, Reg a, Reg b, Reg c) {
   return OP(s, X_FMADD231PS + (dtype_bytes(t) == 8), .width = width_of(t), .in = {c, a, b});
 }
@@ -25,7 +21,7 @@ static Attempt on_longs(Selector *s, Op op, DType t, Value *const *x, int first)
     spread[i] =
         dtype_is_signed(t) ? binary(s, X_PADDQ, t, given[i], splat(s, t, 1ull << 51)) : given[i];
   }
-  Reg result = whole_quotient(s, reals, binary(s, X_DIVPD, reals, real[0], real[1]));
+  Reg result = rounded(s, reals, binary(s, X_DIVPD, reals, real[0], real[1]), TOWARD_ZERO);
   if (op == OP_MOD)
     result = binary(s, X_SUBPD, reals, real[0], binary(s, X_MULPD, reals, result, real[1]));
   result = binary(s, X_PSUBQ, t, binary(s, X_ADDPD, reals, result, offset), offset);
@@ -43,7 +39,8 @@ static Attempt on_reals(Selector *s, DType stored, Value *const *x, int first) {
   Reg a = bitwise(s, BIT_AND_NOT, t, sign, dividend),
       b = bitwise(s, BIT_AND_NOT, t, sign, widened_piece(s, x[1], first, dtype_lanes(t)));
   Reg quotient = binary(s, X_DIVPS + is_double, t, a, b), zero = splat(s, t, 0);
-  Reg rest = multiply_add(s, t, whole_quotient(s, t, quotient), bitwise(s, BIT_OR, t, b, sign), a);
+  Reg rest =
+      multiply_add(s, t, rounded(s, t, quotient, TOWARD_ZERO), bitwise(s, BIT_OR, t, b, sign), a);
   rest = binary(s, X_ADDPS + is_double, t, rest,
                 blend(s, t, compare_reals(s, REAL_LESS, t, rest, zero), b, zero));
   Reg size = multiply_add(s, t, b, zero, quotient); // NaN if the divisor is infinite

@@ -64,7 +64,7 @@ static Reg short_maximum(Selector *s, DType t, Reg a, Reg b) {
                splat(s, t, UINT64_MAX), greater);
 }
 
-static Reg rounded(Selector *s, DType t, Reg a, int mode) {
+Reg rounded(Selector *s, DType t, Reg a, int mode) {
   return with_immediate(s, X_ROUNDPS + (dtype_bytes(t) == 8), t, a, mode);
 }
 

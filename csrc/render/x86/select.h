@@ -198,6 +198,7 @@ Reg select_scalar(Selector *s, const UOp *node, Value *const *x);
 Reg select_integer(Selector *s, Op op, DType t, Value *const *x, int first);
 Reg shifted(Selector *s, Op op, DType t, Reg a, int count);
 Reg select_real(Selector *s, Op op, DType t, Value *const *x, int first);
+Reg rounded(Selector *s, DType t, Reg a, int mode);
 // Of a WHERE that chooses between the two floats that it compared; otherwise 0.
 Reg select_extreme(Selector *s, const UOp *node, DType t, int first);
 

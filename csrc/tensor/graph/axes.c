@@ -58,10 +58,7 @@ UOp *stored_rotated(UOp *node, int first, int middle, int end) {
 UOp *axis_narrowed(UOp *node, int axis, Size start, Size end) {
   View view = tensor_view(node);
   if (size_is(start, 0) && arg_same(end, view.shape[axis])) return node;
-  Axes spans = {0};
-  for (int a = 0; a < view.rank; a++)
-    axes_add(&spans, a == axis ? TUPLE(start, end) : TUPLE(arg_int(0), view.shape[a]));
-  return moved_by(node, OP_SHRINK, &spans);
+  return tensor_move(node, OP_SHRINK, spans_along(view, axis, TUPLE(start, end)));
 }
 
 static Size at_least_zero(Size size) { return size_apply(OP_MAX, size, arg_int(0)); }

@@ -108,7 +108,7 @@ static double in_place_cycles(const Survey *survey, const Access *access, size_t
              : once;
 }
 
-static bool is_large(const Survey *survey, const Access *access) {
+static bool outgrows_cache(const Survey *survey, const Access *access) {
   return access->bytes * survey_extent(survey, access->axes) >
          (double)survey->kernel->target->cache_bytes / 2;
 }
@@ -116,7 +116,7 @@ static bool is_large(const Survey *survey, const Access *access) {
 // Whether it takes a new cache line, from beyond the second level, at every step of the sum.
 static bool goes_down_columns(const Survey *survey, const Access *access) {
   return access->axes & survey->reduced && !(access->near & survey->reduced) &&
-         is_large(survey, access);
+         outgrows_cache(survey, access);
 }
 
 // Whether those lines are also too far apart to be fetched ahead, and too many to keep.
@@ -136,7 +136,7 @@ static double result_cycles(const Survey *survey, const Access *access, size_t l
   if (!(access->axes & ~access->near & axis_bit(lanes)))
     return access_cycles(survey, access, lanes);
   Wide bytes = survey_stride(survey, access, lanes) * access->bytes;
-  bool collides = bytes && bytes % cpu->distant_bytes == 0 && is_large(survey, access);
+  bool collides = bytes && bytes % cpu->distant_bytes == 0 && outgrows_cache(survey, access);
   return (double)survey_lanes(survey, lanes) * cpu->cycles.scattered_lane *
          (collides ? cpu->cycles.far_scattered : 1);
 }
