@@ -11,6 +11,7 @@
   .last_level_bytes = 8 << 20, .packed_reuse = 128, .transposed_steps = 8, .streams = 8,           \
   .long_stream = 8192, .mapped_rows = 256, .launch_operations = 1 << 16,                           \
   .brief_operations = 1 << 14, .call_operations = 112, .function_operations = 24,                  \
+  .moving_operations = 48, .packing_operations = 12,                                               \
   .cycles = {.multiply_add = 0.5,                                                                  \
              .latency = 4,                                                                         \
              .load = 0.5,                                                                          \

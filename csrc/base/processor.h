@@ -46,6 +46,8 @@ typedef struct {
       int brief_operations;  // that take less time than getting the host's lock back may
       int call_operations;   // scalar ones that take as long as calling a small kernel does
       int function_operations; // likewise for a transcendental function
+      int moving_operations;   // multiply-adds that take as long as moving one element does
+      int packing_operations;  // likewise, within the cache
       Cycles cycles;
     };
     struct {                    // of a GPU

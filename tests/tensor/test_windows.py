@@ -11,7 +11,7 @@ import pytest
 from properties.convolutions import Convolution, check_forms
 
 import uopc
-from uopc import Tensor, TinyJit, Variable, nn
+from uopc import Tensor, TinyJit, Variable, _core, nn
 
 
 def whole(*shape):
@@ -81,6 +81,16 @@ def test_taps_that_meet_only_padding_are_left_out():
 def test_the_outer_rows_of_a_small_image_have_fewer_taps():
     x, w = Tensor(whole(32, 128, 4, 4), "CPU"), Tensor(whole(128, 128, 3, 3), "CPU")
     assert operations_of(x.conv2d(w, padding=1)) < 0.9 * 2 * x.numel() * 128 * 9
+
+
+def test_a_gpu_gets_the_plain_arrangement():
+    x, w = Tensor(whole(32, 128, 4, 4), "CPU"), Tensor(whole(128, 128, 3, 3), "CPU")
+    plain = _core.convolve(x, w, (1, True, (1, 1, 1, 1), (1, 1, 1, 1)), False)
+    arranged, seed = x.conv2d(w, padding=1), Tensor(whole(32, 128, 4, 4), "CPU")
+    found, expected = ([y, *y.gradient(x, w, gradient=seed)] for y in (plain, arranged))
+    assert len(kernels_of(plain)) == len(kernels_of(found[1])) == 1
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(own.numpy(), other.numpy())
 
 
 def test_each_element_looks_only_at_the_windows_that_hold_it():

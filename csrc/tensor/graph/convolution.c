@@ -2,6 +2,7 @@
 
 #include "ir/build.h"
 #include "tensor/graph/convolution/forms.h"
+#include "tensor/graph/formula.h"
 
 // A form is named for what it makes. Its operands are the other two, in this order.
 typedef enum { RESPONSES, IMAGES, FILTERS, FORMS } Form;
@@ -11,6 +12,8 @@ static Form operand_role(Form form, uint32_t operand) {
   return (Form)(operand + (operand >= (uint32_t)form));
 }
 
+enum { GROUPS, IS_FOR_GPU, FIRST_SLIDE }; // the items of a geometry's arg
+
 static bool is_count(Arg arg) { return arg.kind == ARG_INT && arg.integer > 0; }
 
 static Geometry geometry_of(Arg arg, UOp *first, UOp *second) {
@@ -19,22 +22,26 @@ static Geometry geometry_of(Arg arg, UOp *first, UOp *second) {
   if (geometry.count > MAX_SLIDES)
     fail(ERROR_VALUE, "a convolution has at most %d axes, not %d", MAX_SLIDES, geometry.count);
   bool is_valid = geometry.count > 0 && tensor_view(second).rank == rank &&
-                  arg_is_tuple(arg, (uint32_t)geometry.count + 1) && is_count(arg_item(arg, 0));
+                  arg_is_tuple(arg, FIRST_SLIDE + (uint32_t)geometry.count) &&
+                  is_count(arg_item(arg, GROUPS));
   if (!is_valid)
     fail(ERROR_VALUE, "a convolution needs groups, and operands with a slide for each later axis");
   for (int i = 0; i < geometry.count; i++)
-    geometry.slides[i] = slide_of(arg_item(arg, (uint32_t)i + 1));
-  geometry.groups = arg_item(arg, 0).integer;
+    geometry.slides[i] = slide_of(arg_item(arg, FIRST_SLIDE + (uint32_t)i));
+  geometry.groups = arg_item(arg, GROUPS).integer;
+  if (!arg_same(arg_item(arg, IS_FOR_GPU), arg_bool(true)))
+    geometry.cpu = cpu_processor(cpu_level());
   return geometry;
 }
 
 static Arg geometry_arg(const Geometry *geometry) {
-  Arg items[MAX_SLIDES + 1] = {arg_int(geometry->groups)};
+  Arg items[FIRST_SLIDE + MAX_SLIDES] = {arg_int(geometry->groups), arg_bool(!geometry->cpu)};
   for (int i = 0; i < geometry->count; i++) {
     Slide slide = geometry->slides[i];
-    items[i + 1] = TUPLE(arg_int(slide.stride), arg_int(slide.dilation), slide.before, slide.after);
+    items[FIRST_SLIDE + i] =
+        TUPLE(arg_int(slide.stride), arg_int(slide.dilation), slide.before, slide.after);
   }
-  return arg_tuple(items, (size_t)geometry->count + 1);
+  return arg_tuple(items, FIRST_SLIDE + (size_t)geometry->count);
 }
 
 static int64_t taps_along(UOp *filters, int slide) {
@@ -117,18 +124,9 @@ UOp *tensor_convolve_transposed(UOp *responses, UOp *filters, Arg given) {
                    arg_tuple(shape, (size_t)geometry.count + LEADING_AXES));
 }
 
-static Form form_of(const UOp *marker) {
-  Form form = RESPONSES;
-  if (!arg_is_tuple(marker->arg, 3) || marker->source_count != 3) return FORMS;
-  while (form < FORMS && !arg_same(arg_item(marker->arg, 0), arg_string(form_names[form]))) form++;
-  return form;
-}
-
-bool is_convolution(const UOp *marker) { return form_of(marker) != FORMS; }
-
 UOp *convolution_derivative(UOp *marker, UOp *gradient, uint32_t source) {
-  if (!source) return NULL;
-  Form form = form_of(marker);
+  Form form = RESPONSES;
+  while (form < FILTERS && !formula_is(marker, form_names[form])) form++;
   UOp *parts[FORMS] = {gradient, gradient, gradient}, *other = marker->src[3 - source];
   Geometry geometry = geometry_of(arg_item(marker->arg, 2), gradient, other);
   geometry_of(arg_item(marker->arg, 2), gradient, marker->src[source]);

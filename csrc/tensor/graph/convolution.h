@@ -8,12 +8,12 @@
 
 #include "tensor/graph/lazy.h"
 
-// `geometry` is (groups, and for each axis (stride, dilation, padding before, padding after)).
-// Negative padding crops. The operands have one dtype, and shapes that suit each other.
+// `geometry` is (groups, whether the device is a GPU, and for each axis (stride, dilation, padding
+// before, padding after)). Negative padding crops. The operands have one dtype, and shapes that
+// suit each other.
 UOp *tensor_convolve(UOp *images, UOp *filters, Arg geometry);
 // The transpose, which makes images that the windows just cover once they are padded.
 UOp *tensor_convolve_transposed(UOp *responses, UOp *filters, Arg geometry);
 
-// Of a FORMULA. The second is as derivative().
-bool is_convolution(const UOp *marker);
+// As derivative(), of a FORMULA that names a form.
 UOp *convolution_derivative(UOp *marker, UOp *gradient, uint32_t source);

@@ -1,9 +1,7 @@
 // The derivative of each op. Where there is a choice, as at ties and zeros, it is PyTorch's.
 #include "tensor/graph/arithmetic.h"
-#include "tensor/graph/convolution.h"
 #include "tensor/graph/formula.h"
 #include "tensor/graph/gradient.h"
-#include "tensor/graph/resample.h"
 #include "tensor/graph/windows.h"
 
 static UOp *like(UOp *a, const UOp *other) { return tensor_convert(a, OP_CAST, other->dtype); }
@@ -223,13 +221,6 @@ static UOp *of_view(UOp *node, UOp *gradient) {
   return like(tensor_update(widened(number(x, 0)), tracker, widened(gradient), OP_ADD), x);
 }
 
-static UOp *of_formula(UOp *marker, UOp *value, UOp *gradient, uint32_t source) {
-  if (is_convolution(marker)) return convolution_derivative(marker, gradient, source);
-  if (is_windows(marker)) return source ? windows_derivative(marker, gradient) : NULL;
-  if (is_resampling(marker)) return source ? resampling_derivative(marker, gradient) : NULL;
-  return formula_derivative(marker, value, gradient, source);
-}
-
 UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   UOp *x = node->src[source];
   if (!dtype_is_float(x->dtype)) return NULL;
@@ -239,7 +230,7 @@ UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   case OP_TRACK:
   case OP_CONTIGUOUS: return gradient;
   case OP_CONTIGUOUS_BACKWARD: return tensor_contiguous(gradient);
-  case OP_FORMULA: return of_formula(node, value, gradient, source);
+  case OP_FORMULA: return formula_derivative(node, value, gradient, source);
   case OP_COPY: return tensor_copy_to(gradient, tensor_device(x));
   case OP_CALL: fail(ERROR_RUNTIME, "a custom kernel has no gradient: detach() its tensors");
   case OP_REDUCE_AXIS: return of_reduction(node, value, gradient);

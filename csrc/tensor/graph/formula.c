@@ -4,7 +4,10 @@
 #include "tensor/graph/formula.h"
 
 #include "tensor/graph/arithmetic.h"
+#include "tensor/graph/convolution.h"
 #include "tensor/graph/moments.h"
+#include "tensor/graph/resample.h"
+#include "tensor/graph/windows.h"
 
 typedef struct {
   UOp *const *operands;
@@ -133,15 +136,29 @@ static const Formula formulas[] = {
     {"cross_entropy", 2, of_cross_entropy},
 };
 
+// Linear maps, whose operands have other shapes. The third item of the arg has their geometry.
+static const struct {
+  const char *name;
+  uint32_t operand_count;
+  UOp *(*derivative)(UOp *marker, UOp *gradient, uint32_t source);
+} linear_maps[] = {
+    {"responses", 2, convolution_derivative}, {"images", 2, convolution_derivative},
+    {"filters", 2, convolution_derivative},   {"windows", 1, windows_derivative},
+    {"linear", 1, resampling_derivative},     {"nearest", 1, resampling_derivative},
+};
+
+bool formula_is(const UOp *marker, const char *name) {
+  Arg arg = marker->arg;
+  return arg.kind == ARG_TUPLE && arg.box->count && arg_item(arg, 0).kind == ARG_STRING &&
+         strcmp(name, arg_chars(arg_item(arg, 0))) == 0;
+}
+
 static const Formula *formula_of(UOp *marker) {
   for (uint32_t i = 1; i < marker->source_count; i++)
     if (!tensors_alike_in_shape(marker->src[0], marker->src[i]))
       fail(ERROR_VALUE, "the operands of a FORMULA must have the shape of its value");
-  Arg arg = marker->arg;
-  bool is_named =
-      arg.kind == ARG_TUPLE && arg.box->count == 2 && arg_item(arg, 0).kind == ARG_STRING;
-  for (size_t i = 0; is_named && i < COUNT_OF(formulas); i++)
-    if (strcmp(formulas[i].name, arg_chars(arg_item(arg, 0))) == 0 &&
+  for (size_t i = 0; arg_is_tuple(marker->arg, 2) && i < COUNT_OF(formulas); i++)
+    if (formula_is(marker, formulas[i].name) &&
         formulas[i].operand_count == marker->source_count - 1)
       return &formulas[i];
   fail(ERROR_VALUE, "the arg of a FORMULA must name a function that takes its operands");
@@ -162,6 +179,10 @@ UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *ope
 
 UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source) {
   if (!source) return NULL;
+  for (size_t i = 0; arg_is_tuple(marker->arg, 3) && i < COUNT_OF(linear_maps); i++)
+    if (formula_is(marker, linear_maps[i].name) &&
+        linear_maps[i].operand_count == marker->source_count - 1)
+      return linear_maps[i].derivative(marker, gradient, source);
   const Formula *formula = formula_of(marker);
   return formula->derivative((Step){marker->src + 1, marker->src[source], value, gradient,
                                     .is_first = source == 1,

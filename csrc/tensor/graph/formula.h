@@ -18,6 +18,9 @@ static inline bool tensor_is_formula(const UOp *node) {
   return node->op == OP_CAST && node->src[0]->op == OP_FORMULA;
 }
 
+// Whether the first item of the marker's arg is this name.
+bool formula_is(const UOp *marker, const char *name);
+
 // As derivative(), of the marker.
 UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source);
 // The same of an elementary function. Fails for any other op.

@@ -2,6 +2,7 @@
 
 #include "tensor/graph/arithmetic.h"
 #include "tensor/graph/axes.h"
+#include "tensor/graph/formula.h"
 
 typedef struct {
   int axis;
@@ -114,19 +115,11 @@ UOp *tensor_resample(UOp *x, int64_t axis, Size length, Arg given, bool is_linea
   return result;
 }
 
-static bool is_named(const UOp *marker, const char *name) {
-  return arg_is_tuple(marker->arg, 3) && arg_same(arg_item(marker->arg, 0), arg_string(name));
-}
-
-bool is_resampling(const UOp *marker) {
-  return is_named(marker, "linear") || is_named(marker, "nearest");
-}
-
-UOp *resampling_derivative(UOp *marker, UOp *gradient) {
-  UOp *x = marker->src[1];
+UOp *resampling_derivative(UOp *marker, UOp *gradient, uint32_t source) {
+  UOp *x = marker->src[source];
   int axis = ceil_log2(arg_item(marker->arg, 1).integer), rank = tensor_view(x).rank;
   Size length = axis < tensor_view(gradient).rank ? tensor_view(gradient).shape[axis] : NO_ARG;
-  Grid grid = grid_of(x, axis, length, arg_item(marker->arg, 2), is_named(marker, "linear"));
+  Grid grid = grid_of(x, axis, length, arg_item(marker->arg, 2), formula_is(marker, "linear"));
   if (tensor_view(gradient).rank != rank ||
       !sizes_known((Size[]){grid.old, grid.new, grid.step, grid.start, grid.unit}, 5))
     fail(ERROR_VALUE, "a FORMULA for resampling needs lengths that are known");
@@ -144,7 +137,7 @@ UOp *resampling_derivative(UOp *marker, UOp *gradient) {
     UOp *units = with_size(OP_ADD, with_size(OP_MUL, own, grid.unit), offset);
     at = plus(at, with_size(OP_IDIV, with_size(OP_MAX, units, arg_int(0)), grid.step));
   }
-  DType wide = dtype_in(x->dtype, SCALARS_SHORT_FLOAT) ? DT_FLOAT32 : x->dtype;
+  DType wide = widened(x)->dtype;
   Place place = place_of(&grid, at, wide);
   UOp *is_not_low = binary(OP_CMPNE, place.low, own), *misses = is_not_low, *weights = NULL;
   if (grid.is_linear) {

@@ -10,5 +10,4 @@
 UOp *tensor_resample(UOp *x, int64_t axis, Size length, Arg grid, bool is_linear);
 
 // Of a FORMULA.
-bool is_resampling(const UOp *marker);
-UOp *resampling_derivative(UOp *marker, UOp *gradient);
+UOp *resampling_derivative(UOp *marker, UOp *gradient, uint32_t source);

@@ -97,8 +97,7 @@ UOp *tensor_fold(UOp *windows, int first, const Slide *slides, int count, Arg sh
   }
   UOp *terms = tensor_gather(windows, indices, (size_t)view.rank + (size_t)count);
   if (misses) terms = unless(misses, terms);
-  if (dtype_in(windows->dtype, SCALARS_SHORT_FLOAT))
-    terms = tensor_convert(terms, OP_CAST, DT_FLOAT32);
+  terms = widened(terms);
 
   int64_t phases = slides[count - 1].stride;
   bool has_phases_outside =
@@ -122,10 +121,6 @@ UOp *unfold_derivative(UOp *unfold, UOp *gradient) {
       tensor_is_whole(gradient) && (tensor_stored(base) || base->op == OP_REDUCE_AXIS))
     gradient = stored_rotated(gradient, window.axis, view.rank, view.rank + 1);
   return tensor_fold(gradient, window.axis, &slide, 1, tensor_shape(x));
-}
-
-bool is_windows(const UOp *marker) {
-  return arg_is_tuple(marker->arg, 3) && arg_same(arg_item(marker->arg, 0), arg_string("windows"));
 }
 
 // Returns how many there are.
@@ -156,9 +151,9 @@ UOp *tensor_mark_windows(UOp *windows, UOp *x, Arg slides) {
   return marker;
 }
 
-UOp *windows_derivative(UOp *marker, UOp *gradient) {
+UOp *windows_derivative(UOp *marker, UOp *gradient, uint32_t source) {
   Slide slides[MAX_RANK];
   int count = read_slides(marker, slides);
-  return tensor_fold(gradient, tensor_view(marker->src[1]).rank - count, slides, count,
-                     tensor_shape(marker->src[1]));
+  return tensor_fold(gradient, tensor_view(marker->src[source]).rank - count, slides, count,
+                     tensor_shape(marker->src[source]));
 }

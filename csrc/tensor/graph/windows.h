@@ -22,8 +22,7 @@ UOp *tensor_fold(UOp *windows, int first, const Slide *slides, int count, Arg sh
 // Says with a FORMULA that `windows` are those of the last axes of `x`, with a slide for each.
 // Their gradient is then taken along all of them at once, with nothing stored between.
 UOp *tensor_mark_windows(UOp *windows, UOp *x, Arg slides);
-bool is_windows(const UOp *marker);
-UOp *windows_derivative(UOp *marker, UOp *gradient);
+UOp *windows_derivative(UOp *marker, UOp *gradient, uint32_t source);
 UOp *unfold_derivative(UOp *unfold, UOp *gradient);
 
 // From `first`, there are `count` pairs of axes: whole strides, and the *phase* within one. Each is

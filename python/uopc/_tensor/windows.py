@@ -11,7 +11,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from uopc._core import Ops, TensorBase, convolve, mark_windows, resample
+from uopc._core import Ops, TensorBase, convolve, is_gpu, mark_windows, resample
 from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain, smaller
 from uopc.dtype import ConstType, DType, DTypeLike, dtypes, least_upper_dtype
 
@@ -151,7 +151,7 @@ class Windows(TensorBase):
         windows.check_fit(x.shape)
         if bias is not None and dtype is None:
             result = least_upper_dtype(result, bias.dtype)
-        geometry = (operator.index(groups), *windows.slides)
+        geometry = (operator.index(groups), is_gpu(x.device), *windows.slides)
         return convolve(x, w, geometry, False)._biased(bias, result)
 
     def _biased(self: T, bias: T | None, result: DType) -> T:
@@ -183,7 +183,7 @@ class Windows(TensorBase):
         windows = windows._replace(padding=[(pair[0], pair[1] - more) for pair, more in cropped])
         x, w, result = self._factors(weight, None)
         result = result if bias is None else least_upper_dtype(result, bias.dtype)
-        geometry = (operator.index(groups), *windows.slides)
+        geometry = (operator.index(groups), is_gpu(x.device), *windows.slides)
         return convolve(x, w, geometry, True)._biased(bias, result)
 
     def avg_pool2d(

@@ -3,7 +3,6 @@
 #include "tensor/graph/convolution/forms.h"
 
 enum {
-  SUM_BLOCK = 2048,     // terms whose packed panel stays in the cache
   SHORTEST_BLOCK = 256, // beside which storing its sums costs little
   ENOUGH_BLOCKS = 8,    // for the threads
 };
@@ -55,6 +54,12 @@ static UOp *summed_in_blocks(UOp *first, UOp *second, int count, double wanted) 
   return axes_replaced(total, 0, count + 1, NULL, 0);
 }
 
+// Its packed panel stays in the cache, and its partial sums are no larger than the responses.
+static double block_for(const Processor *cpu, double places, double window) {
+  double cached = (double)cpu->cached_bytes / cpu->cache_line;
+  return MAX(MIN(places / ENOUGH_BLOCKS, cached), MAX(window, SHORTEST_BLOCK));
+}
+
 UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const Size *shape) {
   int count = geometry->count, rank = count + LEADING_AXES, summed = count + 1;
   responses = in_groups(responses, 1, geometry->groups);
@@ -63,7 +68,8 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
          window = most_in(shape + 1, rank - 1);
   // Lanes go along the windows if storing those costs less than transposing the result would.
   // Otherwise they go along the outputs, and no gate slows the reading of single pixels.
-  bool is_wide = 2 * outputs >= WHOLE_VECTOR, has_taps = most_in(shape + LEADING_AXES, count) > 1,
+  bool is_wide = geometry->cpu && 2 * outputs >= (double)lanes_of(geometry),
+       has_taps = most_in(shape + LEADING_AXES, count) > 1,
        stores_windows = is_wide && has_taps && places <= outputs,
        has_outputs_last = is_wide && has_taps && !stores_windows;
   if (stores_windows) {
@@ -83,8 +89,7 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
   }
   windows = with_new_axes(windows, has_outputs_last ? summed + rank : summed + 1, 1);
   responses = with_new_axes(responses, has_outputs_last ? summed + 1 : summed + 2, rank - 1);
-  // Blocks as long as a window have partial sums no larger than the responses.
-  double block = MAX(MIN(places / ENOUGH_BLOCKS, SUM_BLOCK), MAX(window, SHORTEST_BLOCK));
+  double block = geometry->cpu ? block_for(geometry->cpu, places, window) : INFINITY;
   UOp *filters = summed_in_blocks(windows, responses, summed, block);
   if (!has_outputs_last) return axes_joined(filters, 0, 2);
   return tensor_contiguous(

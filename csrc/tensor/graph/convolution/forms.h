@@ -2,19 +2,24 @@
 // memory well and multiplies few zeros.
 #pragma once
 
+#include "base/processor.h"
 #include "tensor/graph/axes.h"
 #include "tensor/graph/windows.h"
 
 enum { LEADING_AXES = 2, MAX_SLIDES = (MAX_RANK - 5) / 2 };
-// Graphs are built before there is a target, so this is for the widest vectors of float32.
-enum { WHOLE_VECTOR = 16 };
 enum { MUCH_WORK = 1 << 24 }; // multiply-adds that repay compiling one more kernel
 
 typedef struct {
   int64_t groups;
   int count;
   Slide slides[MAX_SLIDES];
+  const Processor *cpu; // NULL for a GPU, which gets the plain arrangements
 } Geometry;
+
+// Of float32, as are the other sizes by which an arrangement is chosen.
+static inline int64_t lanes_of(const Geometry *geometry) {
+  return geometry->cpu ? geometry->cpu->vector_bytes / dtype_bytes(DT_FLOAT32) : gpu_processor.warp;
+}
 
 // No operand or result is empty. `shape` is that of the result.
 UOp *responses_to(UOp *images, UOp *filters, const Geometry *geometry, const Size *shape);

@@ -2,12 +2,7 @@
 #include "tensor/graph/arithmetic.h"
 #include "tensor/graph/convolution/forms.h"
 
-enum {
-  LARGE_FILTERS = 1 << 16,       // elements, which are not likely to be in the cache
-  HUGE_FILTERS = 1 << 19,        // elements, which are slow even when every tap is read
-  FEW_PLACES = 4 * WHOLE_VECTOR, // in the whole batch, which one pass over the filters serves
-  MANY_PLACES = 4 * FEW_PLACES,  // whose passes repay transposing the filters first
-};
+enum { MANY_PASSES = 4 }; // over the filters, which repay transposing them first
 
 // A place in an image is a whole number of strides and a *phase*. Only some taps reach a phase, and
 // they make a convolution of stride 1. Neighbouring phases that differ only in their first tap
@@ -77,24 +72,31 @@ static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
   return reframed(moved_by(images, OP_PERMUTE, &order), others);
 }
 
-static double places_in(UOp *responses) {
+// A tile's places share one pass over the filters.
+static double passes_for(UOp *responses, const Geometry *geometry) {
   View view = tensor_view(responses);
-  return most_in(view.shape, 1) * most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES);
+  return most_in(view.shape, 1) * most_in(view.shape + LEADING_AXES, geometry->count) /
+         (double)(geometry->cpu->chains * geometry->cpu->cache_line / dtype_bytes(DT_FLOAT32));
+}
+
+static double bytes_in_group(UOp *filters, const Geometry *geometry) {
+  return (double)tensor_size(filters) / (double)geometry->groups * dtype_bytes(filters->dtype);
 }
 
 // The sum over outputs goes down the columns of the filters, which is slow if they are large. A
 // schedule packs those of a plain matrix for itself.
-static bool is_slow_to_read(UOp *filters, int64_t groups) {
-  View view = tensor_view(filters);
-  return tensor_size(filters) / groups >= LARGE_FILTERS &&
-         most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES) > 1;
+static bool is_slow_to_read(UOp *filters, const Geometry *geometry) {
+  return geometry->cpu && bytes_in_group(filters, geometry) >= 2 * geometry->cpu->cached_bytes &&
+         most_in(tensor_view(filters).shape + LEADING_AXES, geometry->count) > 1;
 }
 
 // A phase reads only some of the taps, so with strides those are stored apart.
-static Bank transposed_bank(UOp *responses, UOp *filters, int64_t groups, bool is_strided) {
-  bool is_stored = is_slow_to_read(filters, groups) && places_in(responses) >= MANY_PLACES &&
-                   (is_strided || tensor_size(filters) / groups >= HUGE_FILTERS);
-  Bank bank = {in_groups(filters, 0, groups), 1, is_stored && is_strided};
+static Bank transposed_bank(UOp *responses, UOp *filters, const Geometry *geometry,
+                            bool is_strided) {
+  bool is_stored =
+      is_slow_to_read(filters, geometry) && passes_for(responses, geometry) >= MANY_PASSES &&
+      (is_strided || bytes_in_group(filters, geometry) >= geometry->cpu->uncached_bytes);
+  Bank bank = {in_groups(filters, 0, geometry->groups), 1, is_stored && is_strided};
   if (is_stored)
     bank.filters =
         stored_rotated(bank.filters, 1, 2, is_strided ? tensor_view(filters).rank + 1 : 3);
@@ -112,16 +114,17 @@ static bool is_mostly_edge(UOp *responses, UOp *filters, const Geometry *geometr
       growth *= most_in(shape + LEADING_AXES + i, 1) / most_in(places + i, 1) /
                 (double)geometry->slides[i].stride;
   return growth > 1.5 && sizes_known(places, geometry->count) &&
-         most_in(places, geometry->count) >= WHOLE_VECTOR &&
-         most_in(tensor_view(filters).shape, 1) >= (double)geometry->groups * WHOLE_VECTOR;
+         most_in(places, geometry->count) >= (double)lanes_of(geometry) &&
+         most_in(tensor_view(filters).shape, 1) >=
+             (double)geometry->groups * (double)lanes_of(geometry);
 }
 
 // Their windows are then small beside the filters, and come from a plain product of matrices.
-static bool has_few_places(UOp *responses, UOp *filters, int64_t groups) {
+static bool has_few_places(UOp *responses, UOp *filters, const Geometry *geometry) {
   View view = tensor_view(responses);
-  return is_slow_to_read(filters, groups) && view_is_known(view) &&
-         places_in(responses) <= FEW_PLACES &&
-         most_in(view.shape + LEADING_AXES, view.rank - LEADING_AXES) >= WHOLE_VECTOR;
+  return is_slow_to_read(filters, geometry) && view_is_known(view) &&
+         passes_for(responses, geometry) <= 1 &&
+         most_in(view.shape + LEADING_AXES, geometry->count) >= (double)lanes_of(geometry);
 }
 
 static UOp *images_from_windows(UOp *responses, UOp *filters, const Geometry *geometry, Arg shape) {
@@ -138,8 +141,7 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
   Geometry geometry = *given;
   int count = geometry.count;
   Arg whole = arg_tuple(shape, (size_t)count + LEADING_AXES);
-  if (is_mostly_edge(responses, filters, given, shape) ||
-      has_few_places(responses, filters, given->groups))
+  if (is_mostly_edge(responses, filters, given, shape) || has_few_places(responses, filters, given))
     return images_from_windows(responses, filters, given, whole);
   PhaseList lists[MAX_SLIDES] = {0};
   const Phases *chosen[MAX_SLIDES];
@@ -161,7 +163,7 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
     slide->stride = (int64_t)MIN(slide->stride, size_max(length)); // now the phases that are used
     is_strided |= slide->stride > 1;
   }
-  Bank bank = transposed_bank(responses, filters, geometry.groups, is_strided);
+  Bank bank = transposed_bank(responses, filters, given, is_strided);
   bool has_batch_last = is_better_with_batch_last(responses, bank, &unstrided, strides);
   UOp *images = NULL;
   for (int next = 0; next < count;) {

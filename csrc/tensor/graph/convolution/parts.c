@@ -63,14 +63,8 @@ static Parts parts_along(const Job *job, int at, int64_t width) {
   return repays ? parts : (Parts){0};
 }
 
-// A GPU needs all of so small a job at once, to keep its threads busy.
-static bool is_for_cpu(const Job *job) {
-  const char *device = arg_chars(tensor_device(job->images));
-  return !strncmp(device, "CPU", strlen("CPU")) || !strncmp(device, "CLANG", strlen("CLANG"));
-}
-
 static Parts parts_of_rows(const Job *job) {
-  bool has_rows = job->geometry.count > 1 && is_for_cpu(job);
+  bool has_rows = job->geometry.count > 1;
   for (int at = 0; at < job->geometry.count; at++)
     has_rows &= size_is_known(job->geometry.slides[at].after);
   return has_rows ? parts_along(job, 0, 1) : (Parts){0};
@@ -99,7 +93,7 @@ static UOp *summed_whole(Job job) {
 
 static UOp *summed_in_columns(Job job, int64_t width) {
   int at = job.geometry.count - 1;
-  Parts parts = width % WHOLE_VECTOR ? (Parts){0} : parts_along(&job, at, width);
+  Parts parts = width % lanes_of(&job.geometry) ? (Parts){0} : parts_along(&job, at, width);
   if (!parts.count) return summed_whole(job);
   UOp *sums[MOST_PARTS];
   for (int i = 0; i < parts.count; i++) sums[i] = summed_whole(job_for(parts.items[i], job, at));

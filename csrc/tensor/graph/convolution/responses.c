@@ -2,12 +2,7 @@
 #include "tensor/graph/arithmetic.h"
 #include "tensor/graph/convolution/forms.h"
 
-enum {
-  EMPTY_SHARE = 8,   // one lane in this many may as well stay empty
-  MOVING_COST = 48,  // multiply-adds that take as long as moving one element does
-  PACKING_COST = 12, // likewise, within the cache
-  FEW_OUTPUTS = 128, // with more, reading windows in place costs more than packing them
-};
+enum { EMPTY_SHARE = 8 }; // one lane in this many may as well stay empty
 
 UOp *in_groups(UOp *node, int axis, int64_t groups) {
   Size length = tensor_view(node).shape[axis];
@@ -29,8 +24,8 @@ UOp *windows_of(UOp *images, const Size *taps, const Geometry *geometry) {
   return in_groups(images, 1, geometry->groups);
 }
 
-static double empty_lanes(int64_t run) {
-  return (double)floor_mod(-run, WHOLE_VECTOR) / (double)run;
+static double empty_lanes(const Geometry *geometry, int64_t run) {
+  return (double)floor_mod(-run, lanes_of(geometry)) / (double)run;
 }
 
 // The length of a row of responses.
@@ -66,21 +61,22 @@ static Frame frame_for(UOp *images, Bank bank, const Geometry *geometry) {
   int last = geometry->count - 1;
   Slide slide = geometry->slides[last];
   const Size *taps = taps_of(bank);
-  if (!view_is_known(tensor_view(images)) || !size_is_known(slide.after) || slide.stride > 1 ||
-      size_is(taps[-1], 1) || size_is(taps[last], 1) ||
+  if (!geometry->cpu || !view_is_known(tensor_view(images)) || !size_is_known(slide.after) ||
+      slide.stride > 1 || size_is(taps[-1], 1) || size_is(taps[last], 1) ||
       MAX(slide.before.integer, slide.after.integer) <= 0)
     return (Frame){0};
   int64_t row = row_of(images, bank, geometry), pitch = shared_pitch(images, bank, geometry);
   if (pitch == row) return (Frame){true, pitch};
   double outputs = most_in(tensor_view(bank.filters).shape + 1, bank.output_axes),
-         packed = PACKING_COST / outputs * (1 - 2 / most_in(taps, last + 1)),
-         in_rows = 2 * empty_lanes(row),
-         in_one_run =
-             (double)(pitch - row) / (double)row + MOVING_COST / most_in(taps - 1, last + 2);
+         packed = geometry->cpu->packing_operations / outputs * (1 - 2 / most_in(taps, last + 1)),
+         in_rows = 2 * empty_lanes(geometry, row),
+         in_one_run = (double)(pitch - row) / (double)row +
+                      geometry->cpu->moving_operations / most_in(taps - 1, last + 2);
   if ((double)tensor_size(images) * outputs * most_in(taps, last + 1) < MUCH_WORK)
     return (Frame){0};
   // Reading in place is fast only while one tap finds the lines of the last in the cache.
-  if (outputs > FEW_OUTPUTS || slide.dilation > WHOLE_VECTOR / 2 || bank.has_channels_last)
+  if (outputs > geometry->cpu->packed_reuse || slide.dilation > lanes_of(geometry) / 2 ||
+      bank.has_channels_last)
     return (Frame){0};
   if (pitch && in_one_run < MIN(packed, in_rows)) return (Frame){true, pitch};
   return (Frame){in_rows < packed, 0};
@@ -132,18 +128,18 @@ bool is_better_with_batch_last(UOp *images, Bank bank, const Geometry *geometry,
                                const Size *places) {
   View view = tensor_view(images), filters = tensor_view(bank.filters);
   int last = geometry->count - 1;
-  if (!sizes_known(view.shape, view.rank) || !sizes_known(places, last + 1) ||
+  if (!geometry->cpu || !sizes_known(view.shape, view.rank) || !sizes_known(places, last + 1) ||
       geometry->slides[last].stride > 1)
     return false;
   int64_t run = places[last].integer;
   bool keeps_width = last && arg_same(places[last], length_along(images, last)) &&
                      geometry->slides[last - 1].stride == 1;
   if (keeps_width || frame_for(images, bank, geometry).pitch) run *= places[last - 1].integer;
-  double saved = empty_lanes(run) - empty_lanes(run * view.shape[0].integer) +
+  double saved = empty_lanes(geometry, run) - empty_lanes(geometry, run * view.shape[0].integer) +
                  (view.shape[0].integer > 1 ? share_saved_by_parts(images, bank, geometry) : 0),
          work = most_in(filters.shape, filters.rank),
          moves = (double)view.shape[1].integer + most_in(filters.shape, 1 + bank.output_axes);
-  return saved * EMPTY_SHARE > 1 && saved * work > moves * MOVING_COST;
+  return saved * EMPTY_SHARE > 1 && saved * work > moves * geometry->cpu->moving_operations;
 }
 
 // A batch that lies innermost makes one image, whose rows and dilation are that many times as long.
