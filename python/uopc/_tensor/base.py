@@ -88,11 +88,17 @@ def smaller(a: Any, b: Any) -> Any:
 
 def numbers(first: Any, rest: tuple[Any, ...] = ()) -> tuple[Any, ...]:
     """gathered(), each made plain()."""
-    return tuple(map(plain, gathered(first, rest)))
+    given = gathered(first, rest)
+    for value in given:
+        if type(value) is not int:
+            return tuple(map(plain, given))
+    return given
 
 
 def gathered(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
     """Sizes or axes that were given either as one sequence or one by one."""
+    if type(first) is int:
+        return (first, *rest)
     if isinstance(first, _SEQUENCES) or (isinstance(first, np.ndarray) and first.ndim):
         if rest:
             raise TypeError(f"give either a sequence or separate values, not {(first, *rest)}")
@@ -119,7 +125,8 @@ class Base(TensorBase):
             return tuple(range(self.ndim))
         if type(axes) is int and -(rank := self.ndim) <= axes < rank:
             return (axes % rank,)
-        if len(set(found := tuple(map(self._axis, gathered(axes, ()))))) < len(found):
+        found = tuple([self._axis(axis) for axis in gathered(axes, ())])
+        if len(found) > 1 and len(set(found)) < len(found):
             raise ValueError(f"the axes {axes} name one twice")
         return found if self.ndim else ()
 

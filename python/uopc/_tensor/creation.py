@@ -107,14 +107,15 @@ class Creation(TensorBase):
             chosen = dtypes.default_int if dtype is None else to_dtype(dtype)
             values = places.mul(step).add(start)
             return values.cast(chosen)._as_leaf(requires_grad)
-        is_real = any(isinstance(value, float) for value in (start, stop, step))
+        is_real = isinstance(start, float) or isinstance(stop, float) or isinstance(step, float)
         count = max(math.ceil((stop - start) / step) if is_real else -((start - stop) // step), 0)
         count, step = int(count), step if count > 1 else 1
         ends = (start, start + (count - 1) * step) if count else (0, 0)
         natural = dtypes.default_float if is_real else dtypes.from_py((0, *ends))
         chosen = natural if dtype is None else to_dtype(dtype)
+        device = Device.canonicalize(device)
         for end in ends:
-            cls.full((), end, dtype=chosen)  # raises if it does not fit
+            cls._full(device, chosen, end, ())  # raises if it does not fit
         counter = (
             dtypes.int32
             if max(count, abs(step), *map(abs, ends)) < 2**31
@@ -122,7 +123,7 @@ class Creation(TensorBase):
             if max(ends) < 2**63
             else dtypes.uint64
         )
-        indices = cls._iota(Device.canonicalize(device), counter, count)
+        indices = cls._iota(device, counter, count)
         if is_real:
             indices = indices.cast(dtypes.float64)
         values = indices if step == 1 else indices.mul(step)

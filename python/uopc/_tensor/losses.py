@@ -63,23 +63,25 @@ class Losses(TensorBase):
         elif labels.dtype is dtypes.bool:
             labels = labels.cast(dtypes.uint8)
         least, greatest = labels._known_range()
-        if ignored is None or not least <= ignored <= greatest:
-            counts = labels.ones_like(dtype=dtypes.bool)
-        else:
+        counts = None
+        if ignored is not None and least <= ignored <= greatest:
             counts = labels.ne(ignored)
             labels = counts.where(labels, 0)
         labels = labels._within(0, self.shape[axis], NO_CLASS)
         losses = -self._take(axis, labels.unsqueeze(axis)).squeeze(axis)
         if smoothing:
             losses = losses * (1 - smoothing) - self.mean(axis) * smoothing
+        if counts is not None:
+            losses = counts.where(losses, 0)
         if weight is None:
-            return counts.where(losses, 0)._summary(reduction, counts)
+            return losses._summary(reduction, counts)
         if weight.shape != (self.shape[axis],):
             raise ValueError(
                 f"weights of shape {weight.shape} do not suit the classes of {self.shape}"
             )
-        weights = counts.where(weight._gather([labels]), 0).cast(self.dtype)
-        return (counts.where(losses, 0) * weights)._summary(reduction, weights)
+        weights = weight._gather([labels])
+        weights = (weights if counts is None else counts.where(weights, 0)).cast(self.dtype)
+        return (losses * weights)._summary(reduction, weights)
 
     def nll_loss(
         self: T,

@@ -65,8 +65,9 @@ class Matrices(TensorBase):
             x = self._move(Ops.PERMUTE, [*others, first, second])
         if offset:
             x = x[..., max(-offset, 0) :, max(offset, 0) :]
-        length = smaller(*x.shape[-2:])
-        return x._narrow(x.ndim - 2, 0, length)._narrow(x.ndim - 1, 0, length)._diagonal()
+        shape = x.shape
+        square = (*shape[:-2], *[smaller(*shape[-2:])] * 2)
+        return x._move(Ops.SHRINK, [(0, size) for size in square])._diagonal()
 
     def diag(self: T) -> T:
         """The matrix that has this vector as its diagonal, or a copy of this matrix's diagonal."""

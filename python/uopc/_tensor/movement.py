@@ -37,7 +37,7 @@ class Movement(TensorBase):
         is_plain = not isinstance(total + known, UOp)
         if -1 in given or (is_plain and (known <= 0 or total % known)):
             raise ValueError(f"cannot reshape {self.shape} to {sizes}")
-        return tuple(total // known if size == -1 else size for size in sizes)
+        return tuple([total // known if size == -1 else size for size in sizes])
 
     def view(self: T, *shape: Any) -> T:
         """The same as reshape()."""
@@ -127,9 +127,8 @@ class Movement(TensorBase):
     def squeeze(self: T, dim: int | None = None) -> T:
         """Drops every axis of length 1, or only `dim` if it is one."""
         axes = self._axes(dim)
-        return self.reshape(
-            [size for i, size in enumerate(self.shape) if not (size == 1 and i in axes)]
-        )
+        kept = [size for i, size in enumerate(self.shape) if not (size == 1 and i in axes)]
+        return self._move(Ops.RESHAPE, kept)
 
     def unsqueeze(self: T, dim: int) -> T:
         """Inserts an axis of length 1."""
@@ -142,9 +141,8 @@ class Movement(TensorBase):
         start, end = self._axis(start_dim), self._axis(end_dim) + 1
         if start >= end:
             raise ValueError(f"cannot flatten from axis {start_dim} back to {end_dim}")
-        return self.reshape(
-            (*self.shape[:start], math.prod(self.shape[start:end]), *self.shape[end:])
-        )
+        shape = self.shape
+        return self._move(Ops.RESHAPE, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
     @property
     def T(self: T) -> T:

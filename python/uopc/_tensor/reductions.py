@@ -40,12 +40,12 @@ class Reductions(TensorBase):
         if dtype is None and self.dtype in _WIDE:
             return self._reduce(op, self._axes(axis), keepdim)
         wanted = self._total_type(op, axis) if dtype is None else to_dtype(dtype)
-        total = self._cast(wanted)._cast(accumulator(wanted))._reduced(op, axis, keepdim)
-        return total._cast(wanted)
+        terms = self._cast(wanted)._cast(accumulator(wanted))
+        return terms._reduce(op, self._axes(axis), keepdim)._cast(wanted)
 
     def _count(self: T, axis: Axes) -> int:
         shape = self.shape
-        return math.prod(shape if axis is None else map(shape.__getitem__, self._axes(axis)))
+        return math.prod(shape if axis is None else [shape[i] for i in self._axes(axis)])
 
     def sum(self: T, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> T:
         """The sum. Floats are accumulated in at least 32 bits, and then cast back.
@@ -71,7 +71,9 @@ class Reductions(TensorBase):
 
     def _first_place(self: T, is_least: bool, axis: int | None, keepdim: bool) -> T:
         if axis is None or not self.ndim:
-            found = self.flatten()._first_place(is_least, axis or 0, False)
+            found = self._move(Ops.RESHAPE, (math.prod(self.shape),))._first_place(
+                is_least, axis or 0, False
+            )
             return found.reshape((1,) * self.ndim) if keepdim else found
         x, axis = self.detach(), self._axis(axis)
         best = x.min(axis, True) if is_least else x._reduce(Ops.MAX, (axis,))

@@ -15,6 +15,7 @@ from uopc._core import DType, Ops, TensorBase
 from uopc._tensor.base import FLOATS, T, accumulator, in_standard_mode, most, numbers
 from uopc._tensor.constants import LN_2
 from uopc._tensor.creation import shape_of
+from uopc.device import Device
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 _core.manual_seed(int.from_bytes(os.urandom(8), "little"))
@@ -41,7 +42,7 @@ class Sampling(TensorBase):
 
     @classmethod
     def _random_bits(cls: type[T], shape: tuple[Any, ...], device: str | None) -> T:
-        like = cls.full(shape_of(shape), False, device=device, dtype=dtypes.bool)
+        like = cls._full(Device.canonicalize(device), dtypes.bool, False, shape_of(shape))
         return like._bits_from(cls._random_key(like.device))
 
     def _bits_from(self: T, key: T) -> T:
