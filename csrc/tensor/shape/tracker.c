@@ -50,7 +50,8 @@ static Box *reshape(Box *tracker, Arg arg) {
   if (size_less(before, after, false) || size_less(after, before, false))
     fail(ERROR_VALUE, "cannot reshape %s to %s", sizes_string(view.shape, view.rank),
          sizes_string(shape, rank));
-  Box *direct = view.is_contiguous ? plain : view_reshape(view, shape, rank);
+  if (view.is_contiguous) return restack(tracker, tracker->count - 1, plain);
+  Box *direct = view_reshape(view, shape, rank);
   return restack(tracker, tracker->count - (direct != NULL), direct ? direct : plain);
 }
 
@@ -226,7 +227,7 @@ static Box *merge_by_index(Box *inner, View outer) {
   Draft draft;
   draft_from(&draft, outer);
   Box *pair = under_unmasked(inner, outer);
-  UOp *ranges[MAX_RANK];
+  UOp *ranges[MAX_RANK] = {0};
   Position position;
   do {
     for (int axis = 0; axis < draft.rank; axis++) {

@@ -19,7 +19,7 @@ static bool is_empty(const Size *shape, int rank) {
 
 static void row_major(const Size *shape, int rank, Size *strides) {
   Size stride = arg_int(!is_empty(shape, rank));
-  for (int axis = rank - 1; axis >= 0; axis--) {
+  for (int axis = rank; axis-- > 0;) {
     strides[axis] = size_is(shape[axis], 1) ? arg_int(0) : stride;
     // The last product is only to refuse a known size that is too large.
     if (axis || (size_is_known(stride) && size_is_known(shape[0])))
