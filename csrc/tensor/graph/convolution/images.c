@@ -76,7 +76,7 @@ static UOp *images_in_phases(UOp *responses, Bank bank, const Geometry *strided,
 static double passes_for(UOp *responses, const Geometry *geometry) {
   View view = tensor_view(responses);
   return most_in(view.shape, 1) * most_in(view.shape + LEADING_AXES, geometry->count) /
-         (double)(geometry->cpu->chains * geometry->cpu->cache_line / dtype_bytes(DT_FLOAT32));
+         ((double)geometry->cpu->chains * geometry->cpu->cache_line / dtype_bytes(DT_FLOAT32));
 }
 
 static double bytes_in_group(UOp *filters, const Geometry *geometry) {
