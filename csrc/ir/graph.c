@@ -14,8 +14,7 @@ static void order_append(Order *order, UOp *node) {
 
 void order_extend(Order *order, UOp *root, bool (*is_leaf)(const UOp *)) {
   if (map_get(&order->positions, root)) return;
-  Visit few[32];
-  LIST(Visit) stack = {few, 0, COUNT_OF(few)};
+  LIST(Visit) stack = {0};
   LIST_PUSH(stack, (Visit){root, 0});
   while (stack.count) {
     Visit *top = &LIST_LAST(stack);

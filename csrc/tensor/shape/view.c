@@ -293,7 +293,7 @@ Box *view_reshape(View view, const Size *shape, int rank) {
     int end_axis = axis;
     Size covered = arg_int(1);
     do {
-      if (--axis < 0 || size_less(runs.shape[run], covered, false)) return NULL;
+      if (axis-- <= 0 || size_less(runs.shape[run], covered, false)) return NULL;
       draft.strides[axis] = size_mul(runs.strides[run], covered);
       covered = size_mul(covered, shape[axis]);
     } while (!arg_same(covered, runs.shape[run]));
@@ -302,7 +302,7 @@ Box *view_reshape(View view, const Size *shape, int rank) {
         !split_mask(&draft, axis, end_axis, start, end))
       return NULL;
   }
-  while (--axis >= 0)
+  while (axis-- > 0)
     if (!size_is(shape[axis], 1)) return NULL;
   return draft_finish(&draft);
 }
