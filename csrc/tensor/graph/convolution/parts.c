@@ -4,7 +4,7 @@
 
 enum {
   MOST_PARTS = 3,  // along an axis, since each is a kernel
-  IDLE_SHARE = 12, // one multiply-add in this many may as well meet padding
+  IDLE_SHARE = 24, // one multiply-add in this many may as well meet padding
 };
 
 typedef struct {

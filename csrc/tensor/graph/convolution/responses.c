@@ -2,7 +2,7 @@
 #include "tensor/graph/arithmetic.h"
 #include "tensor/graph/convolution/forms.h"
 
-enum { EMPTY_SHARE = 8 }; // one lane in this many may as well stay empty
+enum { EMPTY_SHARE = 16 }; // one lane in this many may as well stay empty
 
 UOp *in_groups(UOp *node, int axis, int64_t groups) {
   Size length = tensor_view(node).shape[axis];
