@@ -1,5 +1,7 @@
 #include "engine/history.h"
 
+#include <stdlib.h>
+
 #include "tensor/graph/body.h"
 #include "tensor/graph/gradient.h"
 
@@ -27,6 +29,8 @@ typedef struct {
   bool leads_to_target; // a gradient goes on from it to a node that is held
   bool stays;           // whatever is computed and cut
   bool must_wait;       // it cannot be computed now
+  bool keeps_graphs;    // computing it takes a node that must not be cut
+  uint32_t versions;    // the longest series of outdated values that computing it takes
   Weight weight;
 } Standing;
 
@@ -120,8 +124,11 @@ static void weigh(const Review *review, UOp *node, Standing *own) {
   *total = own_weight(node);
   own->must_wait = must_wait_itself(node);
   bool is_stored = node == node->tensor->base && tensor_stored(node);
+  bool is_pending = node == node->tensor->base && !is_stored && tensor_has_history(node);
   for (uint32_t i = 0; i < sources_of(node); i++) {
     const Standing *source = standing_of(review, node->src[i]);
+    own->keeps_graphs |= !is_stored && source->keeps_graphs;
+    own->versions = is_stored ? 0 : MAX(own->versions, source->versions);
     own->must_wait |= source->must_wait && (!is_stored || tensor_is_cut(node));
     if (source->stays) continue;
     total->bytes += source->weight.bytes / source->readers;
@@ -129,6 +136,10 @@ static void weigh(const Review *review, UOp *node, Standing *own) {
     total->idle_buffers += source->weight.idle_buffers / source->readers;
   }
   if (is_stored && node->tensor->is_outdated) total->outdated_bytes = total->bytes;
+  bool is_old_version = is_pending && node->tensor->is_outdated;
+  own->versions += is_old_version;
+  own->keeps_graphs |= is_pending && !can_cut(node, own);
+  own->must_wait |= is_old_version && !can_cut(node, own); // it would be stored for good
   node->tensor->was_idle = !own->stays;
 }
 
@@ -136,10 +147,27 @@ static double least_gain(UOp *node) {
   return LEAST_GAIN * (NODE_BYTES + (double)tensor_size(node) * dtype_bytes(node->dtype));
 }
 
+typedef struct {
+  UOp *node;
+  const Standing *standing;
+} Choice;
+typedef LIST(Choice) Choices;
+
+// What reads a tensor between its updates comes before the next, which can then be made in place.
+static int compare_choices(const void *first, const void *second) {
+  const Choice *a = first, *b = second;
+  if (a->standing->versions != b->standing->versions)
+    return a->standing->versions < b->standing->versions ? -1 : 1;
+  if (tensor_size(a->node) != tensor_size(b->node))
+    return tensor_size(a->node) < tensor_size(b->node) ? -1 : 1;
+  return (a->standing > b->standing) - (a->standing < b->standing);
+}
+
 // Claims them. Old versions show at once that a value has been left behind. Other memory does only
 // once there is much of it, which has been idle for a while.
-static UOpList worth_computing(const Review *review) {
-  UOpList gainful = {0}, chosen = {0};
+static Choices worth_computing(const Review *review) {
+  UOpList gainful = {0};
+  Choices chosen = {0};
   double idle_buffers = 0;
   find_what_stays(review);
   for (size_t at = 0; at < review->order.count; at++) {
@@ -153,11 +181,13 @@ static UOpList worth_computing(const Review *review) {
     idle_buffers += own->weight.idle_buffers;
   }
   for (size_t i = 0; i < gainful.count; i++) {
-    Weight weight = standing_of(review, gainful.items[i])->weight;
+    const Standing *standing = standing_of(review, gainful.items[i]);
+    Weight weight = standing->weight;
     if (weight.outdated_bytes >= least_gain(gainful.items[i]) ||
         (weight.idle_buffers && idle_buffers >= MANY_BUFFERS))
-      LIST_PUSH(chosen, claim_node(gainful.items[i]));
+      LIST_PUSH(chosen, (Choice){claim_node(gainful.items[i]), standing});
   }
+  if (chosen.count) qsort(chosen.items, chosen.count, sizeof(Choice), compare_choices);
   return chosen;
 }
 
@@ -168,9 +198,10 @@ static void cut_what_is_stored(const Review *review) {
   }
 }
 
-static void compute(void *node) {
+static void compute(void *data) {
+  const Choice *choice = data;
   RunOptions options = current_options();
-  realize_keeping_graphs(&(UOp *){node}, 1, &options);
+  (choice->standing->keeps_graphs ? realize_keeping_graphs : realize)(&choice->node, 1, &options);
 }
 
 typedef struct {
@@ -187,13 +218,13 @@ static Outcome outcome_of(const Review *review, bool has_computed) {
 static void cut_and_compute(void *data) {
   Outcome *outcome = data;
   Review review = review_of_tensors();
-  UOpList chosen = worth_computing(&review);
+  Choices chosen = worth_computing(&review);
   cut_what_is_stored(&review);
   *outcome = outcome_of(&review, chosen.count);
-  for (UOp **node = chosen.items; node < chosen.items + chosen.count; node++) {
-    ErrorKind error = scope_run(compute, *node);
+  for (Choice *choice = chosen.items; choice < chosen.items + chosen.count; choice++) {
+    ErrorKind error = scope_run(compute, choice);
     if (error == ERROR_HOST) fail(error, "%s", error_message());
-    (*node)->tensor->has_failed = error;
+    choice->node->tensor->has_failed = error;
   }
 }
 

@@ -1,6 +1,8 @@
 """Values that are detached or never read keep no more memory as the steps go by, and a program
 can tell nothing else of that."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -206,3 +208,18 @@ def test_a_value_that_cannot_be_computed_is_tried_only_once():
     assert not any(counts[2:])
     with pytest.raises(IndexError, match=f"index {SIDE}"):
         total.item()
+
+
+@pytest.mark.parametrize("holds_rows", [False, True])
+@pytest.mark.parametrize("read", [lambda x, t: x[t : t + 9], lambda x, t: x[Tensor([t, 1])]])
+def test_a_buffer_that_is_read_between_its_updates_is_not_copied(holds_rows, read):
+    buffer, rows, log = Tensor.zeros(SIDE * SIDE, SIDE).contiguous().realize(), [], []
+    before, seen = GlobalCounters.mem_used, []
+    note = mock.patch("builtins.print", lambda *_: seen.append(GlobalCounters.mem_used))
+    with note, Context(DEBUG=2):
+        for step in range(100):
+            rows[len(rows) * holds_rows :] = [Tensor(np.full((8, SIDE), step, np.float32))]
+            buffer[8 * step : 8 * step + 8] = rows[-1]
+            log.append(read(buffer, 8 * step).max().detach())
+        assert Tensor.stack(log).tolist() == list(range(100))
+    assert max(seen) - before < 1.5 * buffer.nbytes()
