@@ -125,7 +125,7 @@ def test_results_keep_the_dtype(dtype, tolerance):
         np.testing.assert_allclose(found.numpy(), expected, atol=tolerance * abs(expected).max())
 
 
-@pytest.mark.parametrize("shape", [(130, 130), (2, 150, 101), (97, 200)])
+@pytest.mark.parametrize("shape", [(130, 130), (2, 150, 101), (97, 200), (400, 41)])
 @pytest.mark.parametrize("mode", ["complete", "reduced"])
 def test_a_large_qr_in_float32_is_lapacks(shape, mode):
     a = normal(*shape)

@@ -84,7 +84,7 @@ def upper_inverse(shapes: _Shapes, a: _Array) -> tuple[Any, ...]:
 
 def _qr_at_once(a: _Array, q_shape: tuple[int, ...] | None) -> tuple[Any, _Array, _Array]:
     """Q, a matrix that has R above its diagonal, and the scale of each reflection."""
-    work = a.astype(np.float64, copy=False)
+    work = a.mT.astype(np.float64, "C").mT  # by columns, as LAPACK has it
     scales = ufuncs.qr_r_raw(work)
     if q_shape is None:
         return None, work, scales
@@ -98,8 +98,8 @@ def _qr_in_blocks(a: _Array, q_shape: tuple[int, ...] | None) -> tuple[Any, _Arr
     for start in range(0, count, _BLOCK):
         end = min(start + _BLOCK, count)
         _, panel, scales = _qr_at_once(a[..., start:, start:end], None)
-        a[..., start:, start:end] = panel
         top, identity = panel[..., : end - start, :], np.eye(end - start)
+        a[..., start:end, start:end] = top
         top[...] = np.tril(top, -1) + identity
         overlaps = identity + np.triu(panel.mT @ panel, 1) * scales[..., None]
         normals = panel.astype(a.dtype)
@@ -111,14 +111,17 @@ def _qr_in_blocks(a: _Array, q_shape: tuple[int, ...] | None) -> tuple[Any, _Arr
     if q is not None:
         np.einsum("...ii->...i", q[..., : q.shape[-1], :])[...] = 1
         for start, normals, mixing in reversed(blocks):
-            q[..., start:, start:] -= normals @ (mixing @ (normals.mT @ q[..., start:, start:]))
+            rest = q[..., start:, start:]
+            is_identity = start == blocks[-1][0]
+            overlaps = normals[..., : rest.shape[-1], :].mT if is_identity else normals.mT @ rest
+            rest -= normals @ (mixing @ overlaps)
     return q, a, np.concatenate(all_scales, -1)
 
 
 @np.errstate(all="ignore")
 def qr(shapes: _Shapes, a: _Array) -> tuple[Any, ...]:
     """Q, R, and -1 for each column that LAPACK did not reflect, as it was already reduced."""
-    is_large = min(a.shape[-2:]) > 3 * _BLOCK
+    is_large = a.shape[-2] * min(a.shape[-2:]) > (3 * _BLOCK) ** 2
     # NumPy has only the float64 form, so most of a large float32 one is left to products.
     factorise = _qr_in_blocks if is_large and a.dtype == np.float32 else _qr_at_once
     q, work, scales = factorise(a, shapes[0])
