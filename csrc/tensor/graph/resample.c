@@ -81,15 +81,17 @@ static UOp *taken(const Grid *grid, UOp *x, const Axes *shape, UOp *index) {
 }
 
 // Where a step is a whole number of elements, or the reverse, loops find a place for nothing.
-// Otherwise it is worked out once, in a table.
+// Otherwise it may be worked out once, in a table.
 static bool is_even(const Grid *grid) {
   return !grid->is_linear && size_min(grid->step) > 0 && size_min(grid->unit) > 0 &&
          (size_divides(grid->step, grid->unit, NULL) || size_divides(grid->unit, grid->step, NULL));
 }
 
 static UOp *resampled(const Grid *grid, UOp *x) {
+  // One division by a constant costs less than reading a table, whose places must also be checked.
+  bool is_cheap = !grid->is_linear && sizes_known((Size[]){grid->step, grid->unit}, 2);
   Axes shape = shape_with(grid, x, grid->new, false),
-       table = shape_with(grid, x, grid->new, !is_even(grid));
+       table = shape_with(grid, x, grid->new, !is_cheap && !is_even(grid));
   Place place = place_of(grid, counter_along(grid, x, &table, grid->axis), x->dtype);
   if (!grid->is_linear) return taken(grid, x, &shape, place.low);
   // From the nearer neighbour, which makes both ends exact.

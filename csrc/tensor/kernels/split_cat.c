@@ -17,6 +17,20 @@ static Map reduced_nodes(const Order *order) {
   return reduced;
 }
 
+static Map depths_of_cats(const Order *order) {
+  Map depths = {0};
+  for (size_t at = order->count; at-- > 0;) {
+    UOp *cat = order->items[at];
+    for (uint32_t i = 0; cat->op == OP_CAT && i < cat->source_count; i++) {
+      UOp *below = cat->src[i]->tensor->base;
+      if (below->op != OP_CAT) continue;
+      ptrdiff_t depth = MAX(map_get_index(&depths, cat), 0) + !arg_same(cat->arg, below->arg);
+      map_set_index(&depths, below, (size_t)MAX(depth, map_get_index(&depths, below)));
+    }
+  }
+  return depths;
+}
+
 CatReaders cat_readers(const Order *order, UOp *const *roots, size_t count) {
   Map readers = {0}, inner = {0};
   for (UOp **node = order->items; node < order->items + order->count; node++) {
@@ -30,7 +44,8 @@ CatReaders cat_readers(const Order *order, UOp *const *roots, size_t count) {
     }
   }
   for (size_t i = 0; inner.count && i < count; i++) map_set(&inner, roots[i], NULL);
-  return (CatReaders){inner, readers.count ? reduced_nodes(order) : (Map){0}};
+  return readers.count ? (CatReaders){inner, reduced_nodes(order), depths_of_cats(order)}
+                       : (CatReaders){0};
 }
 
 // From left to right, through the inner CATs, without those that are empty.
@@ -120,9 +135,20 @@ static UOp *joined(UOp *cat, bool is_reduced, const Processor *processor) {
                                                                       : whole;
 }
 
+// The pieces of a first axis are told apart by whole offsets. Below the gates of two more axes,
+// those are no longer sums of the loops' counters, so no loop could be cut between them.
+static bool is_too_deep(UOp *cat, ptrdiff_t depth, const Processor *processor) {
+  return depth >= 2 && !processor->is_gpu &&
+         size_is(size_product(tensor_view(cat).shape, (int)cat->arg.integer), 1) &&
+         tensor_size(cat) >= processor->cached_bytes / dtype_bytes(cat->dtype);
+}
+
 UOp *split_cat(const CatReaders *readers, const UOp *node, UOp *copy, const Processor *processor) {
   if (copy->op == OP_CONTIGUOUS && copy->src[0]->op == OP_CAT)
     return tensor_contiguous(joined(copy->src[0], false, processor));
   if (copy->op != OP_CAT || map_get(&readers->inner, node)) return NULL;
-  return joined(copy, map_get(&readers->reduced, node), processor);
+  UOp *whole = joined(copy, map_get(&readers->reduced, node), processor);
+  return is_too_deep(copy, map_get_index(&readers->depths, node), processor)
+             ? tensor_contiguous(whole)
+             : whole;
 }

@@ -11,6 +11,7 @@
 typedef struct {
   Map inner;   // the CATs that are left to their one reader: a CAT along that axis, or a CONTIGUOUS
   Map reduced; // what a reduction or a scan could compute inside its own loop
+  Map depths;  // of CATs that others join along other axes: how many of those, one above another
 } CatReaders;
 
 CatReaders cat_readers(const Order *order, UOp *const *roots, size_t count);

@@ -189,10 +189,34 @@ static int64_t scan_piece(Op op, DType t, Wide length, const Processor *processo
   return (int64_t)1 << ceil_log2(length) / 2;
 }
 
+// Whether a transcendental function is among the last few ops that make each of many values. A
+// kernel that takes one value at a time would compute it without lanes.
+static bool needs_lanes(UOp *values, const Processor *processor) {
+  enum { MOST_NODES = 16 };
+  if (processor->is_gpu || tensor_size(values) < processor->brief_operations) return false;
+  UOp *found[MOST_NODES] = {values};
+  for (uint32_t at = 0, count = 1; at < count; at++) {
+    UOp *base = found[at]->tensor->base;
+    if (!op_is_elementwise(base->op) || tensor_size(base) != tensor_size(values)) continue;
+    if (op_is_transcendental(base->op)) return true;
+    for (uint32_t i = 0; i < base->source_count && count < MOST_NODES; i++)
+      found[count++] = base->src[i];
+  }
+  return false;
+}
+
+static UOp *with_source_stored(UOp *node, uint32_t source) {
+  node = uop_with_source(node, source, tensor_contiguous(node->src[source]));
+  tensor_info(node);
+  return node;
+}
+
 UOp *split_scan(UOp *scan, const Processor *processor) {
   View view = tensor_view(scan);
   Op op = (Op)arg_item(scan->arg, 0).bits;
   int cut = __builtin_ctz(reduced_axes(scan, view.rank));
+  bool is_scalar = op == OP_MUL && dtype_is_float(scan->dtype) && cut == view.rank - 1;
+  if (is_scalar && needs_lanes(scan->src[0], processor)) return with_source_stored(scan, 0);
   Size length = view.shape[cut], zero = arg_int(0), one = arg_int(1);
   int64_t piece = scan_piece(op, scan->dtype, size_max(length), processor);
   if (!piece || view.rank == MAX_RANK || !tensor_size(scan)) return NULL;
@@ -266,6 +290,10 @@ static UOp *as_combining(UOp *scatter) {
 
 UOp *split_scatter(UOp *scatter, const Processor *processor) {
   int64_t wanted = scatter_pieces(scatter, processor);
+  bool is_scalar = scatter->source_count - 2 == (uint32_t)tensor_view(scatter).rank &&
+                   !tensor_is_implicit(scatter->src[scatter->source_count - 1]);
+  if (wanted < 2 && is_scalar && needs_lanes(scatter->src[1], processor))
+    return with_source_stored(scatter, 1);
   if (wanted < 2) return as_combining(scatter);
   View view = tensor_view(scatter);
   Op op = (Op)arg_item(scatter->arg, 0).bits;

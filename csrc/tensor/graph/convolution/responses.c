@@ -2,7 +2,11 @@
 #include "tensor/graph/arithmetic.h"
 #include "tensor/graph/convolution/forms.h"
 
-enum { EMPTY_SHARE = 16 }; // one lane in this many may as well stay empty
+enum {
+  EMPTY_SHARE = 16, // one lane in this many may as well stay empty
+  FEW_GATES = 9,    // of a window, which cost no more than storing its frame
+  MOST_GROWTH = 4,  // of an image, by a frame that is stored to save gates
+};
 
 UOp *in_groups(UOp *node, int axis, int64_t groups) {
   Size length = tensor_view(node).shape[axis];
@@ -56,13 +60,28 @@ static int64_t shared_pitch(UOp *images, Bank bank, const Geometry *geometry) {
   return span_of(*slide, taps_of(bank)[last].integer) <= pitch + 1 ? pitch : 0;
 }
 
+// With one channel nothing is packed, so every tap of every response has a gate.
+static bool has_costly_gates(UOp *images, Bank bank, const Geometry *geometry) {
+  const Size *taps = taps_of(bank);
+  double window = most_in(taps, geometry->count);
+  if (!size_is(taps[-1], 1) ||
+      (double)tensor_size(images) * window < MUCH_WORK / (double)lanes_of(geometry) ||
+      window <= (geometry->slides[geometry->count - 1].stride > 1 ? 1 : FEW_GATES))
+    return false;
+  UOp *frame = padded_images(images, geometry);
+  return tracker_has_mask(frame->tensor->tracker) &&
+         tensor_size(frame) / MOST_GROWTH <= tensor_size(images);
+}
+
 // Each way's cost is a share of the multiply-adds. A ragged row also has a tile that is half busy.
 static Frame frame_for(UOp *images, Bank bank, const Geometry *geometry) {
   int last = geometry->count - 1;
   Slide slide = geometry->slides[last];
   const Size *taps = taps_of(bank);
-  if (!geometry->cpu || !view_is_known(tensor_view(images)) || !size_is_known(slide.after) ||
-      slide.stride > 1 || size_is(taps[-1], 1) || size_is(taps[last], 1) ||
+  if (!geometry->cpu || !view_is_known(tensor_view(images)) || !size_is_known(slide.after))
+    return (Frame){0};
+  if (has_costly_gates(images, bank, geometry)) return (Frame){true, 0};
+  if (slide.stride > 1 || size_is(taps[-1], 1) || size_is(taps[last], 1) ||
       MAX(slide.before.integer, slide.after.integer) <= 0)
     return (Frame){0};
   int64_t row = row_of(images, bank, geometry), pitch = shared_pitch(images, bank, geometry);
