@@ -54,7 +54,7 @@ def test_one_odd_index_is_found_wherever_it_is(dtype, count):
                 x[Tensor(indices)].realize()
 
 
-@pytest.mark.parametrize("update", [operator.iadd, operator.imul])
+@pytest.mark.parametrize("update", [operator.iadd, operator.isub, operator.imul])
 @pytest.mark.parametrize("part", [np.s_[1:], np.s_[::-2, 1:4]])
 def test_updating_a_part_takes_one_kernel(update, part):
     array = np.float32([0, -0.0, 1.5, -2, 7, 0] * 5).reshape(6, 5)
@@ -65,7 +65,19 @@ def test_updating_a_part_takes_one_kernel(update, part):
         x.realize()
     update(array[part], other)
     assert_array_equal(x.numpy().view("u4"), array.view("u4"))
-    assert len(run.kernels) == 1
+    assert sum(kernel.calls for kernel in run.kernels) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8", "int64"])
+def test_values_computed_from_other_tensors_are_not_put_aside(dtype):
+    whole, part = np.arange(60).reshape(2, -1).astype(dtype), np.full(30, 7, dtype)
+    x, y = Tensor(whole), Tensor(part)
+    x[0] -= y * y
+    x[1] = y + 1
+    with uopc.profile() as run:
+        x.realize()
+    assert_array_equal(x.numpy(), [whole[0] - part * part, part + 1])
+    assert sum(kernel.calls for kernel in run.kernels) == 2
 
 
 def test_updating_a_part_from_another_reads_the_old_values():

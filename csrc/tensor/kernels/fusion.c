@@ -130,6 +130,25 @@ static Correspondence places_of_source(const UOp *node, Correspondence own, UOp 
   return source->tensor->tracker == source->tensor->base->tensor->tracker ? SAME_SHAPE : RESHAPED;
 }
 
+// Whether a scatter's values are a few elementwise ops on inputs that cannot be its target's
+// memory.
+static bool has_foreign_values(UOp *scatter) {
+  enum { MOST_NODES = 16 };
+  UOp *target = scatter->src[0]->tensor->base, *found[MOST_NODES] = {scatter->src[1]->tensor->base};
+  for (uint32_t at = 0, count = 1; at < count; at++) {
+    UOp *node = found[at];
+    if (tensor_is_implicit(node)) continue;
+    if (node->op == OP_BUFFER) {
+      if (node == target || (target->op != OP_BUFFER && tensor_size(node) == tensor_size(target)))
+        return false;
+      continue;
+    }
+    if (!op_is_elementwise(node->op) || count + node->source_count > MOST_NODES) return false;
+    for (uint32_t i = 0; i < node->source_count; i++) found[count++] = node->src[i]->tensor->base;
+  }
+  return true;
+}
+
 static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
   Bulk *bulk = &choices[use.kernel].bulk;
   add_bulk(bulk, own_bulk(node, choices[use.kernel].processor), 1);
@@ -162,8 +181,9 @@ static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
     Choice *choice = &choices[order_position(order, source->base)];
     bulk->reads += add_use(choice, inner);
     // Values that were computed from the target as it is written would force a copy of it.
-    choice->is_kernel |= node->op == OP_SCATTER && i < 2 &&
-                         (i == 0 || tensor_size(node->src[1]) < tensor_size(node));
+    choice->is_kernel |=
+        node->op == OP_SCATTER && i < 2 &&
+        (i == 0 || (tensor_size(node->src[1]) < tensor_size(node) && !has_foreign_values(node)));
   }
 }
 

@@ -282,10 +282,13 @@ static UOp *as_combining(UOp *scatter) {
   UOp *target = scatter->src[0], *values = scatter->src[1];
   bool is_update = scatter->source_count == 3 && arg_item(scatter->arg, 0).kind == ARG_NONE &&
                    arg_item(scatter->arg, 1).bits;
-  if (!is_update || (values->op != OP_ADD && values->op != OP_MUL) ||
+  bool subtracts = values->op == OP_SUB && !dtype_is_bool(values->dtype);
+  if (!is_update || (values->op != OP_ADD && values->op != OP_MUL && !subtracts) ||
       !is_replaced(values->src[0], target, scatter->src[2]))
     return NULL;
-  return tensor_scatter_apart(target, values->src[1], scatter->src + 2, 1, values->op);
+  UOp *operand = subtracts ? tensor_alu(OP_NEG, values->src + 1, 1) : values->src[1];
+  return tensor_scatter_apart(target, operand, scatter->src + 2, 1,
+                              subtracts ? OP_ADD : values->op);
 }
 
 UOp *split_scatter(UOp *scatter, const Processor *processor) {
