@@ -29,6 +29,9 @@ static inline UOp *fused(UOp *a, UOp *b, UOp *c) { return tensor_alu(OP_MULACC, 
 static inline UOp *shifted(UOp *a, double term) { return plus(a, number(a, term)); }
 static inline UOp *scaled(UOp *a, double factor) { return times(a, number(a, factor)); }
 
+// Either may be NULL.
+static inline UOp *sum_of(UOp *a, UOp *b) { return a && b ? plus(a, b) : a ? a : b; }
+
 static inline UOp *differs(UOp *a, double value) { return binary(OP_CMPNE, a, number(a, value)); }
 static inline UOp *is_below(UOp *a, double value) { return binary(OP_CMPLT, a, number(a, value)); }
 static inline UOp *is_above(UOp *a, double value) { return binary(OP_CMPLT, number(a, value), a); }

@@ -143,8 +143,6 @@ static bool is_small(Patch patch, UOp *node) {
   return patch.tracker && tensor_size(patch.values) <= tensor_size(node) / PATCH_COST;
 }
 
-static UOp *added(UOp *so_far, UOp *term) { return so_far ? plus(so_far, term) : term; }
-
 // One that is updated in place, as the gradient of a series of assignments is.
 static bool is_updated(const GradientSums *sums, UOp *term) {
   return term->tensor->base->op == OP_SCATTER && tensor_is_whole(term) &&
@@ -168,11 +166,11 @@ static UOp *patched_sum(const GradientSums *sums, UOp *node, UOpList terms) {
     if (patch.gather || is_small(patch, node))
       LIST_PUSH(patches, patch);
     else
-      total = added(total, terms.items[i]);
+      total = sum_of(total, terms.items[i]);
   }
   if (patches.count < fewest) return NULL;
   UOp *joined = has_memory ? NULL : joined_patches(node, patches);
-  if (joined) return added(total, joined);
+  if (joined) return sum_of(total, joined);
   total = widened(total ? total : number(node, 0));
   for (size_t i = 0; i < patches.count; i++) total = with_patch(total, patches.items[i]);
   return tensor_convert(total, OP_CAST, node->dtype);
@@ -192,7 +190,7 @@ static UOp *total_of(GradientSums *sums, UOp *node, UOpList terms) {
   UOp *total =
       terms.count == 1 ? sole_term(sums, node, terms.items[0]) : patched_sum(sums, node, terms);
   if (total) return total;
-  for (size_t i = 0; i < terms.count; i++) total = added(total, terms.items[i]);
+  for (size_t i = 0; i < terms.count; i++) total = sum_of(total, terms.items[i]);
   return total;
 }
 

@@ -33,7 +33,6 @@ static UOp *product(UOp *a, UOp *b) {
                      arg_tuple(view.shape, view.rank - 1));
 }
 
-static UOp *sum_of(UOp *a, UOp *b) { return a && b ? plus(a, b) : a ? a : b; }
 static UOp *difference(UOp *a, UOp *b) { return sum_of(a, b ? negated(b) : NULL); }
 static UOp *skew(UOp *a) { return difference(a, transposed(a)); }
 

@@ -49,7 +49,7 @@ static UOp *summed_in_blocks(UOp *first, UOp *second, int count, double wanted) 
     UOp *sums = tensor_contiguous(
         tensor_reduce(times(factors[0], factors[1]), OP_ADD, run_of_bits(cut + 1, count - cut)));
     sums = tensor_reduce(sums, OP_ADD, run_of_bits(0, cut + 1));
-    total = total ? plus(total, sums) : sums;
+    total = sum_of(total, sums);
   }
   return axes_replaced(total, 0, count + 1, NULL, 0);
 }

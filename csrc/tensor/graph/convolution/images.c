@@ -168,7 +168,7 @@ UOp *images_from(UOp *responses, UOp *filters, const Geometry *given, const Size
   UOp *images = NULL;
   for (int next = 0; next < count;) {
     UOp *part = images_in_phases(responses, bank, &geometry, chosen, has_batch_last);
-    images = images ? plus(images, part) : part;
+    images = sum_of(images, part);
     for (next = 0; next < count && chosen[next]++ == &LIST_LAST(lists[next]); next++)
       chosen[next] = lists[next].items;
   }
