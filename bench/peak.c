@@ -5,17 +5,18 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { CHAINS = 12, STEPS = 20000000, ROUNDS = 12 };
+// Rounds are as short as a product, whose time is also the least of many.
+enum { CHAINS = 12, STEPS = 2000000, ROUNDS = 60 };
 
 typedef float Vector __attribute__((vector_size(VECTOR_BYTES)));
 
 // The chains hide one another's latency, and touch no memory.
 static void *multiply_and_add(void *result) {
-  Vector chains[CHAINS], half = *(volatile float *)result + (Vector){0};
+  Vector chains[CHAINS], half = *(volatile float *)result + (Vector){0}, one = half + half;
   for (int i = 0; i < CHAINS; i++) chains[i] = half * (float)i;
   for (int step = 0; step < STEPS; step++) {
 #pragma GCC unroll CHAINS
-    for (int i = 0; i < CHAINS; i++) chains[i] = chains[i] * half + half;
+    for (int i = 0; i < CHAINS; i++) chains[i] = chains[i] * half + one;
   }
   for (int i = 1; i < CHAINS; i++) chains[0] += chains[i];
   *(volatile float *)result = chains[0][0];

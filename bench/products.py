@@ -11,13 +11,15 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from report import command_line, print_table, report
-from timing import Array, Run, Workload
+from report import chosen, command_line, duration, print_setting, print_table, speed
+from timing import Array, Pace, Run, Workload, measure
 from workloads import Call, Compute, sizes, tensors_of, torch
 
 OPERATIONS: dict[str, int] = {}  # by workload
@@ -27,8 +29,9 @@ INSTRUCTION_SETS = {
 }
 
 
-def peak() -> float:
-    """In operations a second."""
+@contextmanager
+def peak_meter() -> Iterator[Callable[[], float]]:
+    """What measures it, in operations a second."""
     from uopc import Device
 
     description = Device["CPU"].description
@@ -38,7 +41,7 @@ def peak() -> float:
         source, program = Path(__file__).with_name("peak.c"), Path(folder) / "peak"
         flags = ["-O2", "-ffp-contract=fast", "-pthread", *next(named, ["-DVECTOR_BYTES=16"])]
         subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", program], check=True)
-        return float(subprocess.check_output([program, threads]))
+        yield lambda: float(subprocess.check_output([program, threads]))
 
 
 def gradient_in_uopc(function: Compute, operand: int, *arrays: Array) -> Run:
@@ -116,13 +119,25 @@ JOBS = (
 )
 WORKLOADS = [workload for job in JOBS for workload in job]
 
+
+def main() -> None:
+    """The peak is the most that is seen between workloads, since a shared machine's speed drifts."""
+    options = command_line(__doc__).parse_args()
+    names, rows, rates = chosen([each.name for each in WORKLOADS], options), [], []
+    print_setting()
+    with peak_meter() as peak:
+        peaks = [peak()]
+        for workload in (each for each in WORKLOADS if each.name in names):
+            sides = measure(workload, {}, Pace(options.rounds, 0.1, settle_seconds=0.1))
+            time.sleep(0.1)  # for threads that still spin
+            peaks.append(peak())
+            rates.append(OPERATIONS[workload.name] / sides["uopc"].seconds)
+            times = (duration(side.seconds) for side in sides.values())
+            rows.append([workload.name, *times, f"{speed(sides):.2f}"])
+    rows = [[*row, f"{rate / max(peaks):.0%}"] for row, rate in zip(rows, rates, strict=True)]
+    print_table(["workload", "uopc", "PyTorch", "ratio", "of the peak"], rows)
+    print(f"The peak is {max(peaks) / 1e9:.0f} GFLOP/s.")
+
+
 if __name__ == "__main__":
-    results, most = report(WORKLOADS, command_line(__doc__).parse_args()), peak()
-    print(f"The peak is {most / 1e9:.0f} GFLOP/s.\n")
-    print_table(
-        ["workload", "uopc", "PyTorch"],
-        [
-            [name, *(f"{OPERATIONS[name] / side.seconds / most:.0%}" for side in sides.values())]
-            for name, sides in results.items()
-        ],
-    )
+    main()
