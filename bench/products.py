@@ -121,7 +121,7 @@ WORKLOADS = [workload for job in JOBS for workload in job]
 
 
 def main() -> None:
-    """The peak is the most that is seen between workloads, since a shared machine's speed drifts."""
+    """The peak is the most that is seen between workloads, as a shared machine drifts."""
     options = command_line(__doc__).parse_args()
     names, rows, rates = chosen([each.name for each in WORKLOADS], options), [], []
     print_setting()

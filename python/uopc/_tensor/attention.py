@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Generic, NamedTuple
+from typing import Generic
 
 from uopc._core import Ops, UOp, formula, is_gpu, loop
 from uopc._tensor.base import T, most
@@ -14,15 +14,12 @@ from uopc.dtype import dtypes
 _SHORT, _LONG, _MANY_WEIGHTS = 2, 8, 1 << 22
 
 
-class Attention(NamedTuple, Generic[T]):
-    """The query is float32 or float64."""
+class Attention(Generic[T]):
+    """The query is float32 or float64. `dropped` is the chance of that for each weight."""
 
-    query: T
-    key: T
-    value: T
-    mask: T | None
-    is_causal: bool
-    dropped: float  # the chance of that for each weight
+    def __init__(self, query: T, key: T, value: T, mask: T | None, is_causal: bool, dropped: float):
+        self.query, self.key, self.value, self.mask = query, key, value, mask
+        self.is_causal, self.dropped = is_causal, dropped
 
     def result(self) -> T:
         query, key, value = self.query, self.key, self.value
