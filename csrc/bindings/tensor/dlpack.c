@@ -18,6 +18,7 @@ typedef struct {
 } DLManagedTensorVersioned;
 
 enum { DL_UINT = 1, DL_BFLOAT = 4 };
+enum { DL_IS_COPIED = 2 };
 
 static DLTensor *contents_of(PyObject *capsule) {
   if (PyCapsule_IsValid(capsule, "dltensor")) return PyCapsule_GetPointer(capsule, "dltensor");
@@ -38,4 +39,16 @@ METHOD(relabel) {
   Py_RETURN_TRUE;
 }
 
-PyMethodDef dlpack_functions[] = {ENTRY("relabel_dlpack", relabel, NULL), {0}};
+// A capsule without a version has no flags.
+METHOD(flag_as_copied) {
+  PyObject *capsule;
+  unpack(call, "flag_dlpack_as_copied(capsule)", &capsule);
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned"))
+    ((DLManagedTensorVersioned *)PyCapsule_GetPointer(capsule, "dltensor_versioned"))->flags |=
+        DL_IS_COPIED;
+  Py_RETURN_NONE;
+}
+
+PyMethodDef dlpack_functions[] = {ENTRY("relabel_dlpack", relabel, NULL),
+                                  ENTRY("flag_dlpack_as_copied", flag_as_copied, NULL),
+                                  {0}};

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 import math
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
-from uopc._core import JitError, TensorBase, UOp, in_standard_float_mode, relabel_dlpack, sym_infer
+from uopc import _core
+from uopc._core import JitError, TensorBase, UOp, in_standard_float_mode, sym_infer
 from uopc._tensor.base import T
 from uopc.device import Device
 from uopc.dtype import ConstType, dtypes
@@ -25,8 +27,14 @@ class _Producer:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.source.__dlpack__(**options)
-        self.is_bfloat16 = relabel_dlpack(capsule, False)
+        self.is_bfloat16 = _core.relabel_dlpack(capsule, False)
         return capsule
+
+
+def _is_dense(array: np.ndarray[Any, Any]) -> bool:
+    """Whether it is row-major in some order of its axes."""
+    axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    return array.transpose(axes).flags.c_contiguous
 
 
 class Exchange(TensorBase):
@@ -48,14 +56,44 @@ class Exchange(TensorBase):
             raise refusal(f"this tensor of shape {self.shape} on {self.device} needs a copy")
         return array.copy() if copy else array
 
-    def __dlpack__(self: T, *, copy: bool | None = None, **options: Any) -> Any:
-        array = self._exported(copy, BufferError)
-        if copy is None and min(array.strides, default=0) < 0:
-            array = array.copy()  # PyTorch and JAX cannot take negative strides
-        capsule = array.__dlpack__(**options)
+    def _host_capsule(
+        self: T, max_version: tuple[int, int] | None, copy: bool | None, prefers_dense: bool
+    ) -> Any:
+        is_versioned = max_version is not None and max_version[0] >= 1
+        array = self._exported(False if copy is False else None, BufferError)
+        is_copied = self._as_array(False) is None
+        is_awkward = (
+            min(array.strides, default=0) < 0  # which neither PyTorch nor JAX can take
+            or (prefers_dense and not _is_dense(array))
+            or not (is_versioned or array.flags.writeable)  # only a version has the flag for that
+        )
+        if not is_copied and (is_awkward if copy is None else copy):
+            array, is_copied = array.copy(), True
+        # NumPy 2.0 knows no versions, and a consumer must take a capsule without one.
+        if is_versioned and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+            capsule = array.__dlpack__(max_version=max_version)
+        else:
+            capsule = array.__dlpack__()
         if self.dtype is dtypes.bfloat16:
-            relabel_dlpack(capsule, True)
+            _core.relabel_dlpack(capsule, True)
+        if is_copied:
+            _core.flag_dlpack_as_copied(capsule)
         return capsule
+
+    def __dlpack__(
+        self: T,
+        *,
+        stream: int | EllipsisType | None = ...,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != _DLPACK_CPU:
+            raise BufferError(f"a tensor on {self.device} cannot go to DLPack's device {dl_device}")
+        if stream not in (None, ...):
+            raise ValueError(f"host memory has no streams, so stream must be None, not {stream!r}")
+        # JAX refuses gaps and repeats. Unlike NumPy and PyTorch, it names a stream for the host.
+        return self._host_capsule(max_version, copy, prefers_dense=stream is None)
 
     def __dlpack_device__(self: T) -> tuple[int, int]:
         return _DLPACK_CPU
