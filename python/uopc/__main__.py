@@ -1,5 +1,6 @@
 """`python -m uopc`: lists the devices, then compiles, runs and checks a computation.
 
+`python -m uopc check DEVICE` compares a device with INTERP, and prints a report.
 `python -m uopc run script.py` runs a program with `import tinygrad` meaning uopc.
 """
 
@@ -53,14 +54,28 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "python -m uopc", description="With no command, lists the devices and checks a computation."
     )
-    run = parser.add_subparsers(dest="command").add_parser(
-        "run", help="run a program with `import tinygrad` meaning uopc"
-    )
+    commands = parser.add_subparsers(dest="command")
+    check = commands.add_parser("check", help="compare a device with INTERP, and print a report")
+    check.add_argument("device", nargs="?", help="the default device, if none is given")
+    check.add_argument("--seconds", type=float, default=60, help="start no case after this (60)")
+    run = commands.add_parser("run", help="run a program with `import tinygrad` meaning uopc")
     run.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
     run.add_argument("program", nargs=argparse.PARSER, help="a script, and then its arguments")
     options = parser.parse_args()
     if options.command is None:
         return _check()
+    if options.command == "check":
+        from uopc._check.report import report
+
+        if not options.seconds > 0:
+            check.error("--seconds must be positive")
+        try:
+            device = Device[options.device or Device.DEFAULT]
+        except ValueError as error:
+            check.error(str(error))
+        if device.why_absent:
+            check.exit(2, f"{device.device} is absent: {device.why_absent}\n")
+        return report(device.device, options.seconds)
     from uopc import _tinygrad
 
     if not options.is_module and not os.path.exists(options.program[0]):
