@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 from uopc._core import TensorBase, UOp
 from uopc._tensor.base import T, gathered, in_standard_mode, numbers
-from uopc.device import Device
+from uopc._tensor.progressions import progression
+from uopc.device import Device, is_dtype_supported
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
 
@@ -124,6 +126,9 @@ class Creation(TensorBase):
             else dtypes.uint64
         )
         indices = cls._iota(device, counter, count)
+        if is_real and not is_dtype_supported(dtypes.float64, device):
+            spaced: T = progression(indices, start if count else 0, step, chosen)
+            return spaced._as_leaf(requires_grad)
         if is_real:
             indices = indices.cast(dtypes.float64)
         values = indices if step == 1 else indices.mul(step)
@@ -149,6 +154,14 @@ class Creation(TensorBase):
             cls.full((), end, dtype=chosen)  # raises if it does not fit
         wants_gradient = kwargs.pop("requires_grad", None)
         steps = operator.index(steps)
+        device = Device.canonicalize(kwargs.get("device"))
+        if not is_dtype_supported(dtypes.float64, device):
+            if not math.isfinite(start) or not math.isfinite(stop):
+                raise ValueError(f"linspace() needs finite ends on {device}, which has no float64")
+            first = Fraction(float(start))
+            stride = (Fraction(float(stop)) - first) / max(steps - 1, 1)
+            spaced: T = progression(cls.arange(steps, **kwargs), first, stride, chosen)
+            return spaced._as_leaf(wants_gradient)
         at = cls.arange(steps, dtype=dtypes.float64, **kwargs)
         step = (float(stop) - float(start)) / max(steps - 1, 1)
         values = (at < steps / 2).where(at * step + start, (at - (steps - 1)) * step + stop)
