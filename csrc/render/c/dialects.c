@@ -133,8 +133,9 @@ const Dialect hip_dialect = {
     .function = "static __device__ inline",
     .helpers = {[HELPER_FROM_HALF] =
                     "$0 f32 from_half(u16 h) { return __builtin_bit_cast(_Float16, h); }\n",
-                [HELPER_TO_HALF] =
-                    "$0 u16 to_half(f32 f) { return __builtin_bit_cast(u16, (_Float16)f); }\n",
+                // The empty assembly keeps LLVM from narrowing a division to an approximate one.
+                [HELPER_TO_HALF] = ("$0 u16 to_half(f32 f) {\n  __asm__(\"\" : \"+v\"(f));\n"
+                                    "  return __builtin_bit_cast(u16, (_Float16)f);\n}\n"),
                 [HELPER_ADD_HALVES] = HIP_PACKED("add_halves", "+"),
                 [HELPER_SUBTRACT_HALVES] = HIP_PACKED("subtract_halves", "-"),
                 [HELPER_MULTIPLY_HALVES] = HIP_PACKED("multiply_halves", "*")},

@@ -95,6 +95,7 @@ extern "C" double fma(double, double, double), sqrt(double), fmod(double, double
 #endif
 
 #ifdef SHIM_HIP
+#define __asm__(...)
 #define __builtin_amdgcn_workgroup_id_x() shim::group.x
 #define __builtin_amdgcn_workgroup_id_y() shim::group.y
 #define __builtin_amdgcn_workgroup_id_z() shim::group.z
