@@ -2,6 +2,7 @@
 // Freed blocks are kept for reuse, which is safe at once because the queue runs in order.
 #include <stdlib.h>
 
+#include "base/platform/thread.h"
 #include "runtime/gpu/gpu.h"
 
 enum { SMALLEST_GRAIN = 256, LARGEST_GRAIN = 2 << 20, MOST_KEPT = 1024, KEPT_SHARE = 4 };
@@ -11,7 +12,9 @@ typedef struct {
   Gpu *gpu;
   size_t bytes;
   uint64_t handle;
-  void *saved; // the contents, if it has no handle
+  void *saved;    // the contents, if it has no handle
+  bool is_moving; // a thread is uploading `saved`, and holds `moving`
+  Lock moving;
 } Block;
 
 // Eight sizes for each power of two, so that nearly equal requests share blocks.
@@ -66,7 +69,7 @@ static void place_on_host(void *memory) {
 
 static Block *new_block(Gpu *gpu, size_t bytes, void (*place)(void *)) {
   Block *block = heap_alloc(sizeof *block);
-  *block = (Block){.gpu = gpu, .bytes = bytes};
+  *block = (Block){.gpu = gpu, .bytes = bytes, .moving = LOCK_FREE};
   link_init(&block->link);
   ErrorKind error = scope_run(place, block);
   if (!error) return block;
@@ -101,21 +104,44 @@ static void give_back(void *memory, size_t bytes) {
     drop_oldest(gpu);
 }
 
-static void upload(Block *block, const void *source, size_t bytes) {
+// Gives up the host's lock, since a driver may first wait for its whole queue.
+static Status upload(Block *block, const void *source, size_t bytes) {
   Gpu *gpu = block->gpu;
-  gpu_prepare(gpu);
-  Status status;
-  do status = bytes ? gpu->driver->upload(gpu, block->handle, source, bytes) : 0;
-  while (gpu_make_room(gpu, status));
-  gpu_check(gpu, status, "copy to its memory");
+  uint64_t handle = block->handle;
+  Status status = 0;
+  while (bytes) {
+    void *token = gpu_unlock(gpu);
+    status = gpu->driver->upload(gpu, handle, source, bytes);
+    gpu_relock(gpu, token);
+    if (!gpu_make_room(gpu, status)) break;
+  }
+  return status;
+}
+
+// Not host_wait(), during which the context could close under the handles that the caller has.
+static void await_move(Block *block) {
+  while (block->is_moving && !gpus_are_lost) {
+    gpu_start_held();
+    void *token = gpu_unlock(block->gpu);
+    lock_take(&block->moving);
+    lock_give(&block->moving);
+    gpu_relock(block->gpu, token);
+  }
 }
 
 // If the upload fails the block has both a handle and its saved contents, and those still count.
 uint64_t gpu_memory_handle(void *memory) {
   Block *block = memory;
+  await_move(block);
   if (!block->saved) return block->handle;
   place_on_device(block);
-  upload(block, block->saved, block->bytes);
+  gpu_prepare(block->gpu);
+  lock_take(&block->moving);
+  block->is_moving = true;
+  Status status = upload(block, block->saved, block->bytes);
+  block->is_moving = false;
+  lock_give(&block->moving);
+  gpu_check(block->gpu, status, "copy to its memory");
   host_allocator.free(block->saved, block->bytes);
   block->saved = NULL;
   return block->handle;
@@ -125,10 +151,13 @@ const void *gpu_memory_saved(const void *memory) { return ((const Block *)memory
 
 static void copy_in(void *memory, const void *source, size_t bytes) {
   Block *block = memory;
-  if (block->saved)
+  await_move(block);
+  if (block->saved) {
     host_allocator.copy_in(block->saved, source, bytes);
-  else
-    upload(block, source, bytes);
+    return;
+  }
+  gpu_prepare(block->gpu);
+  gpu_check(block->gpu, upload(block, source, bytes), "copy to its memory");
 }
 
 static void copy_out(void *destination, void *memory, size_t bytes) {
