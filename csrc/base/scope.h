@@ -104,5 +104,7 @@ typedef struct {
   void (*release_foreign)(void *value);
   const char *(*describe_foreign)(void *value);        // in scratch memory
   void (*run_routine)(const struct RoutineCall *call); // one that the core lacks, such as LAPACK's
+  // Where its packages are installed, counted from 0; NULL after the last. In scratch memory.
+  const char *(*package_folder)(size_t index);
 } Host;
 extern Host host;

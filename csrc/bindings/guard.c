@@ -211,6 +211,15 @@ static void poll_signals(void) {
 
 static const char *describe_foreign(void *value) { return string_of(own(PyObject_Repr(value))); }
 
+static const char *package_folder(size_t index) {
+  PyObject *path = PySys_GetObject("path");
+  if (!path || !PyList_Check(path) || index >= (size_t)PyList_GET_SIZE(path)) return NULL;
+  PyObject *folder = PyList_GET_ITEM(path, index);
+  return PyUnicode_Check(folder) ? PyBytes_AS_STRING(own(PyUnicode_EncodeFSDefault(folder))) : "";
+}
+
 void install_host(void) {
-  host = (Host){unlock, relock, poll_signals, drop_reference, describe_foreign, run_python_routine};
+  host = (Host){unlock,         relock,           poll_signals,
+                drop_reference, describe_foreign, run_python_routine,
+                package_folder};
 }

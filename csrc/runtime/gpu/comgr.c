@@ -41,7 +41,8 @@ static const Recipe version_3_recipe = {
 
 const char *comgr_absence(void) {
   static const Library library = {.title = "AMD's compiler, comgr,",
-                                  .files = {"libamd_comgr.so.3", "libamd_comgr.so.2"}};
+                                  .files = {"libamd_comgr.so.3", "libamd_comgr.so.2"},
+                                  ROCM_PLACES};
   return library_load(&library, symbols, COUNT_OF(symbols));
 }
 

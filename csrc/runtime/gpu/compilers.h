@@ -5,11 +5,18 @@
 
 #include "base/text.h"
 
-const char *nvrtc_absence(void);
-const char *nvrtc_identity(void);
-// A cubin, for an architecture such as sm_80.
-Text nvrtc_compile(const char *source, const char *architecture);
+// Each has the NVRTC that suits it best, of those that are installed.
+typedef struct {
+  int capability;     // 86 for sm_86
+  int driver_version; // 12040 for 12.4
+} NvidiaTarget;
 
+const char *nvrtc_absence(NvidiaTarget target);
+const char *nvrtc_identity(NvidiaTarget target);
+// A cubin, or PTX if the GPU is newer than every NVRTC.
+Text nvrtc_compile(const char *source, NvidiaTarget target);
+
+#define ROCM_PLACES .variables = {"ROCM_PATH"}, .usual_home = "/opt/rocm"
 #define DEFAULT_AMD_ARCHITECTURE "gfx90a"
 const char *comgr_absence(void);
 const char *comgr_identity(void);

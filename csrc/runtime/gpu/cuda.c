@@ -1,6 +1,8 @@
 // NVIDIA's GPUs, through the driver. The device CUDA compiles CUDA C with NVRTC, and the device PTX
 // has the driver assemble PTX. Both use the primary context, which they share with other libraries.
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "runtime/gpu/compilers.h"
 #include "runtime/gpu/cuda_node.h"
@@ -71,10 +73,21 @@ static const char *find_ptx(Gpu *gpu) {
   return format_string("%s is older than sm_%d", gpu->description, OLDEST_CAPABILITY);
 }
 
+static NvidiaTarget target_of(const Gpu *gpu) {
+  NvidiaTarget target = {(int)strtol(gpu->architecture + strlen("sm_"), NULL, 10), INT_MAX};
+  if (!gpu->absence) cu.cuDriverGetVersion(&target.driver_version);
+  return target;
+}
+
+// With no NVRTC that suits it, the device works as PTX does.
 static const char *find_cuda(Gpu *gpu) {
-  const char *absence = find_ptx(gpu);
-  if (absence || !(absence = nvrtc_absence())) return absence;
-  return format_string("%s; the device PTX needs only the driver", absence);
+  const char *absence = find_ptx(gpu), *lack = absence ? NULL : nvrtc_absence(target_of(gpu));
+  if (!lack) return absence;
+  size_t length = strlen(gpu->description);
+  snprintf(gpu->description + length, sizeof gpu->description - length, ", through PTX: %s", lack);
+  gpu->driver = &ptx_driver;
+  gpu->renderer.render = ptx_driver.render;
+  return NULL;
 }
 
 static const char *status_name(Gpu *gpu, Status status) {
@@ -90,13 +103,11 @@ static Status open_device(Gpu *gpu) {
 
 static void close_device(Gpu *gpu) { cu.cuDevicePrimaryCtxRelease_v2(gpu->device.ordinal); }
 
-static const char *cuda_identity(Gpu *gpu) {
-  return format_string("%s %s", nvrtc_identity(), gpu->architecture);
-}
+static const char *cuda_identity(Gpu *gpu) { return nvrtc_identity(target_of(gpu)); }
 
 static Text compile_cuda(Gpu *gpu, const char *source, void **module) {
   (void)module;
-  return nvrtc_compile(source, gpu->architecture);
+  return nvrtc_compile(source, target_of(gpu));
 }
 
 static const char *ptx_identity(Gpu *gpu) {

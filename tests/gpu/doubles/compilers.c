@@ -8,20 +8,33 @@
 static long compiles;
 long double_compiles(void) { return compiles; }
 
-int nvrtcVersion(int *major, int *minor) { return *major = *minor = 0; }
+#ifndef MAJOR
+#define MAJOR 13
+#define CAPABILITIES 75, 80, 86
+#endif
+static const int capabilities[] = {CAPABILITIES};
+
+int nvrtcVersion(int *major, int *minor) { return *major = MAJOR, *minor = 1, 0; }
+int nvrtcGetNumSupportedArchs(int *count) { return !(*count = sizeof capabilities / sizeof(int)); }
+int nvrtcGetSupportedArchs(int *out) { return !memcpy(out, capabilities, sizeof capabilities); }
 const char *nvrtcGetErrorString(int status) { return "NVRTC_ERROR"; }
 int nvrtcCreateProgram(char **code, const char *source) {
-  return asprintf(code, "CUDA\n%s", source) < 0;
+  return sprintf(*code = malloc(strlen(source) + 100), "CUDA\n%s", source) < 0;
 }
 int nvrtcCompileProgram(char *code, int count, char **options) {
-  assert(strstr(options[0], "=sm_"));
+  sprintf(strchr(code, 0), "\n// NVRTC %d for %s\n", MAJOR, strchr(options[0], '=') + 1);
   compiles++;
   return !strstr(code, "__global__");
 }
 int nvrtcGetProgramLogSize(char *code, size_t *bytes) { return !(*bytes = sizeof "no entry"); }
 int nvrtcGetProgramLog(char *code, char *log) { return !strcpy(log, "no entry"); }
 int nvrtcGetCUBINSize(char *code, size_t *bytes) { return !(*bytes = strlen(code)); }
-int nvrtcGetCUBIN(char *code, char *out) { return !memcpy(out, code, strlen(code)); }
+int nvrtcGetCUBIN(char *code, char *out) {
+  assert(strstr(code, " for sm_"));
+  return !memcpy(out, code, strlen(code));
+}
+int nvrtcGetPTXSize(char *code, size_t *bytes) { return !(*bytes = strlen(code) + 1); }
+int nvrtcGetPTX(char *code, char *out) { return !strcpy(out, code); }
 int nvrtcDestroyProgram(char **code) { return free(*code), 0; }
 
 // One type serves as a piece of data, a set of those and the settings of an action.

@@ -47,7 +47,7 @@ struct CUlinkState_st {
   }
 
 DEFINE(cuInit, (unsigned flags), REQUIRE(!flags); machine.is_started = true)
-DEFINE(cuDriverGetVersion, (int *version), *version = CUDA_VERSION)
+DEFINE(cuDriverGetVersion, (int *version), const char *given = getenv("DOUBLES_DRIVER_VERSION"); *version = given ? atoi(given) : CUDA_VERSION)
 DEFINE(cuGetErrorName, (CUresult error, const char **name),
        *name = error == CUDA_ERROR_OUT_OF_MEMORY   ? "CUDA_ERROR_OUT_OF_MEMORY"
                : error == CUDA_ERROR_LAUNCH_FAILED ? "CUDA_ERROR_LAUNCH_FAILED"
