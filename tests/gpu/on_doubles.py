@@ -7,9 +7,12 @@ import contextlib
 import ctypes
 import gc
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from handbuilt import compiled, parameter, run, special
 
 from uopc import Device, Tensor, TinyJit, Variable, _core, dtypes
 from uopc.device import Buffer, CompileError
@@ -163,6 +166,36 @@ def test_a_release_that_fails_loses_nothing(double):
     with pytest.raises(RuntimeError, match="could not copy"):
         Device[double.gpu].release()
     assert [(x + 1).tolist() for x in kept] == [[3, 4, 5]] * 3
+
+
+def test_an_upload_gives_up_the_gil(double):
+    buffer = Buffer(double.gpu, 4, dtypes.uint8).allocate()
+    for upload in (incremented().realize, lambda: buffer.copyin(memoryview(b"1234"))):
+        double.driver.double_probe_uploads(ctypes.pythonapi.PyGILState_Check)
+        upload()
+        assert double.driver.double_probe_uploads(None) == 0
+
+
+def test_threads_that_share_a_tensor_upload_it_once(double):
+    barrier = threading.Barrier(4)
+
+    def read(x):
+        barrier.wait()
+        return (x[-3:] + 1).tolist()
+
+    with ThreadPoolExecutor(barrier.parties) as pool:
+        for value in range(4):
+            x, before = Tensor(np.full(1 << 22, value, np.int32)), double.calls("upload")
+            assert list(pool.map(read, [x] * barrier.parties)) == [[value + 1] * 3] * 4
+            assert double.calls("upload") == before + 1
+
+
+def test_hips_grid_is_limited_by_its_threads(double):
+    if not double.is_hip:
+        pytest.skip("CUDA counts groups")
+    store = parameter(0).index(special("lidx0", 256)).store(special("gidx0", 2**24))
+    with pytest.raises(ValueError, match=f"of 256 threads along axis 0.* allows {2**24 - 1} "):
+        run(compiled("HIP", store), [0] * 256)
 
 
 def three_kernels():

@@ -8,11 +8,13 @@ import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import optional
 import pytest
 
-from uopc import Device
+from uopc import Device, Tensor
 from uopc.device import CompileError
+from uopc.engine.realize import get_kernel
 from uopc.runtime.support.hip_comgr import compile_hip
 
 HERE = Path(__file__).parent
@@ -122,17 +124,20 @@ def doubles(tmp_path_factory):
     return folder
 
 
-def run_on_doubles(folder, *arguments):
-    environment = {
-        "LD_LIBRARY_PATH": os.pathsep.join([str(folder), os.getenv("LD_LIBRARY_PATH", "/lib")]),
-        "DOUBLES_SOURCES": str(folder),
+def environment_of(doubles):
+    return {
+        "LD_LIBRARY_PATH": os.pathsep.join([str(doubles), os.getenv("LD_LIBRARY_PATH", "/lib")]),
+        "DOUBLES_SOURCES": str(doubles),
         "DOUBLES_PYTHON": sys.executable,
         "DOUBLES_TRANSLATOR": str(DOUBLES / "translate.py"),
         "PYTEST_ADDOPTS": "-qs -p no:cacheprovider --tb=short",
     }
+
+
+def run_on_doubles(folder, *arguments):
     return subprocess.run(
         [sys.executable, "-m", "pytest", *arguments],
-        env=os.environ | environment,
+        env=os.environ | environment_of(folder),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -212,3 +217,92 @@ def test_compile_hip_takes_an_architecture_and_reports_errors(comgr):
         comgr(empty, "gfx1")
     with pytest.raises(CompileError, match="undeclared identifier 'missing'"):
         comgr(["void f() { missing(); }"], None)
+
+
+def hip_program(result):
+    (item,) = result.schedule()
+    return get_kernel(Device[result.device].renderer, item.ast).to_program()
+
+
+def test_hip_divides_float16_with_the_exact_sequence(comgr, tmp_path):
+    x = Tensor(np.ones(64, np.float16), "HIP:99")
+    (tmp_path / "code").write_bytes(comgr([hip_program(x / x.flip(0)).src], "gfx90a")[0])
+    command = [optional.program("llvm-objdump"), "-d", "--mcpu=gfx90a", tmp_path / "code"]
+    listing = subprocess.check_output(command, text=True)
+    assert "v_div_fmas_f32" in listing and "v_div_fixup_f16" not in listing
+
+
+def test_hip_schedules_fewer_than_four_billion_threads_along_an_axis():
+    program = hip_program((Tensor([1.0], "HIP:99").expand(2**35) + 1).contiguous())
+    assert 2**24 < program.global_size[0] * program.local_size[0] < 2**32
+
+
+PROBE = """
+import re, sys
+from uopc import Device, Tensor
+for name in sys.argv[1:]:
+    assert (Tensor([1, 2, 3], name) + 1).tolist() == [2, 3, 4]
+    image = Device[name].compiler.compile("__global__ .entry")
+    print(Device[name].description, *re.findall("// (NVRTC.*)", image.decode("latin1")))
+print(*set(re.findall(r"/.*", open("/proc/self/maps").read())))
+"""
+
+
+@pytest.fixture
+def installed(doubles, tmp_path):
+    """Runs devices with only the named doubles on the loader's path."""
+
+    def run(on_path, devices, **environment):
+        for name in on_path:
+            (tmp_path / name).symlink_to(doubles / name)
+        environment = os.environ | environment_of(tmp_path) | environment
+        command = [sys.executable, "-c", PROBE, *devices]
+        return subprocess.check_output(command, env=environment, text=True)
+
+    return run
+
+
+def install_nvrtc_12(folder, capabilities):
+    folder.mkdir(parents=True)
+    for name in ("libnvrtc.so.12", "libnvrtc-builtins.so.12.1"):
+        macros = ["-DMAJOR=12", f"-DCAPABILITIES={capabilities}"]
+        command = [optional.program("gcc"), "-shared", "-fPIC", *macros, DOUBLES / "compilers.c"]
+        subprocess.check_call([*command, "-o", folder / name])
+
+
+NVIDIA = ["libcuda.so.1", "libnvrtc.so.13"]
+
+
+def test_an_older_driver_gets_the_nvrtc_of_a_pip_package(installed, tmp_path):
+    install_nvrtc_12(tmp_path / "site/nvidia/cuda_nvrtc/lib", "75,86")
+    path = os.pathsep.join([str(tmp_path / "site"), *sys.path])
+    output = installed(NVIDIA, ["CUDA"], DOUBLES_DRIVER_VERSION="12000", PYTHONPATH=path)
+    assert "NVRTC 12 for sm_86" in output and "libnvrtc-builtins.so.12.1" in output
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_is_given_its_ptx(installed, tmp_path):
+    install_nvrtc_12(tmp_path / "toolkit/lib64", "75,80,90")
+    environment = {"DOUBLES_DRIVER_VERSION": "12040", "CUDA_HOME": str(tmp_path / "toolkit")}
+    output = installed(NVIDIA, ["CUDA", "CUDA:1"], **environment)
+    assert "Double 0 NVRTC 12 for compute_80\nDouble 1 NVRTC 12 for sm_75" in output
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "driver", "reason"),
+    [
+        ("90", "12040", "cannot compile for sm_86"),
+        ("80", "12000", "is newer than the driver, 12.0"),
+    ],
+)
+def test_cuda_works_as_ptx_if_no_nvrtc_suits(installed, tmp_path, capabilities, driver, reason):
+    install_nvrtc_12(tmp_path / "toolkit/lib", capabilities)
+    environment = {"DOUBLES_DRIVER_VERSION": driver, "CUDA_PATH": str(tmp_path / "toolkit")}
+    assert f"Double 0, through PTX: NVRTC 12.1 {reason}" in installed(
+        NVIDIA, ["CUDA"], **environment
+    )
+
+
+def test_hip_is_found_in_rocm_path(installed, doubles, tmp_path):
+    (tmp_path / "rocm").mkdir()
+    (tmp_path / "rocm/lib").symlink_to(doubles)
+    assert "Double 0" in installed([], ["HIP"], ROCM_PATH=str(tmp_path / "rocm"))

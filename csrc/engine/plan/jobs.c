@@ -21,6 +21,7 @@ typedef struct {
   CacheKey key;
   const Job *job;
   const RunOptions *options;
+  const Target *target;
   Program *program;
 } Lowering;
 
@@ -37,7 +38,7 @@ static Kernel *scheduled_kernel(const Lowering *lowering, const Target *target) 
 static void lower(void *data) {
   Lowering *lowering = data;
   UOp *ast = lowering->key.graph;
-  const Target *target = &backend_renderer(lowering->key.backend)->target;
+  const Target *target = lowering->target;
   Kernel *kernel = kernel_is_hand_built(ast) ? NULL : scheduled_kernel(lowering, target);
   UOpList nodes =
       kernel ? kernel_linearize(kernel) : linearize(full_graph_rewrite(ast->src[0], target), true);
@@ -56,13 +57,30 @@ static CacheKey key_of(const Job *job, const RunOptions *options) {
 }
 
 // In a scope of its own, so that a long schedule does not pile up the garbage of every kernel.
-static Program *lowered(const Job *job, const RunOptions *options) {
-  Lowering lowering = {key_of(job, options), job, options, NULL};
+static Program *lowered(const Job *job, const RunOptions *options, const Target *target) {
+  Lowering lowering = {key_of(job, options), job, options, target, NULL};
   double start = clock_seconds();
   scope_nest(lower, &lowering);
   lowering.program->compile_seconds = clock_seconds() - start;
   scope_adopt(&lowering.program->resource.object);
   return lowering.program;
+}
+
+// A driver may allow a kernel smaller groups than the device has, for the registers that it takes.
+// A schedule that was asked for stays as it is.
+static Program *within_own_limit(Program *program, const Job *job, const RunOptions *options) {
+  const Backend *backend = program->backend;
+  Gpu *gpu = gpu_of(backend);
+  if (!gpu || options->effort > 0 || job->ast->op == OP_KERNEL || kernel_is_hand_built(job->ast))
+    return program;
+  Target *target = SCRATCH(Target, 1);
+  *target = gpu->renderer.target;
+  for (int most; (most = gpu_exceeded_limit(gpu, program)) && most < target->group_threads;) {
+    target->group_threads = 1 << (ceil_log2(most + 1) - 1);
+    program = lowered(job, options, target);
+    backend->build(&program, 1);
+  }
+  return program;
 }
 
 static bool lacks_program(const Job *job) {
@@ -91,16 +109,20 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
         (job->program = map_get(&by_ast, job->ast)))
       continue;
     host.poll();
-    job->program = lowered(job, options);
+    job->program = lowered(job, options, &backend_renderer(backend)->target);
     job->is_new = true;
     map_set(&by_ast, job->ast, job->program);
     LIST_PUSH(batch, job->program);
   }
   backend->build(batch.items, batch.count);
   share_compile_time(batch.items, batch.count, start);
-  for (Job *job = jobs; job < jobs + count; job++)
-    if (job->is_new && job->device->backend == backend)
+  for (Job *job = jobs; job < jobs + count; job++) {
+    if (job->device->backend != backend || !map_get(&by_ast, job->ast)) continue;
+    if (job->is_new) map_set(&by_ast, job->ast, within_own_limit(job->program, job, options));
+    job->program = map_get(&by_ast, job->ast);
+    if (job->is_new)
       cache_put(&programs, key_of(job, options), job->program, job->program->listing->source_count);
+  }
 }
 
 static const Processor *processor_named(Arg device) {

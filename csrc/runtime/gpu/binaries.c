@@ -181,3 +181,11 @@ void *gpu_function(Gpu *gpu, const Program *program) {
   link_first(&gpu->kernels, &kernel->link);
   return kernel->function = found;
 }
+
+int gpu_exceeded_limit(Gpu *gpu, const Program *program) {
+  if (!gpu->driver->most_group_threads) return 0;
+  gpu_open(gpu);
+  size_t most = gpu->driver->most_group_threads(gpu, gpu_function(gpu, program));
+  Wide threads = size_max(size_product(program->local_size, 3));
+  return threads > (Wide)most ? (int)most : 0;
+}

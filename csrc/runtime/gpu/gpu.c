@@ -1,5 +1,7 @@
 #include "runtime/gpu/gpu.h"
 
+#include <math.h>
+
 #include "base/platform/float_mode.h"
 #include "base/platform/thread.h"
 #include "base/wait.h"
@@ -91,19 +93,39 @@ static void check_limits(const Gpu *gpu, const Program *program, const Launch *l
   if ((Wide)local[0] * local[1] * local[2] > target->group_threads)
     fail(ERROR_VALUE, "a work group on %s can have at most %d threads", gpu->name,
          target->group_threads);
-  for (int axis = 0; axis < 3; axis++)
-    if (launch->global_size[axis] > target->global_max[axis] ||
-        local[axis] > target->local_max[axis])
+  int64_t along_x = gpu->driver->most_threads_along_x;
+  for (int axis = 0; axis < 3; axis++) {
+    int64_t groups = along_x && !axis ? along_x / MAX(local[0], 1) : target->global_max[axis];
+    if (launch->global_size[axis] > groups || local[axis] > target->local_max[axis])
       fail(ERROR_VALUE, "%s has %d groups of %d threads along axis %d, but %s allows %lld of %lld",
            program->name, launch->global_size[axis], local[axis], axis, gpu->name,
-           (long long)target->global_max[axis], (long long)target->local_max[axis]);
+           (long long)groups, (long long)target->local_max[axis]);
+  }
+}
+
+// Asked only after a refusal, because some drivers run larger groups than they admit to.
+static void check_kernel_limit(Gpu *gpu, const Program *program, const KernelCall *call) {
+  if (!gpu->driver->most_group_threads) return;
+  size_t most = gpu->driver->most_group_threads(gpu, call->function),
+         threads = (size_t)call->threads[0] * call->threads[1] * call->threads[2];
+  if (threads > most)
+    fail(ERROR_VALUE, "%s has groups of %zu threads, but %s allows %zu for this kernel",
+         program->name, threads, gpu->name, most);
+}
+
+static double estimated_work(const Program *program, const Launch *launch) {
+  double work = program->operations < 0 ? INFINITY : program->operations;
+  for (size_t i = 0; i < launch->buffer_count; i++) work += (double)launch->sizes[i];
+  return work;
 }
 
 static void launch_program(const Program *program, const Launch *launch) {
   Gpu *gpu = (Gpu *)program->backend;
   gpu_open(gpu);
   check_limits(gpu, program, launch);
-  KernelCall call = {.count = launch->buffer_count + program->variable_count};
+  KernelCall call = {.count = launch->buffer_count + program->variable_count,
+                     .buffer_count = launch->buffer_count,
+                     .work = estimated_work(program, launch)};
   for (int axis = 0; axis < 3; axis++) {
     call.groups[axis] = launch->global_size[axis];
     call.threads[axis] = launch->local_size[axis];
@@ -120,6 +142,7 @@ static void launch_program(const Program *program, const Launch *launch) {
   Status status;
   do status = gpu->driver->launch(gpu, &call, launch->seconds ? events : NULL);
   while (gpu_make_room(gpu, status));
+  if (status) check_kernel_limit(gpu, program, &call);
   if (!status && launch->seconds) {
     void *token = gpu_unlock(gpu);
     status = gpu->driver->elapsed(gpu, events, launch->seconds);

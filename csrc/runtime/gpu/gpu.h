@@ -31,8 +31,9 @@ static inline void link_first(ListLink *head, ListLink *link) {
 typedef struct {
   void *function;
   unsigned groups[3], threads[3];
-  size_t count;
+  size_t count, buffer_count;
   uint64_t *arguments; // the handles of buffers, then the bits of variables
+  double work; // about how many operations and elements it takes; infinite if that is not known
 } KernelCall;
 
 // A driver's own code for an error, or 0. Functions that return one never fail(), and need no lock.
@@ -40,7 +41,8 @@ typedef int Status;
 
 typedef struct {
   Render *render;
-  size_t most_arguments; // 0 leaves it to the driver to refuse
+  size_t most_arguments;        // 0 leaves it to the driver to refuse
+  int64_t most_threads_along_x; // unless 0, it limits a launch in place of the target's groups
   // Fills in what is known of the device, and returns NULL; or returns why it is absent.
   const char *(*find)(Gpu *gpu);
   const char *(*status_name)(Gpu *gpu, Status status); // in scratch memory
@@ -62,7 +64,8 @@ typedef struct {
   Status (*load)(Gpu *gpu, const char *image, size_t bytes, void **module);
   Status (*unload)(Gpu *gpu, void *module);
   Status (*find_function)(Gpu *gpu, void *module, const char *symbol, void **function);
-  void (*drop_function)(void *function); // may be NULL
+  void (*drop_function)(void *function);                  // may be NULL
+  size_t (*most_group_threads)(Gpu *gpu, void *function); // NULL if the device's limit always holds
 
   // Unless `events` is NULL it gets what elapsed() needs, which waits and then disposes of them.
   Status (*launch)(Gpu *gpu, const KernelCall *call, void *events[2]);
@@ -97,6 +100,7 @@ struct Gpu {
   const void *library;
 
   void *context, *queue; // the driver's
+  double unflushed_work; // for a driver whose queue must be told to start
   char *absence;
   bool is_probed, is_open;
   int unlocked_users; // threads that are in the driver without the host's lock
@@ -123,7 +127,8 @@ extern bool gpus_are_lost;
 
 // memory.c
 Allocator gpu_allocator(void (*release)(const Allocator *self));
-uint64_t gpu_memory_handle(void *memory); // uploads it if it is on the host
+// Uploads it if it is on the host, giving up the host's lock. Other handles stay valid.
+uint64_t gpu_memory_handle(void *memory);
 // The contents, if they are still on the host; otherwise NULL.
 const void *gpu_memory_saved(const void *memory);
 // Both belong to one device.
@@ -136,6 +141,8 @@ void gpu_evict(Gpu *gpu);
 // binaries.c
 void gpu_build(Program *const *programs, size_t count);
 void *gpu_function(Gpu *gpu, const Program *program); // loads it if need be
+// The most threads that the driver allows this kernel, if its groups have more; otherwise 0.
+int gpu_exceeded_limit(Gpu *gpu, const Program *program);
 void gpu_unload(Gpu *gpu);
 
 // graph.c: the launches that body(data) makes go to the driver as one graph, which `*kept` holds

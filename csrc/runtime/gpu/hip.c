@@ -35,7 +35,8 @@ static Twins hip = {.enter = enter, .leave = leave, .launch_call = launch_call};
 static const char *load_runtime(void) {
   static const Library library = {
       .title = "HIP's runtime",
-      .files = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"}};
+      .files = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"},
+      ROCM_PLACES};
   static const Symbol symbols[] = {
 #define TWINS(name, cuda_name, hip_name, ...) {#hip_name, &hip.name},
 #include "runtime/gpu/twins.def"
@@ -57,6 +58,7 @@ static const char *find(Gpu *gpu) {
   Target *target = &gpu->renderer.target;
   target->shared_max = 64 << 10;
   target->local_max[2] = target->group_threads;
+  target->global_max[0] = UINT32_MAX / target->group_threads; // safe for a group of any size
   const char *absence = load_runtime(), *architecture = DEFAULT_AMD_ARCHITECTURE;
   if (!absence && !(absence = twins_find(gpu, &hip))) {
     const char *found = architecture_of(gpu);
@@ -98,6 +100,7 @@ const Driver hip_driver = {TWINS_DRIVER,
                            .open = open_device,
                            .close = close_device,
                            .most_arguments = MOST_ARGUMENTS,
+                           .most_threads_along_x = UINT32_MAX,
                            .compiler_identity = compiler_identity,
                            .compile = compile,
                            .has_preprocessor = true};

@@ -9,6 +9,7 @@
 #include "runtime/gpu/declare.h"
 
 enum { MOST_LISTED = 64, MOST_DIMENSIONS = 16 };
+enum { FLUSHED_WORK = 1 << 22, LEAST_WORK = FLUSHED_WORK / 32 };
 
 static const char *text_about(void *device, unsigned what) {
   size_t bytes = 0;
@@ -115,8 +116,19 @@ static Status download(Gpu *gpu, void *destination, uint64_t handle, size_t byte
   return cl.clEnqueueReadBuffer(gpu->queue, handle, true, 0, bytes, destination, 0, NULL, NULL);
 }
 
+// A queue need not start until it is flushed, which can cost more than a small kernel does. The
+// command is in the queue whatever the flush says, so a failure is left for the next wait to find.
+static Status enqueued(Gpu *gpu, Status status, double work) {
+  if (status || (gpu->unflushed_work += MAX(work, LEAST_WORK)) < FLUSHED_WORK) return status;
+  gpu->unflushed_work = 0;
+  cl.clFlush(gpu->queue);
+  return 0;
+}
+
 static Status copy(Gpu *gpu, uint64_t destination, uint64_t source, size_t bytes) {
-  return cl.clEnqueueCopyBuffer(gpu->queue, source, destination, 0, 0, bytes, 0, NULL, NULL);
+  Status status =
+      cl.clEnqueueCopyBuffer(gpu->queue, source, destination, 0, 0, bytes, 0, NULL, NULL);
+  return enqueued(gpu, status, (double)bytes);
 }
 
 static const char *compiler_identity(Gpu *gpu) {
@@ -188,6 +200,13 @@ static Status find_function(Gpu *gpu, void *module, const char *symbol, void **f
 
 static void drop_function(void *function) { cl.clReleaseKernel(function); }
 
+static size_t most_group_threads(Gpu *gpu, void *function) {
+  size_t most = SIZE_MAX;
+  cl.clGetKernelWorkGroupInfo(function, gpu->device.handle, CL_KERNEL_WORK_GROUP_SIZE, sizeof most,
+                              &most, NULL);
+  return most;
+}
+
 static Status launch(Gpu *gpu, const KernelCall *call, void *events[2]) {
   for (unsigned i = 0; i < call->count; i++) {
     Status status = cl.clSetKernelArg(call->function, i, sizeof(uint64_t), &call->arguments[i]);
@@ -198,8 +217,9 @@ static Status launch(Gpu *gpu, const KernelCall *call, void *events[2]) {
     group[axis] = call->threads[axis];
     all[axis] = group[axis] * call->groups[axis];
   }
-  return cl.clEnqueueNDRangeKernel(gpu->queue, call->function, 3, NULL, all, group, 0, NULL,
-                                   events);
+  Status status =
+      cl.clEnqueueNDRangeKernel(gpu->queue, call->function, 3, NULL, all, group, 0, NULL, events);
+  return enqueued(gpu, status, call->work);
 }
 
 static Status elapsed(Gpu *gpu, void *events[2], double *seconds) {
@@ -236,6 +256,7 @@ const Driver opencl_driver = {
     .unload = unload,
     .find_function = find_function,
     .drop_function = drop_function,
+    .most_group_threads = most_group_threads,
     .launch = launch,
     .elapsed = elapsed,
     .synchronize = synchronize,

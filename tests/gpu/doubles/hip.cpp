@@ -55,6 +55,7 @@ DEFINE(hipModuleLaunchKernel,
         unsigned tz, unsigned shared, hipStream_t stream, void **arguments, void **extra),
        REQUIRE(!shared && !stream && !arguments && extra[0] == HIP_LAUNCH_PARAM_BUFFER_POINTER);
        REQUIRE(extra[2] == HIP_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == HIP_LAUNCH_PARAM_END);
+       REQUIRE((Address)gx * tx < 1ull << 32);
        Address *first = (Address *)extra[1], *end = first + *(size_t *)extra[3] / sizeof(Address);
        launch({function, {gx, gy, gz}, {tx, ty, tz}, {first, end}}))
 DEFINE(hipStreamSynchronize, (hipStream_t), finish())

@@ -16,6 +16,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernel.h"
@@ -55,6 +56,7 @@ struct Machine {
   size_t capacity = 8ull << 30, used = 0;
   bool is_started = false;
   int kernels_run = 0;
+  int (*upload_probe)() = nullptr, probed = -1;
 };
 static Machine &machine = *new Machine; // never destroyed: Python frees tensors as it exits
 
@@ -122,6 +124,7 @@ static void *span(Address address, size_t bytes) {
 
 static void upload(Address to, const void *from, size_t bytes) {
   finish();
+  if (machine.upload_probe) machine.probed = machine.upload_probe();
   memcpy(span(to, bytes), from, bytes);
 }
 
@@ -219,6 +222,11 @@ void double_fail(const char *name, int status, int after) {
   machine.failures[name] = {status, after};
 }
 long double_calls(const char *name) { return machine.calls[name]; }
+// Later uploads call `probe`. Returns what the last one gave, or -1.
+int double_probe_uploads(int (*probe)()) {
+  machine.upload_probe = probe;
+  return std::exchange(machine.probed, -1);
+}
 long double_queued() { return machine.queues[0].size() + machine.queues[1].size(); }
 long double_resources() { return machine.resources.size(); }
 void double_set_capacity(size_t bytes) { machine.capacity = bytes; }

@@ -94,7 +94,7 @@ static Status dispatch(Context *context, const KernelCall *call, void *timer) {
   if (timer) vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer, 0);
   vk.vkCmdDispatch(commands, call->groups[0], call->groups[1], call->groups[2]);
   if (timer) vk.vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timer, 1);
-  return vulkan_commit(context);
+  return vulkan_commit(context, call->work);
 }
 
 // It waits, so that the launch itself fails and nothing takes the kernel's outputs as computed.
@@ -153,7 +153,8 @@ Status vulkan_probe_fusion(Context *context, Text code) {
   status = vulkan_upload(context, address, 0, &values, sizeof values);
   if (!status) status = vulkan_load(context, code.chars, code.length, &shader);
   if (!status)
-    status = dispatch(context, &(KernelCall){shader, {1, 1, 1}, {1, 1, 1}, 2, arguments}, NULL);
+    status =
+        dispatch(context, &(KernelCall){shader, {1, 1, 1}, {1, 1, 1}, 2, 2, arguments, 0}, NULL);
   if (!status) status = vulkan_download(context, &values, address, sizeof values);
   context->fuses[0] = values.singles[0] == -0x1p-40f;
   context->fuses[1] = values.doubles[0] == -0x1p-80;

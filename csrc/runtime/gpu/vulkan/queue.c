@@ -1,8 +1,8 @@
 // A submission costs far more than a command, so commands gather in a batch while the device is
-// busy.
+// busy. A watchdog times each batch, so one ends as soon as it has a slow GPU's tenth of a second.
 #include "runtime/gpu/vulkan/vulkan.h"
 
-enum { MOST_IN_BATCH = 64 };
+enum { MOST_IN_BATCH = 64, MOST_WORK_IN_BATCH = 1 << 28 };
 
 Status vulkan_open_queue(Context *context) {
   void *device = context->device;
@@ -83,13 +83,15 @@ static Status submit(Context *context) {
   batch->is_submitted = !context->is_lost;
   context->current = (context->current + 1) % BATCH_COUNT;
   context->recorded = 0;
+  context->recorded_work = 0;
   return context->is_lost ? VK_ERROR_DEVICE_LOST : 0;
 }
 
-Status vulkan_commit(Context *context) {
+Status vulkan_commit(Context *context, double work) {
   Batch *latest = &context->batches[(context->current + BATCH_COUNT - 1) % BATCH_COUNT];
-  bool is_busy = context->recorded < MOST_IN_BATCH && await(context, latest, 0) == VK_TIMEOUT;
-  return is_busy ? 0 : submit(context);
+  context->recorded_work += work;
+  bool has_room = context->recorded < MOST_IN_BATCH && context->recorded_work < MOST_WORK_IN_BATCH;
+  return has_room && await(context, latest, 0) == VK_TIMEOUT ? 0 : submit(context);
 }
 
 Status vulkan_finish(Context *context) {

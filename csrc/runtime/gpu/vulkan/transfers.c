@@ -131,7 +131,7 @@ static Status copy_region(Context *context, uint64_t destination, uint64_t sourc
   if (status) return status;
   vk.vkCmdCopyBuffer(commands, allocation_at(context, source)->buffer,
                      allocation_at(context, destination)->buffer, 1, &region);
-  return vulkan_commit(context);
+  return vulkan_commit(context, (double)region.size);
 }
 
 Status vulkan_copy(Context *context, uint64_t destination, uint64_t source, size_t bytes) {
@@ -145,7 +145,7 @@ Status vulkan_upload(Context *context, uint64_t address, size_t offset, const vo
     void *commands;
     if ((status = vulkan_record(context, &commands))) return status;
     vk.vkCmdUpdateBuffer(commands, allocation_at(context, address)->buffer, offset, bytes, source);
-    return vulkan_commit(context);
+    return vulkan_commit(context, (double)bytes);
   }
   for (size_t done = 0, step; !status && done < bytes; done += step) {
     step = MIN(bytes - done, STAGING_BYTES);

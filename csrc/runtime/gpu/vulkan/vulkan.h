@@ -51,6 +51,7 @@ typedef struct {
   void *device, *queue, *command_pool, *pipeline_layout;
   Batch batches[BATCH_COUNT];
   unsigned current, recorded; // the batch that takes commands, and how many it has
+  double recorded_work;
   bool is_lost;
   void *allocations; // a tree for tsearch(), by address
   uint32_t allocation_count;
@@ -77,7 +78,7 @@ Status vulkan_open_queue(Context *context);
 void vulkan_close_queue(Context *context);
 // Gives the command buffer to record one command in. vulkan_commit() must follow.
 Status vulkan_record(Context *context, void **commands);
-Status vulkan_commit(Context *context);
+Status vulkan_commit(Context *context, double work); // as a KernelCall's
 Status vulkan_finish(Context *context);
 
 // transfers.c
