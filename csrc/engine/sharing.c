@@ -1,6 +1,7 @@
 #include "engine/sharing.h"
 
 #include "engine/replay/replay.h"
+#include "runtime/gpu/loans.h"
 
 // The buffer that the tensor's elements lie in, or NULL.
 static Buffer *stored_buffer(UOp *node) {
@@ -64,21 +65,24 @@ Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_
     draft.strides[axis] = arg_int(strides[axis]);
     *(strides[axis] < 0 ? &lowest : &highest) += strides[axis] * (draft.shape[axis].integer - 1);
   }
+  char *start = (char *)first + lowest * dtype_bytes(dtype);
+  size_t skew = device_is_host(device) ? 0 : (uintptr_t)start % GPU_ALIGNMENT;
+  lowest -= (int64_t)(skew / dtype_bytes(dtype));
   draft.offset = arg_int(-lowest);
   UOp *memory = buffer_node(device->name, highest - lowest + 1, dtype);
-  buffer_borrow(buffer_of(memory), (char *)first + lowest * dtype_bytes(dtype), lender);
+  (device_is_host(device) ? buffer_borrow : gpu_borrow)(buffer_of(memory), start - skew, lender);
   memory->tensor->reads_shared = true;
   Tensor *tensor = make_tensor(tensor_through(memory, tracker_of(draft_finish(&draft))));
   tensor->is_sharer = true;
   return tensor;
 }
 
-// The host memory that strides can describe the tensor in, or NULL.
+// The memory that strides can describe the tensor in, or NULL.
 static Buffer *strided_memory(Tensor *tensor) {
   UOp *node = peek_node(tensor);
   const Box *tracker = tracker_simplify(node->tensor->tracker);
   Buffer *buffer = tracker->count == 1 && !tracker_has_mask(tracker) ? stored_buffer(node) : NULL;
-  return buffer && buffer->memory && buffer_is_on_host(buffer) ? buffer : NULL;
+  return buffer && buffer->memory ? buffer : NULL;
 }
 
 Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout) {
@@ -91,8 +95,7 @@ Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout) {
   int64_t size = tensor_size(peek_node(tensor));
   if (!size) return NULL;
   // Only where that is no more memory than a copy of the tensor would take.
-  if (may_store && !strided_memory(tensor) && tensor_size(root->node) <= size &&
-      !device_is_gpu(tensor_device(root->node)))
+  if (may_store && !strided_memory(tensor) && tensor_size(root->node) <= size)
     give_own_memory(root);
   if (strided_memory(tensor)) prepare_to_share(root);
   Buffer *buffer = strided_memory(tensor);

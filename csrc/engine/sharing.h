@@ -6,12 +6,13 @@
 
 #include "engine/values.h"
 
-// Reads a host device's memory in place, and retains the `lender` that owns it for as long as it
-// does. `first` is the element at index 0, and the strides are in elements. No size may be 0.
+// Reads the memory of the host or of a GPU with addresses in place, and retains the `lender` that
+// owns it for as long as it does. `first` is the element at index 0, and the strides are in
+// elements. No size may be 0.
 Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_t *strides,
                       void *first, Resource *lender);
 
-// Computes the tensor, and gives the host buffer that it lies in, with the one unmasked view that
+// Computes the tensor, and gives the buffer that it lies in, with the one unmasked view that
 // reads it. NULL if there is none. The buffer is claimed; use_storage() keeps it for longer.
 // If it `may_store`, a constant or a padded tensor is given memory first.
 Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout);

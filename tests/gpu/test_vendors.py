@@ -153,6 +153,7 @@ def outcomes(doubles):
         "test_gpu_schedules.py",
         "test_gpu_runtime.py",
         "on_doubles.py",
+        "dlpack_on_doubles.py",
     ]
     chosen = "(in_kernels and -8-) or kind_of_kernel[ or largest_tiles or _runtime or on_doubles"
     chosen += " or _example["

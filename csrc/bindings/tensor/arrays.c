@@ -155,8 +155,14 @@ PyObject *tensor_to_array(PyObject *object) {
 
 // The array's owner is the buffer's object, so no plan overwrites the memory while it lasts.
 PyObject *array_over_tensor(Tensor *tensor, bool may_copy) {
-  Box *layout;
-  Buffer *buffer = share_tensor(tensor, may_copy, &layout);
+  Box *layout = NULL;
+  Buffer *buffer = NULL;
+  if (device_is_gpu(tensor_device(outline_of(tensor)))) {
+    refuse_in_recording("read the value of a tensor");
+    realize_tensors(&tensor, 1);
+  } else {
+    buffer = share_tensor(tensor, may_copy, &layout);
+  }
   UOp *node = node_of(tensor);
   if (!buffer) return may_copy || !tensor_size(node) ? copy_of_tensor(node) : Py_NewRef(Py_None);
   View view = tracker_view(layout);

@@ -77,7 +77,7 @@ void device_synchronize(const Device *device) {
 static void release_context(const Allocator *allocator) {
   Gpu *gpu = gpu_of_allocator(allocator);
   while (gpu->unlocked_users && !gpus_are_lost) host_wait();
-  if (!gpu->is_open || gpus_are_lost) return;
+  if (!gpu->is_open || gpus_are_lost || gpu->loans) return;
   gpu_start_held();
   gpu_check(gpu, gpu->driver->synchronize(gpu), "finish its work");
   gpu_evict(gpu);

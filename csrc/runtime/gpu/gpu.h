@@ -103,6 +103,7 @@ struct Gpu {
   double unflushed_work; // for a driver whose queue must be told to start
   char *absence;
   bool is_probed, is_open;
+  int loans;          // of its memory to other libraries, during which it is not released
   int unlocked_users; // threads that are in the driver without the host's lock
   ListLink blocks, kept_blocks, modules, kernels, graphs; // all that belongs to the context
   size_t kept_count, kept_bytes;
@@ -131,6 +132,8 @@ Allocator gpu_allocator(void (*release)(const Allocator *self));
 uint64_t gpu_memory_handle(void *memory);
 // The contents, if they are still on the host; otherwise NULL.
 const void *gpu_memory_saved(const void *memory);
+// Another library's memory, which the device neither moves nor frees. Dispose of it with free().
+void *gpu_memory_over(Gpu *gpu, uint64_t handle, size_t bytes);
 // Both belong to one device.
 void gpu_copy(void *destination, void *source, size_t bytes);
 // Frees the kept blocks if the status says that memory ran out. True if it is worth trying again.

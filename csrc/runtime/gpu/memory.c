@@ -203,3 +203,11 @@ void gpu_evict(Gpu *gpu) {
 Allocator gpu_allocator(void (*release)(const Allocator *self)) {
   return (Allocator){allocate, give_back, copy_in, copy_out, release, allocate_to_fill};
 }
+
+static void place_nowhere(void *memory) { (void)memory; }
+
+void *gpu_memory_over(Gpu *gpu, uint64_t handle, size_t bytes) {
+  Block *block = new_block(gpu, bytes, place_nowhere);
+  block->handle = handle;
+  return block;
+}

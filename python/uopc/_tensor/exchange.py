@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import operator
 from types import EllipsisType
 from typing import Any
 
@@ -16,17 +17,22 @@ from uopc.device import Device
 from uopc.dtype import ConstType, dtypes
 
 _DLPACK_CPU = (1, 0)
+_CUDA, _ROCM = 2, 10
+_HOST_READS = {1, 3, 11, 13}  # plain, pinned and managed memory
+# As the array API numbers them: the stream that uopc works in, and the numbers that it forbids.
+_OWN_STREAM = {_CUDA: 1, _ROCM: 0}
+_NO_STREAMS = {_CUDA: (0,), _ROCM: (1, 2)}
 _EDGE_ITEMS = 3
 
 
 class _Producer:
     """Offers NumPy another library's array, with bfloat16 labelled as uint16."""
 
-    def __init__(self, source: Any):
-        self.source, self.is_bfloat16 = source, False
+    def __init__(self, source: Any, options: dict[str, Any]):
+        self.source, self.options, self.is_bfloat16 = source, options, False
 
     def __dlpack__(self, **options: Any) -> Any:
-        capsule = self.source.__dlpack__(**options)
+        capsule = self.source.__dlpack__(**options | self.options)
         self.is_bfloat16 = _core.relabel_dlpack(capsule, False)
         return capsule
 
@@ -37,16 +43,34 @@ def _is_dense(array: np.ndarray[Any, Any]) -> bool:
     return array.transpose(axes).flags.c_contiguous
 
 
+def _device_at(place: tuple[int, int]) -> str:
+    """The default device, unless another is needed to read a GPU's memory where it is."""
+    if place[0] in _OWN_STREAM and _core.dlpack_device(Device.DEFAULT) != place:
+        for kind in ("CUDA", "PTX") if place[0] == _CUDA else ("HIP",):
+            if not Device[name := f"{kind}:{place[1]}"].why_absent:
+                return Device.canonicalize(name)
+    return Device.DEFAULT
+
+
 class Exchange(TensorBase):
     @classmethod
     def from_dlpack(cls: type[T], x: Any, device: str | None = None) -> T:
-        """A tensor that reads the host memory of another library's array, and never writes to it.
+        """A tensor that reads the memory of another library's array, and never writes to it.
 
-        On a device with memory of its own, it is a copy.
+        An array on a CUDA or ROCm GPU stays there by default. On another device, it is a copy.
         """
         if not hasattr(x, "__dlpack__"):
             raise TypeError(f"a {type(x).__name__} does not offer DLPack")
-        producer = _Producer(x)
+        kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else _DLPACK_CPU
+        device = _device_at((kind, index)) if device is None else device
+        if kind in _OWN_STREAM and _core.dlpack_device(device) == (kind, index):
+            try:
+                capsule = x.__dlpack__(stream=_OWN_STREAM[kind], max_version=(1, 0))
+            except TypeError:  # it is from before DLPack 1
+                capsule = x.__dlpack__(stream=_OWN_STREAM[kind])
+            tensor: T = _core.import_dlpack(cls, capsule, device)
+            return tensor
+        producer = _Producer(x, {} if kind in _HOST_READS else {"dl_device": _DLPACK_CPU})
         array = x if isinstance(x, np.ndarray) else np.from_dlpack(producer)
         return cls._over_array(array, Device.canonicalize(device), producer.is_bfloat16)
 
@@ -80,15 +104,38 @@ class Exchange(TensorBase):
             _core.flag_dlpack_as_copied(capsule)
         return capsule
 
+    def _gpu_capsule(self: T, stream: int | None, is_versioned: bool, copy: bool | None) -> Any:
+        kind, _ = _core.dlpack_device(self.device)
+        if stream is not None and (operator.index(stream) < -1 or stream in _NO_STREAMS[kind]):
+            raise ValueError(f"{stream} is not a stream of {self.device}")
+        # JAX takes only dense arrays, and nothing here tells it from other consumers.
+        capsule = None if copy else _core.export_dlpack(self, is_versioned, copy is None)
+        if capsule is None and copy is not False:
+            fresh = self.detach().clone()
+            capsule = _core.export_dlpack(fresh, is_versioned, True)
+            _core.flag_dlpack_as_copied(capsule)
+        if capsule is None:
+            raise BufferError(f"this tensor of shape {self.shape} on {self.device} needs a copy")
+        if stream not in (None, -1, _OWN_STREAM[kind]):
+            Device[self.device].synchronize()
+        return capsule
+
     def __dlpack__(
         self: T,
         *,
         stream: int | EllipsisType | None = ...,
         max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | EllipsisType | None = ...,
         copy: bool | None = None,
     ) -> Any:
-        if dl_device is not None and tuple(dl_device) != _DLPACK_CPU:
+        own = _core.dlpack_device(self.device)
+        if dl_device is None and stream is ...:
+            dl_device = _DLPACK_CPU  # NumPy asks so, and can read nothing else
+        place = own if dl_device is None or dl_device is ... else tuple(dl_device)
+        if place == own != _DLPACK_CPU:
+            is_versioned = max_version is not None and max_version[0] >= 1
+            return self._gpu_capsule(None if stream is ... else stream, is_versioned, copy)
+        if place != _DLPACK_CPU:
             raise BufferError(f"a tensor on {self.device} cannot go to DLPack's device {dl_device}")
         if stream not in (None, ...):
             raise ValueError(f"host memory has no streams, so stream must be None, not {stream!r}")
@@ -96,7 +143,7 @@ class Exchange(TensorBase):
         return self._host_capsule(max_version, copy, prefers_dense=stream is None)
 
     def __dlpack_device__(self: T) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return _core.dlpack_device(self.device)
 
     def __array__(self: T, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         array = self._exported(copy, ValueError)
