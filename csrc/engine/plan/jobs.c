@@ -76,7 +76,7 @@ static Program *within_own_limit(Program *program, const Job *job, const RunOpti
   Target *target = SCRATCH(Target, 1);
   *target = gpu->renderer.target;
   for (int most; (most = gpu_exceeded_limit(gpu, program)) && most < target->group_threads;) {
-    target->group_threads = 1 << (ceil_log2(most + 1) - 1);
+    while (target->group_threads > most) target->group_threads /= 2;
     program = lowered(job, options, target);
     backend->build(&program, 1);
   }
