@@ -17,6 +17,7 @@ import samples
 from codegen import test_arithmetic as arithmetic
 from handbuilt import parameter, spec_of
 from oracle import ALL_TYPES, cast_values
+from test_vendors import run_on_doubles
 
 from uopc import Device, Tensor, Variable, dtypes
 from uopc.device import Buffer, is_dtype_supported
@@ -84,16 +85,26 @@ def bytes_of(buffer):
     return np.frombuffer(given, np.uint8).copy()
 
 
-def test_running_is_refused_plainly():
-    assert "running on Metal is not supported" in Device["metal"].why_absent
+@pytest.mark.skipif(sys.platform == "darwin", reason="Metal may be there")
+def test_its_absence_is_explained():
+    assert "Metal framework cannot be loaded" in Device["metal"].why_absent
     assert "METAL" not in Device.get_available_devices()
     for action in (
         lambda: (Tensor([1], "METAL") + 1).tolist(),
         lambda: Buffer("METAL", 1, dtypes.int).allocate(),
         lambda: Device["METAL"].compiler.compile(""),
     ):
-        with pytest.raises(RuntimeError, match="running on Metal is not supported"):
+        with pytest.raises(RuntimeError, match="Metal framework cannot be loaded"):
             action()
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="the real framework is found first")
+def test_the_driver_on_its_double(tmp_path):
+    build = [optional.program("g++"), "-std=c++20", "-shared", "-fPIC", DOUBLES / "metal.cpp"]
+    subprocess.check_call([*build, "-o", tmp_path / "Metal"])
+    files = [DOUBLES.parent / name for name in ("on_metal_double.py", "test_gpu_runtime.py")]
+    outcome = run_on_doubles(tmp_path, "--device", "METAL", *files)
+    assert outcome.returncode == 0, outcome.stdout
 
 
 def test_float64_is_refused():
