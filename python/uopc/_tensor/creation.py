@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 from uopc._core import TensorBase, UOp
 from uopc._tensor.base import T, gathered, in_standard_mode, numbers
-from uopc._tensor.progressions import progression
 from uopc.device import Device, is_dtype_supported
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
@@ -127,6 +125,8 @@ class Creation(TensorBase):
         )
         indices = cls._iota(device, counter, count)
         if is_real and not is_dtype_supported(dtypes.float64, device):
+            from uopc._tensor.progressions import progression
+
             spaced: T = progression(indices, start if count else 0, step, chosen)
             return spaced._as_leaf(requires_grad)
         if is_real:
@@ -156,6 +156,10 @@ class Creation(TensorBase):
         steps = operator.index(steps)
         device = Device.canonicalize(kwargs.get("device"))
         if not is_dtype_supported(dtypes.float64, device):
+            from fractions import Fraction
+
+            from uopc._tensor.progressions import progression
+
             if not math.isfinite(start) or not math.isfinite(stop):
                 raise ValueError(f"linspace() needs finite ends on {device}, which has no float64")
             first = Fraction(float(start))
