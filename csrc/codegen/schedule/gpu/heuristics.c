@@ -1,8 +1,8 @@
 // The default schedule of a GPU. Neighbouring threads take neighbouring elements of memory, whether
 // those are outputs or terms of a reduction, and each work group has one tile of the outputs.
 #include "codegen/nest/survey.h"
-#include "codegen/nest/tiles.h"
 #include "codegen/nest/work_groups.h"
+#include "codegen/schedule/gpu/products.h"
 
 enum { MOST_LANES = 8 };
 
@@ -191,32 +191,8 @@ static AxisSet schedule_reductions(Survey *survey) {
   return rows;
 }
 
-// The largest tiles of which there are enough to keep the GPU busy.
-static bool tile_product(Kernel *kernel) {
-  Product product;
-  if (!product_of(kernel, &product)) return false;
-  double rows = (double)size_max(product.sides[0].length),
-         columns = (double)size_max(product.sides[1].length),
-         outputs = rows * columns * (double)size_max(product.batch.length);
-  if (MIN(rows, columns) < SHORTEST_TILED_SIDE ||
-      size_max(product.depth.length) < SHORTEST_TILED_SIDE)
-    return false;
-  for (int64_t side = LARGEST_TILE; side >= SMALLEST_TILE; side /= 2) {
-    if (side > SMALLEST_TILE && outputs < MIN(rows, (double)side) * MIN(columns, (double)side) *
-                                              target_processor(kernel->target)->busy_groups)
-      continue;
-    Opt choices[] = {{.kind = OPT_TC, 0, side}, {.kind = OPT_TILE, 0, side}};
-    for (size_t i = 0; i < COUNT_OF(choices); i++) {
-      if (why_not_tiled(kernel, choices[i])) continue;
-      kernel_apply(kernel, choices[i]);
-      return true;
-    }
-  }
-  return false;
-}
-
 void schedule_for_gpu(Kernel *kernel) {
-  if (tile_product(kernel)) return;
+  if (schedule_gpu_product(kernel)) return;
   Survey survey = survey_of(kernel);
   AxisSet parallel = survey.outputs;
   for (size_t a = 0; a < kernel->output_count; a++)
