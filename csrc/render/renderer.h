@@ -62,5 +62,8 @@ Render render_opencl, render_cuda, render_hip, render_ptx;
 // Its kernel has a slot for each of those, or if there are too many, a struct of them in slot 0.
 Render render_metal;
 
+// Some versions of lavapipe silently end every loop once a thread has made this many trips in all.
+enum { LOOP_CAP = 65535 };
+
 // A listing of the program, for the interpreter.
 const Renderer *listing_renderer(void);

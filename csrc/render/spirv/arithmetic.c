@@ -1,7 +1,7 @@
 // Each op with its one meaning, where SPIR-V leaves that undefined or Vulkan allows an error.
 #include "ir/build.h"
+#include "render/soft_float.h"
 #include "render/spirv/module.h"
-#include "render/spirv/soft_float.h"
 
 static const char *const bool_forms[OP_COUNT] = {
     [OP_NEG] = "LogicalNot $0",         [OP_ADD] = "LogicalOr $0 $1",

@@ -110,7 +110,7 @@ static const char *open_block(Emitter *self, const UOp *opener, const char *cons
   }
   // If it unrolled the loop it could find zeros of its own.
   if (spirv->renderer->features & SPIRV_ON_LAVAPIPE) first = hidden(spirv, opener->dtype, first);
-  return spirv_open_loop(spirv, opener->dtype, first, operands[1], spirv_most_trips(opener));
+  return spirv_open_loop(spirv, opener->dtype, first, operands[1], most_trips(opener));
 }
 
 static void close_block(Emitter *self, const UOp *opener, const char *counter) {

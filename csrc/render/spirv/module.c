@@ -129,11 +129,6 @@ static double repeats(const Spirv *spirv) {
   return spirv->blocks.count ? LIST_LAST(spirv->blocks).repeats : 1;
 }
 
-// A loop takes one more trip to find that it is over.
-double spirv_most_trips(const UOp *range) {
-  return (double)MAX(uop_max(range->src[1]) - uop_min(range->src[0]), 0) + 1;
-}
-
 void spirv_count_trips(Spirv *spirv, double trips) { spirv->trips += repeats(spirv) * trips; }
 
 const char *spirv_open_loop(Spirv *spirv, DType t, const char *start, const char *end,

@@ -6,17 +6,8 @@
 
 #include "render/c/printer.h"
 #include "render/lanes.h"
+#include "render/routines.h"
 #include "render/spirv/spirv.h"
-
-// A function of the module, which computes a graph of scalars from DEFINE_VARs.
-typedef struct {
-  const char *name;
-  UOp *parameters[3];
-  int parameter_count;
-  UOpList program;
-  double trips; // the most that its loops make
-  const UOp *result;
-} Routine;
 
 typedef struct {
   const char *number, *counter; // the counter is a variable; NULL for an IF
@@ -67,7 +58,6 @@ const char *spirv_exact(Spirv *spirv, const char *value);
 const char *spirv_value(Spirv *spirv, DType t, const char *name);
 const char *spirv_variable(Spirv *spirv, DType t, const char *value);
 void spirv_assign(Spirv *spirv, DType t, const char *variable, const char *value);
-double spirv_most_trips(const UOp *range);
 // A loop from `start` that makes at most `trips`, whose counter it returns.
 const char *spirv_open_loop(Spirv *spirv, DType t, const char *start, const char *end,
                             double trips);
@@ -90,6 +80,6 @@ const char *spirv_compute_packed(Emitter *self, Op op, const char *const words[2
 const char *spirv_multiply_add(Spirv *spirv, DType t, const char *const operands[3]);
 
 // routines.c: calls a function made of `build`, whose `count` parameters have type `t`.
-const char *spirv_call(Spirv *spirv, const char *name, UOp *(*build)(UOp *const *), DType t,
+const char *spirv_call(Spirv *spirv, const char *name, RoutineBody *build, DType t,
                        const char *const *arguments, int count);
 void spirv_define_routines(Spirv *spirv);

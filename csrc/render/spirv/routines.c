@@ -1,27 +1,8 @@
 // Functions of a module that are written as graphs.
-#include <math.h>
-
-#include "codegen/lower/linearize.h"
 #include "ir/build.h"
 #include "render/spirv/module.h"
 
-static Routine new_routine(const char *name, UOp *(*build)(UOp *const *), DType t, int count) {
-  Routine routine = {.name = name, .parameter_count = count};
-  bool is_real = dtype_is_float(t);
-  for (int i = 0; i < count; i++)
-    routine.parameters[i] = uop_variable(t, arg_string(c_number(i)),
-                                         is_real ? arg_float(-INFINITY) : arg_wide(dtype_min(t)),
-                                         is_real ? arg_float(INFINITY) : arg_wide(dtype_max(t)));
-  UOp *result = build(routine.parameters);
-  routine.result = result;
-  routine.program = linearize(uop_sink(&result, 1), false);
-  for (size_t at = 0; at < routine.program.count; at++)
-    if (routine.program.items[at]->op == OP_RANGE)
-      routine.trips += spirv_most_trips(routine.program.items[at]);
-  return routine;
-}
-
-const char *spirv_call(Spirv *spirv, const char *name, UOp *(*build)(UOp *const *), DType t,
+const char *spirv_call(Spirv *spirv, const char *name, RoutineBody *build, DType t,
                        const char *const *arguments, int count) {
   name = FORMAT("%$0_$1", name, scalar_infos[t].name);
   MapEntry *number = map_insert(&spirv->routine_numbers, arg_string(name).box);

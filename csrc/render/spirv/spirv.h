@@ -13,8 +13,6 @@ enum {
   SPIRV_ROUNDS_TO_EVEN = 1 << 3,
   SPIRV_KEEPS_SUBNORMALS = 1 << 6,
 };
-// Some versions of lavapipe silently end every loop once a thread has made this many trips in all.
-enum { LOOP_CAP = 65535 };
 
 // The numbers of specialization constants. The first three are the work group's size.
 enum { SPEC_FUSES_FLOAT = 3, SPEC_FUSES_DOUBLE, SPEC_COUNT };

@@ -80,7 +80,8 @@ typedef struct {
   Status (*destroy_graph)(Gpu *gpu, void *graph[2]);
 } Driver;
 
-extern const Driver opencl_driver, cuda_driver, ptx_driver, hip_driver, vulkan_driver, metal_driver;
+extern const Driver opencl_driver, cuda_driver, ptx_driver, hip_driver, vulkan_driver, metal_driver,
+    webgpu_driver;
 
 struct Gpu {
   Backend backend;

@@ -1,4 +1,5 @@
-// Float ops that Vulkan does not promise to round correctly, as graphs of ops that it does.
+// Float ops that Vulkan and WebGPU do not promise to round correctly, as graphs of ops that they
+// do.
 //
 // Each takes an array of scalar operands. An FDIV, a SQRT or a cast to an integer in a result is
 // the driver's own: it is given only moderate values, and may be off by 15 ulps of a float32.

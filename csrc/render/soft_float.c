@@ -1,5 +1,5 @@
 // Shifts by a negative count, or by the width or more, give 0. Much here relies on that.
-#include "render/spirv/soft_float.h"
+#include "render/soft_float.h"
 
 #include "codegen/math/elementary.h"
 
