@@ -256,6 +256,8 @@ static void tile(Kernel *kernel, Opt opt) {
   kernel->is_tiled = true;
 }
 
+UOp *kernel_tiles(const Kernel *kernel) { return build_tiles(kernel); }
+
 static void place_producers(Kernel *kernel, Opt opt) {
   require(kernel->producers.count, opt, "the kernel has no producer that lacks a place");
   require(opt.axis >= -1 && opt.axis < (int64_t)kernel->output_count, opt, "there is no such axis");

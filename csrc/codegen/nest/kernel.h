@@ -104,6 +104,8 @@ Stage producer_of(UOp *nest, const Target *target);
 // Fails if the transform is not legal. Even then, any but COMPUTE_AT has first given the producers
 // their default place, since that decides which axes there are. Nothing else has changed.
 void kernel_apply(Kernel *kernel, Opt opt);
+// The nest of a kernel that is_tiled, with no lanes, copies or reductions left to lower.
+UOp *kernel_tiles(const Kernel *kernel);
 // Gives any producers their default place, as all that follows COMPUTE_AT first does.
 void kernel_place_producers(Kernel *kernel);
 Size axis_iterations(const Axis *axis);
