@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from handbuilt import compiled, local, parameter, run, special
+from handbuilt import buffer_of, compiled, contents, local, parameter, run, special
 
 from uopc import Device, Tensor, TinyJit, dtypes
 from uopc.device import Buffer, CompileError
@@ -61,6 +61,16 @@ def test_a_kernel_is_timed_and_its_binary_can_be_given_back(gpu):
     assert run(twin, [0] * 3, [4, 5, 6])[0] == [5, 6, 7]
     with pytest.raises(CompileError, match="damaged"):
         CompiledRunner(item.prg.p, item.prg.lib[:-20])
+
+
+def test_timed_launches_keep_their_places_among_the_others(gpu):
+    place = parameter(0).index(special("gidx0", 4096))
+    kernel = compiled(gpu, place.store(place.load(dtype=dtypes.int) * 3 + 1))
+    buffer, expected = buffer_of(gpu, [0] * 4096), 0
+    for turn in range(18):
+        kernel([buffer], wait=turn % 3 == 1)
+        expected = expected * 3 + 1
+    assert (contents(buffer) == expected).all()
 
 
 def test_errors_name_their_cause_and_leave_the_device_working(gpu):

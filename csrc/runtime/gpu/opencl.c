@@ -1,5 +1,6 @@
 // Every device of every OpenCL platform, through the system's loader. GPUs are counted first.
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "runtime/gpu/gpu.h"
 
@@ -10,6 +11,14 @@
 
 enum { MOST_LISTED = 64, MOST_DIMENSIONS = 16 };
 enum { FLUSHED_WORK = 1 << 22, LEAST_WORK = FLUSHED_WORK / 32 };
+
+// Taking times costs a third of a small launch, so the launches that want them have a queue apart.
+typedef struct {
+  void *plain, *timed;
+  double unflushed_work;
+} Queues;
+
+static Queues *queues(const Gpu *gpu) { return gpu->queue; }
 
 static const char *text_about(void *device, unsigned what) {
   size_t bytes = 0;
@@ -82,19 +91,22 @@ static const char *status_name(Gpu *gpu, Status status) {
                        status);
 }
 
-static Status open_device(Gpu *gpu) {
-  Status status;
-  gpu->context = cl.clCreateContext(NULL, 1, &gpu->device.handle, NULL, NULL, &status);
-  if (status) return status;
-  gpu->queue =
-      cl.clCreateCommandQueue(gpu->context, gpu->device.handle, CL_QUEUE_PROFILING_ENABLE, &status);
-  if (status) cl.clReleaseContext(gpu->context);
-  return status;
+static void close_device(Gpu *gpu) {
+  if (queues(gpu)->timed) cl.clReleaseCommandQueue(queues(gpu)->timed);
+  if (queues(gpu)->plain) cl.clReleaseCommandQueue(queues(gpu)->plain);
+  if (gpu->context) cl.clReleaseContext(gpu->context);
+  free(gpu->queue);
 }
 
-static void close_device(Gpu *gpu) {
-  cl.clReleaseCommandQueue(gpu->queue);
-  cl.clReleaseContext(gpu->context);
+static Status open_device(Gpu *gpu) {
+  Status status;
+  gpu->queue = heap_alloc(sizeof(Queues));
+  *queues(gpu) = (Queues){0};
+  gpu->context = cl.clCreateContext(NULL, 1, &gpu->device.handle, NULL, NULL, &status);
+  if (!status)
+    queues(gpu)->plain = cl.clCreateCommandQueue(gpu->context, gpu->device.handle, 0, &status);
+  if (status) close_device(gpu);
+  return status;
 }
 
 static Status allocate(Gpu *gpu, size_t bytes, uint64_t *handle) {
@@ -109,25 +121,27 @@ static Status free_memory(Gpu *gpu, uint64_t handle) {
 }
 
 static Status upload(Gpu *gpu, uint64_t handle, const void *source, size_t bytes) {
-  return cl.clEnqueueWriteBuffer(gpu->queue, handle, true, 0, bytes, source, 0, NULL, NULL);
+  return cl.clEnqueueWriteBuffer(queues(gpu)->plain, handle, true, 0, bytes, source, 0, NULL, NULL);
 }
 
 static Status download(Gpu *gpu, void *destination, uint64_t handle, size_t bytes) {
-  return cl.clEnqueueReadBuffer(gpu->queue, handle, true, 0, bytes, destination, 0, NULL, NULL);
+  return cl.clEnqueueReadBuffer(queues(gpu)->plain, handle, true, 0, bytes, destination, 0, NULL,
+                                NULL);
 }
 
 // A queue need not start until it is flushed, which can cost more than a small kernel does. The
 // command is in the queue whatever the flush says, so a failure is left for the next wait to find.
 static Status enqueued(Gpu *gpu, Status status, double work) {
-  if (status || (gpu->unflushed_work += MAX(work, LEAST_WORK)) < FLUSHED_WORK) return status;
-  gpu->unflushed_work = 0;
-  cl.clFlush(gpu->queue);
+  Queues *own = queues(gpu);
+  if (status || (own->unflushed_work += MAX(work, LEAST_WORK)) < FLUSHED_WORK) return status;
+  own->unflushed_work = 0;
+  cl.clFlush(own->plain);
   return 0;
 }
 
 static Status copy(Gpu *gpu, uint64_t destination, uint64_t source, size_t bytes) {
   Status status =
-      cl.clEnqueueCopyBuffer(gpu->queue, source, destination, 0, 0, bytes, 0, NULL, NULL);
+      cl.clEnqueueCopyBuffer(queues(gpu)->plain, source, destination, 0, 0, bytes, 0, NULL, NULL);
   return enqueued(gpu, status, (double)bytes);
 }
 
@@ -207,6 +221,28 @@ static size_t most_group_threads(Gpu *gpu, void *function) {
   return most;
 }
 
+// Events give the kernel its place in the plain queue's order. A queue that another waits for must
+// have been flushed.
+static Status launch_timed(Gpu *gpu, void *kernel, const size_t *all, const size_t *group,
+                           void **event) {
+  Queues *own = queues(gpu);
+  Status status = 0;
+  void *earlier;
+  if (!own->timed)
+    own->timed = cl.clCreateCommandQueue(gpu->context, gpu->device.handle,
+                                         CL_QUEUE_PROFILING_ENABLE, &status);
+  if (status || (status = cl.clEnqueueMarkerWithWaitList(own->plain, 0, NULL, &earlier)))
+    return status;
+  cl.clFlush(own->plain);
+  status = cl.clEnqueueNDRangeKernel(own->timed, kernel, 3, NULL, all, group, 1, &earlier, event);
+  cl.clReleaseEvent(earlier);
+  if (status) return status;
+  cl.clFlush(own->timed);
+  // Once the kernel is queued no failure may be returned, since the caller could launch it again.
+  if (cl.clEnqueueBarrierWithWaitList(own->plain, 1, event, NULL)) cl.clFinish(own->timed);
+  return 0;
+}
+
 static Status launch(Gpu *gpu, const KernelCall *call, void *events[2]) {
   for (unsigned i = 0; i < call->count; i++) {
     Status status = cl.clSetKernelArg(call->function, i, sizeof(uint64_t), &call->arguments[i]);
@@ -217,8 +253,9 @@ static Status launch(Gpu *gpu, const KernelCall *call, void *events[2]) {
     group[axis] = call->threads[axis];
     all[axis] = group[axis] * call->groups[axis];
   }
-  Status status =
-      cl.clEnqueueNDRangeKernel(gpu->queue, call->function, 3, NULL, all, group, 0, NULL, events);
+  if (events) return launch_timed(gpu, call->function, all, group, events);
+  Status status = cl.clEnqueueNDRangeKernel(queues(gpu)->plain, call->function, 3, NULL, all, group,
+                                            0, NULL, NULL);
   return enqueued(gpu, status, call->work);
 }
 
@@ -235,7 +272,7 @@ static Status elapsed(Gpu *gpu, void *events[2], double *seconds) {
   return status;
 }
 
-static Status synchronize(Gpu *gpu) { return cl.clFinish(gpu->queue); }
+static Status synchronize(Gpu *gpu) { return cl.clFinish(queues(gpu)->plain); }
 
 const Driver opencl_driver = {
     .render = render_opencl,
