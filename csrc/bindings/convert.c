@@ -151,6 +151,11 @@ static PyObject *few_items_of(PyObject *iterable) {
   return items_of(items);
 }
 
+Size size_of(PyObject *value) {
+  return Py_IS_TYPE(value, &UOpType) ? size_from_arg(arg_uop(wrapped(value)))
+                                     : arg_int(integer_of(value));
+}
+
 static Arg read_sizes(PyObject *sequence, bool may_nest) {
   PyObject *items = few_items_of(sequence);
   size_t count = (size_t)PyTuple_GET_SIZE(items);
@@ -158,11 +163,8 @@ static Arg read_sizes(PyObject *sequence, bool may_nest) {
   Size sizes[MAX_RANK];
   for (size_t i = 0; i < count; i++) {
     PyObject *item = PyTuple_GET_ITEM(items, i);
-    if (may_nest && (PyTuple_Check(item) || PyList_Check(item)))
-      sizes[i] = read_sizes(item, false);
-    else
-      sizes[i] = Py_IS_TYPE(item, &UOpType) ? size_from_arg(arg_uop(wrapped(item)))
-                                            : arg_int(integer_of(item));
+    bool is_nested = may_nest && (PyTuple_Check(item) || PyList_Check(item));
+    sizes[i] = is_nested ? read_sizes(item, false) : size_of(item);
   }
   return arg_tuple(sizes, count);
 }

@@ -71,8 +71,8 @@ PyObject *checked(PyObject *object);
 PyObject *own(PyObject *object);
 void check_python(bool is_ok);
 
-// Fills `values` by position and by name. `signature` is like "load(a, b, [c, d])": those in
-// brackets are left NULL if they are not given.
+// Fills `values` by position and by name. `signature` is a literal like "load(a, b, [c, d])": those
+// in brackets are left NULL if they are not given.
 void unpack(const Call *call, const char *signature, PyObject **values);
 static inline bool is_given(const PyObject *value) { return value && value != Py_None; }
 bool truth_of(PyObject *value, bool otherwise);
@@ -122,6 +122,7 @@ bool init_ops(PyObject *module);
 bool read_number(PyObject *value, Arg *number);
 Arg arg_of(PyObject *value);
 PyObject *wrap_arg(Arg arg);
+Size size_of(PyObject *value);
 // A sequence of sizes, or of pairs of them, as a tuple.
 Arg sizes_of(PyObject *sequence);
 PyObject *wrap_sizes(const Size *sizes, size_t count);

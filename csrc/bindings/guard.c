@@ -132,8 +132,25 @@ static Py_ssize_t find_parameter(const char *signature, const char *name, Py_ssi
   return position;
 }
 
+typedef struct {
+  const char *signature;
+  Py_ssize_t required, total;
+} Arity;
+
+// Reading a signature takes as long as a small call does, so the latest are kept by address.
+static Arity arity_of(const char *signature) {
+  static Arity known[64];
+  Arity *arity = &known[(uintptr_t)signature / 8 % COUNT_OF(known)];
+  if (arity->signature != signature) {
+    arity->total = find_parameter(signature, NULL, &arity->required);
+    arity->signature = signature;
+  }
+  return *arity;
+}
+
 void unpack(const Call *call, const char *signature, PyObject **values) {
-  Py_ssize_t required, ignored, total = find_parameter(signature, NULL, &required);
+  Arity arity = arity_of(signature);
+  Py_ssize_t required = arity.required, total = arity.total, ignored;
   if (call->count > total) fail(ERROR_TYPE, "%s was given %zd arguments", signature, call->count);
   for (Py_ssize_t i = 0; i < total; i++) values[i] = i < call->count ? call->args[i] : NULL;
   for (Py_ssize_t i = 0; call->keywords && i < PyTuple_GET_SIZE(call->keywords); i++) {

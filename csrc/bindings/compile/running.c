@@ -33,12 +33,12 @@ Buffer **buffers_of(PyObject *iterable, size_t *count) {
 
 static const Size *launch_sizes_of(PyObject *given) {
   if (!is_given(given)) return NULL;
-  const Box *listed = sizes_of(given).box;
-  if (listed->count > 3)
-    fail(ERROR_VALUE, "a launch has at most three sizes, not %u", listed->count);
+  Py_ssize_t count = PySequence_Size(given);
+  check_python(count >= 0);
+  if (count > 3) fail(ERROR_VALUE, "a launch has at most three sizes, not %zd", count);
   Size *sizes = SCRATCH(Size, 3);
-  for (uint32_t i = 0; i < 3; i++)
-    sizes[i] = i < listed->count ? size_from_arg(listed->items[i]) : arg_int(1);
+  for (Py_ssize_t i = 0; i < 3; i++)
+    sizes[i] = i < count ? size_of(own(PySequence_GetItem(given, i))) : arg_int(1);
   return sizes;
 }
 
