@@ -19,6 +19,7 @@ typedef struct {
   Emitter *emitter;
   const Renderer *renderer;
   Map values, origins;
+  Signature signature;
 } Walk;
 
 static Value *value_of(const Walk *walk, const UOp *node) { return map_get(&walk->values, node); }
@@ -86,11 +87,11 @@ typedef struct {
   const char **lanes, **gates;
 } Access;
 
-static void move_piece(Walk *walk, const Access *access, int first, int count, const char *gate,
-                       const char **lanes) {
+static Piece piece_of(const Walk *walk, const Access *access, int first, int count,
+                      const char *gate) {
   const UOp *memory = access->index->src[0], *offset = access->index->src[1];
   bool has_words = count > 1 && dtype_bytes(access->stored) == 2;
-  Piece piece = {.memory = memory,
+  return (Piece){.memory = memory,
                  .pointer = lane_of(walk, memory, 0),
                  .offset = lane_of(walk, offset, first),
                  .gate = gate,
@@ -98,6 +99,12 @@ static void move_piece(Walk *walk, const Access *access, int first, int count, c
                  .skipped = dtype_lanes(offset->dtype) > 1 ? 0 : first,
                  .unit = has_words ? DT_UINT32 : access->stored,
                  .count = has_words ? count / 2 : count};
+}
+
+static void move_piece(Walk *walk, const Access *access, int first, int count, const char *gate,
+                       const char **lanes) {
+  Piece piece = piece_of(walk, access, first, count, gate);
+  bool has_words = piece.count < count;
   const char *words[PIECE_UNITS], **units = has_words ? words : lanes;
   for (int i = 0; has_words && access->is_store && i < piece.count; i++)
     words[i] = packed(walk, access->stored, lanes + 2 * i);
@@ -124,6 +131,90 @@ static void move_gated_piece(Walk *walk, const Access *access, int first, int co
   }
 }
 
+static const char *number(const Walk *walk, DType t, Wide value) {
+  return walk->emitter->constant(walk->emitter, t, scalar_wrap(t, value));
+}
+
+// The bits of a value as one uint32, or as two with the low one first. Returns how many.
+static int to_words(const Walk *walk, DType t, const char *value, const char *words[2]) {
+  DType bits = dtype_is_float(t) ? dtype_integer(t, dtype_bytes(t), false) : t;
+  value = EXTRA(walk, OP_BITCAST, bits, t, value);
+  words[0] = EXTRA(walk, OP_CAST, DT_UINT32, bits, value);
+  if (dtype_bytes(t) < 8) return 1;
+  words[1] = EXTRA(walk, OP_CAST, DT_UINT32, bits,
+                   EXTRA(walk, OP_SHR, bits, bits, value, number(walk, bits, 32)));
+  return 2;
+}
+
+static const char *from_words(const Walk *walk, DType t, const char *const words[2]) {
+  DType bits = dtype_is_float(t) ? dtype_integer(t, dtype_bytes(t), false) : t;
+  const char *value = EXTRA(walk, OP_CAST, bits, DT_UINT32, words[0]);
+  if (dtype_bytes(t) == 8)
+    value = EXTRA(walk, OP_OR, bits, bits, value,
+                  EXTRA(walk, OP_SHL, bits, bits, EXTRA(walk, OP_CAST, bits, DT_UINT32, words[1]),
+                        number(walk, bits, 32)));
+  return EXTRA(walk, OP_BITCAST, t, bits, value);
+}
+
+static const char *shuffled(const Walk *walk, const UOp *node, int lane) {
+  int64_t mask = node->arg.integer, threads = fixed_group_threads(&walk->signature);
+  if (mask >= shuffle_width(&walk->renderer->target, threads))
+    fail(ERROR_VALUE, "an Ops.SHUFFLE by %lld leaves its subgroup, in a work group of %lld threads",
+         (long long)mask, (long long)threads);
+  const char *words[2] = {0};
+  DType t = dtype_scalar(node->dtype);
+  for (int i = 0, count = to_words(walk, t, lane_of(walk, node->src[0], lane), words); i < count;
+       i++)
+    words[i] = walk->emitter->shuffle(walk->emitter, words[i], (int)mask);
+  return from_words(walk, t, words);
+}
+
+static const char *atomic_if(const Walk *walk, const char *condition, Atomic kind, Piece piece,
+                             int word, const char *value) {
+  piece.gate =
+      piece.gate ? EXTRA(walk, OP_AND, DT_BOOL, DT_BOOL, piece.gate, condition) : condition;
+  return walk->emitter->atomic(walk->emitter, kind, &piece, word, value);
+}
+
+// The bits of floats with no sign are in order as signed integers, and the others in reverse as
+// unsigned ones. A NaN that is stored is the largest of the former, so nothing replaces it. One
+// with a sign that was there at the start is lost, so the thread that sees it go stores another.
+static void atomic_float_max(const Walk *walk, Piece piece, const char *bits) {
+  const char *nan = number(walk, DT_UINT32, INT32_MAX),
+             *lowest = number(walk, DT_UINT32, 0xff800000);
+  const char *is_negative_nan = EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32, lowest, bits);
+  bits = EXTRA(walk, OP_WHERE, DT_UINT32, DT_UINT32, is_negative_nan, nan, bits);
+  const char *has_sign = EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32, nan, bits),
+             *has_none =
+                 EXTRA(walk, OP_CMPNE, DT_BOOL, DT_BOOL, has_sign, number(walk, DT_BOOL, 1));
+  const char *raised = atomic_if(walk, has_none, ATOMIC_SIGNED_MAX, piece, 0, bits),
+             *lowered = atomic_if(walk, has_sign, ATOMIC_UNSIGNED_MIN, piece, 0, bits);
+  const char *before = EXTRA(walk, OP_OR, DT_UINT32, DT_UINT32, raised, lowered);
+  atomic_if(walk, EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32, lowest, before), ATOMIC_SIGNED_MAX,
+            piece, 0, nan);
+}
+
+static void combine(const Walk *walk, Op op, Piece piece, const char *value) {
+  const char *words[2];
+  int count = to_words(walk, piece.unit, value, words);
+  if (dtype_is_float(piece.unit)) {
+    atomic_float_max(walk, piece, words[0]);
+    return;
+  }
+  Atomic kind = op == OP_ADD                  ? ATOMIC_ADD
+                : dtype_is_signed(piece.unit) ? ATOMIC_SIGNED_MAX
+                                              : ATOMIC_UNSIGNED_MAX;
+  const char *before = walk->emitter->atomic(walk->emitter, kind, &piece, 0, words[0]);
+  if (count == 1) return;
+  // Whichever thread makes the low word wrap carries into the high one.
+  const char *wraps = EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32,
+                            EXTRA(walk, OP_ADD, DT_UINT32, DT_UINT32, before, words[0]), before);
+  const char *high = EXTRA(walk, OP_ADD, DT_UINT32, DT_UINT32, words[1],
+                           EXTRA(walk, OP_CAST, DT_UINT32, DT_BOOL, wraps));
+  atomic_if(walk, EXTRA(walk, OP_CMPNE, DT_BOOL, DT_UINT32, high, number(walk, DT_UINT32, 0)),
+            ATOMIC_ADD, piece, 1, high);
+}
+
 static void move(Walk *walk, const UOp *node) {
   const UOp *index = node->src[0], *value = node->op == OP_STORE ? node->src[1] : node;
   bool is_bool = dtype_is_bool(value->dtype);
@@ -138,6 +229,12 @@ static void move(Walk *walk, const UOp *node) {
     if (access.is_store)
       access.lanes[i] =
           EXTRA(walk, OP_CAST, access.stored, dtype_scalar(value->dtype), lane_of(walk, value, i));
+  }
+  if (is_atomic(node)) {
+    for (int i = 0; i < access.count; i++)
+      combine(walk, (Op)node->arg.bits, piece_of(walk, &access, i, 1, access.gates[i]),
+              access.lanes[i]);
+    return;
   }
   int bytes = dtype_bytes(access.stored),
       width = MIN(bytes == 1 ? PIECE_UNITS : PIECE_BYTES / bytes,
@@ -195,6 +292,20 @@ static const char *variable(const Walk *walk, const UOp *node) {
                EXTRA(walk, OP_CAST, bits, DT_UINT64, walk->emitter->leaf(walk->emitter, node)));
 }
 
+static const char *launch_position(const Walk *walk, const UOp *special) {
+  Emitter *emitter = walk->emitter;
+  LaunchAxis axis = launch_axis_of(special);
+  const Size *sizes = walk->signature.local_size;
+  if (!axis.is_local || !walk->signature.has_shuffles || !emitter->thread_number ||
+      !sizes_known(sizes, 3))
+    return emitter->leaf(emitter, special);
+  const char *thread = emitter->thread_number(emitter, walk->renderer->target.subgroup_threads);
+  thread = EXTRA(walk, OP_IDIV, DT_UINT32, DT_UINT32, thread,
+                 number(walk, DT_UINT32, size_product(sizes, axis.dimension).integer));
+  return EXTRA(walk, OP_MOD, DT_UINT32, DT_UINT32, thread,
+               number(walk, DT_UINT32, sizes[axis.dimension].integer));
+}
+
 // Of the nodes whose lanes are made one at a time, with no arithmetic.
 static const char *plain_lane(const Walk *walk, const UOp *node, int lane) {
   Emitter *emitter = walk->emitter;
@@ -207,7 +318,8 @@ static const char *plain_lane(const Walk *walk, const UOp *node, int lane) {
   case OP_DEFINE_GLOBAL:
   case OP_DEFINE_LOCAL: return emitter->leaf(emitter, node);
   case OP_DEFINE_VAR: return variable(walk, node);
-  case OP_SPECIAL: return EXTRA(walk, OP_CAST, t, DT_UINT32, emitter->leaf(emitter, node));
+  case OP_SPECIAL: return EXTRA(walk, OP_CAST, t, DT_UINT32, launch_position(walk, node));
+  case OP_SHUFFLE: return shuffled(walk, node, lane);
   case OP_DEFINE_ACC: return emitter->copy(emitter, t, lane_of(walk, node->src[0], lane));
   case OP_ASSIGN:
     emitter->assign(emitter, t, lane_of(walk, node->src[0], lane),
@@ -247,7 +359,7 @@ static void emit_node(Walk *walk, const UOp *node) {
 }
 
 void emit_lanes(Emitter *emitter, const Renderer *renderer, UOp *const *nodes, size_t count) {
-  Walk walk = {.emitter = emitter, .renderer = renderer};
+  Walk walk = {.emitter = emitter, .renderer = renderer, .signature = signature_of(nodes, count)};
   Value *values = SCRATCH(Value, count);
   require_supported(renderer, nodes, count);
   map_reserve(&walk.values, count);

@@ -19,6 +19,8 @@ typedef struct {
   int count;
 } Piece;
 
+typedef enum { ATOMIC_ADD, ATOMIC_SIGNED_MAX, ATOMIC_UNSIGNED_MAX, ATOMIC_UNSIGNED_MIN } Atomic;
+
 typedef struct Emitter Emitter;
 struct Emitter {
   const char *(*constant)(Emitter *self, DType t, Scalar value);
@@ -42,6 +44,15 @@ struct Emitter {
   // A WMMA: four words of its first source, two of its second, then the four floats of its third.
   void (*multiply_tiles)(Emitter *self, DType t, const char *const operands[10],
                          const char *results[4]);
+  // A SHUFFLE of a uint32.
+  const char *(*shuffle)(Emitter *self, const char *word, int mask);
+  // A thread's number in its group, as a uint32 that counts through one subgroup after another. In
+  // a kernel that shuffles, local SPECIALs are made from it. NULL where the device's own count so.
+  const char *(*thread_number)(Emitter *self, int subgroup_threads);
+  // On 32-bit word `word` of a global element, with a uint32. Returns what was there, or 0 if gated
+  // off.
+  const char *(*atomic)(Emitter *self, Atomic kind, const Piece *piece, int word,
+                        const char *value);
 };
 
 void emit_lanes(Emitter *emitter, const Renderer *renderer, UOp *const *nodes, size_t count);

@@ -1,6 +1,7 @@
 #include "render/renderer.h"
 
 #include "base/platform/cpu.h"
+#include "codegen/lower/linearize.h"
 #include "codegen/math/expand.h"
 #include "ir/print.h"
 
@@ -31,6 +32,10 @@ void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count
       fail(ERROR_TYPE, "the device cannot compute with %s", dtype_string(t));
     if (node->op == OP_WMMA && !dtype_in(node->src[0]->dtype, renderer->target.tensor_cores))
       fail(ERROR_RUNTIME, "the device has no tensor cores to run Ops.WMMA");
+    if (node->op == OP_SHUFFLE && !renderer->target.subgroup_threads)
+      fail(ERROR_RUNTIME, "the device has no subgroups to run Ops.SHUFFLE");
+    if (is_atomic(node) && !renderer->target.has_atomics)
+      fail(ERROR_RUNTIME, "the device has no atomics to run an Ops.STORE that combines");
   }
 }
 
@@ -73,6 +78,9 @@ const Renderer *listing_renderer(void) {
                                          .local_max = {1024, 1024, 1024},
                                          .shared_max = INT32_MAX,
                                          .group_threads = 1024,
+                                         .subgroup_threads = 32,
+                                         .subgroup_multiple = 1,
+                                         .has_atomics = true,
                                          .tensor_cores = SCALARS_SHORT_FLOAT},
                               .scalars = SCALARS_ALL,
                               .render = render_listing};

@@ -29,6 +29,22 @@ void verify_linear_node(const UOp *node);
 // Checks all of the above that a back end relies on, for a list that came from elsewhere.
 void verify_linear(UOp *const *nodes, size_t count);
 
+// SHUFFLE(value) is that value in the thread whose number differs in the bits of arg. Threads are
+// numbered with the first dimension fastest, and all of a group must reach it. See target.h.
+static inline UOp *uop_shuffle(UOp *value, int64_t mask) {
+  return uop_new(OP_SHUFFLE, value->dtype, &value, 1, arg_int(mask));
+}
+
+// A STORE with ADD or MAX as its arg combines its value with a global element, atomically.
+static inline bool is_atomic(const UOp *node) {
+  return node->op == OP_STORE && node->arg.kind == ARG_OP;
+}
+// Whether atomics on 32-bit integers can do that, with one result in whatever order they run.
+static inline bool can_be_atomic(Op op, DType t) {
+  if (op == OP_ADD) return dtype_is_int(t) && dtype_bytes(t) >= 4;
+  return op == OP_MAX && dtype_bytes(t) == 4;
+}
+
 // WMMA(a, b, c) is a 16 x 16 by 16 x 8 product plus c, made by a warp: 32 threads in a row. Thread
 // 4 * g + t holds, as PTX's mma.m16n8k16 has it,
 //   in lane i of a, row g + (i & 2) * 4 and column 2 * t + (i & 1) + (i & 4) * 2;

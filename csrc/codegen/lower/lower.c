@@ -46,7 +46,8 @@ static UOp *store_under_if(UOp *store, UOp *pointer, UOp *offset, UOp *gate) {
   UOp *branch = store->source_count > 2
                     ? uop_with_source(store->src[2], 0, uop_and(store->src[2]->src[0], gate))
                     : UOP(OP_IF, DT_VOID, gate);
-  return UOP(OP_STORE, DT_VOID, uop_index(pointer, offset, NULL), store->src[1], branch);
+  return uop_new(OP_STORE, DT_VOID,
+                 SOURCES(uop_index(pointer, offset, NULL), store->src[1], branch), store->arg);
 }
 
 static bool has_no_loop(const UOp *accumulator) {

@@ -59,6 +59,7 @@ Signature signature_of(UOp *const *nodes, size_t count) {
     if (nodes[at]->op == OP_DEFINE_GLOBAL) add_buffer(&signature, nodes[at]);
     if (nodes[at]->op == OP_DEFINE_LOCAL) add_local(&signature, nodes[at]);
     if (nodes[at]->op == OP_SPECIAL) add_special(&signature, &seen, nodes[at]);
+    signature.has_shuffles |= nodes[at]->op == OP_SHUFFLE;
     add_variable(&signature, &seen, nodes[at]);
   }
   uops_sort(signature.variables.items, signature.variables.count);

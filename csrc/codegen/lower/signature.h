@@ -16,7 +16,7 @@ typedef struct {
   LIST(Parameter) buffers; // by parameter number
   UOpList variables;       // by name
   Size global_size[3], local_size[3];
-  bool has_specials;
+  bool has_specials, has_shuffles;
   int64_t scratch_bytes; // for all DEFINE_LOCALs
   Map slots; // as indices: the place of each buffer and variable, and each local's byte offset
 } Signature;

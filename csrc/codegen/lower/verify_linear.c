@@ -18,6 +18,10 @@ void verify_linear_node(const UOp *node) {
   case OP_STORE:
     if (!is_plain_access(node))
       fail(ERROR_RUNTIME, "an Ops.%s still has a VIEW or a gate to be lowered", op_name(node->op));
+    if (is_atomic(node) && (node->src[0]->src[0]->op != OP_DEFINE_GLOBAL ||
+                            !can_be_atomic((Op)node->arg.bits, node->src[1]->dtype)))
+      fail(ERROR_RUNTIME, "an atomic STORE must be to global memory, and an ADD of integers of 32 "
+                          "or 64 bits, or a MAX of 32 bits");
     return;
   case OP_DEFINE_GLOBAL:
     if (node->arg.kind != ARG_INT || node->arg.integer < 0)
@@ -39,6 +43,7 @@ void verify_linear_node(const UOp *node) {
   case OP_ENDRANGE:
   case OP_VECTORIZE:
   case OP_GEP:
+  case OP_SHUFFLE:
   case OP_WMMA: return;
   default:
     if (!op_is_elementwise(node->op))

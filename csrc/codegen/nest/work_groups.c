@@ -1,5 +1,6 @@
 #include "codegen/nest/work_groups.h"
 
+#include "codegen/lower/linearize.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
 #include "rewrite/linear.h"
@@ -104,6 +105,24 @@ UOp *group_index(const Builder *builder, const Axis *axis, Size count) {
   return is_last ? index : uop_by(OP_MOD, index, count.integer);
 }
 
+int64_t thread_stride(const Kernel *kernel, int dimension) {
+  int64_t stride = 1;
+  while (dimension-- > 0) stride *= kernel->threads[dimension];
+  return stride;
+}
+
+int64_t threads_in_subgroup(const Kernel *kernel, int dimension) {
+  int64_t width = shuffle_width(kernel->target, thread_stride(kernel, 3)),
+          stride = thread_stride(kernel, dimension);
+  return width % stride ? 1 : (int64_t)gcd(width / stride, kernel->threads[dimension]);
+}
+
+int64_t threads_in_exchange(int64_t left) {
+  int64_t count = RADIX;
+  while (left % count) count--;
+  return count == 1 || left <= ONE_STEP_THREADS ? left : count;
+}
+
 // Each thread leaves its value in shared memory, and then combines those of the `count` threads,
 // `stride` apart in `dimension`, that it is one of.
 static UOp *exchange(Builder *builder, const UOp *reduce, UOp *value, int dimension, int64_t stride,
@@ -148,11 +167,15 @@ UOp *combine_threads(Builder *builder, const UOp *reduce, UOp *partial) {
     const Axis *axis = &kernel->axes.items[a];
     for (int i = 0; axis->owner == reduce && i < axis->part_count; i++) {
       Part part = axis->parts[i];
-      for (int64_t left = part.length, count; part.kind == PART_LOCAL && left > 1; left /= count) {
-        count = RADIX;
-        while (left % count) count--;
-        if (count == 1 || left <= ONE_STEP_THREADS) count = left;
-        value = exchange(builder, reduce, value, part.dimension, left / count, count);
+      if (part.kind != PART_LOCAL) continue;
+      int64_t near = threads_in_subgroup(kernel, part.dimension);
+      // Both threads of a pair get the same result, since the op commutes.
+      for (int64_t half = 1; half < near; half *= 2)
+        value = uop_binary((Op)reduce->arg.bits, value,
+                           uop_shuffle(value, half * thread_stride(kernel, part.dimension)));
+      for (int64_t left = part.length / near, count; left > 1; left /= count) {
+        count = threads_in_exchange(left);
+        value = exchange(builder, reduce, value, part.dimension, near * left / count, count);
       }
     }
   }
@@ -171,9 +194,16 @@ UOp *first_thread_gate(const Builder *builder) {
   return gate;
 }
 
+static bool spans_subgroups(const Kernel *kernel, const Axis *axis) {
+  for (const Part *part = axis->parts; part < axis->parts + axis->part_count; part++)
+    if (part->kind == PART_LOCAL && threads_in_subgroup(kernel, part->dimension) < part->length)
+      return true;
+  return false;
+}
+
 bool reuses_shared_memory(const Kernel *kernel) {
   for (size_t r = kernel->output_count; r < kernel->axes.count; r++) {
-    for (size_t a = 0; axis_part(&kernel->axes.items[r], PART_LOCAL) && a < kernel->output_count;
+    for (size_t a = 0; spans_subgroups(kernel, &kernel->axes.items[r]) && a < kernel->output_count;
          a++) {
       const Axis *axis = &kernel->axes.items[a];
       if (axis->group_iterations != 1 && size_max(axis_iterations(axis)) > 1 &&

@@ -11,6 +11,14 @@ enum { NO_DIMENSION = -1 };
 int thread_dimension_for(const Kernel *kernel, const Axis *axis, int64_t length);
 bool kernel_can_group(const Kernel *kernel, const Axis *reduced);
 
+// How far apart the numbers of neighbours along the dimension are. Of dimension 3, the group's
+// size.
+int64_t thread_stride(const Kernel *kernel, int dimension);
+// The length of the runs along the dimension that can shuffle among themselves: a power of two.
+int64_t threads_in_subgroup(const Kernel *kernel, int dimension);
+// How many of the `left` values that are still to be combined meet in shared memory at once.
+int64_t threads_in_exchange(int64_t left);
+
 // The dimension of the launch for so many groups, or NO_DIMENSION. It is shared with earlier axes
 // if no unused one has room.
 int group_dimension_for(const Kernel *kernel, const Axis *axis, Size groups);

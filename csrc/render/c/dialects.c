@@ -67,6 +67,8 @@ const Dialect opencl_dialect = {
     .local = "__local $0 $1[$2] __attribute__((aligned(16)));",
     .indices = {"get_group_id($0)", "get_local_id($0)"},
     .barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    .atomic = "atomic_$0((volatile __global $1 *)$2, $3)",
+    .atomic_names = {"add", "max", "min"},
 };
 
 // An explicit rounding also keeps the assembler from fusing.
@@ -109,6 +111,9 @@ const Dialect cuda_dialect = {
     CPP_KERNELS,
     .indices = {"blockIdx.$1", "threadIdx.$1"},
     .barrier = "__syncthreads();",
+    .shuffle = "__shfl_xor_sync(0xffffffffu, $0, $1)",
+    .atomic = "atomic$0(($1 *)$2, $3)",
+    .atomic_names = {"Add", "Max", "Min"},
 };
 
 #define HIP_PACKED(name, operator)                                                                 \
@@ -146,6 +151,10 @@ const Dialect hip_dialect = {
     .barrier = "__builtin_amdgcn_fence(__ATOMIC_RELEASE, \"workgroup\"); "
                "__builtin_amdgcn_s_barrier(); "
                "__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, \"workgroup\");",
+    .shuffle = "__builtin_amdgcn_ds_bpermute("
+               "(__builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)) ^ $1) << 2, $0)",
+    .atomic = "__atomic_fetch_$0(($1 *)$2, $3, __ATOMIC_RELAXED)",
+    .atomic_names = {"add", "max", "min"},
 };
 
 #define METAL_PACKED(name, operator)                                                               \
@@ -181,7 +190,14 @@ const Dialect metal_dialect = {
     .indices = {"group_index.$1", "thread_index.$1"},
     .barrier = "metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup | "
                "metal::mem_flags::mem_device);",
+    .shuffle = "metal::simd_shuffle_xor((u32)$0, (u16)$1)",
+    .thread_number = "subgroup_index * $0 + index_in_subgroup",
+    .atomic = "metal::atomic_fetch_$0_explicit((device metal::atomic<$1> *)$2, $3, "
+              "metal::memory_order_relaxed)",
+    .atomic_names = {"add", "max", "min"},
     .slots = 31,
     .index_parameters = "uint3 group_index [[threadgroup_position_in_grid]], "
                         "uint3 thread_index [[thread_position_in_threadgroup]]",
+    .subgroup_parameters = "uint subgroup_index [[simdgroup_index_in_threadgroup]], "
+                           "uint index_in_subgroup [[thread_index_in_simdgroup]]",
 };

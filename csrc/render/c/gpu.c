@@ -138,6 +138,25 @@ static void multiply_tiles(Emitter *self, DType t, const char *const operands[10
               FORMAT("$0, $1", c_joined(operands, 6), c_joined(results, 4))));
 }
 
+static const char *shuffle(Emitter *self, const char *word, int mask) {
+  return copy(self, DT_UINT32, FORMAT(printer_of(self)->dialect->shuffle, word, c_number(mask)));
+}
+
+static const char *thread_number(Emitter *self, int subgroup_threads) {
+  return copy(self, DT_UINT32,
+              FORMAT(printer_of(self)->dialect->thread_number, c_number(subgroup_threads)));
+}
+
+static const char *atomic(Emitter *self, Atomic kind, const Piece *piece, int word,
+                          const char *value) {
+  const Dialect *dialect = printer_of(self)->dialect;
+  const char *type = kind == ATOMIC_SIGNED_MAX ? "i32" : "u32",
+             *name = dialect->atomic_names[(kind != ATOMIC_ADD) + (kind == ATOMIC_UNSIGNED_MIN)],
+             *pointer = FORMAT("&$0 + $1", place_of(self, piece), c_number(word)),
+             *call = FORMAT(dialect->atomic, name, type, pointer, FORMAT("($0)$1", type, value));
+  return copy(self, DT_UINT32, piece->gate ? FORMAT("$0 ? $1 : 0", piece->gate, call) : call);
+}
+
 static void define_vectors(GpuPrinter *gpu, Text *out) {
   CPrinter *printer = &gpu->printer;
   text_put(out, "typedef u32 word __attribute__((may_alias));\n");
@@ -181,6 +200,8 @@ static void declare_kernel(CPrinter *printer, Text *out) {
     LIST_PUSH(parameters, "constant Arguments &arguments [[buffer(0)]]");
   }
   if (dialect->index_parameters) LIST_PUSH(parameters, dialect->index_parameters);
+  if (dialect->subgroup_parameters && signature->has_shuffles)
+    LIST_PUSH(parameters, dialect->subgroup_parameters);
   int64_t threads = fixed_group_threads(signature);
   const char *sizes[4] = {c_number(threads)};
   for (int i = 0; threads && i < 3; i++) sizes[i + 1] = c_number(signature->local_size[i].integer);
@@ -193,7 +214,8 @@ static const char *render(const Dialect *dialect, const Renderer *renderer, cons
                           UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   GpuPrinter gpu = {.emitter = {constant, leaf, compute, copy, assign, open_block, close_block,
-                                barrier, load, store, pack, unpack, compute_packed, multiply_tiles},
+                                barrier, load, store, pack, unpack, compute_packed, multiply_tiles,
+                                shuffle, dialect->thread_number ? thread_number : NULL, atomic},
                     .printer = {.dialect = dialect, .signature = &signature, .depth = 1}};
   emit_lanes(&gpu.emitter, renderer, nodes, count);
   Text out = c_begin_source(&gpu.printer, name);

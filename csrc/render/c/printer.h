@@ -41,9 +41,13 @@ typedef struct {
   const char *local;                 // from its type, name and length
   const char *indices[2]; // of a group and of a thread, from the axis's number and letter
   const char *barrier;
+  const char *shuffle;         // from a word and a mask
+  const char *thread_number;   // from the width of a subgroup; may be NULL
+  const char *atomic;          // from one of the names, the word's type, a pointer and a value
+  const char *atomic_names[3]; // of adding, the maximum and the minimum
   // Metal's kernels take a limited number of arguments, by reference and in numbered slots.
   size_t slots;
-  const char *index_parameters;
+  const char *index_parameters, *subgroup_parameters;
 } Dialect;
 extern const Dialect c_dialect, opencl_dialect, cuda_dialect, hip_dialect, metal_dialect;
 

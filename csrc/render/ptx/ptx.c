@@ -102,7 +102,7 @@ static void close_block(Emitter *self, const UOp *opener, const char *name) {
 static void barrier(Emitter *self) { ptx_line((Ptx *)self, "bar.sync 0;", NULL); }
 
 // Shared memory has 32-bit addresses.
-static const char *address_of(Ptx *ptx, const Piece *piece) {
+static const char *address_of(Ptx *ptx, const Piece *piece, int word) {
   DType t = piece->memory->op == OP_DEFINE_LOCAL ? DT_UINT32 : DT_UINT64;
   int bytes = dtype_bytes(piece->memory->dtype);
   const char *address = t == DT_UINT64 && dtype_bytes(piece->offset_type) < 8
@@ -111,7 +111,7 @@ static const char *address_of(Ptx *ptx, const Piece *piece) {
                             : DEFINE(ptx, t, "mad.lo.$0 $1, $2, $3", ptx_type(t),
                                      ptx_convert_integer(ptx, t, piece->offset_type, piece->offset),
                                      c_number(bytes), piece->pointer);
-  return FORMAT("[$0+$1]", address, c_number(piece->skipped * bytes));
+  return FORMAT("[$0+$1]", address, c_number(piece->skipped * bytes + 4 * word));
 }
 
 static const char *listed(const char *const *names, int count) {
@@ -134,11 +134,11 @@ static void load(Emitter *self, const Piece *piece, const char **units) {
     units[i] =
         piece->gate ? constant(self, piece->unit, (Scalar){0}) : ptx_register(ptx, piece->unit);
   EMIT(ptx, "$0 $1, $2;", access_opcode(piece, "ld"), listed(units, piece->count),
-       address_of(ptx, piece));
+       address_of(ptx, piece, 0));
 }
 
 static void store(Emitter *self, const Piece *piece, const char *const *units) {
-  EMIT((Ptx *)self, "$0 $1, $2;", access_opcode(piece, "st"), address_of((Ptx *)self, piece),
+  EMIT((Ptx *)self, "$0 $1, $2;", access_opcode(piece, "st"), address_of((Ptx *)self, piece, 0),
        listed(units, piece->count));
 }
 
@@ -172,10 +172,25 @@ static void multiply_tiles(Emitter *self, DType t, const char *const operands[10
        listed(operands + 4, 2), listed(operands + 6, 4));
 }
 
+static const char *shuffle(Emitter *self, const char *word, int mask) {
+  return DEFINE((Ptx *)self, DT_UINT32, "shfl.sync.bfly.b32 $0, $1, 31, 0xFFFFFFFF", word,
+                c_number(mask));
+}
+
+static const char *atomic(Emitter *self, Atomic kind, const Piece *piece, int word,
+                          const char *value) {
+  const char *before = constant(self, DT_UINT32, (Scalar){0});
+  EMIT((Ptx *)self, "$0atom.global.$1 $2, $3, $4;", piece->gate ? FORMAT("@$0 ", piece->gate) : "",
+       STRINGS("add.u32", "max.s32", "max.u32", "min.u32")[kind], before,
+       address_of((Ptx *)self, piece, word), value);
+  return before;
+}
+
 const char *render_ptx(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   Ptx ptx = {.emitter = {constant, leaf, ptx_compute, copy, assign, open_block, close_block,
-                         barrier, load, store, pack, unpack, compute_packed, multiply_tiles},
+                         barrier, load, store, pack, unpack, compute_packed, multiply_tiles,
+                         shuffle, NULL, atomic},
              .signature = &signature};
   emit_lanes(&ptx.emitter, self, nodes, count);
   Text out = {0};

@@ -77,14 +77,18 @@ static const char *argument(Spirv *spirv, size_t number) {
                              sizeof(Control) + (number - PUSHED_ARGUMENTS) * sizeof(uint64_t)));
 }
 
-static const char *launch_index(Spirv *spirv, LaunchAxis axis) {
-  const char *name = axis.is_local ? "%LocalInvocationId" : "%WorkgroupId",
-             *type = spirv_type(spirv, dtype_vector(DT_UINT32, 3));
+static const char *built_in(Spirv *spirv, const char *name, DType t) {
+  const char *type = spirv_type(spirv, t);
   if (!spirv_is_declared(spirv, name))
     c_expand(&spirv->decorations, "OpDecorate $0 BuiltIn $1\n",
              STRINGS(spirv_global(spirv, name, "Input", type), name + 1));
-  return DEFINE(spirv, DT_UINT32, "CompositeExtract $0 $1", TYPED(spirv, type, "Load $0", name),
-                c_number(axis.dimension));
+  return TYPED(spirv, type, "Load $0", name);
+}
+
+static const char *launch_index(Spirv *spirv, LaunchAxis axis) {
+  const char *name = axis.is_local ? "%LocalInvocationId" : "%WorkgroupId";
+  return DEFINE(spirv, DT_UINT32, "CompositeExtract $0 $1",
+                built_in(spirv, name, dtype_vector(DT_UINT32, 3)), c_number(axis.dimension));
 }
 
 static const char *leaf(Emitter *self, const UOp *node) {
@@ -150,17 +154,19 @@ static const char *offset_of(Spirv *spirv, const Piece *piece, DType t) {
                                spirv_value(spirv, piece->offset_type, piece->offset));
 }
 
-static Place global_place(Spirv *spirv, const Piece *piece) {
+static const char *global_address(Spirv *spirv, const Piece *piece) {
   int bytes = dtype_bytes(piece->memory->dtype);
   const char *distance = DEFINE(spirv, DT_UINT64, "IMul $0 $1", offset_of(spirv, piece, DT_UINT64),
                                 spirv_number(spirv, DT_UINT64, bytes));
   if (piece->skipped)
     distance = DEFINE(spirv, DT_UINT64, "IAdd $0 $1", distance,
                       spirv_number(spirv, DT_UINT64, piece->skipped * bytes));
-  return place_at(spirv, dtype_vector(piece->unit, piece->count),
-                  DEFINE(spirv, DT_UINT64, "IAdd $0 $1", piece->pointer,
-                         if_open(spirv, piece, DT_UINT64, distance)),
-                  0);
+  return DEFINE(spirv, DT_UINT64, "IAdd $0 $1", piece->pointer,
+                if_open(spirv, piece, DT_UINT64, distance));
+}
+
+static Place global_place(Spirv *spirv, const Piece *piece) {
+  return place_at(spirv, dtype_vector(piece->unit, piece->count), global_address(spirv, piece), 0);
 }
 
 // Local memory has one type, so it is moved an element at a time. Drivers join those up again.
@@ -230,6 +236,42 @@ static void store(Emitter *self, const Piece *gated, const char *const *units) {
   if (gated->gate) spirv_close_block(spirv);
 }
 
+static const char *shuffle(Emitter *self, const char *value, int mask) {
+  enum { SUBGROUP = 3 };
+  Spirv *spirv = (Spirv *)self;
+  spirv_need(spirv, "GroupNonUniformShuffle");
+  return DEFINE(spirv, DT_UINT32, "GroupNonUniformShuffleXor $0 $1 $2", word(spirv, SUBGROUP),
+                spirv_value(spirv, DT_UINT32, value), word(spirv, mask));
+}
+
+static const char *thread_number(Emitter *self, int subgroup_threads) {
+  Spirv *spirv = (Spirv *)self;
+  const char *first =
+      DEFINE(spirv, DT_UINT32, "IMul $0 $1", built_in(spirv, "%SubgroupId", DT_UINT32),
+             word(spirv, subgroup_threads));
+  return DEFINE(spirv, DT_UINT32, "IAdd $0 $1", first,
+                built_in(spirv, "%SubgroupLocalInvocationId", DT_UINT32));
+}
+
+static const char *atomic(Emitter *self, Atomic kind, const Piece *gated, int skipped_words,
+                          const char *value) {
+  enum { DEVICE = 1, RELAXED = 0 };
+  Spirv *spirv = (Spirv *)self;
+  Piece piece = *gated;
+  piece.gate = NULL;
+  const char *before = spirv_variable(spirv, DT_UINT32, word(spirv, 0));
+  if (gated->gate) spirv_open_if(spirv, gated->gate);
+  Place place =
+      place_at(spirv, DT_UINT32, global_address(spirv, &piece), skipped_words * sizeof(uint32_t));
+  value = spirv_value(spirv, DT_UINT32, value);
+  spirv_assign(spirv, DT_UINT32, before,
+               DEFINE(spirv, DT_UINT32, "Atomic$0 $1 $2 $3 $4",
+                      STRINGS("IAdd", "SMax", "UMax", "UMin")[kind], place.pointer,
+                      word(spirv, DEVICE), word(spirv, RELAXED), value));
+  if (gated->gate) spirv_close_block(spirv);
+  return before;
+}
+
 // Once the cap is reached every later loop ends after one trip, so one more shows whether it was.
 static const char *watch_loops(Spirv *spirv) {
   if (!(spirv->renderer->features & SPIRV_ON_LAVAPIPE) || spirv->trips < LOOP_CAP / 2.0) return "";
@@ -250,11 +292,13 @@ static const char *watch_loops(Spirv *spirv) {
 const char *render_spirv(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   Spirv spirv = {.emitter = {constant, leaf, spirv_compute, copy, assign, open_block, close_block,
-                             barrier, load, store, pack, unpack, spirv_compute_packed, NULL},
+                             barrier, load, store, pack, unpack, spirv_compute_packed, NULL,
+                             shuffle, thread_number, atomic},
                  .renderer = self,
                  .signature = &signature};
   emit_lanes(&spirv.emitter, self, nodes, count);
-  return spirv_source(&spirv, name, watch_loops(&spirv));
+  const char *note = signature.has_shuffles ? "OpSourceExtension \"" SPIRV_SHUFFLES "\"\n" : "";
+  return spirv_source(&spirv, name, FORMAT("$0$1", note, watch_loops(&spirv)));
 }
 
 const char *spirv_fusion_probe(const Renderer *renderer) {

@@ -18,14 +18,14 @@ const char *spirv_declare(Spirv *spirv, const char *name, const char *definition
   return name;
 }
 
-static void need(Spirv *spirv, const char *capability) {
+void spirv_need(Spirv *spirv, const char *capability) {
   if (is_first_mention(spirv, capability))
     c_expand(&spirv->capabilities, "OpCapability $0\n", &capability);
 }
 
 static const char *scalar_type(Spirv *spirv, char kind, int bits) {
   const char *name = FORMAT(kind == 'f' ? "%f$0" : "%u$0", c_number(bits));
-  if (bits != 32) need(spirv, FORMAT(kind == 'f' ? "Float$0" : "Int$0", name + 2));
+  if (bits != 32) spirv_need(spirv, FORMAT(kind == 'f' ? "Float$0" : "Int$0", name + 2));
   return spirv_declare(spirv, name,
                        FORMAT(kind == 'f' ? "TypeFloat $0" : "TypeInt $0 0", name + 2));
 }
@@ -54,7 +54,7 @@ const char *spirv_memory_type(Spirv *spirv, DType t) {
   if (bits >= 32) return spirv_type(spirv, t);
   if (!(spirv->renderer->features & (bits == 8 ? SPIRV_8_BIT_MEMORY : SPIRV_16_BIT_MEMORY)))
     fail(ERROR_TYPE, "the device cannot keep %d-bit values in memory", bits);
-  need(spirv, bits == 8 ? "StorageBuffer8BitAccess" : "StorageBuffer16BitAccess");
+  spirv_need(spirv, bits == 8 ? "StorageBuffer8BitAccess" : "StorageBuffer16BitAccess");
   return vector_type(spirv, scalar_type(spirv, 'u', bits), dtype_lanes(t));
 }
 
@@ -202,7 +202,7 @@ static const char *float_controls(Spirv *spirv) {
         features & SPIRV_KEEPS_SUBNORMALS ? "DenormPreserve" : NULL};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
       if (!names[i]) continue;
-      need(spirv, names[i]);
+      spirv_need(spirv, names[i]);
       c_expand(&modes, "OpExecutionMode %kernel $0 $1\n", STRINGS(names[i], bits));
     }
   }

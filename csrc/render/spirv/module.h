@@ -31,6 +31,7 @@ typedef struct {
 } Spirv;
 
 // module.c. Types, constants and globals are declared once, when they are first named.
+void spirv_need(Spirv *spirv, const char *capability);
 bool spirv_is_declared(const Spirv *spirv, const char *name);
 const char *spirv_declare(Spirv *spirv, const char *name, const char *definition);
 const char *spirv_type(Spirv *spirv, DType t);        // that holds a value of `t`

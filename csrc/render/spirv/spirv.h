@@ -26,6 +26,9 @@ typedef struct {
   uint64_t spilled[];
 } Control;
 #define SPIRV_WATCHES_LOOPS "uopc.watches_loops"
+// A module that has this finds its threads' places from their subgroups. It is run with all of a
+// group's threads along the first dimension, and with full subgroups.
+#define SPIRV_SHUFFLES "uopc.shuffles"
 
 Render render_spirv;
 // A kernel that replaces the three floats at its first argument, and the three doubles at its

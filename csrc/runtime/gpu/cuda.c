@@ -68,7 +68,10 @@ static const char *find_ptx(Gpu *gpu) {
   }
   int capability = major * 10 + minor;
   snprintf(gpu->architecture, sizeof gpu->architecture, "sm_%d", capability);
-  if (capability >= TENSOR_CORE_CAPABILITY) gpu->renderer.target.tensor_cores = SCALARS_SHORT_FLOAT;
+  Target *target = &gpu->renderer.target;
+  target->subgroup_threads = target->subgroup_multiple = gpu_processor.warp;
+  target->has_atomics = true;
+  if (capability >= TENSOR_CORE_CAPABILITY) target->tensor_cores = SCALARS_SHORT_FLOAT;
   if (capability >= OLDEST_CAPABILITY) return absence;
   return format_string("%s is older than sm_%d", gpu->description, OLDEST_CAPABILITY);
 }

@@ -66,6 +66,10 @@ static const char *find(Gpu *gpu) {
     absence = found ? comgr_absence() : "the runtime does not name the GPU's architecture";
   }
   snprintf(gpu->architecture, sizeof gpu->architecture, "%s", architecture);
+  // From gfx10 on, HIP is compiled for wavefronts of 32. Half of a wider one can shuffle by itself.
+  target->subgroup_multiple = gpu_processor.warp;
+  target->subgroup_threads = gpu_processor.warp * (strncmp(architecture, "gfx1", 4) ? 2 : 1);
+  target->has_atomics = true;
   return absence;
 }
 

@@ -13,7 +13,7 @@ typedef struct {
   Count width, height, depth;
 } MetalSize;
 
-enum { FAMILY_METAL_3 = 5001, STORAGE_SHARED = 0, USAGE_READ_WRITE = 3 };
+enum { FAMILY_APPLE_7 = 1007, FAMILY_METAL_3 = 5001, STORAGE_SHARED = 0, USAGE_READ_WRITE = 3 };
 // A kernel with more arguments than slots takes them as one struct, which setBytes: limits.
 enum { SLOTS = 31, MOST_ARGUMENTS = 4096 / sizeof(uint64_t), MOST_PENDING = 32 };
 enum { REFUSED = 1, NO_MEMORY };
@@ -77,6 +77,9 @@ static void describe(Gpu *gpu, Id device) {
            chars_of(GET(Id, process, "operatingSystemVersionString")));
   gpu->memory_bytes = GET(uint64_t, device, "recommendedMaxWorkingSetSize");
   gpu->renderer.target.shared_max = (int64_t)GET(Count, device, "maxThreadgroupMemoryLength");
+  // The width of the SIMD-groups of AMD's and Intel's GPUs can vary from kernel to kernel.
+  if (!SEND(signed char, device, "supportsFamily:", (long), FAMILY_APPLE_7))
+    gpu->renderer.target.subgroup_threads = 0;
 }
 
 static const char *find(Gpu *gpu) {
@@ -93,6 +96,8 @@ static const char *find(Gpu *gpu) {
   Target *target = &gpu->renderer.target; // an absent device has the limits of the M series
   target->shared_max = 32 << 10;
   target->local_max[2] = target->group_threads;
+  target->subgroup_threads = target->subgroup_multiple = gpu_processor.warp;
+  target->has_atomics = true;
   gpu->renderer.scalars &= ~(1u << DT_FLOAT64);
   const char *absence = library_load(&library, symbols, COUNT_OF(symbols));
   if (absence) return absence;

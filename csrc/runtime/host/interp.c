@@ -125,10 +125,17 @@ static void access_memory(const Machine *machine, const Instruction *instruction
            is_global ? format_string("buffer %lld", (long long)memory->arg.integer)
                      : uop_name(memory),
            (long long)size);
-    uint64_t bits = is_store ? scalar_to_bits(t, *value) : 0;
     char *element = start + offset * dtype_bytes(t);
-    memcpy(is_store ? (void *)element : &bits, is_store ? (void *)&bits : element, dtype_bytes(t));
-    if (!is_store) *value = scalar_from_bits(t, bits);
+    uint64_t bits = 0;
+    if (!is_store || is_atomic(node)) memcpy(&bits, element, dtype_bytes(t));
+    if (!is_store) {
+      *value = scalar_from_bits(t, bits);
+      continue;
+    }
+    Scalar both[3] = {scalar_from_bits(t, bits), *value};
+    bits = scalar_to_bits(t, is_atomic(node) ? elementwise_exec((Op)node->arg.bits, t, t, both)
+                                             : *value);
+    memcpy(element, &bits, dtype_bytes(t));
   }
 }
 
@@ -171,12 +178,13 @@ static bool is_before_end(const Instruction *range, const Scalar *registers) {
   return scalar_exact(t, registers[range->place]) < scalar_exact(t, registers[range->inputs[1]]);
 }
 
-// Runs until just after a barrier or a WMMA, or to the end.
+// Runs until just after a barrier, a SHUFFLE or a WMMA, or to the end.
 static void run_thread(Machine *machine, const Bytecode *code, Thread *thread) {
   Scalar *registers = thread->registers;
   while (thread->next < code->count) {
     const Instruction *instruction = &code->instructions[thread->next++];
     switch (instruction->node->op) {
+    case OP_SHUFFLE:
     case OP_WMMA:
     case OP_BARRIER: return;
     case OP_NOOP:
@@ -224,6 +232,19 @@ static void multiply_tiles(const Instruction *instruction, Thread *warp) {
   }
 }
 
+static void shuffle(const Machine *machine, const Instruction *instruction, Thread *threads,
+                    size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    size_t other = i ^ (size_t)instruction->node->arg.integer;
+    if (other >= count)
+      fail(ERROR_VALUE, "%s has an Ops.SHUFFLE from outside its work group",
+           machine->program->name);
+    memcpy(threads[i].registers + instruction->place,
+           threads[other].registers + instruction->inputs[0],
+           dtype_lanes(instruction->node->dtype) * sizeof(Scalar));
+  }
+}
+
 static void run_group(Machine *machine, const Bytecode *code, Thread *threads, size_t count) {
   // A read of shared memory that nothing wrote then shows as NaN or -1.
   memset(machine->shared, 0xff, (size_t)machine->program->scratch_bytes);
@@ -237,6 +258,7 @@ static void run_group(Machine *machine, const Bytecode *code, Thread *threads, s
     }
     const Instruction *last =
         threads[0].next == NOWHERE ? NULL : &code->instructions[threads[0].next - 1];
+    if (last && last->node->op == OP_SHUFFLE) shuffle(machine, last, threads, count);
     if (!last || last->node->op != OP_WMMA) continue;
     if (count % WARP_THREADS)
       fail(ERROR_VALUE, "%s has an Ops.WMMA, which needs whole warps of %d threads",

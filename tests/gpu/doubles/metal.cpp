@@ -115,7 +115,10 @@ static const void *answer(Object *self, std::string name, va_list arguments) {
   ON("Array", "count") return (void *)2;
   ON("Array", "objectAtIndex:") return lasting("Device", NEXT(Count) ? "Old" : "Double");
   ON("Device", "name") return autoreleased(make("String", self->text));
-  ON("Device", "supportsFamily:") return (void *)(NEXT(long) == 5001 && self->text == "Double");
+  ON("Device", "supportsFamily:") {
+    long family = NEXT(long);
+    return (void *)((family == 1007 || family == 5001) && self->text == "Double");
+  }
   ON("Device", "recommendedMaxWorkingSetSize") return (void *)machine.capacity;
   ON("Device", "maxBufferLength") return (void *)(1 << 28);
   ON("Device", "maxThreadgroupMemoryLength") return (void *)(32 << 10);

@@ -21,6 +21,34 @@ static void wait_at(int line) {
   swapcontext(&fibers[thread_number], &scheduler);
 }
 
+// Threads meet here as they do at a barrier, so all of them must come.
+static unsigned shuffle(unsigned word, unsigned lane, unsigned width, int line) {
+  static unsigned words[1024];
+  if (lane >= width) __builtin_trap();
+  words[thread_number] = word;
+  wait_at(-line);
+  word = words[thread_number - thread_number % width + lane];
+  wait_at(-line);
+  return word;
+}
+
+static unsigned shuffle_xor(unsigned word, unsigned mask, int line) {
+  return shuffle(word, thread_number % 32 ^ mask, 32, line);
+}
+
+template <class T> T exchange(T *place, T value) {
+  T before = *place;
+  *place = value;
+  return before;
+}
+template <class T> T add(T *place, T value) { return exchange(place, *place + value); }
+template <class T> T max(T *place, T value) {
+  return exchange(place, *place < value ? value : *place);
+}
+template <class T> T min(T *place, T value) {
+  return exchange(place, *place < value ? *place : value);
+}
+
 static void select_thread(unsigned number, Index size) {
   thread_number = number;
   thread = {number % size.x, number / size.x % size.y, number / size.x / size.y};
@@ -83,6 +111,10 @@ bool launch(Index groups, Index size, const unsigned long long *given) {
 #define blockIdx shim::group
 #define threadIdx shim::thread
 #define __syncthreads() shim::wait_at(__LINE__)
+#define __shfl_xor_sync(members, word, mask) shim::shuffle_xor(word, mask, __LINE__)
+#define atomicAdd shim::add
+#define atomicMax shim::max
+#define atomicMin shim::min
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
 #define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
@@ -104,6 +136,13 @@ extern "C" double fma(double, double, double), sqrt(double), fmod(double, double
 #define __builtin_amdgcn_workitem_id_z() shim::thread.z
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_s_barrier() shim::wait_at(__LINE__)
+#define __builtin_amdgcn_mbcnt_lo(mask, base)                                                      \
+  (base + (shim::thread_number & 32 ? 32 : shim::thread_number % 32))
+#define __builtin_amdgcn_mbcnt_hi(mask, base)                                                      \
+  (base + (shim::thread_number & 32 ? shim::thread_number % 32 : 0))
+#define __builtin_amdgcn_ds_bpermute(address, word) shim::shuffle(word, (address) / 4, 64, __LINE__)
+#define __atomic_fetch_max(place, value, order) shim::max(place, value)
+#define __atomic_fetch_min(place, value, order) shim::min(place, value)
 #define __ocml_sqrt_f32 sqrtf
 #define __ocml_fmod_f32 fmodf
 #define __ocml_sqrt_f64 sqrt

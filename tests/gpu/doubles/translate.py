@@ -94,6 +94,13 @@ def operation(opcode, operands):
         return "return;" if name == "ret" else jump
     if name in ("ld", "st"):
         return access(name, modifiers, operands)
+    if name == "shfl":
+        assert modifiers == ["sync", "bfly", "b32"] and operands[3:] == ["31", "0xFFFFFFFF"]
+        return write("b32", operands[0], "shim::shuffle_xor({1}, {2}, __LINE__)".format(*operands))
+    if name == "atom":
+        _, verb, kind = modifiers
+        place = f"&ptx::at<ptx::{kind}>({operands[1][1:-1]}, 4)"
+        return write(kind, operands[0], f"shim::{verb}({place}, {read(kind, operands[2])})")
     if name == "mma":
         return multiply_tiles(modifiers, operands)
     kind, (result, *sources) = modifiers[-1], operands
@@ -161,7 +168,7 @@ def from_metal(source):
 
 def main(language, source_file, library):
     source = Path(source_file).read_text()
-    waits = int(bool(re.search(r"barrier|syncthreads|bar\.sync|mma\.sync", source)))
+    waits = int(bool(re.search(r"barrier|syncthreads|\.sync|shfl|shuffle|bpermute", source)))
     names = set(re.findall(r"#define uopc_kernel (\w+)", source)) or {"uopc_kernel"}
     if language == "PTX":
         source = from_ptx(source)

@@ -4,7 +4,8 @@
 #include "runtime/gpu/library.h"
 #include "runtime/gpu/vulkan/vulkan.h"
 
-enum { MOST_LISTED = 64, VERSION_1_2 = 1 << 22 | 2 << 12, ALL_SIZES = 7, SIZE_32 = 2 };
+enum { MOST_LISTED = 64, ALL_SIZES = 7, SIZE_32 = 2 };
+enum { VERSION_1_2 = 1 << 22 | 2 << 12, VERSION_1_3 = 1 << 22 | 3 << 12 };
 
 VulkanFunctions vk;
 
@@ -18,7 +19,7 @@ static const char *open_loader(void **instance) {
   const char *absence = library_load(&library, symbols, COUNT_OF(symbols));
   if (absence || *instance) return absence;
   VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "uopc",
-                                   .apiVersion = VERSION_1_2};
+                                   .apiVersion = VERSION_1_3};
   Status status =
       vk.vkCreateInstance(&(VkInstanceCreateInfo){VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                                   .pApplicationInfo = &application},
@@ -49,7 +50,7 @@ static const char *choose_device(Gpu *gpu, void *instance, VkPhysicalDevicePrope
 }
 
 // Leaves them ready to be enabled, without those that have a cost and that kernels do not use.
-static void query_features(Adapter *adapter, void *device) {
+static void query_features(Adapter *adapter, void *device, uint32_t version) {
   adapter->features.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
   adapter->features.pNext = &adapter->bytes;
   adapter->bytes.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES;
@@ -59,6 +60,9 @@ static void query_features(Adapter *adapter, void *device) {
   adapter->narrow.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES;
   adapter->narrow.pNext = &adapter->addresses;
   adapter->addresses.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES;
+  adapter->addresses.pNext = version >= VERSION_1_3 ? &adapter->subgroups : NULL;
+  adapter->subgroups = (VkPhysicalDeviceSubgroupSizeControlFeatures){
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
   vk.vkGetPhysicalDeviceFeatures2(device, &adapter->features);
   VkPhysicalDeviceFeatures *core = &adapter->features.features;
   *core = (VkPhysicalDeviceFeatures){.shaderFloat64 = core->shaderFloat64,
@@ -121,6 +125,17 @@ static void read_limits(Gpu *gpu, Adapter *adapter, const VkPhysicalDeviceLimits
       gpu->memory_bytes = MAX(gpu->memory_bytes, adapter->memory.memoryHeaps[i].size);
 }
 
+// Only full subgroups are certain to have a thread in every place. They need a group in one row.
+static void choose_subgroups(Target *target, const Adapter *adapter,
+                             const VkPhysicalDeviceSubgroupProperties *subgroups) {
+  bool can_shuffle = adapter->subgroups.computeFullSubgroups &&
+                     subgroups->supportedStages & VK_SHADER_STAGE_COMPUTE_BIT &&
+                     subgroups->supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT &&
+                     target->local_max[0] == target->group_threads;
+  target->subgroup_threads = target->subgroup_multiple =
+      can_shuffle ? (int)subgroups->subgroupSize : 0;
+}
+
 static bool choose_family(Adapter *adapter, void *device) {
   VkQueueFamilyProperties families[MOST_LISTED];
   uint32_t count = MOST_LISTED;
@@ -138,14 +153,17 @@ const char *vulkan_find(Gpu *gpu) {
   gpu->renderer.has_packed_half = false;
   gpu->renderer.target.global_max[0] = UINT16_MAX;
   gpu->renderer.target.shared_max = 32 << 10;
+  gpu->renderer.target.has_atomics = true;
   VkPhysicalDeviceProperties core = {0};
   const char *absence = open_loader(&instance);
   if (absence || (absence = choose_device(gpu, instance, &core))) return absence;
   if (core.apiVersion < VERSION_1_2) return format_string("%s lacks Vulkan 1.2", core.deviceName);
 
   void *device = gpu->device.handle;
+  VkPhysicalDeviceSubgroupProperties subgroups = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
   VkPhysicalDeviceFloatControlsProperties floats = {
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES, .pNext = &subgroups};
   VkPhysicalDeviceDriverProperties driver = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES,
                                              .pNext = &floats};
   VkPhysicalDeviceMaintenance3Properties sizes = {
@@ -155,7 +173,7 @@ const char *vulkan_find(Gpu *gpu) {
                                              .pNext = &sizes});
   Adapter *adapter = gpu->library ? (Adapter *)gpu->library : heap_alloc(sizeof *adapter);
   gpu->library = adapter;
-  query_features(adapter, device);
+  query_features(adapter, device, core.apiVersion);
   const char *lack = !adapter->addresses.bufferDeviceAddress   ? "bufferDeviceAddress"
                      : !adapter->features.features.shaderInt64 ? "shaderInt64"
                      : !floats.shaderSignedZeroInfNanPreserveFloat32
@@ -165,6 +183,7 @@ const char *vulkan_find(Gpu *gpu) {
   if (lack) return format_string("%s lacks %s", core.deviceName, lack);
   adapter->largest_allocation = sizes.maxMemoryAllocationSize;
   read_limits(gpu, adapter, &core.limits);
+  choose_subgroups(&gpu->renderer.target, adapter, &subgroups);
   choose_arithmetic(&gpu->renderer, adapter, &floats,
                     driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE);
   snprintf(gpu->description, sizeof gpu->description, "%.150s, %.150s", core.deviceName,

@@ -11,7 +11,7 @@ typedef struct Pipeline {
 
 struct Shader {
   void *module;
-  bool watches_loops;
+  bool watches_loops, shuffles;
   Pipeline *pipelines;
 };
 
@@ -19,6 +19,7 @@ Status vulkan_load(Context *context, const char *code, size_t bytes, Shader **lo
   Shader *shader = calloc(1, sizeof *shader);
   if (!shader) return VK_ERROR_OUT_OF_HOST_MEMORY;
   shader->watches_loops = memmem(code, bytes, SPIRV_WATCHES_LOOPS, sizeof SPIRV_WATCHES_LOOPS);
+  shader->shuffles = memmem(code, bytes, SPIRV_SHUFFLES, sizeof SPIRV_SHUFFLES);
   Status status = vk.vkCreateShaderModule(
       context->device,
       &(VkShaderModuleCreateInfo){VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = bytes,
@@ -49,6 +50,9 @@ static Status create_pipeline(const Context *context, const Shader *shader, Pipe
   VkComputePipelineCreateInfo request = {
       VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .flags = shader->shuffles
+                             ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+                             : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT, .module = shader->module,
                 .pName = C_KERNEL_NAME, .pSpecializationInfo = &constants},
       .layout = context->pipeline_layout};
@@ -58,14 +62,15 @@ static Status create_pipeline(const Context *context, const Shader *shader, Pipe
 static Status find_pipeline(const Context *context, const KernelCall *call, void **handle) {
   Shader *shader = call->function;
   Pipeline *pipeline = shader->pipelines;
-  while (pipeline && memcmp(pipeline->constants, call->threads, sizeof call->threads) != 0)
+  const unsigned row[3] = {call->threads[0] * call->threads[1] * call->threads[2], 1, 1},
+                 *threads = shader->shuffles ? row : call->threads;
+  while (pipeline && memcmp(pipeline->constants, threads, sizeof row) != 0)
     pipeline = pipeline->next;
   if (!pipeline) {
     if (!(pipeline = malloc(sizeof *pipeline))) return VK_ERROR_OUT_OF_HOST_MEMORY;
-    *pipeline =
-        (Pipeline){{call->threads[0], call->threads[1],
-                    call->threads[2], [SPEC_FUSES_FLOAT] = context->fuses[0], context->fuses[1]},
-                   .next = shader->pipelines};
+    *pipeline = (Pipeline){{threads[0], threads[1],
+                            threads[2], [SPEC_FUSES_FLOAT] = context->fuses[0], context->fuses[1]},
+                           .next = shader->pipelines};
     Status status = create_pipeline(context, shader, pipeline);
     if (status) {
       free(pipeline);

@@ -1,4 +1,4 @@
-// Vulkan 1.2's structures, from vulkan_core.h, so that building needs no SDK. Handles are void
+// Vulkan 1.3's structures, from vulkan_core.h, so that building needs no SDK. Handles are void
 // pointers. A test checks each member's place against the real header.
 #pragma once
 
@@ -330,6 +330,22 @@ typedef struct {
   uint32_t bufferDeviceAddressCaptureReplay;
   uint32_t bufferDeviceAddressMultiDevice;
 } VkPhysicalDeviceBufferDeviceAddressFeatures;
+
+typedef struct {
+  uint32_t sType;
+  void *pNext;
+  uint32_t subgroupSize;
+  uint32_t supportedStages;
+  uint32_t supportedOperations;
+  uint32_t quadOperationsInAllStages;
+} VkPhysicalDeviceSubgroupProperties;
+
+typedef struct {
+  uint32_t sType;
+  void *pNext;
+  uint32_t subgroupSizeControl;
+  uint32_t computeFullSubgroups;
+} VkPhysicalDeviceSubgroupSizeControlFeatures;
 
 typedef struct {
   uint32_t sType;

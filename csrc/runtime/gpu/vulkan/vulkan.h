@@ -29,11 +29,12 @@ enum { BATCH_COUNT = 4 };
 
 // What is known of a device before it is opened. It is the Gpu's `library`.
 typedef struct {
-  VkPhysicalDeviceFeatures2 features; // heads a chain of the next four
+  VkPhysicalDeviceFeatures2 features; // heads a chain of the next four, or five from 1.3 on
   VkPhysicalDevice8BitStorageFeatures bytes;
   VkPhysicalDevice16BitStorageFeatures shorts;
   VkPhysicalDeviceShaderFloat16Int8Features narrow;
   VkPhysicalDeviceBufferDeviceAddressFeatures addresses;
+  VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
   VkPhysicalDeviceMemoryProperties memory;
   uint64_t largest_allocation;
   uint32_t most_allocations, family, timestamp_bits;
