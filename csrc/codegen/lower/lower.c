@@ -4,7 +4,6 @@
 #include "codegen/lower/scan.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/masks.h"
-#include "codegen/nest/tiles.h"
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "rewrite/simplify.h"
@@ -137,7 +136,7 @@ static UOp *pinned(UOp *original, UOp *copy, void *context) {
 }
 
 UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
-  if (kernel->is_tiled) return build_tiles(kernel);
+  if (kernel->is_tiled) return kernel_tiles(kernel);
   FixedRanges fixed = {0};
   UOp *nest = kernel_is_scan(kernel) ? build_scan(kernel, next_number)
                                      : build_nest(kernel, &fixed, next_number);
