@@ -7,7 +7,8 @@ enum { ANY_ALIGNMENT = 16 };
 
 typedef struct {
   const char **lanes;
-  int low_zeros; // bits that are certain to be 0 at the bottom of an integer
+  int low_zeros;           // bits that are certain to be 0 at the bottom of an integer
+  bool is_copied, is_read; // of a LOAD: by the device's own copies, and by anything else
 } Value;
 
 // Kept for the low lane that came out of a word, so that the pair need not be packed again.
@@ -19,6 +20,7 @@ typedef struct {
   Emitter *emitter;
   const Renderer *renderer;
   Map values, origins;
+  bool has_copies; // that the device makes by itself
   Signature signature;
 } Walk;
 
@@ -248,6 +250,71 @@ static void move(Walk *walk, const UOp *node) {
         EXTRA(walk, OP_CAST, dtype_scalar(node->dtype), access.stored, access.lanes[i]);
 }
 
+static Piece whole_piece(const Walk *walk, const UOp *index) {
+  return (Piece){.memory = index->src[0],
+                 .pointer = lane_of(walk, index->src[0], 0),
+                 .offset = lane_of(walk, index->src[1], 0),
+                 .gate = index_gate(index) ? lane_of(walk, index_gate(index), 0) : NULL,
+                 .offset_type = index->src[1]->dtype};
+}
+
+static bool is_whole_piece(const Walk *walk, const UOp *index, DType t) {
+  return dtype_lanes(t) <= 1 << value_of(walk, index->src[1])->low_zeros &&
+         dtype_lanes(index->src[1]->dtype) == 1 &&
+         (!index_gate(index) || dtype_lanes(index_gate(index)->dtype) == 1);
+}
+
+static void load_fragments(Walk *walk, const UOp *node) {
+  if (!is_whole_piece(walk, node->src[0], node->dtype))
+    fail(ERROR_VALUE, "a LOAD of fragments needs an offset that is a multiple of 8");
+  Piece piece = whole_piece(walk, node->src[0]);
+  const char *words[4];
+  walk->emitter->load_fragments(walk->emitter, &piece, arg_item(node->arg, 1).integer, words);
+  for (int i = 0; i < 4; i++)
+    unpack(walk, dtype_scalar(node->dtype), words[i], value_of(walk, node)->lanes + 2 * i);
+}
+
+// The bytes of a STORE that the device copies by itself, or 0.
+static int copied_bytes(const Walk *walk, const UOp *store) {
+  if (!is_asynchronous(store) || !walk->renderer->target.tensor_cores) return 0;
+  const UOp *to = store->src[0], *load = store->src[1];
+  int bytes = dtype_lanes(load->dtype) * dtype_bytes(dtype_scalar(load->dtype));
+  bool is_copy = load->op == OP_LOAD && !dtype_is_bool(load->dtype) && !index_gate(to) &&
+                 load->src[0]->src[0]->op == OP_DEFINE_GLOBAL &&
+                 to->src[0]->op == OP_DEFINE_LOCAL && (bytes == 4 || bytes == 8 || bytes == 16) &&
+                 is_whole_piece(walk, to, load->dtype) &&
+                 is_whole_piece(walk, load->src[0], load->dtype);
+  return is_copy ? bytes : 0;
+}
+
+static bool is_only_copied(const Walk *walk, const UOp *load) {
+  return value_of(walk, load)->is_copied && !value_of(walk, load)->is_read;
+}
+
+// It takes a pass of its own, since a LOAD and a BARRIER depend on the copies that follow them.
+static void find_copies(Walk *walk, UOp *const *nodes, size_t count) {
+  for (size_t at = 0; at < count; at++) {
+    const UOp *node = nodes[at];
+    value_of(walk, node)->low_zeros = low_zeros(walk, node);
+    bool is_copy = copied_bytes(walk, node);
+    walk->has_copies |= is_copy;
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      Value *loaded = node->src[i]->op == OP_LOAD ? value_of(walk, node->src[i]) : NULL;
+      if (loaded) *(is_copy ? &loaded->is_copied : &loaded->is_read) = true;
+    }
+  }
+}
+
+static void access_memory(Walk *walk, const UOp *node) {
+  int bytes = copied_bytes(walk, node);
+  if (bytes) {
+    Piece to = whole_piece(walk, node->src[0]), from = whole_piece(walk, node->src[1]->src[0]);
+    walk->emitter->start_copy(walk->emitter, &to, &from, bytes);
+  } else if (node->op == OP_STORE || !is_only_copied(walk, node)) {
+    (loads_fragments(node) ? load_fragments : move)(walk, node);
+  }
+}
+
 static const char *computed_lane(const Walk *walk, const UOp *node, int lane) {
   const char *operands[3] = {0};
   for (uint32_t i = 0; i < node->source_count; i++) operands[i] = lane_of(walk, node->src[i], lane);
@@ -333,7 +400,6 @@ static void emit_node(Walk *walk, const UOp *node) {
   Emitter *emitter = walk->emitter;
   Value *value = value_of(walk, node);
   const char *operands[2] = {0};
-  value->low_zeros = low_zeros(walk, node);
   switch (node->op) {
   case OP_RANGE: operands[1] = lane_of(walk, node->src[1], 0); // fall through
   case OP_IF:
@@ -345,9 +411,14 @@ static void emit_node(Walk *walk, const UOp *node) {
     if (loop_gate(node)) fail(ERROR_VALUE, "only on the host can an Ops.ENDRANGE have a gate");
     emitter->close(emitter, node->src[0], lane_of(walk, node->src[0], 0));
     break;
-  case OP_BARRIER: emitter->barrier(emitter); break;
+  case OP_BARRIER:
+    if (walk->has_copies)
+      emitter->await_copies(emitter,
+                            node->arg.kind == ARG_INT ? (int)MAX(node->arg.integer, 0) : 0);
+    emitter->barrier(emitter);
+    break;
   case OP_LOAD:
-  case OP_STORE: move(walk, node); break;
+  case OP_STORE: access_memory(walk, node); break;
   case OP_WMMA: multiply_tiles(walk, node, value->lanes); break;
   default:
     if (!op_is_elementwise(node->op))
@@ -367,7 +438,10 @@ void emit_lanes(Emitter *emitter, const Renderer *renderer, UOp *const *nodes, s
     values[at].lanes = SCRATCH(const char *, dtype_lanes(nodes[at]->dtype));
     map_set(&walk.values, nodes[at], &values[at]);
   }
+  find_copies(&walk, nodes, count);
   for (size_t at = 0; at < count; at++) emit_node(&walk, nodes[at]);
+  // Another work group gets this one's local memory next.
+  if (walk.has_copies) emitter->await_copies(emitter, 0);
 }
 
 int64_t fixed_group_threads(const Signature *signature) {

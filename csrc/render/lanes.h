@@ -44,6 +44,13 @@ struct Emitter {
   // A WMMA: four words of its first source, two of its second, then the four floats of its third.
   void (*multiply_tiles)(Emitter *self, DType t, const char *const operands[10],
                          const char *results[4]);
+  // These too are called only on a target with tensor cores.
+  void (*load_fragments)(Emitter *self, const Piece *piece, bool is_transposed,
+                         const char *words[4]);
+  // Starts to copy 4, 8 or 16 bytes to local memory, or zeros where the source is gated off.
+  void (*start_copy)(Emitter *self, const Piece *to, const Piece *from, int bytes);
+  // Makes a group of the copies since the last call, and waits for all but the latest groups.
+  void (*await_copies)(Emitter *self, int groups_left);
   // A SHUFFLE of a uint32.
   const char *(*shuffle)(Emitter *self, const char *word, int mask);
   // A thread's number in its group, as a uint32 that counts through one subgroup after another. In

@@ -32,6 +32,8 @@ void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count
       fail(ERROR_TYPE, "the device cannot compute with %s", dtype_string(t));
     if (node->op == OP_WMMA && !dtype_in(node->src[0]->dtype, renderer->target.tensor_cores))
       fail(ERROR_RUNTIME, "the device has no tensor cores to run Ops.WMMA");
+    if (loads_fragments(node) && !dtype_in(t, renderer->target.tensor_cores))
+      fail(ERROR_RUNTIME, "the device has no tensor cores to load fragments for");
     if (node->op == OP_SHUFFLE && !renderer->target.subgroup_threads)
       fail(ERROR_RUNTIME, "the device has no subgroups to run Ops.SHUFFLE");
     if (is_atomic(node) && !renderer->target.has_atomics)

@@ -417,7 +417,7 @@ static void emit_all(Linearizer *state) {
     }
     UOp *node = state->order.items[step];
     if (needs_delayed(state, step)) emit_delayed(state, top->first_delayed);
-    if (node->op == OP_STORE || node->op == OP_ASSIGN)
+    if ((node->op == OP_STORE && !is_asynchronous(node)) || node->op == OP_ASSIGN)
       LIST_PUSH(state->delayed, node);
     else
       LIST_PUSH(state->program, node);

@@ -53,4 +53,25 @@ static inline bool can_be_atomic(Op op, DType t) {
 enum { WARP_THREADS = 32 };
 static inline Arg wmma_shape(void) { return TUPLE(arg_int(16), arg_int(8), arg_int(16)); }
 
+// A LOAD of fragments is PTX's ldmatrix.x4. Each thread of a warp reads 8 aligned lanes of 16 bits
+// from local memory, and then lane i of thread 4 * g + t gets
+//   lane 2 * t + (i & 1) of thread 8 * (i / 2) + g, or if it is transposed,
+//   lane g of thread 8 * (i / 2) + 2 * t + (i & 1).
+static inline Arg fragments_arg(bool is_transposed) {
+  return TUPLE(arg_string("fragments"), arg_int(is_transposed));
+}
+static inline bool loads_fragments(const UOp *node) {
+  return node->op == OP_LOAD && node->arg.kind == ARG_TUPLE &&
+         (arg_same(node->arg, fragments_arg(false)) || arg_same(node->arg, fragments_arg(true)));
+}
+
+// An asynchronous STORE is not kept for the end of its block. If it copies a global LOAD to local
+// memory, a device may finish it at any time until a BARRIER waits for it. A BARRIER whose arg is n
+// waits only for those that came before the last n BARRIERs.
+static inline Arg asynchronous_arg(void) { return arg_string("asynchronous"); }
+static inline bool is_asynchronous(const UOp *node) {
+  return node->op == OP_STORE && node->source_count == 2 && node->arg.kind == ARG_STRING &&
+         arg_same(node->arg, asynchronous_arg());
+}
+
 extern Builtin spec;

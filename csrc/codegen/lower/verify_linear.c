@@ -18,6 +18,12 @@ void verify_linear_node(const UOp *node) {
   case OP_STORE:
     if (!is_plain_access(node))
       fail(ERROR_RUNTIME, "an Ops.%s still has a VIEW or a gate to be lowered", op_name(node->op));
+    if (loads_fragments(node) &&
+        (!dtype_in(node->dtype, SCALARS_SHORT_FLOAT) || dtype_lanes(node->dtype) != 8 ||
+         node->src[0]->src[0]->op != OP_DEFINE_LOCAL || index_gate(node->src[0]) ||
+         dtype_lanes(node->src[0]->src[1]->dtype) > 1))
+      fail(ERROR_RUNTIME, "a LOAD of fragments must read 8 neighbours of float16 or bfloat16 from "
+                          "local memory, with no gate");
     if (is_atomic(node) && (node->src[0]->src[0]->op != OP_DEFINE_GLOBAL ||
                             !can_be_atomic((Op)node->arg.bits, node->src[1]->dtype)))
       fail(ERROR_RUNTIME, "an atomic STORE must be to global memory, and an ADD of integers of 32 "

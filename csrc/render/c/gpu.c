@@ -138,6 +138,42 @@ static void multiply_tiles(Emitter *self, DType t, const char *const operands[10
               FORMAT("$0, $1", c_joined(operands, 6), c_joined(results, 4))));
 }
 
+// Of these dialects only CUDA has tensor cores, so the next three are in its assembly.
+static const char *shared_address(Emitter *self, const Piece *piece) {
+  return copy(self, DT_UINT32,
+              FORMAT("(u32)__cvta_generic_to_shared($0) + (u32)$1 * $2", piece->pointer,
+                     piece->offset, c_number(dtype_bytes(piece->memory->dtype))));
+}
+
+static void load_fragments(Emitter *self, const Piece *piece, bool is_transposed,
+                           const char *words[4]) {
+  for (int i = 0; i < 4; i++) words[i] = copy(self, DT_UINT32, "0");
+  LINE(printer_of(self),
+       "asm volatile(\"ldmatrix.sync.aligned.m8n8.x4$0.shared.b16 {%0, %1, %2, %3}, [%4];\" : "
+       "\"=r\"($1), \"=r\"($2), \"=r\"($3), \"=r\"($4) : \"r\"($5) : \"memory\");",
+       is_transposed ? ".trans" : "", words[0], words[1], words[2], words[3],
+       shared_address(self, piece));
+}
+
+static void start_copy(Emitter *self, const Piece *to, const Piece *from, int bytes) {
+  const char *size = c_number(bytes), *target = shared_address(self, to);
+  const char *source =
+      copy(self, DT_UINT64,
+           FORMAT("(u64)__cvta_generic_to_global($0) + (u64)$1 * $2", from->pointer, from->offset,
+                  c_number(dtype_bytes(from->memory->dtype))));
+  LINE(printer_of(self),
+       "asm volatile(\"cp.async.$0.shared.global [%0], [%1], $1, %2;\" :: \"r\"($2), \"l\"($3), "
+       "\"r\"($4) : \"memory\");",
+       bytes == PIECE_BYTES ? "cg" : "ca", size, target, source,
+       copy(self, DT_UINT32, from->gate ? FORMAT("$0 ? $1 : 0", from->gate, size) : size));
+}
+
+static void await_copies(Emitter *self, int groups_left) {
+  c_line(printer_of(self), "asm volatile(\"cp.async.commit_group;\" ::: \"memory\");", NULL);
+  LINE(printer_of(self), "asm volatile(\"cp.async.wait_group $0;\" ::: \"memory\");",
+       c_number(groups_left));
+}
+
 static const char *shuffle(Emitter *self, const char *word, int mask) {
   return copy(self, DT_UINT32, FORMAT(printer_of(self)->dialect->shuffle, word, c_number(mask)));
 }
@@ -213,9 +249,26 @@ static void declare_kernel(CPrinter *printer, Text *out) {
 static const char *render(const Dialect *dialect, const Renderer *renderer, const char *name,
                           UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
-  GpuPrinter gpu = {.emitter = {constant, leaf, compute, copy, assign, open_block, close_block,
-                                barrier, load, store, pack, unpack, compute_packed, multiply_tiles,
-                                shuffle, dialect->thread_number ? thread_number : NULL, atomic},
+  GpuPrinter gpu = {.emitter = {constant,
+                                leaf,
+                                compute,
+                                copy,
+                                assign,
+                                open_block,
+                                close_block,
+                                barrier,
+                                load,
+                                store,
+                                pack,
+                                unpack,
+                                compute_packed,
+                                multiply_tiles,
+                                load_fragments,
+                                start_copy,
+                                await_copies,
+                                shuffle,
+                                dialect->thread_number ? thread_number : NULL,
+                                atomic},
                     .printer = {.dialect = dialect, .signature = &signature, .depth = 1}};
   emit_lanes(&gpu.emitter, renderer, nodes, count);
   Text out = c_begin_source(&gpu.printer, name);

@@ -172,6 +172,27 @@ static void multiply_tiles(Emitter *self, DType t, const char *const operands[10
        listed(operands + 4, 2), listed(operands + 6, 4));
 }
 
+static void load_fragments(Emitter *self, const Piece *piece, bool is_transposed,
+                           const char *words[4]) {
+  Ptx *ptx = (Ptx *)self;
+  for (int i = 0; i < 4; i++) words[i] = ptx_register(ptx, DT_UINT32);
+  EMIT(ptx, "ldmatrix.sync.aligned.m8n8.x4$0.shared.b16 $1, $2;", is_transposed ? ".trans" : "",
+       listed(words, 4), address_of(ptx, piece, 0));
+}
+
+static void start_copy(Emitter *self, const Piece *to, const Piece *from, int bytes) {
+  Ptx *ptx = (Ptx *)self;
+  const char *size = c_number(bytes), *target = address_of(ptx, to, 0),
+             *source = address_of(ptx, from, 0);
+  EMIT(ptx, "cp.async.$0.shared.global $1, $2, $3, $4;", bytes == PIECE_BYTES ? "cg" : "ca", target,
+       source, size,
+       from->gate ? DEFINE(ptx, DT_UINT32, "selp.u32 $0, 0, $1", size, from->gate) : size);
+}
+
+static void await_copies(Emitter *self, int groups_left) {
+  EMIT((Ptx *)self, "cp.async.commit_group;\n  cp.async.wait_group $0;", c_number(groups_left));
+}
+
 static const char *shuffle(Emitter *self, const char *word, int mask) {
   return DEFINE((Ptx *)self, DT_UINT32, "shfl.sync.bfly.b32 $0, $1, 31, 0xFFFFFFFF", word,
                 c_number(mask));
@@ -188,9 +209,10 @@ static const char *atomic(Emitter *self, Atomic kind, const Piece *piece, int wo
 
 const char *render_ptx(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
-  Ptx ptx = {.emitter = {constant, leaf, ptx_compute, copy, assign, open_block, close_block,
-                         barrier, load, store, pack, unpack, compute_packed, multiply_tiles,
-                         shuffle, NULL, atomic},
+  Ptx ptx = {.emitter = {constant,   leaf,         ptx_compute,    copy,           assign,
+                         open_block, close_block,  barrier,        load,           store,
+                         pack,       unpack,       compute_packed, multiply_tiles, load_fragments,
+                         start_copy, await_copies, shuffle,        NULL,           atomic},
              .signature = &signature};
   emit_lanes(&ptx.emitter, self, nodes, count);
   Text out = {0};

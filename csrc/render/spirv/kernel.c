@@ -292,8 +292,8 @@ static const char *watch_loops(Spirv *spirv) {
 const char *render_spirv(const Renderer *self, const char *name, UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   Spirv spirv = {.emitter = {constant, leaf, spirv_compute, copy, assign, open_block, close_block,
-                             barrier, load, store, pack, unpack, spirv_compute_packed, NULL,
-                             shuffle, thread_number, atomic},
+                             barrier, load, store, pack, unpack, spirv_compute_packed,
+                             .shuffle = shuffle, thread_number, atomic},
                  .renderer = self,
                  .signature = &signature};
   emit_lanes(&spirv.emitter, self, nodes, count);

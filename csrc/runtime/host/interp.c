@@ -178,7 +178,7 @@ static bool is_before_end(const Instruction *range, const Scalar *registers) {
   return scalar_exact(t, registers[range->place]) < scalar_exact(t, registers[range->inputs[1]]);
 }
 
-// Runs until just after a barrier, a SHUFFLE or a WMMA, or to the end.
+// Runs until just after a barrier or an op of a whole warp, or to the end.
 static void run_thread(Machine *machine, const Bytecode *code, Thread *thread) {
   Scalar *registers = thread->registers;
   while (thread->next < code->count) {
@@ -193,7 +193,10 @@ static void run_thread(Machine *machine, const Bytecode *code, Thread *thread) {
     case OP_INDEX:
     case OP_ENDIF: break;
     case OP_LOAD:
-    case OP_STORE: access_memory(machine, instruction, registers); break;
+    case OP_STORE:
+      access_memory(machine, instruction, registers);
+      if (loads_fragments(instruction->node)) return;
+      break;
     case OP_IF:
       if (!registers[instruction->inputs[0]].u) thread->next = instruction->target + 1;
       break;
@@ -232,6 +235,20 @@ static void multiply_tiles(const Instruction *instruction, Thread *warp) {
   }
 }
 
+static void share_fragments(const Instruction *instruction, Thread *warp) {
+  Scalar read[WARP_THREADS][8];
+  for (int thread = 0; thread < WARP_THREADS; thread++)
+    memcpy(read[thread], warp[thread].registers + instruction->place, sizeof read[thread]);
+  for (int thread = 0; thread < WARP_THREADS; thread++) {
+    for (int lane = 0; lane < 8; lane++) {
+      int first = lane / 2 * 8, row = thread / 4, column = thread % 4 * 2 + (lane & 1);
+      warp[thread].registers[instruction->place + lane] =
+          arg_item(instruction->node->arg, 1).integer ? read[first + column][row]
+                                                      : read[first + row][column];
+    }
+  }
+}
+
 static void shuffle(const Machine *machine, const Instruction *instruction, Thread *threads,
                     size_t count) {
   for (size_t i = 0; i < count; i++) {
@@ -258,12 +275,16 @@ static void run_group(Machine *machine, const Bytecode *code, Thread *threads, s
     }
     const Instruction *last =
         threads[0].next == NOWHERE ? NULL : &code->instructions[threads[0].next - 1];
-    if (last && last->node->op == OP_SHUFFLE) shuffle(machine, last, threads, count);
-    if (!last || last->node->op != OP_WMMA) continue;
+    if (!last || last->node->op == OP_BARRIER) continue;
+    if (last->node->op == OP_SHUFFLE) {
+      shuffle(machine, last, threads, count);
+      continue;
+    }
     if (count % WARP_THREADS)
-      fail(ERROR_VALUE, "%s has an Ops.WMMA, which needs whole warps of %d threads",
-           machine->program->name, WARP_THREADS);
-    for (size_t i = 0; i < count; i += WARP_THREADS) multiply_tiles(last, &threads[i]);
+      fail(ERROR_VALUE, "%s has an Ops.%s, which needs whole warps of %d threads",
+           machine->program->name, op_name(last->node->op), WARP_THREADS);
+    for (size_t i = 0; i < count; i += WARP_THREADS)
+      (last->node->op == OP_LOAD ? share_fragments : multiply_tiles)(last, &threads[i]);
   }
   count_iteration(machine);
 }

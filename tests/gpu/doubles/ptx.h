@@ -110,4 +110,51 @@ static void mma(bool is_bfloat, const b32 *words, f32 *sums) {
   shim::wait_at(-2);
 }
 
+// ldmatrix.m8n8.x4. Threads 8 * i to 8 * i + 7 of a warp give the rows of matrix i.
+static void ldmatrix(bool is_transposed, u64 address, b32 *words) {
+  static const b16 *rows[1024];
+  rows[shim::thread_number] = &at<b16>(address, 16);
+  shim::wait_at(-11);
+  unsigned g = shim::thread_number % 32 / 4, t = shim::thread_number % 4;
+  for (int i = 0; i < 4; i++) {
+    const b16 **matrix = rows + shim::thread_number / 32 * 32 + 8 * i;
+    words[i] = is_transposed ? matrix[2 * t][g] | (b32)matrix[2 * t + 1][g] << 16
+                             : matrix[g][2 * t] | (b32)matrix[g][2 * t + 1] << 16;
+  }
+  shim::wait_at(-12);
+}
+
+// cp.async may write at any time until its wait. Here the target is spoiled at once, and right
+// only at that wait, so that a read which is too early or too late gives a wrong answer.
+static struct {
+  struct {
+    char *to, *from;
+    unsigned bytes, given, group;
+  } items[256];
+  unsigned count, groups;
+} copies[1024];
+
+static void start_copy(u64 to, u64 from, unsigned bytes, unsigned given) {
+  auto &own = copies[shim::thread_number];
+  if (own.count == 256 || given > bytes) __builtin_trap();
+  own.items[own.count++] = {&at<char>(to, bytes), given ? &at<char>(from, bytes) : nullptr, bytes,
+                            given, own.groups};
+  __builtin_memset((char *)to, 0xff, bytes);
+}
+
+static void commit_group() { copies[shim::thread_number].groups++; }
+
+static void wait_group(unsigned groups_left) {
+  auto &own = copies[shim::thread_number];
+  unsigned kept = 0;
+  for (unsigned i = 0; i < own.count; i++) {
+    auto copy = own.items[i];
+    if (copy.group + groups_left >= own.groups)
+      own.items[kept++] = copy;
+    else
+      for (unsigned k = 0; k < copy.bytes; k++) copy.to[k] = k < copy.given ? copy.from[k] : 0;
+  }
+  own.count = kept;
+}
+
 } // namespace ptx

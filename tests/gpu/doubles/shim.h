@@ -119,6 +119,9 @@ bool launch(Index groups, Index size, const unsigned long long *given) {
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
 #define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
+static char shared[1]; // what 32-bit addresses count from
+#define __cvta_generic_to_shared(p) ((size_t)(p) - (size_t)shared)
+#define __cvta_generic_to_global(p) (size_t)(p)
 #define __popcll __builtin_popcountll
 #define __ffsll __builtin_ffsll
 static int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }

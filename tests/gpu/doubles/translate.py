@@ -87,6 +87,24 @@ def multiply_tiles(modifiers, operands):
     ) + " ".join(write("f32", result, f"sums[{i}]") for i, result in enumerate(results))
 
 
+def in_shared(place):
+    return f"(ptx::u64)shared + (ptx::s32)({place[1:-1]})"
+
+
+def load_fragments(modifiers, operands):
+    assert modifiers[:4] == ["sync", "aligned", "m8n8", "x4"]
+    load = f"ptx::ldmatrix({int('trans' in modifiers)}, {in_shared(operands[1])}, words);"
+    results = (write("b32", word, f"words[{i}]") for i, word in enumerate(listed(operands[0])))
+    return f"ptx::b32 words[4]; {load} {' '.join(results)}"
+
+
+def asynchronous(modifiers, operands):
+    if modifiers[1] in ("commit_group", "wait_group"):
+        return f"ptx::{modifiers[1]}({', '.join(operands)});"
+    to, source, size, given = operands
+    return f"ptx::start_copy({in_shared(to)}, {source[1:-1]}, {size}, {given});"
+
+
 def operation(opcode, operands):
     name, *modifiers = opcode.split(".")
     if name in ("ret", "bar", "bra"):
@@ -94,6 +112,8 @@ def operation(opcode, operands):
         return "return;" if name == "ret" else jump
     if name in ("ld", "st"):
         return access(name, modifiers, operands)
+    if name in ("ldmatrix", "cp"):
+        return (asynchronous if name == "cp" else load_fragments)(modifiers, operands)
     if name == "shfl":
         assert modifiers == ["sync", "bfly", "b32"] and operands[3:] == ["31", "0xFFFFFFFF"]
         return write("b32", operands[0], "shim::shuffle_xor({1}, {2}, __LINE__)".format(*operands))
@@ -156,7 +176,7 @@ def from_ptx(source):
 
 
 def from_inline_ptx(match):
-    operands = re.findall(r'"[=+]?[frh]"\((\w+)\)', match[2])
+    operands = re.findall(r'"[=+]?[frhl]"\((\w+)\)', match[2])
     return statement(re.sub(r"%(\d+)", lambda number: operands[int(number[1])], match[1]))
 
 
@@ -174,7 +194,7 @@ def main(language, source_file, library):
         source = from_ptx(source)
     if language == "METAL":
         source = from_metal(source)
-    source = re.sub(r'asm(?: volatile)?\("(.*?)"(.*?\))\);', from_inline_ptx, source, flags=re.S)
+    source = re.sub(r'asm(?: volatile)?\("(.*?)"(.*?)\);', from_inline_ptx, source, flags=re.S)
     exports = [f"EXPORT({name}, {waits})" for name in names]
     # A GPU's compiler may do anything with what C++ leaves undefined, and PTX's integers wrap.
     checks = "-fsanitize=undefined,float-cast-overflow -fsanitize-undefined-trap-on-error"
