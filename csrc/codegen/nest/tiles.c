@@ -4,6 +4,7 @@
 #include "codegen/lower/signature.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
+#include "codegen/nest/places.h"
 #include "codegen/nest/work_groups.h"
 #include "ir/alu.h"
 #include "rewrite/simplify.h"
@@ -72,20 +73,6 @@ bool product_of(const Kernel *kernel, Product *product) {
   return true;
 }
 
-// The same value in 16 bits, if it was widened from those; otherwise NULL.
-static UOp *narrowed(UOp *value) {
-  if (value->op == OP_CAST && dtype_in(value->src[0]->dtype, SCALARS_SHORT_FLOAT))
-    return value->src[0];
-  UOp *masked = value;
-  UOpList gates = {0};
-  for (; masked->op == OP_WHERE && masked->src[2] == int_like(masked, 0); masked = masked->src[1])
-    LIST_PUSH(gates, masked->src[0]);
-  UOp *narrow = gates.count ? narrowed(masked) : NULL;
-  while (narrow && gates.count)
-    narrow = uop_where(gates.items[--gates.count], narrow, int_like(narrow, 0));
-  return narrow;
-}
-
 static const Axis *innermost_axis(const Tiler *tiler, Extent extent) {
   return &tiler->kernel->axes.items[innermost_of(extent.axes)];
 }
@@ -129,7 +116,8 @@ static const char *plan_tiles(Tiler *tiler, const Kernel *kernel, Opt opt) {
   int64_t most = opt.amount ? opt.amount : LARGEST_TILE, bytes = 0;
   for (int side = ROWS; side <= COLUMNS; side++) {
     UOp *operand = product->operands[side];
-    UOp *value = tiler->slices[side].value = tiler->uses_tensor_cores ? narrowed(operand) : operand;
+    UOp *value = tiler->slices[side].value =
+        tiler->uses_tensor_cores ? unwidened(operand) : operand;
     if (tiler->uses_tensor_cores &&
         (!value || operand->dtype != DT_FLOAT32 || !dtype_in(value->dtype, target->tensor_cores) ||
          value->dtype != tiler->slices[ROWS].value->dtype))
@@ -163,17 +151,6 @@ const char *why_not_tiled(const Kernel *kernel, Opt opt) {
 }
 
 static UOp *number(const Tiler *tiler, int64_t value) { return uop_int(tiler->index_type, value); }
-static UOp *plus(UOp *index, int64_t more) { return uop_by(OP_ADD, index, more); }
-static UOp *times(UOp *index, int64_t factor) { return uop_by(OP_MUL, index, factor); }
-static UOp *digit(UOp *index, int64_t weight, int64_t count) {
-  return uop_by(OP_MOD, uop_by(OP_IDIV, index, weight), count);
-}
-
-// A place in the kernel's loops, or several in a row as the lanes of `lane`.
-typedef struct {
-  Map indices;
-  UOp *gate, *lane;
-} Place;
 
 static void locate(const Tiler *tiler, Place *place, Extent extent, UOp *index, int64_t lanes) {
   UOp *lane = lanes > 1 ? uop_range(number(tiler, 0), number(tiler, lanes), -1) : NULL;
@@ -196,19 +173,6 @@ static Place place_in_batch(const Tiler *tiler) {
   locate(tiler, &place, tiler->product.batch, tiler->batch, 1);
   place.gate = NULL;
   return place;
-}
-
-static UOp *at_place(UOp *original, UOp *copy, void *context) {
-  const Place *place = context;
-  UOp *given = map_get(&place->indices, original);
-  if (given || copy->op != OP_INDEX) return given ? given : copy;
-  return uop_index(copy->src[0], copy->src[1], gate_and(index_gate(copy), place->gate));
-}
-
-static UOp *with_lanes(UOp *node, const Place *place) {
-  FixedRanges fixed = {0};
-  if (place->lane) map_set(&fixed.vector, place->lane, place->lane);
-  return vectorize(tidy(node), &fixed);
 }
 
 static UOp *element(const Slice *slice, UOp *half, UOp *across, UOp *deep) {
@@ -337,10 +301,6 @@ static UOp *fragment(const Tiler *tiler, const Pass *pass, int side, int across,
              ? uop_lane(read_slice(slice, pass, plus(start, across), first, FRAGMENT_DEPTH), deep)
              : uop_lane(read_slice(slice, pass, start, plus(first, deep), (int)each_of(slice)),
                         across);
-}
-
-static UOp *vector_of(DType t, UOp **lanes, int count) {
-  return uop_new(OP_VECTORIZE, dtype_vector(t, count), lanes, count, NO_ARG);
 }
 
 // The sums of a thread's rows `row` and `row + 1` in the warp's columns `column`.

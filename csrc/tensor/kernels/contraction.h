@@ -3,7 +3,8 @@
 // tensors and loop nests alike.
 #pragma once
 
-#include "base/scope.h"
+#include "base/processor.h"
+#include "ir/uop.h"
 
 enum { MAX_AXES = 63, NO_AXIS = MAX_AXES }; // NO_AXIS is in no set
 
@@ -26,5 +27,16 @@ Contraction contraction_along(Reads reads, size_t column);
 // The one with the innermost column, or else one with no rows.
 Contraction contraction_of(Reads reads);
 
-// With fewer rows, columns or terms than this, a GPU gains nothing from tiles.
-enum { SHORTEST_TILED_SIDE = 16 };
+// Tiles gain nothing with fewer rows, columns or terms than this. But a GPU's have at least two
+// rows share one reading of a wide operand.
+enum { SHORTEST_TILED_SIDE = 16, WIDE_SIDE = 64 };
+static inline bool sides_suit_tiles(double rows, double columns, const Processor *processor) {
+  return MIN(rows, columns) >= SHORTEST_TILED_SIDE ||
+         (processor->is_gpu && MIN(rows, columns) > 1 && MAX(rows, columns) >= WIDE_SIDE);
+}
+
+// Both are 0 unless the REDUCE_AXIS is a sum of products that is worth tiling.
+typedef struct {
+  double shorter, longer;
+} ProductSides;
+ProductSides sides_of_product(UOp *reduce, const Processor *processor);
