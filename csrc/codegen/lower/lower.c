@@ -157,5 +157,6 @@ UOpList kernel_linearize(const Kernel *given) {
   kernel_place_producers(&kernel);
   UOp *nest = lower_loops(&kernel, &(int64_t){0});
   nest = spell_for(uop_sink(&nest, 1), kernel.target, &cheap_division);
-  return linearize(kernel.has_order ? graph_map(nest, pinned, NULL) : nest, true);
+  return linearize(
+      kernel.has_order || kernel.target->has_atomics ? graph_map(nest, pinned, NULL) : nest, true);
 }

@@ -1,10 +1,12 @@
 // Each result is the total of earlier spans joined to the result within its own span, and a span's
-// total is its last result. That holds from a pair of lanes up to the largest blocks, so a sum of
-// terms that are not negative never falls, and a term of 0 never moves it.
+// total is its last result. That holds from a pair of lanes, through threads, to the largest
+// blocks, so a sum of terms that are not negative never falls, and a term of 0 never moves it.
 #include "codegen/lower/scan.h"
 
+#include "codegen/lower/linearize.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
+#include "codegen/nest/work_groups.h"
 #include "ir/alu.h"
 #include "rewrite/simplify.h"
 
@@ -18,6 +20,8 @@ typedef struct {
   Op op;
   DType type;
   int lanes;
+  int64_t threads; // that each take a vector of a span
+  int dimension;   // of those, if there are several
 } Scan;
 
 // The running value of one STORE.
@@ -33,8 +37,31 @@ bool kernel_is_scan(const Kernel *kernel) {
          nest_store(kernel->nest)->src[1]->op == OP_SCAN;
 }
 
+bool kernel_can_share_scan(const Kernel *kernel, const Axis *axis) {
+  return kernel->target->is_gpu && kernel_is_scan(kernel) && !kernel->is_stage &&
+         !axis->part_count && scan_may_group(nest_store(kernel->nest)->src[1]) &&
+         size_max(axis->length) > target_processor(kernel->target)->warp;
+}
+
 static bool is_float_sum(const Scan *scan) {
   return scan->op == OP_ADD && dtype_is_float(scan->type);
+}
+
+// Unlike the start of a sum, it leaves -0 as it is.
+static UOp *neutral(const Scan *scan, DType t) {
+  return is_float_sum(scan) ? uop_real(t, -0.0) : uop_scalar(t, alu_identity(scan->op, t));
+}
+
+static int64_t span_of(const Scan *scan) { return scan->lanes * scan->threads; }
+
+// Threads keep one total for all lanes, where a processor keeps it in each.
+static DType total_type(const Scan *scan, const UOp *terms) {
+  return scan->threads > 1 && scan->lanes > 1 ? dtype_scalar(terms->dtype) : terms->dtype;
+}
+
+static UOp *joined(const Scan *scan, UOp *earlier, UOp *later) {
+  if (earlier->dtype != later->dtype) earlier = uop_broadcast(earlier, dtype_lanes(later->dtype));
+  return uop_binary(scan->op, earlier, later);
 }
 
 static UOp *shuffled(UOp *vector, const Arg *sources) {
@@ -57,17 +84,72 @@ static UOp *across_lanes(const Scan *scan, UOp *vector) {
       is_later[lane].u = (lane & half) != 0;
       sources[lane] = arg_int(lane & half ? lane - lane % half - 1 : lane);
     }
-    UOp *joined = uop_binary(scan->op, shuffled(vector, sources), vector);
-    vector = scan->op == OP_MAX ? joined
-                                : uop_where(uop_lanes(dtype_vector(DT_BOOL, scan->lanes), is_later),
-                                            joined, vector);
+    UOp *both = uop_binary(scan->op, shuffled(vector, sources), vector);
+    vector = scan->op == OP_MAX
+                 ? both
+                 : uop_where(uop_lanes(dtype_vector(DT_BOOL, scan->lanes), is_later), both, vector);
   }
   return vector;
+}
+
+static UOp *chosen(UOp *condition, UOp *a, UOp *b) {
+  return uop_where(uop_broadcast(condition, dtype_lanes(a->dtype)), a, b);
+}
+
+// Of `count` spans of `apart` threads each, returns the total of those before this thread's, and
+// sets `total` to that of all. Trips take turns with two halves of the memory, so a trip's writes
+// are a barrier away from the last reads of their half.
+static UOp *through_memory(Scan *scan, UOp **total, int64_t apart, int64_t count, UOp *trip) {
+  Builder *builder = &scan->builder;
+  DType t = (*total)->dtype;
+  Layout own = {trip ? uop_by(OP_MOD, trip, 2) : constant(builder, 0), trip ? 2 : 1};
+  for (int d = 3; d-- > 0;) layout_add(&own, thread_index(builder, d), builder->kernel->threads[d]);
+  layout_add(&own, constant(builder, 0), dtype_lanes(t));
+  UOp *memory = new_scratch(builder, dtype_scalar(t), own.length),
+      *written = UOP(OP_BARRIER, DT_VOID,
+                     UOP(OP_STORE, DT_VOID, uop_index(memory, own.offset, NULL), *total)),
+      *place =
+          uop_by(OP_MOD, uop_by(OP_IDIV, thread_index(builder, scan->dimension), apart), count),
+      *earlier = neutral(scan, t);
+  int64_t stride = apart * thread_stride(builder->kernel, scan->dimension) * dtype_lanes(t);
+  for (int64_t i = 0; i < count; i++) {
+    UOp *offset = uop_add(own.offset, uop_by(OP_MUL, uop_by(OP_ADD, place, -i), -stride));
+    UOp *other = UOP(OP_LOAD, t, uop_index(memory, tidy(offset), NULL), written);
+    if (i) earlier = chosen(uop_by(OP_CMPLT, place, i), earlier, *total);
+    *total = i ? joined(scan, *total, other) : other;
+  }
+  return earlier;
+}
+
+// As across_lanes(), from each thread's own results and their total. `trip` may be NULL.
+static UOp *across_threads(Scan *scan, UOp *results, UOp **total, UOp *trip) {
+  const Kernel *kernel = scan->builder.kernel;
+  UOp *thread = thread_index(&scan->builder, scan->dimension), *before = NULL;
+  for (int64_t done = 1, count; done < scan->threads; done *= count) {
+    UOp *earlier;
+    if (done < threads_in_subgroup(kernel, scan->dimension)) {
+      count = 2;
+      UOp *other = uop_shuffle(*total, done * thread_stride(kernel, scan->dimension));
+      earlier = chosen(uop_by(OP_CMPNE, uop_by(OP_AND, thread, done), 0), other,
+                       neutral(scan, other->dtype));
+      *total = joined(scan, other, *total);
+    } else {
+      count = threads_in_exchange(scan->threads / done);
+      earlier = through_memory(scan, total, done, count, trip);
+    }
+    if (is_float_sum(scan))
+      results = joined(scan, earlier, results);
+    else
+      before = before ? joined(scan, earlier, before) : earlier;
+  }
+  return before ? joined(scan, before, results) : results;
 }
 
 // The STOREs of the terms that start at `first`, a vector of them or one.
 static UOp *terms_from(Scan *scan, UOp *stores, UOp *first) {
   Builder *builder = &scan->builder;
+  if (scan->threads > 1)
+    first = uop_add(first, uop_by(OP_MUL, thread_index(builder, scan->dimension), scan->lanes));
   if (scan->lanes == 1) return tidy(clone_body(builder, stores, scan->axis.range, first));
   UOp *lane = new_counter(builder, scan->lanes);
   map_set(&builder->fixed->vector, lane, lane);
@@ -76,13 +158,16 @@ static UOp *terms_from(Scan *scan, UOp *stores, UOp *first) {
 }
 
 // The same STOREs, of results. Sets each strand's total to that of these terms.
-static UOp *results_of(const Scan *scan, const UOp *terms, Strand *strands) {
+static UOp *results_of(Scan *scan, const UOp *terms, Strand *strands, UOp *trip) {
   UOp **stores = SCRATCH(UOp *, terms->source_count);
   for (uint32_t i = 0; i < terms->source_count; i++) {
     UOp *value = across_lanes(scan, terms->src[i]->src[1]);
-    strands[i].total = scan->lanes > 1 ? last_in_every_lane(value) : value;
+    strands[i].total = scan->lanes == 1    ? value
+                       : scan->threads > 1 ? uop_lane(value, scan->lanes - 1)
+                                           : last_in_every_lane(value);
+    if (scan->threads > 1) value = across_threads(scan, value, &strands[i].total, trip);
     for (int level = 0; level < strands[i].count; level++)
-      value = uop_binary(scan->op, strands[i].earlier[level], value);
+      value = joined(scan, strands[i].earlier[level], value);
     stores[i] = uop_with_source(terms->src[i], 1, value);
   }
   return uop_sink(stores, terms->source_count);
@@ -107,8 +192,7 @@ static int make_loops(Scan *scan, Size count, UOp **loops) {
 }
 
 static UOp *new_accumulator(Scan *scan, DType t, UOp *loop) {
-  UOp *nothing = is_float_sum(scan) ? uop_real(t, -0.0) : uop_scalar(t, alu_identity(scan->op, t));
-  return uop_new(OP_DEFINE_ACC, t, SOURCES(nothing, loop),
+  return uop_new(OP_DEFINE_ACC, t, SOURCES(neutral(scan, t), loop),
                  TUPLE(arg_int(scan->builder.next_number++)));
 }
 
@@ -119,15 +203,15 @@ static UOp *whole_vectors(Scan *scan, UOp *stores, Size count, Strand *strands) 
   if (levels) {
     UOp *is_entered = uop_less(first, size_to_uop(count, first->dtype));
     stores = gate_hoistable(stores, scan->axis.range, is_entered);
-    first = uop_by(OP_MUL, loops[0], scan->lanes);
+    first = uop_by(OP_MUL, loops[0], span_of(scan));
   }
   UOp *terms = terms_from(scan, stores, first);
   for (uint32_t i = 0; i < terms->source_count; i++)
     for (Strand *strand = &strands[i]; strand->count < levels; strand->count++)
       strand->earlier[strand->count] =
-          new_accumulator(scan, terms->src[i]->src[1]->dtype, loops[strand->count]);
+          new_accumulator(scan, total_type(scan, terms->src[i]->src[1]), loops[strand->count]);
   UOpList effects = {0};
-  LIST_PUSH(effects, results_of(scan, terms, strands));
+  LIST_PUSH(effects, results_of(scan, terms, strands, levels ? loops[0] : NULL));
   for (int level = 0; level < levels; level++)
     effects.items[0] = UOP(OP_END, DT_VOID, effects.items[0], loops[level]);
   for (Strand *strand = strands; strand < strands + terms->source_count; strand++) {
@@ -143,24 +227,24 @@ static UOp *whole_vectors(Scan *scan, UOp *stores, Size count, Strand *strands) 
 // A lane past the end changes no result before it, so only its accesses need gates.
 static UOp *last_vector(Scan *scan, UOp *stores, Size count, Strand *strands) {
   UOp *range = scan->axis.range,
-      *first = uop_by(OP_MUL, size_to_uop(count, range->dtype), scan->lanes);
+      *first = uop_by(OP_MUL, size_to_uop(count, range->dtype), span_of(scan));
   stores = gate_body(stores, &(Loop){.axis = &scan->axis}, range, uop_less(range, range->src[1]));
-  return results_of(scan, terms_from(scan, stores, first), strands);
+  return results_of(scan, terms_from(scan, stores, first), strands, NULL);
 }
 
 static UOp *scan_loops(Scan *scan, UOp *stores) {
-  Size lanes = arg_int(scan->lanes), length = scan->axis.length;
-  Size count = size_apply(OP_IDIV, length, lanes);
+  Size span = arg_int(span_of(scan)), length = scan->axis.length;
+  Size count = size_apply(OP_IDIV, length, span);
   Strand *strands = SCRATCH(Strand, stores->source_count);
   UOpList parts = {0};
   if (!size_is(count, 0)) LIST_PUSH(parts, whole_vectors(scan, stores, count, strands));
-  if (!size_is(size_apply(OP_MOD, length, lanes), 0))
+  if (!size_is(size_apply(OP_MOD, length, span), 0))
     LIST_PUSH(parts, last_vector(scan, stores, count, strands));
   return uop_sink(parts.items, parts.count);
 }
 
 // Puts the STOREs that are directly in a loop's body inside the scan's loops.
-static UOp *with_scan_loops(Scan *scan, UOp *body) {
+static UOp *with_scan_loops(Scan *scan, UOp *body, bool is_in_loop) {
   UOpList pending = {0}, stores = {0}, others = {0};
   LIST_PUSH(pending, body);
   for (size_t at = 0; at < pending.count; at++) {
@@ -172,13 +256,19 @@ static UOp *with_scan_loops(Scan *scan, UOp *body) {
     for (uint32_t i = 0; node->op == OP_SINK && i < node->source_count; i++)
       LIST_PUSH(pending, node->src[i]);
   }
-  if (stores.count) LIST_PUSH(others, scan_loops(scan, uop_sink(stores.items, stores.count)));
+  if (!stores.count) return uop_sink(others.items, others.count);
+  UOp *loops = scan_loops(scan, uop_sink(stores.items, stores.count));
+  // Shared memory is not written again until every thread has read it.
+  bool reuses_memory = is_in_loop && scan->threads > 1 &&
+                       threads_in_subgroup(scan->builder.kernel, scan->dimension) < scan->threads;
+  LIST_PUSH(others, reuses_memory ? UOP(OP_BARRIER, DT_VOID, loops) : loops);
   return uop_sink(others.items, others.count);
 }
 
 static UOp *close_scan(UOp *original, UOp *copy, void *scan) {
-  return original->op == OP_END ? uop_with_source(copy, 0, with_scan_loops(scan, copy->src[0]))
-                                : copy;
+  return original->op == OP_END
+             ? uop_with_source(copy, 0, with_scan_loops(scan, copy->src[0], true))
+             : copy;
 }
 
 static UOp *plain_term(UOp *original, UOp *copy, void *context) {
@@ -188,7 +278,10 @@ static UOp *plain_term(UOp *original, UOp *copy, void *context) {
                                       : copy;
 }
 
-static int lanes_for(const UOp *scan, Size length, const Target *target) {
+static int lanes_for(const UOp *scan, Size length, int64_t threads, const Target *target) {
+  if (threads > 1)
+    return (int)MIN(target_processor(target)->chains,
+                    (Wide)1 << ceil_log2(ceil_div(size_max(length), threads)));
   int bytes = dtype_bytes(scan->dtype);
   // Narrow lanes can be shuffled only within a part of a register.
   int room = bytes < 4 ? MIN(target->vector_bytes, NARROW_VECTOR_BYTES) : target->vector_bytes;
@@ -203,7 +296,11 @@ UOp *build_scan(const Kernel *kernel, int64_t *next_number) {
   size_t place = 0;
   while (!kernel->axes.items[place].is_ordered) place++;
   scan.axis = kernel->axes.items[place];
+  scan.threads = scan.axis.step;
+  scan.dimension = scan.axis.parts[0].dimension;
+  scan.axis.part_count = 0;
   Kernel rest = *kernel;
+  if (scan.threads > 1) rest.threads[scan.dimension] = 1;
   rest.axes.items = SCRATCH(Axis, rest.axes.count);
   rest.axes.count--;
   rest.output_count--;
@@ -214,12 +311,13 @@ UOp *build_scan(const Kernel *kernel, int64_t *next_number) {
   FixedRanges fixed = {0}, own = {0};
   UOp *nest = tidy(graph_map(build_nest(&rest, &fixed, next_number), plain_term, NULL));
   nest = tidy(unroll(vectorize(nest, &fixed), &fixed));
-  scan.lanes = fixed.vector.count ? 1 : lanes_for(node, scan.axis.length, kernel->target);
+  scan.lanes =
+      fixed.vector.count ? 1 : lanes_for(node, scan.axis.length, scan.threads, kernel->target);
   scan.builder = (Builder){.kernel = kernel,
                            .fixed = &own,
                            .index_type = scan.axis.range->dtype,
                            .next_number = *next_number};
-  nest = with_scan_loops(&scan, graph_map(nest, close_scan, &scan));
+  nest = with_scan_loops(&scan, graph_map(nest, close_scan, &scan), false);
   *next_number = scan.builder.next_number;
   return nest;
 }

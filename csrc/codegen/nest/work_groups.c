@@ -1,6 +1,7 @@
 #include "codegen/nest/work_groups.h"
 
 #include "codegen/lower/linearize.h"
+#include "codegen/lower/scan.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
 #include "rewrite/linear.h"
@@ -35,6 +36,7 @@ int thread_dimension_for(const Kernel *kernel, const Axis *axis, int64_t length)
 }
 
 bool kernel_can_group(const Kernel *kernel, const Axis *reduced) {
+  if (kernel_is_scan(kernel)) return false;
   for (size_t a = kernel->output_count; a < kernel->axes.count; a++) {
     const Axis *other = &kernel->axes.items[a];
     if (other->owner != reduced->owner && axis_reads(kernel, reduced, other)) return false;
