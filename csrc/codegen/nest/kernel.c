@@ -1,5 +1,7 @@
 #include "codegen/nest/kernel.h"
 
+#include "codegen/lower/scan.h"
+#include "codegen/nest/atomics.h"
 #include "codegen/nest/compute_at.h"
 #include "codegen/nest/index_width.h"
 #include "codegen/nest/loopify.h"
@@ -39,9 +41,10 @@ Stage producer_of(UOp *nest, const Target *target) {
 
 Kernel *kernel_new(UOp *ast, const Target *target) {
   UOpList nests = loopify(ast);
+  if (nests.count == 1) nests.items[0] = with_atomic_scatter(ast, nests.items[0], target);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
   if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 &&
-      has_masks(kernel)) {
+      (target->is_gpu || has_masks(kernel))) {
     narrow_indices(nests.items, 1);
     kernel = kernel_of_nest(nests.items[0], target);
   }
@@ -65,7 +68,7 @@ Kernel *kernel_of_nest(UOp *nest, const Target *target) {
   for (size_t at = 0; at < kernel->nodes.count; at++) {
     UOp *node = kernel->nodes.items[at];
     if (node->op == OP_REDUCE) add_axes(kernel, node);
-    if (node->op == OP_ORDERED) mark_ordered(kernel, node);
+    if (asks_for_order(node)) mark_ordered(kernel, node);
   }
   return kernel;
 }
@@ -283,7 +286,8 @@ static void transform_axis(Kernel *kernel, Opt opt) {
   require(opt.axis >= 0 && (size_t)opt.axis < end - first, opt, "there is no such axis");
   require(opt.amount >= 0, opt, "the amount is negative");
   Axis *axis = &kernel->axes.items[first + opt.axis];
-  require(!axis->is_ordered, opt, "the axis must run in order");
+  require(!axis->is_ordered || (opt.kind == OPT_LOCAL && kernel_can_share_scan(kernel, axis)), opt,
+          "the axis must run in order");
   switch (opt.kind) {
   case OPT_UPCAST: split(kernel, axis, opt, upcast_kind(kernel, axis, opt)); break;
   case OPT_UNROLL: split(kernel, axis, opt, PART_UNROLL); break;

@@ -5,41 +5,13 @@
 
 enum { PRODUCTS_IN_CPU_KERNEL = 4, MOST_TEMPORARIES = 8, LARGE_BYTES = 256 << 10 };
 
-static double extent_of(View view, AxisSet axes) {
-  double extent = 1;
-  for (; axes; axes &= axes - 1) extent *= (double)size_max(view.shape[__builtin_ctzll(axes)]);
-  return extent;
-}
-
-// Both are 0 unless it is a sum of products that is worth tiling.
-typedef struct {
-  double shorter, longer;
-} Sides;
-
-static Sides sides_of(UOp *reduce) {
-  UOp *terms = reduce->src[0]->tensor->base;
-  if (terms->op == OP_CAST && !terms->tensor->constant) terms = terms->src[0]->tensor->base;
-  if (terms->op != OP_MUL) return (Sides){0};
-  AxisSet walked[2] = {0};
-  for (int i = 0; i < 2; i++) {
-    View factor = tensor_view(terms->src[i]);
-    for (int axis = 0; axis < factor.rank; axis++)
-      walked[i] |= size_is(factor.strides[axis], 0) ? 0 : axis_bit((size_t)axis);
-  }
-  Contraction found = contraction_of((Reads){walked, 2, 2});
-  View view = tensor_view(terms);
-  double rows = extent_of(view, found.rows), columns = extent_of(view, found.columns);
-  if (MIN(rows, columns) < SHORTEST_TILED_SIDE) return (Sides){0};
-  return (Sides){MIN(rows, columns), MAX(rows, columns)};
-}
-
 // The partial results take at most a quarter of the operands' memory. A sum that is no longer than
 // the sides is left whole, since a producer may be making its rows.
 int64_t pieces_of_product(UOp *reduce, const Processor *cpu) {
   double terms = (double)tensor_size(reduce->src[0]) / (double)MAX(tensor_size(reduce), 1),
          cached = (double)cpu->cached_bytes / cpu->cache_line;
   if (terms < 2 * cached || !view_is_known(tensor_view(reduce->src[0]))) return 0;
-  Sides sides = sides_of(reduce);
+  ProductSides sides = sides_of_product(reduce, cpu);
   int64_t pieces = (int64_t)(terms / MAX(cached, 2 * sides.shorter));
   return sides.shorter && terms >= 2 * sides.longer && pieces > 1 ? pieces : 0;
 }
@@ -49,7 +21,7 @@ Bulk own_bulk(UOp *node, const Processor *processor) {
   if (node->op != OP_REDUCE_AXIS) return (Bulk){.nodes = 1};
   double axes = arg_item(node->arg, 1).box->count,
          share = processor->is_gpu ? 1 : 1.0 / PRODUCTS_IN_CPU_KERNEL;
-  if (!sides_of(node).shorter) return (Bulk){.nodes = 1, .loops = axes};
+  if (!sides_of_product(node, processor).shorter) return (Bulk){.nodes = 1, .loops = axes};
   return (Bulk){.nodes = 1, .products = MIN(MAX(share, axes / MOST_KERNEL_LOOPS), 1)};
 }
 
