@@ -49,5 +49,6 @@ const Processor gpu_processor = {.is_gpu = true,
                                  .busy_threads = 1 << 17,
                                  .busy_groups = 128,
                                  .terms_for_group = 4096,
+                                 .terms_for_tile = 512,
                                  .fewest_pieces = 8,
                                  .most_terms_for_group = 1 << 15};

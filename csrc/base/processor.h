@@ -56,6 +56,7 @@ typedef struct {
       int busy_threads;         // enough to hide the latency of memory
       int busy_groups;          // enough to occupy every core
       int terms_for_group;      // of a reduction, that are worth a work group
+      int terms_for_tile;       // of a product, that repay starting a tile and storing it
       int fewest_pieces;        // of a reduction, that repay a second launch to add them up
       int most_terms_for_group; // of a row that one group is to read several times
     };

@@ -12,20 +12,24 @@
 enum { ROWS, COLUMNS };
 enum {
   THREADS_A_SIDE = 16, // of a group without tensor cores
-  WARPS_A_SIDE = 2,    // of a group with them
-  TENSOR_DEPTH = 32,
-  FRAGMENT_DEPTH = TENSOR_DEPTH / 4, // the part of it that one thread holds
-  MOST_EACH = 8,                     // rows or columns of a thread
-  RUN = 4,                           // neighbouring outputs of a thread without tensor cores
-  SUM_BLOCK = 4096,                  // terms that one accumulator takes, if there are many more
+  FRAGMENT = 16,       // rows, columns or terms that a warp reads at once
+  CHUNK = 8,
+  BANK_CHUNKS = 8, // a row of a fragment, and how many of those fill the banks
+  SHALLOWEST = 8,
+  DEEPEST = 128, // terms of a slice
+  MOST_LANES = 8,
+  RUN = 4,          // neighbouring outputs of a thread without tensor cores
+  SUM_BLOCK = 4096, // terms that one accumulator takes, if there are many more
+  BAND = 8,         // rows of tiles that run together, and so share their columns in the cache
 };
 
-// One operand's slice in shared memory: lines of `pitch`, with a gap after every `period` of them
-// so that threads which read together use different banks.
+// One operand's slice in shared memory, as lines of `pitch`.
 typedef struct {
   UOp *value, *memory;
-  int64_t side, pitch, period, gap, elements;
-  bool is_read_along_depth, is_kept_along_depth;
+  UOp *term;             // may be NULL; or the one range that the value has for the whole depth
+  int64_t side, sharers; // threads, or with tensor cores warps, that divide the side
+  int64_t lanes, pitch, elements;
+  bool is_read_along_depth, is_kept_along_depth, is_asynchronous;
 } Slice;
 
 typedef struct {
@@ -34,6 +38,7 @@ typedef struct {
   Slice slices[2];
   bool uses_tensor_cores;
   int64_t threads, depth; // of a group, and of a slice
+  int stages;             // slices of each operand that shared memory holds
   DType index_type;
   UOp *thread, *starts[2], *batch;
 } Tiler;
@@ -87,22 +92,111 @@ static bool walks(const Tiler *tiler, UOp *value, Extent extent) {
   return false;
 }
 
-// How many rows or columns a thread has a part in.
-static int64_t each_of(const Slice *slice) { return slice->side / THREADS_A_SIDE; }
+static UOp *number(const Tiler *tiler, int64_t value) { return uop_int(tiler->index_type, value); }
 
-static void lay_out(const Tiler *tiler, Slice *slice, Extent side) {
-  slice->is_read_along_depth =
-      walks(tiler, slice->value, tiler->product.depth) && !walks(tiler, slice->value, side);
-  slice->is_kept_along_depth = tiler->uses_tensor_cores && slice->is_read_along_depth;
-  int64_t lines = slice->is_kept_along_depth ? slice->side : tiler->depth;
-  slice->pitch = slice->side * tiler->depth / lines;
+// A place in the extent's axes. The first of several, if they are all along the innermost.
+static void set_indices(const Tiler *tiler, Map *indices, Extent extent, UOp *index, UOp *lane) {
+  for (size_t a; (a = innermost_of(extent.axes)) != NO_AXIS; lane = NULL) {
+    UOp *range = tiler->kernel->axes.items[a].range;
+    extent.axes ^= axis_bit(a);
+    UOp *own = extent.axes ? uop_binary(OP_MOD, index, range->src[1]) : index;
+    map_set(indices, range, lane ? uop_add(own, lane) : own);
+    index = uop_binary(OP_IDIV, index, range->src[1]);
+  }
+}
+
+// A convolution's filters lie in one run, although the windows cut that into short axes.
+static void join_depth(const Tiler *tiler, Slice *slice) {
+  Extent depth = tiler->product.depth;
+  if (is_power_of_two(depth.axes) || !size_is_known(depth.length)) return;
+  UOp *term = uop_range(number(tiler, 0), number(tiler, depth.length.integer), -2);
+  Place place = {0};
+  set_indices(tiler, &place.indices, depth, term, NULL);
+  UOp *value = tidy(graph_map(slice->value, at_place, &place));
+  int64_t lanes = aligned_lanes(tiler->kernel->target, value, term, MOST_LANES);
+  if (lanes > slice->lanes) slice->value = value, slice->term = term, slice->lanes = lanes;
+}
+
+static bool is_padded_load(const UOp *value) {
+  while (value->op == OP_WHERE && value->src[2] == int_like(value, 0)) value = value->src[1];
+  return value->op == OP_LOAD;
+}
+
+static void plan_reading(const Tiler *tiler, Slice *slice, Extent side) {
+  const Target *target = tiler->kernel->target;
+  Extent depth = tiler->product.depth;
+  bool is_deep = walks(tiler, slice->value, depth) && !walks(tiler, slice->value, side);
+  slice->is_read_along_depth = is_deep;
+  slice->is_kept_along_depth = tiler->uses_tensor_cores && is_deep;
+  slice->lanes = aligned_lanes(target, slice->value,
+                               innermost_axis(tiler, is_deep ? depth : side)->range, MOST_LANES);
+  if (is_deep) join_depth(tiler, slice);
+  // Asynchronous copies came with these tensor cores, and move whole words.
+  slice->is_asynchronous = target->tensor_cores && is_padded_load(slice->value) &&
+                           is_deep == slice->is_kept_along_depth &&
+                           slice->lanes * dtype_bytes(slice->value->dtype) >= 4;
+}
+
+static bool is_summed_in_blocks(const Product *product) {
+  return dtype_is_float(product->reduce->dtype) &&
+         size_max(product->depth.length) > 2 * (Wide)SUM_BLOCK;
+}
+
+// How many rows or columns a thread has, or with tensor cores a warp.
+static int64_t each_of(const Slice *slice) { return slice->side / slice->sharers; }
+
+// Nobody shares a thin side, so each value of the other operand is read from shared memory once.
+static void share_sides(Tiler *tiler, Slice *shorter, Slice *longer) {
+  if (shorter->side >= SMALLEST_TILE) {
+    shorter->sharers = longer->sharers = tiler->uses_tensor_cores ? 2 : THREADS_A_SIDE;
+    // A second set of accumulators has to fit in the registers.
+    if (tiler->uses_tensor_cores && shorter->side == LARGEST_TILE &&
+        is_summed_in_blocks(&tiler->product))
+      longer->sharers *= 2;
+  } else {
+    shorter->sharers = 1;
+    longer->sharers = tiler->uses_tensor_cores ? MIN(longer->side / FRAGMENT, 4) : longer->side;
+  }
+  tiler->threads =
+      shorter->sharers * longer->sharers * (tiler->uses_tensor_cores ? WARP_THREADS : 1);
+}
+
+// Returns the bytes of shared memory. A gap after each line spreads a transposing copy over banks.
+static int64_t lay_out(Tiler *tiler, int64_t depth) {
+  bool is_ahead = tiler->slices[ROWS].is_asynchronous || tiler->slices[COLUMNS].is_asynchronous;
+  tiler->depth = depth;
+  tiler->stages = is_ahead && size_max(tiler->product.depth.length) > 2 * (Wide)depth ? 3 : 2;
+  int64_t bytes = 0;
+  for (Slice *slice = tiler->slices; slice < tiler->slices + 2; slice++) {
+    int64_t lines = slice->is_kept_along_depth ? slice->side : depth;
+    int64_t gap = tiler->uses_tensor_cores                            ? 0
+                  : each_of(slice) == 1 && slice->is_read_along_depth ? 1
+                                                                      : RUN;
+    slice->pitch = slice->side * depth / lines + gap;
+    slice->elements = lines * slice->pitch;
+    int64_t own = tiler->stages * slice->elements * dtype_bytes(slice->value->dtype);
+    bytes += (int64_t)ceil_div(own, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT;
+  }
+  return bytes;
+}
+
+// A small tile does little for each term, so deeper slices keep more loads in flight and need fewer
+// barriers. Returns false if even the shallowest do not fit.
+static bool choose_depth(Tiler *tiler, const Slice *shorter, const Slice *longer) {
+  bool is_thin = shorter->side < SMALLEST_TILE;
+  int64_t least = tiler->uses_tensor_cores ? 2 * FRAGMENT
+                                           : MAX(tiler->threads / shorter->side, SHALLOWEST),
+          depth = least;
   if (!tiler->uses_tensor_cores)
-    slice->period = 1, slice->gap = RUN;
-  else if (slice->is_kept_along_depth)
-    slice->period = each_of(slice), slice->gap = TENSOR_DEPTH;
-  else
-    slice->period = FRAGMENT_DEPTH, slice->gap = 16;
-  slice->elements = lines * slice->pitch + lines / slice->period * slice->gap;
+    depth = MAX(least, is_thin ? 32 : longer->side == LARGEST_TILE ? 8 : 16);
+  else if (longer->lanes > 1 && (is_thin || shorter->lanes > 1))
+    depth = DEEPEST;
+  while (depth > least &&
+         size_max(tiler->product.depth.length) < (tiler->uses_tensor_cores ? 4 : 1) * (Wide)depth)
+    depth /= 2;
+  for (; depth >= least; depth /= 2)
+    if (lay_out(tiler, depth) <= tiler->kernel->target->shared_max) return true;
+  return false;
 }
 
 static const char *plan_tiles(Tiler *tiler, const Kernel *kernel, Opt opt) {
@@ -113,7 +207,9 @@ static const char *plan_tiles(Tiler *tiler, const Kernel *kernel, Opt opt) {
   if (!target->has_local) return "the device has no work groups";
   if (kernel->is_stage) return "a stage has only a part of a work group's outputs";
   if (!product_of(kernel, product)) return "the kernel is not a matrix product";
-  int64_t most = opt.amount ? opt.amount : LARGEST_TILE, bytes = 0;
+  tiler->index_type = kernel->axes.items[0].range->dtype;
+  int64_t most = opt.amount ? opt.amount : LARGEST_TILE;
+  int shorter = size_max(product->sides[COLUMNS].length) < size_max(product->sides[ROWS].length);
   for (int side = ROWS; side <= COLUMNS; side++) {
     UOp *operand = product->operands[side];
     UOp *value = tiler->slices[side].value =
@@ -122,25 +218,25 @@ static const char *plan_tiles(Tiler *tiler, const Kernel *kernel, Opt opt) {
         (!value || operand->dtype != DT_FLOAT32 || !dtype_in(value->dtype, target->tensor_cores) ||
          value->dtype != tiler->slices[ROWS].value->dtype))
       return "tensor cores sum products of float16, or of bfloat16, in float32";
-    int64_t needed = (int64_t)1 << ceil_log2(size_max(product->sides[side].length));
-    tiler->slices[side].side = MAX(MIN(needed, most), SMALLEST_TILE);
+    int64_t needed = (int64_t)1 << ceil_log2(size_max(product->sides[side].length)),
+            least = side != shorter            ? SMALLEST_TILE
+                    : tiler->uses_tensor_cores ? FRAGMENT
+                                               : RUN;
+    tiler->slices[side].side = MAX(MIN(needed, most), least);
   }
   if (opt.axis || !is_power_of_two(most) || most < SMALLEST_TILE || most > LARGEST_TILE)
     return "the axis must be 0, and the amount 32, 64 or 128";
-  tiler->threads = tiler->uses_tensor_cores ? WARPS_A_SIDE * WARPS_A_SIDE * WARP_THREADS
-                                            : THREADS_A_SIDE * THREADS_A_SIDE;
-  tiler->depth = tiler->uses_tensor_cores ? TENSOR_DEPTH : most == LARGEST_TILE ? 8 : 16;
   for (int side = ROWS; side <= COLUMNS; side++) {
     Slice *slice = &tiler->slices[side];
-    lay_out(tiler, slice, product->sides[side]);
-    bytes += 2 * slice->elements * dtype_bytes(slice->value->dtype) + SCRATCH_ALIGNMENT;
+    plan_reading(tiler, slice, product->sides[side]);
     if (ceil_div(size_max(product->sides[side].length), slice->side) > target->global_max[!side])
       return "there would be too many work groups";
   }
   if (size_max(product->batch.length) > target->global_max[2])
     return "there would be too many work groups";
+  share_sides(tiler, &tiler->slices[shorter], &tiler->slices[!shorter]);
   if (tiler->threads > MIN(target->group_threads, target->local_max[0]) ||
-      bytes > target->shared_max)
+      !choose_depth(tiler, &tiler->slices[shorter], &tiler->slices[!shorter]))
     return "the work group would be too large";
   return NULL;
 }
@@ -150,69 +246,87 @@ const char *why_not_tiled(const Kernel *kernel, Opt opt) {
   return plan_tiles(&tiler, kernel, opt);
 }
 
-static UOp *number(const Tiler *tiler, int64_t value) { return uop_int(tiler->index_type, value); }
-
-static void locate(const Tiler *tiler, Place *place, Extent extent, UOp *index, int64_t lanes) {
+// `whole` may be NULL, or a range that stands for all of the extent's axes.
+static void locate(const Tiler *tiler, Place *place, Extent extent, UOp *whole, UOp *index,
+                   int64_t lanes) {
   UOp *lane = lanes > 1 ? uop_range(number(tiler, 0), number(tiler, lanes), -1) : NULL;
-  Size run = lane ? innermost_axis(tiler, extent)->length : arg_int(1);
-  bool is_one_run = size_is_known(run) && run.integer % lanes == 0;
+  Size run = !lane ? arg_int(1) : whole ? extent.length : innermost_axis(tiler, extent)->length;
   if (lane) place->lane = lane;
-  if (!is_one_run) index = uop_add(index, lane);
+  if (!size_is_known(run) || run.integer % lanes) index = uop_add(index, lane), lane = NULL;
   place->gate = gate_and(place->gate, uop_less(index, size_to_uop(extent.length, index->dtype)));
-  for (size_t a; (a = innermost_of(extent.axes)) != NO_AXIS; lane = NULL) {
-    UOp *range = tiler->kernel->axes.items[a].range;
-    extent.axes ^= axis_bit(a);
-    UOp *own = extent.axes ? uop_binary(OP_MOD, index, range->src[1]) : index;
-    map_set(&place->indices, range, lane && is_one_run ? uop_add(own, lane) : own);
-    index = uop_binary(OP_IDIV, index, range->src[1]);
-  }
+  if (whole)
+    map_set(&place->indices, whole, lane ? uop_add(index, lane) : index);
+  else
+    set_indices(tiler, &place->indices, extent, index, lane);
 }
 
 static Place place_in_batch(const Tiler *tiler) {
   Place place = {0};
-  locate(tiler, &place, tiler->product.batch, tiler->batch, 1);
-  place.gate = NULL;
+  set_indices(tiler, &place.indices, tiler->product.batch, tiler->batch, NULL);
   return place;
 }
 
-static UOp *element(const Slice *slice, UOp *half, UOp *across, UOp *deep) {
+// For tensor cores the chunks of a line are permuted, so that the same chunk of eight lines in a
+// row takes every bank once.
+static UOp *element(const Tiler *tiler, const Slice *slice, UOp *step, UOp *across, UOp *deep) {
   UOp *line = slice->is_kept_along_depth ? across : deep,
       *along = slice->is_kept_along_depth ? deep : across;
-  UOp *start =
-      uop_add(times(line, slice->pitch), times(uop_by(OP_IDIV, line, slice->period), slice->gap));
-  return uop_index(slice->memory, uop_add(times(half, slice->elements), uop_add(start, along)),
-                   NULL);
+  if (tiler->uses_tensor_cores) {
+    int64_t chunks = MIN(slice->pitch / CHUNK, BANK_CHUNKS);
+    UOp *chunk =
+        uop_binary(OP_XOR, digit(along, CHUNK, chunks), digit(line, BANK_CHUNKS / chunks, chunks));
+    along = uop_add(
+        uop_add(times(uop_by(OP_IDIV, along, chunks * CHUNK), chunks * CHUNK), times(chunk, CHUNK)),
+        uop_by(OP_MOD, along, CHUNK));
+  }
+  UOp *stage = times(uop_by(OP_MOD, step, tiler->stages), slice->elements);
+  return uop_index(slice->memory, uop_add(stage, uop_add(times(line, slice->pitch), along)), NULL);
 }
 
-// Adds the stores that copy slice `step` of an operand, padded with zeros, into its half of memory.
+// A load gives zeros by itself where its gate is shut, and only a bare one can be a copy.
+static UOp *without_padding(UOp *value) {
+  UOp *gate = NULL;
+  for (; value->op == OP_WHERE; value = value->src[1]) gate = gate_and(gate, value->src[0]);
+  UOp *index = value->src[0];
+  return uop_with_source(
+      value, 0, uop_index(index->src[0], index->src[1], gate_and(index_gate(index), gate)));
+}
+
+// Adds the stores that copy slice `step` of an operand, padded with zeros, into its stage.
 static void copy_slice(const Tiler *tiler, int side, UOp *step, UOpList *stores) {
   const Slice *slice = &tiler->slices[side];
   const Product *product = &tiler->product;
   bool is_deep = slice->is_read_along_depth;
-  int64_t each = slice->side * tiler->depth / tiler->threads;
-  int64_t lanes =
-      aligned_lanes(tiler->kernel->target, slice->value,
-                    innermost_axis(tiler, is_deep ? product->depth : product->sides[side])->range,
-                    MIN(each, MOST_EACH));
-  int64_t in_line = (is_deep ? tiler->depth : slice->side) / lanes;
-  UOp *along = times(digit(tiler->thread, 1, in_line), lanes), *half = uop_by(OP_MOD, step, 2);
-  for (int64_t i = 0; i < each / lanes; i++) {
-    UOp *line = plus(uop_by(OP_IDIV, tiler->thread, in_line), i * (tiler->threads / in_line));
+  int64_t each = slice->side * tiler->depth / tiler->threads,
+          length = is_deep ? tiler->depth : slice->side,
+          lanes = MIN(slice->lanes, MIN(each, length)), in_line = length / lanes;
+  for (int64_t first = 0; first < each / lanes * tiler->threads; first += tiler->threads) {
+    UOp *line = plus(uop_by(OP_IDIV, tiler->thread, in_line), first / in_line),
+        *along = times(plus(digit(tiler->thread, 1, in_line), first % in_line), lanes);
     UOp *across = is_deep ? line : along, *deep = is_deep ? along : line;
     Place place = place_in_batch(tiler);
-    locate(tiler, &place, product->sides[side], uop_add(tiler->starts[side], across),
+    locate(tiler, &place, product->sides[side], NULL, uop_add(tiler->starts[side], across),
            is_deep ? 1 : lanes);
-    locate(tiler, &place, product->depth, uop_add(times(step, tiler->depth), deep),
+    locate(tiler, &place, product->depth, slice->term, uop_add(times(step, tiler->depth), deep),
            is_deep ? lanes : 1);
     UOp *value = graph_map(slice->value, at_place, &place);
-    value = with_lanes(uop_where(place.gate, value, int_like(value, 0)), &place);
-    value = uop_broadcast(value, (int)lanes);
+    value = is_padded_load(value) ? without_padding(value)
+                                  : uop_where(place.gate, value, int_like(value, 0));
+    value = uop_broadcast(with_lanes(value, &place), (int)lanes);
+    // Any other store waits for its load, so it is better left to the end of the step.
+    bool is_copy = slice->is_asynchronous && value->op == OP_LOAD &&
+                   lanes * dtype_bytes(slice->value->dtype) >= 4 &&
+                   dtype_lanes(value->src[0]->src[1]->dtype) == 1 &&
+                   (!index_gate(value->src[0]) || index_gate(value->src[0])->dtype == DT_BOOL);
     if (is_deep == slice->is_kept_along_depth || lanes == 1)
-      LIST_PUSH(*stores, UOP(OP_STORE, DT_VOID, element(slice, half, across, deep), value));
+      LIST_PUSH(*stores, uop_new(OP_STORE, DT_VOID,
+                                 SOURCES(element(tiler, slice, step, across, deep), value),
+                                 is_copy ? asynchronous_arg() : NO_ARG));
     else
       for (int lane = 0; lane < lanes; lane++)
-        LIST_PUSH(*stores, UOP(OP_STORE, DT_VOID, element(slice, half, across, plus(deep, lane)),
-                               uop_lane(value, lane)));
+        LIST_PUSH(*stores,
+                  UOP(OP_STORE, DT_VOID, element(tiler, slice, step, across, plus(deep, lane)),
+                      uop_lane(value, lane)));
   }
 }
 
@@ -224,14 +338,10 @@ static UOp *copy_slices(const Tiler *tiler, UOp *step) {
 
 // The loops over the depth, and the barrier after which the current slices can be read.
 typedef struct {
-  UOp *blocks, *step, *half, *ready; // `blocks` may be NULL
+  UOp *blocks, *step, *ready; // `blocks` may be NULL
   int64_t accumulators;
+  UOpList in_order; // what a step does, where the order matters
 } Pass;
-
-static UOp *read_slice(const Slice *slice, const Pass *pass, UOp *across, UOp *deep, int lanes) {
-  return UOP(OP_LOAD, dtype_vector(slice->value->dtype, lanes),
-             element(slice, pass->half, across, deep), pass->ready);
-}
 
 static UOp *accumulator(Pass *pass, DType t, UOp *outer, UOp *inner) {
   UOp *sources[] = {uop_scalar(t, alu_identity(OP_ADD, t)), outer, inner};
@@ -249,88 +359,101 @@ static UOp *total_of(Pass *pass, UOp *sum, UOp *update) {
 // it has been given lanes.
 static UOp *finish(const Tiler *tiler, UOp *row, UOp *column, UOp *sums) {
   Place place = place_in_batch(tiler);
-  locate(tiler, &place, tiler->product.sides[ROWS], uop_add(tiler->starts[ROWS], row), 1);
-  locate(tiler, &place, tiler->product.sides[COLUMNS], uop_add(tiler->starts[COLUMNS], column),
-         dtype_lanes(sums->dtype));
+  locate(tiler, &place, tiler->product.sides[ROWS], NULL, uop_add(tiler->starts[ROWS], row), 1);
+  locate(tiler, &place, tiler->product.sides[COLUMNS], NULL,
+         uop_add(tiler->starts[COLUMNS], column), dtype_lanes(sums->dtype));
   DType t = dtype_scalar(sums->dtype);
   UOp *memory = uop_new(OP_DEFINE_LOCAL, dtype_pointer(t, SPACE_LOCAL), NULL, 0,
-                        TUPLE(arg_string("sums"), arg_int(MOST_EACH)));
-  UOp *stand_in = UOP(OP_LOAD, t, uop_index(memory, place.lane, NULL));
+                        TUPLE(arg_string("sums"), arg_int(RUN)));
+  UOp *stand_in =
+      UOP(OP_LOAD, t, uop_index(memory, place.lane ? place.lane : number(tiler, 0), NULL));
   map_set(&place.indices, tiler->product.reduce, stand_in);
   UOp *stores = with_lanes(graph_map(tiler->kernel->nest->src[0], at_place, &place), &place);
   return substituted(stores, with_lanes(stand_in, &place), sums);
 }
 
+// Which of those that divide a side this thread or its warp is.
+static UOp *sharer(const Tiler *tiler, int side) {
+  int64_t weight = side == ROWS ? tiler->slices[COLUMNS].sharers : 1;
+  return digit(tiler->thread, weight * (tiler->uses_tensor_cores ? WARP_THREADS : 1),
+               tiler->slices[side].sharers);
+}
+
+static int run_of(const Tiler *tiler, int side) {
+  return (int)MIN(each_of(&tiler->slices[side]), RUN);
+}
+
 // Run `i` of a thread's rows or columns. The runs of neighbouring threads are next to each other.
-static UOp *run_start(const Tiler *tiler, int side, int64_t run, int64_t i) {
-  UOp *thread = digit(tiler->thread, side == ROWS ? THREADS_A_SIDE : 1, THREADS_A_SIDE);
-  return plus(times(thread, run), i * run * THREADS_A_SIDE);
+static UOp *run_start(const Tiler *tiler, int side, int64_t i) {
+  return times(plus(sharer(tiler, side), i * tiler->slices[side].sharers), run_of(tiler, side));
+}
+
+static UOp *read_run(const Tiler *tiler, const Pass *pass, int side, int64_t i, UOp *deep) {
+  const Slice *slice = &tiler->slices[side];
+  return UOP(OP_LOAD, dtype_vector(slice->value->dtype, run_of(tiler, side)),
+             element(tiler, slice, pass->step, run_start(tiler, side, i), deep), pass->ready);
 }
 
 static void multiply_plainly(const Tiler *tiler, Pass *pass, UOpList *stores) {
-  const Slice *rows = &tiler->slices[ROWS], *columns = &tiler->slices[COLUMNS];
   UOp *deep = uop_range(number(tiler, 0), number(tiler, tiler->depth), 2);
-  int height = (int)MIN(each_of(rows), RUN), width = (int)MIN(each_of(columns), RUN);
-  for (int i = 0; i < each_of(rows); i++) {
-    UOp *row = run_start(tiler, ROWS, height, i / height);
-    UOp *left = uop_lane(read_slice(rows, pass, row, deep, height), i % height);
-    for (int j = 0; j < each_of(columns) / width; j++) {
-      UOp *column = run_start(tiler, COLUMNS, width, j);
-      UOp *term =
-          uop_mul(uop_broadcast(left, width), read_slice(columns, pass, column, deep, width));
+  int height = run_of(tiler, ROWS), width = run_of(tiler, COLUMNS);
+  for (int i = 0; i < each_of(&tiler->slices[ROWS]); i++) {
+    UOp *left = uop_lane(read_run(tiler, pass, ROWS, i / height, deep), i % height);
+    for (int j = 0; j < each_of(&tiler->slices[COLUMNS]) / width; j++) {
+      UOp *term = uop_mul(uop_broadcast(left, width), read_run(tiler, pass, COLUMNS, j, deep));
       UOp *sum = accumulator(pass, term->dtype, pass->step, deep);
-      LIST_PUSH(*stores, finish(tiler, plus(row, i % height), column,
+      LIST_PUSH(*stores, finish(tiler, plus(run_start(tiler, ROWS, i / height), i % height),
+                                run_start(tiler, COLUMNS, j),
                                 total_of(pass, sum, uop_accumulate(OP_ADD, sum, term))));
     }
   }
 }
 
-// The first of a thread's rows or columns, if it is at `position` of the eight in its warp.
-static UOp *fragment_start(const Tiler *tiler, int side, UOp *position) {
-  UOp *warp = digit(tiler->thread, WARP_THREADS * (side == ROWS ? WARPS_A_SIDE : 1), WARPS_A_SIDE);
-  return times(uop_add(times(warp, 8), position), each_of(&tiler->slices[side]));
+static UOp *warp_start(const Tiler *tiler, int side) {
+  return times(sharer(tiler, side), each_of(&tiler->slices[side]));
 }
 
-// Which rows, columns and terms a WMMA takes is free, if both operands and the result agree. So a
-// thread is given neighbours in every direction, and reads them as vectors in either layout.
-static UOp *fragment(const Tiler *tiler, const Pass *pass, int side, int across, int deep) {
+// 16 terms of 16 of a warp's rows, as a WMMA's first source; or of its columns, as two second ones.
+static UOp *fragment(const Tiler *tiler, const Pass *pass, int side, int64_t first,
+                     int64_t first_term) {
   const Slice *slice = &tiler->slices[side];
-  UOp *start = fragment_start(tiler, side, digit(tiler->thread, 4, 8)),
-      *first = times(digit(tiler->thread, 1, 4), FRAGMENT_DEPTH);
-  return slice->is_kept_along_depth
-             ? uop_lane(read_slice(slice, pass, plus(start, across), first, FRAGMENT_DEPTH), deep)
-             : uop_lane(read_slice(slice, pass, start, plus(first, deep), (int)each_of(slice)),
-                        across);
+  UOp *across = times(digit(tiler->thread, side == ROWS ? CHUNK : 2 * CHUNK, 2), CHUNK),
+      *deep = times(digit(tiler->thread, side == ROWS ? 2 * CHUNK : CHUNK, 2), CHUNK);
+  UOp **line = slice->is_kept_along_depth ? &across : &deep;
+  *line = uop_add(*line, digit(tiler->thread, 1, CHUNK));
+  UOp *index =
+      element(tiler, slice, pass->step, uop_add(plus(warp_start(tiler, side), first), across),
+              plus(deep, first_term));
+  return uop_new(OP_LOAD, dtype_vector(slice->value->dtype, CHUNK), SOURCES(index, pass->ready),
+                 fragments_arg(!slice->is_kept_along_depth));
 }
 
-// The sums of a thread's rows `row` and `row + 1` in the warp's columns `column`.
-static UOp *multiply_fragments(const Tiler *tiler, Pass *pass, int row, int column) {
-  UOp *sum = accumulator(pass, dtype_vector(DT_FLOAT32, 4), pass->step, NULL), *update = sum;
-  for (int deep = 0; deep < FRAGMENT_DEPTH; deep += 4) {
-    UOp *a[8], *b[4];
-    for (int i = 0; i < 8; i++)
-      a[i] = fragment(tiler, pass, ROWS, row + i / 2 % 2, deep + i % 2 + i / 4 * 2);
-    for (int i = 0; i < 4; i++) b[i] = fragment(tiler, pass, COLUMNS, column, deep + i);
-    update = uop_new(OP_WMMA, sum->dtype,
-                     SOURCES(vector_of(a[0]->dtype, a, 8), vector_of(b[0]->dtype, b, 4), update),
-                     wmma_shape());
-  }
-  return total_of(pass, sum, update);
-}
-
+// Each accumulator is 16 rows by 8 columns. All take 16 terms before any takes the next, so that
+// few fragments are held at once and no WMMA waits for the one before it.
 static void multiply_on_tensor_cores(const Tiler *tiler, Pass *pass, UOpList *stores) {
-  int width = (int)each_of(&tiler->slices[COLUMNS]);
-  UOp *top = fragment_start(tiler, ROWS, digit(tiler->thread, 4, 8)),
-      *left = fragment_start(tiler, COLUMNS, times(digit(tiler->thread, 1, 4), 2));
-  for (int row = 0; row < each_of(&tiler->slices[ROWS]); row += 2) {
-    UOp *totals[MOST_EACH], *lanes[MOST_EACH];
-    for (int j = 0; j < width; j++) totals[j] = multiply_fragments(tiler, pass, row, j);
-    for (int lane = 0; lane < 4; lane++) {
-      for (int j = 0; j < width; j++) lanes[j] = uop_lane(totals[j], lane);
-      LIST_PUSH(*stores,
-                finish(tiler, plus(top, row + lane / 2), plus(left, (int64_t)(lane % 2) * width),
-                       vector_of(DT_FLOAT32, lanes, width)));
+  int64_t width = each_of(&tiler->slices[COLUMNS]) / CHUNK,
+          count = each_of(&tiler->slices[ROWS]) / FRAGMENT * width;
+  UOp **sums = SCRATCH(UOp *, count), **updates = SCRATCH(UOp *, count);
+  for (int64_t i = 0; i < count; i++)
+    sums[i] = updates[i] = accumulator(pass, dtype_vector(DT_FLOAT32, 4), pass->step, NULL);
+  for (int64_t deep = 0; deep < tiler->depth; deep += FRAGMENT) {
+    for (int64_t i = 0; i < count; i++) {
+      UOp *left = fragment(tiler, pass, ROWS, i / width * FRAGMENT, deep),
+          *pair = fragment(tiler, pass, COLUMNS, i % width / 2 * FRAGMENT, deep);
+      updates[i] = uop_new(OP_WMMA, sums[i]->dtype,
+                           SOURCES(left, uop_lane_span(pair, (int)(i % 2) * 4, 4), updates[i]),
+                           wmma_shape());
+      LIST_PUSH(pass->in_order, updates[i]);
     }
+  }
+  UOp *top = uop_add(warp_start(tiler, ROWS), digit(tiler->thread, 4, CHUNK)),
+      *left = uop_add(warp_start(tiler, COLUMNS), times(digit(tiler->thread, 1, 4), 2));
+  for (int64_t i = 0; i < count; i++) {
+    UOp *total = total_of(pass, sums[i], updates[i]);
+    for (int64_t half = 0; half < 2; half++)
+      LIST_PUSH(*stores,
+                finish(tiler, plus(top, i / width * FRAGMENT + half * CHUNK),
+                       plus(left, i % width * CHUNK), uop_lane_span(total, (int)half * 2, 2)));
   }
 }
 
@@ -338,39 +461,62 @@ static Pass loops_over_depth(const Tiler *tiler) {
   Size steps = size_ceil_div(tiler->product.depth.length, tiler->depth);
   UOp *zero = number(tiler, 0), *end = size_to_uop(steps, tiler->index_type);
   int64_t block = SUM_BLOCK / tiler->depth;
-  if (!dtype_is_float(tiler->product.reduce->dtype) || size_max(steps) <= 2 * (Wide)block)
-    return (Pass){.step = uop_range(zero, end, 1)};
+  if (!is_summed_in_blocks(&tiler->product)) return (Pass){.step = uop_range(zero, end, 1)};
   UOp *blocks = uop_range(zero, size_to_uop(size_ceil_div(steps, block), tiler->index_type), 0);
   UOp *start = times(blocks, block);
   return (Pass){blocks, .step = uop_range(start, uop_minimum(plus(start, block), end), 1)};
 }
 
-// Shared memory has two halves. While one is multiplied, the next slices are on their way to the
-// other, so a step needs one barrier, at its start.
+// Groups start in order along the columns, so in a wide product they are turned to go down a band.
+static void place_tile(Tiler *tiler) {
+  Size counts[2];
+  UOp *tile[2];
+  for (int side = ROWS; side <= COLUMNS; side++) {
+    counts[side] = size_ceil_div(tiler->product.sides[side].length, tiler->slices[side].side);
+    tile[side] = launch_index("gidx", !side, counts[side], tiler->index_type);
+  }
+  if (sizes_known(counts, 2) && counts[COLUMNS].integer > 4 * (int64_t)BAND) {
+    int64_t band = (int64_t)gcd(counts[ROWS].integer, BAND);
+    UOp *in_band =
+        uop_add(times(digit(tile[ROWS], 1, band), counts[COLUMNS].integer), tile[COLUMNS]);
+    tile[ROWS] = uop_add(times(uop_by(OP_IDIV, tile[ROWS], band), band), digit(in_band, 1, band));
+    tile[COLUMNS] = uop_by(OP_IDIV, in_band, band);
+  }
+  for (int side = ROWS; side <= COLUMNS; side++)
+    tiler->starts[side] = times(tile[side], tiler->slices[side].side);
+  tiler->batch = launch_index("gidx", 2, tiler->product.batch.length, tiler->index_type);
+}
+
+// While one stage of shared memory is multiplied, later slices are on their way to the others, so a
+// step needs one barrier, at its start. With three stages that leaves the latest copies running.
 UOp *build_tiles(const Kernel *kernel) {
   Tiler tiler;
   const char *reason = plan_tiles(&tiler, kernel, kernel->applied.items[0]);
   if (reason) fail(ERROR_KERNEL_OPT, "the kernel cannot be tiled: %s", reason);
-  DType t = tiler.index_type = kernel->axes.items[0].range->dtype;
-  tiler.thread = launch_index("lidx", 0, arg_int(tiler.threads), t);
-  tiler.batch = launch_index("gidx", 2, tiler.product.batch.length, t);
+  tiler.thread = launch_index("lidx", 0, arg_int(tiler.threads), tiler.index_type);
+  place_tile(&tiler);
   for (int side = ROWS; side <= COLUMNS; side++) {
     Slice *slice = &tiler.slices[side];
-    Size groups = size_ceil_div(tiler.product.sides[side].length, slice->side);
-    tiler.starts[side] = times(launch_index("gidx", !side, groups, t), slice->side);
     slice->memory =
         uop_new(OP_DEFINE_LOCAL, dtype_pointer(slice->value->dtype, SPACE_LOCAL), NULL, 0,
-                TUPLE(arg_string(side == ROWS ? "rows" : "columns"), arg_int(2 * slice->elements)));
+                TUPLE(arg_string(side == ROWS ? "rows" : "columns"),
+                      arg_int(tiler.stages * slice->elements)));
   }
   Pass pass = loops_over_depth(&tiler);
-  pass.half = uop_by(OP_MOD, pass.step, 2);
-  pass.ready =
-      UOP(OP_BARRIER, DT_VOID, copy_slices(&tiler, number(&tiler, 0)), uop_sink(&pass.step, 1));
-  UOp *fetch = uop_sink(SOURCES(pass.ready, copy_slices(&tiler, plus(pass.step, 1))));
-  fetch = close_loops(kernel->nest, fetch, &pass.step, 1);
-  UOpList stores = {0};
+  int ahead = tiler.stages - 1;
+  Arg running = ahead > 1 ? arg_int(ahead - 1) : NO_ARG;
+  UOp *first = copy_slices(&tiler, number(&tiler, 0));
+  for (int step = 1; step < ahead; step++)
+    first = uop_sink(SOURCES(uop_new(OP_BARRIER, DT_VOID, &first, 1, running),
+                             copy_slices(&tiler, number(&tiler, step))));
+  pass.ready = uop_new(OP_BARRIER, DT_VOID, SOURCES(first, uop_sink(&pass.step, 1)), running);
+  LIST_PUSH(pass.in_order, pass.ready);
   if (size_max(tiler.product.depth.length) > tiler.depth)
-    LIST_PUSH(stores, close_loops(kernel->nest, fetch, &pass.blocks, pass.blocks != NULL));
+    LIST_PUSH(pass.in_order, copy_slices(&tiler, plus(pass.step, ahead)));
+  UOpList stores = {0};
   (tiler.uses_tensor_cores ? multiply_on_tensor_cores : multiply_plainly)(&tiler, &pass, &stores);
-  return tidy(uop_sink(stores.items, stores.count));
+  UOp *steps =
+      close_loops(kernel->nest, uop_sink(pass.in_order.items, pass.in_order.count), &pass.step, 1);
+  steps = close_loops(kernel->nest, steps, &pass.blocks, pass.blocks != NULL);
+  return tidy(uop_sink(SOURCES(steps, uop_sink(stores.items, stores.count))));
 }

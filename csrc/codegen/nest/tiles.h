@@ -1,11 +1,10 @@
 // Matrix products and convolutions by work groups. A group computes one tile of the outputs, and
 // copies the operands through shared memory a slice at a time. TILE multiplies them with ordinary
-// arithmetic, and TC with tensor cores. Either takes the place of all other transforms.
+// arithmetic, and TC with tensor cores. Either takes the place of all other transforms. The tile of
+// a product with few rows or columns is thin, and has them all.
 #pragma once
 
 #include "codegen/nest/survey.h"
-
-enum { SMALLEST_TILE = 32, LARGEST_TILE = 128 };
 
 // Axes that are counted as one.
 typedef struct {

@@ -27,6 +27,8 @@ Contraction contraction_along(Reads reads, size_t column);
 // The one with the innermost column, or else one with no rows.
 Contraction contraction_of(Reads reads);
 
+enum { SMALLEST_TILE = 32, LARGEST_TILE = 128 }; // of a GPU's work group
+
 // Tiles gain nothing with fewer rows, columns or terms than this. But a GPU's have at least two
 // rows share one reading of a wide operand.
 enum { SHORTEST_TILED_SIDE = 16, WIDE_SIDE = 64 };

@@ -1,6 +1,9 @@
+#include <math.h>
+
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "tensor/kernels/bulk.h"
+#include "tensor/kernels/contraction.h"
 #include "tensor/kernels/schedule.h"
 
 // The pieces decide the order of a sum, so they depend on neither a CPU's threads nor its vectors.
@@ -23,6 +26,57 @@ static int64_t wanted_pieces(int64_t outputs, int64_t terms, const Processor *pr
   int64_t pieces =
       MIN(MIN(processor->busy_threads / outputs, most), terms / processor->terms_for_group);
   return pieces >= processor->fewest_pieces ? (int64_t)1 << (ceil_log2(pieces + 1) - 1) : 0;
+}
+
+// Whether such an op is among the last few that make each of the values.
+static bool is_made_by(UOp *values, bool (*is_sought)(Op)) {
+  enum { MOST_NODES = 16 };
+  UOp *found[MOST_NODES] = {values};
+  for (uint32_t at = 0, count = 1; at < count; at++) {
+    UOp *base = found[at]->tensor->base;
+    if (!op_is_elementwise(base->op) || tensor_size(base) != tensor_size(values)) continue;
+    if (is_sought(base->op)) return true;
+    for (uint32_t i = 0; i < base->source_count && count < MOST_NODES; i++)
+      found[count++] = base->src[i];
+  }
+  return false;
+}
+
+static bool is_exponential(Op op) { return op == OP_EXP || op == OP_EXP2; }
+
+// Attention's weights are best never stored, which needs the whole sum in one kernel.
+static bool has_softmax_factor(UOp *reduce) {
+  UOp *terms = reduce->src[0]->tensor->base;
+  if (terms->op == OP_CAST) terms = terms->src[0]->tensor->base;
+  return is_made_by(terms->src[0]->tensor->base, is_exponential) ||
+         is_made_by(terms->src[1]->tensor->base, is_exponential);
+}
+
+// Enough to give each core two of the largest tiles, while the partial results stay smaller than
+// the operands; or 0. A thin product waits for memory, so it gains from pieces sooner.
+static int64_t pieces_for_tiles(UOp *reduce, const Processor *gpu) {
+  double outputs = (double)tensor_size(reduce),
+         terms = (double)tensor_size(reduce->src[0]) / MAX(outputs, 1);
+  if (terms < 2 * gpu->terms_for_tile) return 0;
+  ProductSides sides = sides_of_product(reduce, gpu);
+  bool is_thin = sides.shorter < SHORTEST_TILED_SIDE;
+  if (!sides.shorter || (!is_thin && (terms < gpu->terms_for_group || has_softmax_factor(reduce))))
+    return 0;
+  double tiles = outputs / sides.shorter / sides.longer * ceil(sides.shorter / LARGEST_TILE) *
+                 ceil(sides.longer / LARGEST_TILE);
+  if (tiles >= gpu->busy_groups) return 0;
+  int64_t pieces = (int64_t)MIN(2 * gpu->busy_groups / tiles,
+                                terms / MAX(gpu->terms_for_tile, 2 * sides.shorter));
+  return pieces > 1 ? pieces : 0;
+}
+
+// A remainder would be one more product, so a piece may be longer if that leaves none. Long ones
+// are whole vectors.
+static int64_t piece_for_tiles(int64_t length, int64_t wanted) {
+  int64_t unit = length / wanted >= PIECE_ALIGNMENT ? 8 : 1;
+  for (int64_t pieces = wanted; pieces > wanted / 2; pieces--)
+    if (length % (pieces * unit) == 0) return length / pieces;
+  return MAX(length / wanted / unit * unit, 1);
 }
 
 // Moves by trackers, since here variables have no values to check a movement against.
@@ -136,8 +190,11 @@ UOp *split_reduction(UOp *reduce, const Processor *processor) {
   View view = tensor_view(source);
   int64_t outputs = tensor_size(reduce);
   int64_t wanted = outputs ? wanted_pieces(outputs, tensor_size(source) / outputs, processor) : 0;
-  bool is_product = !wanted && !processor->is_gpu;
-  if (is_product) wanted = pieces_of_product(reduce, processor);
+  int64_t of_product = processor->is_gpu ? pieces_for_tiles(reduce, processor)
+                       : wanted          ? 0
+                                         : pieces_of_product(reduce, processor);
+  bool is_product = of_product > 0;
+  if (is_product) wanted = of_product;
   if (!wanted || view.rank == MAX_RANK) return NULL;
   Op op = (Op)arg_item(reduce->arg, 0).bits;
   uint32_t axes = reduced_axes(reduce, view.rank);
@@ -148,6 +205,8 @@ UOp *split_reduction(UOp *reduce, const Processor *processor) {
     if (axes >> axis & 1 && size_max(view.shape[axis]) > size_max(view.shape[cut])) cut = axis;
   int64_t piece = (int64_t)MAX(size_max(view.shape[cut]) / wanted, 1);
   if (piece > 2 * (int64_t)PIECE_ALIGNMENT) piece -= piece % PIECE_ALIGNMENT;
+  if (is_product && processor->is_gpu)
+    piece = piece_for_tiles((int64_t)size_max(view.shape[cut]), wanted);
   Size pieces = pieces_in(source, cut, piece);
   if (size_min(pieces) < 1) return NULL;
 
@@ -189,20 +248,10 @@ static int64_t scan_piece(Op op, DType t, Wide length, const Processor *processo
   return (int64_t)1 << ceil_log2(length) / 2;
 }
 
-// Whether a transcendental function is among the last few ops that make each of many values. A
-// kernel that takes one value at a time would compute it without lanes.
+// A kernel that takes one value at a time would compute a transcendental function without lanes.
 static bool needs_lanes(UOp *values, const Processor *processor) {
-  enum { MOST_NODES = 16 };
-  if (processor->is_gpu || tensor_size(values) < processor->brief_operations) return false;
-  UOp *found[MOST_NODES] = {values};
-  for (uint32_t at = 0, count = 1; at < count; at++) {
-    UOp *base = found[at]->tensor->base;
-    if (!op_is_elementwise(base->op) || tensor_size(base) != tensor_size(values)) continue;
-    if (op_is_transcendental(base->op)) return true;
-    for (uint32_t i = 0; i < base->source_count && count < MOST_NODES; i++)
-      found[count++] = base->src[i];
-  }
-  return false;
+  return !processor->is_gpu && tensor_size(values) >= processor->brief_operations &&
+         is_made_by(values, op_is_transcendental);
 }
 
 static UOp *with_source_stored(UOp *node, uint32_t source) {

@@ -9,7 +9,7 @@ bool schedule_gpu_product(Kernel *kernel) {
   double rows = (double)size_max(product.sides[0].length),
          columns = (double)size_max(product.sides[1].length),
          outputs = rows * columns * (double)size_max(product.batch.length);
-  if (MIN(rows, columns) < SHORTEST_TILED_SIDE ||
+  if (!sides_suit_tiles(rows, columns, target_processor(kernel->target)) ||
       size_max(product.depth.length) < SHORTEST_TILED_SIDE)
     return false;
   for (int64_t side = LARGEST_TILE; side >= SMALLEST_TILE; side /= 2) {
