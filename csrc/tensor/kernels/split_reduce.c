@@ -12,9 +12,6 @@ enum {
   FEW_OUTPUTS = PIECES, // with more, the threads can share the outputs instead
   PIECE_ALIGNMENT = 64, // elements, which are whole vectors of any width
 };
-// On a GPU the totals of a float sum's pieces must be few enough to be added strictly in order, so
-// each piece is cut into pieces again.
-enum { LONG_FLOAT_SCAN = 128, FLOAT_SCAN_PIECES = 32 };
 
 // 0 if the reduction is better left whole.
 static int64_t wanted_pieces(int64_t outputs, int64_t terms, const Processor *processor) {
@@ -236,16 +233,22 @@ static UOp *neutral(Op op, DType t) {
   return op == OP_ADD && dtype_is_float(t) ? uop_real(t, -0.0) : uop_scalar(t, alu_identity(op, t));
 }
 
-// 0 if the scan is better left whole.
-static int64_t scan_piece(Op op, DType t, Wide length, const Processor *processor) {
-  if (!processor->is_gpu) return 0;
-  if (op == OP_ADD && dtype_is_float(t))
-    return length > LONG_FLOAT_SCAN
-               ? MAX(((int64_t)1 << ceil_log2(length)) / FLOAT_SCAN_PIECES, FLOAT_SCAN_PIECES)
-               : 0;
+// 0 if the scan is better left whole. A work group scans one row, or half a warp of columns.
+static int64_t scan_piece(UOp *scan, int axis, const Processor *gpu) {
+  View view = tensor_view(scan);
+  Op op = (Op)arg_item(scan->arg, 0).bits;
+  bool is_float = dtype_is_float(scan->dtype);
   // A piece of a product could overflow where the running product does not.
-  if (length < processor->terms_for_group || (op == OP_MUL && dtype_is_float(t))) return 0;
-  return (int64_t)1 << ceil_log2(length) / 2;
+  if (!gpu->is_gpu || !tensor_size(scan) || (op == OP_MUL && is_float)) return 0;
+  Wide length = size_max(view.shape[axis]),
+       columns = size_max(size_product(view.shape + axis + 1, view.rank - axis - 1));
+  Wide terms = length * MIN(columns, gpu->warp / 2); // of one group
+  if (terms <= gpu->most_terms_for_group || tensor_size(scan) / terms >= gpu->busy_groups) return 0;
+  // The totals of a float sum's pieces must be added strictly in order, which one thread does if
+  // they are no more than a warp. So each piece may be cut into pieces again.
+  if (op == OP_ADD && is_float) return ((int64_t)1 << ceil_log2(length)) / gpu->warp;
+  return MAX((int64_t)1 << ceil_log2(length) / 2,
+             gpu->terms_for_group >> ceil_log2(terms / length));
 }
 
 // A kernel that takes one value at a time would compute a transcendental function without lanes.
@@ -267,8 +270,8 @@ UOp *split_scan(UOp *scan, const Processor *processor) {
   bool is_scalar = op == OP_MUL && dtype_is_float(scan->dtype) && cut == view.rank - 1;
   if (is_scalar && needs_lanes(scan->src[0], processor)) return with_source_stored(scan, 0);
   Size length = view.shape[cut], zero = arg_int(0), one = arg_int(1);
-  int64_t piece = scan_piece(op, scan->dtype, size_max(length), processor);
-  if (!piece || view.rank == MAX_RANK || !tensor_size(scan)) return NULL;
+  int64_t piece = scan_piece(scan, cut, processor);
+  if (!piece || view.rank == MAX_RANK) return NULL;
   Size pieces = size_ceil_div(length, piece);
 
   Arg in_pieces = cut_shape(view, cut, pieces, piece);
