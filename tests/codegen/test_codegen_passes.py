@@ -213,13 +213,10 @@ def test_tc_multiplies_tiles_on_tensor_cores():
                 float.vec(4): 1 VECTORIZE, 2 DEFINE_ACC
                 for ridx1 in range(2):
                   1 BARRIER
-                  half.vec(8): 4 LOAD, 2 VECTORIZE, 2 STORE
-                  half: 32 GEP
-                  half.vec(2): 8 LOAD
-                  half.vec(4): 4 VECTORIZE
+                  half.vec(8): 6 LOAD, 2 STORE
+                  half.vec(4): 4 GEP
                   float.vec(4): 4 WMMA
-                float: 8 GEP
-                float.vec(2): 4 VECTORIZE
+                float.vec(2): 4 GEP
                 half.vec(2): 4 CAST, 4 STORE
     """)
 

@@ -52,7 +52,11 @@ CASES = {
         lambda x, w: x[:, : bound(x, 1111)] @ w[: bound(x, 1111)],
     ),
     "variable rows": ([(4200, 104), (104, 24)], lambda x, w: (x[: bound(x, 37)] @ w).sum(0)),
-    "convolution": ([(1, 16, 5, 7), (20, 16, 3, 3)], lambda x, w: x.conv2d(w, padding=1), convolved),
+    "convolution": (
+        [(1, 16, 5, 7), (20, 16, 3, 3)],
+        lambda x, w: x.conv2d(w, padding=1),
+        convolved,
+    ),
     "split filters": (
         [(4, 2, 32, 32), (16, 2, 3, 3), (4, 16, 32, 32)],
         filter_gradient,
@@ -155,7 +159,7 @@ def test_a_thin_product_reads_its_large_operand_once(make, rows):
             if u.op is Ops.LOAD and u.src[0].src[0].op is Ops.DEFINE_GLOBAL:
                 read[u.src[0].src[0]] += trips * u.dtype.count
         threads = np.prod(first.global_size + first.local_size)
-        # The slices that are fetched ahead of the end are counted here, although they are gated off.
+        # Slices that are fetched past the end are counted here, although they are gated off.
         assert 2048**2 <= max(read.values()) * threads <= 1.25 * 2048**2
 
 
