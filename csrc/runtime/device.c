@@ -23,6 +23,7 @@ static const struct {
     {"HIP", .driver = &hip_driver},
     {"VULKAN", .driver = &vulkan_driver},
     {"METAL", .driver = &metal_driver},
+    {"WEBGPU", .driver = &webgpu_driver},
 };
 
 const Renderer *backend_renderer(const Backend *backend) {
