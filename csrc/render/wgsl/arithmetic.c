@@ -4,10 +4,10 @@
 #include "render/wgsl/shader.h"
 
 // In a form, $3 is the width of the words that hold the operands, and $4 that of their type.
-#define SIGNED(word) "bitcast<i$3>(" word ")"
+#define SIGNED(word) "bitcast<i32>(" word ")"
+#define UNSIGNED(value) "bitcast<u32>(" value ")"
 #define REAL(word) "bitcast<f$3>(" word ")"
-#define BITS(value) "bitcast<u$3>(" value ")"
-#define HIDDEN(value) BITS(value) " + u$3(zero)"
+#define HIDDEN(value) "bitcast<u$3>(" value ") + u$3(zero)"
 #define NEGATED(word) word " + ((u$3(1) << ($3u - 1u)) + u$3(zero))"
 
 static const char *const bool_forms[OP_COUNT] = {
@@ -16,33 +16,28 @@ static const char *const bool_forms[OP_COUNT] = {
     [OP_XOR] = "$0 != $1", [OP_CMPNE] = "$0 != $1", [OP_CMPLT] = "!$0 & $1",
 };
 
-// The second is for signed types, where they differ. Those that divide are never given a 0.
+// Of one word. The second is for signed types, where they differ. Those that divide are never given
+// a 0.
 static const char *const integer_forms[OP_COUNT][2] = {
-    [OP_NEG] = {"u$3(0) - $0"},
+    [OP_NEG] = {"0u - $0"},
     [OP_ADD] = {"$0 + $1"},
     [OP_SUB] = {"$0 - $1"},
     [OP_MUL] = {"$0 * $1"},
     [OP_MULACC] = {"$0 * $1 + $2"},
-    [OP_IDIV] = {"$0 / $1", BITS(SIGNED("$0") " / " SIGNED("$1"))},
-    [OP_MOD] = {"$0 % $1", "$0 - $1 * " BITS(SIGNED("$0") " / " SIGNED("$1"))},
-    [OP_MAX] = {"max($0, $1)", BITS("max(" SIGNED("$0") ", " SIGNED("$1") ")")},
+    [OP_IDIV] = {"$0 / $1", UNSIGNED(SIGNED("$0") " / " SIGNED("$1"))},
+    [OP_MOD] = {"$0 % $1", "$0 - $1 * " UNSIGNED(SIGNED("$0") " / " SIGNED("$1"))},
+    [OP_MAX] = {"max($0, $1)", UNSIGNED("max(" SIGNED("$0") ", " SIGNED("$1") ")")},
     [OP_AND] = {"$0 & $1"},
     [OP_OR] = {"$0 | $1"},
     [OP_XOR] = {"$0 ^ $1"},
-    [OP_SHL] = {"select(u$3(0), ($0 << (u32($1) % $3u)), ($1 < $4))"},
-    [OP_SHR] = {"select(u$3(0), ($0 >> (u32($1) % $3u)), ($1 < $4))",
-                BITS(SIGNED("$0") " >> u32(min($1, $3 - 1))")},
+    [OP_SHL] = {"select(0u, ($0 << ($1 & 31u)), ($1 < $4u))"},
+    [OP_SHR] = {"select(0u, ($0 >> ($1 & 31u)), ($1 < $4u))",
+                UNSIGNED(SIGNED("$0") " >> min($1, 31u)")},
     [OP_CMPLT] = {"($0 < $1)", "(" SIGNED("$0") " < " SIGNED("$1") ")"},
     [OP_CMPNE] = {"$0 != $1"},
-};
-
-// Of one word, and of the low and the high word of 64 bits.
-static const char *const counting_forms[OP_COUNT][2] = {
-    [OP_CLZ] = {"countLeadingZeros($0) - (32u - $4u)",
-                "u64(countLeadingZeros($1) + select(0u, countLeadingZeros($0), $1 == 0u))"},
-    [OP_CTZ] = {"min(countTrailingZeros($0), $4u)",
-                "u64(countTrailingZeros($0) + select(0u, countTrailingZeros($1), $0 == 0u))"},
-    [OP_POPCOUNT] = {"countOneBits($0)", "u64(countOneBits($0) + countOneBits($1))"},
+    [OP_CLZ] = {"countLeadingZeros($0) - (32u - $4u)"},
+    [OP_CTZ] = {"min(countTrailingZeros($0), $4u)"},
+    [OP_POPCOUNT] = {"countOneBits($0)"},
 };
 
 // With whatever error WGSL allows. A compiler would take x - x for 0, so SUB is not its own.
@@ -71,7 +66,12 @@ static const char comparisons[] =
     "fn greater$0(a: u$0, b: u$0) -> u$0 {\n"
     "  return select(a & b, select(b, a, is_less$0(b, a) | is_nan$0(a)), differ$0(a, b));\n}\n";
 
-void wgsl_define_comparisons(Shader *shader) {
+// Only float64 goes beyond the standard, and it has the adapter's own u64 between these.
+static const char doubles[] = "fn joined(a: b64) -> u64 { return u64(a.x) | (u64(a.y) << 32u); }\n"
+                              "fn halves(a: u64) -> b64 { return b64(u32(a), u32(a >> 32u)); }\n";
+
+void wgsl_define_float_functions(Shader *shader) {
+  if (shader->has_doubles) text_put(&shader->globals, doubles);
   if (shader->compares[0]) c_expand(&shader->globals, comparisons, STRINGS("32", "0x7f800000u"));
   if (shader->compares[1])
     c_expand(&shader->globals, comparisons, STRINGS("64", "0x7ff0000000000000lu"));
@@ -98,39 +98,49 @@ const char *wgsl_wrapped(Shader *shader, DType t, const char *word) {
              c_number(32 - dtype_bits(t)), c_number((1 << dtype_bits(t)) - 1));
 }
 
-const char *wgsl_less(DType t, const char *a, const char *b) {
-  return FORMAT(integer_forms[OP_CMPLT][dtype_is_signed(t)], a, b, NULL, wgsl_width(t));
-}
-
-static const char *counted_bits(Shader *shader, Op op, DType t, const char *value) {
-  if (dtype_bytes(t) == 8)
-    return LET(shader, counting_forms[op][1], FORMAT("u32($0)", value),
-               FORMAT("u32($0 >> 32u)", value));
-  value = wgsl_wrapped(shader, dtype_integer(t, dtype_bytes(t), false), value);
-  return formed(shader, counting_forms[op][0], t, OPERANDS(value));
+const char *wgsl_integer_form(Shader *shader, Op op, DType t, bool is_signed) {
+  return is_wide(t) ? wgsl_wide_form(shader, op, is_signed)
+                    : integer_forms[op][is_signed && integer_forms[op][1]];
 }
 
 static const char *divided(Shader *shader, const UOp *node, DType t, const char *const *x) {
-  const char *form =
-      integer_forms[node->op][uop_min(node->src[0]) < 0 || uop_min(node->src[1]) < 0];
+  const char *form = wgsl_integer_form(shader, node->op, t,
+                                       uop_min(node->src[0]) < 0 || uop_min(node->src[1]) < 0);
   if (uop_min(node->src[1]) > 0) return formed(shader, form, t, x);
-  const char *divisor = formed(shader, "select($1, u$3(1), $1 == 0)", t, x);
-  return formed(shader, "select($0, u$3(0), $1 == 0)", t,
-                OPERANDS(formed(shader, form, t, OPERANDS(x[0], divisor)), x[1]));
+  const char *nothing = number(shader, t, 0),
+             *is_zero = LET(shader, is_wide(t) ? "all($0 == $1)" : "$0 == $1", x[1], nothing);
+  const char *divisor = LET(shader, "select($0, $1, $2)", x[1], number(shader, t, 1), is_zero);
+  return LET(shader, "select($0, $1, $2)", formed(shader, form, t, OPERANDS(x[0], divisor)),
+             nothing, is_zero);
 }
 
-static const char *integer_op(Shader *shader, const UOp *node, DType t, const char *const *x) {
-  if (counting_forms[node->op][0]) return counted_bits(shader, node->op, t, x[0]);
-  if (node->op == OP_IDIV || node->op == OP_MOD)
-    return wgsl_wrapped(shader, t, divided(shader, node, t, x));
-  const char *const *forms = integer_forms[node->op];
-  const char *result = formed(shader, forms[dtype_is_signed(t) && forms[1]], t, x);
-  return op_is_comparison(node->op) ? result : wgsl_wrapped(shader, t, result);
+static const char *integer_op(Shader *shader, const UOp *node, DType t, const char **x) {
+  Op op = node->op;
+  if (op == OP_IDIV || op == OP_MOD) return wgsl_wrapped(shader, t, divided(shader, node, t, x));
+  if (op == OP_CLZ || op == OP_CTZ || op == OP_POPCOUNT)
+    x[0] = wgsl_wrapped(shader, dtype_integer(t, dtype_bytes(t), false), x[0]);
+  if ((op == OP_SHL || op == OP_SHR) && is_wide(dtype_scalar(node->src[1]->dtype)))
+    x[1] = LET(shader, "select(64u, $0.x, $0.y == 0u)", x[1]);
+  const char *result = formed(shader, wgsl_integer_form(shader, op, t, dtype_is_signed(t)), t, x);
+  return op_is_comparison(op) ? result : wgsl_wrapped(shader, t, result);
+}
+
+static const char *as_native(Shader *shader, DType t, const char *value) {
+  shader->has_doubles |= is_wide(t);
+  return is_wide(t) && value ? FORMAT("joined($0)", value) : value;
+}
+
+static const char *from_native(Shader *shader, DType t, const char *value) {
+  shader->has_doubles |= is_wide(t);
+  return is_wide(t) ? LET(shader, "halves($0)", value) : value;
 }
 
 static const char *real(Shader *shader, Op op, DType t, const char *const x[3]) {
   shader->compares[t == DT_FLOAT64] |= op == OP_MAX || op_is_comparison(op);
-  return formed(shader, real_forms[op], t, x);
+  const char *operands[3];
+  for (int i = 0; i < 3; i++) operands[i] = as_native(shader, t, x[i]);
+  const char *result = formed(shader, real_forms[op], t, operands);
+  return op_is_comparison(op) ? result : from_native(shader, t, result);
 }
 
 static const char *real_op(Shader *shader, Op op, DType t, const char *const *x) {
@@ -165,18 +175,23 @@ static const char *native_type(DType t) {
   return FORMAT("$0$1", dtype_is_float(t) ? "f" : dtype_is_signed(t) ? "i" : "u", wgsl_width(t));
 }
 
-// WGSL's own conversion.
+// To or from a float, with no care for what is out of range.
 static const char *converted(Shader *shader, DType to, DType from, const char *value) {
-  if (dtype_is_float(from) || dtype_is_signed(from))
-    value = FORMAT("bitcast<$0>($1)", native_type(from), value);
-  return formed(shader, dtype_is_float(to) ? HIDDEN("$0($1)") : BITS("$0($1)"), to,
-                OPERANDS(native_type(to), value));
+  if (to != DT_FLOAT64 && from != DT_FLOAT64 && (is_wide(to) || is_wide(from)))
+    return wgsl_wide_conversion(shader, to, from, value);
+  value = FORMAT("bitcast<$0>($1)", native_type(from), as_native(shader, from, value));
+  return from_native(shader, to,
+                     formed(shader, dtype_is_float(to) ? HIDDEN("$0($1)") : "bitcast<u$3>($0($1))",
+                            to, OPERANDS(native_type(to), value)));
 }
 
 static const char *between_integers(Shader *shader, DType to, DType from, const char *value) {
-  if (dtype_bytes(to) < 8) return wgsl_wrapped(shader, to, LET(shader, "u32($0)", value));
-  bool is_extended = dtype_bytes(from) < 8 && dtype_is_signed(from);
-  return is_extended ? converted(shader, DT_INT64, from, value) : LET(shader, "u64($0)", value);
+  if (!is_wide(to)) return wgsl_wrapped(shader, to, LET(shader, "$0", wgsl_low_word(from, value)));
+  return LET(shader,
+             is_wide(from)           ? "$0"
+             : dtype_is_signed(from) ? "b64($0, 0u - ($0 >> 31u))"
+                                     : "b64($0, 0u)",
+             value);
 }
 
 static const char *truncated(Shader *shader, DType to, DType from, const char *value) {
@@ -187,7 +202,7 @@ static const char *truncated(Shader *shader, DType to, DType from, const char *v
   const char *is_above = real(shader, OP_CMPLT, from, OPERANDS(low, value)),
              *is_below = real(shader, OP_CMPLT, from, OPERANDS(value, beyond));
   const char *least = number(shader, to, dtype_min(to)), *most = number(shader, to, dtype_max(to));
-  return LET(shader, "select(select(u$5(0), $3, $1), select($4, $2, $1), $0)", is_above, is_below,
+  return LET(shader, "select(select(b$5(), $3, $1), select($4, $2, $1), $0)", is_above, is_below,
              inside, least, most, wgsl_width(to));
 }
 
@@ -198,7 +213,10 @@ static const char *cast(Shader *shader, DType to, DType from, const char *value)
   }
   value = widened(shader, from, value);
   from = computed_in(from);
-  if (to == DT_BOOL) return LET(shader, dtype_is_int(from) ? "$0 != 0" : "($0 << 1u) != 0", value);
+  if (to == DT_BOOL)
+    return dtype_is_int(from)
+               ? LET(shader, is_wide(from) ? "any($0 != b64())" : "$0 != 0u", value)
+               : real(shader, OP_CMPNE, from, OPERANDS(value, real_number(shader, from, 0)));
   if (dtype_is_int(to))
     return (dtype_is_int(from) ? between_integers : truncated)(shader, to, from, value);
   DType t = computed_in(to);
@@ -222,7 +240,7 @@ const char *wgsl_compute(Emitter *self, const UOp *node, const char *const *oper
   if (node->op == OP_CAST) return cast(shader, to, from, x[0]);
   if (node->op == OP_BITCAST)
     return wgsl_wrapped(shader, to,
-                        formed(shader, to >= DT_FLOAT32 ? "$0 + u$3(zero)" : "$0", to, x));
+                        formed(shader, to >= DT_FLOAT32 ? "$0 + b$3(zero)" : "$0", to, x));
   if (from == DT_BOOL) return wgsl_let(shader, bool_forms[node->op], x);
   if (dtype_is_int(from)) return integer_op(shader, node, from, x);
   if (may_round_twice(node) && computed_in(from) == from) return real(shader, OP_MULACC, from, x);

@@ -1,4 +1,4 @@
-// A shader's bindings, memory, blocks and functions. render/lanes.c drives this.
+// A shader's names, blocks and functions. render/lanes.c drives this.
 #include <math.h>
 
 #include "ir/build.h"
@@ -6,12 +6,12 @@
 
 static CPrinter *printer_of(Emitter *self) { return &((Shader *)self)->function.printer; }
 
-static const char *new_name(Shader *shader, const char *prefix) {
+const char *wgsl_name(Shader *shader, const char *prefix) {
   return FORMAT("$0$1", prefix, c_number(shader->function.printer.next_variable++));
 }
 
 const char *wgsl_let(Shader *shader, const char *pattern, const char *const *arguments) {
-  const char *name = new_name(shader, "v");
+  const char *name = wgsl_name(shader, "v");
   LINE(&shader->function.printer, "let $0 = $1;", name, c_format(pattern, arguments));
   return name;
 }
@@ -20,12 +20,11 @@ const char *wgsl_let(Shader *shader, const char *pattern, const char *const *arg
 const char *wgsl_constant(Shader *shader, DType t, Scalar value) {
   if (t == DT_BOOL) return scalar_to_bits(t, value) ? "true" : "false";
   uint64_t bits = dtype_is_float(t) ? scalar_to_bits(t, value) : (uint64_t)scalar_exact(t, value);
-  const char *name = new_name(shader, "c"), *width = wgsl_width(t);
+  const char *name = wgsl_name(shader, "c");
   c_expand(&shader->function.constants,
-           dtype_is_float(t) ? "  let $0 = u$2($1) + u$2(zero);\n" : "  let $0 = u$2($1);\n",
-           STRINGS(name,
-                   dtype_bytes(t) == 8 ? FORMAT("$0lu", c_number(bits)) : c_number((uint32_t)bits),
-                   width));
+           is_wide(t) ? "  let $0 = b64($1u$3, $2u$3);\n" : "  let $0 = $1u$3;\n",
+           STRINGS(name, c_number((uint32_t)bits), c_number(bits >> 32),
+                   dtype_is_float(t) ? " + zero" : ""));
   return name;
 }
 
@@ -35,7 +34,7 @@ static const char *constant(Emitter *self, DType t, Scalar value) {
 
 static const char *copy(Emitter *self, DType t, const char *value) {
   (void)t;
-  const char *name = new_name((Shader *)self, "a");
+  const char *name = wgsl_name((Shader *)self, "a");
   LINE(printer_of(self), "var $0 = $1;", name, value);
   return name;
 }
@@ -45,55 +44,27 @@ static void assign(Emitter *self, DType t, const char *name, const char *value) 
   LINE(printer_of(self), "$0 = $1;", name, value);
 }
 
-// Narrow elements share a word with those of other threads, so what writes them must be atomic.
-static bool is_atomic(const Shader *shader, const UOp *memory) {
-  const Signature *signature = shader->signature;
-  return dtype_bytes(memory->dtype) < 4 &&
-         (memory->op == OP_DEFINE_LOCAL ||
-          signature->buffers.items[map_get_index(&signature->slots, memory)].is_written);
-}
-
-static const char *word_type(const Shader *shader, const UOp *memory) {
-  return FORMAT(is_atomic(shader, memory) ? "atomic<u$0>" : "u$0", wgsl_width(memory->dtype));
-}
-
-// A variable that fits in a u32 is given as one, which converts as its u64 would, so that the
-// device need not have that type.
 static const char *leaf(Emitter *self, const UOp *node) {
   Shader *shader = (Shader *)self;
-  if (node->op == OP_SPECIAL) {
-    LaunchAxis axis = launch_axis_of(node);
-    return format_string("%s.%c", axis.is_local ? "thread" : "group", "xyz"[axis.dimension]);
-  }
-  size_t slot = (size_t)map_get_index(&shader->signature->slots, node);
   if (node->op == OP_DEFINE_VAR)
-    return LET(shader,
-               dtype_bytes(node->dtype) == 8 ? "u64(values[$0].x) | (u64(values[$0].y) << 32u)"
-                                             : "values[$0].x",
-               c_number(slot + 1));
-  if (node->op == OP_DEFINE_GLOBAL) {
-    const char *name = FORMAT("data$0", c_number(node->arg.integer));
-    c_expand(&shader->globals, "@group(0) @binding($0) " WGSL_BUFFER "$1: array<$2>;\n",
-             STRINGS(c_number(slot + 1), name, word_type(shader, node)));
-    return name;
-  }
-  const char *name = new_name(shader, "local");
-  Wide length = MAX(arg_item(node->arg, 1).integer, 1);
-  c_expand(&shader->globals, "var<workgroup> $0: array<$1, $2>;\n",
-           STRINGS(name, word_type(shader, node),
-                   c_number(ceil_div(length * MIN(dtype_bytes(node->dtype), 4), 4))));
-  return name;
+    return wgsl_given(1 + (size_t)map_get_index(&shader->signature->slots, node));
+  if (node->op != OP_SPECIAL) return wgsl_memory(shader, node);
+  LaunchAxis axis = launch_axis_of(node);
+  return format_string("%s.%c", axis.is_local ? "thread" : "group", "xyz"[axis.dimension]);
 }
 
 static const char *open_block(Emitter *self, const UOp *opener, const char *const *operands) {
   Shader *shader = (Shader *)self;
-  const char *counter = new_name(shader, "r");
+  const char *counter = wgsl_name(shader, "r");
   double repeats = LIST_LAST(shader->repeats);
   if (opener->op == OP_IF) {
     LINE(printer_of(self), "if $0 {", operands[0]);
   } else {
-    LINE(printer_of(self), "for (var $0 = $1; $2; $0 += 1) {", counter, operands[0],
-         wgsl_less(opener->dtype, counter, operands[1]));
+    DType t = opener->dtype;
+    LINE(printer_of(self), "for (var $0 = $1; $2; $0 = $3) {", counter, operands[0],
+         FORMAT(wgsl_integer_form(shader, OP_CMPLT, t, dtype_is_signed(t)), counter, operands[1]),
+         FORMAT(wgsl_integer_form(shader, OP_ADD, t, false), counter,
+                is_wide(t) ? "b64(1u, 0u)" : "1u"));
     repeats = fmin(repeats * most_trips(opener), LOOP_CAP);
     if (!shader->function.is_routine) shader->trips += repeats;
   }
@@ -110,74 +81,6 @@ static void close_block(Emitter *self, const UOp *opener, const char *counter) {
 
 static void barrier(Emitter *self) {
   c_line(printer_of(self), "storageBarrier(); workgroupBarrier();", NULL);
-}
-
-// Where a piece starts: the index of a word and, if its units are narrower, the bit within that.
-typedef struct {
-  const char *index, *shift;
-} Place;
-
-static Place place_of(Shader *shader, const Piece *piece) {
-  int bits = 8 * dtype_bytes(piece->memory->dtype);
-  const char *element = LET(shader, piece->gate ? "select(0u, u32($0) + $1u, $2)" : "u32($0) + $1u",
-                            piece->offset, c_number(piece->skipped), piece->gate);
-  if (bits >= 32) return (Place){element, NULL};
-  const char *index = LET(shader, "$0 >> $1u", element, c_number(ceil_log2(32 / bits)));
-  if (dtype_bytes(piece->unit) == 4) return (Place){index, NULL};
-  return (Place){index, LET(shader, "($0 * $1u) & 31u", element, c_number(bits))};
-}
-
-static const char *word_at(const Piece *piece, Place place, int word) {
-  return FORMAT(word ? "$0[$1 + $2u]" : "$0[$1]", piece->pointer, place.index, c_number(word));
-}
-
-// Where it is gated off it reads the start of the memory, with no branch.
-static void load(Emitter *self, const Piece *piece, const char **units) {
-  Shader *shader = (Shader *)self;
-  Place place = place_of(shader, piece);
-  const char *form = is_atomic(shader, piece->memory) ? "atomicLoad(&$0)" : "$0", *word = NULL;
-  for (int i = 0; i < piece->count; i++) {
-    if (!word || !place.shift)
-      word = LET(shader, piece->gate ? "select(u$2(0), $0, $1)" : "$0",
-                 FORMAT(form, word_at(piece, place, i)), piece->gate, wgsl_width(piece->unit));
-    units[i] = !place.shift ? word
-                            : wgsl_wrapped(shader, piece->unit,
-                                           LET(shader, "$0 >> ($1 + $2u)", word, place.shift,
-                                               c_number(i * dtype_bits(piece->unit))));
-  }
-}
-
-// Bits that are the same before and after never change, so storing what is there disturbs no
-// reader.
-static void store_packed(Shader *shader, const Piece *piece, Place place,
-                         const char *const *units) {
-  int bits = dtype_bits(piece->unit), total = bits * piece->count;
-  Text joined = {0};
-  for (int i = 0; i < piece->count; i++)
-    c_expand(&joined, "$0(($1 & $2u) << $3u)",
-             STRINGS(i ? " | " : "", units[i], c_number((1 << bits) - 1), c_number(i * bits)));
-  const char *value = LET(shader, "($0) << $1", text_string(&joined), place.shift);
-  LINE(&shader->function.printer,
-       total == 32 ? "atomicStore(&$0, $1);"
-                   : "atomicAnd(&$0, $1 | ~($2u << $3)); atomicOr(&$0, $1);",
-       word_at(piece, place, 0), value, c_number(((Wide)1 << total) - 1), place.shift);
-}
-
-static void store(Emitter *self, const Piece *gated, const char *const *units) {
-  Shader *shader = (Shader *)self;
-  CPrinter *printer = printer_of(self);
-  Piece piece = *gated;
-  piece.gate = NULL;
-  if (gated->gate) {
-    LINE(printer, "if $0 {", gated->gate);
-    printer->depth++;
-  }
-  Place place = place_of(shader, &piece);
-  if (place.shift) store_packed(shader, &piece, place, units);
-  for (int i = 0; !place.shift && i < piece.count; i++)
-    LINE(printer, is_atomic(shader, piece.memory) ? "atomicStore(&$0, $1);" : "$0 = $1;",
-         word_at(&piece, place, i), units[i]);
-  if (gated->gate) c_close_block(printer);
 }
 
 static const char *pack(Emitter *self, DType t, const char *const pair[2]) {
@@ -228,9 +131,9 @@ static void define_routine(Shader *shader, const Routine *routine) {
   }
   const char *parameters[3];
   for (int i = 0; i < routine->parameter_count; i++)
-    parameters[i] = FORMAT("x$0: u$1", uop_name(routine->parameters[i]),
+    parameters[i] = FORMAT("x$0: b$1", uop_name(routine->parameters[i]),
                            wgsl_width(routine->parameters[i]->dtype));
-  c_expand(&shader->globals, "fn $0($1) -> u$2 {\n$3  return $4;\n}\n",
+  c_expand(&shader->globals, "fn $0($1) -> b$2 {\n$3  return $4;\n}\n",
            STRINGS(routine->name, c_joined(parameters, routine->parameter_count),
                    wgsl_width(routine->result->dtype), body_of(&shader->function),
                    map_get(&names, routine->result)));
@@ -240,7 +143,7 @@ static void define_routine(Shader *shader, const Routine *routine) {
 static void watch_loops(Shader *shader) {
   if (!(shader->renderer->features & WGSL_ON_LAVAPIPE) || shader->trips < LOOP_CAP / 2.0) return;
   c_expand(&shader->globals, "@group(0) @binding($0) " WGSL_LOOP_FLAG ": u32;\n",
-           STRINGS(c_number(shader->signature->buffers.count + 1)));
+           STRINGS(c_number(shader->binding_count + 1)));
   text_put(&shader->function.printer.body, "  var trips = 0u;\n"
                                            "  while trips < zero + 2u { trips++; }\n"
                                            "  if trips != 2u { was_stopped = 1u; }\n");
@@ -256,8 +159,8 @@ const char *render_wgsl(const Renderer *self, const char *name, UOp *const *node
                                .open = open_block,
                                .close = close_block,
                                .barrier = barrier,
-                               .load = load,
-                               .store = store,
+                               .load = wgsl_load,
+                               .store = wgsl_store,
                                .pack = pack,
                                .unpack = unpack},
                    .renderer = self,
@@ -266,9 +169,11 @@ const char *render_wgsl(const Renderer *self, const char *name, UOp *const *node
   LIST_PUSH(shader.repeats, 1);
   text_put(&shader.globals, "// ");
   text_identifier(&shader.globals, name);
-  text_put(&shader.globals, "\n@id(0) override size_x: u32;\n@id(1) override size_y: u32;\n"
-                            "@id(2) override size_z: u32;\nvar<private> zero: u32;\n"
-                            "@group(0) @binding(0) var<storage, read> values: array<vec2<u32>>;\n");
+  text_put(&shader.globals,
+           "\n@id(0) override size_x: u32;\n@id(1) override size_y: u32;\n"
+           "@id(2) override size_z: u32;\nalias b32 = u32;\nalias b64 = vec2<u32>;\n"
+           "var<private> zero: u32;\n");
+  wgsl_bind_buffers(&shader);
   emit_lanes(&shader.emitter, self, nodes, count);
   watch_loops(&shader);
   c_expand(&shader.globals,
@@ -278,6 +183,7 @@ const char *render_wgsl(const Renderer *self, const char *name, UOp *const *node
            STRINGS(body_of(&shader.function)));
   for (size_t i = 0; i < shader.routines.count; i++)
     define_routine(&shader, &shader.routines.items[i]);
-  wgsl_define_comparisons(&shader);
+  wgsl_define_float_functions(&shader);
+  wgsl_define_wide(&shader);
   return text_string(&shader.globals);
 }

@@ -1,17 +1,21 @@
 // WGSL for WebGPU, and what its shaders expect of the runtime.
 //
-// All bindings are storage buffers of group 0. The first is read-only, and has a uint64 that is 0
-// and then the bits of each variable. The kernel's buffers follow. The overrides 0 to 2 are the
-// size of a work group.
+// Binding 0 is a uniform buffer of uint64s: a 0, and then the bits of each variable. Each of the
+// kernel's buffers has one of the next bindings. The overrides 0 to 2 are the size of a work group.
 #pragma once
 
 #include "render/renderer.h"
 
-enum { WGSL_ON_LAVAPIPE = 1 }; // Renderer.features
+// Renderer.features is the flag, plus WGSL_ONE_BINDING for each storage buffer that may be bound.
+enum { WGSL_ON_LAVAPIPE = 1, WGSL_ONE_BINDING = 2 };
 
 // How each binding but the first is declared.
 #define WGSL_BUFFER "var<storage, read_write> "
 // A shader that could reach LOOP_CAP has this last binding, and sets it if a loop ended early.
 #define WGSL_LOOP_FLAG WGSL_BUFFER "was_stopped"
+// Where there are more buffers than bindings, this line gives each one's binding and whether it is
+// read or written, as in " 1w 2r 2r". Those that share lie end to end, and after the variables
+// comes the word at which each buffer starts.
+#define WGSL_SHARING "// The buffers' bindings:"
 
 Render render_wgsl;

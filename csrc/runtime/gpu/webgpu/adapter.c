@@ -4,9 +4,16 @@
 #include "runtime/gpu/library.h"
 #include "runtime/gpu/webgpu/webgpu.h"
 
-enum { LIBRARY_VERSION = 29 }; // each major one changes the structures
+// A byte for each part. Even a patch may change the structures.
+enum { LIBRARY_VERSION = 0x1d0001 };
+// What every adapter has. Metal has 31 slots for all kinds of buffers, the library's own included.
+enum { STANDARD_BINDINGS = 8, STANDARD_THREADS = 256, METAL_BINDINGS = 28 };
 
 WebgpuFunctions wgpu;
+
+static const char *version_name(unsigned version) {
+  return format_string("%u.%u.%u", version >> 16, version >> 8 & 255, version & 255);
+}
 
 static const char *open_library(void **instance) {
   static const Library library = {
@@ -20,17 +27,17 @@ static const char *open_library(void **instance) {
   };
   const char *absence = library_load(&library, symbols, COUNT_OF(symbols));
   if (absence || *instance) return absence;
-  unsigned version = wgpu.wgpuGetVersion() >> 24;
+  unsigned version = wgpu.wgpuGetVersion() >> 8;
   if (version != LIBRARY_VERSION)
-    return format_string("it needs wgpu-native %d, which uopc[webgpu] brings, and found %u",
-                         LIBRARY_VERSION, version);
+    return format_string("it needs wgpu-native %s, which uopc[webgpu] brings, and found %s",
+                         version_name(LIBRARY_VERSION), version_name(version));
   WGPUInstanceExtras extras = {.chain.sType = WGPUSType_InstanceExtras,
                                .backends = WGPUInstanceBackend_Primary};
   *instance = wgpu.wgpuCreateInstance(&(WGPUInstanceDescriptor){.nextInChain = &extras});
   return *instance ? NULL : "WebGPU cannot be started";
 }
 
-static const char *choose_adapter(Gpu *gpu, void *instance) {
+static const char *choose_adapter(Gpu *gpu, void *instance, bool *is_metal) {
   static const uint32_t kinds[] = {WGPUAdapterType_DiscreteGPU, WGPUAdapterType_IntegratedGPU,
                                    WGPUAdapterType_Unknown, WGPUAdapterType_CPU};
   size_t count = wgpu.wgpuInstanceEnumerateAdapters(instance, NULL, NULL);
@@ -43,6 +50,7 @@ static const char *choose_adapter(Gpu *gpu, void *instance) {
       wgpu.wgpuAdapterGetInfo(adapters[i], &info);
       if (info.adapterType == kinds[kind] && passed++ == gpu->index) {
         gpu->device.handle = adapters[i];
+        *is_metal = info.backendType == WGPUBackendType_Metal;
         snprintf(gpu->description, sizeof gpu->description, "%.*s, %.*s", (int)info.device.length,
                  info.device.data, (int)info.description.length, info.description.data);
       }
@@ -60,14 +68,15 @@ static bool take_feature(Context *context, int feature) {
   return true;
 }
 
-static void read_limits(Gpu *gpu, Context *context) {
+static void read_limits(Gpu *gpu, Context *context, bool is_metal) {
   WGPULimits *limits = &context->limits;
   wgpu.wgpuAdapterGetLimits(context->adapter, limits);
   limits->maxImmediateSize = 0; // which would need a feature
   limits->maxStorageBuffersPerShaderStage =
-      MIN(limits->maxStorageBuffersPerShaderStage, MOST_BINDINGS);
+      MIN(limits->maxStorageBuffersPerShaderStage, is_metal ? METAL_BINDINGS : MOST_BINDINGS);
   // Shaders count elements in 32 bits.
-  limits->maxStorageBufferBindingSize = MIN(limits->maxStorageBufferBindingSize, UINT32_MAX - 3);
+  limits->maxStorageBufferBindingSize =
+      MIN(MIN(limits->maxStorageBufferBindingSize, limits->maxBufferSize), UINT32_MAX - 3);
   Target *target = &gpu->renderer.target;
   target->group_threads = (int)MIN(limits->maxComputeInvocationsPerWorkgroup, 1024);
   uint32_t sizes[] = {limits->maxComputeWorkgroupSizeX, limits->maxComputeWorkgroupSizeY,
@@ -85,17 +94,21 @@ const char *webgpu_find(Gpu *gpu) {
   Renderer *renderer = &gpu->renderer;
   renderer->has_packed_half = false;
   renderer->target.global_max[0] = UINT16_MAX;
-  renderer->target.shared_max = 32 << 10;
+  renderer->target.shared_max = 16 << 10;
+  renderer->target.group_threads = STANDARD_THREADS;
+  renderer->target.local_max[0] = renderer->target.local_max[1] = STANDARD_THREADS;
+  renderer->features = STANDARD_BINDINGS * WGSL_ONE_BINDING;
+  bool is_metal = false;
   const char *absence = open_library(&instance);
-  if (absence || (absence = choose_adapter(gpu, instance))) return absence;
+  if (absence || (absence = choose_adapter(gpu, instance, &is_metal))) return absence;
   Context *context = gpu->context = heap_alloc(sizeof *context);
   context->adapter = gpu->device.handle;
   context->lock = (Lock)LOCK_FREE;
-  read_limits(gpu, context);
-  bool has_int64 = take_feature(context, WGPUNativeFeature_ShaderInt64);
-  if (!has_int64) renderer->scalars &= ~(1u << DT_INT64 | 1u << DT_UINT64);
-  if (!has_int64 || !take_feature(context, WGPUNativeFeature_ShaderF64))
+  read_limits(gpu, context, is_metal);
+  if (!take_feature(context, WGPUNativeFeature_ShaderF64) ||
+      !take_feature(context, WGPUNativeFeature_ShaderInt64))
     renderer->scalars &= ~(1u << DT_FLOAT64);
-  renderer->features = strstr(gpu->description, "llvmpipe") ? WGSL_ON_LAVAPIPE : 0;
+  renderer->features = context->limits.maxStorageBuffersPerShaderStage * WGSL_ONE_BINDING;
+  if (strstr(gpu->description, "llvmpipe")) renderer->features |= WGSL_ON_LAVAPIPE;
   return NULL;
 }

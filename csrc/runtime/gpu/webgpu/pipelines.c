@@ -1,4 +1,5 @@
 // A shader becomes a pipeline for each size of work group that it is launched with.
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "runtime/gpu/webgpu/webgpu.h"
@@ -8,13 +9,6 @@ typedef struct Pipeline {
   void *handle;
   struct Pipeline *next;
 } Pipeline;
-
-struct LoadedShader {
-  void *module, *bindings, *layout;
-  size_t binding_count;
-  bool watches_loops;
-  Pipeline *pipelines;
-};
 
 static WGPUStringView string_view(const char *text) { return (WGPUStringView){text, strlen(text)}; }
 
@@ -32,29 +26,58 @@ static size_t occurrences(const char *source, size_t bytes, const char *text) {
 }
 
 static void create_layouts(Context *context, LoadedShader *shader) {
-  WGPUBindGroupLayoutEntry entries[MOST_BINDINGS];
-  for (uint32_t i = 0; i < shader->binding_count; i++)
-    entries[i] = (WGPUBindGroupLayoutEntry){
-        .binding = i,
-        .visibility = WGPUShaderStage_Compute,
-        .buffer.type = i ? WGPUBufferBindingType_Storage : WGPUBufferBindingType_ReadOnlyStorage};
+  WGPUBindGroupLayoutEntry entries[1 + MOST_BINDINGS];
+  size_t count = 1 + shader->binding_count + shader->watches_loops;
+  for (uint32_t i = 0; i < count; i++)
+    entries[i] = (WGPUBindGroupLayoutEntry){.binding = i,
+                                            .visibility = WGPUShaderStage_Compute,
+                                            .buffer.type = i ? WGPUBufferBindingType_Storage
+                                                             : WGPUBufferBindingType_Uniform};
   shader->bindings = wgpu.wgpuDeviceCreateBindGroupLayout(
-      context->device,
-      &(WGPUBindGroupLayoutDescriptor){.entryCount = shader->binding_count, .entries = entries});
+      context->device, &(WGPUBindGroupLayoutDescriptor){.entryCount = count, .entries = entries});
   shader->layout = wgpu.wgpuDeviceCreatePipelineLayout(
       context->device, &(WGPUPipelineLayoutDescriptor){.bindGroupLayoutCount = 1,
                                                        .bindGroupLayouts = &shader->bindings});
 }
 
-LoadedShader *webgpu_load(Context *context, const char *source, size_t bytes) {
-  size_t binding_count = 1 + occurrences(source, bytes, WGSL_BUFFER);
-  if (binding_count > context->limits.maxStorageBuffersPerShaderStage)
+// `line` is what follows WGSL_SHARING, and ends in a newline; or NULL.
+static void read_sharing(Context *context, LoadedShader *shader, const char *line) {
+  for (size_t i = 0; i < shader->buffer_count && !context->status; i++) {
+    char *end = NULL;
+    bool has_number = line && line[0] == ' ' && isdigit((unsigned char)line[1]);
+    size_t binding = has_number ? strtoul(line, &end, 10) : line ? 0 : i + 1;
+    if (binding < 1 || binding > shader->binding_count || (end && *end != 'r' && *end != 'w'))
+      webgpu_report(context, STATUS_REFUSED, "it gives buffer %zu no binding", i);
+    shader->buffers[i].binding = (uint8_t)binding;
+    shader->buffers[i].is_written = end && *end == 'w';
+    line = end ? end + 1 : NULL;
+  }
+}
+
+static LoadedShader *new_shader(Context *context, const char *source, size_t bytes) {
+  size_t bindings = occurrences(source, bytes, WGSL_BUFFER);
+  if (bindings > context->limits.maxStorageBuffersPerShaderStage)
     webgpu_report(context, STATUS_REFUSED, "it binds %zu buffers, and the adapter allows %u",
-                  binding_count, context->limits.maxStorageBuffersPerShaderStage);
-  LoadedShader *shader = context->status ? NULL : new_zeroed(context, sizeof *shader);
+                  bindings, context->limits.maxStorageBuffersPerShaderStage);
+  bool watches_loops = occurrences(source, bytes, WGSL_LOOP_FLAG);
+  const char *found = memmem(source, bytes, WGSL_SHARING, strlen(WGSL_SHARING));
+  const char *end = found ? memchr(found, '\n', source + bytes - found) : NULL;
+  const char *line = end ? found + strlen(WGSL_SHARING) : NULL;
+  size_t count = line ? occurrences(line, end - line, " ") : bindings - watches_loops;
+  LoadedShader *shader = new_zeroed(context, sizeof *shader + count * sizeof *shader->buffers);
   if (!shader) return NULL;
-  shader->binding_count = binding_count;
-  shader->watches_loops = occurrences(source, bytes, WGSL_LOOP_FLAG);
+  shader->binding_count = bindings - watches_loops;
+  shader->watches_loops = watches_loops;
+  shader->buffer_count = count;
+  read_sharing(context, shader, line);
+  if (!context->status) return shader;
+  free(shader);
+  return NULL;
+}
+
+LoadedShader *webgpu_load(Context *context, const char *source, size_t bytes) {
+  LoadedShader *shader = new_shader(context, source, bytes);
+  if (!shader) return NULL;
   WGPUShaderSourceWGSL wgsl = {.chain.sType = WGPUSType_ShaderSourceWGSL, .code = {source, bytes}};
   shader->module = wgpu.wgpuDeviceCreateShaderModule(
       context->device, &(WGPUShaderModuleDescriptor){.nextInChain = &wgsl});
@@ -76,7 +99,7 @@ void webgpu_unload(LoadedShader *shader) {
   free(shader);
 }
 
-static void *find_pipeline(Context *context, LoadedShader *shader, const unsigned threads[3]) {
+void *webgpu_pipeline(Context *context, LoadedShader *shader, const unsigned threads[3]) {
   Pipeline *pipeline = shader->pipelines;
   for (; pipeline; pipeline = pipeline->next)
     if (memcmp(pipeline->threads, threads, sizeof pipeline->threads) == 0) return pipeline->handle;
@@ -95,58 +118,4 @@ static void *find_pipeline(Context *context, LoadedShader *shader, const unsigne
   *pipeline = (Pipeline){{threads[0], threads[1], threads[2]}, handle, shader->pipelines};
   shader->pipelines = pipeline;
   return handle;
-}
-
-static void *bind_arguments(Context *context, const KernelCall *call, size_t buffer_count) {
-  const LoadedShader *shader = call->function;
-  if (call->count > buffer_count)
-    wgpu.wgpuQueueWriteBuffer(context->queue, context->values, sizeof(uint64_t),
-                              call->arguments + buffer_count,
-                              (call->count - buffer_count) * sizeof(uint64_t));
-  WGPUBindGroupEntry entries[MOST_BINDINGS];
-  for (uint32_t i = 0; i < shader->binding_count; i++)
-    entries[i] =
-        (WGPUBindGroupEntry){.binding = i,
-                             .buffer = !i                  ? context->values
-                                       : i <= buffer_count ? as_buffer(call->arguments[i - 1])
-                                                           : context->loop_flag,
-                             .size = UINT64_MAX}; // all of it
-  return wgpu.wgpuDeviceCreateBindGroup(
-      context->device, &(WGPUBindGroupDescriptor){.layout = shader->bindings,
-                                                  .entryCount = shader->binding_count,
-                                                  .entries = entries});
-}
-
-static void dispatch(Context *context, void *pipeline, void *bound, const unsigned groups[3]) {
-  void *encoder = wgpu.wgpuDeviceCreateCommandEncoder(context->device, NULL);
-  void *pass = wgpu.wgpuCommandEncoderBeginComputePass(encoder, NULL);
-  wgpu.wgpuComputePassEncoderSetPipeline(pass, pipeline);
-  wgpu.wgpuComputePassEncoderSetBindGroup(pass, 0, bound, 0, NULL);
-  wgpu.wgpuComputePassEncoderDispatchWorkgroups(pass, groups[0], groups[1], groups[2]);
-  wgpu.wgpuComputePassEncoderEnd(pass);
-  wgpu.wgpuComputePassEncoderRelease(pass);
-  webgpu_submit(context, encoder);
-}
-
-// It waits, so that the launch itself fails and nothing takes the kernel's outputs as computed.
-static void check_loops(Context *context) {
-  uint32_t was_stopped = 0;
-  webgpu_download(context, &was_stopped, context->loop_flag, sizeof was_stopped);
-  if (!was_stopped) return;
-  webgpu_upload(context, context->loop_flag, &(uint32_t){0}, sizeof was_stopped);
-  webgpu_report(context, STATUS_REFUSED,
-                "this version of lavapipe stops a thread's loops after %d trips in all", LOOP_CAP);
-}
-
-void webgpu_launch(Context *context, const KernelCall *call) {
-  LoadedShader *shader = call->function;
-  size_t buffer_count = shader->binding_count - 1 - shader->watches_loops;
-  if (buffer_count > call->count)
-    webgpu_report(context, STATUS_REFUSED, "its source binds more buffers than it is given");
-  void *pipeline = context->status ? NULL : find_pipeline(context, shader, call->threads);
-  if (!pipeline) return;
-  void *bound = bind_arguments(context, call, buffer_count);
-  if (!context->status) dispatch(context, pipeline, bound, call->groups);
-  wgpu.wgpuBindGroupRelease(bound);
-  if (shader->watches_loops) check_loops(context);
 }

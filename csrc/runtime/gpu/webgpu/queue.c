@@ -4,7 +4,7 @@
 
 #include "runtime/gpu/webgpu/webgpu.h"
 
-enum { WORD_BYTES = 4, STAGING_BYTES = 16 << 20 };
+enum { STAGING_BYTES = 16 << 20 };
 
 static size_t in_whole_words(size_t bytes) { return ceil_div(bytes, WORD_BYTES) * WORD_BYTES; }
 
@@ -66,7 +66,7 @@ static void *new_buffer(Context *context, uint64_t usage, size_t bytes) {
 }
 
 void *webgpu_allocate(Context *context, size_t bytes) {
-  uint64_t most = MIN(context->limits.maxStorageBufferBindingSize, context->limits.maxBufferSize);
+  uint64_t most = context->limits.maxStorageBufferBindingSize;
   if (bytes > most)
     webgpu_report(context, STATUS_NO_MEMORY, "one buffer can have at most %llu bytes",
                   (unsigned long long)most);
@@ -90,7 +90,8 @@ void webgpu_open(Context *context) {
     return;
   }
   context->queue = wgpu.wgpuDeviceGetQueue(context->device);
-  context->values = webgpu_allocate(context, (1 + MOST_ARGUMENTS) * sizeof(uint64_t));
+  context->values =
+      new_buffer(context, WGPUBufferUsage_Uniform, (2 + MOST_ARGUMENTS) * sizeof(uint64_t));
   context->loop_flag = webgpu_allocate(context, WORD_BYTES);
   context->staging = new_buffer(context, WGPUBufferUsage_MapRead, STAGING_BYTES);
   if (context->status) webgpu_close(context);
@@ -100,6 +101,9 @@ void webgpu_close(Context *context) {
   void *buffers[] = {context->values, context->loop_flag, context->staging};
   for (size_t i = 0; i < COUNT_OF(buffers); i++)
     if (buffers[i]) wgpu.wgpuBufferRelease(buffers[i]);
+  for (size_t i = 0; i < COUNT_OF(context->pools); i++)
+    if (context->pools[i]) wgpu.wgpuBufferRelease(context->pools[i]);
+  memset(context->pools, 0, sizeof context->pools);
   wgpu.wgpuQueueRelease(context->queue);
   wgpu.wgpuDeviceRelease(context->device);
   context->device = NULL;
@@ -118,6 +122,7 @@ void webgpu_finish(Context *context) {
 }
 
 void webgpu_upload(Context *context, void *buffer, const void *source, size_t bytes) {
+  if (context->status) return;
   size_t whole = bytes - bytes % WORD_BYTES;
   char last[WORD_BYTES] = {0};
   memcpy(last, (const char *)source + whole, bytes - whole);

@@ -26,7 +26,8 @@ extern WebgpuFunctions wgpu;
 #undef FUNCTION
 
 enum { STATUS_REFUSED = 1, STATUS_NO_MEMORY };
-enum { MOST_BINDINGS = 128, MOST_ARGUMENTS = 1024 };
+enum { MOST_BINDINGS = 128, MOST_ARGUMENTS = 1024 }; // the first counts storage buffers
+enum { WORD_BYTES = 4 };
 
 // It is the Gpu's `context`, from when the adapter is found until the process ends.
 typedef struct {
@@ -37,7 +38,8 @@ typedef struct {
 
   Lock lock;
   void *device, *queue, *values, *loop_flag, *staging; // while it is open
-  Status status;                                       // of the calls since the lock was taken
+  void *pools[1 + MOST_BINDINGS]; // for the buffers that share each binding, or NULL
+  Status status;                  // of the calls since the lock was taken
   bool is_lost;
   char message[2048]; // of the latest error
 } Context;
@@ -69,8 +71,23 @@ void webgpu_copy(Context *context, void *destination, void *source, size_t offse
 void webgpu_download(Context *context, void *destination, void *buffer, size_t bytes);
 
 // pipelines.c
-typedef struct LoadedShader LoadedShader;
+typedef struct {
+  void *module, *bindings, *layout;
+  size_t binding_count; // for the kernel's buffers
+  bool watches_loops;
+  struct Pipeline *pipelines;
+  size_t buffer_count;
+  struct {
+    uint8_t binding;
+    bool is_written; // known only if some bindings are shared
+  } buffers[];
+} LoadedShader;
+
 LoadedShader *webgpu_load(Context *context, const char *source,
                           size_t bytes); // NULL after an error
 void webgpu_unload(LoadedShader *shader);
+void *webgpu_pipeline(Context *context, LoadedShader *shader,
+                      const unsigned threads[3]); // likewise
+
+// launch.c
 void webgpu_launch(Context *context, const KernelCall *call);
