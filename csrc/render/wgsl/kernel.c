@@ -169,10 +169,8 @@ const char *render_wgsl(const Renderer *self, const char *name, UOp *const *node
   LIST_PUSH(shader.repeats, 1);
   text_put(&shader.globals, "// ");
   text_identifier(&shader.globals, name);
-  text_put(&shader.globals,
-           "\n@id(0) override size_x: u32;\n@id(1) override size_y: u32;\n"
-           "@id(2) override size_z: u32;\nalias b32 = u32;\nalias b64 = vec2<u32>;\n"
-           "var<private> zero: u32;\n");
+  text_put(&shader.globals, "\n" WGSL_GROUP_SIZE "\nalias b32 = u32;\nalias b64 = vec2<u32>;\n"
+                            "var<private> zero: u32;\n");
   wgsl_bind_buffers(&shader);
   emit_lanes(&shader.emitter, self, nodes, count);
   watch_loops(&shader);

@@ -1,7 +1,7 @@
 // WGSL for WebGPU, and what its shaders expect of the runtime.
 //
 // Binding 0 is a uniform buffer of uint64s: a 0, and then the bits of each variable. Each of the
-// kernel's buffers has one of the next bindings. The overrides 0 to 2 are the size of a work group.
+// kernel's buffers has one of the next bindings.
 #pragma once
 
 #include "render/renderer.h"
@@ -9,6 +9,9 @@
 // Renderer.features is the flag, plus WGSL_ONE_BINDING for each storage buffer that may be bound.
 enum { WGSL_ON_LAVAPIPE = 1, WGSL_ONE_BINDING = 2 };
 
+// The size of a work group. The runtime puts constants in their place, since wgpu's pass that gives
+// overrides their values can end the process.
+#define WGSL_GROUP_SIZE "override size_x: u32; override size_y: u32; override size_z: u32;"
 // How each binding but the first is declared.
 #define WGSL_BUFFER "var<storage, read_write> "
 // A shader that could reach LOOP_CAP has this last binding, and sets it if a loop ended early.

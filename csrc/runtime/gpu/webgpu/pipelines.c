@@ -1,5 +1,6 @@
 // A shader becomes a pipeline for each size of work group that it is launched with.
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/gpu/webgpu/webgpu.h"
@@ -75,13 +76,19 @@ static LoadedShader *new_shader(Context *context, const char *source, size_t byt
   return NULL;
 }
 
+static void *new_module(Context *context, const char *source) {
+  WGPUShaderSourceWGSL wgsl = {.chain.sType = WGPUSType_ShaderSourceWGSL,
+                               .code = string_view(source)};
+  return wgpu.wgpuDeviceCreateShaderModule(context->device,
+                                           &(WGPUShaderModuleDescriptor){.nextInChain = &wgsl});
+}
+
 LoadedShader *webgpu_load(Context *context, const char *source, size_t bytes) {
   LoadedShader *shader = new_shader(context, source, bytes);
   if (!shader) return NULL;
-  WGPUShaderSourceWGSL wgsl = {.chain.sType = WGPUSType_ShaderSourceWGSL, .code = {source, bytes}};
-  shader->module = wgpu.wgpuDeviceCreateShaderModule(
-      context->device, &(WGPUShaderModuleDescriptor){.nextInChain = &wgsl});
   create_layouts(context, shader);
+  if ((shader->source = new_zeroed(context, bytes + 1))) // the module is made to find its errors
+    wgpu.wgpuShaderModuleRelease(new_module(context, memcpy(shader->source, source, bytes)));
   if (!context->status) return shader;
   webgpu_unload(shader);
   return NULL;
@@ -95,22 +102,32 @@ void webgpu_unload(LoadedShader *shader) {
   }
   wgpu.wgpuPipelineLayoutRelease(shader->layout);
   wgpu.wgpuBindGroupLayoutRelease(shader->bindings);
-  wgpu.wgpuShaderModuleRelease(shader->module);
+  free(shader->source);
   free(shader);
+}
+
+static void *sized_module(Context *context, char *source, const unsigned threads[3]) {
+  char *line = strstr(source, WGSL_GROUP_SIZE), constants[sizeof WGSL_GROUP_SIZE];
+  size_t room = strlen(WGSL_GROUP_SIZE);
+  snprintf(constants, sizeof constants, "const size_x = %u; const size_y = %u; const size_z = %u;",
+           threads[0], threads[1], threads[2]);
+  if (line) memcpy(memset(line, ' ', room), constants, strlen(constants));
+  void *module = new_module(context, source);
+  if (line) memcpy(line, WGSL_GROUP_SIZE, room);
+  return module;
 }
 
 void *webgpu_pipeline(Context *context, LoadedShader *shader, const unsigned threads[3]) {
   Pipeline *pipeline = shader->pipelines;
   for (; pipeline; pipeline = pipeline->next)
     if (memcmp(pipeline->threads, threads, sizeof pipeline->threads) == 0) return pipeline->handle;
-  WGPUConstantEntry sizes[] = {{NULL, string_view("0"), threads[0]},
-                               {NULL, string_view("1"), threads[1]},
-                               {NULL, string_view("2"), threads[2]}};
+  void *module = sized_module(context, shader->source, threads);
   void *handle = wgpu.wgpuDeviceCreateComputePipeline(
       context->device,
       &(WGPUComputePipelineDescriptor){
           .layout = shader->layout,
-          .compute = {NULL, shader->module, string_view(C_KERNEL_NAME), 3, sizes}});
+          .compute = {.module = module, .entryPoint = string_view(C_KERNEL_NAME)}});
+  wgpu.wgpuShaderModuleRelease(module);
   if (context->status || !(pipeline = new_zeroed(context, sizeof *pipeline))) {
     wgpu.wgpuComputePipelineRelease(handle);
     return NULL;

@@ -156,16 +156,9 @@ typedef struct {
 
 typedef struct {
   const void *nextInChain;
-  WGPUStringView key;
-  double value;
-} WGPUConstantEntry;
-
-typedef struct {
-  const void *nextInChain;
   void *module;
   WGPUStringView entryPoint;
-  size_t constantCount;
-  const WGPUConstantEntry *constants;
+  char unused_32[16];
 } WGPUComputeState;
 
 typedef struct {

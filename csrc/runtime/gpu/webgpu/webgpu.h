@@ -72,7 +72,8 @@ void webgpu_download(Context *context, void *destination, void *buffer, size_t b
 
 // pipelines.c
 typedef struct {
-  void *module, *bindings, *layout;
+  char *source;
+  void *bindings, *layout;
   size_t binding_count; // for the kernel's buffers
   bool watches_loops;
   struct Pipeline *pipelines;
