@@ -1,5 +1,6 @@
 """WEBGPU, on lavapipe unless there is a GPU."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import optional
 import pytest
-from handbuilt import barrier, compiled, integer, local, loop, parameter, run, special
-from test_vendors import CSRC, agrees
+from handbuilt import barrier, compiled, integer, local, loop, parameter, run, spec_of, special
+from test_vendors import CSRC, DOUBLES, agrees
 
 from uopc import Device, Tensor, UOp, Variable, dtypes
 from uopc.device import Buffer, CompileError
+from uopc.engine.realize import CompiledRunner
 from uopc.ops import Ops
+from uopc.renderer import ProgramSpec
 
 TESTS = Path(__file__).parents[1]
 
@@ -30,17 +33,43 @@ def webgpu(header):
     return "WEBGPU"
 
 
-def test_a_part_of_the_device_suite(webgpu):
-    chosen = "WEBGPU and (ops_in_kernels and -1- and not double or test_gpu_runtime)"
-    files = [TESTS / "codegen/test_arithmetic.py", TESTS / "gpu/test_gpu_runtime.py"]
-    options = ["-o", "addopts=", "-p", "no:cacheprovider", "--device", webgpu, "-k", chosen]
-    outcome = subprocess.run([sys.executable, "-m", "pytest", *options, *files], capture_output=True)
-    assert outcome.returncode == 0, outcome.stdout.decode()
+@pytest.fixture
+def on_lesser(webgpu, header, tmp_path):
+    """Runs Python on an adapter that has only what the standard promises, and gives its output."""
+    name = "libwgpu_native-release.so"
+    command = [optional.program("gcc"), "-shared", "-fPIC", DOUBLES / "lesser_wgpu.c", "-o"]
+    command += [tmp_path / name, "-I", header.parent, "-Wl,--no-as-needed", header.parent / name]
+    subprocess.run(command, check=True)
+
+    def python(*arguments, **environment):
+        environment |= {"LD_LIBRARY_PATH": str(tmp_path), "PYTEST_ADDOPTS": "-p no:cacheprovider"}
+        outcome = subprocess.run(
+            [sys.executable, *arguments],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+        )
+        assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+        return outcome.stdout
+
+    return python
+
+
+def test_everyday_programs_need_only_the_standard(on_lesser):
+    on_lesser("-m", "pytest", TESTS / "gpu/on_lesser_webgpu.py")
+
+
+def test_another_version_of_the_library_is_refused(on_lesser):
+    script = "import uopc; print(uopc.Device['WEBGPU'].why_absent)"
+    assert "and found 29.0.0" in on_lesser("-c", script, VERSION="0x1d000000")
 
 
 def test_declarations_agree_with_the_header(header, tmp_path):
     ours = (CSRC / "runtime/gpu/webgpu/structures.h").read_text()
-    checks = ['#include "runtime/gpu/webgpu/webgpu.def"']
+    checks = [(CSRC / "runtime/gpu/webgpu/webgpu.def").read_text()]
+    checks[0] = re.sub(
+        r"FUNCTION\((\w+), (\w+), void\)", r"static_assert(Like<\1>::is(\2));", checks[0]
+    )
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", ours, re.S):
         members = re.findall(r"\b(?!unused_)(\w+);", body)
         facts = ["sizeof({})", "alignof({})"]
@@ -101,14 +130,54 @@ def test_transfers_need_not_be_whole_words_or_fit_the_staging_buffer(webgpu):
     assert bytes(buffer.as_buffer()) == values.tobytes()
 
 
-def test_the_adapters_limits_are_named(webgpu):
-    total = sum(parameter(i).index(0).load() for i in range(1, 200))
-    with pytest.raises(CompileError, match="binds 201 buffers, and the adapter allows"):
-        compiled(webgpu, parameter(0).index(0).store(total))
+def test_a_buffer_that_cannot_be_bound_is_refused(webgpu):
     with pytest.raises(MemoryError, match="one buffer can have at most"):
         Buffer(webgpu, 2**33, dtypes.uint8).allocate()
 
 
-def test_a_tensor_program_is_cut_to_fit_the_bindings(webgpu):
-    terms = [Tensor([i, 1], webgpu) for i in range(70)]
-    assert sum(terms).tolist() == [sum(range(70)), 70]
+def test_more_buffers_than_bindings(webgpu):
+    """Of every width, all read and half of them written. The last element of each is left alone."""
+    types = [dtypes.int8, dtypes.int64, dtypes.uint16, dtypes.float32] * 35
+    thread, step = special("lidx0", 5), Variable("step", 0, 9)
+    places = [parameter(i, dtype).index(thread) for i, dtype in enumerate(types)]
+    sums = [
+        a.load() + (b.load().cast(dtypes.int) + step).cast(t)
+        for a, b, t in zip(places[:70], places[70:], types, strict=False)
+    ]
+    kernel = compiled(webgpu, *map(UOp.store, places, sums))
+    arrays = [(np.arange(6) + i % 50).astype(dtype.fmt) for i, dtype in enumerate(types)]
+    wanted = [x.tolist() for x in arrays]
+    for i in range(70):
+        wanted[i][:5] = (arrays[i] + arrays[70 + i] + 3)[:5].tolist()
+    assert run(kernel, *arrays, values={step: 3}) == wanted
+
+
+def test_division_of_64_bits(webgpu):
+    """Operands of every length, whose digits of 16 bits are often at their limits."""
+    rng = np.random.default_rng(0)
+    edges = rng.choice([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFE, 0xFFFF], (2, 200_000, 4))
+    digits = np.where(rng.random(edges.shape) < 0.6, edges, rng.integers(0, 2**16, edges.shape))
+    a, b = digits.astype(np.uint16).view(np.uint64)[..., 0]
+    b = np.maximum(b >> rng.integers(0, 64, b.shape, np.uint64), 1)
+    np.testing.assert_array_equal((Tensor(a, webgpu) // Tensor(b, webgpu)).numpy(), a // b)
+    np.testing.assert_array_equal((Tensor(a, webgpu) % Tensor(b, webgpu)).numpy(), a % b)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("let ", "lett ", "could not compile"),
+        ("uopc_kernel", "other", "entry point"),
+        ("@binding(1)", "@binding(7)", "binding: 7"),
+        ("@workgroup_size(size_x", "@workgroup_size(99999", "Workgroup size"),
+        ("alias b32", "// The buffers' bindings: 9w\nalias b32", "gives buffer 0 no binding"),
+        ("alias b32", "// The buffers' bindings: 1w 1r\nalias b32", "takes 2 buffers"),
+        ("alias b32", "// var<storage, read_write> \n" * 200, "binds 202 buffers, and the adapter"),
+    ],
+    ids=range(7),
+)
+def test_wrong_source_is_an_error(webgpu, old, new, message):
+    spec = spec_of(webgpu, parameter(0).index(0).store(integer(5)))
+    with pytest.raises((CompileError, RuntimeError), match=message):
+        run(CompiledRunner(ProgramSpec("k", spec.src.replace(old, new), webgpu, spec.uops)), [0])
+    assert run(CompiledRunner(spec), [0]) == [[5]]

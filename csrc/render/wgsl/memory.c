@@ -34,7 +34,7 @@ static const char *word_type(bool is_atomic) { return is_atomic ? "atomic<u32>" 
 void wgsl_bind_buffers(Shader *shader) {
   const Parameter *buffers = shader->signature->buffers.items;
   size_t count = shader->signature->buffers.count, features = shader->renderer->features;
-  size_t most = features / WGSL_ONE_BINDING - (features & WGSL_ON_LAVAPIPE);
+  size_t most = features / WGSL_ONE_BINDING - 1 - (features & WGSL_ON_LAVAPIPE);
   Binding *all = SCRATCH(Binding, count + 1);
   shader->bindings = SCRATCH(Binding *, count + 1);
   for (size_t i = 0; i < count; i++) {
@@ -45,15 +45,13 @@ void wgsl_bind_buffers(Shader *shader) {
     shader->bindings[i] = &all[i];
   }
   join_bindings(shader, count, most);
+  text_put(&shader->globals, "@group(0) @binding(0) var<storage, read> values: array<b64>;\n");
   for (size_t i = 0; i < count; i++) {
     if (!all[i].members) continue;
     all[i].number = ++shader->binding_count;
     c_expand(&shader->globals, "@group(0) @binding($0) " WGSL_BUFFER "data$0: array<$1>;\n",
              STRINGS(c_number(all[i].number), word_type(all[i].is_atomic)));
   }
-  size_t values = 1 + shader->signature->variables.count + (count > most ? count : 0);
-  c_expand(&shader->globals, "@group(0) @binding(0) var<uniform> values: array<vec4<u32>, $0>;\n",
-           STRINGS(c_number(ceil_div(values, 2))));
   if (count <= most) return;
   text_put(&shader->globals, WGSL_SHARING);
   for (size_t i = 0; i < count; i++)
@@ -62,9 +60,7 @@ void wgsl_bind_buffers(Shader *shader) {
   text_char(&shader->globals, '\n');
 }
 
-const char *wgsl_given(size_t place) {
-  return FORMAT("values[$0].$1", c_number(place / 2), place % 2 ? "zw" : "xy");
-}
+const char *wgsl_given(size_t place) { return FORMAT("values[$0]", c_number(place)); }
 
 const char *wgsl_memory(Shader *shader, const UOp *node) {
   if (node->op == OP_DEFINE_GLOBAL)

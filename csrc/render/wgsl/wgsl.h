@@ -1,7 +1,7 @@
 // WGSL for WebGPU, and what its shaders expect of the runtime.
 //
-// Binding 0 is a uniform buffer of uint64s: a 0, and then the bits of each variable. Each of the
-// kernel's buffers has one of the next bindings.
+// Binding 0 is a read-only buffer of uint64s: a 0, and then the bits of each variable. It is not a
+// uniform, whose values lavapipe would compile into the shader. The kernel's buffers follow.
 #pragma once
 
 #include "render/renderer.h"

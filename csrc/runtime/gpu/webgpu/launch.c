@@ -11,7 +11,7 @@ typedef struct {
 typedef struct {
   const KernelCall *call;
   const LoadedShader *shader;
-  Bound bound[1 + MOST_BINDINGS];
+  Bound bound[MOST_BINDINGS];
   uint64_t starts[MOST_ARGUMENTS]; // of each buffer in its binding, in words
 } Arrangement;
 
@@ -73,7 +73,7 @@ static void *bind(Context *context, const Arrangement *plan) {
   size_t buffers = shader->buffer_count, variables = plan->call->count - buffers;
   write_values(context, 1, plan->call->arguments + buffers, variables);
   if (buffers > shader->binding_count) write_values(context, 1 + variables, plan->starts, buffers);
-  WGPUBindGroupEntry entries[1 + MOST_BINDINGS];
+  WGPUBindGroupEntry entries[MOST_BINDINGS];
   size_t count = 1 + shader->binding_count + shader->watches_loops;
   for (uint32_t i = 0; i < count; i++)
     entries[i] = (WGPUBindGroupEntry){

@@ -27,13 +27,13 @@ static size_t occurrences(const char *source, size_t bytes, const char *text) {
 }
 
 static void create_layouts(Context *context, LoadedShader *shader) {
-  WGPUBindGroupLayoutEntry entries[1 + MOST_BINDINGS];
+  WGPUBindGroupLayoutEntry entries[MOST_BINDINGS];
   size_t count = 1 + shader->binding_count + shader->watches_loops;
   for (uint32_t i = 0; i < count; i++)
-    entries[i] = (WGPUBindGroupLayoutEntry){.binding = i,
-                                            .visibility = WGPUShaderStage_Compute,
-                                            .buffer.type = i ? WGPUBufferBindingType_Storage
-                                                             : WGPUBufferBindingType_Uniform};
+    entries[i] = (WGPUBindGroupLayoutEntry){
+        .binding = i,
+        .visibility = WGPUShaderStage_Compute,
+        .buffer.type = i ? WGPUBufferBindingType_Storage : WGPUBufferBindingType_ReadOnlyStorage};
   shader->bindings = wgpu.wgpuDeviceCreateBindGroupLayout(
       context->device, &(WGPUBindGroupLayoutDescriptor){.entryCount = count, .entries = entries});
   shader->layout = wgpu.wgpuDeviceCreatePipelineLayout(
@@ -57,9 +57,9 @@ static void read_sharing(Context *context, LoadedShader *shader, const char *lin
 
 static LoadedShader *new_shader(Context *context, const char *source, size_t bytes) {
   size_t bindings = occurrences(source, bytes, WGSL_BUFFER);
-  if (bindings > context->limits.maxStorageBuffersPerShaderStage)
+  if (1 + bindings > context->limits.maxStorageBuffersPerShaderStage)
     webgpu_report(context, STATUS_REFUSED, "it binds %zu buffers, and the adapter allows %u",
-                  bindings, context->limits.maxStorageBuffersPerShaderStage);
+                  1 + bindings, context->limits.maxStorageBuffersPerShaderStage);
   bool watches_loops = occurrences(source, bytes, WGSL_LOOP_FLAG);
   const char *found = memmem(source, bytes, WGSL_SHARING, strlen(WGSL_SHARING));
   const char *end = found ? memchr(found, '\n', source + bytes - found) : NULL;

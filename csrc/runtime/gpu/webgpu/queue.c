@@ -90,8 +90,7 @@ void webgpu_open(Context *context) {
     return;
   }
   context->queue = wgpu.wgpuDeviceGetQueue(context->device);
-  context->values =
-      new_buffer(context, WGPUBufferUsage_Uniform, (2 + MOST_ARGUMENTS) * sizeof(uint64_t));
+  context->values = webgpu_allocate(context, (1 + MOST_ARGUMENTS) * sizeof(uint64_t));
   context->loop_flag = webgpu_allocate(context, WORD_BYTES);
   context->staging = new_buffer(context, WGPUBufferUsage_MapRead, STAGING_BYTES);
   if (context->status) webgpu_close(context);

@@ -26,7 +26,7 @@ extern WebgpuFunctions wgpu;
 #undef FUNCTION
 
 enum { STATUS_REFUSED = 1, STATUS_NO_MEMORY };
-enum { MOST_BINDINGS = 128, MOST_ARGUMENTS = 1024 }; // the first counts storage buffers
+enum { MOST_BINDINGS = 128, MOST_ARGUMENTS = 1024 };
 enum { WORD_BYTES = 4 };
 
 // It is the Gpu's `context`, from when the adapter is found until the process ends.
@@ -38,8 +38,8 @@ typedef struct {
 
   Lock lock;
   void *device, *queue, *values, *loop_flag, *staging; // while it is open
-  void *pools[1 + MOST_BINDINGS]; // for the buffers that share each binding, or NULL
-  Status status;                  // of the calls since the lock was taken
+  void *pools[MOST_BINDINGS]; // for the buffers that share each binding, or NULL
+  Status status;              // of the calls since the lock was taken
   bool is_lost;
   char message[2048]; // of the latest error
 } Context;
