@@ -1,8 +1,8 @@
-"""Tests an NVIDIA GPU, then times elementwise ops, reductions, softmax and matmul beside PyTorch.
+"""Tests an NVIDIA GPU, then times memory-bound kernels, products and attention beside PyTorch.
 
 It needs uopc and PyTorch. It always checks a sample of every kind of kernel and random programs,
 and runs the whole device suite if pytest is installed. CUDA is tried as well as PTX if NVRTC can
-be loaded.
+be loaded. The last table says which of the targets for an H100 are met.
 """
 
 from __future__ import annotations
@@ -11,13 +11,14 @@ import importlib
 import importlib.util
 import subprocess
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from report import chosen, command_line, print_table, report
+from report import Results, chosen, command_line, print_table, report, speed
 from timing import Array, Run, Shapes, Workload
 from workloads import Compute, sizes
 
@@ -25,6 +26,9 @@ from uopc import Device, Tensor, TinyJit
 
 TESTS = Path(__file__).parents[1] / "tests"
 CALLS = 20  # for each wait, so that the GPU is never idle
+
+# Shares of the bandwidth of PyTorch's copy, and of the speed of its float16 products and attention.
+MEMORY_TARGET, PRODUCT_TARGET, ATTENTION_TARGET = 0.9, 0.8, 0.6
 
 # For each: the function, its dtype, and how many times the matrix passes to or from memory.
 MEMORY_BOUND = {
@@ -36,6 +40,69 @@ MEMORY_BOUND = {
     "sum of columns": (lambda x, y: x.sum(0), np.float32, 1),
     "softmax": (lambda x, y: x.softmax(-1), np.float32, 2),
 }
+
+
+class Job(NamedTuple):
+    """`theirs` is None if the same function serves PyTorch. `traffic` is in bytes."""
+
+    name: str
+    shapes: Shapes
+    ours: Compute
+    theirs: Compute | None = None
+    dtype: Any = np.float16
+    target: float | None = None
+    traffic: int = 0
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}: {sizes(*self.shapes[0])}"
+
+
+def filter_gradient(x: Tensor, w: Tensor, given: Tensor) -> Tensor:
+    w = w.detach()
+    w.requires_grad = True
+    return x.conv2d(w, padding=1).gradient(w, gradient=given)[0]
+
+
+def memory_bound_jobs(size: int) -> Iterator[Job]:
+    for name, (function, dtype, passes) in MEMORY_BOUND.items():
+        traffic = passes * np.dtype(dtype).itemsize * size**2
+        yield Job(name, [(size, size)] * 2, function, None, dtype, MEMORY_TARGET, traffic)
+
+
+def product_jobs(size: int) -> Iterator[Job]:
+    product = partial(Job, target=PRODUCT_TARGET)
+    half, width = size // 2, max(size // 32, 1)
+    squares = [(half, half)] * 2
+    yield Job("matmul, float32", squares, lambda x, y: x @ y, dtype=np.float32)
+    yield product("matmul, float16", squares, lambda x, y: x @ y)
+    yield product("small matmul", [(size // 8, size // 8)] * 2, lambda x, y: x @ y)
+    yield product("odd matmul", [(half + 1, half + 1)] * 2, lambda x, y: x @ y)
+    yield product("linear layer", squares, lambda x, w: x @ w.T)
+    yield product("its weights' gradient", [(8 * size, width)] * 2, lambda x, y: x.T @ y)
+    for rows in (2, 8, 15):
+        yield product("few rows", [(rows, size), (size, size)], lambda x, w: x @ w.T)
+    images, filters = (max(size // 128, 1), width // 2, 56, 56), (width // 2, width // 2, 3, 3)
+    yield Job(
+        "convolution",
+        [images, filters],
+        lambda x, w: x.conv2d(w, padding=1),
+        partial(torch.nn.functional.conv2d, padding=1),
+    )
+    yield Job(
+        "its filters' gradient",
+        [images, filters, images],
+        filter_gradient,
+        lambda x, w, given: torch.nn.grad.conv2d_weight(x, w.shape, given, padding=1),
+    )
+    for head in (64, 128):
+        yield Job(
+            "causal attention",
+            [(2, 16, half, head)] * 3,
+            lambda q, k, v: q.scaled_dot_product_attention(k, v, is_causal=True),
+            partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True),
+            target=ATTENTION_TARGET,
+        )
 
 
 def test(device: str) -> bool:
@@ -59,27 +126,51 @@ def repeatedly(function: Compute, *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def on_matrices(name: str, function: Compute, dtype: Any, size: int, peer: str) -> Workload:
+def workload_of(job: Job, peer: str) -> Workload:
     def draw(shapes: Shapes) -> list[Array]:
         random = np.random.default_rng(0)
-        return [random.random(shape, np.float32).astype(dtype) for shape in shapes]
+        return [(random.random(shape, np.float32) - 0.25).astype(job.dtype) for shape in shapes]
 
     def ours(*arrays: Array) -> Run:
-        jitted = TinyJit(lambda x, y: function(x, y).realize())
+        jitted = TinyJit(lambda *tensors: job.ours(*tensors).realize())
         return partial(repeatedly, jitted, *map(Tensor, arrays))
 
     def theirs(*arrays: Array) -> Run:
-        return partial(repeatedly, function, *(torch.from_numpy(x).to(peer) for x in arrays))
+        tensors = (torch.from_numpy(x).to(peer) for x in arrays)
+        return partial(repeatedly, job.theirs or job.ours, *tensors)
 
     return Workload(
-        f"{name}: {sizes(size, size)}",
+        job.title,
         {"uopc": ours, "PyTorch": theirs},
         "PyTorch",
-        [(size, size)] * 2,
+        job.shapes,
         draw,
-        tolerance=1e-4 if dtype == np.float32 else 1e-2,
+        tolerance=1e-4 if job.dtype == np.float32 else 1e-2,
         repeats=CALLS,
     )
+
+
+def print_targets(jobs: list[Job], results: Results) -> None:
+    """A kernel that waits for memory is judged by the copy, so only if that was timed too."""
+    rates = {
+        job.name: [job.traffic / side.seconds / 1e9 for side in results[job.title].values()]
+        for job in jobs
+        if job.traffic and job.title in results
+    }
+    print_table(
+        ["GB/s", "uopc", "PyTorch"],
+        [[name, *(f"{rate:.0f}" for rate in pair)] for name, pair in rates.items()],
+    )
+    rows = []
+    for job in jobs:
+        if job.target and job.title in results and (not job.traffic or "copy" in rates):
+            share = (
+                rates[job.name][0] / rates["copy"][1] if job.traffic else speed(results[job.title])
+            )
+            rows.append(
+                [job.title, f"{share:.2f}", job.target, "yes" if share >= job.target else "no"]
+            )
+    print_table(["workload", "share", "target", "met"], rows)
 
 
 def main() -> int:
@@ -89,25 +180,15 @@ def main() -> int:
     parser.add_argument("--size", type=int, default=8192)
     parser.add_argument("--skip-tests", action="store_true")
     options, is_right = parser.parse_args(), True
-    workloads, traffic = [], {}
-    for name, (function, dtype, passes) in MEMORY_BOUND.items():
-        workloads.append(on_matrices(name, function, dtype, options.size, options.peer))
-        traffic[workloads[-1].name] = passes * np.dtype(dtype).itemsize * options.size**2
-    for dtype in (np.float32, np.float16):
-        name, size = f"matmul, {dtype.__name__}", options.size // 2
-        workloads.append(on_matrices(name, lambda x, y: x @ y, dtype, size, options.peer))
+    jobs = [*memory_bound_jobs(options.size), *product_jobs(options.size)]
+    workloads = [workload_of(job, options.peer) for job in jobs]
     chosen([workload.name for workload in workloads], options)  # before the tests, which are long
     for device in options.device or ["PTX", *([] if Device["CUDA"].why_absent else ["CUDA"])]:
         if absence := Device[device].why_absent:
             parser.error(f"{device} is absent: {absence}")
         Device.DEFAULT = device
         is_right &= options.skip_tests or test(Device.DEFAULT)
-        rates = [
-            [name, *(f"{traffic[name] / side.seconds / 1e9:.0f}" for side in sides.values())]
-            for name, sides in report(workloads, options).items()
-            if name in traffic
-        ]
-        print_table(["GB/s", "uopc", "PyTorch"], rates)
+        print_targets(jobs, report(workloads, options))
     return 0 if is_right else 1
 
 
