@@ -37,8 +37,8 @@ def convolved(x, w):
     return np.einsum("nchwyx,ocyx->nohw", windows, w)
 
 
-def scattered(x, values):
-    np.add.at(x, (np.abs(values).astype(int), np.arange(x.shape[1])), values)
+def scattered(x, values, how=np.add):
+    how.at(x, (np.abs(values).astype(int), np.arange(x.shape[1])), values)
     return x
 
 
@@ -79,7 +79,8 @@ CASES = {
     "softmax": Case([(5, 260)], lambda x: x.softmax(), softmax, tolerance=1e-5),
     "layer norm": Case([(3, 2, 77)], lambda x: x.layernorm(), normalised, tolerance=1e-5),
     "scan": Case([(40, 9)], lambda x: x.cumsum(0)),
-    "long scan": Case([(2, 4101, 3)], lambda x: x.cumsum(1)),
+    "row scans": Case([(3, 1101)], lambda x: x.cumsum(1), dtype="int64"),
+    "long scan": Case([(11001, 3)], lambda x: x.cumsum(0)),
     "long running maximum": Case(
         [(5000,)],
         lambda x: (x.cumsum() - 9999).cummax()[0],
@@ -93,6 +94,17 @@ CASES = {
         [(3, 40), (6, 40)],
         lambda x, v: x.scatter_reduce(0, v.abs().cast("int32"), v, "sum"),
         scattered,
+    ),
+    "atomic scatter": Case(
+        [(3, 5), (301, 5)],
+        lambda x, v: x.scatter_reduce(0, v.abs(), v, "sum"),
+        scattered,
+        "int64",
+    ),
+    "atomic maximum": Case(
+        [(3, 5), (301, 5)],
+        lambda x, v: x.scatter_reduce(0, v.abs().cast("int32"), v, "amax"),
+        lambda x, v: scattered(x, v, np.maximum),
     ),
     "vector by matrix": product([(96,), (96, 80)], lambda x, w: x @ w),
     "matrix by vector": product([(20, 256), (256,)], lambda w, x: w @ x, "float16"),

@@ -152,12 +152,14 @@ def outcomes(doubles):
         "../codegen/test_func.py",
         "test_gpu_schedules.py",
         "test_products.py",
+        "test_collectives.py",
         "test_gpu_runtime.py",
         "on_doubles.py",
         "dlpack_on_doubles.py",
     ]
     chosen = "(in_kernels and -8-) or kind_of_kernel[ or largest_tiles or _runtime or on_doubles"
     chosen += " or _example[ or staged_products"
+    chosen += " or kinds_of_float"
 
     def run(name):
         # PTX has no way to compile several kernels at once.

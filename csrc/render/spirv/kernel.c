@@ -264,10 +264,11 @@ static const char *atomic(Emitter *self, Atomic kind, const Piece *gated, int sk
   Place place =
       place_at(spirv, DT_UINT32, global_address(spirv, &piece), skipped_words * sizeof(uint32_t));
   value = spirv_value(spirv, DT_UINT32, value);
-  spirv_assign(spirv, DT_UINT32, before,
-               DEFINE(spirv, DT_UINT32, "Atomic$0 $1 $2 $3 $4",
-                      STRINGS("IAdd", "SMax", "UMax", "UMin")[kind], place.pointer,
-                      word(spirv, DEVICE), word(spirv, RELAXED), value));
+  spirv_assign(
+      spirv, DT_UINT32, before,
+      DEFINE(spirv, DT_UINT32,
+             FORMAT("Atomic$0 $1", STRINGS("IAdd", "SMax", "UMax", "UMin")[kind], "$0 $1 $2 $3"),
+             place.pointer, word(spirv, DEVICE), word(spirv, RELAXED), value));
   if (gated->gate) spirv_close_block(spirv);
   return before;
 }

@@ -1,5 +1,6 @@
 // The default schedule of a GPU. Neighbouring threads take neighbouring elements of memory, whether
 // those are outputs or terms of a reduction, and each work group has one tile of the outputs.
+#include "codegen/lower/scan.h"
 #include "codegen/nest/survey.h"
 #include "codegen/nest/work_groups.h"
 #include "codegen/schedule/gpu/products.h"
@@ -191,6 +192,27 @@ static AxisSet schedule_reductions(Survey *survey) {
   return rows;
 }
 
+// Gives each row several threads. Returns false if there are columns enough to give each one.
+static bool share_scan(Survey *survey, AxisSet rows) {
+  const Processor *gpu = survey->processor;
+  size_t axis = innermost_of(survey->outputs & ~rows);
+  if (axis == NO_AXIS || !kernel_can_share_scan(survey->kernel, survey_axis(survey, axis)))
+    return false;
+  double count = survey_extent(survey, rows);
+  size_t streamed = most_streamed(survey, survey->outputs);
+  if (axis_bit(streamed) & rows) {
+    if (count >= gpu->busy_threads) return false;
+    spread(survey, streamed, even_share(gpu, iterations_left(survey, streamed), gpu->warp / 2));
+  }
+  // A warp to a row needs no barrier, so rows get more only while the GPU would be idle.
+  int64_t threads = (int64_t)1 << ceil_log2(ceil_div(survey->lengths[axis], gpu->chains));
+  double most =
+      MIN(MAX(gpu->busy_threads / count, gpu->warp), (double)free_threads(survey->kernel));
+  spread(survey, axis, MIN(threads, power_of_two_below(gpu, most)));
+  if (count >= gpu->busy_groups * gpu->chains) fill_group(survey, rows & ~axis_bit(streamed));
+  return true;
+}
+
 void schedule_for_gpu(Kernel *kernel) {
   if (schedule_gpu_product(kernel)) return;
   Survey survey = survey_of(kernel);
@@ -199,7 +221,7 @@ void schedule_for_gpu(Kernel *kernel) {
     if (kernel->axes.items[a].is_ordered) parallel ^= axis_bit(a);
   if (survey.reduced && !kernel->has_order)
     parallel = schedule_reductions(&survey);
-  else
+  else if (!share_scan(&survey, parallel))
     thread_per_output(&survey, parallel);
   bind_to_groups(&survey, parallel);
 }
