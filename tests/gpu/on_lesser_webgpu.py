@@ -1,9 +1,17 @@
 """Run by test_webgpu.py, on an adapter with no optional feature and the standard's default limits."""
 
+import json
+import re
+import subprocess
+
 import numpy as np
+import optional
 import pytest
+import samples
 
 from uopc import Device, Tensor, TinyJit, dtypes, nn
+from uopc.engine.realize import get_kernel
+from uopc.ops import Ops
 
 VALUES = np.random.default_rng(0).standard_normal((70, 300)).astype(np.float32)
 
@@ -59,3 +67,48 @@ def test_what_is_lacking_is_named():
     with pytest.raises(MemoryError, match="the adapter has 8 bindings of 134217728 bytes"):
         sum(large).realize()
     assert (Tensor([1], "WEBGPU") + 1).item() == 2
+
+
+def every_op(dtype):
+    x, y = (Tensor.empty(64, dtype=dtype, device="WEBGPU") for _ in range(2))
+    terms = [x.maximum(y), x * y, x < y, x != y, *map(x.cast, TYPES)]
+    if dtype != "bool":
+        terms += [x // y, x % y, -y]
+    if "int" in dtype:
+        terms += [x << y, x >> y, x >> 70, x.clz(), x ^ y]
+    if "float" in dtype:
+        terms += [x.sin().sqrt() / y, x * np.inf]
+    return sum((term.cast(dtype) for term in terms), x)
+
+
+TYPES = "bool int8 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32".split()
+PAGE = """<script type="module">
+  const found = [];
+  try {
+    const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+    for (const code of SOURCES) {
+      const info = await device.createShaderModule({code}).getCompilationInfo();
+      found.push(...info.messages.map(x => code.split("\\n")[x.lineNum - 1] + x.message));
+    }
+  } finally {
+    console.log(`FOUND${JSON.stringify(found)}END`);
+    window.close();
+  }
+</script>"""
+
+
+def test_a_browsers_compiler_takes_the_source(tmp_path):
+    """It is stricter than wgpu's, about uniformity above all, and has none of its extensions."""
+    results = [samples.prepared(x, "WEBGPU")[0] for x in samples.CASES if x != "misaligned"]
+    results += [*map(every_op, TYPES), PROGRAMS["many operands"](Tensor(0, "WEBGPU"))]
+    kernels = [item.ast for x in results for item in x.schedule() if item.ast.op is Ops.SINK]
+    sources = [get_kernel(Device["WEBGPU"].renderer, ast).to_program().src for ast in kernels]
+    page = tmp_path / "page.html"
+    page.write_text(PAGE.replace("SOURCES", json.dumps([*sources, "alias wrong = u64;"])))
+    flags = "--headless --no-sandbox --disable-background-networking --enable-logging=stderr"
+    flags += " --enable-unsafe-webgpu --use-webgpu-adapter=swiftshader"
+    command = [optional.program("chromium"), *flags.split(), f"--user-data-dir={tmp_path}"]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", page.as_uri()]
+    log = subprocess.run(command, capture_output=True, text=True, timeout=120).stderr
+    (only,) = json.loads(re.search("FOUND(.*)END", log)[1])
+    assert only.startswith("alias wrong")
