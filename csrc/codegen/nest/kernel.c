@@ -2,6 +2,7 @@
 
 #include "codegen/lower/scan.h"
 #include "codegen/nest/atomics.h"
+#include "codegen/nest/chain.h"
 #include "codegen/nest/compute_at.h"
 #include "codegen/nest/index_width.h"
 #include "codegen/nest/loopify.h"
@@ -259,22 +260,45 @@ static void tile(Kernel *kernel, Opt opt) {
   kernel->is_tiled = true;
 }
 
-UOp *kernel_tiles(const Kernel *kernel) { return build_tiles(kernel); }
+UOp *kernel_tiles(const Kernel *kernel) {
+  return kernel->chain ? build_chain_tiles(kernel->chain, kernel->tiling) : build_tiles(kernel);
+}
+
+static const char *fused_name(const Kernel *kernel) {
+  return kernel->name
+             ? kernel->name
+             : format_string("%s_fused%zu", kernel_name(kernel), kernel->producers.count + 1);
+}
+
+// Returns false if the transform is no tiling, or the kernel no chain.
+static bool tile_chain(Kernel *kernel, Opt opt) {
+  const ProductChain *chain = opt.kind == OPT_TC || opt.kind == OPT_TILE ? chain_of(kernel) : NULL;
+  if (!chain || opt.stage) return false;
+  const char *reason = why_chain_not_tiled(chain, opt);
+  require(!reason, opt, reason);
+  kernel->name = fused_name(kernel);
+  kernel->operations = kernel_operations(kernel);
+  kernel->producers.count = 0;
+  kernel->is_tiled = true;
+  kernel->chain = chain;
+  kernel->tiling = opt;
+  return true;
+}
 
 static void place_producers(Kernel *kernel, Opt opt) {
   require(kernel->producers.count, opt, "the kernel has no producer that lacks a place");
   require(opt.axis >= -1 && opt.axis < (int64_t)kernel->output_count, opt, "there is no such axis");
   require(opt.amount >= 0, opt, "the amount is negative");
-  const char *name =
-      kernel->name ? kernel->name
-                   : format_string("%s_fused%zu", kernel_name(kernel), kernel->producers.count + 1);
+  const char *name = fused_name(kernel);
   const char *reason = compute_at(kernel, opt);
   require(!reason, opt, reason);
   if (kernel->stages.count) kernel->name = name;
 }
 
 void kernel_place_producers(Kernel *kernel) {
-  if (kernel->producers.count) place_producers(kernel, default_placement(kernel));
+  if (!kernel->producers.count) return;
+  Opt opt = default_placement(kernel);
+  if (!tile_chain(kernel, opt)) place_producers(kernel, opt);
 }
 
 static void transform_axis(Kernel *kernel, Opt opt) {
@@ -316,6 +340,10 @@ static void transform_axis(Kernel *kernel, Opt opt) {
 }
 
 void kernel_apply(Kernel *kernel, Opt opt) {
+  if (tile_chain(kernel, opt)) {
+    LIST_PUSH(kernel->applied, opt);
+    return;
+  }
   if (opt.kind != OPT_COMPUTE_AT) kernel_place_producers(kernel);
   require(opt.stage >= 0 && (size_t)opt.stage <= kernel->stages.count, opt,
           "there is no such stage");
@@ -342,7 +370,7 @@ const char *kernel_name(const Kernel *kernel) {
 }
 
 double kernel_operations(const Kernel *kernel) {
-  if (kernel->stages.count) return kernel->operations;
+  if (kernel->stages.count || kernel->chain) return kernel->operations;
   // Walking from the stores, each node takes the most that any of its readers needs.
   double *times = SCRATCH(double, kernel->nodes.count), total = 0;
   times[kernel->nodes.count - 1] = 1;

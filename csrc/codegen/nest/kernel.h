@@ -66,6 +66,7 @@ typedef struct {
 } Axis;
 
 typedef struct Kernel Kernel;
+typedef struct ProductChain ProductChain;
 
 // A producer, or the rest of the kernel that reads it.
 typedef struct {
@@ -84,7 +85,9 @@ struct Kernel {
   LIST(Axis) axes; // the output axes, outermost first, then those of each reduction
   size_t output_count;
   bool has_order, is_tiled;
-  int64_t threads[3]; // with `groups`, the launch so far, if the target has_local
+  const ProductChain *chain; // that it was tiled as, with its producers; may be NULL
+  Opt tiling;                // of that chain
+  int64_t threads[3];        // with `groups`, the launch so far, if the target has_local
   Size groups[3];
   LIST(Opt) applied;
   LIST(Stage) producers; // that have no place yet, each before its readers
@@ -101,8 +104,9 @@ Kernel *kernel_new(UOp *ast, const Target *target);
 // The same for a simplified nest, as loopify.h describes one.
 Kernel *kernel_of_nest(UOp *nest, const Target *target);
 Stage producer_of(UOp *nest, const Target *target);
-// Fails if the transform is not legal. Even then, any but COMPUTE_AT has first given the producers
-// their default place, since that decides which axes there are. Nothing else has changed.
+// Fails if the transform is not legal. Even then, any but COMPUTE_AT or the tiling of a chain has
+// first given the producers their default place, since that decides which axes there are. Nothing
+// else has changed.
 void kernel_apply(Kernel *kernel, Opt opt);
 // The nest of a kernel that is_tiled, with no lanes, copies or reductions left to lower.
 UOp *kernel_tiles(const Kernel *kernel);
@@ -133,7 +137,7 @@ double kernel_operations(const Kernel *kernel);
 void kernel_optimize(Kernel *kernel);
 // Its part for the loops that COMPUTE_AT leaves: a work group for each iteration.
 void kernel_share_outer_loops(Kernel *kernel);
-// schedule/placement.c: its COMPUTE_AT.
+// schedule/placement.c: its COMPUTE_AT, or the TILE or TC of a chain.
 Opt default_placement(const Kernel *kernel);
 
 // lower.c: the linear program.

@@ -1,8 +1,6 @@
 #include "codegen/nest/masks.h"
 
 #include "codegen/nest/loopify.h"
-#include "codegen/nest/run.h"
-#include "ir/alu.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
@@ -70,10 +68,6 @@ static UOp *with_decision(UOp *original, UOp *copy, void *context) {
 
 static UOp *decided(UOp *body, UOp *comparison, bool value) {
   return tidy(graph_map(body, with_decision, &(Decision){comparison, uop_bool(value)}));
-}
-
-static UOp *identity_of(const UOp *reduce) {
-  return uop_scalar(reduce->dtype, alu_identity((Op)reduce->arg.bits, reduce->dtype));
 }
 
 static Masks masks_of_terms(const UOp *reduce) {
@@ -199,6 +193,23 @@ UOp *with_fewer_outputs(UOp *nest) {
   for (uint32_t i = 1; masks.count && i < nest->source_count; i++)
     if (nest->src[i]->op == OP_RANGE) shorten_loop(&changes, nest->src[i], masks);
   return changes.count ? with_changed_loops(nest, &changes) : nest;
+}
+
+Blocks masked_blocks(UOpList reductions, Map *positions, UOp *loop) {
+  Blocks blocks = {.shown = whole_run(loop), whole_run(loop)};
+  Masks masks = masks_of_terms(reductions.items[0]);
+  for (const Mask *mask = masks.items; mask < masks.items + masks.count; mask++) {
+    bool is_shared = true;
+    for (size_t i = 1; i < reductions.count; i++)
+      is_shared &= decided(reductions.items[i]->src[0], mask->comparison, !mask->shows) ==
+                   identity_of(reductions.items[i]);
+    Mask placed = {graph_substitute(mask->comparison, positions), mask->shows, NULL};
+    if (!is_shared || !narrow_run(&blocks.clear, (Sweep){loop, NULL}, placed, true)) continue;
+    narrow_run(&blocks.shown, (Sweep){loop, NULL}, placed, false);
+    LIST_PUSH(blocks.decided, mask->comparison);
+    LIST_PUSH(blocks.decided, uop_bool(mask->shows));
+  }
+  return blocks;
 }
 
 typedef struct {

@@ -6,6 +6,8 @@
 #pragma once
 
 #include "codegen/nest/nest.h"
+#include "codegen/nest/run.h"
+#include "ir/alu.h"
 
 // Whether it chooses a constant by comparing positions. If not, the others would do nothing.
 bool has_masks(const Kernel *kernel);
@@ -14,6 +16,19 @@ bool has_masks(const Kernel *kernel);
 UOp *with_shorter_reductions(UOp *nest);
 // Of a nest whose STORE adds a reduction to its output: the loops keep only outputs that get terms.
 UOp *with_fewer_outputs(UOp *nest);
+
+// The iterations of a loop over blocks of terms in which masks show some terms, and all of them.
+typedef struct {
+  Run shown, clear;
+  UOpList decided; // the comparisons, each followed by the value that it has in `clear`
+} Blocks;
+// Only masks that all of the reductions have count. `positions` gives their RANGEs in terms of the
+// loop, and of other RANGEs that cover a block.
+Blocks masked_blocks(UOpList reductions, Map *positions, UOp *loop);
+
+static inline UOp *identity_of(const UOp *reduce) {
+  return uop_scalar(reduce->dtype, alu_identity((Op)reduce->arg.bits, reduce->dtype));
+}
 
 // Of a nest that build_nest() made: each tile skips what is hidden from all of it, and has a loop
 // without the mask for the terms that are hidden from none of it.

@@ -43,6 +43,7 @@ static void schedule_loops(Kernel *kernel) {
 void kernel_optimize(Kernel *kernel) {
   if (kernel->applied.count) return;
   if (kernel->producers.count) kernel_apply(kernel, default_placement(kernel));
+  if (kernel->is_tiled) return;
   (kernel->stages.count ? kernel_share_outer_loops : schedule_loops)(kernel);
   for (size_t s = 0; s < kernel->stages.count; s++) {
     Kernel *stage = kernel->stages.items[s].kernel;

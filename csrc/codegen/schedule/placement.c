@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "codegen/nest/chain.h"
 #include "codegen/nest/masks.h"
 
 enum {
@@ -169,4 +170,30 @@ Placement placement_of(Links links) {
   return outside;
 }
 
-Opt default_placement(const Kernel *kernel) { return placement_of(links_of(kernel)).opt; }
+// The largest tiles of which there are enough to keep the GPU busy. On tensor cores a smaller tile
+// only has fewer threads. With very few rows the scores are small beside the keys, and kernels of
+// their own have more threads.
+Placement placement_of_chain(const Kernel *kernel) {
+  const ProductChain *chain = chain_of(kernel);
+  int64_t rows = chain ? (int64_t)uop_max(chain->row) + 1 : 0;
+  if (rows < FEWEST_CHAIN_ROWS) return (Placement){0};
+  double all_rows = (double)rows, busy = target_processor(kernel->target)->busy_groups;
+  for (size_t i = 0; i < chain->batch.count; i++)
+    all_rows *= (double)(uop_max(chain->batch.items[i]) + 1);
+  const OptKind kinds[] = {OPT_TC, OPT_TILE};
+  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    for (int64_t side = MOST_CHAIN_ROWS; side >= FEWEST_CHAIN_ROWS; side /= 2) {
+      Opt opt = {.kind = kinds[i], 0, side};
+      bool is_too_large =
+          side / 2 >= rows || (opt.kind == OPT_TILE && all_rows < busy * (double)side);
+      if ((side == FEWEST_CHAIN_ROWS || !is_too_large) && !why_chain_not_tiled(chain, opt))
+        return (Placement){opt, rows, 0, true};
+    }
+  }
+  return (Placement){0};
+}
+
+Opt default_placement(const Kernel *kernel) {
+  Placement chain = placement_of_chain(kernel);
+  return chain.rows ? chain.opt : placement_of(links_of(kernel)).opt;
+}

@@ -88,11 +88,54 @@ static void try_to_add(Joining *joining, Members *members, size_t candidate, con
     *members = more;
 }
 
+// The last of these items, and those that read it, directly or not. None if no other is a reduction
+// between it and the first.
+static Members readers_of_last(Joining *joining, const Members *items) {
+  bool is_reader[MOST_MEMBERS] = {0}, has_totals = false;
+  is_reader[items->count - 1] = true;
+  for (size_t m = items->count - 1; m-- > 0;) {
+    const ScheduleItem *item = &joining->schedule.items[items->items[m]];
+    for (size_t i = 1; i < item->slots.count; i++) {
+      size_t read =
+          position_of(items->items, items->count, item->slots.items[i] - joining->input_count);
+      is_reader[m] |= read < items->count && is_reader[read];
+    }
+    has_totals |= m && is_reader[m] && survey_for(joining, item)->reduced;
+  }
+  Members readers = {0};
+  for (size_t m = 0; has_totals && m < items->count; m++)
+    if (is_reader[m]) readers.items[readers.count++] = items->items[m];
+  return readers;
+}
+
+// On a GPU a product can take an earlier one only together with all that lies between them.
+static Members chain_ending_at(Joining *joining, size_t last) {
+  const ScheduleItem *items = joining->schedule.items;
+  Members between = {.items = {last}, .count = 1};
+  for (size_t candidate = last;
+       between.count < MOST_MEMBERS &&
+       (candidate = next_candidate(joining, &between, candidate)) != SIZE_MAX;) {
+    if (reads_by_members(joining, &between, candidate) < joining->readers[candidate] ||
+        !may_be_producer(&items[candidate], &items[last]) ||
+        !survey_for(joining, &items[candidate]))
+      continue;
+    between.items[between.count++] = candidate;
+    if (!is_product(joining, &items[candidate])) continue;
+    Members chain = readers_of_last(joining, &between);
+    if (chain.count) chain.placement = place_chain(joining, &chain);
+    if (chain.placement.rows) return chain;
+    between.count--;
+  }
+  return (Members){.items = {last}, .count = 1};
+}
+
 static Members members_ending_at(Joining *joining, size_t last) {
   const Target *target = target_named(joining->schedule.items[last].device);
   Members members = {.items = {last}, .count = 1}, ready = members;
   bool can_join =
       (target->threads || target->is_gpu) && joining->schedule.items[last].ast->op == OP_SINK;
+  if (can_join && target->is_gpu && is_product(joining, &joining->schedule.items[last]))
+    return chain_ending_at(joining, last);
   for (size_t candidate = last;
        can_join && members.count < LONGEST_CHAIN &&
        (candidate = next_candidate(joining, &members, candidate)) != SIZE_MAX;) {

@@ -140,6 +140,13 @@ static ScheduleItem joined(const Joining *joining, const Members *members) {
   return whole;
 }
 
+Placement place_chain(const Joining *joining, const Members *members) {
+  ScheduleItem whole = joined(joining, members);
+  const Target *target = target_named(whole.device);
+  if (whole.slots.count > (size_t)target_processor(target)->most_operands) return (Placement){0};
+  return placement_of_chain(kernel_new(whole.ast, target));
+}
+
 static DType index_type_of(const Survey *survey) {
   return survey->kernel->axes.count ? survey->ranges[0]->dtype : DT_INT32;
 }
@@ -160,7 +167,8 @@ static bool keeps_its_place(const Joining *joining, const Members *members, UOp 
 
 bool join_members(Joining *joining, const Members *members) {
   ScheduleItem whole = joined(joining, members), *items = joining->schedule.items;
-  if (!keeps_its_place(joining, members, whole.ast)) return false;
+  bool is_chain = members->placement.opt.kind != OPT_COMPUTE_AT;
+  if (!is_chain && !keeps_its_place(joining, members, whole.ast)) return false;
   items[members->items[0]] = whole;
   for (size_t m = 1; m < members->count; m++) {
     if (!members->is_output[m]) continue;

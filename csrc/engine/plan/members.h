@@ -48,6 +48,8 @@ const Survey *survey_for(Joining *joining, const ScheduleItem *item);
 bool is_product(Joining *joining, const ScheduleItem *item);
 // It has no rows if they cannot be joined, or are better apart.
 Placement place_members(Joining *joining, const Members *members);
+// The same, for them as a chain of two products on a GPU.
+Placement place_chain(const Joining *joining, const Members *members);
 // Makes the last member the kernel of them all, and the other outputs second outputs of it. The
 // rest are no longer needed. Returns false, having changed nothing, if it would lose its place.
 bool join_members(Joining *joining, const Members *members);

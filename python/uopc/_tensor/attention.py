@@ -12,13 +12,18 @@ from uopc.dtype import dtypes
 # Keys for each element of a query's width. With few, weights are quicker to keep than to compute
 # again. With many, and many weights, their memory matters more than a loop's copies and own plan.
 _SHORT, _LONG, _MANY_WEIGHTS = 2, 8, 1 << 22
+# A GPU joins the products only for so many queries, with heads that are no wider than this.
+_GPU_ROWS, _GPU_WIDTH = 16, 256
+_SHORT_FLOATS = dtypes.float16, dtypes.bfloat16
 
 
 class Attention(Generic[T]):
-    """The query is float32 or float64. `dropped` is the chance of that for each weight."""
+    """`dropped` is the chance of that for each weight."""
 
     def __init__(self, query: T, key: T, value: T, mask: T | None, is_causal: bool, dropped: float):
-        self.query, self.key, self.value, self.mask = query, key, value, mask
+        self.query, self.key, self.value, self.mask = query._widened(), key, value, mask
+        # Tensor cores need both factors in 16 bits, so a GPU rounds the weights, as PyTorch does.
+        self.rounds_weights = is_gpu(query.device) and query.dtype is value.dtype in _SHORT_FLOATS
         self.is_causal, self.dropped = is_causal, dropped
 
     def result(self) -> T:
@@ -28,11 +33,21 @@ class Attention(Generic[T]):
         factor = query._alike(width).rsqrt() if isinstance(width, UOp) else (width or 1) ** -0.5
         scores = query.dot(key.transpose(-1, -2))
         random_key = query._random_key(query.device) if self.dropped else None
-        # A GPU stores the weights anyway, and tiles only plain products.
-        is_fused = are_matrices and not is_gpu(query.device) and _suits(scores, value)
         seen = scores._diagonal_numbers() <= 0 if self.is_causal else None
         is_tracked = query.requires_grad or key.requires_grad or value.requires_grad
+        is_fused = are_matrices and _suits(scores, value)
         keys_for_width = most(key.shape[-2]) / max(most(width), 1) if is_fused and is_tracked else 0
+        # Where a GPU stores the weights, as it does for gradients, it tiles only plain products.
+        on_gpu = is_gpu(query.device)
+        if on_gpu and is_fused:
+            is_wide = max(most(width), most(value.shape[-1])) > _GPU_WIDTH
+            if (
+                is_wide
+                or most(scores.shape[-2]) < _GPU_ROWS
+                and is_tracked
+                or 0 < keys_for_width < _SHORT
+            ):
+                is_fused, keys_for_width = False, 0
         if 0 < keys_for_width < _SHORT:
             scores = _product(query, key.transpose(-1, -2), seen, -1)
         sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
@@ -50,10 +65,10 @@ class Attention(Generic[T]):
         query = query * factor
         if keys_for_width >= _LONG and math.prod(map(most, scores.shape)) > _MANY_WEIGHTS:
             query, key, value = _tied(query, key, value)
-        scores = _product(query, key.transpose(-1, -2), seen, -1)
+        scores = _product(query, key.transpose(-1, -2), None if on_gpu else seen, -1)
         result = result.contiguous()
         same_key = None if random_key is None else random_key._clone()
-        sums, total = self._weighed(scores, value, seen, is_fused, same_key)
+        sums, total = self._weighed(scores, value, seen, not on_gpu, same_key)
         sums = formula("overwritten", sums, result * total)
         return formula("overwritten", sums * total.reciprocal(), result)
 
@@ -78,6 +93,8 @@ class Attention(Generic[T]):
         if random_key is not None:
             draws = weights._bits_from(random_key)._fraction(dtypes.float32)
             weights = (draws >= self.dropped).where(weights / (1 - self.dropped or 1), 0)
+        if is_fused and self.rounds_weights and most(weights.shape[-2]) >= _GPU_ROWS:
+            weights = weights.cast(value.dtype).cast(weights.dtype)
         return _product(weights, value, hint, -2), total
 
 

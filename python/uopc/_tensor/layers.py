@@ -88,7 +88,7 @@ class Layers(TensorBase):
             key, value = self._for_each_head(key), self._for_each_head(value)
         _check_chance(dropout_p)
         dropped = dropout_p if TRAINING else 0
-        attention = Attention(self._widened(), key, value, attn_mask, is_causal, dropped)
+        attention = Attention(self, key, value, attn_mask, is_causal, dropped)
         return self._narrowed(attention.result())
 
     def _for_each_head(self: T, shared: T) -> T:

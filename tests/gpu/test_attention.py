@@ -1,0 +1,206 @@
+"""A product of the softmax of another product is one kernel on a GPU, and stores no scores."""
+
+import math
+import re
+import subprocess
+
+import numpy as np
+import optional
+import pytest
+from test_gpu_schedules import GPU, interpreted, kernels_of
+
+from uopc import Device, Tensor, Variable, dtypes
+from uopc.codegen.kernel import Kernel, KernelOptError, Opt, OptOps
+from uopc.ops import Ops
+
+TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 3e-3, "bfloat16": 3e-2}
+
+
+def operands(device, dtype, queries, keys, depth, columns, heads=(2, 2)):
+    """As tensors, and in float64."""
+    rng = np.random.default_rng(queries + keys)
+    shapes = (heads[0], queries, depth), (heads[1], keys, depth), (heads[1], keys, columns)
+    arrays = [rng.integers(-24, 25, shape) / 16 for shape in shapes]
+    return [tensor_of(x, device, dtype) for x in arrays], arrays
+
+
+def tensor_of(array, device, dtype):
+    if dtype != "bfloat16":
+        return Tensor(array.astype(dtype), device)
+    bits = array.astype(np.float32).view(np.uint32) >> 16
+    return Tensor(bits.astype(np.uint16), device).bitcast(dtypes.bfloat16)
+
+
+def reference(q, k, v, seen=True, bias=0):
+    k, v = (np.repeat(x, len(q) // len(x), 0) for x in (k, v))
+    scores = np.where(seen, q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1]) + bias, -np.inf)
+    weights = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e30))
+    return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1)
+
+
+def earlier(queries, keys):
+    return np.tri(queries, keys, dtype=bool)
+
+
+def plain(tensors, arrays):
+    return Tensor.scaled_dot_product_attention(*tensors, enable_gqa=True), reference(*arrays)
+
+
+def causal(tensors, arrays):
+    found = Tensor.scaled_dot_product_attention(*tensors, is_causal=True, enable_gqa=True)
+    return found, reference(*arrays, earlier(arrays[0].shape[1], arrays[1].shape[1]))
+
+
+def flagged(tensors, arrays):
+    seen = np.random.default_rng(0).random((arrays[0].shape[1], arrays[1].shape[1])) < 0.6
+    seen[3] = False
+    mask = Tensor(seen, tensors[0].device)
+    found = Tensor.scaled_dot_product_attention(*tensors, mask, enable_gqa=True)
+    return found, reference(*arrays, seen)
+
+
+def biased(tensors, arrays):
+    bias = np.random.default_rng(0).normal(size=(len(arrays[0]), 1, arrays[1].shape[1]))
+    bias[..., ::5] = -np.inf
+    mask = Tensor(bias.astype(np.float32), tensors[0].device)
+    return Tensor.scaled_dot_product_attention(*tensors, mask), reference(*arrays, bias=bias)
+
+
+def by_hand(tensors, arrays):
+    q, k, v = tensors
+    return (q @ k.transpose(1, 2) * q.shape[-1] ** -0.5).softmax() @ v, reference(*arrays)
+
+
+def heads_last(tensors, arrays):
+    found, expected = causal(tensors, arrays)
+    return found.transpose(0, 1).contiguous(), expected.swapaxes(0, 1)
+
+
+def banded(tensors, arrays):
+    """Each reduction says that only the last 150 keys are seen."""
+    q, k, v = (x.float() for x in tensors)
+    size = q.shape[1], k.shape[1]
+    ones = Tensor.ones(*size, dtype=dtypes.bool, device=q.device)
+    seen = ones.tril() & ones.triu(-149)
+    scores = q @ k.transpose(1, 2) * q.shape[-1] ** -0.5
+    weights = (scores - seen.where(scores, -math.inf).max(-1, keepdim=True)).exp()
+    sums = seen.unsqueeze(-1).where(weights.unsqueeze(-1) * v.unsqueeze(1), 0).sum(2)
+    expected = reference(*arrays, earlier(*size) & ~np.tri(*size, -150, dtype=bool))
+    return sums / seen.where(weights, 0).sum(-1, keepdim=True), expected
+
+
+# The form, the type, and the numbers of queries, keys, depth, columns and heads.
+CASES = [
+    (causal, "float32", 131, 131, 24, 20),
+    (causal, "float16", 131, 150, 40, 24, (2, 1)),
+    (causal, "bfloat16", 70, 33, 16, 16),
+    (causal, "float16", 64, 64, 128, 128, (1, 1)),
+    (causal, "float32", 40, 40, 128, 100, (1, 1)),
+    (plain, "float16", 20, 97, 33, 7, (4, 2)),
+    (plain, "float32", 17, 40, 5, 3, (4, 2)),
+    (flagged, "float32", 33, 50, 16, 16, (4, 2)),
+    (biased, "float16", 32, 96, 32, 32),
+    (by_hand, "float32", 65, 70, 16, 8),
+    (by_hand, "float16", 48, 100, 16, 48),
+    (heads_last, "float32", 48, 48, 8, 8),
+    (banded, "float32", 300, 300, 8, 8, (1, 1)),
+]
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda x: f"{x[0].__name__}-{x[1]}-{x[2]}")
+
+
+def prepared(device, form, dtype, *sizes):
+    found, expected = form(*operands(device, dtype, *sizes))
+    return found.float(), expected, TOLERANCES[dtype]
+
+
+def launches(result):
+    return [item for item in result.schedule() if item.ast.op is Ops.SINK]
+
+
+def check(device, case):
+    found, expected, tolerance = prepared(device, *case)
+    np.testing.assert_allclose(found.numpy(), expected, tolerance, tolerance)
+
+
+@each_case
+def test_attention_is_right(gpu, case):
+    assert len(launches(prepared(gpu, *case)[0])) == 1
+    check(gpu, case)
+
+
+@each_case
+def test_attention_is_one_kernel_that_stays_in_its_memory(case):
+    assert len(launches(prepared(GPU, *case)[0])) == 1
+    found, expected, tolerance = prepared(GPU, *case)
+    np.testing.assert_allclose(interpreted(found), expected, tolerance, tolerance)
+
+
+def value_on(device, result, length=None):
+    return interpreted(result, values=length) if device == GPU else result.numpy()
+
+
+def check_hidden_values(device, dtype):
+    (q, _, _), (_, k, v) = _, arrays = operands(device, dtype, 100, 140, 16, 16, (1, 1))
+    expected = reference(*arrays, earlier(100, 140))
+    v[0, 70, 3], v[0, 90, 5], v[0, 120], k[0, 95] = np.inf, np.nan, np.nan, np.nan
+    expected[0, 70:, 3], expected[0, 90:, 5], expected[0, 95:] = np.inf, np.nan, np.nan
+    k, v = (tensor_of(x, device, dtype) for x in (k, v))
+    found = q.scaled_dot_product_attention(k, v, is_causal=True).float()
+    np.testing.assert_allclose(value_on(device, found), expected, *[TOLERANCES[dtype]] * 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_hidden_values_have_no_effect(gpu, dtype):
+    check_hidden_values(gpu, dtype)
+
+
+def test_hidden_values_have_no_effect_on_tensor_cores():
+    check_hidden_values(GPU, "float16")
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_lengths_can_be_variables(gpu, is_causal):
+    tensors, arrays = operands(gpu, "float32", 100, 100, 8, 8)
+
+    def attention(length):
+        bound = Variable("length", 1, 100).bind(length)
+        cut = (x[:, :bound] for x in tensors)
+        return Tensor.scaled_dot_product_attention(*cut, is_causal=is_causal)
+
+    assert len(launches(attention(70))) == 1
+    for length in (1, 65, 100):
+        expected = reference(
+            *(x[:, :length] for x in arrays), earlier(length, length) | (not is_causal)
+        )
+        np.testing.assert_allclose(attention(length).numpy(), expected, 2e-5, 2e-5)
+
+
+def test_dropout_is_in_the_kernel(gpu):
+    (q, k, _), arrays = operands(gpu, "float32", 40, 40, 8, 40)
+    v = tensor_of(np.stack([np.eye(40)] * 2), gpu, "float32")
+    with Tensor.train():
+        found, again = (q.scaled_dot_product_attention(k, v, dropout_p=0.25) for _ in range(2))
+    assert sum(item.bufs[0].size >= 40 * 40 for item in launches(again)) == 1
+    found, weights = found.numpy(), reference(*arrays[:2], np.eye(40)[None])
+    assert 0.2 < (found == 0).mean() < 0.3
+    np.testing.assert_allclose(found, np.where(found == 0, 0, weights / 0.75), 2e-5)
+
+
+@pytest.mark.parametrize("sizes", [(1, 3000, 16, 16, (4, 2)), (20, 20, 300, 8), (20, 20, 8, 300)])
+def test_what_does_not_suit_stays_apart(gpu, sizes):
+    assert len(launches(prepared(gpu, plain, "float32", *sizes)[0])) > 1
+    check(gpu, (plain, "float32", *sizes))
+
+
+@pytest.mark.parametrize("op", [OptOps.TILE, OptOps.TC])
+@pytest.mark.parametrize("rows", [16, 32, 64])
+def test_a_group_can_have_any_rows(op, rows):
+    def tiled(ast):
+        kernel = Kernel(ast, Device[GPU].renderer)
+        with pytest.raises(KernelOptError, match="16, 32 or 64"):
+            kernel.apply_opt(Opt(op, 0, 128))
+        kernel.apply_opt(Opt(op, 0, rows))
+        return kernel
+
+    found, expected, tolerance = prepared(GPU, causal, "float16", 90, 70, 16, 80, (1, 1))
+    np.testing.assert_allclose(interpreted(found, tiled), expected, tolerance, tolerance)
