@@ -216,8 +216,11 @@ def test_tc_multiplies_tiles_on_tensor_cores():
                   half.vec(8): 6 LOAD, 2 STORE
                   half.vec(4): 4 GEP
                   float.vec(4): 4 WMMA
-                float.vec(2): 4 GEP
-                half.vec(2): 4 CAST, 4 STORE
+                int: 1 AND
+                bool: 1 CMPLT
+                float: 8 GEP, 12 WHERE, 4 SHUFFLE
+                float.vec(4): 2 VECTORIZE
+                half.vec(4): 2 CAST, 2 STORE
     """)
 
 

@@ -26,8 +26,8 @@ def expected_filter_gradient(x, w, given):
     return np.einsum("nchwyx,nohw->ocyx", windows, given)
 
 
-def bound(x, length):
-    return Variable("n", 1, 4200).bind(length) if isinstance(x, Tensor) else length
+def bound(x, length, least=1, most=4200):
+    return Variable("n", least, most).bind(length) if isinstance(x, Tensor) else length
 
 
 def padded(x, amounts):
@@ -50,6 +50,10 @@ CASES = {
     "variable sum": (
         [(3, 4200), (4200, 64)],
         lambda x, w: x[:, : bound(x, 1111)] @ w[: bound(x, 1111)],
+    ),
+    "variable pieces": (
+        [(3, 1500), (1500, 64)],
+        lambda x, w: x[:, : bound(x, 1111, 1000, 1500)] @ w[: bound(x, 1111, 1000, 1500)],
     ),
     "variable rows": ([(4200, 104), (104, 24)], lambda x, w: (x[: bound(x, 37)] @ w).sum(0)),
     "convolution": (
@@ -77,7 +81,7 @@ def prepared(name, device, dtype):
 @pytest.mark.parametrize("name", CASES)
 def test_products_stay_in_their_memory(name, dtype):
     result, expected = prepared(name, GPU, dtype)
-    length = {"variable sum": 1111, "variable rows": 37}.get(name)
+    length = 37 if name == "variable rows" else 1111
     np.testing.assert_array_equal(interpreted(result, values=length), expected)
 
 
@@ -87,6 +91,26 @@ def test_staged_products(gpu):
     for name, dtype in chosen:
         result, expected = prepared(name, gpu, dtype)
         np.testing.assert_array_equal(result.numpy(), expected, name)
+
+
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 2)])
+def test_large_half_convolutions_and_their_gradients_have_channels_last(stride, groups):
+    random = np.random.default_rng(0)
+    shapes = (
+        (2, 40 * groups, 25, 27),
+        (32 * groups, 40, 3, 3),
+        (2, 32 * groups, *-(-np.array([25, 27]) // stride)),
+    )
+    arrays = [random.integers(-1, 2, shape).astype(np.float16) for shape in shapes]
+
+    def forms(device):
+        x, w, given = (Tensor(array, device, requires_grad=True) for array in arrays)
+        y = x.conv2d(w, padding=1, stride=stride, groups=groups)
+        return [each.contiguous() for each in (y, *y.gradient(x, w, gradient=given))]
+
+    assert "cp.async" in product_in(forms(GPU)[0]).src
+    for form, expected in enumerate(forms("CPU")):
+        np.testing.assert_array_equal(interpreted(forms(GPU)[form]), expected.numpy())
 
 
 def test_a_wide_product_is_walked_in_bands():
@@ -113,6 +137,12 @@ def programs_of(result):
     return [kernel.to_program() for kernel in kernels_of(result)]
 
 
+def product_in(result):
+    tiles = (OptOps.TC, OptOps.TILE)
+    (kernel,) = (k for k in kernels_of(result) if k.applied_opts[0].op in tiles)
+    return kernel.to_program()
+
+
 LARGE = {
     "half": lambda: half(2048, 2048) @ half(2048, 2048),
     "linear": lambda: (half(2000, 2056) @ half(2040, 2056).T + half(2040)).relu(),
@@ -127,6 +157,8 @@ LARGE = {
         half(16, 128, 56, 56), half(128, 128, 3, 3), half(16, 128, 56, 56)
     ),
 }
+# A split sum takes one more, and so does each transposition.
+LAUNCHES = {"weights": 2, "thin": 2, "thin single": 2, "convolution": 3, "filters": 4}
 
 
 def counts_in_64_bits(program):
@@ -135,10 +167,10 @@ def counts_in_64_bits(program):
 
 @pytest.mark.parametrize("name", LARGE)
 def test_large_products_fill_the_gpu_and_count_in_32_bits(name):
-    first, *rest = programs_of(LARGE[name]())
-    assert len(rest) == (name in ("weights", "thin", "thin single", "filters"))
-    assert np.prod(first.global_size) >= 128
-    assert not any(map(counts_in_64_bits, [first, *rest]))
+    programs = programs_of(LARGE[name]())
+    assert len(programs) == LAUNCHES.get(name, 1)
+    assert np.prod(product_in(LARGE[name]()).global_size) >= 128
+    assert not any(map(counts_in_64_bits, programs))
 
 
 def test_a_result_past_32_bits_is_counted_in_64():
@@ -169,9 +201,9 @@ def test_products_of_one_thin_input_are_each_tiled():
     assert kinds == [OptOps.TC] * 2
 
 
-@pytest.mark.parametrize("name", ["half", "linear", "weights"])
+@pytest.mark.parametrize("name", ["half", "linear", "weights", "convolution"])
 def test_the_inner_loop_only_copies_ahead_and_multiplies(name):
-    source = programs_of(LARGE[name]())[0].src
+    source = product_in(LARGE[name]()).src
     loop = re.search(r"LOOP_(\w+):(.*)END_\1:", source, re.S)[2]
     opcodes = re.findall(r"^  (?:@\S+ )?([\w.]+) ", loop, re.M)
     counts = collections.Counter(".".join(opcode.split(".")[:3]) for opcode in opcodes)
@@ -180,9 +212,15 @@ def test_the_inner_loop_only_copies_ahead_and_multiplies(name):
     assert "cp.async.wait_group 1;" in loop and not re.search(r"\b(ld|st)\.", loop)
 
 
-def test_a_convolution_copies_its_filters_as_vectors():
-    (program,) = programs_of(LARGE["convolution"]())
-    assert program.src.count("cp.async.cg") == 3 * 4
+def test_filters_that_are_not_transposed_are_still_read_as_vectors():
+    source = product_in(LARGE["single convolution"]()).src
+    assert "ld.global.v4" in source
+
+
+def test_halves_are_stored_in_whole_sectors():
+    assert set(re.findall(r"st\.global\S+", product_in(LARGE["half"]()).src)) == {
+        "st.global.v2.u32"
+    }
 
 
 def offsets_in_a_warp(offset):
@@ -207,7 +245,7 @@ def test_fragments_and_their_copies_meet_no_bank_twice(size):
 
 @pytest.mark.parametrize("name", LARGE)
 def test_large_products_spill_no_registers(name, tmp_path):
-    (tmp_path / "kernel.ptx").write_text(programs_of(LARGE[name]())[0].src)
+    (tmp_path / "kernel.ptx").write_text(product_in(LARGE[name]()).src)
     for arch in ("sm_80", "sm_90"):
         command = [optional.program("ptxas"), f"-arch={arch}", "-Werror", "--warn-on-spills"]
         subprocess.check_call([*command, "kernel.ptx", "-o", "kernel.cubin"], cwd=tmp_path)

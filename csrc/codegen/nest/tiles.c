@@ -428,6 +428,31 @@ static UOp *fragment(const Tiler *tiler, const Pass *pass, int side, int64_t fir
                  fragments_arg(!slice->is_kept_along_depth));
 }
 
+// Of two accumulators side by side. A thread has two columns of each, which in 16 bits would fill
+// half a sector of memory. So it trades with its neighbour, for four columns of one.
+static void finish_fragment(const Tiler *tiler, UOp *top, UOp *left, UOp *const totals[2],
+                            UOpList *stores) {
+  bool trades = dtype_bytes(nest_store(tiler->kernel->nest)->src[1]->dtype) < 4 &&
+                shuffle_width(tiler->kernel->target, tiler->threads) > 1;
+  UOp *parity = digit(tiler->thread, 1, 2), *is_even = uop_by(OP_CMPLT, parity, 1);
+  left = uop_add(left, trades ? uop_add(times(parity, CHUNK), times(digit(tiler->thread, 2, 2), 4))
+                              : times(digit(tiler->thread, 1, 4), 2));
+  for (int half = 0; half < 2; half++) {
+    UOp *row = uop_add(plus(top, (int64_t)half * CHUNK), digit(tiler->thread, 4, CHUNK)), *lanes[4];
+    for (int i = 0; i < 2 && !trades; i++)
+      LIST_PUSH(*stores, finish(tiler, row, plus(left, (int64_t)i * CHUNK),
+                                uop_lane_span(totals[i], 2 * half, 2)));
+    if (!trades) continue;
+    for (int i = 0; i < 2; i++) {
+      UOp *first = uop_lane(totals[0], 2 * half + i), *second = uop_lane(totals[1], 2 * half + i);
+      UOp *taken = uop_shuffle(uop_where(is_even, second, first), 1);
+      lanes[i] = uop_where(is_even, first, taken);
+      lanes[i + 2] = uop_where(is_even, taken, second);
+    }
+    LIST_PUSH(*stores, finish(tiler, row, left, vector_of(DT_FLOAT32, lanes, 4)));
+  }
+}
+
 // Each accumulator is 16 rows by 8 columns. All take 16 terms before any takes the next, so that
 // few fragments are held at once and no WMMA waits for the one before it.
 static void multiply_on_tensor_cores(const Tiler *tiler, Pass *pass, UOpList *stores) {
@@ -446,14 +471,11 @@ static void multiply_on_tensor_cores(const Tiler *tiler, Pass *pass, UOpList *st
       LIST_PUSH(pass->in_order, updates[i]);
     }
   }
-  UOp *top = uop_add(warp_start(tiler, ROWS), digit(tiler->thread, 4, CHUNK)),
-      *left = uop_add(warp_start(tiler, COLUMNS), times(digit(tiler->thread, 1, 4), 2));
-  for (int64_t i = 0; i < count; i++) {
-    UOp *total = total_of(pass, sums[i], updates[i]);
-    for (int64_t half = 0; half < 2; half++)
-      LIST_PUSH(*stores,
-                finish(tiler, plus(top, i / width * FRAGMENT + half * CHUNK),
-                       plus(left, i % width * CHUNK), uop_lane_span(total, (int)half * 2, 2)));
+  for (int64_t i = 0; i < count; i += 2) {
+    UOp *totals[] = {total_of(pass, sums[i], updates[i]),
+                     total_of(pass, sums[i + 1], updates[i + 1])};
+    finish_fragment(tiler, plus(warp_start(tiler, ROWS), i / width * FRAGMENT),
+                    plus(warp_start(tiler, COLUMNS), i % width * CHUNK), totals, stores);
   }
 }
 

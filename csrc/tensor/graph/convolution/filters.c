@@ -72,6 +72,9 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
        has_taps = most_in(shape + LEADING_AXES, count) > 1,
        stores_windows = is_wide && has_taps && places <= outputs,
        has_outputs_last = is_wide && has_taps && !stores_windows;
+  bool has_channels_last = is_better_with_channels_last(images, responses, geometry, outputs,
+                                                        most_in(shape + LEADING_AXES, count));
+  if (has_channels_last) images = stored_with_axis_last(images, 1);
   if (stores_windows) {
     images = stored_rotated(images, 0, 1, rank);
     responses = stored_rotated(responses, 0, 1, rank + 1);
@@ -89,8 +92,10 @@ UOp *filters_from(UOp *images, UOp *responses, const Geometry *geometry, const S
   }
   windows = with_new_axes(windows, has_outputs_last ? summed + rank : summed + 1, 1);
   responses = with_new_axes(responses, has_outputs_last ? summed + 1 : summed + 2, rank - 1);
+  if (has_channels_last) windows = axes_rotated(windows, summed + 2, summed + 3, summed + rank + 1);
   double block = geometry->cpu ? block_for(geometry->cpu, places, window) : INFINITY;
   UOp *filters = summed_in_blocks(windows, responses, summed, block);
+  if (has_channels_last) filters = axes_rotated(tensor_contiguous(filters), 2, rank, rank + 1);
   if (!has_outputs_last) return axes_joined(filters, 0, 2);
   return tensor_contiguous(
       axes_joined(axes_rotated(tensor_contiguous(filters), 1, rank, rank + 1), 0, 2));

@@ -13,7 +13,7 @@ typedef struct {
   int64_t groups;
   int count;
   Slide slides[MAX_SLIDES];
-  const Processor *cpu; // NULL for a GPU, which gets the plain arrangements
+  const Processor *cpu; // NULL for a GPU
 } Geometry;
 
 // Of float32, as are the other sizes by which an arrangement is chosen.
@@ -41,6 +41,14 @@ UOp *in_groups(UOp *node, int axis, int64_t groups);
 UOp *padded_images(UOp *images, const Geometry *geometry);
 // (batch, groups, channels, places..., taps...), of images that are padded already.
 UOp *windows_of(UOp *images, const Size *taps, const Geometry *geometry);
+
+// A GPU's tiles read shifted windows one element at a time, unless their channels are neighbours.
+// Beside products in 16 bits that is slow enough to repay transposing the images first. `outputs`
+// are those of one group, `window` is its taps, and `other` is the second operand.
+bool is_better_with_channels_last(UOp *images, UOp *other, const Geometry *geometry, double outputs,
+                                  double window);
+// The same value, stored in the 16 bits that it was widened from, with that axis innermost.
+UOp *stored_with_axis_last(UOp *node, int axis);
 
 // Filters of (groups, outputs..., channels, taps...) give (batch, groups, outputs..., places...).
 typedef struct {

@@ -6,6 +6,7 @@ enum {
   EMPTY_SHARE = 16, // one lane in this many may as well stay empty
   FEW_GATES = 9,    // of a window, which cost no more than storing its frame
   MOST_GROWTH = 4,  // of an image, by a frame that is stored to save gates
+  SHORT_LANES = 8,  // 16-bit values in a GPU's widest load
 };
 
 UOp *in_groups(UOp *node, int axis, int64_t groups) {
@@ -126,8 +127,38 @@ static UOp *windows_in(Frame frame, UOp *images, const Size *taps, const Geometr
   return windows_of(frame.is_stored ? tensor_contiguous(images) : images, taps, geometry);
 }
 
+static bool is_widened(const UOp *node) {
+  const UOp *base = node->tensor->base;
+  return base->op == OP_CAST && base->dtype == DT_FLOAT32 &&
+         dtype_in(base->src[0]->dtype, SCALARS_SHORT_FLOAT);
+}
+
+bool is_better_with_channels_last(UOp *images, UOp *other, const Geometry *geometry, double outputs,
+                                  double window) {
+  Size channels = tensor_view(images).shape[1];
+  return !geometry->cpu && is_widened(images) && is_widened(other) && size_is_known(channels) &&
+         channels.integer / geometry->groups % SHORT_LANES == 0 && window > 1 &&
+         outputs >= gpu_processor.warp &&
+         (double)tensor_size(images) * outputs * window >= MUCH_WORK;
+}
+
+UOp *stored_with_axis_last(UOp *node, int axis) {
+  int rank = tensor_view(node).rank;
+  UOp *narrow = tensor_through(node->tensor->base->src[0], node->tensor->tracker);
+  UOp *widened =
+      UOP(OP_CAST, node->dtype, tensor_contiguous(axes_rotated(narrow, axis, axis + 1, rank)));
+  tensor_info(widened);
+  return axes_rotated(widened, axis, rank - 1, rank);
+}
+
 UOp *summed_windows(UOp *images, Bank bank, const Geometry *geometry) {
   int count = geometry->count, first = 2 + bank.output_axes, end = first + 1 + count;
+  if (is_better_with_channels_last(images, bank.filters, geometry,
+                                   most_in(tensor_view(bank.filters).shape + 1, bank.output_axes),
+                                   most_in(taps_of(bank), count))) {
+    images = stored_with_axis_last(images, 1);
+    bank = (Bank){stored_with_axis_last(bank.filters, first - 1), bank.output_axes, true};
+  }
   Frame frame = frame_for(images, bank, geometry);
   UOp *windows = windows_in(frame, images, taps_of(bank), geometry);
   windows = with_new_axes(axes_rotated(windows, 3, 3 + count, 3 + 2 * count), 2, bank.output_axes);
