@@ -3,7 +3,7 @@
 #include "codegen/lower/linearize.h"
 #include "ir/build.h"
 
-enum { ANY_ALIGNMENT = 16 };
+enum { ANY_ALIGNMENT = 16, MOST_SKIPPED = 1 << 20 };
 
 typedef struct {
   const char **lanes;
@@ -89,18 +89,30 @@ typedef struct {
   const char **lanes, **gates;
 } Access;
 
+// A constant term then costs no instruction, and accesses that differ only in it share an address.
+static Piece with_constant_skipped(const Walk *walk, Piece piece, const UOp *offset) {
+  if (offset->op == OP_ADD && dtype_lanes(offset->dtype) == 1 && offset->src[1]->op == OP_CONST &&
+      !is_accumulator(offset->src[0]) && uop_min(offset->src[0]) >= 0 &&
+      uop_min(offset) > uop_min(offset->src[0]) && uop_min(offset->src[1]) <= MOST_SKIPPED) {
+    piece.offset = lane_of(walk, offset->src[0], 0);
+    piece.skipped += (int)uop_min(offset->src[1]);
+  }
+  return piece;
+}
+
 static Piece piece_of(const Walk *walk, const Access *access, int first, int count,
                       const char *gate) {
   const UOp *memory = access->index->src[0], *offset = access->index->src[1];
   bool has_words = count > 1 && dtype_bytes(access->stored) == 2;
-  return (Piece){.memory = memory,
-                 .pointer = lane_of(walk, memory, 0),
-                 .offset = lane_of(walk, offset, first),
-                 .gate = gate,
-                 .offset_type = dtype_scalar(offset->dtype),
-                 .skipped = dtype_lanes(offset->dtype) > 1 ? 0 : first,
-                 .unit = has_words ? DT_UINT32 : access->stored,
-                 .count = has_words ? count / 2 : count};
+  Piece piece = (Piece){.memory = memory,
+                        .pointer = lane_of(walk, memory, 0),
+                        .offset = lane_of(walk, offset, first),
+                        .gate = gate,
+                        .offset_type = dtype_scalar(offset->dtype),
+                        .skipped = dtype_lanes(offset->dtype) > 1 ? 0 : first,
+                        .unit = has_words ? DT_UINT32 : access->stored,
+                        .count = has_words ? count / 2 : count};
+  return with_constant_skipped(walk, piece, offset);
 }
 
 static void move_piece(Walk *walk, const Access *access, int first, int count, const char *gate,
@@ -251,11 +263,12 @@ static void move(Walk *walk, const UOp *node) {
 }
 
 static Piece whole_piece(const Walk *walk, const UOp *index) {
-  return (Piece){.memory = index->src[0],
-                 .pointer = lane_of(walk, index->src[0], 0),
-                 .offset = lane_of(walk, index->src[1], 0),
-                 .gate = index_gate(index) ? lane_of(walk, index_gate(index), 0) : NULL,
-                 .offset_type = index->src[1]->dtype};
+  Piece piece = (Piece){.memory = index->src[0],
+                        .pointer = lane_of(walk, index->src[0], 0),
+                        .offset = lane_of(walk, index->src[1], 0),
+                        .gate = index_gate(index) ? lane_of(walk, index_gate(index), 0) : NULL,
+                        .offset_type = index->src[1]->dtype};
+  return with_constant_skipped(walk, piece, index->src[1]);
 }
 
 static bool is_whole_piece(const Walk *walk, const UOp *index, DType t) {

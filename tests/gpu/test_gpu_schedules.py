@@ -186,6 +186,6 @@ def test_only_what_is_computed_once_a_row_joins_the_rows_kernel():
 
 def test_every_product_is_tiled_whatever_else_is_summed_beside_it():
     x, w, v = zeros(64, 64), zeros(64, 64), zeros(64, 64)
-    for result in ((x @ w).silu() * (x @ v), x.scaled_dot_product_attention(w, v)):
+    for result in ((x @ w).silu() * (x @ v), (x @ w).exp() @ v / x.sum(1, keepdim=True)):
         tiled = [k for k in kernels_of(result) if k.applied_opts[0].op is OptOps.TILE]
         assert len(tiled) == 2

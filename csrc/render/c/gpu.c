@@ -141,8 +141,9 @@ static void multiply_tiles(Emitter *self, DType t, const char *const operands[10
 // Of these dialects only CUDA has tensor cores, so the next three are in its assembly.
 static const char *shared_address(Emitter *self, const Piece *piece) {
   return copy(self, DT_UINT32,
-              FORMAT("(u32)__cvta_generic_to_shared($0) + (u32)$1 * $2", piece->pointer,
-                     piece->offset, c_number(dtype_bytes(piece->memory->dtype))));
+              FORMAT("(u32)__cvta_generic_to_shared($0 + $1) + (u32)$2 * $3", piece->pointer,
+                     c_number(piece->skipped), piece->offset,
+                     c_number(dtype_bytes(piece->memory->dtype))));
 }
 
 static void load_fragments(Emitter *self, const Piece *piece, bool is_transposed,
@@ -157,10 +158,10 @@ static void load_fragments(Emitter *self, const Piece *piece, bool is_transposed
 
 static void start_copy(Emitter *self, const Piece *to, const Piece *from, int bytes) {
   const char *size = c_number(bytes), *target = shared_address(self, to);
-  const char *source =
-      copy(self, DT_UINT64,
-           FORMAT("(u64)__cvta_generic_to_global($0) + (u64)$1 * $2", from->pointer, from->offset,
-                  c_number(dtype_bytes(from->memory->dtype))));
+  const char *source = copy(self, DT_UINT64,
+                            FORMAT("(u64)__cvta_generic_to_global($0) + ((u64)$2 + $1) * $3",
+                                   from->pointer, c_number(from->skipped), from->offset,
+                                   c_number(dtype_bytes(from->memory->dtype))));
   LINE(printer_of(self),
        "asm volatile(\"cp.async.$0.shared.global [%0], [%1], $1, %2;\" :: \"r\"($2), \"l\"($3), "
        "\"r\"($4) : \"memory\");",
