@@ -1,33 +1,15 @@
-#include "render/lanes.h"
-
 #include "codegen/lower/linearize.h"
 #include "ir/build.h"
+#include "render/lanes_walk.h"
 
 enum { ANY_ALIGNMENT = 16, MOST_SKIPPED = 1 << 20 };
-
-typedef struct {
-  const char **lanes;
-  int low_zeros;           // bits that are certain to be 0 at the bottom of an integer
-  bool is_copied, is_read; // of a LOAD: by the device's own copies, and by anything else
-} Value;
 
 // Kept for the low lane that came out of a word, so that the pair need not be packed again.
 typedef struct {
   const char *word, *high;
 } Origin;
 
-typedef struct {
-  Emitter *emitter;
-  const Renderer *renderer;
-  Map values, origins;
-  bool has_copies; // that the device makes by itself
-  Signature signature;
-} Walk;
-
-static Value *value_of(const Walk *walk, const UOp *node) { return map_get(&walk->values, node); }
-
-// A scalar is the same in every lane.
-static const char *lane_of(const Walk *walk, const UOp *node, int lane) {
+const char *lane_name(const Walk *walk, const UOp *node, int lane) {
   const char *name = value_of(walk, node)->lanes[dtype_lanes(node->dtype) > 1 ? lane : 0];
   if (!name) fail(ERROR_RUNTIME, "an Ops.%s is used where it has no value", op_name(node->op));
   return name;
@@ -35,17 +17,12 @@ static const char *lane_of(const Walk *walk, const UOp *node, int lane) {
 
 static UOp *unknown(DType t) { return uop_new(OP_DEFINE_VAR, t, NULL, 0, NO_ARG); }
 
-// An op that the program does not have, on operands of type `from`.
-static const char *extra(const Walk *walk, Op op, DType to, DType from,
-                         const char *const *operands) {
+const char *extra_op(const Walk *walk, Op op, DType to, DType from, const char *const *operands) {
   if (op_is_cast(op) && to == from) return operands[0];
   UOp *sources[] = {unknown(op == OP_WHERE ? DT_BOOL : from), unknown(from), unknown(from)};
   return walk->emitter->compute(
       walk->emitter, uop_new(op, to, sources, op_infos[op].most_sources, NO_ARG), operands);
 }
-#define EXTRA(walk, op, to, from, ...)                                                             \
-  extra(walk, op, to, from, (const char *const[3]){__VA_ARGS__})
-
 static const char *packed(const Walk *walk, DType t, const char *const pair[2]) {
   const Origin *origin = map_get(&walk->origins, pair[0]);
   return origin && origin->high == pair[1] ? origin->word
@@ -94,7 +71,7 @@ static Piece with_constant_skipped(const Walk *walk, Piece piece, const UOp *off
   if (offset->op == OP_ADD && dtype_lanes(offset->dtype) == 1 && offset->src[1]->op == OP_CONST &&
       !is_accumulator(offset->src[0]) && uop_min(offset->src[0]) >= 0 &&
       uop_min(offset) > uop_min(offset->src[0]) && uop_min(offset->src[1]) <= MOST_SKIPPED) {
-    piece.offset = lane_of(walk, offset->src[0], 0);
+    piece.offset = lane_name(walk, offset->src[0], 0);
     piece.skipped += (int)uop_min(offset->src[1]);
   }
   return piece;
@@ -105,8 +82,8 @@ static Piece piece_of(const Walk *walk, const Access *access, int first, int cou
   const UOp *memory = access->index->src[0], *offset = access->index->src[1];
   bool has_words = count > 1 && dtype_bytes(access->stored) == 2;
   Piece piece = (Piece){.memory = memory,
-                        .pointer = lane_of(walk, memory, 0),
-                        .offset = lane_of(walk, offset, first),
+                        .pointer = lane_name(walk, memory, 0),
+                        .offset = lane_name(walk, offset, first),
                         .gate = gate,
                         .offset_type = dtype_scalar(offset->dtype),
                         .skipped = dtype_lanes(offset->dtype) > 1 ? 0 : first,
@@ -145,90 +122,6 @@ static void move_gated_piece(Walk *walk, const Access *access, int first, int co
   }
 }
 
-static const char *number(const Walk *walk, DType t, Wide value) {
-  return walk->emitter->constant(walk->emitter, t, scalar_wrap(t, value));
-}
-
-// The bits of a value as one uint32, or as two with the low one first. Returns how many.
-static int to_words(const Walk *walk, DType t, const char *value, const char *words[2]) {
-  DType bits = dtype_is_float(t) ? dtype_integer(t, dtype_bytes(t), false) : t;
-  value = EXTRA(walk, OP_BITCAST, bits, t, value);
-  words[0] = EXTRA(walk, OP_CAST, DT_UINT32, bits, value);
-  if (dtype_bytes(t) < 8) return 1;
-  words[1] = EXTRA(walk, OP_CAST, DT_UINT32, bits,
-                   EXTRA(walk, OP_SHR, bits, bits, value, number(walk, bits, 32)));
-  return 2;
-}
-
-static const char *from_words(const Walk *walk, DType t, const char *const words[2]) {
-  DType bits = dtype_is_float(t) ? dtype_integer(t, dtype_bytes(t), false) : t;
-  const char *value = EXTRA(walk, OP_CAST, bits, DT_UINT32, words[0]);
-  if (dtype_bytes(t) == 8)
-    value = EXTRA(walk, OP_OR, bits, bits, value,
-                  EXTRA(walk, OP_SHL, bits, bits, EXTRA(walk, OP_CAST, bits, DT_UINT32, words[1]),
-                        number(walk, bits, 32)));
-  return EXTRA(walk, OP_BITCAST, t, bits, value);
-}
-
-static const char *shuffled(const Walk *walk, const UOp *node, int lane) {
-  int64_t mask = node->arg.integer, threads = fixed_group_threads(&walk->signature);
-  if (mask >= shuffle_width(&walk->renderer->target, threads))
-    fail(ERROR_VALUE, "an Ops.SHUFFLE by %lld leaves its subgroup, in a work group of %lld threads",
-         (long long)mask, (long long)threads);
-  const char *words[2] = {0};
-  DType t = dtype_scalar(node->dtype);
-  for (int i = 0, count = to_words(walk, t, lane_of(walk, node->src[0], lane), words); i < count;
-       i++)
-    words[i] = walk->emitter->shuffle(walk->emitter, words[i], (int)mask);
-  return from_words(walk, t, words);
-}
-
-static const char *atomic_if(const Walk *walk, const char *condition, Atomic kind, Piece piece,
-                             int word, const char *value) {
-  piece.gate =
-      piece.gate ? EXTRA(walk, OP_AND, DT_BOOL, DT_BOOL, piece.gate, condition) : condition;
-  return walk->emitter->atomic(walk->emitter, kind, &piece, word, value);
-}
-
-// The bits of floats with no sign are in order as signed integers, and the others in reverse as
-// unsigned ones. A NaN that is stored is the largest of the former, so nothing replaces it. One
-// with a sign that was there at the start is lost, so the thread that sees it go stores another.
-static void atomic_float_max(const Walk *walk, Piece piece, const char *bits) {
-  const char *nan = number(walk, DT_UINT32, INT32_MAX),
-             *lowest = number(walk, DT_UINT32, 0xff800000);
-  const char *is_negative_nan = EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32, lowest, bits);
-  bits = EXTRA(walk, OP_WHERE, DT_UINT32, DT_UINT32, is_negative_nan, nan, bits);
-  const char *has_sign = EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32, nan, bits),
-             *has_none =
-                 EXTRA(walk, OP_CMPNE, DT_BOOL, DT_BOOL, has_sign, number(walk, DT_BOOL, 1));
-  const char *raised = atomic_if(walk, has_none, ATOMIC_SIGNED_MAX, piece, 0, bits),
-             *lowered = atomic_if(walk, has_sign, ATOMIC_UNSIGNED_MIN, piece, 0, bits);
-  const char *before = EXTRA(walk, OP_OR, DT_UINT32, DT_UINT32, raised, lowered);
-  atomic_if(walk, EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32, lowest, before), ATOMIC_SIGNED_MAX,
-            piece, 0, nan);
-}
-
-static void combine(const Walk *walk, Op op, Piece piece, const char *value) {
-  const char *words[2];
-  int count = to_words(walk, piece.unit, value, words);
-  if (dtype_is_float(piece.unit)) {
-    atomic_float_max(walk, piece, words[0]);
-    return;
-  }
-  Atomic kind = op == OP_ADD                  ? ATOMIC_ADD
-                : dtype_is_signed(piece.unit) ? ATOMIC_SIGNED_MAX
-                                              : ATOMIC_UNSIGNED_MAX;
-  const char *before = walk->emitter->atomic(walk->emitter, kind, &piece, 0, words[0]);
-  if (count == 1) return;
-  // Whichever thread makes the low word wrap carries into the high one.
-  const char *wraps = EXTRA(walk, OP_CMPLT, DT_BOOL, DT_UINT32,
-                            EXTRA(walk, OP_ADD, DT_UINT32, DT_UINT32, before, words[0]), before);
-  const char *high = EXTRA(walk, OP_ADD, DT_UINT32, DT_UINT32, words[1],
-                           EXTRA(walk, OP_CAST, DT_UINT32, DT_BOOL, wraps));
-  atomic_if(walk, EXTRA(walk, OP_CMPNE, DT_BOOL, DT_UINT32, high, number(walk, DT_UINT32, 0)),
-            ATOMIC_ADD, piece, 1, high);
-}
-
 static void move(Walk *walk, const UOp *node) {
   const UOp *index = node->src[0], *value = node->op == OP_STORE ? node->src[1] : node;
   bool is_bool = dtype_is_bool(value->dtype);
@@ -239,15 +132,15 @@ static void move(Walk *walk, const UOp *node) {
   access.lanes = SCRATCH(const char *, access.count);
   access.gates = SCRATCH(const char *, access.count);
   for (int i = 0; i < access.count; i++) {
-    if (index_gate(index)) access.gates[i] = lane_of(walk, index_gate(index), i);
+    if (index_gate(index)) access.gates[i] = lane_name(walk, index_gate(index), i);
     if (access.is_store)
-      access.lanes[i] =
-          EXTRA(walk, OP_CAST, access.stored, dtype_scalar(value->dtype), lane_of(walk, value, i));
+      access.lanes[i] = EXTRA(walk, OP_CAST, access.stored, dtype_scalar(value->dtype),
+                              lane_name(walk, value, i));
   }
   if (is_atomic(node)) {
     for (int i = 0; i < access.count; i++)
-      combine(walk, (Op)node->arg.bits, piece_of(walk, &access, i, 1, access.gates[i]),
-              access.lanes[i]);
+      combine_atomically(walk, (Op)node->arg.bits, piece_of(walk, &access, i, 1, access.gates[i]),
+                         access.lanes[i]);
     return;
   }
   int bytes = dtype_bytes(access.stored),
@@ -264,9 +157,9 @@ static void move(Walk *walk, const UOp *node) {
 
 static Piece whole_piece(const Walk *walk, const UOp *index) {
   Piece piece = (Piece){.memory = index->src[0],
-                        .pointer = lane_of(walk, index->src[0], 0),
-                        .offset = lane_of(walk, index->src[1], 0),
-                        .gate = index_gate(index) ? lane_of(walk, index_gate(index), 0) : NULL,
+                        .pointer = lane_name(walk, index->src[0], 0),
+                        .offset = lane_name(walk, index->src[1], 0),
+                        .gate = index_gate(index) ? lane_name(walk, index_gate(index), 0) : NULL,
                         .offset_type = index->src[1]->dtype};
   return with_constant_skipped(walk, piece, index->src[1]);
 }
@@ -330,7 +223,8 @@ static void access_memory(Walk *walk, const UOp *node) {
 
 static const char *computed_lane(const Walk *walk, const UOp *node, int lane) {
   const char *operands[3] = {0};
-  for (uint32_t i = 0; i < node->source_count; i++) operands[i] = lane_of(walk, node->src[i], lane);
+  for (uint32_t i = 0; i < node->source_count; i++)
+    operands[i] = lane_name(walk, node->src[i], lane);
   return walk->emitter->compute(walk->emitter, node, operands);
 }
 
@@ -355,12 +249,12 @@ static void multiply_tiles(const Walk *walk, const UOp *node, const char **lanes
   for (int i = 0; i < 2; i++)
     for (int lane = 0; lane < dtype_lanes(node->src[i]->dtype); lane += 2)
       *next++ = packed(walk, t, value_of(walk, node->src[i])->lanes + lane);
-  for (int lane = 0; lane < 4; lane++) *next++ = lane_of(walk, node->src[2], lane);
+  for (int lane = 0; lane < 4; lane++) *next++ = lane_name(walk, node->src[2], lane);
   walk->emitter->multiply_tiles(walk->emitter, t, operands, lanes);
 }
 
 static const char *chosen_lane(const Walk *walk, const UOp *source, int lane) {
-  const char *name = lane_of(walk, source, lane);
+  const char *name = lane_name(walk, source, lane);
   return is_accumulator(source)
              ? walk->emitter->copy(walk->emitter, dtype_scalar(source->dtype), name)
              : name;
@@ -370,20 +264,6 @@ static const char *variable(const Walk *walk, const UOp *node) {
   DType t = node->dtype, bits = t == DT_BOOL ? t : dtype_integer(t, dtype_bytes(t), false);
   return EXTRA(walk, OP_BITCAST, t, bits,
                EXTRA(walk, OP_CAST, bits, DT_UINT64, walk->emitter->leaf(walk->emitter, node)));
-}
-
-static const char *launch_position(const Walk *walk, const UOp *special) {
-  Emitter *emitter = walk->emitter;
-  LaunchAxis axis = launch_axis_of(special);
-  const Size *sizes = walk->signature.local_size;
-  if (!axis.is_local || !walk->signature.has_shuffles || !emitter->thread_number ||
-      !sizes_known(sizes, 3))
-    return emitter->leaf(emitter, special);
-  const char *thread = emitter->thread_number(emitter, walk->renderer->target.subgroup_threads);
-  thread = EXTRA(walk, OP_IDIV, DT_UINT32, DT_UINT32, thread,
-                 number(walk, DT_UINT32, size_product(sizes, axis.dimension).integer));
-  return EXTRA(walk, OP_MOD, DT_UINT32, DT_UINT32, thread,
-               number(walk, DT_UINT32, sizes[axis.dimension].integer));
 }
 
 // Of the nodes whose lanes are made one at a time, with no arithmetic.
@@ -399,12 +279,12 @@ static const char *plain_lane(const Walk *walk, const UOp *node, int lane) {
   case OP_DEFINE_LOCAL: return emitter->leaf(emitter, node);
   case OP_DEFINE_VAR: return variable(walk, node);
   case OP_SPECIAL: return EXTRA(walk, OP_CAST, t, DT_UINT32, launch_position(walk, node));
-  case OP_SHUFFLE: return shuffled(walk, node, lane);
-  case OP_DEFINE_ACC: return emitter->copy(emitter, t, lane_of(walk, node->src[0], lane));
+  case OP_SHUFFLE: return shuffled_lane(walk, node, lane);
+  case OP_DEFINE_ACC: return emitter->copy(emitter, t, lane_name(walk, node->src[0], lane));
   case OP_ASSIGN:
-    emitter->assign(emitter, t, lane_of(walk, node->src[0], lane),
-                    lane_of(walk, node->src[1], lane));
-    return lane_of(walk, node->src[0], lane);
+    emitter->assign(emitter, t, lane_name(walk, node->src[0], lane),
+                    lane_name(walk, node->src[1], lane));
+    return lane_name(walk, node->src[0], lane);
   default: return NULL;
   }
 }
@@ -414,15 +294,15 @@ static void emit_node(Walk *walk, const UOp *node) {
   Value *value = value_of(walk, node);
   const char *operands[2] = {0};
   switch (node->op) {
-  case OP_RANGE: operands[1] = lane_of(walk, node->src[1], 0); // fall through
+  case OP_RANGE: operands[1] = lane_name(walk, node->src[1], 0); // fall through
   case OP_IF:
-    operands[0] = lane_of(walk, node->src[0], 0);
+    operands[0] = lane_name(walk, node->src[0], 0);
     value->lanes[0] = emitter->open(emitter, node, operands);
     break;
   case OP_ENDRANGE:
   case OP_ENDIF:
     if (loop_gate(node)) fail(ERROR_VALUE, "only on the host can an Ops.ENDRANGE have a gate");
-    emitter->close(emitter, node->src[0], lane_of(walk, node->src[0], 0));
+    emitter->close(emitter, node->src[0], lane_name(walk, node->src[0], 0));
     break;
   case OP_BARRIER:
     if (walk->has_copies)

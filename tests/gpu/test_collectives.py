@@ -90,6 +90,22 @@ def test_reductions_in_groups_of_every_shape():
         np.testing.assert_array_equal(interpreted(Tensor(x, GPU).sum(1), schedule), x.sum(1), opts)
 
 
+@pytest.mark.parametrize(("widest", "shuffles"), [(96, 5), (100, 0)])
+def test_a_stage_shuffles_only_if_the_widest_fills_its_subgroups(widest, shuffles):
+    x = whole_numbers((6, 203), np.int32)
+    schedule = scheduled(
+        Opt(OptOps.COMPUTE_AT, 0, 2),
+        Opt(OptOps.GROUP, 0, 32, stage=1),
+        Opt(OptOps.LOCAL, 1, widest, stage=2),
+    )
+    t = Tensor(x, GPU)
+    result = t - t.max(1, keepdim=True)
+    np.testing.assert_array_equal(interpreted(result, schedule), x - x.max(1, keepdims=True))
+    t = Tensor(x, GPU)
+    program = schedule((t - t.max(1, keepdim=True)).schedule()[-1].ast).to_program()
+    assert count(Ops.SHUFFLE, program) == shuffles
+
+
 def test_scans_in_groups_of_every_shape():
     rng = random.Random(0)
     for _ in range(60):

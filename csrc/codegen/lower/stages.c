@@ -28,8 +28,12 @@ static bool is_launch_index(const UOp *node) {
 
 // The blocks that a stage was cut into, for the cache's sake, run one after another.
 static void lower_stage(Wiring *wiring, Lowered *stage, const Kernel *kernel, size_t number,
-                        int64_t *next_number) {
-  *stage = (Lowered){lower_loops(kernel, next_number), .threads = {1, 1, 1}, .last_reader = number};
+                        bool may_shuffle, int64_t *next_number) {
+  Kernel own = *kernel;
+  Target target = *kernel->target;
+  if (!may_shuffle) target.subgroup_threads = 0;
+  own.target = &target;
+  *stage = (Lowered){lower_loops(&own, next_number), .threads = {1, 1, 1}, .last_reader = number};
   Order order = toposort(stage->nest);
   UOp *loops[3] = {0};
   Map groups = {0};
@@ -112,6 +116,7 @@ static UOp *wired(UOp *original, UOp *copy, void *context) {
 
 UOp *lower_stages(const Kernel *kernel, UOp *const *indices, int64_t *next_number) {
   const Stage *stages = kernel->stages.items;
+  const Target *target = kernel->target;
   size_t count = kernel->stages.count;
   Lowered *lowered = SCRATCH(Lowered, count);
   Wiring wiring = {.widest = lowered};
@@ -123,10 +128,18 @@ UOp *lower_stages(const Kernel *kernel, UOp *const *indices, int64_t *next_numbe
     may_share &= axis->group_iterations == 1 && size_is_known(axis->length);
   }
   for (size_t s = 0; s < count; s++) {
-    lower_stage(&wiring, &lowered[s], stages[s].kernel, s, next_number);
+    lower_stage(&wiring, &lowered[s], stages[s].kernel, s, target->subgroup_threads, next_number);
     if (s + 1 < count) map_set(&wiring.by_memory, stages[s].memory, &lowered[s]);
     if (threads_before(&lowered[s], 3) >= threads_before(wiring.widest, 3))
       wiring.widest = &lowered[s];
+  }
+  // A stage cannot count on subgroups that the widest one leaves partly empty.
+  int64_t width = shuffle_width(target, threads_before(wiring.widest, 3));
+  for (size_t s = 0; s < count; s++) {
+    if (shuffle_width(target, threads_before(&lowered[s], 3)) <= width) continue;
+    size_t last_reader = lowered[s].last_reader;
+    lower_stage(&(Wiring){0}, &lowered[s], stages[s].kernel, s, false, next_number);
+    lowered[s].last_reader = last_reader;
   }
   for (size_t s = 0; s + 1 < count; s++) {
     if (stages[s].is_output) {
