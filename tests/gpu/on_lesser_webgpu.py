@@ -21,6 +21,7 @@ PROGRAMS = {
     "random": lambda x: Tensor.randn(999, device=x.device) + Tensor.randint(999, device=x.device),
     "sort": lambda x: x[0, :40].sort()[1],
     "count": lambda x: (x > 0).cumsum(axis=1).cast(dtypes.int64) * 2**40,
+    "much local memory": lambda x: (x.flatten()[:5003] * 99).int().cumsum(0),
     "product": lambda x: (x @ x.T).softmax(),
     "half": lambda x: (x.half() * 3).sum(axis=0, dtype=dtypes.float32),
     "many operands": lambda x: sum(Tensor(row, x.device) for row in VALUES),

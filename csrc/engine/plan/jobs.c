@@ -66,13 +66,28 @@ static Program *lowered(const Job *job, const RunOptions *options, const Target 
   return lowering.program;
 }
 
-// A driver may allow a kernel smaller groups than the device has, for the registers that it takes.
 // A schedule that was asked for stays as it is.
+static bool may_shrink_groups(const Job *job, const RunOptions *options) {
+  return gpu_of(job->device->backend) && options->effort <= 0 && job->ast->op != OP_KERNEL &&
+         !kernel_is_hand_built(job->ast);
+}
+
+// What a group's threads exchange takes local memory in proportion to their number.
+static Program *lowered_to_fit(const Job *job, const RunOptions *options) {
+  Target *target = SCRATCH(Target, 1);
+  *target = backend_renderer(job->device->backend)->target;
+  Program *program = lowered(job, options, target);
+  while (program->scratch_bytes > target->shared_max && may_shrink_groups(job, options) &&
+         (target->group_threads /= 2))
+    program = lowered(job, options, target);
+  return program;
+}
+
+// A driver may allow a kernel smaller groups than the device has, for the registers that it takes.
 static Program *within_own_limit(Program *program, const Job *job, const RunOptions *options) {
+  if (!may_shrink_groups(job, options)) return program;
   const Backend *backend = program->backend;
   Gpu *gpu = gpu_of(backend);
-  if (!gpu || options->effort > 0 || job->ast->op == OP_KERNEL || kernel_is_hand_built(job->ast))
-    return program;
   Target *target = SCRATCH(Target, 1);
   *target = gpu->renderer.target;
   for (int most; (most = gpu_exceeded_limit(gpu, program)) && most < target->group_threads;) {
@@ -109,7 +124,7 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
         (job->program = map_get(&by_ast, job->ast)))
       continue;
     host.poll();
-    job->program = lowered(job, options, &backend_renderer(backend)->target);
+    job->program = lowered_to_fit(job, options);
     job->is_new = true;
     map_set(&by_ast, job->ast, job->program);
     LIST_PUSH(batch, job->program);
