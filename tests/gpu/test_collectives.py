@@ -243,3 +243,11 @@ def test_counts_and_the_last_writer(gpu):
     np.maximum.at(expected, index, order)
     found = Tensor.zeros(19, dtype=dtypes.int32).scatter(0, Tensor(index), Tensor(order))
     np.testing.assert_array_equal(found.numpy(), expected)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float16", "uint64"])
+def test_narrow_and_wide_types_pass_between_threads(gpu, dtype):
+    x = (np.random.default_rng(0).integers(-99, 99, (4, 131)) * np.arange(131) // 131).astype(dtype)
+    t = Tensor(x)
+    np.testing.assert_array_equal(t.cummax(1)[0].numpy(), np.maximum.accumulate(x, 1))
+    np.testing.assert_array_equal(t.max(1).numpy(), x.max(1))
