@@ -1,4 +1,4 @@
-"""Run by test_webgpu.py, on an adapter with no optional feature and the standard's default limits."""
+"""Run by test_webgpu.py, on an adapter with no optional feature and the default limits."""
 
 import json
 import re

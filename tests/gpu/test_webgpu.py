@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import optional
 import pytest
-from handbuilt import barrier, compiled, integer, local, loop, parameter, run, spec_of, special
+import test_vulkan
+from handbuilt import barrier, compiled, integer, local, parameter, run, spec_of, special
 from test_vendors import CSRC, DOUBLES, agrees
 
 from uopc import Device, Tensor, UOp, Variable, dtypes
@@ -105,16 +106,14 @@ def test_floats_are_computed_as_written(webgpu):
 
 
 def test_one_threads_long_loop_is_right_or_refused(webgpu):
-    step, total = loop(length := Variable("n", 0, 10**6)), parameter(0).index(0)
-    term = parameter(1).index(step).load()
-    so_far = UOp(Ops.DEFINE_ACC, dtypes.int, (integer(0), step), (0,))
-    count = compiled(webgpu, total.store(so_far.assign(so_far + term)))
-    ones = np.ones(10**6, np.int32)
-    for trips in (10**6, 65536, 65535, 65534, 65533, 65000, 0):
-        try:
-            assert run(count, [0], ones, values={length: trips})[0] == [trips]
-        except RuntimeError as error:
-            assert trips > 65000 and "lavapipe stops a thread's loops" in str(error)
+    test_vulkan.test_one_threads_long_loop_is_right_or_refused(webgpu)
+
+
+def test_long_reductions_stay_below_the_limit_on_loops(webgpu):
+    values = np.arange(10**6) % 7
+    x = Tensor(values, webgpu)
+    assert x.reshape(-1, 2).sum(0).tolist() == values.reshape(-1, 2).sum(0).tolist()
+    np.testing.assert_array_equal(x.cumsum().numpy(), values.cumsum())
 
 
 def test_one_shader_serves_every_size_of_group(webgpu):

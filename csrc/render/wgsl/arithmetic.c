@@ -42,7 +42,7 @@ static const char *const integer_forms[OP_COUNT][2] = {
 
 // With whatever error WGSL allows. A compiler would take x - x for 0, so SUB is not its own.
 static const char *const real_forms[OP_COUNT] = {
-    [OP_NEG] = NEGATED("$0"),
+    [OP_NEG] = (NEGATED("$0")),
     [OP_ADD] = HIDDEN(REAL("$0") " + " REAL("$1")),
     [OP_SUB] = HIDDEN(REAL("$0") " + " REAL(NEGATED("$1"))),
     [OP_MUL] = HIDDEN(REAL("$0") " * " REAL("$1")),

@@ -106,14 +106,16 @@ void webgpu_unload(LoadedShader *shader) {
   free(shader);
 }
 
-static void *sized_module(Context *context, char *source, const unsigned threads[3]) {
-  char *line = strstr(source, WGSL_GROUP_SIZE), constants[sizeof WGSL_GROUP_SIZE];
-  size_t room = strlen(WGSL_GROUP_SIZE);
-  snprintf(constants, sizeof constants, "const size_x = %u; const size_y = %u; const size_z = %u;",
-           threads[0], threads[1], threads[2]);
-  if (line) memcpy(memset(line, ' ', room), constants, strlen(constants));
-  void *module = new_module(context, source);
-  if (line) memcpy(line, WGSL_GROUP_SIZE, room);
+static void *sized_module(Context *context, const char *source, const unsigned threads[3]) {
+  const char *line = strstr(source, WGSL_GROUP_SIZE);
+  size_t bytes = strlen(source) + sizeof WGSL_GROUP_SIZE;
+  char *sized = line ? new_zeroed(context, bytes) : NULL;
+  if (sized)
+    snprintf(sized, bytes, "%.*sconst size_x = %u; const size_y = %u; const size_z = %u;%s",
+             (int)(line - source), source, threads[0], threads[1], threads[2],
+             line + strlen(WGSL_GROUP_SIZE));
+  void *module = new_module(context, sized ? sized : source);
+  free(sized);
   return module;
 }
 
@@ -122,14 +124,17 @@ void *webgpu_pipeline(Context *context, LoadedShader *shader, const unsigned thr
   for (; pipeline; pipeline = pipeline->next)
     if (memcmp(pipeline->threads, threads, sizeof pipeline->threads) == 0) return pipeline->handle;
   void *module = sized_module(context, shader->source, threads);
-  void *handle = wgpu.wgpuDeviceCreateComputePipeline(
-      context->device,
-      &(WGPUComputePipelineDescriptor){
-          .layout = shader->layout,
-          .compute = {.module = module, .entryPoint = string_view(C_KERNEL_NAME)}});
+  void *handle =
+      context->status
+          ? NULL
+          : wgpu.wgpuDeviceCreateComputePipeline(
+                context->device,
+                &(WGPUComputePipelineDescriptor){
+                    .layout = shader->layout,
+                    .compute = {.module = module, .entryPoint = string_view(C_KERNEL_NAME)}});
   wgpu.wgpuShaderModuleRelease(module);
   if (context->status || !(pipeline = new_zeroed(context, sizeof *pipeline))) {
-    wgpu.wgpuComputePipelineRelease(handle);
+    if (handle) wgpu.wgpuComputePipelineRelease(handle);
     return NULL;
   }
   *pipeline = (Pipeline){{threads[0], threads[1], threads[2]}, handle, shader->pipelines};

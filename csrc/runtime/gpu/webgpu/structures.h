@@ -133,8 +133,9 @@ typedef struct {
 typedef struct {
   const void *nextInChain;
   uint32_t binding;
+  char unused_12[4];
   uint64_t visibility;
-  uint32_t bindingArraySize;
+  char unused_24[8];
   WGPUBufferBindingLayout buffer;
   char unused_56[64];
 } WGPUBindGroupLayoutEntry;
