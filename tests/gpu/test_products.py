@@ -195,6 +195,14 @@ def test_a_thin_product_reads_its_large_operand_once(make, rows):
         assert 2048**2 <= max(read.values()) * threads <= 1.25 * 2048**2
 
 
+def test_computed_and_shared_operands_keep_their_tensor_cores():
+    x, w = half(256, 256), half(256, 256)
+    shared = sum(x @ half(256, 256) for _ in range(6))
+    for result, count in (((x @ w).gelu() @ w, 2), ((x * w) @ w.relu(), 1), (shared, 6)):
+        kinds = [kernel.applied_opts[0].op for kernel in kernels_of(result)]
+        assert kinds.count(OptOps.TC) == count and OptOps.TILE not in kinds
+
+
 def test_products_of_one_thin_input_are_each_tiled():
     x, w, v = half(4, 512), half(512, 512), half(512, 512)
     kinds = [kernel.applied_opts[0].op for kernel in kernels_of((x @ w).silu() * (x @ v))]

@@ -8,14 +8,14 @@ enum { ROWS, COLUMNS };
 enum {
   THREADS_A_SIDE = 16, // of a group without tensor cores
   FRAGMENT = 16,       // rows, columns or terms that a warp reads at once
-  CHUNK = 8,
-  BANK_CHUNKS = 8, // a row of a fragment, and how many of those fill the banks
-  SHALLOWEST = 8,
-  DEEPEST = 128, // terms of a slice
-  MOST_LANES = 8,
-  RUN = 4,          // neighbouring outputs of a thread without tensor cores
-  SUM_BLOCK = 4096, // terms that one accumulator takes, if there are many more
-  BAND = 8,         // rows of tiles that run together, and so share their columns in the cache
+  CHUNK = 8,           // a row of a fragment
+  BANK_CHUNKS = 8,     // that fill the banks
+  SHALLOWEST = 8,      // terms of a slice
+  DEEPEST = 128,       // likewise
+  MOST_LANES = 8,      // of a copy
+  RUN = 4,             // neighbouring outputs of a thread without tensor cores
+  SUM_BLOCK = 4096,    // terms that one accumulator takes, if there are many more
+  BAND = 8,            // rows of tiles that run together, and so share their columns in the cache
 };
 
 // One operand's slice in shared memory, as lines of `pitch`.

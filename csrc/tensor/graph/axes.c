@@ -55,6 +55,16 @@ UOp *stored_rotated(UOp *node, int first, int middle, int end) {
   return axes_rotated(stored, first, first + end - middle, end);
 }
 
+bool tensor_is_widened(const UOp *node) {
+  const UOp *base = node->tensor->base;
+  return base->op == OP_CAST && base->dtype == DT_FLOAT32 && !base->tensor->constant &&
+         dtype_in(base->src[0]->dtype, SCALARS_SHORT_FLOAT);
+}
+
+UOp *tensor_unwidened(const UOp *node) {
+  return tensor_through(node->tensor->base->src[0], node->tensor->tracker);
+}
+
 UOp *axis_narrowed(UOp *node, int axis, Size start, Size end) {
   View view = tensor_view(node);
   if (size_is(start, 0) && arg_same(end, view.shape[axis])) return node;

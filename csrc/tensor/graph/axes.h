@@ -28,6 +28,9 @@ UOp *with_new_axes(UOp *node, int first, int count);
 UOp *axes_rotated(UOp *node, int first, int middle, int end);
 // The same value, stored with those axes exchanged.
 UOp *stored_rotated(UOp *node, int first, int middle, int end);
+// Whether it is a view of float32 that were cast from 16 bits; and the same view of those.
+bool tensor_is_widened(const UOp *node);
+UOp *tensor_unwidened(const UOp *node);
 UOp *axis_narrowed(UOp *node, int axis, Size start, Size end);
 
 // The zeros to add at each end of an axis. A negative number crops it, and {0} leaves it alone.

@@ -34,7 +34,7 @@ ProductSides sides_of_product(UOp *reduce, const Processor *processor) {
   if (terms->op != OP_MUL) return (ProductSides){0};
   AxisSet walked[2] = {0};
   for (int i = 0; i < 2; i++) {
-    View factor = tensor_view(terms->src[i]);
+    View factor = tensor_view(factor_of(terms, i));
     for (int axis = 0; axis < factor.rank; axis++)
       walked[i] |= size_is(factor.strides[axis], 0) ? 0 : axis_bit((size_t)axis);
   }

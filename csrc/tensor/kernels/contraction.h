@@ -37,6 +37,12 @@ static inline bool sides_suit_tiles(double rows, double columns, const Processor
          (processor->is_gpu && MIN(rows, columns) > 1 && MAX(rows, columns) >= WIDE_SIDE);
 }
 
+// A source of a MUL, or what that is a CAST of.
+static inline UOp *factor_of(const UOp *terms, int i) {
+  UOp *factor = terms->src[i];
+  return factor->op == OP_CAST ? factor->src[0] : factor;
+}
+
 // Both are 0 unless the REDUCE_AXIS is a sum of products that is worth tiling.
 typedef struct {
   double shorter, longer;

@@ -2,6 +2,7 @@
 
 #include "ir/alu.h"
 #include "ir/build.h"
+#include "tensor/graph/axes.h"
 #include "tensor/kernels/bulk.h"
 #include "tensor/kernels/contraction.h"
 #include "tensor/kernels/schedule.h"
@@ -45,8 +46,8 @@ static bool is_exponential(Op op) { return op == OP_EXP || op == OP_EXP2; }
 static bool has_softmax_factor(UOp *reduce) {
   UOp *terms = reduce->src[0]->tensor->base;
   if (terms->op == OP_CAST) terms = terms->src[0]->tensor->base;
-  return is_made_by(terms->src[0]->tensor->base, is_exponential) ||
-         is_made_by(terms->src[1]->tensor->base, is_exponential);
+  return is_made_by(factor_of(terms, 0)->tensor->base, is_exponential) ||
+         is_made_by(factor_of(terms, 1)->tensor->base, is_exponential);
 }
 
 // Enough to give each core two of the largest tiles, while the partial results stay smaller than
@@ -180,7 +181,7 @@ static UOp *split_into_streams(UOp *reduce, const Processor *cpu) {
   return with_the_rest(reduce, tensor_reduce(rows, op, 1), axis, piece);
 }
 
-UOp *split_reduction(UOp *reduce, const Processor *processor) {
+static UOp *split_into_pieces(UOp *reduce, const Processor *processor) {
   UOp *streamed = processor->is_gpu ? NULL : split_into_streams(reduce, processor);
   if (streamed) return streamed;
   UOp *source = reduce->src[0];
@@ -216,6 +217,26 @@ UOp *split_reduction(UOp *reduce, const Processor *processor) {
   if (is_product) partials = with_axis_first(partials, cut);
   partials = tensor_contiguous(partials);
   return with_the_rest(reduce, tensor_reduce(partials, op, is_product ? 1 : 1u << cut), cut, piece);
+}
+
+// The product with casts of its own, after its factors' views; or NULL. An operand that has to be
+// stored, for its cost or its many readers, is then stored in the 16 bits that tensor cores take.
+static UOp *widened_last(UOp *reduce, const Processor *gpu) {
+  UOp *terms = reduce->src[0]->tensor->base, *factors[2];
+  if (terms->op != OP_MUL || !tensor_is_widened(terms->src[0]) ||
+      !tensor_is_widened(terms->src[1]) || !sides_of_product(reduce, gpu).shorter)
+    return NULL;
+  for (int i = 0; i < 2; i++)
+    tensor_info(factors[i] = UOP(OP_CAST, terms->dtype, tensor_unwidened(terms->src[i])));
+  terms = tensor_through(tensor_alu(OP_MUL, factors, 2), reduce->src[0]->tensor->tracker);
+  tensor_info(reduce = uop_with_source(reduce, 0, terms));
+  return reduce;
+}
+
+UOp *split_reduction(UOp *reduce, const Processor *processor) {
+  UOp *narrow = processor->is_gpu ? widened_last(reduce, processor) : NULL;
+  UOp *split = split_into_pieces(narrow ? narrow : reduce, processor);
+  return split ? split : narrow;
 }
 
 // PAD or SHRINK along one axis.

@@ -127,24 +127,18 @@ static UOp *windows_in(Frame frame, UOp *images, const Size *taps, const Geometr
   return windows_of(frame.is_stored ? tensor_contiguous(images) : images, taps, geometry);
 }
 
-static bool is_widened(const UOp *node) {
-  const UOp *base = node->tensor->base;
-  return base->op == OP_CAST && base->dtype == DT_FLOAT32 &&
-         dtype_in(base->src[0]->dtype, SCALARS_SHORT_FLOAT);
-}
-
 bool is_better_with_channels_last(UOp *images, UOp *other, const Geometry *geometry, double outputs,
                                   double window) {
   Size channels = tensor_view(images).shape[1];
-  return !geometry->cpu && is_widened(images) && is_widened(other) && size_is_known(channels) &&
-         channels.integer / geometry->groups % SHORT_LANES == 0 && window > 1 &&
-         outputs >= gpu_processor.warp &&
+  return !geometry->cpu && tensor_is_widened(images) && tensor_is_widened(other) &&
+         size_is_known(channels) && channels.integer / geometry->groups % SHORT_LANES == 0 &&
+         window > 1 && outputs >= gpu_processor.warp &&
          (double)tensor_size(images) * outputs * window >= MUCH_WORK;
 }
 
 UOp *stored_with_axis_last(UOp *node, int axis) {
   int rank = tensor_view(node).rank;
-  UOp *narrow = tensor_through(node->tensor->base->src[0], node->tensor->tracker);
+  UOp *narrow = tensor_unwidened(node);
   UOp *widened =
       UOP(OP_CAST, node->dtype, tensor_contiguous(axes_rotated(narrow, axis, axis + 1, rank)));
   tensor_info(widened);
