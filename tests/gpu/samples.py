@@ -31,6 +31,17 @@ def normalised(x):
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
 
 
+def attention(shapes, dtype, tolerance):
+    def expect(q, k, v):
+        scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])
+        return softmax(np.where(np.tri(*scores.shape[-2:]), scores, -np.inf)) @ v
+
+    def compute(q, k, v):
+        return q.scaled_dot_product_attention(k, v, is_causal=True)
+
+    return Case(shapes, compute, expect, dtype, tolerance)
+
+
 def convolved(x, w):
     padded = np.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1)))
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
@@ -58,6 +69,8 @@ def symbolic(shapes, compute):
 
 
 CASES = {
+    "attention": attention([(2, 35, 8), (2, 35, 8), (2, 35, 6)], "float32", 1e-5),
+    "attention_of_halves": attention([(100, 16), (90, 16), (90, 16)], "float16", 3e-3),
     "scalar": Case([(), ()], lambda x, y: x * y),
     "elementwise": Case([(8192,), (8192,)], lambda x, y: x * y + 1),
     "elementwise with a tail": Case([(9001,), (9001,)], lambda x, y: x - y, dtype="int16"),

@@ -3,6 +3,7 @@
 import math
 import re
 import subprocess
+from itertools import pairwise
 
 import numpy as np
 import optional
@@ -11,7 +12,7 @@ from test_gpu_schedules import GPU, interpreted, kernels_of
 
 from uopc import Device, Tensor, Variable, dtypes
 from uopc.codegen.kernel import Kernel, KernelOptError, Opt, OptOps
-from uopc.ops import Ops
+from uopc.ops import Ops, exec_alu
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 3e-3, "bfloat16": 3e-2}
 
@@ -98,14 +99,19 @@ CASES = [
     (causal, "float32", 40, 40, 128, 100, (1, 1)),
     (plain, "float16", 20, 97, 33, 7, (4, 2)),
     (plain, "float32", 17, 40, 5, 3, (4, 2)),
-    (flagged, "float32", 33, 50, 16, 16, (4, 2)),
+    (plain, "float32", 16, 8300, 4, 4, (1, 1)),
+    (causal, "float64", 40, 40, 12, 12),
     (biased, "float16", 32, 96, 32, 32),
-    (by_hand, "float32", 65, 70, 16, 8),
     (by_hand, "float16", 48, 100, 16, 48),
+    (by_hand, "float32", 65, 70, 16, 8),
+    (flagged, "float32", 33, 50, 16, 16, (4, 2)),
     (heads_last, "float32", 48, 48, 8, 8),
     (banded, "float32", 300, 300, 8, 8, (1, 1)),
 ]
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda x: f"{x[0].__name__}-{x[1]}-{x[2]}")
+
+
+def each_case(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda x: f"{x[0].__name__}-{x[1]}-{x[2]}")
 
 
 def prepared(device, form, dtype, *sizes):
@@ -122,21 +128,21 @@ def check(device, case):
     np.testing.assert_allclose(found.numpy(), expected, tolerance, tolerance)
 
 
-@each_case
+@each_case(CASES[-4:-2])  # since drivers take seconds to compile each. samples.py has more
 def test_attention_is_right(gpu, case):
     assert len(launches(prepared(gpu, *case)[0])) == 1
     check(gpu, case)
 
 
-@each_case
+@each_case(CASES)
 def test_attention_is_one_kernel_that_stays_in_its_memory(case):
     assert len(launches(prepared(GPU, *case)[0])) == 1
     found, expected, tolerance = prepared(GPU, *case)
     np.testing.assert_allclose(interpreted(found), expected, tolerance, tolerance)
 
 
-def value_on(device, result, length=None):
-    return interpreted(result, values=length) if device == GPU else result.numpy()
+def value_on(device, result):
+    return interpreted(result) if device == GPU else result.numpy()
 
 
 def check_hidden_values(device, dtype):
@@ -149,30 +155,32 @@ def check_hidden_values(device, dtype):
     np.testing.assert_allclose(value_on(device, found), expected, *[TOLERANCES[dtype]] * 2)
 
 
+def test_hidden_values_have_no_effect(gpu):
+    check_hidden_values(gpu, "float16")
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_hidden_values_have_no_effect(gpu, dtype):
-    check_hidden_values(gpu, dtype)
-
-
-def test_hidden_values_have_no_effect_on_tensor_cores():
-    check_hidden_values(GPU, "float16")
+def test_hidden_values_have_no_effect_with_tensor_cores_or_without(dtype):
+    check_hidden_values(GPU, dtype)
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_lengths_can_be_variables(gpu, is_causal):
-    tensors, arrays = operands(gpu, "float32", 100, 100, 8, 8)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_lengths_can_be_variables(dtype, is_causal):
+    tensors, arrays = operands(GPU, dtype, 200, 200, 8, 8)
 
     def attention(length):
-        bound = Variable("length", 1, 100).bind(length)
+        bound = Variable("length", 1, 200).bind(length)
         cut = (x[:, :bound] for x in tensors)
         return Tensor.scaled_dot_product_attention(*cut, is_causal=is_causal)
 
     assert len(launches(attention(70))) == 1
-    for length in (1, 65, 100):
+    for length in (1, 65, 200):
         expected = reference(
             *(x[:, :length] for x in arrays), earlier(length, length) | (not is_causal)
         )
-        np.testing.assert_allclose(attention(length).numpy(), expected, 2e-5, 2e-5)
+        found = interpreted(attention(length).pad_to((2, 200, 8)), values=length)[:, :length]
+        np.testing.assert_allclose(found, expected, *[TOLERANCES[dtype]] * 2)
 
 
 def test_dropout_is_in_the_kernel(gpu):
@@ -187,9 +195,10 @@ def test_dropout_is_in_the_kernel(gpu):
 
 
 @pytest.mark.parametrize("sizes", [(1, 3000, 16, 16, (4, 2)), (20, 20, 300, 8), (20, 20, 8, 300)])
-def test_what_does_not_suit_stays_apart(gpu, sizes):
-    assert len(launches(prepared(gpu, plain, "float32", *sizes)[0])) > 1
-    check(gpu, (plain, "float32", *sizes))
+def test_what_does_not_suit_stays_apart(sizes):
+    assert len(launches(prepared(GPU, plain, "float32", *sizes)[0])) > 1
+    found, expected, tolerance = prepared(GPU, plain, "float32", *sizes)
+    np.testing.assert_allclose(interpreted(found), expected, tolerance, tolerance)
 
 
 @pytest.mark.parametrize("op", [OptOps.TILE, OptOps.TC])
@@ -204,3 +213,80 @@ def test_a_group_can_have_any_rows(op, rows):
 
     found, expected, tolerance = prepared(GPU, causal, "float16", 90, 70, 16, 80, (1, 1))
     np.testing.assert_allclose(interpreted(found, tiled), expected, tolerance, tolerance)
+
+
+def large_attention(dtype, width):
+    """Causal, and with more scores than 32 bits can count."""
+    x = Tensor(np.zeros((1, 8192, width), dtype), GPU)
+    q, k, v = (x.expand(64, -1, -1).contiguous() for _ in range(3))
+    return q.scaled_dot_product_attention(k, v, is_causal=True)
+
+
+def ptx_of(dtype, width):
+    *_, kernel = kernels_of(large_attention(dtype, width))
+    return kernel.to_program().src
+
+
+def loops_of(ptx):
+    """The instructions of each loop, in the order of their ends."""
+    jumps = re.finditer(r"bra\S* (\S+);", ptx)
+    starts = ((ptx.find(f"{jump[1]}:"), jump.start()) for jump in jumps)
+    return [ptx[start:end] for start, end in starts if start < end]
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(("dtype", "width"), [("float16", 64), ("float16", 128), ("float32", 64)])
+def test_nothing_spills(tmp_path, dtype, width, arch):
+    (tmp_path / "in.ptx").write_text(ptx_of(dtype, width))
+    command = [optional.program("ptxas"), f"-arch={arch}", "-Werror", "--warn-on-spills"]
+    subprocess.check_call([*command, "in.ptx", "-o", "out.cubin"], cwd=tmp_path)
+
+
+def test_no_buffer_has_room_for_the_scores():
+    items = launches(large_attention("float16", 64))
+    assert max(buffer.size for item in items for buffer in item.bufs) == 64 * 8192 * 64
+
+
+def test_the_inner_loops_are_tensor_cores_and_wide_loads():
+    peaks, _, sums, _, _ = loops_of(ptx_of("float16", 64))
+    for loop, products in ((peaks, 1), (sums, 2)):
+        assert loop.count("mma.sync") == 32 * products and loop.count("bar.sync") == 2
+        assert loop.count("ld.global") == loop.count("ld.global.v4") == 4 * products
+        assert loop.count("ld.shared") == loop.count("ld.shared.v4") == 16 * products
+        assert not re.search(r"setp\.lt\.s32|(add|mul\.lo|div|rem)\.s64", loop)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("form", "most"), [(causal, 0.55), (banded, 0.25)])
+def test_hidden_blocks_are_skipped(dtype, form, most):
+    def value(node, group):
+        if node.op is Ops.SPECIAL:
+            return group
+        return (
+            node.arg
+            if node.op is Ops.CONST
+            else exec_alu(node.op, node.dtype, [value(x, group) for x in node.src])
+        )
+
+    def blocks(form):
+        tensors = operands(GPU, dtype, 1024, 1024, 8, 8, (1, 1))[0]
+        (kernel,) = kernels_of(form(tensors, [np.zeros((1, 1024, 1))] * 3)[0])
+        groups = range(1024 // kernel.applied_opts[0].amt)
+        uops = kernel.linearize().uops
+        loops = [
+            x
+            for x, after in pairwise(
+                x for x in uops if x.op in (Ops.RANGE, Ops.BARRIER, Ops.ENDRANGE)
+            )
+            if x.op is Ops.RANGE and after.op is Ops.BARRIER
+        ]
+        return sum(value(x.src[1], g) - value(x.src[0], g) for x in loops for g in groups)
+
+    assert 0 < blocks(form) < most * blocks(plain)
+
+
+def test_a_result_that_needs_gradients_keeps_no_scores():
+    q, k, v = operands(GPU, "float32", 100, 100, 8, 8)[0]
+    q.requires_grad = True
+    items = launches(q.scaled_dot_product_attention(k, v, is_causal=True))
+    assert max(buffer.size for item in items for buffer in item.bufs) == q.numel()

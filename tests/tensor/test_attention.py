@@ -108,7 +108,7 @@ def test_gradients_drop_the_weights_that_the_result_dropped(device):
 
 def test_a_processor_reads_no_later_key_or_value(device):
     if is_gpu(device):
-        pytest.skip("a GPU multiplies later values by 0")
+        pytest.skip("a GPU multiplies later values by 0 for gradients")
     q, k, v, slope = drawn(*[(4, 100, 8)] * 4)
     wanted = computed(q, k, v, slope, is_causal=True)
     k[:, 70], v[:, 71:] = np.nan, np.inf

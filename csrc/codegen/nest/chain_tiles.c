@@ -17,6 +17,7 @@ enum {
   MOST_COLUMNS = 64,
   MOST_SUMS = 64,
   WIDEST = 256,     // depth, or number of columns
+  LONG_SUM = 8192,  // keys, beyond which each block is summed apart, for accuracy
   FEWEST_KEYS = 8,  // in a block
   VECTOR_BYTES = 16 // that a thread reads of shared memory at once
 };
@@ -357,6 +358,7 @@ static void weigh_plainly(Walker *walker, const Block *block, Weights weights, U
   }
   wait_for(walker, stores);
   DType t = chain->values->dtype;
+  bool is_long = !walker->sums_on_cores && uop_max(chain->key) >= LONG_SUM;
   UOp *key = new_loop(walker, number(walker, 0), count),
       *left = read_panel(&walker->weights, walker->barrier, key, own, walker->rows);
   for (int r = 0; r < walker->rows; r++) {
@@ -368,8 +370,9 @@ static void weigh_plainly(Walker *walker, const Block *block, Weights weights, U
                               run_of(walker, c / walker->run), walker->run),
           *term = uop_mul(uop_cast(uop_lane(left, r), t),
                           uop_cast(uop_lane(right, c % walker->run), t)),
-          *sum = accumulator(walker, walker->sums[r][c], key);
-      walker->sums[r][c] = assigned(sum, uop_where(shown, uop_accumulate(OP_ADD, sum, term), sum));
+          *sum = accumulator(walker, is_long ? uop_real(t, 0) : walker->sums[r][c], key);
+      sum = assigned(sum, uop_where(shown, uop_accumulate(OP_ADD, sum, term), sum));
+      walker->sums[r][c] = is_long ? uop_add(walker->sums[r][c], sum) : sum;
     }
   }
 }
@@ -433,11 +436,14 @@ static void walk_blocks(Walker *walker, int pass, Block *block) {
     score_plainly(walker, block);
   for (int i = 0; i < chain->total_count; i++) {
     UOp *reduce = chain->totals[i].reduce;
-    for (int r = 0; chain->totals[i].pass == pass && r < walker->rows; r++)
-      for (int k = 0; k < walker->key_count; k++)
-        walker->totals[i][r] =
-            uop_binary((Op)reduce->arg.bits, walker->totals[i][r],
-                       term_at(walker, block, reduce->src[0], identity_of(reduce), r, k));
+    for (int r = 0; chain->totals[i].pass == pass && r < walker->rows; r++) {
+      UOp *part = NULL;
+      for (int k = 0; k < walker->key_count; k++) {
+        UOp *term = term_at(walker, block, reduce->src[0], identity_of(reduce), r, k);
+        part = k ? uop_binary((Op)reduce->arg.bits, part, term) : term;
+      }
+      walker->totals[i][r] = uop_binary((Op)reduce->arg.bits, walker->totals[i][r], part);
+    }
   }
   if (pass == chain->sum.pass) weigh(walker, block);
   for (size_t i = 0; i < running.count; i++)

@@ -74,9 +74,10 @@ class Layers(TensorBase):
         """`softmax(self @ key.T / sqrt(width) + attn_mask) @ value` over the last two axes.
 
         A mask of bools is true where a query may attend; a query that may attend nowhere gives
-        zeros. `is_causal` lets query i see the keys up to i: later values are not read, but for a
-        GPU's multiplying them by 0. With `enable_gqa`, each head of the keys and values, along
-        axis -3, serves a group of the queries' heads.
+        zeros. `is_causal` lets query i see the keys up to i: later values have no effect, but for
+        a GPU's multiplying them by 0 if gradients are needed or heads are wider than 256. With
+        `enable_gqa`, each head of the keys and values, along axis -3, serves a group of the
+        queries' heads. For 16 or more queries a GPU may round the weights to the inputs' type.
         """
         if is_causal and attn_mask is not None:
             raise RuntimeError("give either attn_mask or is_causal, not both")
