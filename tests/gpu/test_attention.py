@@ -1,6 +1,7 @@
 """A product of the softmax of another product is one kernel on a GPU, and stores no scores."""
 
 import math
+import random
 import re
 import subprocess
 from itertools import pairwise
@@ -99,7 +100,6 @@ CASES = [
     (causal, "float32", 40, 40, 128, 100, (1, 1)),
     (plain, "float16", 20, 97, 33, 7, (4, 2)),
     (plain, "float32", 17, 40, 5, 3, (4, 2)),
-    (plain, "float32", 16, 8300, 4, 4, (1, 1)),
     (causal, "float64", 40, 40, 12, 12),
     (biased, "float16", 32, 96, 32, 32),
     (by_hand, "float16", 48, 100, 16, 48),
@@ -116,7 +116,7 @@ def each_case(cases):
 
 def prepared(device, form, dtype, *sizes):
     found, expected = form(*operands(device, dtype, *sizes))
-    return found.float(), expected, TOLERANCES[dtype]
+    return found if dtype == "float64" else found.float(), expected, TOLERANCES[dtype]
 
 
 def launches(result):
@@ -175,12 +175,23 @@ def test_lengths_can_be_variables(dtype, is_causal):
         return Tensor.scaled_dot_product_attention(*cut, is_causal=is_causal)
 
     assert len(launches(attention(70))) == 1
-    for length in (1, 65, 200):
+    for length in (1, 131):
         expected = reference(
             *(x[:, :length] for x in arrays), earlier(length, length) | (not is_causal)
         )
-        found = interpreted(attention(length).pad_to((2, 200, 8)), values=length)[:, :length]
+        found = interpreted(attention(length).pad_to((2, 200, 8)).contiguous(), values=length)[
+            :, :length
+        ]
         np.testing.assert_allclose(found, expected, *[TOLERANCES[dtype]] * 2)
+
+
+def test_a_cache_that_can_be_long_is_summed_in_blocks():
+    (q, *cache), (queries, *arrays) = operands(GPU, "float32", 256, 9000, 16, 16, (1, 1))
+    length = Variable("length", 1, 9000).bind(70)
+    found = q.scaled_dot_product_attention(*(x[:, :length] for x in cache))
+    assert len(launches(q.scaled_dot_product_attention(*(x[:, :length] for x in cache[::-1])))) == 1
+    expected = reference(queries, *(x[:, :70] for x in arrays))
+    np.testing.assert_allclose(interpreted(found, values=70), expected, 2e-5, 2e-5)
 
 
 def test_dropout_is_in_the_kernel(gpu):
@@ -194,7 +205,10 @@ def test_dropout_is_in_the_kernel(gpu):
     np.testing.assert_allclose(found, np.where(found == 0, 0, weights / 0.75), 2e-5)
 
 
-@pytest.mark.parametrize("sizes", [(1, 3000, 16, 16, (4, 2)), (20, 20, 300, 8), (20, 20, 8, 300)])
+@pytest.mark.parametrize(
+    "sizes",
+    [(1, 3000, 16, 16, (4, 2)), (16, 4200, 2, 2, (1, 1)), (20, 20, 300, 8), (20, 20, 8, 300)],
+)
 def test_what_does_not_suit_stays_apart(sizes):
     assert len(launches(prepared(GPU, plain, "float32", *sizes)[0])) > 1
     found, expected, tolerance = prepared(GPU, plain, "float32", *sizes)
@@ -218,7 +232,7 @@ def test_a_group_can_have_any_rows(op, rows):
 def large_attention(dtype, width):
     """Causal, and with more scores than 32 bits can count."""
     x = Tensor(np.zeros((1, 8192, width), dtype), GPU)
-    q, k, v = (x.expand(64, -1, -1).contiguous() for _ in range(3))
+    q, k, v = ((x + i).expand(64, -1, -1).contiguous() for i in range(3))
     return q.scaled_dot_product_attention(k, v, is_causal=True)
 
 
@@ -269,7 +283,7 @@ def test_hidden_blocks_are_skipped(dtype, form, most):
         )
 
     def blocks(form):
-        tensors = operands(GPU, dtype, 1024, 1024, 8, 8, (1, 1))[0]
+        tensors = operands(GPU, dtype, 1024, 1024, 16, 16, (1, 1))[0]
         (kernel,) = kernels_of(form(tensors, [np.zeros((1, 1024, 1))] * 3)[0])
         groups = range(1024 // kernel.applied_opts[0].amt)
         uops = kernel.linearize().uops
@@ -290,3 +304,47 @@ def test_a_result_that_needs_gradients_keeps_no_scores():
     q.requires_grad = True
     items = launches(q.scaled_dot_product_attention(k, v, is_causal=True))
     assert max(buffer.size for item in items for buffer in item.bufs) == q.numel()
+
+
+def softmax(x, axis=-1):
+    if isinstance(x, Tensor):
+        return x.softmax(axis)
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def centred(s):
+    return s - s.mean(-1).reshape(*s.shape[:-1], 1)
+
+
+# Functions of the scores and the values. Some are chains, and others only look like one.
+NEAR_CHAINS = [
+    lambda s, v: softmax(s) @ v,
+    lambda s, v: centred(s) @ v,
+    lambda s, v: softmax(centred(s) * centred(s) / 64) @ v,
+    lambda s, v: softmax(s) @ v + s.max(-1).reshape(*s.shape[:-1], 1),
+    lambda s, v: softmax(s, -2) @ v,
+    lambda s, v: softmax(s[..., ::-1]) @ v,
+    lambda s, v: (s[..., ::-1] - s.max(-1).reshape(*s.shape[:-1], 1)) @ v,
+    lambda s, v: (s - s.max(-1)[:, ::-1].reshape(*s.shape[:-1], 1)) @ v,
+    lambda s, v: softmax(s)[..., 1:] @ v[:, 1:],
+    lambda s, v: softmax(s)[:, 1:] @ v,
+    lambda s, v: softmax(s[::-1]) @ v,
+    lambda s, v: softmax(s) @ v + s[..., :1],
+    lambda s, v: softmax(s) @ v[:1],
+    lambda s, v: (softmax(s) @ v).sum(-1),
+    lambda s, v: (softmax(s) @ v).sum(0),
+]
+
+
+@pytest.mark.parametrize("seed", range(len(NEAR_CHAINS)))
+def test_whatever_is_like_attention_is_right(seed):
+    rng, function = random.Random(seed), NEAR_CHAINS[seed % len(NEAR_CHAINS)]
+    sizes = [rng.choice(x) for x in ((17, 48, 70), (2, 17, 64, 70, 130), (2, 9, 32), (2, 16, 50))]
+    dtype, padding = rng.choice(("float16", "float32")), rng.choice((0, 0, 64))
+    tensors, (q, k, v) = operands(GPU, dtype, *sizes)
+    pads = (0, 0), (padding, 0), (0, 0)
+    expected = function(q @ np.pad(k, pads).swapaxes(1, 2) / 4, np.pad(v, pads))
+    q, k, v = (x.float() for x in tensors)
+    found = function(q @ k.pad(pads).transpose(1, 2) / 4, v.pad(pads)).contiguous()
+    np.testing.assert_allclose(interpreted(found), expected, 1e-4, 1e-3)

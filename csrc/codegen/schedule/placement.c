@@ -171,15 +171,17 @@ Placement placement_of(Links links) {
 }
 
 // The largest tiles of which there are enough to keep the GPU busy. On tensor cores a smaller tile
-// only has fewer threads. With very few rows the scores are small beside the keys, and kernels of
-// their own have more threads.
+// only has fewer threads. With very few rows, or few and many keys, the scores are small beside the
+// keys, and kernels of their own have more threads.
 Placement placement_of_chain(const Kernel *kernel) {
   const ProductChain *chain = chain_of(kernel);
   int64_t rows = chain ? (int64_t)uop_max(chain->row) + 1 : 0;
   if (rows < FEWEST_CHAIN_ROWS) return (Placement){0};
-  double all_rows = (double)rows, busy = target_processor(kernel->target)->busy_groups;
+  const Processor *gpu = target_processor(kernel->target);
+  double all_rows = (double)rows, busy = gpu->busy_groups;
   for (size_t i = 0; i < chain->batch.count; i++)
     all_rows *= (double)(uop_max(chain->batch.items[i]) + 1);
+  if (all_rows < 2 * busy && uop_max(chain->key) >= gpu->terms_for_group) return (Placement){0};
   const OptKind kinds[] = {OPT_TC, OPT_TILE};
   for (size_t i = 0; i < COUNT_OF(kinds); i++) {
     for (int64_t side = MOST_CHAIN_ROWS; side >= FEWEST_CHAIN_ROWS; side /= 2) {
