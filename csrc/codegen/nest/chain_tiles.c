@@ -350,8 +350,8 @@ static void weigh_plainly(Walker *walker, const Block *block, Weights weights, U
   UOp *own = times(walker->row_group, walker->rows);
   UOpList stores = {0};
   for (int k = 0; k < walker->key_count; k++) {
-    UOp *lanes[MOST_ROWS];
-    for (int r = 0; r < walker->rows; r++) lanes[r] = weights[r][k];
+    UOp *lanes[MOST_ROWS] = {weights[0][k]};
+    for (int r = 1; r < walker->rows; r++) lanes[r] = weights[r][k];
     UOp *value = walker->rows > 1 ? vector_of(lanes[0]->dtype, lanes, walker->rows) : lanes[0];
     LIST_PUSH(stores, store_after_barrier(walker, element(&walker->weights, key_of(walker, k), own),
                                           value, uop_bool(true)));

@@ -175,7 +175,8 @@ Placement placement_of(Links links) {
 // keys, and kernels of their own have more threads.
 Placement placement_of_chain(const Kernel *kernel) {
   const ProductChain *chain = chain_of(kernel);
-  int64_t rows = chain ? (int64_t)uop_max(chain->row) + 1 : 0;
+  if (!chain) return (Placement){0};
+  int64_t rows = (int64_t)uop_max(chain->row) + 1;
   if (rows < FEWEST_CHAIN_ROWS) return (Placement){0};
   const Processor *gpu = target_processor(kernel->target);
   double all_rows = (double)rows, busy = gpu->busy_groups;

@@ -1,4 +1,4 @@
-"""Attention, spelled so that a processor needs no memory for the square of its weights."""
+"""Attention, spelled so that it needs no memory for the square of its weights."""
 
 from __future__ import annotations
 
@@ -41,12 +41,7 @@ class Attention(Generic[T]):
         on_gpu = is_gpu(query.device)
         if on_gpu and is_fused:
             is_wide = max(most(width), most(value.shape[-1])) > _GPU_WIDTH
-            if (
-                is_wide
-                or most(scores.shape[-2]) < _GPU_ROWS
-                and is_tracked
-                or 0 < keys_for_width < _SHORT
-            ):
+            if is_wide or 0 < keys_for_width < _SHORT:
                 is_fused, keys_for_width = False, 0
         if 0 < keys_for_width < _SHORT:
             scores = _product(query, key.transpose(-1, -2), seen, -1)
