@@ -89,14 +89,13 @@ static const char *plan_launch(Walker *walker, int64_t rows) {
   walker->threads = rows / walker->rows * walker->sharers;
   if (walker->threads > MIN(target->group_threads, target->local_max[0]))
     return "the work group would be too large";
-  walker->groups[0] = size_ceil_div(size_normalised(length_of(chain->row)), rows);
-  walker->groups[1] = arg_int(1);
+  Size blocks = size_ceil_div(size_normalised(length_of(chain->row)), rows), batch = arg_int(1);
   for (size_t i = 0; i < chain->batch.count; i++)
-    walker->groups[1] =
-        size_mul(walker->groups[1], size_normalised(length_of(chain->batch.items[i])));
-  for (int d = 0; d < 2; d++)
-    if (size_max(walker->groups[d]) > target->global_max[d])
-      return "there would be too many work groups";
+    batch = size_mul(batch, size_normalised(length_of(chain->batch.items[i])));
+  if (size_max(blocks) > target->global_max[0] || size_max(batch) > target->global_max[1])
+    return "there would be too many work groups";
+  walker->groups[0] = blocks;
+  walker->groups[1] = batch;
   return NULL;
 }
 
