@@ -101,7 +101,6 @@ struct Gpu {
   const void *library;
 
   void *context, *queue; // the driver's
-  double unflushed_work; // for a driver whose queue must be told to start
   char *absence;
   bool is_probed, is_open;
   int loans;          // of its memory to other libraries, during which it is not released

@@ -69,6 +69,7 @@ static const char *find(Gpu *gpu) {
     target->global_max[axis] = axis ? UINT16_MAX : INT32_MAX;
   }
   target->shared_max = (int64_t)MIN(number_about(device, CL_DEVICE_LOCAL_MEM_SIZE), INT32_MAX);
+  target->has_atomics = true;
   gpu->memory_bytes = number_about(device, CL_DEVICE_GLOBAL_MEM_SIZE);
   const char *extensions = text_about(device, CL_DEVICE_EXTENSIONS);
   if (!strstr(extensions, "cl_khr_fp64")) gpu->renderer.scalars &= ~(1u << DT_FLOAT64);
