@@ -12,8 +12,7 @@ from uopc.dtype import dtypes
 # Keys for each element of a query's width. With few, weights are quicker to keep than to compute
 # again. With many, and many weights, their memory matters more than a loop's copies and own plan.
 _SHORT, _LONG, _MANY_WEIGHTS = 2, 8, 1 << 22
-# A GPU joins the products only for so many queries, with heads that are no wider than this.
-_GPU_ROWS, _GPU_WIDTH = 16, 256
+_GPU_WIDTH = 256  # of the widest heads whose products a GPU joins
 _SHORT_FLOATS = dtypes.float16, dtypes.bfloat16
 
 
@@ -22,8 +21,8 @@ class Attention(Generic[T]):
 
     def __init__(self, query: T, key: T, value: T, mask: T | None, is_causal: bool, dropped: float):
         self.query, self.key, self.value, self.mask = query._widened(), key, value, mask
-        # Tensor cores need both factors in 16 bits, so a GPU rounds the weights, as PyTorch does.
-        self.rounds_weights = is_gpu(query.device) and query.dtype is value.dtype in _SHORT_FLOATS
+        # As in PyTorch. Tensor cores need both factors in 16 bits, and devices are to agree.
+        self.rounds_weights = query.dtype is value.dtype in _SHORT_FLOATS
         self.is_causal, self.dropped = is_causal, dropped
 
     def result(self) -> T:
@@ -88,8 +87,8 @@ class Attention(Generic[T]):
         if random_key is not None:
             draws = weights._bits_from(random_key)._fraction(dtypes.float32)
             weights = (draws >= self.dropped).where(weights / (1 - self.dropped or 1), 0)
-        if is_fused and self.rounds_weights and most(weights.shape[-2]) >= _GPU_ROWS:
-            weights = weights.cast(value.dtype).cast(weights.dtype)
+        if self.rounds_weights:
+            weights = formula("overwritten", weights, weights.cast(value.dtype).cast(weights.dtype))
         return _product(weights, value, hint, -2), total
 
 

@@ -77,7 +77,7 @@ class Layers(TensorBase):
         zeros. `is_causal` lets query i see the keys up to i: later values have no effect, but for
         a GPU's multiplying them by 0 if gradients are needed or heads are wider than 256. With
         `enable_gqa`, each head of the keys and values, along axis -3, serves a group of the
-        queries' heads. For 16 or more queries a GPU may round the weights to the inputs' type.
+        queries' heads. The weights of 16-bit inputs are rounded to their type, as in PyTorch.
         """
         if is_causal and attn_mask is not None:
             raise RuntimeError("give either attn_mask or is_causal, not both")
