@@ -240,3 +240,15 @@ def test_the_gradient_of_the_query_alone_keeps_no_square():
         print(max(buffer.size for item in slope.schedule() for buffer in item.bufs) / q.numel())
     """
     assert in_new_process(code, UOPC_THREADS="2") == ["1.0"]
+
+
+@pytest.mark.parametrize("gap", [12, 16, 18])
+def test_many_tiny_weights_count_in_float16(gap, device):
+    count = 30000
+    key, value = np.full((count, 1), -gap, np.float16), np.full((count, 1), 1000, np.float16)
+    key[0] = value[0] = 0
+    inputs = (Tensor(x, device) for x in (np.ones((1, 1), np.float16), key, value))
+    rest = np.exp(-gap) * (count - 1)
+    assert_allclose(
+        Tensor.scaled_dot_product_attention(*inputs).item(), 1000 * rest / (1 + rest), 2e-3
+    )

@@ -13,7 +13,8 @@ from uopc.dtype import dtypes
 # again. With many, and many weights, their memory matters more than a loop's copies and own plan.
 _SHORT, _LONG, _MANY_WEIGHTS = 2, 8, 1 << 22
 _GPU_WIDTH = 256  # of the widest heads whose products a GPU joins
-_SHORT_FLOATS = dtypes.float16, dtypes.bfloat16
+# What weights, which are at most 1, are multiplied by so that small ones survive their rounding.
+_HEADROOM = {dtypes.float16: 2.0**15, dtypes.bfloat16: 1.0}
 
 
 class Attention(Generic[T]):
@@ -22,7 +23,7 @@ class Attention(Generic[T]):
     def __init__(self, query: T, key: T, value: T, mask: T | None, is_causal: bool, dropped: float):
         self.query, self.key, self.value, self.mask = query._widened(), key, value, mask
         # As in PyTorch. Tensor cores need both factors in 16 bits, and devices are to agree.
-        self.rounds_weights = query.dtype is value.dtype in _SHORT_FLOATS
+        self.rounded_to = query.dtype if query.dtype in _HEADROOM else None
         self.is_causal, self.dropped = is_causal, dropped
 
     def result(self) -> T:
@@ -86,8 +87,10 @@ class Attention(Generic[T]):
         total = _only(hint, weights, 0)._reduce(Ops.ADD, axes)._raised_to(1, False)
         if random_key is not None:
             draws = weights._bits_from(random_key)._fraction(dtypes.float32)
-            weights = (draws >= self.dropped).where(weights / (1 - self.dropped or 1), 0)
-        if self.rounds_weights:
+            weights = (draws >= self.dropped).where(weights, 0)
+            total = total * (1 - self.dropped or 1)
+        if value.dtype is self.rounded_to:
+            weights, total = weights * _HEADROOM[value.dtype], total * _HEADROOM[value.dtype]
             weights = formula("overwritten", weights, weights.cast(value.dtype).cast(weights.dtype))
         return _product(weights, value, hint, -2), total
 
