@@ -1,5 +1,7 @@
 """A float32 program needs no float64, which METAL's renderer refuses."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import tensor_cases
@@ -56,3 +58,13 @@ def test_progressions_have_the_values_that_float64_gives(maker, arguments, dtype
     expected = made("CPU").numpy()
     monkeypatch.setattr(creation, "is_dtype_supported", lambda *_: False)
     np.testing.assert_array_equal(made("CPU").numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "steps"),
+    [(0, 2**40, 2**18 + 1), (0, 10**15, 100001), (-(10**15), 7, 9998), (-(2**63), 2**62, 7)],
+)
+def test_integer_progressions_are_exact(start, stop, steps, monkeypatch):
+    monkeypatch.setattr(creation, "is_dtype_supported", lambda *_: False)
+    exact = [int(start + Fraction((stop - start) * i, steps - 1)) for i in range(steps)]
+    assert Tensor.linspace(start, stop, steps, dtype="int64", device="CPU").tolist() == exact
