@@ -51,9 +51,15 @@ def test_a_maximum_that_drops_nan_is_found(check, only, monkeypatch):
     assert re.search(r"wrong: maximum in float32: .* differ; .*, for ", text)
 
 
+def test_a_wrong_product_is_not_timed(monkeypatch):
+    monkeypatch.setattr(Tensor, "__matmul__", lambda x, y: x.matmul(y.T))
+    with pytest.raises(ArithmeticError, match="64 x 64"):
+        report.SPEEDS["float16 matmul"]("CPU", 0)
+
+
 def test_what_had_no_time_is_counted(check):
     status, text = check("CPU", "--seconds", "1e-9")
-    assert status == 0 and totals(text)["not reached"] == sum(totals(text).values())
+    assert status == 1 and totals(text)["not reached"] == sum(totals(text).values())
     assert "\nincomplete" in text
 
 

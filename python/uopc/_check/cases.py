@@ -142,6 +142,7 @@ def _reductions() -> Iterator[Case]:
 def _products() -> Iterator[Case]:
     for m, k, n in (64, 64, 64), (33, 47, 65), (1, 300, 70), (5, 128, 96), (4, 2048, 8):
         yield from _summed((*FLOATS, dtypes.int32), "matmul", Tensor.matmul, (m, k), (k, n))
+    yield from _summed(_REAL, "split matmul", Tensor.matmul, (8, 4096), (4096, 64))
     yield from _summed(_REAL, "x @ y.mT", lambda x, y: x @ y.transpose(1, 2), *[(3, 32, 24)] * 2)
 
 

@@ -138,4 +138,4 @@ def report(device: str, seconds: float) -> int:
     verdict = "FAILED" if has_failed else "incomplete" if total["not reached"] else "passed"
     advice = f"; {total['not reached']} cases need more --seconds" if total["not reached"] else ""
     print(f"{verdict} in {time.monotonic() - start:.0f} s{advice}")
-    return int(has_failed)
+    return int(has_failed or not total["right"])

@@ -68,7 +68,12 @@ def _matmul(dtype: DType, device: str, limit: float) -> str:
         return "unsupported"
 
     def measure(n: int) -> float:
-        x, y = (_ones(device, n, n, dtype=dtype) for _ in range(2))
+        # Few enough ones that every sum is exact, in any order.
+        ones = np.random.default_rng(0).integers(0, 4, (2, n, n), np.uint8) == 0
+        x, y = (Tensor(half, device, dtype).realize() for half in ones)
+        rows = np.arange(0, n, n // 64 | 1)
+        if not np.array_equal((x @ y).numpy()[rows], np.matmul(ones[0, rows], ones[1], dtype="f4")):
+            raise ArithmeticError(f"the product of two {n} x {n} matrices is wrong")
         return _kernel_seconds(device, x @ y)
 
     n, seconds = _grown(measure, [64, 256, 1024, 4096], limit / 32)
