@@ -73,9 +73,9 @@ static bool may_shrink_groups(const Job *job, const RunOptions *options) {
 }
 
 // What a group's threads exchange takes local memory in proportion to their number.
-static Program *lowered_to_fit(const Job *job, const RunOptions *options) {
+static Program *lowered_to_fit(const Job *job, const RunOptions *options, const Target *given) {
   Target *target = SCRATCH(Target, 1);
-  *target = backend_renderer(job->device->backend)->target;
+  *target = *given;
   Program *program = lowered(job, options, target);
   while (program->scratch_bytes > target->shared_max && may_shrink_groups(job, options) &&
          (target->group_threads /= 2))
@@ -92,7 +92,7 @@ static Program *within_own_limit(Program *program, const Job *job, const RunOpti
   *target = gpu->renderer.target;
   for (int most; (most = gpu_exceeded_limit(gpu, program)) && most < target->group_threads;) {
     while (target->group_threads > most) target->group_threads /= 2;
-    program = lowered(job, options, target);
+    program = lowered_to_fit(job, options, target);
     backend->build(&program, 1);
   }
   return program;
@@ -124,7 +124,7 @@ static void compile_for(const Backend *backend, Job *jobs, size_t count,
         (job->program = map_get(&by_ast, job->ast)))
       continue;
     host.poll();
-    job->program = lowered_to_fit(job, options);
+    job->program = lowered_to_fit(job, options, &backend_renderer(backend)->target);
     job->is_new = true;
     map_set(&by_ast, job->ast, job->program);
     LIST_PUSH(batch, job->program);

@@ -187,8 +187,10 @@ static const char *thread_number(Emitter *self, int subgroup_threads) {
 static const char *atomic(Emitter *self, Atomic kind, const Piece *piece, int word,
                           const char *value) {
   const Dialect *dialect = printer_of(self)->dialect;
+  enum { ADD_NAME, MAX_NAME, MIN_NAME };
+  int function = kind == ATOMIC_ADD ? ADD_NAME : kind == ATOMIC_UNSIGNED_MIN ? MIN_NAME : MAX_NAME;
   const char *type = kind == ATOMIC_SIGNED_MAX ? "i32" : "u32",
-             *name = dialect->atomic_names[(kind != ATOMIC_ADD) + (kind == ATOMIC_UNSIGNED_MIN)],
+             *name = dialect->atomic_names[function],
              *pointer = FORMAT("&$0 + $1", place_of(self, piece), c_number(word)),
              *call = FORMAT(dialect->atomic, name, type, pointer, FORMAT("($0)$1", type, value));
   return copy(self, DT_UINT32, piece->gate ? FORMAT("$0 ? $1 : 0", piece->gate, call) : call);

@@ -93,11 +93,7 @@ class Exchange(TensorBase):
         )
         if not is_copied and (is_awkward if copy is None else copy):
             array, is_copied = array.copy(), True
-        # NumPy 2.0 knows no versions, and a consumer must take a capsule without one.
-        if is_versioned and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
-            capsule = array.__dlpack__(max_version=max_version)
-        else:
-            capsule = array.__dlpack__()
+        capsule = array.__dlpack__(max_version=max_version)
         if self.dtype is dtypes.bfloat16:
             _core.relabel_dlpack(capsule, True)
         if is_copied:

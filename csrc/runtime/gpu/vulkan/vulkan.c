@@ -12,8 +12,10 @@ static const char *status_name(Gpu *gpu, Status status) {
   const Adapter *adapter = gpu->library;
   switch (status) {
   case STATUS_LOOPS_STOPPED:
-    return format_string("this version of lavapipe stops a thread's loops after %d trips in all",
-                         LOOP_CAP);
+    return format_string(
+        "this version of lavapipe stops a thread's loops after %d trips "
+        "in all, which a long scatter or cumprod can need: cut it into pieces, or update Mesa",
+        LOOP_CAP);
   case STATUS_TOO_LARGE:
     return format_string("one buffer can have at most %llu bytes",
                          (unsigned long long)MIN(adapter->largest_allocation, gpu->memory_bytes));

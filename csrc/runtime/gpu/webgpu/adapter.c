@@ -59,7 +59,9 @@ static const char *choose_adapter(Gpu *gpu, void *instance, bool *is_metal) {
   }
   for (size_t i = 0; i < count; i++)
     if (adapters[i] != gpu->device.handle) wgpu.wgpuAdapterRelease(adapters[i]);
-  return gpu->device.handle ? NULL : format_string("WebGPU has %d adapters", passed);
+  return gpu->device.handle
+             ? NULL
+             : format_string("WebGPU has %d adapter%s", passed, passed == 1 ? "" : "s");
 }
 
 static bool take_feature(Context *context, int feature) {

@@ -116,8 +116,11 @@ static void check_loops(Context *context) {
   webgpu_download(context, &was_stopped, context->loop_flag, sizeof was_stopped);
   if (!was_stopped) return;
   webgpu_upload(context, context->loop_flag, &(uint32_t){0}, sizeof was_stopped);
-  webgpu_report(context, STATUS_REFUSED,
-                "this version of lavapipe stops a thread's loops after %d trips in all", LOOP_CAP);
+  webgpu_report(
+      context, STATUS_REFUSED,
+      "this version of lavapipe stops a thread's loops after %d trips "
+      "in all, which a long scatter or cumprod can need: cut it into pieces, or update Mesa",
+      LOOP_CAP);
 }
 
 void webgpu_launch(Context *context, const KernelCall *call) {
