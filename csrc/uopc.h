@@ -95,7 +95,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "engine/history.h"
 #include "engine/sharing.h"
 #include "engine/values.h"
-#include "runtime/gpu/loans.h"
+#include "runtime/loans.h"
 
 // Recording and replay
 #include "engine/replay/replay.h"

@@ -1,7 +1,7 @@
 #include "engine/sharing.h"
 
 #include "engine/replay/replay.h"
-#include "runtime/gpu/loans.h"
+#include "runtime/loans.h"
 
 // The buffer that the tensor's elements lie in, or NULL.
 static Buffer *stored_buffer(UOp *node) {

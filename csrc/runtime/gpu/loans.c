@@ -1,4 +1,4 @@
-#include "runtime/gpu/loans.h"
+#include "runtime/loans.h"
 
 #include <stdlib.h>
 
