@@ -11,6 +11,7 @@ import numpy as np
 from uopc._core import DType, UOp
 from uopc._tensor.activations import Activations
 from uopc._tensor.base import FLOATS, Base, in_standard_mode
+from uopc._tensor.calls import Calls
 from uopc._tensor.creation import Creation
 from uopc._tensor.decompositions import Decompositions
 from uopc._tensor.elementwise import Elementwise
@@ -108,6 +109,7 @@ class _Modes(type):
 class Tensor(
     Activations,
     Base,
+    Calls,
     Creation,
     Decompositions,
     Elementwise,

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from uopc._core import Ops, TensorBase, UOp, call_kernel
+from uopc._core import TensorBase
 from uopc._tensor.base import FLOATS, T
 from uopc.device import Device
 from uopc.dtype import dtypes
@@ -35,15 +35,6 @@ class Updates(TensorBase):
     def assign(self: T, x: Any) -> T:
         """Overwrites the elements with `x`, broadcast and cast, and returns this tensor."""
         return self._assign(self._as_tensor(x, self.dtype))
-
-    def custom_kernel(self: T, *others: T, fxn: Callable[..., UOp]) -> list[T]:
-        """What this tensor and the others hold after a hand-built kernel has run on copies of them.
-
-        `fxn` gets a pointer to the row-major elements of each, and returns the kernel's SINK.
-        """
-        tensors = (self, *map(self._as_tensor, others))
-        pointers = [UOp(Ops.DEFINE_GLOBAL, x.dtype.ptr(), (), i) for i, x in enumerate(tensors)]
-        return call_kernel(fxn(*pointers), tensors)
 
     def replace(self: T, x: T) -> T:
         """Takes the value, dtype and device of `x`, which has the same shape. A view becomes a
