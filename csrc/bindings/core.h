@@ -21,6 +21,11 @@ typedef PyObject *(*Body)(const Call *call);
 // Runs a body in a scope and the standard float mode, and turns a failure into an exception.
 PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
                   PyObject *keywords);
+// The same, but ERROR_VALUE raises TensorError.
+PyObject *guarded_tensor_op(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
+                            PyObject *keywords);
+// The one that the entries defined below use. tensor/object.h changes it.
+#define GUARD guarded
 PyObject *guarded_with_dict(Body body, PyObject *self, PyObject *args, PyObject *keywords);
 
 // PyObject_Call() and PyObject_Vectorcall() for a user's function, which runs in the user's float
@@ -33,18 +38,18 @@ PyObject *call_back_with_vector(PyObject *function, PyObject *const *args, size_
   static PyObject *name##_body(const Call *call);                                                  \
   static PyObject *name(PyObject *self, PyObject *const *args, Py_ssize_t count,                   \
                         PyObject *keywords) {                                                      \
-    return guarded(name##_body, self, args, count, keywords);                                      \
+    return GUARD(name##_body, self, args, count, keywords);                                        \
   }                                                                                                \
   static PyObject *name##_body(__attribute__((unused)) const Call *call)
 #define GETTER(name)                                                                               \
   static PyObject *name##_body(const Call *call);                                                  \
   static PyObject *name(PyObject *self, void *closure) {                                           \
-    return guarded(name##_body, self, (PyObject *const *)closure, 0, NULL);                        \
+    return GUARD(name##_body, self, (PyObject *const *)closure, 0, NULL);                          \
   }                                                                                                \
   static PyObject *name##_body(const Call *call)
 #define UNARY(name)                                                                                \
   static PyObject *name##_body(const Call *call);                                                  \
-  static PyObject *name(PyObject *self) { return guarded(name##_body, self, NULL, 0, NULL); }      \
+  static PyObject *name(PyObject *self) { return GUARD(name##_body, self, NULL, 0, NULL); }        \
   static PyObject *name##_body(const Call *call)
 #define CONSTRUCTOR(name)                                                                          \
   static PyObject *name##_body(const Call *call);                                                  \
@@ -55,7 +60,7 @@ PyObject *call_back_with_vector(PyObject *function, PyObject *const *args, size_
 // An operator's slot: `body` gets both operands as arguments, and `selector` in place of a count.
 #define OPERATOR(name, body, selector)                                                             \
   static PyObject *name(PyObject *left, PyObject *right) {                                         \
-    return guarded(body, NULL, (PyObject *[]){left, right}, selector, NULL);                       \
+    return GUARD(body, NULL, (PyObject *[]){left, right}, selector, NULL);                         \
   }
 
 #define ENTRY_WITH(flags, name, function, doc)                                                     \
@@ -109,7 +114,7 @@ extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_
 extern PyMethodDef guard_functions[];
 extern PyMethodDef formula_functions[], control_functions[], routine_functions[],
     window_functions[];
-extern PyObject *error_classes[ERROR_KIND_COUNT];
+extern PyObject *error_classes[ERROR_KIND_COUNT], *tensor_error;
 void install_host(void);
 bool init_arrays(void);
 bool init_tensor_type(void);

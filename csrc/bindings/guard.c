@@ -3,7 +3,7 @@
 
 enum { USUAL_DEPTH = 4, STACK_RESERVE = 256 << 10 };
 
-PyObject *error_classes[ERROR_KIND_COUNT];
+PyObject *error_classes[ERROR_KIND_COUNT], *tensor_error;
 
 typedef struct {
   Body body;
@@ -43,17 +43,27 @@ static void invoke(void *data) {
   invocation->result = invocation->body(&invocation->call);
 }
 
-PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
-                  PyObject *keywords) {
+static inline PyObject *run_guarded(Body body, Call call, PyObject *value_error) {
   Caller *caller = &thread_caller;
   bool is_entry = !caller->is_in_core;
   if (is_entry) enter_core(caller);
-  Invocation invocation = {body, {self, args, count, keywords}, ++caller->depth, NULL};
+  Invocation invocation = {body, call, ++caller->depth, NULL};
   ErrorKind error = scope_run(invoke, &invocation);
   caller->depth--;
   if (is_entry) leave_core(caller);
-  if (error > ERROR_HOST) PyErr_Format(error_classes[error], "%s", error_message());
+  if (error > ERROR_HOST)
+    PyErr_Format(error == ERROR_VALUE ? value_error : error_classes[error], "%s", error_message());
   return invocation.result;
+}
+
+PyObject *guarded(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
+                  PyObject *keywords) {
+  return run_guarded(body, (Call){self, args, count, keywords}, PyExc_ValueError);
+}
+
+PyObject *guarded_tensor_op(Body body, PyObject *self, PyObject *const *args, Py_ssize_t count,
+                            PyObject *keywords) {
+  return run_guarded(body, (Call){self, args, count, keywords}, tensor_error);
 }
 
 typedef struct {

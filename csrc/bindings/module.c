@@ -10,6 +10,18 @@ static bool add_error(PyObject *module, ErrorKind kind, const char *name, const 
          PyModule_AddObjectRef(module, strrchr(name, '.') + 1, error_classes[kind]) == 0;
 }
 
+static bool add_tensor_error(PyObject *module) {
+  PyObject *bases = PyTuple_Pack(2, PyExc_ValueError, PyExc_RuntimeError);
+  if (!bases) return false;
+  tensor_error = PyErr_NewExceptionWithDoc(
+      "uopc.tensor.TensorError",
+      "A tensor op was given a bad shape or argument. It is both the ValueError that NumPy would "
+      "raise and the RuntimeError that PyTorch would.",
+      bases, NULL);
+  Py_DECREF(bases);
+  return tensor_error && PyModule_AddObjectRef(module, "TensorError", tensor_error) == 0;
+}
+
 static bool add_errors(PyObject *module) {
   PyObject *const standard[ERROR_KIND_COUNT] = {
       [ERROR_MEMORY] = PyExc_MemoryError,       [ERROR_VALUE] = PyExc_ValueError,
@@ -17,7 +29,8 @@ static bool add_errors(PyObject *module) {
       [ERROR_OVERFLOW] = PyExc_OverflowError,   [ERROR_ASSERTION] = PyExc_AssertionError,
       [ERROR_RECURSION] = PyExc_RecursionError, [ERROR_RUNTIME] = PyExc_RuntimeError};
   memcpy(error_classes, standard, sizeof standard);
-  return add_error(module, ERROR_COMPILE, "uopc.device.CompileError",
+  return add_tensor_error(module) &&
+         add_error(module, ERROR_COMPILE, "uopc.device.CompileError",
                    "A kernel could not be compiled or loaded.") &&
          add_error(module, ERROR_KERNEL_OPT, "uopc.codegen.kernel.KernelOptError",
                    "A transform is not legal for this kernel.") &&

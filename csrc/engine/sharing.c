@@ -1,7 +1,9 @@
 #include "engine/sharing.h"
 
+#include "engine/contents.h"
 #include "engine/replay/replay.h"
 #include "runtime/loans.h"
+#include "tensor/graph/body.h"
 
 // The buffer that the tensor's elements lie in, or NULL.
 static Buffer *stored_buffer(UOp *node) {
@@ -41,7 +43,8 @@ bool has_other_users(const Tensor *root) {
 }
 
 static void prepare_to_share(Tensor *root) {
-  if (!stored_buffer(root->node)->is_shared && has_other_users(root)) give_own_memory(root);
+  const Buffer *own = stored_buffer(root->node);
+  if (!own->is_shared && (own->lender || has_other_users(root))) give_own_memory(root);
   Buffer *buffer = stored_buffer(root->node);
   if (!buffer) return;
   UOp *base = root->node->tensor->base;
@@ -75,6 +78,52 @@ Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_
   Tensor *tensor = make_tensor(tensor_through(memory, tracker_of(draft_finish(&draft))));
   tensor->is_sharer = true;
   return tensor;
+}
+
+// While it lasts, the memory has a user, and so is not updated in place.
+typedef struct {
+  Resource resource;
+  Storage *storage;
+} StorageLender;
+
+static void end_loan(Resource *lender) { stop_using_storage(((StorageLender *)lender)->storage); }
+
+static void copy_bytes(UOp *node, void *elements, void *source) {
+  host_allocator.copy_in(elements, source, (size_t)tensor_size(node) * dtype_bytes(node->dtype));
+}
+
+// Where its first element is, if the others follow in row-major order.
+static char *start_of_run(UOp *node, const Buffer *buffer) {
+  const Box *tracker = tracker_simplify(node->tensor->tracker);
+  View view = tracker_view(tracker);
+  if (tracker->count > 1 || tracker_has_mask(tracker) || !size_is_known(view.offset)) return NULL;
+  int64_t stride = 1;
+  for (int axis = view.rank; axis--; stride *= view.shape[axis].integer)
+    if (!size_is_known(view.shape[axis]) ||
+        !(size_is(view.shape[axis], 1) || size_is(view.strides[axis], stride)))
+      return NULL;
+  return (char *)buffer->memory + view.offset.integer * dtype_bytes(node->dtype);
+}
+
+UOp *reinterpret_memory(UOp *node, DType dtype, Arg shape) {
+  Buffer *source = recorder || body_trace || !tensor_size(node) ? NULL : stored_buffer(node);
+  if (!source || !source->memory || !source->storage.is_filled || source->updater ||
+      !buffer_is_on_host(source))
+    return NULL;
+  char *start = start_of_run(node, source);
+  if (!start) return NULL;
+  int64_t count = tensor_size(node) * dtype_bytes(node->dtype) / MAX(dtype_bytes(dtype), 1);
+  if ((uintptr_t)start % MAX(dtype_bytes(dtype), 1)) {
+    claim_storage(&source->storage);
+    UOp *copy = tensor_filled_by(source->device, dtype, TUPLE(arg_int(count)), copy_bytes, start);
+    return tensor_move(copy, OP_RESHAPE, shape);
+  }
+  UOp *memory = buffer_node(source->device->name, count, dtype);
+  StorageLender *lender = resource_new(sizeof *lender, end_loan);
+  use_storage(lender->storage = &source->storage);
+  buffer_borrow(buffer_of(memory), start, &lender->resource);
+  memory->tensor->reads_shared = buffer_of(memory)->is_shared = source->is_shared;
+  return tensor_move(memory, OP_RESHAPE, shape);
 }
 
 // The memory that strides can describe the tensor in, or NULL.

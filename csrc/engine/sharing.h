@@ -17,6 +17,11 @@ Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_
 // If it `may_store`, a constant or a padded tensor is given memory first.
 Buffer *share_tensor(Tensor *tensor, bool may_store, Box **layout);
 
+// The bytes of a node as another dtype and shape, read where they are or, if they are not aligned
+// for that, copied at once. NULL unless they lie in order in the host's memory, now and whenever
+// the result is used: a recording or a loop's body stands for other values too.
+UOp *reinterpret_memory(UOp *node, DType dtype, Arg shape);
+
 // These take a computed root.
 
 // Whether anything besides its views may have or read the same memory.

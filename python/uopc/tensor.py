@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from uopc._core import DType, UOp
+from uopc._core import DType, TensorError, UOp
 from uopc._tensor.activations import Activations
 from uopc._tensor.base import FLOATS, Base, in_standard_mode
+from uopc._tensor.bits import Bits
 from uopc._tensor.calls import Calls
 from uopc._tensor.creation import Creation
 from uopc._tensor.decompositions import Decompositions
@@ -35,7 +36,7 @@ from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 from uopc.engine.schedule import ScheduleItem, create_schedule
 from uopc.helpers import NO_GRAD, TRAINING, Context, ContextVar
 
-__all__ = ["Tensor", "_to_np_dtype"]
+__all__ = ["Tensor", "TensorError", "_to_np_dtype"]
 
 
 def _to_np_dtype(dtype: DType) -> type[np.generic] | None:
@@ -110,6 +111,7 @@ class Tensor(
     Activations,
     Base,
     Calls,
+    Bits,
     Creation,
     Decompositions,
     Elementwise,

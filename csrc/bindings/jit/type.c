@@ -190,7 +190,7 @@ static PyObject *dispatch(const Call *outer) {
 }
 
 static PyObject *jit_call(PyObject *self, PyObject *arguments, PyObject *keywords) {
-  return guarded(dispatch, self, (PyObject *[]){arguments, keywords}, 2, NULL);
+  return GUARD(dispatch, self, (PyObject *[]){arguments, keywords}, 2, NULL);
 }
 
 static void forget_cases(Jit *jit) {

@@ -191,7 +191,7 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
     PyErr_SetString(PyExc_BufferError, "a buffer has no format for bfloat16: cast or bitcast it");
     return -1;
   }
-  PyObject *array = guarded(read_only_array, self, NULL, 0, NULL);
+  PyObject *array = GUARD(read_only_array, self, NULL, 0, NULL);
   int status = array ? PyObject_GetBuffer(array, view, flags) : -1;
   Py_XDECREF(array);
   return status;

@@ -33,7 +33,7 @@ static PyObject *put_requires_grad(const Call *call) {
 }
 
 static int set_property(PyObject *self, PyObject *value, void *body) {
-  PyObject *result = guarded((Body)body, self, &value, 1, NULL);
+  PyObject *result = GUARD((Body)body, self, &value, 1, NULL);
   Py_XDECREF(result);
   return result ? 0 : -1;
 }

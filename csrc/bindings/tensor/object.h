@@ -3,6 +3,10 @@
 
 #include "bindings/core.h"
 
+// Every entry that handles Tensors raises TensorError for a bad shape or argument.
+#undef GUARD
+#define GUARD guarded_tensor_op
+
 // It is one of its tensor's owners, and a tensor has at most one.
 typedef struct {
   PyObject_HEAD

@@ -65,7 +65,7 @@ PyObject *compare_tensors(PyObject *self, PyObject *other, int op) {
   static const Comparison comparisons[] = {
       [Py_LT] = IS_LESS,    [Py_LE] = IS_AT_MOST, [Py_EQ] = IS_EQUAL,
       [Py_NE] = IS_UNEQUAL, [Py_GT] = IS_GREATER, [Py_GE] = IS_AT_LEAST};
-  return guarded(apply_comparison, NULL, (PyObject *[]){self, other}, comparisons[op], NULL);
+  return GUARD(apply_comparison, NULL, (PyObject *[]){self, other}, comparisons[op], NULL);
 }
 
 METHOD(elementwise) {

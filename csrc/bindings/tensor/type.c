@@ -15,6 +15,13 @@ METHOD(convert) {
   return result(call, tensor_convert(value_of(call), op, dtype_of(a[1])));
 }
 
+METHOD(reinterpreted) {
+  PyObject *a[2];
+  unpack(call, "_reinterpreted(dtype, shape)", a);
+  UOp *node = reinterpret_memory(value_of(call), dtype_of(a[0]), sizes_of(a[1]));
+  return node ? new_tensor(Py_TYPE(call->self), node) : Py_NewRef(Py_None);
+}
+
 METHOD(move) {
   PyObject *a[2];
   unpack(call, "_move(op, arg)", a);
@@ -154,7 +161,11 @@ METHOD(settled) { return like_self(call, settle_tensor(self_of(call))); }
 METHOD(copy_to) {
   PyObject *device;
   unpack(call, "_copy_to(device)", &device);
-  return result(call, tensor_copy_to(value_of(call), device_of(device)->name));
+  Tensor *copy =
+      derive_tensor(self_of(call), tensor_copy_to(value_of(call), device_of(device)->name));
+  if (stand_in_for(self_of(call))->grad_request == GRAD_REFUSED)
+    set_grad_request(copy, GRAD_REFUSED);
+  return like_self(call, copy);
 }
 
 METHOD(detach) {
@@ -286,6 +297,7 @@ static PyMethodDef methods[] = {
           "contiguous_backward($self)\n--\n\nThe same value, whose gradient will be stored."),
     ENTRY("detach", detach, "detach($self)\n--\n\nA view through which no gradient flows."),
     ENTRY("_convert", convert, NULL),
+    ENTRY("_reinterpreted", reinterpreted, NULL),
     ENTRY("_move", move, NULL),
     ENTRY("_narrow", narrow, NULL),
     ENTRY("_reduce", reduce, NULL),

@@ -29,6 +29,7 @@ else:
 _SEQUENCES, _NUMPYS = (tuple, list, range), (np.generic, np.ndarray)
 NUMBERS = (int, float, np.number)
 FLOATS = frozenset(dtypes.floats)
+UNSIGNED = {dtype.itemsize: dtype for dtype in dtypes.uints}
 _FLOAT32, _FLOAT64 = dtypes.float32, dtypes.float64
 RANGES = {t: range(int(dtypes.min(t)), int(dtypes.max(t)) + 1) for t in dtypes.ints}
 _ACCUMULATORS = {

@@ -9,7 +9,7 @@ import numpy as np
 from uopc._core import Ops, TensorBase
 from uopc._tensor.base import FLOATS, NUMBERS, RANGES, Operand, T
 from uopc._tensor.constants import LN_2, LOG2_E
-from uopc.dtype import DTypeLike, dtypes, to_dtype
+from uopc.dtype import dtypes
 
 _NATURAL = frozenset((dtypes.bool, *dtypes.uints))
 _SIGNED = {dtype.itemsize: dtype for dtype in (dtypes.int16, dtypes.int32, dtypes.int64)}
@@ -20,10 +20,6 @@ def _is_positive(x: Operand) -> bool:
 
 
 class Elementwise(TensorBase):
-    def bitcast(self: T, dtype: DTypeLike) -> T:
-        """The same bits as another type of the same size."""
-        return self._convert(Ops.BITCAST, to_dtype(dtype))
-
     def add(self: T, x: Operand, reverse: bool = False) -> T:
         """`self + x`."""
         return self._elementwise(Ops.ADD, x, reverse)

@@ -12,15 +12,13 @@ from typing import Any
 
 from uopc import _core
 from uopc._core import DType, Ops, TensorBase
-from uopc._tensor.base import FLOATS, T, accumulator, in_standard_mode, most, numbers
+from uopc._tensor.base import FLOATS, UNSIGNED, T, accumulator, in_standard_mode, most, numbers
 from uopc._tensor.constants import LN_2
 from uopc._tensor.creation import shape_of
 from uopc.device import Device
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 _core.manual_seed(int.from_bytes(os.urandom(8), "little"))
-
-_UNSIGNED = {dtype.itemsize: dtype for dtype in dtypes.uints}
 
 
 def _fan_in(shape: tuple[Any, ...]) -> int:
@@ -56,7 +54,7 @@ class Sampling(TensorBase):
     def _fraction(self: T, dtype: DType) -> T:
         """The leading bits of uint64 values as floats in [0, 1)."""
         exponent, mantissa = dtypes.finfo(dtype)
-        bits = (self >> 64 - mantissa)._cast(_UNSIGNED[dtype.itemsize])
+        bits = (self >> 64 - mantissa)._cast(UNSIGNED[dtype.itemsize])
         return (bits | (1 << exponent - 1) - 1 << mantissa).bitcast(dtype) - 1
 
     # Devices may differ in the last bit of log() and sin(). These two spell out every rounding, so

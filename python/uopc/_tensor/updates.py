@@ -46,10 +46,13 @@ class Updates(TensorBase):
     def clone(self: T, device: str | None = None) -> T:
         """A copy with memory of its own, here or on another device."""
         moved = self if device is None else self.to(device)
-        return self._clone() if moved is self else moved
+        return self._clone() if moved is self else moved._alias()
 
     def to(self: T, device: str | None) -> T:
-        """The same value on another device, or this tensor if it is there already."""
+        """The same value on another device, or this tensor if it is there already.
+
+        One whose `requires_grad` was set to False stays so.
+        """
         name = Device.canonicalize(device)
         return self if name == self.device else self._copy_to(name)
 
@@ -60,6 +63,25 @@ class Updates(TensorBase):
         if self.grad is not None:
             self.grad = self.grad.to(device)
         return self._become(self.to(device))
+
+    @property
+    def is_param(self: T) -> bool:
+        """Whether an optimizer would train it, which is so unless `requires_grad` is False."""
+        return self.requires_grad is not False
+
+    @is_param.setter
+    def is_param(self: T, is_param: bool) -> None:
+        if not is_param:
+            self.requires_grad = False
+        elif self.requires_grad is False:
+            self.requires_grad = None
+            if self.requires_grad is False:  # a detached view is so until it stands alone
+                self._become(self._alias())
+
+    def is_param_(self: T, is_param: bool = True) -> T:
+        """Sets `is_param`, and returns this tensor."""
+        self.is_param = is_param
+        return self
 
     def gradient(self: T, *targets: T, gradient: T | None = None) -> list[T]:
         """This tensor's gradient with respect to each target, which can be differentiated again.
