@@ -166,13 +166,16 @@ typedef enum {
   SETTING_TRAINING,
   SETTING_NO_GRAD,
   SETTING_BEAM,
+  SETTING_DEFAULT_INT,
+  SETTING_DEFAULT_FLOAT,
+  SETTING_DEV,
   SETTING_COUNT
 } Setting;
 // In this thread.
 bool is_set(Setting setting);
 int current_effort(void);
 void install_hooks(void);
-extern const Device *assigned_default_device; // NULL until Device.DEFAULT is assigned
+const Device *chosen_default_device(void); // NULL while it is left to the environment
 
 // observe.c: whether a profile is open or DEBUG is set.
 bool is_observed(void);

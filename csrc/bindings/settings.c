@@ -1,10 +1,16 @@
-// The settings of uopc.helpers that the core reads.
+// The settings of uopc._settings that the core reads.
 #include "bindings/core.h"
 
-static const char *const keys[SETTING_COUNT] = {"NOOPT",    "DEBUG",   "JIT",
-                                                "TRAINING", "NO_GRAD", "BEAM"};
+static const char *const keys[SETTING_COUNT] = {"NOOPT",
+                                                "DEBUG",
+                                                "JIT",
+                                                "TRAINING",
+                                                "NO_GRAD",
+                                                "BEAM",
+                                                "uopc.DEFAULT_INT",
+                                                "uopc.DEFAULT_FLOAT",
+                                                "uopc.DEV"};
 static PyObject *names[SETTING_COUNT], *overrides, *defaults;
-const Device *assigned_default_device;
 
 // Each op asks, so the values are remembered for as long as the overrides, which never change, are
 // the same dict, and the defaults stay as they are. Python reports changes only from 3.12 on.
@@ -42,14 +48,18 @@ static PyObject *look_up(PyObject *set, Setting setting) {
   return value;
 }
 
-static PyObject *value_of_setting(Setting setting) {
-  if (!overrides) fail(ERROR_RUNTIME, "uopc.helpers has not been imported");
+// Valid until any Python runs.
+static PyObject *borrow_setting(Setting setting) {
+  if (!overrides) fail(ERROR_RUNTIME, "uopc._settings has not been imported");
   PyObject *open;
   check_python(PyContextVar_Get(overrides, NULL, &open) == 0);
   PyObject *set = PyTuple_GET_ITEM(open, 0);
   Py_DECREF(open); // the variable still has it
-  PyObject *value =
-      set == last.set && last.values[setting] ? last.values[setting] : look_up(set, setting);
+  return set == last.set && last.values[setting] ? last.values[setting] : look_up(set, setting);
+}
+
+static PyObject *value_of_setting(Setting setting) {
+  PyObject *value = borrow_setting(setting);
   return value && !PyLong_Check(value) ? own(Py_NewRef(value)) : value;
 }
 
@@ -79,7 +89,19 @@ static RunOptions read_options(void) {
 
 static bool read_no_grad(void) { return is_set(SETTING_NO_GRAD); }
 
+static DType read_default_type(bool is_float) {
+  PyObject *value = borrow_setting(is_float ? SETTING_DEFAULT_FLOAT : SETTING_DEFAULT_INT);
+  if (!value) fail(ERROR_RUNTIME, "uopc.dtype has not been imported");
+  return dtype_of(value);
+}
+
+const Device *chosen_default_device(void) {
+  PyObject *name = borrow_setting(SETTING_DEV);
+  return is_given(name) ? device_of(name) : NULL;
+}
+
 void install_hooks(void) {
+  default_type_hook = read_default_type;
   tensor_hooks = (TensorHooks){read_no_grad, note_origin};
   engine_hooks = (EngineHooks){read_options, note_unreplayable};
 }
@@ -96,11 +118,24 @@ METHOD(use_settings) {
   Py_RETURN_NONE;
 }
 
-METHOD(note_default_device) {
+METHOD(chosen_device) {
+  (void)call;
+  PyObject *name = borrow_setting(SETTING_DEV);
+  return Py_NewRef(name ? name : Py_None);
+}
+
+// The canonical name of a device of a known kind. No driver is loaded.
+METHOD(checked_device) {
   PyObject *name;
-  unpack(call, "note_default_device(name)", &name);
-  assigned_default_device = device_of(name);
-  Py_RETURN_NONE;
+  unpack(call, "checked_device(name)", &name);
+  return PyUnicode_FromString(arg_chars(device_of(name)->name));
+}
+
+METHOD(cache_directory) {
+  PyObject *a[2];
+  unpack(call, "cache_directory([create, private])", a);
+  const char *path = disk_cache_directory(truth_of(a[0], false), truth_of(a[1], false));
+  return path ? PyUnicode_DecodeFSDefault(path) : Py_NewRef(Py_None);
 }
 
 // Returns what was left of the previous count.
@@ -113,6 +148,8 @@ METHOD(fail_allocation) {
 }
 
 PyMethodDef settings_functions[] = {ENTRY("use_settings", use_settings, NULL),
-                                    ENTRY("note_default_device", note_default_device, NULL),
+                                    ENTRY("chosen_device", chosen_device, NULL),
+                                    ENTRY("checked_device", checked_device, NULL),
+                                    ENTRY("cache_directory", cache_directory, NULL),
                                     ENTRY("fail_allocation", fail_allocation, NULL),
                                     {0}};

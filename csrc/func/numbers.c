@@ -61,7 +61,7 @@ UOp *operator_of(Op op, Arg left, Arg right) {
 
 UOp *unary_operator_of(Op op, UOp *operand) {
   bool promotes = needs_float(op, operand) && is_in_func(arg_uop(operand));
-  return uop_unary(op, promotes ? uop_cast(operand, default_float) : operand);
+  return uop_unary(op, promotes ? uop_cast(operand, default_float()) : operand);
 }
 
 // Whether the limit is an integer past all of the node's type, on the side where it has no effect.
@@ -88,9 +88,9 @@ UOp *choice_of(UOp *condition, Arg chosen, Arg otherwise) {
       (is_in_func(arg_uop(condition)) || is_in_func(chosen) || is_in_func(otherwise)))
     return as_expression(
         tensor_where(as_tensor(arg_uop(condition)).uop, as_tensor(chosen), as_tensor(otherwise)));
-  DType plain = chosen.kind == ARG_FLOAT || otherwise.kind == ARG_FLOAT ? default_float
+  DType plain = chosen.kind == ARG_FLOAT || otherwise.kind == ARG_FLOAT ? default_float()
                 : chosen.kind == ARG_BOOL && otherwise.kind == ARG_BOOL ? DT_BOOL
-                                                                        : default_int;
+                                                                        : default_int();
   DType t = are_numbers ? dtype_like(condition->dtype, plain)
                         : (chosen.kind == ARG_UOP ? chosen : otherwise).uop->dtype;
   return uop_where(condition, operand_node(chosen, t), operand_node(otherwise, t));

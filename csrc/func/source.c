@@ -120,7 +120,7 @@ UOp *reduce_over(Op op, UOp *value, UOpList vars) {
   if (!vars.count || vars.count > MAX_VARS)
     fail(ERROR_VALUE, "a reduction must be over from 1 to %d Vars", MAX_VARS);
   check_reduced(vars.items, vars.count);
-  if (op == OP_ADD && value->dtype == DT_BOOL) value = uop_cast(value, default_int);
+  if (op == OP_ADD && value->dtype == DT_BOOL) value = uop_cast(value, default_int());
   UOp *sources[MAX_VARS + 1] = {value};
   memcpy(sources + 1, vars.items, vars.count * sizeof(UOp *));
   return uop_new(OP_REDUCE, value->dtype, sources, vars.count + 1, arg_op(op));

@@ -28,14 +28,14 @@ void buffer_allocate(Buffer *buffer) {
   if (buffer->memory) return;
   const Allocator *allocator = buffer->device->backend->allocator;
   buffer->memory = allocator->allocate(allocator, buffer_bytes(buffer));
-  counters.bytes_in_use += (double)buffer_bytes(buffer);
+  count_memory(buffer->device, (double)buffer_bytes(buffer));
 }
 
 void *buffer_allocate_to_fill(Buffer *buffer) {
   const Allocator *allocator = buffer->device->backend->allocator;
   void *contents;
   buffer->memory = allocator->allocate_to_fill(allocator, buffer_bytes(buffer), &contents);
-  counters.bytes_in_use += (double)buffer_bytes(buffer);
+  count_memory(buffer->device, (double)buffer_bytes(buffer));
   return contents;
 }
 
@@ -51,7 +51,7 @@ void buffer_deallocate(Buffer *buffer) {
   buffer->device->backend->allocator->free(buffer->memory, buffer_bytes(buffer));
   buffer->memory = NULL;
   buffer->storage.is_filled = false;
-  counters.bytes_in_use -= (double)buffer_bytes(buffer);
+  count_memory(buffer->device, -(double)buffer_bytes(buffer));
 }
 
 const void *buffer_host_contents(const Buffer *buffer) {

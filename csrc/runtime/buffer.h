@@ -51,6 +51,12 @@ typedef struct {
 } Counters;
 extern Counters counters;
 
+// The bytes are negative for memory that is given back.
+static inline void count_memory(Device *device, double bytes) {
+  counters.bytes_in_use += bytes;
+  device->bytes_in_use += bytes;
+}
+
 // host/memory.c: blocks start and end at multiples of this. Large ones are kept for reuse.
 enum { HOST_ALIGNMENT = 64 };
 extern const Allocator host_allocator;

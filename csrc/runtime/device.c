@@ -56,6 +56,8 @@ static bool has_valid_index(const char *name) {
 
 static Device *devices;
 
+const Device *device_list(void) { return devices; }
+
 static Device *find(Arg name) {
   Device *device = devices;
   while (device && !arg_same(device->name, name)) device = device->next;
@@ -79,7 +81,7 @@ Device *device_named(Arg name) {
     const Backend *backend =
         kinds[i].driver ? gpu_backend_new(kinds[i].driver, canonical, index) : kinds[i].backend();
     device = heap_alloc(sizeof *device);
-    *device = (Device){arg_box(retain(key.box)), backend, devices};
+    *device = (Device){arg_box(retain(key.box)), backend, devices, 0};
     return devices = device;
   }
   fail(ERROR_VALUE, "unknown device '%s': the devices are %s", arg_chars(name),

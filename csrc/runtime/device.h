@@ -50,12 +50,15 @@ typedef struct Device {
   Arg name;
   const Backend *backend;
   struct Device *next;
+  double bytes_in_use;
 } Device;
 
 // In upper case, without ":0", and with aliases resolved. In scratch memory.
 const char *device_canonical_name(const char *name);
 // Fails if there is no such kind of device. Needs no hardware.
 Device *device_named(Arg name);
+// The first of those that have been named. `next` leads to the others.
+const Device *device_list(void);
 // The kinds of device, counted from 0; NULL after the last.
 const char *device_kind(size_t index);
 bool device_is_gpu(Arg name);

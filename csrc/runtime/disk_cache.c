@@ -41,11 +41,15 @@ static const char *configured_directory(void) {
   return home && *home ? format_string("%s/.cache/uopc", home) : NULL;
 }
 
-// Entries are code that will be run, so a directory that others can write to is not used.
-static const char *usable_directory(bool may_create) {
+const char *disk_cache_directory(bool may_create, bool must_be_private) {
   const char *path = configured_directory();
   if (path && may_create) directory_create(path);
-  return path && directory_is_private(path) ? path : NULL;
+  return path && (!must_be_private || directory_is_private(path)) ? path : NULL;
+}
+
+// Entries are code that will be run, so a directory that others can write to is not used.
+static const char *usable_directory(bool may_create) {
+  return disk_cache_directory(may_create, true);
 }
 
 bool disk_cache_get(const char *key, Text *contents) {

@@ -12,6 +12,9 @@ Text with_checksum(const char *contents, size_t bytes);
 // Shortens the text to what with_checksum() was given. False if it has been damaged since.
 bool strip_checksum(Text *text);
 
+// NULL if the cache is off, or is not private as asked. Only the cache's own entries are evicted.
+const char *disk_cache_directory(bool may_create, bool must_be_private);
+
 bool disk_cache_get(const char *key, Text *contents);
 // Keys that are stored together share one file's space.
 void disk_cache_put(const char *const *keys, size_t count, const char *contents, size_t bytes);

@@ -26,6 +26,7 @@ __all__ = [
     "__version__",
     "cond",
     "dtypes",
+    "fetch",
     "fori_loop",
     "getenv",
     "jit",
@@ -37,11 +38,17 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from uopc import nn
+    from uopc._fetch import fetch
     from uopc._numpy.jit import jit
     from uopc._profile import profile
 else:
     # These load on first use, which keeps importing uopc quick.
-    _HOMES = {"jit": "uopc._numpy.jit", "nn": "uopc.nn", "profile": "uopc._profile"}
+    _HOMES = {
+        "fetch": "uopc._fetch",
+        "jit": "uopc._numpy.jit",
+        "nn": "uopc.nn",
+        "profile": "uopc._profile",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

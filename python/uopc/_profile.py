@@ -6,13 +6,14 @@ import json
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from uopc import _core
 from uopc._display.kernel import loop_nest
 from uopc._display.text import html_table, text_table
-from uopc.helpers import DEBUG
+from uopc._settings import DEBUG
 
 _HEADING = "kernel", "device", "calls", "compile us", "run us", "GB/s", "GFLOP/s", "made at"
 _WORDS = 0, 1, 7
@@ -54,6 +55,14 @@ class _Run(NamedTuple):
     thread: int
 
 
+class _Mark(NamedTuple):
+    name: str
+    details: dict[str, str]
+    start: float
+    seconds: float | None  # None for an instant
+    thread: int
+
+
 def _cells(cost: KernelCost) -> list[str]:
     return [
         cost.name,
@@ -84,6 +93,7 @@ class profile:
 
     def __init__(self) -> None:
         self._runs: list[_Run] = []
+        self._marks: list[_Mark] = []
         self._start = time.monotonic()
 
     def __enter__(self) -> profile:
@@ -124,19 +134,63 @@ class profile:
                 if seconds or kind == "run":
                     times = {"ts": first / 1e3, "dur": max(last - first - 1, 0) / 1e3}
                     events.append({"name": name, "cat": kind, **shared, **times, "args": args})
+        for mark in self._marks:
+            event: dict[str, Any] = {
+                "name": mark.name,
+                "cat": "mark",
+                "ph": "i",
+                "args": mark.details,
+            }
+            event |= {"pid": os.getpid(), "tid": mark.thread, "ts": (mark.start - start) * 1e6}
+            if mark.seconds is not None:
+                event |= {"ph": "X", "dur": mark.seconds * 1e6}
+            events.append(event)
         with open(path, "w", encoding="utf-8") as file:
             json.dump({"traceEvents": events, "otherData": {"uopc_format_version": 1}}, file)
 
-    def _table(self) -> list[Sequence[str]]:
+    def _tables(self) -> Iterator[tuple[list[Sequence[str]], Sequence[int]]]:
         kernels = self.kernels
         total = _summed([KernelCost("total", "", "", 0, 0, 0, 0, 0, 0), *kernels])
-        return [_HEADING, *map(_cells, [*kernels, total])]
+        yield [_HEADING, *map(_cells, [*kernels, total])], _WORDS
+        groups: dict[str, list[_Mark]] = {}
+        for mark in sorted(self._marks, key=lambda mark: mark.start):
+            groups.setdefault(mark.name, []).append(mark)
+        rows: list[Sequence[str]] = [("mark", "calls", "first at us", "took us")]
+        for name, marks in groups.items():
+            first, seconds = marks[0].start - self._start, sum(m.seconds or 0 for m in marks)
+            took = f"{seconds * 1e6:,.1f}" if seconds else ""
+            rows.append((name, str(len(marks)), f"{first * 1e6:,.0f}", took))
+        if groups:
+            yield rows, (0,)
 
     def __repr__(self) -> str:
-        return text_table(self._table(), _WORDS)
+        return "\n\n".join(text_table(*table) for table in self._tables())
 
     def _repr_html_(self) -> str:
-        return html_table(self._table(), _WORDS)
+        return "".join(html_table(*table) for table in self._tables())
+
+
+def profile_marker(name: str, color: str = "gray") -> None:
+    """Marks this instant in every open `uopc.profile`."""
+    for each in tuple(_open):
+        thread = threading.get_native_id()
+        each._marks.append(_Mark(str(name), {"color": color}, time.monotonic(), None, thread))
+
+
+@contextmanager
+def cpu_profile(
+    name: str, device: str = "TINY", display: bool = True, profile_key: object = None
+) -> Iterator[None]:
+    """Marks a `with` block in every open `uopc.profile`, if `display` is true."""
+    watching = tuple(_open) if display else ()
+    details = {"device": device} | ({} if profile_key is None else {"key": str(profile_key)})
+    start = time.monotonic() if watching else 0
+    try:
+        yield
+    finally:
+        for each in watching:
+            thread = threading.get_native_id()
+            each._marks.append(_Mark(str(name), details, start, time.monotonic() - start, thread))
 
 
 def _report(program: _core.Program, cost: KernelCost) -> None:

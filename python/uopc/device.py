@@ -8,11 +8,12 @@ from functools import cached_property
 
 from uopc import _core
 from uopc._core import Buffer, CompileError
+from uopc._settings import SharedName, getenv
 from uopc.dtype import DTypeLike, dtypes, to_dtype
-from uopc.helpers import getenv
 from uopc.renderer import Renderer, _DeviceRenderer
 
 __all__ = [
+    "DEV",
     "Allocator",
     "Buffer",
     "CompileError",
@@ -48,7 +49,7 @@ class Compiled:
     """One device. Nothing here needs it to be present, except compiling and running."""
 
     def __init__(self, device: str):
-        self.device = Buffer(device, 0, dtypes.uint8).device  # checks the name, loading no driver
+        self.device = _core.checked_device(device)
         self.compiler = Compiler(self.device)
         self.allocator = Allocator(self.device)
 
@@ -82,19 +83,25 @@ class _Devices:
 
     def __init__(self) -> None:
         self._opened: dict[str, Compiled] = {}
-        self._default: str | None = None
+        self._from_environment: str | None = None
 
     @property
     def DEFAULT(self) -> str:
-        """Where tensors go unless told otherwise: DEV in the environment, or else CPU."""
-        if self._default is None:
-            self._default = self[getenv("DEV", "CPU")].device
-        return self._default
+        """Where tensors go unless told otherwise: the setting DEV, or else CPU."""
+        if chosen := _core.chosen_device():
+            return chosen
+        if self._from_environment is None:
+            self._from_environment = _core.checked_device(getenv("DEV", "CPU"))
+        return self._from_environment
 
     @DEFAULT.setter
     def DEFAULT(self, name: str) -> None:
-        self._default = self[name].device
-        _core.note_default_device(self._default)
+        DEV.value = self.canonicalize(name)
+
+    @property
+    def default(self) -> Compiled:
+        """The device that DEFAULT names."""
+        return self[self.DEFAULT]
 
     def canonicalize(self, device: str | None) -> str:
         """The name in upper case and without ":0". None is the default device."""
@@ -113,7 +120,15 @@ class _Devices:
         return (name for name in self if self[name].why_absent is None)
 
 
+class _DeviceSetting(SharedName):
+    """Until a device is chosen, it is the environment's, which is read as late as it can be."""
+
+    def _read(self) -> str:
+        return Device.DEFAULT
+
+
 Device = _Devices()
+DEV = _DeviceSetting("DEV", None, lambda name: _core.checked_device(name) if name else None)
 
 # A driver whose threads are still at work can crash as the process is torn down.
 atexit.register(_core.synchronize)

@@ -10,8 +10,11 @@ import numpy as np
 
 from uopc import _core
 from uopc._core import DType, PtrDType, least_upper_dtype
+from uopc._settings import ContextVar, SharedName, getenv
 
 __all__ = [
+    "DEFAULT_FLOAT",
+    "DEFAULT_INT",
     "DTYPES_DICT",
     "ConstType",
     "DType",
@@ -41,22 +44,23 @@ class _Defaults(type):
         return _core.default_type(False)
 
     @default_int.setter
-    def default_int(cls, dtype: DType) -> None:
-        _core.default_type(False, dtype)
+    def default_int(cls, dtype: DTypeLike) -> None:
+        DEFAULT_INT.value = dtype
 
     @property
     def default_float(cls) -> DType:
         return _core.default_type(True)
 
     @default_float.setter
-    def default_float(cls, dtype: DType) -> None:
-        _core.default_type(True, dtype)
+    def default_float(cls, dtype: DTypeLike) -> None:
+        DEFAULT_FLOAT.value = dtype
 
 
 class dtypes(metaclass=_Defaults):
     """Every scalar type by name, and questions about types.
 
-    `default_int` and `default_float` are what Python's numbers become, and can be assigned.
+    `default_int` and `default_float` are what Python's numbers become. They are the settings
+    DEFAULT_INT and DEFAULT_FLOAT, and can be assigned.
     """
 
     void: ClassVar[DType] = _ROWS[0][0]
@@ -161,6 +165,22 @@ def to_dtype(dtype: DTypeLike) -> DType:
     if name not in DTYPES_DICT:
         raise TypeError(f"unknown dtype {dtype!r}")
     return DTYPES_DICT[name]
+
+
+def _default_type(kind: str, usual: str, allowed: tuple[DType, ...]) -> ContextVar:
+    key = f"DEFAULT_{kind.upper()}"
+
+    def check(given: DTypeLike) -> DType:
+        dtype = DTYPES_DICT.get(given.lower()) if isinstance(given, str) else to_dtype(given)
+        if dtype is None or dtype not in allowed:
+            raise TypeError(f"{given!r} cannot be the default {kind} type: {key} is in {allowed}")
+        return dtype
+
+    return SharedName(key, getenv(key, usual), check)
+
+
+DEFAULT_FLOAT = _default_type("float", "float32", dtypes.floats)
+DEFAULT_INT = _default_type("int", "int32", dtypes.ints)
 
 
 def least_upper_float(dtype: DType) -> DType:

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from uopc import Context, GlobalCounters, Tensor, Variable, dtypes, getenv, helpers
+from uopc import Context, GlobalCounters, Tensor, Variable, _settings, dtypes, getenv, helpers
 from uopc.device import Buffer
 from uopc.helpers import DEBUG, NOOPT, ContextVar, Timing, all_same, flatten, prod
 
@@ -13,7 +13,7 @@ from uopc.helpers import DEBUG, NOOPT, ContextVar, Timing, all_same, flatten, pr
 def level(monkeypatch):
     monkeypatch.setenv("TEST_LEVEL", "2")
     yield ContextVar("TEST_LEVEL", 0)
-    del helpers._defaults["TEST_LEVEL"]
+    del _settings._defaults["TEST_LEVEL"]
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,18 @@ METHOD(counter) {
   return PyFloat_FromDouble(*field);
 }
 
+METHOD(memory_by_device) {
+  (void)call;
+  PyObject *bytes = own(PyDict_New());
+  for (const Device *device = device_list(); device; device = device->next)
+    if (device->bytes_in_use > 0)
+      check_python(PyDict_SetItemString(bytes, arg_chars(device->name),
+                                        own(PyLong_FromDouble(device->bytes_in_use))) == 0);
+  return Py_NewRef(bytes);
+}
+
 PyMethodDef runtime_functions[] = {
+    ENTRY("memory_by_device", memory_by_device, NULL),
     ENTRY("compile_source", compile_source, NULL),
     ENTRY("compile_hip", compile_hip, NULL),
     ENTRY("synchronize", synchronize, NULL),

@@ -163,14 +163,9 @@ METHOD(promote_types) {
 }
 
 METHOD(default_type) {
-  PyObject *a[2];
-  unpack(call, "default_type(is_float, [dtype])", a);
-  bool is_float = truth_of(a[0], false);
-  DType *current = is_float ? &default_float : &default_int, t = a[1] ? dtype_of(a[1]) : *current;
-  if (t >= DT_SCALAR_COUNT || !dtype_in(t, is_float ? SCALARS_FLOAT : SCALARS_INT))
-    fail(ERROR_TYPE, "%s cannot be the default %s type", dtype_string(t),
-         is_float ? "float" : "integer");
-  return wrap_dtype(*current = t);
+  PyObject *is_float;
+  unpack(call, "default_type(is_float)", &is_float);
+  return wrap_dtype(truth_of(is_float, false) ? default_float() : default_int());
 }
 
 PyMethodDef dtype_functions[] = {

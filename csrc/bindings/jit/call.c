@@ -8,10 +8,10 @@ bool is_in_key(PyObject *leaf) {
 bool make_key(JitCall *call) {
   structure_add(&call->structure, call->arguments);
   if (call->keywords) structure_add(&call->structure, call->keywords);
-  LIST_PUSH(call->given.key,
-            arg_int((int64_t)current_effort() * (1 << 24) + (default_int << 16) +
-                    (default_float << 8) + is_set(SETTING_TRAINING) * 2 + is_set(SETTING_NO_GRAD)));
-  LIST_PUSH(call->given.key, arg_int((intptr_t)assigned_default_device));
+  LIST_PUSH(call->given.key, arg_int((int64_t)current_effort() * (1 << 24) + (default_int() << 16) +
+                                     (default_float() << 8) + is_set(SETTING_TRAINING) * 2 +
+                                     is_set(SETTING_NO_GRAD)));
+  LIST_PUSH(call->given.key, arg_int((intptr_t)chosen_default_device()));
   for (size_t i = 0; i < call->structure.form.count; i++)
     LIST_PUSH(call->given.key, call->structure.form.items[i]);
   for (size_t i = 0; i < call->structure.leaves.count; i++) {

@@ -174,7 +174,7 @@ static void end_reservation(Resource *unused) {
 static void destroy_arena(Resource *resource) {
   const Arena *arena = (Arena *)resource;
   if (!arena->block.memory) return;
-  counters.bytes_in_use -= (double)arena->buffer.size;
+  count_memory(arena->buffer.device, -(double)arena->buffer.size);
   if (arena->block.bytes < idle_arena.bytes) {
     unmap_block(arena->block.memory, arena->block.bytes);
     return;
@@ -200,6 +200,6 @@ Buffer *host_arena(Device *device, size_t bytes, Resource **reservation) {
   arena->buffer.dtype = DT_UINT8;
   arena->buffer.size = (int64_t)bytes;
   arena->buffer.memory = arena->block.memory;
-  counters.bytes_in_use += (double)bytes;
+  count_memory(device, (double)bytes);
   return &arena->buffer;
 }

@@ -5,12 +5,14 @@
 #include "ir/build.h"
 #include "ir/print.h"
 
-DType default_int = DT_INT32, default_float = DT_FLOAT32;
+DType (*default_type_hook)(bool is_float);
+
+DType default_int(void) { return default_type_hook ? default_type_hook(false) : DT_INT32; }
+DType default_float(void) { return default_type_hook ? default_type_hook(true) : DT_FLOAT32; }
 
 static DType integer_type(Wide low, Wide high) {
-  return dtype_holds(default_int, low, high) ? default_int
-         : high > INT64_MAX                  ? DT_UINT64
-                                             : DT_INT64;
+  DType usual = default_int();
+  return dtype_holds(usual, low, high) ? usual : high > INT64_MAX ? DT_UINT64 : DT_INT64;
 }
 
 static bool is_integer(Arg operand) {
@@ -20,7 +22,7 @@ static bool is_integer(Arg operand) {
 static DType type_of(Arg operand) {
   if (operand.kind == ARG_UOP) return operand.uop->dtype;
   if (is_integer(operand)) return integer_type(arg_exact(operand), arg_exact(operand));
-  return operand.kind == ARG_BOOL ? DT_BOOL : default_float;
+  return operand.kind == ARG_BOOL ? DT_BOOL : default_float();
 }
 
 static int kind_rank(DType t) { return dtype_is_float(t) ? 2 : dtype_is_int(t); }
@@ -103,7 +105,7 @@ static void check_defined(Op op, DType t) {
 }
 
 static DType float_if_needed(Op op, DType t) {
-  return op_infos[op].scalars == SCALARS_FLOAT && !dtype_is_float(t) ? default_float : t;
+  return op_infos[op].scalars == SCALARS_FLOAT && !dtype_is_float(t) ? default_float() : t;
 }
 
 // Of a uint64 and a signed integer, whose common type would round both.

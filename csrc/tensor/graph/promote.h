@@ -4,7 +4,10 @@
 #include "tensor/graph/lazy.h"
 
 // What plain integers and floats become when no tensor of their kind is there to decide.
-extern DType default_int, default_float;
+DType default_int(void);
+DType default_float(void);
+// The client's choice of them, in this thread. Without one they are 32 bits wide.
+extern DType (*default_type_hook)(bool is_float);
 
 // The number as a CONST. Fails if it is outside the type's range; a fraction is cut off.
 UOp *held_number(DType t, Arg number);
