@@ -83,6 +83,9 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 
 // Loops and branches
 #include "tensor/graph/body.h"
+#include "tensor/graph/checkpoint.h"
+#include "tensor/graph/custom.h"
+#include "tensor/graph/lift.h"
 
 // Tensors: owning them, their views and their gradients
 #include "tensor/object/autograd.h"

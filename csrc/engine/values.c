@@ -20,6 +20,7 @@ static void drop_sources(Tensor *root) {
                                     : info->base->tensor->result && tensor_stored(info->base) &&
                                           !has_other_users(root);
   UOp *plain = has_history && can_swap_node(root) ? tensor_over_storage(root->node) : NULL;
+  if (plain && info->constant) tensor_note_lost_constant(root->node, plain->object.hash);
   if (plain) set_value(root, plain);
   drop_unseen_history(root);
 }

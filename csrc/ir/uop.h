@@ -21,6 +21,7 @@ typedef struct {
   Box *origin;          // the (file, line) that made it; only noted while kernels are observed
   Resource *storage;    // of a BUFFER
   uint64_t lost_reader; // the hash of the last node that was cut off from this one
+  uint64_t serial;      // greater than those of its sources
   uint64_t body;        // the serial of the trace of a loop's body that made it, or 0
   uint32_t uses;        // see tensor/graph/uses.h
   uint32_t user_count;  // of a base: the host's tensors that have it, and the nodes that read it

@@ -349,6 +349,7 @@ const char *type_error(const UOp *node) {
     REQUIRE(src[0]->dtype == t && is_count(node->arg),
             "it needs a source of its own dtype, and a mask of thread numbers as arg");
     break;
+  case TYPE_LIKE_FIRST: error = src[0]->dtype == t ? NULL : unlike; break;
   case TYPE_LIKE_LAST: error = sources_have(node, node->source_count - 1, t) ? NULL : unlike; break;
   case TYPE_IOTA: error = is_count(node->arg) ? NULL : "arg must be a length"; break;
   case TYPE_VALID:

@@ -6,6 +6,7 @@ import typing as _typing
 from uopc import _threadpoolctl  # noqa: F401
 from uopc._control import cond, fori_loop, scan, while_loop
 from uopc._core import version as __version__
+from uopc._transforms import checkpoint, custom_gradient, vmap
 from uopc.device import Device
 from uopc.dtype import dtypes
 from uopc.engine.jit import TinyJit
@@ -24,7 +25,9 @@ __all__ = [
     "UOp",
     "Variable",
     "__version__",
+    "checkpoint",
     "cond",
+    "custom_gradient",
     "dtypes",
     "fetch",
     "fori_loop",
@@ -33,6 +36,7 @@ __all__ = [
     "nn",
     "profile",
     "scan",
+    "vmap",
     "while_loop",
 ]
 

@@ -3,71 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from uopc import _core
 from uopc._core import DType, UOp
+from uopc._trees import children_of, leaves_of, outline, paired_with, rebuilt
 from uopc.dtype import dtypes, least_upper_dtype
 from uopc.tensor import Tensor
 
 _NO_OPERAND: Any = object()
-
-
-def _children(tree: Any) -> list[tuple[Any, Any]] | None:
-    """Each key with its value, or None for a leaf."""
-    if isinstance(tree, dict):
-        return list(tree.items())
-    if isinstance(tree, tuple | list):
-        return list(enumerate(tree))
-    return [] if tree is None else None
-
-
-def _leaves(tree: Any) -> list[Any]:
-    children = _children(tree)
-    return [tree] if children is None else [x for _, child in children for x in _leaves(child)]
-
-
-def _rebuilt(tree: Any, leaves: Iterator[Any]) -> Any:
-    """The same structure with the next of these leaves."""
-    children = _children(tree)
-    if children is None:
-        return next(leaves)
-    values = [_rebuilt(child, leaves) for _, child in children]
-    if isinstance(tree, dict):
-        copy = tree.copy()
-        copy.update(zip(tree, values, strict=True))
-        return copy
-    if hasattr(tree, "_fields"):
-        return type(tree)(*values)
-    return None if tree is None else type(tree)(values)
-
-
-def _outline(tree: Any) -> str:
-    children = _children(tree)
-    if children is None:
-        return "*"
-    if isinstance(tree, dict):
-        return "{" + ", ".join(f"{key!r}: {_outline(child)}" for key, child in children) + "}"
-    items = ", ".join(_outline(child) for _, child in children)
-    return "None" if tree is None else f"{type(tree).__name__}({items})"
-
-
-def _paired(first: Any, second: Any, path: str = "") -> list[tuple[str, Any]] | None:
-    """The second's leaves and their paths, in the first's order. None if the structures differ."""
-    ours, theirs = _children(first), _children(second)
-    if ours is None or theirs is None:
-        return [(path, second)] if ours is theirs else None
-    others = dict(theirs)
-    if type(first) is not type(second) or others.keys() != dict(ours).keys():
-        return None
-    found = []
-    for key, child in ours:
-        below = _paired(child, others[key], f"{path}[{key!r}]")
-        if below is None:
-            return None
-        found += below
-    return found
 
 
 def _is_number(leaf: Any) -> bool:
@@ -75,7 +20,7 @@ def _is_number(leaf: Any) -> bool:
 
 
 def _device_of(*trees: Any) -> str | None:
-    return next((leaf.device for leaf in _leaves(trees) if isinstance(leaf, Tensor)), None)
+    return next((leaf.device for leaf in leaves_of(trees) if isinstance(leaf, Tensor)), None)
 
 
 def _tensor(leaf: Any, device: str | None, dtype: DType | None = None) -> Tensor:
@@ -83,12 +28,12 @@ def _tensor(leaf: Any, device: str | None, dtype: DType | None = None) -> Tensor
 
 
 def _tensors(tree: Any, device: str | None) -> list[Tensor]:
-    return [_tensor(leaf, device) for leaf in _leaves(tree)]
+    return [_tensor(leaf, device) for leaf in leaves_of(tree)]
 
 
 def _copied(tree: Any, tensors: list[Tensor]) -> Any:
     """The structure over Tensors of their own, which a function is free to assign to."""
-    return _rebuilt(tree, map(Tensor, tensors))
+    return rebuilt(tree, map(Tensor, tensors))
 
 
 def _takes_dtype(leaf: Any, dtype: DType) -> bool:
@@ -107,11 +52,11 @@ def _matched(tree: Any, tensors: list[Tensor], other: Any, message: str) -> list
 
     `message` has {} for what each of the two is. Before _Widened is raised, `tensors` is changed.
     """
-    paired = _paired(tree, other)
+    paired = paired_with(tree, other)
     if paired is None:
-        raise TypeError(message.format(f"the structure {_outline(tree)}", _outline(other)))
+        raise TypeError(message.format(f"the structure {outline(tree)}", outline(other)))
     found, is_widened = [], False
-    for i, (first, (path, leaf)) in enumerate(zip(_leaves(tree), paired, strict=True)):
+    for i, (first, (path, leaf)) in enumerate(zip(leaves_of(tree), paired, strict=True)):
         old = tensors[i]
         new = _tensor(leaf, old.device, old.dtype if _takes_dtype(leaf, old.dtype) else None)
         place = f" at {path}" if path else ""
@@ -133,8 +78,8 @@ def _check_unroll(unroll: int | bool | None) -> None:
 
 
 def _predicate(value: Any, device: str | None, name: str) -> Tensor:
-    if _children(value) is not None:
-        raise TypeError(f"{name} must be one number, not {_outline(value)}")
+    if children_of(value) is not None:
+        raise TypeError(f"{name} must be one number, not {outline(value)}")
     tensor = _tensor(value, device)
     if tensor.shape != ():
         raise TypeError(f"{name} must be one number, not of shape {tensor.shape}")
@@ -174,11 +119,9 @@ def _scan(
     def body(given: list[Tensor]) -> list[Tensor]:
         rest = given[count:]
         counted = [rest[0] + 1] if counters else []
-        result = step(
-            _rebuilt(init, iter(given)), rest[0] if counters else _rebuilt(xs, iter(rest))
-        )
+        result = step(rebuilt(init, iter(given)), rest[0] if counters else rebuilt(xs, iter(rest)))
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TypeError(f"scan's body must return a state and a row, not {_outline(result)}")
+            raise TypeError(f"scan's body must return a state and a row, not {outline(result)}")
         rows[:] = [result[1]]
         message = f"the body of {name} changes its state from {{}} to {{}}"
         return _matched(init, states, result[0], message) + counted + _tensors(result[1], device)
@@ -189,7 +132,7 @@ def _scan(
         except _Widened:
             continue
         stacks = values[count + len(counters) :]
-        return _rebuilt(init, iter(values)), _rebuilt(rows[0], iter(stacks))
+        return rebuilt(init, iter(values)), rebuilt(rows[0], iter(stacks))
 
 
 def scan(
@@ -227,7 +170,7 @@ def _while(
 
     def body(given: list[Tensor]) -> list[Tensor]:
         counted = [counter + 1 for counter in given[1 + count :]]
-        result = step(_rebuilt(init, iter(given[1:])), given[1 + count :])
+        result = step(rebuilt(init, iter(given[1:])), given[1 + count :])
         message = f"the body of {name} changes its state from {{}} to {{}}"
         return with_guard(_matched(init, states, result, message) + counted)
 
@@ -236,7 +179,7 @@ def _while(
             values = _core.loop(Tensor, body, with_guard(states + counters), [], None, False)
         except _Widened:
             continue
-        return _rebuilt(init, iter(values[1:]))
+        return rebuilt(init, iter(values[1:]))
 
 
 def while_loop(
@@ -310,4 +253,4 @@ def cond(
             values = _core.branch(guard.logical_not(), if_false, firsts)
         except _Widened:
             continue
-        return _rebuilt(returned[0], iter(values))
+        return rebuilt(returned[0], iter(values))

@@ -690,6 +690,23 @@ def loop(
 def branch(
     guard: _Tensor, body: Callable[[], Iterable[_Tensor]], otherwise: Iterable[_Tensor]
 ) -> list[_Tensor]: ...
+def map_rows(
+    cls: type[_Tensor],
+    body: Callable[[list[_Tensor]], Iterable[_Tensor]],
+    scanned: Iterable[_Tensor],
+    count: int | UOp,
+) -> list[_Tensor]: ...
+def checkpoint(
+    cls: type[_Tensor],
+    body: Callable[[list[_Tensor]], Iterable[_Tensor]],
+    inputs: Iterable[_Tensor],
+) -> list[_Tensor]: ...
+def with_rule(
+    cls: type[_Tensor],
+    forward: Callable[[list[_Tensor]], Iterable[_Tensor]],
+    backward: Callable[[list[_Tensor]], Iterable[_Tensor | None]],
+    arguments: Iterable[_Tensor],
+) -> list[_Tensor]: ...
 def convolve(
     x: _Tensor, filters: _Tensor, geometry: tuple[Any, ...], is_transposed: bool
 ) -> _Tensor: ...

@@ -223,3 +223,12 @@ def test_a_buffer_that_is_read_between_its_updates_is_not_copied(holds_rows, rea
             log.append(read(buffer, 8 * step).max().detach())
         assert Tensor.stack(log).tolist() == list(range(100))
     assert max(seen) - before < 1.5 * buffer.nbytes()
+
+
+@pytest.mark.parametrize("other", [2.0, [2.0, 3.0]])
+def test_a_computed_constant_gives_no_short_gradient(other, device):
+    target = Tensor(3.0, device)
+    value = (target * target + 1) * Tensor(other, device)
+    value.realize()
+    with pytest.raises(RuntimeError, match="dropped"):
+        (value + target).sum().gradient(target)

@@ -67,8 +67,7 @@ static UOp *convolved(Form form, UOp *const parts[FORMS], const Geometry *geomet
                   geometry_arg(geometry));
   UOp *marker = uop_new(OP_FORMULA, value->dtype,
                         SOURCES(is_stored ? value->src[0] : value, first, second), arg);
-  UOp *result = UOP(OP_CAST, value->dtype, marker);
-  tensor_info(result);
+  UOp *result = formula_result(marker);
   return is_stored ? tensor_contiguous(result) : result;
 }
 
@@ -124,9 +123,44 @@ UOp *tensor_convolve_transposed(UOp *responses, UOp *filters, Arg given) {
                    arg_tuple(shape, (size_t)geometry.count + LEADING_AXES));
 }
 
-UOp *convolution_derivative(UOp *marker, UOp *gradient, uint32_t source) {
+// FORMS if it names none.
+static Form form_of(const UOp *marker) {
   Form form = RESPONSES;
-  while (form < FILTERS && !formula_is(marker, form_names[form])) form++;
+  while (form < FORMS && !formula_is(marker, form_names[form])) form++;
+  return form;
+}
+
+bool is_convolution(const UOp *marker) {
+  return form_of(marker) != FORMS && marker->source_count == 3 && arg_is_tuple(marker->arg, 3);
+}
+
+// Rows that share their filters are a longer batch, and others are more groups.
+UOp *convolution_of_rows(UOp *marker, UOp *first, UOp *second) {
+  Form form = form_of(marker);
+  Geometry geometry = geometry_of(arg_item(marker->arg, 2), marker->src[1], marker->src[2]);
+  Size rows = tensor_view(first).shape[0];
+  bool has_filter_rows = tensor_view(second).rank == tensor_view(first).rank;
+  if (has_filter_rows && !size_is_known(rows))
+    fail(ERROR_VALUE, "vmap needs a fixed length for a convolution's filters, or their gradient");
+  if (has_filter_rows) geometry.groups *= rows.integer;
+  int axes[FORMS] = {[RESPONSES] = has_filter_rows, [IMAGES] = has_filter_rows};
+  UOp *parts[FORMS] = {first, first, second};
+  for (uint32_t i = 0; i < (has_filter_rows ? 2 : 1); i++) {
+    Form role = operand_role(form, i);
+    parts[role] =
+        axes_joined(axes_rotated(i ? second : first, 0, 1, axes[role] + 1), axes[role], 2);
+  }
+  View row = tensor_view(marker);
+  int axis = axes[form];
+  Size shape[MAX_RANK];
+  memcpy(shape, row.shape, row.rank * sizeof(Size));
+  shape[axis] = size_mul(rows, row.shape[axis]);
+  UOp *whole = convolved(form, parts, &geometry, arg_tuple(shape, row.rank));
+  return axes_rotated(axis_split(whole, axis, rows, row.shape[axis]), 0, axis, axis + 1);
+}
+
+UOp *convolution_derivative(UOp *marker, UOp *gradient, uint32_t source) {
+  Form form = form_of(marker);
   UOp *parts[FORMS] = {gradient, gradient, gradient}, *other = marker->src[3 - source];
   Geometry geometry = geometry_of(arg_item(marker->arg, 2), gradient, other);
   geometry_of(arg_item(marker->arg, 2), gradient, marker->src[source]);

@@ -15,5 +15,9 @@ UOp *tensor_convolve(UOp *images, UOp *filters, Arg geometry);
 // The transpose, which makes images that the windows just cover once they are padded.
 UOp *tensor_convolve_transposed(UOp *responses, UOp *filters, Arg geometry);
 
+bool is_convolution(const UOp *marker);
+// The marker's form for each row of its operands. Filters that are the second may have no rows.
+UOp *convolution_of_rows(UOp *marker, UOp *first, UOp *second);
+
 // As derivative(), of a FORMULA that names a form.
 UOp *convolution_derivative(UOp *marker, UOp *gradient, uint32_t source);

@@ -229,10 +229,12 @@ UOp *derivative(UOp *node, UOp *value, UOp *gradient, uint32_t source) {
   case OP_FIRST_WINS:
   case OP_TRACK:
   case OP_CONTIGUOUS: return gradient;
+  case OP_AFTER: return source ? gradient : NULL;
   case OP_CONTIGUOUS_BACKWARD: return tensor_contiguous(gradient);
   case OP_FORMULA: return formula_derivative(node, value, gradient, source);
   case OP_COPY: return tensor_copy_to(gradient, tensor_device(x));
-  case OP_CALL: fail(ERROR_RUNTIME, "a custom kernel has no gradient: detach() its tensors");
+  case OP_CALL:
+    fail(ERROR_RUNTIME, "a custom kernel has no gradient: give it one, or detach() its tensors");
   case OP_REDUCE_AXIS: return of_reduction(node, value, gradient);
   case OP_SCAN: return of_scan(node, value, gradient);
   case OP_GATHER: return scatter_sum(x, gradient, node->src + 1, node->source_count - 1);

@@ -164,20 +164,38 @@ static const Formula *formula_of(UOp *marker) {
   fail(ERROR_VALUE, "the arg of a FORMULA must name a function that takes its operands");
 }
 
-UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
+UOp *formula_marker(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
                     size_t count) {
   UOp **sources = SCRATCH(UOp *, count + 1);
   sources[0] = value;
   memcpy(sources + 1, operands, count * sizeof(UOp *));
-  UOp *marker =
-      uop_new(OP_FORMULA, value->dtype, sources, count + 1, TUPLE(arg_string(name), arg_int(axes)));
-  formula_of(marker);
-  UOp *result = UOP(OP_CAST, value->dtype, marker);
+  return uop_new(OP_FORMULA, value->dtype, sources, count + 1,
+                 TUPLE(arg_string(name), arg_int(axes)));
+}
+
+uint32_t formula_axes(const UOp *marker) {
+  if (marker->arg.kind != ARG_TUPLE || marker->arg.box->count < 2)
+    fail(ERROR_VALUE, "the arg of a FORMULA must have a function and its axes");
+  return (uint32_t)arg_item(marker->arg, 1).bits;
+}
+
+UOp *formula_result(UOp *marker) {
+  UOp *result = UOP(OP_CAST, marker->dtype, marker);
   tensor_info(result);
   return result;
 }
 
+UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
+                    size_t count) {
+  UOp *marker = formula_marker(name, axes, value, operands, count);
+  formula_of(marker);
+  return formula_result(marker);
+}
+
 UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source) {
+  if (formula_is(marker, "checkpoint")) return source ? NULL : gradient;
+  if (formula_is(marker, "untraced custom"))
+    fail(ERROR_RUNTIME, "custom gradients that use others can be taken only to the third order");
   if (!source) return NULL;
   for (size_t i = 0; arg_is_tuple(marker->arg, 3) && i < COUNT_OF(linear_maps); i++)
     if (formula_is(marker, linear_maps[i].name) &&
@@ -185,6 +203,5 @@ UOp *formula_derivative(UOp *marker, UOp *value, UOp *gradient, uint32_t source)
       return linear_maps[i].derivative(marker, gradient, source);
   const Formula *formula = formula_of(marker);
   return formula->derivative((Step){marker->src + 1, marker->src[source], value, gradient,
-                                    .is_first = source == 1,
-                                    .axes = (uint32_t)arg_item(marker->arg, 1).bits});
+                                    .is_first = source == 1, .axes = formula_axes(marker)});
 }

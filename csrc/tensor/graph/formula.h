@@ -12,8 +12,14 @@
 UOp *tensor_formula(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
                     size_t count);
 
+// For markers that are checked, and differentiated, elsewhere.
+UOp *formula_marker(const char *name, uint32_t axes, UOp *value, UOp *const *operands,
+                    size_t count);
+uint32_t formula_axes(const UOp *marker);
+
 // A marker is never stored, so it would keep its operands for as long as it lived. A CAST that
 // changes nothing therefore stands above it, and is cut off from it as any result is.
+UOp *formula_result(UOp *marker);
 static inline bool tensor_is_formula(const UOp *node) {
   return node->op == OP_CAST && node->src[0]->op == OP_FORMULA;
 }

@@ -2,6 +2,8 @@
 
 #include "ir/graph.h"
 #include "tensor/graph/cat.h"
+#include "tensor/graph/checkpoint.h"
+#include "tensor/graph/custom.h"
 #include "tensor/graph/formula.h"
 #include "tensor/graph/gradient_sums.h"
 #include "tensor/graph/loop.h"
@@ -44,7 +46,8 @@ static void check_nothing_lost(const Order *order, UOp *const *targets, size_t c
            "inside it, or detach() the tensor of shape %s",
            tensor_shape_string(order->items[at]));
   for (size_t at = 0; at < order->count; at++)
-    if (tensor_is_cut(order->items[at]) || order->items[at]->op == OP_BUFFER)
+    if (tensor_is_cut(order->items[at]) || order->items[at]->op == OP_BUFFER ||
+        tensor_is_generated(order->items[at]))
       map_set(&cut, key_of_hash(order->items[at]->object.hash), order->items[at]);
   for (size_t i = 0; cut.count && i < count; i++) {
     uint64_t reader = targets[i]->tensor->lost_reader;
@@ -57,20 +60,51 @@ static void check_nothing_lost(const Order *order, UOp *const *targets, size_t c
   }
 }
 
-// One call gives the gradients of all the sources, from those of all the outputs.
-static void pass_through_call(UOp *call, GradientSums *gradients, const Map *leads_to_target) {
-  UOp **given = SCRATCH(UOp *, call_output_count(call));
-  bool *is_wanted = SCRATCH(bool, call->source_count), has_any = false;
-  for (uint32_t i = 0; i < call_output_count(call); i++)
-    has_any |= (given[i] = sum_of_terms(gradients, call_sibling(call, i))) != NULL;
+typedef struct {
+  GradientSums sums;
+  Map leads_to_target;
+  Recomputation recomputation;
+} Pass;
+
+// A call or a rule gives the gradients of all its sources, from those of all its outputs.
+static void pass_through_all(Pass *pass, UOp *node) {
+  size_t count = is_custom(node) ? custom_rule_of(node).value_count : call_output_count(node);
+  UOp **given = SCRATCH(UOp *, count);
+  bool *is_wanted = SCRATCH(bool, node->source_count), has_any = false;
+  for (uint32_t i = 0; i < count; i++) {
+    given[i] = sum_of_terms(&pass->sums, is_custom(node) ? node->src[i] : call_sibling(node, i));
+    has_any |= given[i] != NULL;
+  }
   bool wants_any = false;
-  for (uint32_t i = 0; i < call->source_count; i++)
-    wants_any |= is_wanted[i] = map_get(leads_to_target, call->src[i]) != NULL;
+  for (uint32_t i = 0; i < node->source_count; i++)
+    wants_any |= is_wanted[i] = map_get(&pass->leads_to_target, node->src[i]) != NULL;
   if (!has_any || !wants_any) return;
-  UOp **parts = tensor_is_loop(call) ? loop_gradients(call, given, is_wanted)
-                                     : routine_gradients(call, given);
-  for (uint32_t i = 0; i < call->source_count; i++)
-    if (is_wanted[i]) add_term(gradients, call->src[i], parts[i]);
+  UOp *read = recomputed(&pass->recomputation, node);
+  UOp **parts = is_custom(node)        ? custom_gradients(read, given)
+                : tensor_is_loop(node) ? loop_gradients(read, given, is_wanted)
+                                       : routine_gradients(read, given);
+  for (uint32_t i = 0; i < node->source_count; i++)
+    if (is_wanted[i]) add_term(&pass->sums, node->src[i], parts[i]);
+}
+
+static void pass_through(Pass *pass, UOp *value) {
+  UOp *node = definition_of(value);
+  UOp *own = stops_gradients(node) ? NULL : sum_of_terms(&pass->sums, value);
+  if (!own || !map_get(&pass->leads_to_target, value)) return;
+  if (is_custom_output(node)) {
+    add_term(&pass->sums, node->src[0], own); // where the rule will look for it
+    return;
+  }
+  if (is_checkpoint(node)) own = recompute(&pass->recomputation, node, own);
+  UOp *read_value = recomputed(&pass->recomputation, value),
+      *read = recomputed(&pass->recomputation, node);
+  UOp **parts = node->op == OP_CAT ? cat_parts(read, own) : NULL;
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    if (!map_get(&pass->leads_to_target, node->src[i])) continue;
+    UOp *term = parts ? parts[i] : derivative(read, read_value, own, i);
+    note_origin_of_term(&pass->sums, term, read, own);
+    add_term(&pass->sums, node->src[i], term);
+  }
 }
 
 UOp **tensor_gradients(UOp *root, UOp *root_gradient, UOp *const *targets, size_t count) {
@@ -83,35 +117,27 @@ UOp **gradients_from(UOp *const *roots, UOp *const *seeds, size_t root_count, UO
   for (size_t i = 0; i < root_count; i++)
     if (seeds[i]) order_extend(&order, roots[i], stops_gradients);
   check_nothing_lost(&order, targets, count);
-  Map leads_to_target = {0}, first_outputs = {0};
-  GradientSums gradients = {0};
-  for (size_t i = 0; i < count; i++) map_set(&leads_to_target, targets[i], targets[i]);
+  Pass pass = {0};
+  Map first_outputs = {0};
+  for (size_t i = 0; i < count; i++) map_set(&pass.leads_to_target, targets[i], targets[i]);
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = definition_of(order.items[at]);
     for (uint32_t i = 0; !stops_gradients(node) && i < node->source_count; i++)
-      if (map_get(&leads_to_target, node->src[i])) map_set(&leads_to_target, order.items[at], node);
+      if (map_get(&pass.leads_to_target, node->src[i]))
+        map_set(&pass.leads_to_target, order.items[at], node);
     if (tensor_is_open_call(node) && !stops_gradients(node) &&
         !map_get(&first_outputs, call_launch(node)))
       map_set(&first_outputs, call_launch(node), node);
   }
-  for (size_t i = 0; i < root_count; i++) add_term(&gradients, roots[i], seeds[i]);
+  for (size_t i = 0; i < root_count; i++) add_term(&pass.sums, roots[i], seeds[i]);
   for (size_t at = order.count; at-- > 0;) {
     UOp *value = order.items[at], *node = definition_of(value);
-    if (tensor_is_open_call(node)) {
-      if (map_get(&first_outputs, call_launch(node)) == node)
-        pass_through_call(node, &gradients, &leads_to_target);
-      continue;
-    }
-    UOp *own = stops_gradients(node) ? NULL : sum_of_terms(&gradients, value);
-    UOp **parts = own && node->op == OP_CAT ? cat_parts(node, own) : NULL;
-    for (uint32_t i = 0; own && i < node->source_count; i++) {
-      if (!map_get(&leads_to_target, node->src[i])) continue;
-      UOp *term = parts ? parts[i] : derivative(node, value, own, i);
-      note_origin_of_term(&gradients, term, node, own);
-      add_term(&gradients, node->src[i], term);
-    }
+    if (!tensor_is_open_call(node) && !is_custom(node))
+      pass_through(&pass, value);
+    else if (is_custom(node) || map_get(&first_outputs, call_launch(node)) == node)
+      pass_through_all(&pass, node);
   }
   UOp **results = SCRATCH(UOp *, count);
-  for (size_t i = 0; i < count; i++) results[i] = sum_of_terms(&gradients, targets[i]);
+  for (size_t i = 0; i < count; i++) results[i] = sum_of_terms(&pass.sums, targets[i]);
   return results;
 }

@@ -1,88 +1,19 @@
 #include "tensor/graph/hoist.h"
 
+#include "tensor/graph/custom.h"
+#include "tensor/graph/formula.h"
+
 static bool is_any(const UOp *node) {
   (void)node;
   return true;
 }
 
-void lifter_add(Lifter *lifter, UOp *inner, UOp *outer, bool is_stacked) {
-  order_extend(&lifter->order, inner, is_any);
-  // Behind an ALIAS, nothing that is made of it can be a node that the program has too.
-  map_set(&lifter->outer, inner, tensor_alias(outer));
-  if (is_stacked) map_set(&lifter->stacked, inner, inner);
-}
-
-Lifter lifter_for(const Loop *loop) {
-  Lifter lifter = {.trips = loop->trips};
-  for (size_t i = 0; i < loop->scanned.count; i++)
-    lifter_add(&lifter, loop->scanned.items[i].inner, loop->scanned.items[i].outer, true);
-  for (size_t i = 0; i < loop->fixed.count; i++)
-    lifter_add(&lifter, loop->fixed.items[i].inner, loop->fixed.items[i].outer, false);
-  return lifter;
-}
-
-bool can_stack(UOp *node) {
+bool is_cheap_to_stack(UOp *node) {
   if (tensor_view(node).rank == MAX_RANK) return false;
-  if (node->op == OP_FORMULA) return !arg_item(node->arg, 1).integer;
+  if (node->op == OP_FORMULA) return !formula_axes(node);
   if (op_is_movement(node->op)) return node->op != OP_UNFOLD;
   return op_is_marker(node->op) || op_is_elementwise(node->op) || node->op == OP_REDUCE_AXIS ||
          node->op == OP_CAT;
-}
-
-static UOp *rows_of(const Lifter *lifter, UOp *node) {
-  UOp *outer = map_get(&lifter->outer, node);
-  return map_get(&lifter->stacked, node)
-             ? outer
-             : tensor_broadcast_to(outer, prepended(lifter->trips, tensor_shape(node)));
-}
-
-static Arg shifted_axes(Arg axes) {
-  Arg shifted[MAX_RANK];
-  for (uint32_t i = 0; i < axes.box->count; i++)
-    shifted[i] = arg_int(arg_item(axes, i).integer + 1);
-  return arg_tuple(shifted, axes.box->count);
-}
-
-static Arg stacked_arg(const UOp *node, Size trips) {
-  switch (node->op) {
-  case OP_RESHAPE:
-  case OP_EXPAND: return prepended(trips, node->arg);
-  case OP_PERMUTE: return prepended(arg_int(0), shifted_axes(node->arg));
-  case OP_PAD: return prepended(TUPLE(arg_int(0), arg_int(0)), node->arg);
-  case OP_SHRINK: return prepended(TUPLE(arg_int(0), trips), node->arg);
-  case OP_STRIDE: return prepended(arg_int(1), node->arg);
-  case OP_CAT: return arg_int(node->arg.integer + 1);
-  case OP_REDUCE_AXIS: return TUPLE(arg_item(node->arg, 0), shifted_axes(arg_item(node->arg, 1)));
-  default: return node->arg;
-  }
-}
-
-static UOp *over_lifted_sources(Lifter *lifter, UOp *node) {
-  if (tensor_is_generated(node)) return node;
-  for (uint32_t i = 0; i < node->source_count; i++)
-    if (map_get(&lifter->stacked, node->src[i])) map_set(&lifter->stacked, node, node);
-  if (node->op == OP_TWIN) return map_get(&lifter->outer, node->src[0]);
-  if (!map_get(&lifter->stacked, node)) return tensor_remap(node, &lifter->outer);
-  UOp **sources = SCRATCH(UOp *, node->source_count);
-  for (uint32_t i = 0; i < node->source_count; i++) sources[i] = rows_of(lifter, node->src[i]);
-  return uop_new(node->op, node->dtype, sources, node->source_count,
-                 stacked_arg(node, lifter->trips));
-}
-
-UOp *lifted(Lifter *lifter, UOp *node) {
-  size_t at = lifter->order.count;
-  order_extend(&lifter->order, node, tensor_is_generated);
-  for (; at < lifter->order.count; at++) {
-    UOp *outer = over_lifted_sources(lifter, lifter->order.items[at]);
-    tensor_info(outer);
-    map_set(&lifter->outer, lifter->order.items[at], outer);
-  }
-  return map_get(&lifter->outer, node);
-}
-
-UOp *lifted_rows(Lifter *lifter, UOp *node) {
-  lifted(lifter, node);
-  return rows_of(lifter, node);
 }
 
 // What a node changes with. Each includes those before it.
@@ -119,8 +50,10 @@ static Dependence from_sources(const Hoisting *hoisting, UOp *node) {
   // What can fail, or never end, must not be computed for a loop that makes no trip.
   bool may_not_run = hoisting->loop->guard || size_min(hoisting->loop->trips) < 1;
   if ((may_not_run && (node->op == OP_CHECK || node->op == OP_CALL)) ||
-      (own.change == WITH_ROWS && !can_stack(node)))
+      (own.change == WITH_ROWS && !is_cheap_to_stack(node)))
     own.change = WITH_TRIPS;
+  // It applies to the gradient of each trip, which need not be the same as applying to their sum.
+  if (is_custom(node)) own.change = WITH_TRIPS;
   return own;
 }
 

@@ -40,6 +40,7 @@ UOp *tensor_remap(UOp *node, const Map *replacements) {
     bool needs_memory = node->op == OP_CALL ? !node->src[i]->tensor->constant
                                             : !i && (node->op == OP_SCATTER || node->op == OP_COPY);
     sources[i] = map_get(replacements, node->src[i]);
+    if (!sources[i]) sources[i] = node->src[i];
     if (needs_memory) sources[i] = tensor_contiguous(sources[i]);
   }
   UOp *copy = uop_with_sources(node, sources);
@@ -54,7 +55,7 @@ UOp *without_reshapes(UOp *node) {
   return node;
 }
 
-static UOp *zero_rows(UOp *row, Size count) {
+UOp *zero_rows(UOp *row, Size count) {
   return tensor_literal(tensor_device(row), uop_int(row->dtype, 0),
                         prepended(count, tensor_shape(row)));
 }

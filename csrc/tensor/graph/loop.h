@@ -94,6 +94,7 @@ UOp **tensor_loop(const Loop *loop);
 UOp *parameter_like(UOp *node);
 // Fails unless there is a row for each trip.
 UOp *parameter_for_rows(UOp *whole, Size trips);
+UOp *zero_rows(UOp *row, Size count);
 void extend_with_body(Order *order, const Loop *loop);
 // As uop_remap(), but a source that the op needs whole in memory is put there.
 UOp *tensor_remap(UOp *node, const Map *replacements);

@@ -119,7 +119,7 @@ static void add_row(Backward *backward, UOp *row) {
 }
 
 static UOp *below_views(UOp *node) {
-  while (node->tensor->base != node && node->op != OP_FORMULA && can_stack(node))
+  while (node->tensor->base != node && node->op != OP_FORMULA && is_cheap_to_stack(node))
     node = node->src[0];
   return node;
 }
@@ -131,7 +131,7 @@ static bool is_broadcast_factor(UOp *factor, UOp *product) {
 
 // One product of stacks does the work of an outer product on each trip, and far faster.
 static bool stack_factors(Backward *backward, UOp *product) {
-  if (product->op != OP_MUL || !can_stack(product) || is_input(&backward->loop, product))
+  if (product->op != OP_MUL || !is_cheap_to_stack(product) || is_input(&backward->loop, product))
     return false;
   UOp *factors[] = {below_views(product->src[0]), below_views(product->src[1])};
   if (!is_broadcast_factor(factors[0], product) || !is_broadcast_factor(factors[1], product))

@@ -11,6 +11,7 @@
 #include "tensor/graph/check.h"
 
 uint64_t tensor_cut_count;
+static uint64_t described_count;
 
 int64_t tensor_size(UOp *node) {
   View view = tensor_view(node);
@@ -265,6 +266,7 @@ static void describe(UOp *node) {
   info->base = is_view ? node->src[0]->tensor->base : node;
   info->device = retain(device.box);
   info->constant = retain(constant);
+  info->serial = ++described_count;
   info->body = body_serial();
   info->is_reader = !is_leaf;
   info->is_tracked = !is_leaf && passes_gradient(node);
@@ -322,6 +324,20 @@ void tensor_store(UOp *base, UOp *buffer, bool keeps_sources) {
   info->has_sums = info->has_checks = info->reads_shared = false;
   if (!keeps_sources && !tensor_keeps_sources(base)) tensor_cut(base);
   stop_using_node(planned);
+}
+
+void tensor_note_lost_constant(UOp *constant, uint64_t reader) {
+  UOpList stack = {0};
+  LIST_PUSH(stack, constant);
+  while (stack.count) {
+    UOp *node = stack.items[--stack.count];
+    if (tensor_is_generated(node) || node->op == OP_DETACH || !dtype_is_float(node->dtype))
+      continue;
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      if (!node->src[i]->tensor->lost_reader) LIST_PUSH(stack, node->src[i]);
+      node->src[i]->tensor->lost_reader = reader;
+    }
+  }
 }
 
 static bool is_exposed(const UOp *node) { return !node->tensor || node->tensor->is_exposed; }

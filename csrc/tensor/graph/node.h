@@ -96,6 +96,8 @@ static inline bool tensor_has_history(const UOp *node) {
   const UOp *base = node->tensor->base;
   return base->op != OP_BUFFER && base->op != OP_VIEW && !base->tensor->constant;
 }
+// Gives `lost_reader` to what a constant was made from, which no schedule looks at.
+void tensor_note_lost_constant(UOp *constant, uint64_t reader);
 // A list of borrowed nodes is good for as long as this stays the same.
 extern uint64_t tensor_cut_count;
 void tensor_expose(UOp *node);

@@ -112,9 +112,7 @@ UOp *tensor_resample(UOp *x, int64_t axis, Size length, Arg given, bool is_linea
       !sizes_known((Size[]){grid.old, grid.new, grid.step, grid.start, grid.unit}, 5))
     return value;
   Arg arg = TUPLE(arg_string(is_linear ? "linear" : "nearest"), arg_int((int64_t)1 << axis), given);
-  UOp *result = UOP(OP_CAST, x->dtype, uop_new(OP_FORMULA, x->dtype, SOURCES(value, x), arg));
-  tensor_info(result);
-  return result;
+  return formula_result(uop_new(OP_FORMULA, x->dtype, SOURCES(value, x), arg));
 }
 
 UOp *resampling_derivative(UOp *marker, UOp *gradient, uint32_t source) {

@@ -45,6 +45,8 @@ TensorLiveness tensor_liveness(const Canonical *canonical, const Map *kernels, b
     Demand *demand = &demands[at];
     if (node_uses(node) > demand->inner_uses) demand->is_needed = demand->is_reachable = true;
     if (demand->lost_reader) node->tensor->lost_reader = demand->lost_reader;
+    if (demand->lost_reader && node->tensor->constant && !tensor_is_generated(node))
+      tensor_note_lost_constant(node, demand->lost_reader);
     bool is_leaf = tensor_is_leaf(node), reaches_sources = demand->is_reachable;
     // A later gradient looks for a maximum among its sources, whose sums it may compute again.
     bool must_recompute =

@@ -86,7 +86,8 @@ Tensor *made_stand_in(Tensor *tensor) {
 void check_may_change(Tensor *tensor, const char *action) {
   if (root_of(tensor)->body < body_serial())
     fail(ERROR_RUNTIME,
-         "the body of a loop or a branch cannot %s a tensor from outside it, of shape %s: make "
+         "the body of a loop, a branch, a vmap or a custom gradient cannot %s a tensor from "
+         "outside it, of shape %s: make "
          "that part of its state or its result",
          action, tensor_shape_string(peek_node(tensor)));
 }
