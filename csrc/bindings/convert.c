@@ -79,7 +79,7 @@ static Arg convert(PyObject *value, int depth, size_t *budget) {
   Arg number;
   if (value == Py_None) return NO_ARG;
   if (!PyLong_CheckExact(value) && is_op(value)) return arg_op(op_of(value));
-  if (Py_IS_TYPE(value, &UOpType)) return arg_uop(wrapped(value));
+  if (is_uop(value)) return arg_uop(wrapped(value));
   if (PyTuple_Check(value)) {
     size_t count = (size_t)PyTuple_GET_SIZE(value);
     if (depth == MAX_TUPLE_DEPTH || count > *budget)
@@ -151,9 +151,14 @@ static PyObject *few_items_of(PyObject *iterable) {
   return items_of(items);
 }
 
+PyObject *from_kernel_values(const char *name) {
+  static PyObject *module;
+  if (!module) module = checked(PyImport_ImportModule("uopc._tensor.kernel_values"));
+  return own(PyObject_GetAttrString(module, name));
+}
+
 Size size_of(PyObject *value) {
-  return Py_IS_TYPE(value, &UOpType) ? size_from_arg(arg_uop(wrapped(value)))
-                                     : arg_int(integer_of(value));
+  return is_uop(value) ? size_from_arg(arg_uop(wrapped(value))) : arg_int(integer_of(value));
 }
 
 static Arg read_sizes(PyObject *sequence, bool may_nest) {

@@ -94,11 +94,12 @@ typedef struct {
   PyObject *weak_references;
 } Wrapper;
 
-#define WRAPPER_TYPE(name, doc)                                                                    \
+#define WRAPPER_TYPE(name, doc) WRAPPER_TYPE_WITH(0, name, doc)
+#define WRAPPER_TYPE_WITH(flags, name, doc)                                                        \
   PyVarObject_HEAD_INIT(NULL, 0).tp_name = (name), .tp_doc = (doc),                                \
                               .tp_basicsize = sizeof(Wrapper), .tp_dealloc = wrapper_dealloc,      \
                               .tp_weaklistoffset = offsetof(Wrapper, weak_references),             \
-                              .tp_flags = Py_TPFLAGS_DEFAULT
+                              .tp_flags = Py_TPFLAGS_DEFAULT | (flags)
 void wrapper_dealloc(PyObject *self);
 PyObject *wrap(PyTypeObject *type, void *object);
 static inline void *wrapped(PyObject *self) { return ((Wrapper *)self)->object; }
@@ -131,11 +132,20 @@ Size size_of(PyObject *value);
 // A sequence of sizes, or of pairs of them, as a tuple.
 Arg sizes_of(PyObject *sequence);
 PyObject *wrap_sizes(const Size *sizes, size_t count);
+// uopc/_tensor/kernel_values.py has the one subclass of UOp, and what makes its leaves.
+PyObject *from_kernel_values(const char *name);
+static inline bool is_uop(PyObject *value) {
+  return Py_IS_TYPE(value, &UOpType) || Py_TYPE(value)->tp_base == &UOpType;
+}
 static inline PyObject *wrap_uop(UOp *node) {
   if (node->tensor) tensor_expose(node);
-  return wrap(&UOpType, node);
+  bool is_kernel_value = node->settled & HAS_PLACEHOLDER;
+  return wrap(is_kernel_value ? (PyTypeObject *)from_kernel_values("KernelValue") : &UOpType, node);
 }
-static inline UOp *uop_of(PyObject *value) { return unwrap(&UOpType, value); }
+static inline UOp *uop_of(PyObject *value) {
+  if (!is_uop(value)) wrong_type("a UOp", value);
+  return wrapped(value);
+}
 UOpList uops_of(PyObject *iterable);
 PyObject *wrap_uops(UOp *const *nodes, size_t count);
 PyObject *list_of_uops(UOp *const *nodes, size_t count);

@@ -106,7 +106,7 @@ METHOD(define) {
 
 // A plain integer is an int32.
 static UOp *index_of(PyObject *given) {
-  if (Py_IS_TYPE(given, &UOpType)) return wrapped(given);
+  if (is_uop(given)) return wrapped(given);
   if (!PyIndex_Check(given) || PyBool_Check(given) || is_tensor(given))
     wrong_type("an integer or an expression of Vars", given);
   int64_t value = integer_of(given);
@@ -329,7 +329,7 @@ METHOD(make_var) {
 METHOD(var_name) {
   PyObject *given;
   unpack(call, "var_name(var)", &given);
-  if (!Py_IS_TYPE(given, &UOpType) || !is_var(wrapped(given))) wrong_type("a Var", given);
+  if (!is_uop(given) || !is_var(wrapped(given))) wrong_type("a Var", given);
   return wrap_arg(uop_of(given)->arg);
 }
 

@@ -207,14 +207,15 @@ void wrapper_dealloc(PyObject *self) {
   Object *object = wrapper->object;
   object->wrapper = NULL; // first, or a weak reference's callback could be handed this wrapper
   if (wrapper->weak_references) PyObject_ClearWeakRefs(self);
-  PyObject_Free(self);
+  Py_TYPE(self)->tp_free(self);
   release(object);
 }
 
 PyObject *wrap(PyTypeObject *type, void *pointer) {
   Object *object = pointer;
   if (object->wrapper) return Py_NewRef(object->wrapper);
-  Wrapper *wrapper = (Wrapper *)checked((PyObject *)PyObject_New(Wrapper, type));
+  Wrapper *wrapper = (Wrapper *)checked(
+      PyType_IS_GC(type) ? type->tp_alloc(type, 0) : (PyObject *)PyObject_New(Wrapper, type));
   wrapper->object = retain(object);
   wrapper->weak_references = NULL;
   return object->wrapper = wrapper;

@@ -4,17 +4,19 @@
 #include "func/source.h"
 #include "tensor/graph/promote.h"
 
-static Arg as_tensor(Arg operand) {
+Arg as_tensor(Arg operand) {
   if (operand.kind != ARG_UOP) return operand;
   return arg_uop(tensor_literal(arg_string("INTERP"), operand.uop, arg_tuple(NULL, 0)));
 }
 
-static UOp *as_expression(UOp *tensor) {
+UOp *as_expression(UOp *tensor) {
   Order order = {0};
   Map expressions = {0};
   order_extend(&order, tensor, tensor_is_generated);
   for (size_t at = 0; at < order.count; at++) {
     UOp *node = order.items[at];
+    if (!tensor_is_generated(node) && !op_is_marker(node->op) && !op_is_elementwise(node->op))
+      fail(ERROR_VALUE, "Ops.%s is not an op on single values", op_name(node->written_op));
     map_set(&expressions, node,
             tensor_is_generated(node) ? node->src[1]
             : op_is_marker(node->op)  ? map_get(&expressions, node->src[0])

@@ -8,6 +8,10 @@ static inline UOp *operand_node(Arg operand, DType t) {
   return operand.kind == ARG_UOP ? operand.uop : uop_const(t, operand);
 }
 
+// A node as a tensor with no axes, and back from the elementwise ops on such. A number stays one.
+Arg as_tensor(Arg operand);
+UOp *as_expression(UOp *tensor);
+
 // Each operand is a number or an ARG_UOP, and at least one is a node.
 UOp *operator_of(Op op, Arg left, Arg right);
 UOp *unary_operator_of(Op op, UOp *operand);

@@ -54,7 +54,8 @@ static UOp *make_node(Op op, DType dtype, UOp *const *sources, size_t count, Arg
   if (count > UINT32_MAX) fail(ERROR_VALUE, "a node cannot have %zu sources", count);
   UOp *node = (UOp *)object_alloc(CLASS_UOP, sizeof(UOp) + count * sizeof(UOp *));
   node->written_op = op;
-  node->settled = 0;
+  bool is_placeholder = op == OP_PLACEHOLDER || (op == OP_RANGE && has_axis_type(arg));
+  node->settled = is_placeholder ? HAS_PLACEHOLDER : 0;
   node->user_bits = 0;
   node->dtype = dtype;
   node->source_count = (uint32_t)count;
@@ -64,6 +65,7 @@ static UOp *make_node(Op op, DType dtype, UOp *const *sources, size_t count, Arg
   for (size_t i = 0; i < count; i++) {
     node->src[i] = retain(sources[i]);
     sources[i]->user_bits |= user_bit(hash);
+    node->settled |= sources[i]->settled & HAS_PLACEHOLDER;
   }
   node->op = type_error(node) ? OP_ILL_TYPED : op;
   bounds_compute(node);

@@ -40,7 +40,8 @@ typedef struct {
 } TensorInfo;
 
 // What is known of a whole graph. The bits from the last on are for the built-in matchers.
-enum { KNOWN_INSIDE_FUNC = 1, KNOWN_OUTSIDE_FUNCS = 2, FIRST_MATCHER_BIT = 4 };
+// HAS_PLACEHOLDER also counts a RANGE with an axis type: see tensor/graph/placeholders.h.
+enum { KNOWN_INSIDE_FUNC = 1, KNOWN_OUTSIDE_FUNCS = 2, HAS_PLACEHOLDER = 4, FIRST_MATCHER_BIT = 8 };
 
 struct UOp {
   Object object;
@@ -85,6 +86,10 @@ static inline bool uop_equals(const UOp *node, Wide value) {
 // One lane of a CONST or VCONST.
 static inline Scalar uop_const_lane(const UOp *node, int lane) {
   return scalar_from_arg(node->dtype, node->op == OP_CONST ? node->arg : arg_item(node->arg, lane));
+}
+// Of the arg of a RANGE.
+static inline bool has_axis_type(Arg arg) {
+  return arg_is_tuple(arg, 2) && arg_item(arg, 1).kind == ARG_FOREIGN;
 }
 // Of a named DEFINE_VAR, a SPECIAL or a DEFINE_LOCAL; otherwise empty.
 const char *uop_name(const UOp *node);

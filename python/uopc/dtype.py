@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import math
 from typing import Any, ClassVar
 
@@ -16,6 +17,7 @@ __all__ = [
     "DEFAULT_FLOAT",
     "DEFAULT_INT",
     "DTYPES_DICT",
+    "AddrSpace",
     "ConstType",
     "DType",
     "DTypeLike",
@@ -36,6 +38,14 @@ _FLOAT_BITS = {dtype: (exponent, mantissa) for dtype, _, _, exponent, mantissa i
 DTYPES_DICT: dict[str, DType] = {
     key: dtype for dtype, name, alias, _, _ in _ROWS[1:] for key in (name, alias)
 }
+
+
+class AddrSpace(enum.Enum):
+    """Where a `UOp.placeholder` is: in a tensor, shared by a work group, or in one thread."""
+
+    GLOBAL = enum.auto()
+    LOCAL = enum.auto()
+    REG = enum.auto()
 
 
 class _Defaults(type):

@@ -146,7 +146,7 @@ def test_each_output_of_a_custom_kernel_can_be_computed_alone():
 
 def test_a_custom_kernel_keeps_what_it_does_not_store_and_may_write_any_argument():
     def add_first_row(source, unused, target):
-        i = loop(3)
+        i, source, target = loop(3), source.flatten(), target.flatten()
         return target.index(i).store(target.index(i).load() + source.index(i).load()).sink()
 
     source, target = Tensor([[1.0, 4], [2, 5], [3, 6]]).T, Tensor.ones(2, 3)
@@ -205,8 +205,8 @@ def test_a_refused_custom_kernel_leaves_the_updates_that_came_before_it(wrap, is
     [
         (lambda p: p.index(0).load(), TypeError, "must be a SINK"),
         (lambda p: p.index(0).load().sink(), ValueError, "stores to none"),
-        (lambda p: p.replace(arg=1).index(0).store(p.index(0).load()).sink(), ValueError, "given"),
-        (lambda p: p.index(0).store(UOp.const(dtypes.int, 1)).sink(), TypeError, "ill-typed"),
+        (lambda p: UOp.placeholder((1,), p.dtype, 1)[0].store(p[0]).sink(), ValueError, "given"),
+        (lambda p: p[0].store(UOp(Ops.SQRT, p.dtype, (loop(2),))).sink(), TypeError, "ill-typed"),
         (lambda p: None, TypeError, "UOp"),
     ],
 )

@@ -99,7 +99,7 @@ static PyObject *call_function_body(const Call *call) {
 static UOp *run_callback(const Match *match) {
   RewriteContext *context = match->context;
   PyObject *result = checked(guarded(call_function_body, NULL, (PyObject *const *)match, 0, NULL));
-  UOp *node = Py_IS_TYPE(result, &UOpType) ? retain(wrapped(result)) : NULL;
+  UOp *node = is_uop(result) ? retain(wrapped(result)) : NULL;
   if (node || result == Py_None) {
     Py_DECREF(result);
     if (node) scope_adopt(&node->object);

@@ -22,7 +22,7 @@ static Arg node_or_number(const UOp *like, PyObject *value) {
 }
 
 static UOp *constant(DType dtype, PyObject *value) {
-  if (Py_IS_TYPE(value, &UOpType)) {
+  if (is_uop(value)) {
     UOp *node = wrapped(value);
     return node->op == OP_BIND ? node->src[0] : node;
   }
@@ -30,10 +30,33 @@ static UOp *constant(DType dtype, PyObject *value) {
                               : operand(&(UOp){.dtype = dtype}, value);
 }
 
+static bool starts_with_dtype(const Call *call) {
+  return call->count && PyObject_TypeCheck(call->args[0], &DTypeType);
+}
+
+static PyObject *made_in_python(const Call *call, const char *name) {
+  return PyObject_Vectorcall(from_kernel_values(name), call->args, (size_t)call->count,
+                             call->keywords);
+}
+
+static DType natural_dtype(PyObject *value) {
+  Arg number = node_or_number(uop_bool(true), value);
+  return number.kind == ARG_UOP                                             ? number.uop->dtype
+         : number.kind == ARG_FLOAT                                         ? default_float()
+         : number.kind == ARG_BOOL                                          ? DT_BOOL
+         : dtype_holds(default_int(), arg_exact(number), arg_exact(number)) ? default_int()
+         : number.kind == ARG_INT                                           ? DT_INT64
+                                                                            : DT_UINT64;
+}
+
 METHOD(make_const) {
   PyObject *a[2];
-  unpack(call, "const(dtype, b)", a);
-  return wrap_uop(constant(dtype_of(a[0]), a[1]));
+  if (starts_with_dtype(call)) {
+    unpack(call, "const(dtype, b)", a);
+    return wrap_uop(constant(dtype_of(a[0]), a[1]));
+  }
+  unpack(call, "const(b, [dtype])", a);
+  return wrap_uop(constant(is_given(a[1]) ? dtype_of(a[1]) : natural_dtype(a[0]), a[0]));
 }
 
 METHOD(make_variable) {
@@ -51,7 +74,17 @@ METHOD(make_variable) {
   return wrap_uop(variable);
 }
 
+static bool has_keyword(const Call *call, const char *name) {
+  for (Py_ssize_t i = 0; call->keywords && i < PyTuple_GET_SIZE(call->keywords); i++)
+    if (strcmp(string_of(PyTuple_GET_ITEM(call->keywords, i)), name) == 0) return true;
+  return false;
+}
+
+METHOD(make_special) { return made_in_python(call, "special"); }
+METHOD(make_placeholder) { return made_in_python(call, "placeholder"); }
+
 METHOD(make_range) {
+  if (!starts_with_dtype(call) && !has_keyword(call, "idx")) return made_in_python(call, "counter");
   PyObject *a[4];
   unpack(call, "range(dtype, start, end, idx)", a);
   DType dtype = dtype_of(a[0]);
@@ -91,9 +124,45 @@ static void refuse_keywords(const Call *call, const char *signature) {
   unpack(&rest, signature, NULL);
 }
 
+static PyObject *gathered(const Call *call, Arg arg) {
+  UOpList sources = {0};
+  LIST_PUSH(sources, self_of(call));
+  for (Py_ssize_t i = 0; i < call->count; i++)
+    if (is_given(call->args[i])) LIST_PUSH(sources, uop_of(call->args[i]));
+  return wrap_uop(uop_new(OP_SINK, DT_VOID, sources.items, sources.count, arg));
+}
+
 METHOD(sink) {
-  refuse_keywords(call, "sink()");
-  return wrap_uop(with_self(call, 0, OP_SINK, DT_VOID));
+  Call rest = keywords_of(call);
+  PyObject *arg = only_argument(&rest, "sink([arg])");
+  return gathered(call, arg ? arg_of(arg) : NO_ARG);
+}
+
+METHOD(group) {
+  refuse_keywords(call, "group()");
+  return gathered(call, NO_ARG);
+}
+
+static UOp *over_ranges(const Call *call, Op op, DType dtype, Arg arg) {
+  const UOp *node = with_self(call, 0, op, dtype);
+  for (uint32_t i = 1; i < node->source_count; i++)
+    if (node->src[i]->op != OP_RANGE)
+      fail(ERROR_TYPE, "only a RANGE can be ended or reduced over, not Ops.%s",
+           op_name(node->src[i]->written_op));
+  return call->count ? uop_new(op, dtype, node->src, node->source_count, arg) : self_of(call);
+}
+
+METHOD(end) {
+  refuse_keywords(call, "end()");
+  return wrap_uop(over_ranges(call, OP_END, DT_VOID, NO_ARG));
+}
+
+METHOD(reduce_ranges) {
+  Call rest = keywords_of(call);
+  Arg op = arg_op(op_of(only_argument(&rest, "reduce(arg)")));
+  UOp *node = over_ranges(call, OP_REDUCE, self_of(call)->dtype, op);
+  verify_node(node, ERROR_TYPE);
+  return wrap_uop(node);
 }
 
 METHOD(store) {
@@ -214,8 +283,8 @@ METHOD(maximum_over) { return reduced(call, OP_MAX); }
 METHOD(where) {
   PyObject *a[2];
   unpack(call, "where(x, y)", a);
-  const UOp *like = Py_IS_TYPE(a[0], &UOpType)                   ? wrapped(a[0])
-                    : Py_IS_TYPE(a[1], &UOpType)                 ? wrapped(a[1])
+  const UOp *like = is_uop(a[0])                                 ? wrapped(a[0])
+                    : is_uop(a[1])                               ? wrapped(a[1])
                     : PyFloat_Check(a[0]) || PyFloat_Check(a[1]) ? uop_real(DT_FLOAT64, 0)
                                                                  : self_of(call);
   Arg chosen = node_or_number(like, a[0]), otherwise = node_or_number(like, a[1]);
@@ -352,15 +421,24 @@ METHOD(draw) {
 }
 
 PyMethodDef uop_methods[] = {
-    STATIC_ENTRY("const", make_const, "A constant; a tuple gives a value for each lane."),
+    STATIC_ENTRY(
+        "const", make_const,
+        "const(dtype, b) or const(b, dtype=None): a constant. A tuple has a value for each lane."),
     STATIC_ENTRY("variable", make_variable, "A named value between two inclusive bounds."),
     STATIC_ENTRY("range", make_range,
-                 "A loop counter from `start` up to `end`, in loop number `idx`."),
+                 "range(dtype, start, end, idx): a loop counter, in loop number `idx`. In a custom "
+                 "kernel, range(end, axis_id, axis_type) counts from 0."),
+    STATIC_ENTRY("special", make_special,
+                 "In a custom kernel, the number of the work group on one axis."),
+    STATIC_ENTRY("placeholder", make_placeholder, "In a custom kernel, memory with a shape."),
     STATIC_ENTRY("new_buffer", make_buffer, "A BUFFER unlike any other."),
     STATIC_ENTRY(
         "tracker", make_tracker,
         "A ShapeTracker from (shape, strides, offset, mask) tuples, as repr() writes one."),
     ENTRY("sink", sink, "A SINK of this node and the others."),
+    ENTRY("group", group, "Several stores as one."),
+    ENTRY("end", end, "These stores, once the RANGEs have run. The first is outermost."),
+    ENTRY("reduce", reduce_ranges, "The ADD, MUL or MAX, given as `arg`, over the RANGEs."),
     ENTRY("index", index_method, "The address of an element, optionally gated."),
     ENTRY("load", load, "A LOAD from this address."),
     ENTRY("store", store, "A STORE to this address."),
@@ -410,7 +488,7 @@ PyMethodDef uop_methods[] = {
 METHOD(resolve_function) {
   PyObject *a[2];
   unpack(call, "resolve(x, [default])", a);
-  if (!Py_IS_TYPE(a[0], &UOpType)) return PyBool_FromLong(truth_of(a[0], false));
+  if (!is_uop(a[0])) return PyBool_FromLong(truth_of(a[0], false));
   if (!dtype_is_bool(uop_of(a[0])->dtype))
     fail(ERROR_TYPE, "resolve() needs a bool, not %s", dtype_string(uop_of(a[0])->dtype));
   UOp *condition = simplify(wrapped(a[0]));
@@ -419,13 +497,39 @@ METHOD(resolve_function) {
                                              : Py_True);
 }
 
+// A key that is a name stands for the variables in the graph that have it.
+static PyObject *by_variable(PyObject *values, UOp *root) {
+  PyObject *found = own(PyDict_New()), *pairs = own(PyMapping_Items(values));
+  Order order = toposort(root);
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pairs); i++) {
+    PyObject *key, *value;
+    check_python(PyArg_ParseTuple(PyList_GET_ITEM(pairs, i), "OO", &key, &value));
+    if (!PyUnicode_Check(key)) check_python(PyDict_SetItem(found, key, value) == 0);
+    for (size_t at = 0; PyUnicode_Check(key) && at < order.count; at++)
+      if (order.items[at]->op == OP_DEFINE_VAR &&
+          !strcmp(uop_name(order.items[at]), string_of(key)))
+        check_python(PyDict_SetItem(found, own(wrap_uop(order.items[at])), value) == 0);
+  }
+  return found;
+}
+
 METHOD(sym_infer) {
   PyObject *a[2];
   unpack(call, "sym_infer(uop, var_vals)", a);
-  if (!Py_IS_TYPE(a[0], &UOpType)) return Py_NewRef(a[0]);
+  if (!is_uop(a[0])) return Py_NewRef(a[0]);
   refuse_to_unbind();
-  Map values = values_of(a[1]);
+  Map values = values_of(is_given(a[1]) ? by_variable(a[1], wrapped(a[0])) : NULL);
   return wrap_arg(arg_wide(evaluate_size(arg_uop(wrapped(a[0])), &values)));
+}
+
+METHOD(value_as_tensor) {
+  return wrap_arg(as_tensor(arg_uop(uop_of(only_argument(call, "value_as_tensor(value)")))));
+}
+
+METHOD(tensor_as_value) {
+  UOp *node = uop_of(only_argument(call, "tensor_as_value(tensor)"));
+  if (tensor_view(node).rank) fail(ERROR_VALUE, "a value in a kernel cannot have axes");
+  return wrap_uop(as_expression(node));
 }
 
 METHOD(live_nodes) { return PyLong_FromSize_t(object_interned_count()); }
@@ -434,6 +538,8 @@ PyMethodDef uop_functions[] = {
     ENTRY("resolve", resolve_function, "The truth of `x` if it has only one, otherwise `default`."),
     ENTRY("sym_infer", sym_infer,
           "The value of an integer expression, given those of its variables."),
+    ENTRY("value_as_tensor", value_as_tensor, NULL),
+    ENTRY("tensor_as_value", tensor_as_value, NULL),
     ENTRY("live_nodes", live_nodes, NULL),
     {0},
 };

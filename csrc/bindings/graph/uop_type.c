@@ -23,7 +23,7 @@ static PyObject *uop_vectorcall(PyObject *type, PyObject *const *args, size_t co
 CONSTRUCTOR(uop_tp_new) { return construct(call); }
 
 bool read_uop_operand(const UOp *like, PyObject *value, Arg *operand) {
-  if (Py_IS_TYPE(value, &UOpType)) {
+  if (is_uop(value)) {
     *operand = arg_uop(wrapped(value));
     return true;
   }
@@ -56,10 +56,10 @@ static UOp *at_most(Arg left, Arg right) {
 }
 
 static PyObject *apply_operator(const Call *call) {
-  const UOp *like = wrapped(call->args[!Py_IS_TYPE(call->args[0], &UOpType)]);
+  const UOp *like = wrapped(call->args[!is_uop(call->args[0])]);
   Arg left, right;
   if (call->count == EQUAL && !belongs_to_func(wrapped(call->args[0])) &&
-      !(Py_IS_TYPE(call->args[1], &UOpType) && belongs_to_func(wrapped(call->args[1]))))
+      !(is_uop(call->args[1]) && belongs_to_func(wrapped(call->args[1]))))
     return PyBool_FromLong(call->args[0] == call->args[1]);
   if (!read_uop_operand(like, call->args[0], &left) ||
       !read_uop_operand(like, call->args[1], &right))
@@ -237,16 +237,37 @@ GETTER(get_base) {
   return wrap_uop(node->tensor ? node->tensor->base : node);
 }
 
-GETTER(get_realized) {
-  UOp *node = self_of(call), *stored = node->tensor ? tensor_stored(node) : NULL;
+static Buffer *memory_of(UOp *base) {
+  UOp *stored = base->tensor ? tensor_stored(base) : NULL;
   Buffer *buffer = stored ? (Buffer *)stored->tensor->storage : NULL;
-  return buffer && buffer->memory ? wrap(&BufferType, buffer) : Py_NewRef(Py_None);
+  return buffer && buffer->memory ? buffer : NULL;
+}
+
+GETTER(get_realized) {
+  Buffer *buffer = memory_of(self_of(call));
+  return buffer ? wrap(&BufferType, buffer) : Py_NewRef(Py_None);
+}
+
+GETTER(get_is_realized) {
+  UOp *node = self_of(call);
+  return PyBool_FromLong(node->tensor && memory_of(node->tensor->base));
+}
+
+GETTER(get_buffer) {
+  note_unreplayable("use a tensor's buffer");
+  UOp *node = self_of(call);
+  Buffer *buffer = memory_of(tensor_info(node)->base);
+  if (!buffer || !tensor_is_whole(node))
+    fail(ERROR_RUNTIME, "the tensor %s: call contiguous().realize() first",
+         buffer ? "is a view of another's buffer" : "has no buffer");
+  return wrap(&BufferType, buffer);
 }
 
 PyTypeObject UOpType = {
-    WRAPPER_TYPE("uopc.ops.UOp",
-                 "UOp(op, dtype=dtypes.void, src=(), arg=None)\n\nAn immutable graph node. Equal "
-                 "fields give the same object. Making one neither checks nor folds."),
+    WRAPPER_TYPE_WITH(
+        Py_TPFLAGS_BASETYPE, "uopc.ops.UOp",
+        "UOp(op, dtype=dtypes.void, src=(), arg=None)\n\nAn immutable graph node. Equal "
+        "fields give the same object. Making one neither checks nor folds."),
     .tp_new = uop_tp_new,
     .tp_vectorcall = uop_vectorcall,
     .tp_repr = uop_repr,
@@ -290,5 +311,8 @@ PyTypeObject UOpType = {
             PROPERTY("base", get_base, "The node below all movement ops."),
             PROPERTY("realized", get_realized,
                      "The Buffer that holds a base node's value, or None."),
+            PROPERTY("is_realized", get_is_realized, "Whether a tensor's base is in memory."),
+            PROPERTY("buffer", get_buffer,
+                     "The Buffer with just the elements of a computed tensor."),
             {0}},
 };

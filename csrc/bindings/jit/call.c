@@ -2,7 +2,7 @@
 
 bool is_in_key(PyObject *leaf) {
   return leaf == Py_None || PyBool_Check(leaf) || PyLong_CheckExact(leaf) ||
-         PyFloat_CheckExact(leaf) || PyUnicode_CheckExact(leaf) || Py_IS_TYPE(leaf, &UOpType);
+         PyFloat_CheckExact(leaf) || PyUnicode_CheckExact(leaf) || is_uop(leaf);
 }
 
 bool make_key(JitCall *call) {

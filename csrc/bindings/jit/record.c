@@ -40,7 +40,7 @@ static TensorList take_apart(Case *known, PyObject *result) {
   known->leaves = checked(PyList_New(0));
   for (size_t i = 0; i < returned.leaves.count; i++) {
     PyObject *leaf = returned.leaves.items[i];
-    if (Py_IS_TYPE(leaf, &UOpType) && records_variables) refuse_in_recording("return a UOp");
+    if (is_uop(leaf) && records_variables) refuse_in_recording("return a UOp");
     LIST_PUSH(tensors, is_tensor(leaf) ? tensor_of(leaf) : NULL);
     check_python(PyList_Append(known->leaves, is_tensor(leaf) ? (PyObject *)Py_TYPE(leaf) : leaf) ==
                  0);

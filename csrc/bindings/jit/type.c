@@ -15,6 +15,7 @@ typedef struct {
   PyObject *function;
   Case *cases[MAX_CASES]; // most recently used first
   size_t count;
+  size_t calls; // since it was made or reset
   int debt, wait;
   PyObject *reason;   // why the latest call was no replay, or NULL
   PyObject *obstacle; // that the latest watched call met, or NULL
@@ -151,6 +152,7 @@ static PyObject *dispatch(const Call *outer) {
   PyObject *keywords = outer->args[1] && PyDict_GET_SIZE(outer->args[1]) ? outer->args[1] : NULL;
   JitCall call = {
       .function = own(Py_NewRef(jit->function)), .arguments = outer->args[0], .keywords = keywords};
+  jit->calls++;
   if (recorder || body_trace) return call_back(call.function, call.arguments, call.keywords);
   if (is_watching()) return call_plainly(jit, &call, sentence("another TinyJit called it"));
   if (!is_set(SETTING_JIT)) return call_plainly(jit, &call, sentence("JIT is 0"));
@@ -195,7 +197,7 @@ static PyObject *jit_call(PyObject *self, PyObject *arguments, PyObject *keyword
 
 static void forget_cases(Jit *jit) {
   while (jit->count) remove_case(jit, jit->cases[0]);
-  jit->debt = jit->wait = 0;
+  jit->calls = jit->debt = jit->wait = 0;
   Py_CLEAR(jit->obstacle);
 }
 
@@ -220,6 +222,11 @@ METHOD(list_kernels) {
   while (index < jit->count && !jit->cases[index]->replay) index++;
   const Plan *plan = index < jit->count ? replay_plan(hold(jit->cases[index]->replay)) : NULL;
   return plan ? wrap_listing(list_steps(plan)) : PyList_New(0);
+}
+
+GETTER(get_calls) {
+  note_unreplayable("read a TinyJit's cnt");
+  return PyLong_FromSize_t(((Jit *)call->self)->calls);
 }
 
 GETTER(get_reason) {
@@ -254,9 +261,12 @@ PyTypeObject JitType = {
     .tp_traverse = jit_traverse,
     .tp_clear = jit_clear,
     .tp_call = jit_call,
-    .tp_getset = (PyGetSetDef[]){PROPERTY("why_not_replayed", get_reason,
-                                          "Why the latest call ran the Python, or None."),
-                                 {0}},
+    .tp_getset =
+        (PyGetSetDef[]){
+            PROPERTY("why_not_replayed", get_reason,
+                     "Why the latest call ran the Python, or None."),
+            PROPERTY("cnt", get_calls, "How often it has been called since it was made or reset."),
+            {0}},
     .tp_methods = (PyMethodDef[]){ENTRY("reset", reset,
                                         "reset($self)\n--\n\nForgets all that has been recorded."),
                                   ENTRY("_use", use_function, NULL),

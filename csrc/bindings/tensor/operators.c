@@ -6,7 +6,7 @@ static UOp *self_of(const Call *call) { return operand_of(tensor_of(call->self))
 static bool read_operand(PyObject *value, Tensor *like, Arg *operand) {
   if (is_tensor(value))
     *operand = arg_uop(operand_of(tensor_of(value)));
-  else if (Py_IS_TYPE(value, &UOpType))
+  else if (is_uop(value))
     *operand = arg_uop(tensor_scalar(tensor_device(outline_of(like)), uop_of(value)));
   else if (is_array(value))
     *operand = arg_uop(tensor_from_array(value, device_named(tensor_device(outline_of(like)))));

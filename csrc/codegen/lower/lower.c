@@ -123,16 +123,22 @@ static UOp *spell_for(UOp *sink, const Target *target, Builtin *last_rules) {
   return target->extra ? graph_rewrite(sink, target->extra, NULL, SOURCES_FIRST) : sink;
 }
 
+// Nothing simplifies after this, so the product keeps each access inside its loop.
+static UOp *pinned(UOp *original, UOp *copy, void *context) {
+  (void)context;
+  return original->op == OP_ORDERED ? uop_by(OP_MUL, copy->src[0], 0) : copy;
+}
+
 UOp *full_graph_rewrite(UOp *sink, const Target *target) {
   if (sink->written_op != OP_SINK)
     fail(ERROR_VALUE, "full_graph_rewrite needs a SINK, not Ops.%s", op_name(sink->written_op));
   return spell_for(tidy(sink), target ? target : &(Target){0}, target ? &cheap_ops : &spelled);
 }
 
-// Nothing simplifies after this, so the product keeps each access inside its loop.
-static UOp *pinned(UOp *original, UOp *copy, void *context) {
-  (void)context;
-  return original->op == OP_ORDERED ? uop_by(OP_MUL, copy->src[0], 0) : copy;
+UOpList hand_built_linearize(UOp *sink, const Target *target) {
+  int64_t next_number = INT32_MAX; // past those of the accumulators that it has already
+  sink = graph_map(tidy(sink), accumulate, &next_number);
+  return linearize(graph_map(full_graph_rewrite(sink, target), pinned, NULL), true);
 }
 
 UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {

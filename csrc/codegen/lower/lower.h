@@ -5,6 +5,8 @@
 
 // Simplifies a SINK and spells it for the target, which may be NULL.
 UOp *full_graph_rewrite(UOp *sink, const Target *target);
+// All the way to a linear program, for a SINK that may also have REDUCE and ORDERED.
+UOpList hand_built_linearize(UOp *sink, const Target *target);
 
 extern Builtin split_lanes;    // vector arithmetic as scalars
 extern Builtin plain_accesses; // the one form of gates that back ends see

@@ -40,8 +40,7 @@ static void lower(void *data) {
   UOp *ast = lowering->key.graph;
   const Target *target = lowering->target;
   Kernel *kernel = kernel_is_hand_built(ast) ? NULL : scheduled_kernel(lowering, target);
-  UOpList nodes =
-      kernel ? kernel_linearize(kernel) : linearize(full_graph_rewrite(ast->src[0], target), true);
+  UOpList nodes = kernel ? kernel_linearize(kernel) : hand_built_linearize(ast->src[0], target);
   Program *program = program_new(lowering->key.backend, kernel ? kernel_name(kernel) : "custom",
                                  NULL, nodes.count ? nodes.items : &ast, nodes.count);
   bool has_views = ast->op != OP_KERNEL;

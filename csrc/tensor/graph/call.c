@@ -2,6 +2,7 @@
 
 #include "ir/build.h"
 #include "ir/verify.h"
+#include "tensor/graph/placeholders.h"
 
 Arg call_rebound(Arg arg, Rebinder *rebinder) {
   const Box *values = arg_item(arg, CALL_VALUES).box;
@@ -68,6 +69,7 @@ static UOp *in_memory(UOp *tensor) {
 UOp **tensor_call_hand_built(UOp *sink, UOp *const *tensors, size_t count) {
   if (sink->op != OP_SINK)
     fail(ERROR_TYPE, "a custom kernel must be a SINK, not Ops.%s", op_name(sink->written_op));
+  sink = without_placeholders(sink);
   const Access *accesses = accesses_of(sink, tensors, count);
   LIST(int64_t) numbers = {0};
   LIST(Arg) updates = {0}, values = {0};
