@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from uopc._core import UOp
+
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 
@@ -122,9 +124,21 @@ def get_child(obj: Any, key: str) -> Any:
     return obj
 
 
+def _floor_divide(num: Any, amt: Any) -> Any:
+    """A UOp's // rounds toward zero, which is down only if nothing is negative."""
+    is_symbolic = isinstance(num, UOp) or isinstance(amt, UOp)
+    if is_symbolic and any(getattr(each, "vmin", each) < 0 for each in (num, amt)):
+        num = num - (num % amt + amt) % amt
+    return num // amt
+
+
 def ceildiv(num: Any, amt: Any) -> Any:
     """The quotient rounded up. The numbers may be symbolic."""
-    quotient = -(-num // amt)
+    if isinstance(num, UOp) or isinstance(amt, UOp):
+        if getattr(amt, "vmin", amt) > 0:  # this form has the tighter bounds
+            return _floor_divide(num + amt - 1, amt)
+        return -_floor_divide(-num, amt)
+    quotient = num // amt + (num % amt != 0)  # negating would wrap an unsigned number
     return int(quotient) if isinstance(quotient, float) else quotient
 
 
@@ -135,7 +149,7 @@ def round_up(num: Any, amt: Any) -> Any:
 
 def round_down(num: Any, amt: Any) -> Any:
     """The greatest multiple of `amt` that is at most `num`."""
-    return num // amt * amt
+    return _floor_divide(num, amt) * amt
 
 
 def next_power2(x: int) -> int:
