@@ -3,7 +3,7 @@
 A new layer's weights are not computed until something reads them, so loading others costs nothing.
 """
 
-from uopc.nn import optim, state
+from uopc.nn import datasets, optim, state
 from uopc.nn._layers import (
     Conv1d,
     Conv2d,
@@ -40,6 +40,7 @@ __all__ = [
     "LayerNorm2d",
     "Linear",
     "RMSNorm",
+    "datasets",
     "optim",
     "state",
 ]
