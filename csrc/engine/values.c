@@ -1,6 +1,7 @@
 #include "engine/values.h"
 
 #include "engine/history.h"
+#include "engine/replay/recording.h"
 #include "engine/sharing.h"
 #include "tensor/graph/body.h"
 #include "tensor/graph/gradient.h"
@@ -113,26 +114,44 @@ Tensor *settle_tensor(Tensor *source) {
 }
 
 // Gradients that are accumulated over many batches then take one batch's memory, and one plan.
-static void compute_earlier_grads(UOpList targets) {
+static void compute_earlier_grads(TensorList leaves) {
   TensorList earlier = {0};
-  for (size_t i = 0; !recorder && !body_trace && i < targets.count; i++) {
-    const Tensor *leaf = leaf_of(targets.items[i]);
-    if (leaf && leaf->grad && !reads_shared(peek_node(leaf->grad)))
+  for (size_t i = 0; !recorder && !body_trace && i < leaves.count; i++) {
+    const Tensor *leaf = leaves.items[i];
+    if (leaf->grad && !reads_shared(peek_node(leaf->grad)))
       LIST_PUSH(earlier, hold_tensor(leaf->grad));
   }
   if (earlier.count) scope_nest(compute_batch, &(Batch){earlier.items, earlier.count, true});
   for (size_t i = 0; i < earlier.count; i++) drop_sources(root_of(earlier.items[i]));
 }
 
+static TensorList backward_to_leaves(UOp *root, UOp *seed) {
+  UOpList targets = tracked_nodes(root);
+  TensorList leaves = {0};
+  for (size_t i = 0; i < targets.count; i++)
+    if (leaf_of(targets.items[i])) LIST_PUSH(leaves, leaf_of(targets.items[i]));
+  compute_earlier_grads(leaves);
+  return add_to_grads(root, seed, targets);
+}
+
+// Which Tensors are alive, and what they were computed from, is more than a replay can check.
+static TensorList backward_to_sources(Tensor *tensor, Tensor *gradient) {
+  refuse_in_recording("call backward() unless a tensor has requires_grad set");
+  TensorList sources = is_no_grad() || body_trace ? (TensorList){0} : untracked_sources(tensor);
+  if (!sources.count)
+    fail(ERROR_RUNTIME, "the tensor does not depend on any that has requires_grad set: set that "
+                        "before it is computed");
+  compute_earlier_grads(sources);
+  return add_to_grads_of_sources(tensor, gradient, sources);
+}
+
 void backward(Tensor *tensor, Tensor *gradient) {
   UOp *root = node_of(tensor), *seed = seed_gradient(root, gradient);
-  if (!root->tensor->is_tracked)
-    fail(ERROR_RUNTIME, "the tensor does not depend on any that has requires_grad set");
   check_before_update(root);
   check_before_update(seed);
-  UOpList targets = tracked_nodes(root);
-  compute_earlier_grads(targets);
-  TensorList grads = add_to_grads(root, seed, targets), unsettled = {0};
+  TensorList unsettled = {0}, grads = root->tensor->is_tracked
+                                          ? backward_to_leaves(root, seed)
+                                          : backward_to_sources(tensor, gradient);
   for (size_t i = 0; i < grads.count; i++)
     if (reads_shared(peek_node(grads.items[i]))) LIST_PUSH(unsettled, grads.items[i]);
   if (unsettled.count && !recorder) realize_tensors(unsettled.items, unsettled.count);

@@ -70,11 +70,11 @@ METHOD(gradient) {
 }
 
 PyMethodDef autograd_methods[] = {
-    ENTRY(
-        "backward", backward_method,
-        "backward($self, gradient=None, retain_graph=False)\n--\n\n"
-        "Adds this tensor's gradient to `grad` of each that has `requires_grad` set. `gradient` is "
-        "that of this tensor itself, and is needed unless it is one number. The graph is always "
-        "kept."),
+    ENTRY("backward", backward_method,
+          "backward($self, gradient=None, retain_graph=False)\n--\n\n"
+          "Adds this tensor's gradient to `grad` of each that has `requires_grad` set, or, if it "
+          "depends on none, of each float tensor that it was computed from. `gradient` is "
+          "that of this tensor itself, and is needed unless it is one number. The graph is always "
+          "kept."),
     ENTRY("_gradient", gradient, NULL),
     {0}};

@@ -1,6 +1,7 @@
 #include "tensor/object/autograd.h"
 
 #include "ir/build.h"
+#include "ir/graph.h"
 #include "tensor/graph/gradient.h"
 #include "tensor/graph/promote.h"
 #include "tensor/object/leaves.h"
@@ -67,19 +68,58 @@ Tensor *leaf_of(const UOp *track) {
   return leaf && leaf->owners && leaf->grad_request == GRAD_REQUIRED ? leaf : NULL;
 }
 
+static Tensor *add_to_grad(Tensor *tensor, UOp *gradient) {
+  check_may_change(tensor, "add to the grad of");
+  UOp *total = tensor_mark(gradient, OP_DETACH);
+  Tensor *before = grad_of(hold_tensor(tensor));
+  if (before) total = tensor_binary(OP_ADD, arg_uop(node_of(before)), arg_uop(total));
+  Tensor *grad = make_tensor(total);
+  store_grad(stand_in_for(tensor), grad);
+  return grad;
+}
+
 TensorList add_to_grads(UOp *root, UOp *seed, UOpList targets) {
   UOp **gradients = tensor_gradients(root, seed, targets.items, targets.count);
   TensorList grads = {0};
   for (size_t i = 0; i < targets.count; i++) {
     Tensor *leaf = leaf_of(targets.items[i]);
-    if (!leaf) continue;
-    check_may_change(leaf, "add to the grad of");
-    UOp *total = tensor_mark(gradients[i] ? gradients[i] : zeros_like(targets.items[i]), OP_DETACH);
-    Tensor *before = grad_of(hold_tensor(leaf));
-    if (before) total = tensor_binary(OP_ADD, arg_uop(node_of(before)), arg_uop(total));
-    LIST_PUSH(grads, make_tensor(total));
-    store_grad(stand_in_for(leaf), LIST_LAST(grads));
+    if (leaf)
+      LIST_PUSH(grads,
+                add_to_grad(leaf, gradients[i] ? gradients[i] : zeros_like(targets.items[i])));
   }
+  return grads;
+}
+
+// A root that is not tracked knows a leaf by the node that it had before it required gradients.
+static UOp *as_known_to(const UOp *root, UOp *node) {
+  return !root->tensor->is_tracked && node->op == OP_TRACK ? node->src[0] : node;
+}
+
+TensorList untracked_sources(Tensor *root) {
+  UOp *value = node_of(root);
+  Order order = {0};
+  order_extend(&order, value, stops_gradients);
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_DETACH && order.items[at]->src[0]->tensor->is_tracked)
+      return (TensorList){0};
+  TensorList live = live_tensors(), sources = {0};
+  for (size_t i = 0; i < live.count; i++) {
+    Tensor *tensor = live.items[i];
+    if (!tensor->owners || tensor->grad_request == GRAD_REFUSED || tensor->is_detached ||
+        !dtype_is_float(tensor->node->dtype))
+      continue;
+    if (map_get(&order.positions, as_known_to(value, tensor->node)) ||
+        (tensor->former && map_get(&order.positions, as_known_to(value, tensor->former))))
+      LIST_PUSH(sources, hold_tensor(tensor));
+  }
+  return sources.count == 1 && sources.items[0] == root ? (TensorList){0} : sources;
+}
+
+TensorList add_to_grads_of_sources(Tensor *root, Tensor *gradient, TensorList sources) {
+  Tensor **gradients = gradients_of(root, gradient, sources.items, sources.count);
+  TensorList grads = {0};
+  for (size_t i = 0; i < sources.count; i++)
+    LIST_PUSH(grads, add_to_grad(sources.items[i], node_of(gradients[i])));
   return grads;
 }
 
@@ -94,6 +134,7 @@ Tensor **gradients_of(Tensor *root, Tensor *gradient, Tensor *const *targets, si
     // The gradient of its present node flows on to its former one, unless it is a leaf or a view.
     if (!target->root && target->grad_request != GRAD_REQUIRED) nodes[i] = nodes[count + i];
   }
+  for (size_t i = 0; i < 2 * count; i++) nodes[i] = as_known_to(value, nodes[i]);
   UOp **found = tensor_gradients(value, seed_gradient(value, gradient), nodes, 2 * count);
   Tensor **results = SCRATCH(Tensor *, count);
   for (size_t i = 0; i < count; i++) {

@@ -20,3 +20,9 @@ Tensor **gradients_of(Tensor *root, Tensor *gradient, Tensor *const *targets, si
 UOp *seed_gradient(UOp *root, Tensor *gradient);
 Tensor *leaf_of(const UOp *track); // NULL unless it still wants gradients
 TensorList add_to_grads(UOp *root, UOp *seed, UOpList targets); // returns the new grads
+
+// The same for a root that is not tracked. Its sources are the float Tensors that it was computed
+// from, itself among them, but for those that refuse gradients. There are none if it was computed
+// from no other, or has been detached from one that requires gradients. The scope holds them.
+TensorList untracked_sources(Tensor *root);
+TensorList add_to_grads_of_sources(Tensor *root, Tensor *gradient, TensorList sources);

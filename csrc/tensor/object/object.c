@@ -5,24 +5,28 @@
 
 TensorHooks tensor_hooks;
 
-static Tensor *first_listed;
+static Tensor *first_listed[2]; // by may_have_history
 
-static void set_listed(Tensor *tensor, bool is_listed) {
-  if (is_listed == (tensor->link_in_list != NULL)) return;
-  if (is_listed) {
-    tensor->next_listed = first_listed;
-    if (first_listed) first_listed->link_in_list = &tensor->next_listed;
-    *(tensor->link_in_list = &first_listed) = tensor;
+static void list_by_node(Tensor *tensor, const UOp *node) {
+  bool is_listed = node && !tensor->birthplace && !tensor->body;
+  bool has_history = is_listed && tensor_has_history(node);
+  if (is_listed == (tensor->link_in_list != NULL) && has_history == tensor->may_have_history)
     return;
+  if (tensor->link_in_list) {
+    *tensor->link_in_list = tensor->next_listed;
+    if (tensor->next_listed) tensor->next_listed->link_in_list = tensor->link_in_list;
   }
-  *tensor->link_in_list = tensor->next_listed;
-  if (tensor->next_listed) tensor->next_listed->link_in_list = tensor->link_in_list;
-  tensor->link_in_list = NULL;
+  tensor->may_have_history = has_history;
+  tensor->link_in_list = is_listed ? &first_listed[has_history] : NULL;
+  if (!is_listed) return;
+  tensor->next_listed = *tensor->link_in_list;
+  if (tensor->next_listed) tensor->next_listed->link_in_list = &tensor->next_listed;
+  *tensor->link_in_list = tensor;
 }
 
 static void set_node(Tensor *tensor, UOp *node) {
   UOp *old = tensor->node;
-  set_listed(tensor, node && !tensor->birthplace && !tensor->body && tensor_has_history(node));
+  list_by_node(tensor, node);
   tensor->node = use_node(node);
   if (node) node->tensor->base->tensor->user_count++;
   if (old) old->tensor->base->tensor->user_count--;
@@ -159,7 +163,7 @@ static void move_to_storage(void *data) {
 
 void drop_unseen_history(Tensor *root) {
   enum { FEW_USERS = 16 }; // or freeing each of many views would look at all the others
-  if (!root->link_in_list || root->root || root->former || recorder || body_trace) return;
+  if (!root->may_have_history || root->root || root->former || recorder || body_trace) return;
   UOp *base = root->node->tensor->base;
   if (!base->tensor->result || base->tensor->user_count > FEW_USERS || !tensor_stored(base) ||
       !is_only_seen_detached(root))
@@ -241,16 +245,24 @@ bool can_swap_node(const Tensor *root) {
 
 UOpList nodes_with_history(void) {
   UOpList nodes = {0};
-  for (Tensor *tensor = first_listed, *next; tensor; tensor = next) {
+  for (Tensor *tensor = first_listed[true], *next; tensor; tensor = next) {
     next = tensor->next_listed;
-    set_listed(tensor, tensor_has_history(tensor->node));
-    if (!tensor->link_in_list) continue;
+    list_by_node(tensor, tensor->node);
+    if (!tensor->may_have_history) continue;
     if (tensor->node->op != OP_DETACH && dtype_is_float(tensor->node->dtype) &&
         is_only_seen_detached(tensor))
       set_node(tensor, tensor_mark(tensor->node, OP_DETACH));
     LIST_PUSH(nodes, tensor->node);
   }
   return nodes;
+}
+
+TensorList live_tensors(void) {
+  TensorList tensors = {0};
+  for (size_t i = 0; i < COUNT_OF(first_listed); i++)
+    for (Tensor *tensor = first_listed[i]; tensor; tensor = tensor->next_listed)
+      LIST_PUSH(tensors, tensor);
+  return tensors;
 }
 
 Tensor *make_view(Tensor *source, Box *layout, UOp *node) {

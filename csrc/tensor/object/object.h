@@ -25,7 +25,7 @@ struct Tensor {
   Tensor *root;
   Box *layout; // of a view: one unmasked view of its root's elements in row-major order
   Tensor *first_view, *next_view, **link_to_this;
-  Tensor *next_listed, **link_in_list; // of those whose nodes may have a history; or NULL
+  Tensor *next_listed, **link_in_list; // of those with a history, or of the others; or NULL
   Tensor *grad;
   void *grad_wrapper;             // the host's object for `grad`, released along with it; or NULL
   int64_t leaf_number;            // in its TRACK nodes, once it has required gradients; or 0
@@ -33,6 +33,7 @@ struct Tensor {
   bool is_forgotten;              // of a view: it has no node, and neither has any after it
   bool is_sharer;        // of a root: its memory was given to, or came from, another library
   bool has_copied_views; // of a root: some may read a copy of their part, by tensor_part_of()
+  bool may_have_history; // which list it is in
   bool has_unread_grad;  // of a stand-in
 };
 
@@ -116,6 +117,8 @@ void store_grad(Tensor *tensor, Tensor *grad);
 void drop_unseen_history(Tensor *root);
 // Those of all Tensors, borrowed, but for stand-ins and what a loop's body made.
 UOpList nodes_with_history(void);
+// All that have a node, borrowed, with the same exceptions.
+TensorList live_tensors(void);
 
 // Reads `source` through `layout`. `node` has that value, or is NULL to be made when it is needed.
 Tensor *make_view(Tensor *source, Box *layout, UOp *node);
