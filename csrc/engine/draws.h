@@ -4,7 +4,13 @@
 
 #include "engine/realize.h"
 
-void seed_draws(uint64_t seed);
+typedef struct {
+  uint64_t seed, count;
+} Draws;
+
+// Neither can be replayed.
+Draws get_draws(void);
+void set_draws(Draws state);
 // The next key, as a tensor's node with no axes. Each replay of a recording draws it anew.
 UOp *tensor_random_key(Device *device);
 

@@ -78,14 +78,34 @@ METHOD(random_key) {
   return instance(call, key_for_each_trip(tensor_random_key(device_of(device))));
 }
 
+static uint64_t low_bits_of(PyObject *given) {
+  return PyLong_AsUnsignedLongLongMask(own(PyNumber_Index(given)));
+}
+
 METHOD(manual_seed) {
   PyObject *given;
   unpack(call, "manual_seed(seed)", &given);
-  seed_draws(PyLong_AsUnsignedLongLongMask(own(PyNumber_Index(given))));
+  set_draws((Draws){low_bits_of(given), 0});
   Py_RETURN_NONE;
 }
 
-PyMethodDef random_functions[] = {ENTRY("manual_seed", manual_seed, NULL), {0}};
+METHOD(get_draws_function) {
+  unpack(call, "get_draws()", NULL);
+  Draws state = get_draws();
+  return Py_BuildValue("KK", (unsigned long long)state.seed, (unsigned long long)state.count);
+}
+
+METHOD(set_draws_function) {
+  PyObject *a[2];
+  unpack(call, "set_draws(seed, count)", a);
+  set_draws((Draws){low_bits_of(a[0]), low_bits_of(a[1])});
+  Py_RETURN_NONE;
+}
+
+PyMethodDef random_functions[] = {ENTRY("manual_seed", manual_seed, NULL),
+                                  ENTRY("get_draws", get_draws_function, NULL),
+                                  ENTRY("set_draws", set_draws_function, NULL),
+                                  {0}};
 
 #define CLASS_ENTRY(name, function) ENTRY_WITH(METH_CLASS, name, function, NULL)
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 import math
 import operator
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from uopc import _core
 from uopc._core import DType, Ops, TensorBase
@@ -17,6 +19,9 @@ from uopc._tensor.constants import LN_2
 from uopc._tensor.creation import shape_of
 from uopc.device import Device
 from uopc.dtype import DTypeLike, dtypes, to_dtype
+
+if TYPE_CHECKING:
+    from uopc.tensor import Tensor
 
 _core.manual_seed(int.from_bytes(os.urandom(8), "little"))
 
@@ -37,6 +42,23 @@ class Sampling(TensorBase):
     def manual_seed(seed: int = 0) -> None:
         """Restarts the random numbers. One seed gives the same bits on every device."""
         _core.manual_seed(seed)
+
+    @classmethod
+    def get_rng_state(cls: type[T]) -> T:
+        """The seed and the number of draws since it was set, as 16 bytes for set_rng_state()."""
+        state = np.array(_core.get_draws(), "<u8").view(np.uint8)
+        return cls._from_array(state, Device.DEFAULT)
+
+    @staticmethod
+    def set_rng_state(state: Tensor) -> None:
+        """Has the random numbers go on from where get_rng_state() was called, in any process."""
+        if not isinstance(state, TensorBase):
+            raise TypeError(f"a random state is a Tensor, not {type(state).__name__}")
+        if state.dtype is not dtypes.uint8 or state.shape != (16,):
+            raise ValueError(
+                f"get_rng_state() gives 16 of uint8, not the shape {state.shape} of {state.dtype}"
+            )
+        _core.set_draws(*np.frombuffer(state.numpy().tobytes(), "<u8").tolist())
 
     @classmethod
     def _random_bits(cls: type[T], shape: tuple[Any, ...], device: str | None) -> T:
