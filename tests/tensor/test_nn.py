@@ -276,3 +276,19 @@ def test_an_attention_mask_of_integers_is_refused(dtype):
     x = Tensor.ones(2, 4)
     with pytest.raises(TypeError, match="attn_mask must hold bools"):
         x.scaled_dot_product_attention(x, x, Tensor([[1, 0], [1, 1]], dtype=dtype))
+
+
+def test_batch_norm_uses_the_statistics_that_a_subclass_gives():
+    class Fixed(nn.BatchNorm):
+        def calc_stats(self, x):
+            return Tensor([1.0]), Tensor([4.0])
+
+    x = Tensor([[1.0], [5.0]])
+    with Tensor.train():
+        assert [each.tolist() for each in nn.BatchNorm(1).calc_stats(x)] == [[3], [4]]
+        assert Fixed(1, eps=0)(x).tolist() == [[0], [2]]
+    assert [each.item() for each in nn.BatchNorm(1).calc_stats(x)] == [0, 1]
+
+
+def test_layer_norm_names_its_axes():
+    assert nn.LayerNorm((2, 3)).axis == (-1, -2)

@@ -257,3 +257,34 @@ def test_a_checkpoint_without_master_weights_loads_whole():
         optimizer.step()
     assert short.tolist() == [0.2685546875, 1.2548828125, 2.251953125]
     assert_allclose(wide.numpy(), [3.2520733, 4.2515583], 1e-6)
+
+
+def test_tinygrads_names_read_the_state():
+    sgd = optim.SGD([Tensor(START)], momentum=0.5, weight_decay=0.25, fused=True)
+    assert (sgd.device, sgd.fused, sgd.wd) == (sgd.params[0].device, True, 0.25)
+    assert sgd.b is sgd.velocities
+    adam = optim.Adam([weight := Tensor(START)], b1=0.5, b2=0.75)
+    with Tensor.train():
+        for _ in range(2):
+            weight.sum().backward()
+            adam.step()
+    assert (adam.b1_t.tolist(), adam.b2_t.tolist()) == ([0.25], [0.5625])
+
+
+def test_state_can_be_kept_on_another_device():
+    assert optim.Adam([Tensor(START)], device="INTERP").m[0].device == "INTERP"
+    apart = trained(lambda params: optim.Adam(params, device="INTERP"))
+    assert_allclose(apart, trained(optim.Adam), rtol=1e-6)
+
+
+def test_a_subclass_gives_its_own_updates():
+    class Descent(optim.Optimizer):
+        def _step(self, params, grads):
+            return [self.lr * grad for grad in grads], []
+
+    assert_allclose(trained(lambda params: Descent(params, 0.1)), trained(optim.SGD), rtol=1e-6)
+
+
+def test_lars_refuses_tinygrads_order_of_arguments():
+    with pytest.raises(TypeError, match="by name"):
+        optim.LARS([Tensor(START)], 0.1, 0.9, 0.0, 0, None)

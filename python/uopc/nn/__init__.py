@@ -3,7 +3,7 @@
 A new layer's weights are not computed until something reads them, so loading others costs nothing.
 """
 
-from uopc.nn import datasets, optim, state
+from uopc.nn import datasets, optim, state, utils
 from uopc.nn._layers import (
     Conv1d,
     Conv2d,
@@ -43,4 +43,5 @@ __all__ = [
     "datasets",
     "optim",
     "state",
+    "utils",
 ]

@@ -54,6 +54,13 @@ def _check_last_axes(layer: object, x: Tensor, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{type(layer).__name__} needs a shape ending in {shape}, not {x.shape}")
 
 
+def _count_in_channel(x: Tensor) -> int:
+    count = math.prod((x.shape[0], *x.shape[2:]))
+    if isinstance(count, int) and count < 2:
+        raise ValueError(f"the shape {x.shape} has too few values in a channel for a variance")
+    return count
+
+
 class BatchNorm(_Affine):
     """Normalizes each of the `sz` channels of (batch, channels, ...) over all the other axes.
 
@@ -79,23 +86,30 @@ class BatchNorm(_Affine):
             for statistic in self.running_mean, self.running_var, self.num_batches_tracked:
                 statistic.requires_grad = False
 
-    def _track(self, mean: Tensor, unbiased_variance: Tensor) -> None:
+    def calc_stats(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance by which to normalize each channel. A subclass may differ."""
+        if self.track_running_stats and not Tensor.training:
+            return self.running_mean, self.running_var.reshape(1, -1, *[1] * (x.ndim - 2))
+        mean, variance = deviations(_widened(x), (0, *range(2, x.ndim)))[2:]
+        return mean.flatten(), variance.flatten()
+
+    _usual_stats = calc_stats
+
+    def _track(self, mean: Tensor, variance: Tensor, count: int) -> None:
         # This update waits to be computed with the rest of the step, but earlier ones do not.
         self.running_mean.realize(self.running_var, self.num_batches_tracked)
         self.num_batches_tracked += 1
         share = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
-        for running, new in (self.running_mean, mean), (self.running_var, unbiased_variance):
+        unbiased = variance.flatten() * count / (count - 1)
+        for running, new in (self.running_mean, mean.flatten()), (self.running_var, unbiased):
             running.assign(running * (1 - share) + new.detach() * share)
 
     def _by_the_batch(self, x: Tensor) -> Tensor:
-        axes = (0, *range(2, x.ndim))
-        count = math.prod(x.shape[axis] for axis in axes)
-        if isinstance(count, int) and count < 2:
-            raise ValueError(f"the shape {x.shape} has too few values in a channel for a variance")
+        axes, count = (0, *range(2, x.ndim)), _count_in_channel(x)
         # Several kernels read it, and what they make of it is then cheap enough not to store.
         rest, drift, mean, variance = deviations(x.contiguous(), axes)
         if self.track_running_stats:
-            self._track(mean.flatten(), variance.flatten() * count / (count - 1))
+            self._track(mean, variance, count)
         scale = (variance + self.eps).rsqrt()
         scale = scale if self.weight is None else scale * self.weight.reshape(scale.shape)
         shift = -drift * scale
@@ -105,10 +119,16 @@ class BatchNorm(_Affine):
     def __call__(self, x: Tensor) -> Tensor:
         self._check_channels(x, self.num_features)
         wide = _widened(x)
-        if Tensor.training or not self.track_running_stats:
+        # This way keeps the digits that rounding the mean would lose.
+        if self.calc_stats == self._usual_stats and (
+            Tensor.training or not self.track_running_stats
+        ):
             return _narrowed(self._by_the_batch(wide), x)
-        invstd = (_widened(self.running_var) + self.eps).rsqrt()
-        return _narrowed(wide.batchnorm(self.weight, self.bias, self.running_mean, invstd), x)
+        mean, variance = self.calc_stats(x)
+        if Tensor.training and self.track_running_stats:
+            self._track(mean, variance, _count_in_channel(x))
+        invstd = (_widened(variance) + self.eps).rsqrt()
+        return _narrowed(wide.batchnorm(self.weight, self.bias, mean, invstd), x)
 
 
 BatchNorm2d = BatchNorm3d = BatchNorm
@@ -155,10 +175,12 @@ class LayerNorm(_Affine):
     ):
         self.normalized_shape = gathered(normalized_shape, ())
         super().__init__(self.normalized_shape, eps, elementwise_affine)
+        self.axis = tuple(range(-1, -1 - len(self.normalized_shape), -1))
 
     def __call__(self, x: Tensor) -> Tensor:
         _check_last_axes(self, x, self.normalized_shape)
-        axes = tuple(range(-len(self.normalized_shape), 0))
+        # A pickle may lack `axis`.
+        axes = getattr(self, "axis", None) or range(-len(self.normalized_shape), 0)
         return _narrowed(self._scaled(_widened(x).layernorm(axes, self.eps)), x)
 
 
@@ -177,8 +199,10 @@ class RMSNorm:
         self.dim, self.eps = dim, eps
         self.weight = _filled(dim, 1.0) if elementwise_affine else None
 
+    def _norm(self, x: Tensor) -> Tensor:
+        return x * (x.square().mean(-1, keepdim=True) + self.eps).rsqrt()
+
     def __call__(self, x: Tensor) -> Tensor:
         _check_last_axes(self, x, (self.dim,))
-        wide = _widened(x)
-        normal = wide * (wide.square().mean(-1, keepdim=True) + self.eps).rsqrt()
+        normal = self._norm(_widened(x))
         return _narrowed(normal if self.weight is None else normal * self.weight, x)
