@@ -55,7 +55,7 @@ def test_losses_follow_their_formulas(device):
     assert x.l1_loss(y).item() == 1.5
     assert x.huber_loss(y, "none", delta=2).tolist() == [0.5, 4, 0.125]
     logits = Tensor([[1.0, 3.0], [1.0, 1.0], [4.0, 1.0]], device).log()
-    loss = logits.cross_entropy([1, 0, 7], weight=Tensor([3.0, 1.0], device), ignore_index=7)
+    loss = logits.cross_entropy([1, 0, 7], weight=[3.0, 1.0], ignore_index=7)
     assert_allclose(loss.item(), -(np.log(0.75) + 3 * np.log(0.5)) / 4, rtol=1e-6)
 
 

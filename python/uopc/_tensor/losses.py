@@ -84,6 +84,7 @@ class Losses(TensorBase):
     def _weighted(self: T, axis: int, weight: T | None) -> T:
         if weight is None:
             return self
+        weight = self._as_tensor(weight)
         if weight.shape != (self._length(axis),):
             raise ValueError(
                 f"weights of shape {weight.shape} do not suit the classes of {self.shape}"
@@ -119,7 +120,7 @@ class Losses(TensorBase):
         losses = -self._take(axis, labels.unsqueeze(axis)).squeeze(axis)
         weighted, weights = self._weighted(axis, weight), counts
         if weight is not None:
-            weights = weight._gather([labels])
+            weights = self._as_tensor(weight)._gather([labels])
             weights = (weights if counts is None else counts.where(weights, 0)).cast(self.dtype)
             losses = losses * weights
         if smoothing:
