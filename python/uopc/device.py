@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from uopc import _core
@@ -20,8 +20,23 @@ __all__ = [
     "Compiled",
     "Compiler",
     "Device",
+    "DeviceLike",
     "is_dtype_supported",
 ]
+
+DeviceLike = str | tuple[str, ...] | list[str] | None
+
+
+def _only(devices: Sequence[str]) -> str:
+    if not devices:
+        raise ValueError("there must be one device, and the list is empty")
+    if len(devices) > 1:
+        raise NotImplementedError(
+            f"a tensor is on one device, and cannot be sharded over {tuple(devices)}: move layers "
+            "to devices with to(), or run a process for each device, as data_parallel.py in the "
+            "examples does"
+        )
+    return devices[0]
 
 
 class Compiler:
@@ -103,8 +118,13 @@ class _Devices:
         """The device that DEFAULT names."""
         return self[self.DEFAULT]
 
-    def canonicalize(self, device: str | None) -> str:
-        """The name in upper case and without ":0". None is the default device."""
+    def canonicalize(self, device: DeviceLike) -> str:
+        """The name in upper case and without ":0". None is the default device.
+
+        A tuple or a list stands for the one device in it.
+        """
+        if type(device) is not str and isinstance(device, (tuple, list)):
+            device = _only(device)
         return self.DEFAULT if device is None else _core.canonical_device(device)
 
     def __getitem__(self, name: str) -> Compiled:

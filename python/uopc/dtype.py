@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import enum
-import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -92,6 +91,12 @@ class dtypes(metaclass=_Defaults):
     uints = (uint8, uint16, uint32, uint64)
     sints = (int8, int16, int32, int64)
     ints = uints + sints
+    int8s, int16s, int32s, int64s = zip(uints, sints, strict=True)
+    all = (*floats, *ints, bool)
+
+    @staticmethod
+    def is_bool(dtype: DType) -> builtins.bool:
+        return dtype.scalar() is dtypes.bool
 
     @staticmethod
     def is_float(dtype: DType) -> builtins.bool:
@@ -123,16 +128,12 @@ class dtypes(metaclass=_Defaults):
     @staticmethod
     def min(dtype: DType) -> ConstType:
         """The lowest value: minus infinity for a float."""
-        if not dtypes.is_int(dtype):
-            return -math.inf if dtypes.is_float(dtype) else False
-        return 0 if dtypes.is_unsigned(dtype) else -(1 << 8 * dtype.scalar().itemsize - 1)
+        return dtype.min
 
     @staticmethod
     def max(dtype: DType) -> ConstType:
         """The highest value: infinity for a float."""
-        if not dtypes.is_int(dtype):
-            return math.inf if dtypes.is_float(dtype) else True
-        return (1 << 8 * dtype.scalar().itemsize) - 1 + dtypes.min(dtype)
+        return dtype.max
 
     @staticmethod
     def finfo(dtype: DType) -> tuple[builtins.int, builtins.int]:
@@ -175,6 +176,17 @@ def to_dtype(dtype: DTypeLike) -> DType:
     if name not in DTYPES_DICT:
         raise TypeError(f"unknown dtype {dtype!r}")
     return DTYPES_DICT[name]
+
+
+def _to_np_dtype(dtype: DType) -> type[np.generic] | None:
+    """NumPy's scalar type, or None if it has none."""
+    return (
+        None if dtype.fmt is None else np.dtype(f"{np.dtype(dtype.fmt).kind}{dtype.itemsize}").type
+    )
+
+
+def _from_np_dtype(npdtype: DTypeLike) -> DType:
+    return to_dtype(npdtype)
 
 
 def _default_type(kind: str, usual: str, allowed: tuple[DType, ...]) -> ContextVar:

@@ -32,18 +32,11 @@ from uopc._tensor.sorting import Sorting
 from uopc._tensor.updates import Updates
 from uopc._tensor.windows import Windows
 from uopc.device import Device
-from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
+from uopc.dtype import ConstType, DTypeLike, _to_np_dtype, dtypes, to_dtype
 from uopc.engine.schedule import ScheduleItem, create_schedule
 from uopc.helpers import NO_GRAD, TRAINING, Context, ContextVar
 
 __all__ = ["Tensor", "TensorError", "_to_np_dtype"]
-
-
-def _to_np_dtype(dtype: DType) -> type[np.generic] | None:
-    """NumPy's scalar type, or None if it has none."""
-    return (
-        None if dtype.fmt is None else np.dtype(f"{np.dtype(dtype.fmt).kind}{dtype.itemsize}").type
-    )
 
 
 def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType | None]:
@@ -102,9 +95,24 @@ class _Switch:
         self._setting.value = value
 
 
+class _State(int):
+    """The truth of NO_GRAD, which is also called as PyTorch's no_grad is."""
+
+    def __call__(self) -> Context:
+        return Context(NO_GRAD=1)
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
+class _NoGradSwitch(_Switch):
+    def __get__(self, instance: object, owner: object) -> _State:  # type: ignore[override]
+        return _State(bool(self._setting))
+
+
 class _Modes(type):
     training = _Switch(TRAINING)
-    no_grad = _Switch(NO_GRAD)
+    no_grad = _NoGradSwitch(NO_GRAD)
 
 
 class Tensor(
@@ -139,7 +147,7 @@ class Tensor(
     An array keeps its type. A number that the dtype cannot hold raises OverflowError.
 
     `Tensor.training` is the setting TRAINING. `Tensor.no_grad` is NO_GRAD, under which results
-    carry no gradients.
+    carry no gradients; `Tensor.no_grad()` sets it for a `with` block or a decorated function.
     """
 
     # Makes NumPy's operators defer to ours.
@@ -228,6 +236,13 @@ class Tensor(
     def bool(self) -> Tensor:
         """Cast to bool."""
         return self.cast(dtypes.bool)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        if self.max_numel() != 1:
+            raise TypeError(f"the format {spec!r} is for one number, not the shape {self.shape}")
+        return format(self.item(), spec)
 
     def __len__(self) -> builtins.int:
         if not self.ndim:

@@ -272,7 +272,7 @@ def test_examples(expression, expected):
         ("x[None].conv2d(x[None], padding='same')", TypeError, "str"),
         ("x.max_pool2d(3)", ValueError, "(2, 3)"),
         ("x[0].avg_pool2d(ceil_mode=True)", ValueError, "(3,)"),
-        ("x.interpolate((4,), 'cubic')", ValueError, "'cubic'"),
+        ("x.interpolate((4,), 'quintic')", ValueError, "'quintic'"),
         ("x.cross_entropy(Tensor([1]))", ValueError, "(2, 3)"),
         ("x.binary_crossentropy(x, 'avg')", ValueError, "'avg'"),
         ("x.scaled_dot_product_attention(x, x, x, is_causal=True)", RuntimeError, "not both"),

@@ -41,6 +41,20 @@ static const ScalarInfo *info_of(const Call *call) {
 GETTER(get_itemsize) {
   return PyLong_FromLong((long)info_of(call)->bytes * dtype_lanes(self_of(call)));
 }
+GETTER(get_bitsize) {
+  long bits = dtype_scalar(self_of(call)) == DT_BOOL ? 1 : 8 * (long)info_of(call)->bytes;
+  return PyLong_FromLong(bits * dtype_lanes(self_of(call)));
+}
+
+static PyObject *extreme(DType t, bool is_highest) {
+  if (dtype_is_float(t)) return PyFloat_FromDouble(is_highest ? INFINITY : -INFINITY);
+  if (!dtype_is_int(t)) return PyBool_FromLong(is_highest);
+  return is_highest ? PyLong_FromUnsignedLongLong((uint64_t)dtype_max(t))
+                    : PyLong_FromLongLong((int64_t)dtype_min(t));
+}
+
+GETTER(get_min) { return extreme(dtype_scalar(self_of(call)), false); }
+GETTER(get_max) { return extreme(dtype_scalar(self_of(call)), true); }
 GETTER(get_count) { return PyLong_FromLong(dtype_lanes(self_of(call))); }
 GETTER(get_vcount) {
   return PyLong_FromLong(
@@ -118,6 +132,9 @@ PyTypeObject DTypeType = {
     .tp_getset =
         (PyGetSetDef[]){
             PROPERTY("itemsize", get_itemsize, "Bytes in one value, counting every lane."),
+            PROPERTY("bitsize", get_bitsize, "Bits in one value, of which a bool has one."),
+            PROPERTY("min", get_min, "The lowest value: minus infinity for a float."),
+            PROPERTY("max", get_max, "The highest value: infinity for a float."),
             PROPERTY("name", get_name, "The type's name in C."),
             PROPERTY("fmt", get_fmt, "The letter of the struct module, or None."),
             PROPERTY("count", get_count, "Lanes in one value."),

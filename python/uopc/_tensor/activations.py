@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from uopc._core import Ops, TensorBase, formula
+from uopc._core import Ops, TensorBase, TensorError, formula
 from uopc._tensor import constants
 from uopc._tensor.base import T, in_standard_mode
 
@@ -64,7 +64,7 @@ class Activations(TensorBase):
         elif approximate == "none":
             gate = x._elementwise(Ops.NORMAL_CDF)
         else:
-            raise ValueError(f"approximate must be 'tanh' or 'none', not {approximate!r}")
+            raise TensorError(f"approximate must be 'tanh' or 'none', not {approximate!r}")
         return self._narrowed(x * gate)
 
     def quick_gelu(self: T) -> T:
@@ -100,7 +100,7 @@ class Activations(TensorBase):
             return self._narrowed(formula("softplus", x, x.relu() + rest))
         scaled = x * beta
         is_negative = scaled < 0
-        rest = is_negative.where(scaled, -scaled).exp()._log1p()
+        rest = is_negative.where(scaled, -scaled).exp().log1p()
         return self._narrowed(is_negative.where(0, x) + rest / beta)
 
     def mish(self: T) -> T:

@@ -18,19 +18,30 @@ _HEADROOM = {dtypes.float16: 2.0**15, dtypes.bfloat16: 1.0}
 
 
 class Attention(Generic[T]):
-    """`dropped` is the chance of that for each weight."""
+    """`dropped` is the chance of that for each weight. `scale` multiplies the scores."""
 
-    def __init__(self, query: T, key: T, value: T, mask: T | None, is_causal: bool, dropped: float):
+    def __init__(
+        self,
+        query: T,
+        key: T,
+        value: T,
+        mask: T | None,
+        is_causal: bool,
+        dropped: float,
+        scale: float | None,
+    ):
         self.query, self.key, self.value, self.mask = query._widened(), key, value, mask
         # As in PyTorch. Tensor cores need both factors in 16 bits, and devices are to agree.
         self.rounded_to = query.dtype if query.dtype in _HEADROOM else None
-        self.is_causal, self.dropped = is_causal, dropped
+        self.is_causal, self.dropped, self.scale = is_causal, dropped, scale
 
     def result(self) -> T:
         query, key, value = self.query, self.key, self.value
         are_matrices = min(query.ndim, key.ndim, value.ndim) > 1
         width: int | UOp = query.shape[-1] if query.ndim else 0
-        factor = query._alike(width).rsqrt() if isinstance(width, UOp) else (width or 1) ** -0.5
+        factor: T | float | None = self.scale
+        if factor is None:
+            factor = query._alike(width).rsqrt() if isinstance(width, UOp) else (width or 1) ** -0.5
         scores = query.dot(key.transpose(-1, -2))
         random_key = query._random_key(query.device) if self.dropped else None
         seen = scores._diagonal_numbers() <= 0 if self.is_causal else None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from uopc._core import DType, Ops, TensorBase, UOp, in_standard_float_mode
+from uopc._core import DType, Ops, TensorBase, TensorError, UOp, in_standard_float_mode
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
 Axes = int | Sequence[int] | None
@@ -54,6 +54,17 @@ def accumulator(dtype: DType) -> DType:
     return _ACCUMULATORS.get(dtype, dtype)
 
 
+def either(value: _Result | None, other: _Result | None, names: str) -> _Result | None:
+    """An argument that has two names, of which one at most was given."""
+    if value is not None and other is not None:
+        raise TypeError(f"give {names}, not both")
+    return other if value is None else value
+
+
+def result_type(dtype: DTypeLike | None, acc_dtype: DTypeLike | None) -> DTypeLike | None:
+    return dtype if acc_dtype is None else either(dtype, acc_dtype, "dtype or acc_dtype")
+
+
 def most(size: int | UOp) -> int:
     """The largest value of a size, which may be an expression of Variables."""
     return int(size.vmax) if isinstance(size, UOp) else size
@@ -71,7 +82,7 @@ def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
             if common[axis] == 1:
                 common[axis] = size
             elif size not in (1, common[axis]):
-                raise ValueError(f"cannot broadcast the shapes {' and '.join(map(str, shapes))}")
+                raise TensorError(f"cannot broadcast the shapes {' and '.join(map(str, shapes))}")
     return tuple(common)
 
 
@@ -128,7 +139,7 @@ class Base(TensorBase):
             return (axes % rank,)
         found = tuple([self._axis(axis) for axis in gathered(axes, ())])
         if len(found) > 1 and len(set(found)) < len(found):
-            raise ValueError(f"the axes {axes} name one twice")
+            raise TensorError(f"the axes {axes} name one twice")
         return found if self.ndim else ()
 
     def _as_tensor(self: T, x: Any, dtype: DType | None = None) -> T:
@@ -158,6 +169,7 @@ class Base(TensorBase):
         """Converts each value. Floats go to integers toward zero and saturate; NaN gives 0."""
         return self._convert(Ops.CAST, to_dtype(dtype))
 
-    def const_like(self: T, b: ConstType) -> T:
-        """A constant with this tensor's shape, dtype and device."""
-        return self._full(self.device, self.dtype, b, self.shape)
+    def const_like(self: T, b: ConstType, dtype: DTypeLike | None = None) -> T:
+        """A constant with this tensor's shape and device, and by default its dtype."""
+        chosen = self.dtype if dtype is None else to_dtype(dtype)
+        return self._full(self.device, chosen, b, self.shape)

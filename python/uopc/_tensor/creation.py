@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from uopc._core import TensorBase, UOp
+from uopc._core import TensorBase, TensorError, UOp
 from uopc._tensor.base import T, gathered, in_standard_mode, numbers
 from uopc.device import Device, is_dtype_supported
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
@@ -30,12 +30,13 @@ class Creation(TensorBase):
         cls: type[T],
         shape: int | Sequence[int],
         fill_value: ConstType | UOp,
-        *,
-        device: str | None = None,
         dtype: DTypeLike | None = None,
+        device: str | None = None,
+        buffer: bool = True,
+        *,
         requires_grad: bool | None = None,
     ) -> T:
-        """A constant, which takes no memory."""
+        """A constant. It takes no memory until it is updated, so `buffer` changes nothing."""
         if isinstance(fill_value, UOp):
             value = cls._from_uop(fill_value, Device.canonicalize(device))
             value = value.cast(value.dtype if dtype is None else dtype).expand(shape)
@@ -43,6 +44,11 @@ class Creation(TensorBase):
         chosen = dtypes.from_py(fill_value) if dtype is None else to_dtype(dtype)
         filled = cls._full(Device.canonicalize(device), chosen, fill_value, gathered(shape, ()))
         return filled._as_leaf(requires_grad)
+
+    @classmethod
+    def const(cls: type[T], b: ConstType | UOp, dtype: DTypeLike | None = None) -> T:
+        """A 0-d constant."""
+        return cls.full((), b, dtype)
 
     @classmethod
     def zeros(cls: type[T], *shape: Any, **kwargs: Any) -> T:
@@ -54,9 +60,20 @@ class Creation(TensorBase):
         """A float constant of 1."""
         return cls.full(shape_of(shape), 1.0, **kwargs)
 
-    def full_like(self: T, fill_value: ConstType, **kwargs: Any) -> T:
+    def full_like(
+        self: T,
+        fill_value: ConstType,
+        dtype: DTypeLike | None = None,
+        device: str | None = None,
+        buffer: bool = True,
+        *,
+        requires_grad: bool | None = None,
+    ) -> T:
         """A constant of this shape, and by default of this dtype and device."""
-        return self.full(self.shape, fill_value, **self._like(kwargs))
+        dtype = self.dtype if dtype is None else dtype
+        return self.full(
+            self.shape, fill_value, dtype, device or self.device, requires_grad=requires_grad
+        )
 
     def _like(self: T, kwargs: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in kwargs.items() if value is not None}
@@ -90,9 +107,9 @@ class Creation(TensorBase):
         start: float,
         stop: float | None = None,
         step: float = 1,
+        dtype: DTypeLike | None = None,
         *,
         device: str | None = None,
-        dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
     ) -> T:
         """The values from `start` up to but not including `stop`; with one argument, from 0."""
@@ -100,7 +117,7 @@ class Creation(TensorBase):
             start, stop = 0, start
         start, stop, step = numbers((start, stop, step))
         if step == 0:
-            raise ValueError("the step of arange() cannot be 0")
+            raise TensorError("the step of arange() cannot be 0")
         if isinstance(start, UOp) or isinstance(stop, UOp):
             length: Any = ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step)
             places = cls.zeros(length.maximum(0), device=device)._positions(0)
@@ -149,7 +166,7 @@ class Creation(TensorBase):
         """`steps` evenly spaced values from `start` to `stop` inclusive."""
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
         if steps < 0 or chosen is dtypes.bool:
-            raise ValueError(f"linspace() cannot make {steps} values of {chosen}")
+            raise TensorError(f"linspace() cannot make {steps} values of {chosen}")
         for end in start, stop:
             cls.full((), end, dtype=chosen)  # raises if it does not fit
         wants_gradient = kwargs.pop("requires_grad", None)
@@ -161,7 +178,7 @@ class Creation(TensorBase):
             from uopc._tensor.progressions import progression
 
             if not math.isfinite(start) or not math.isfinite(stop):
-                raise ValueError(f"linspace() needs finite ends on {device}, which has no float64")
+                raise TensorError(f"linspace() needs finite ends on {device}, which has no float64")
             first = Fraction(float(start))
             stride = (Fraction(float(stop)) - first) / max(steps - 1, 1)
             spaced: T = progression(cls.arange(steps, **kwargs), first, stride, chosen)
@@ -176,9 +193,9 @@ class Creation(TensorBase):
         cls: type[T],
         n: int,
         m: int | None = None,
+        dtype: DTypeLike | None = None,
         *,
         device: str | None = None,
-        dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
     ) -> T:
         """The identity matrix of `n` rows, and `m` or as many columns."""

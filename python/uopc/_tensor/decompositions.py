@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from uopc._core import DType, TensorBase, routine
+from uopc._core import DType, TensorBase, TensorError, routine
 from uopc._tensor.base import T, broadcast_shape, least, most
 from uopc.dtype import dtypes, least_upper_dtype
 
@@ -16,19 +16,19 @@ class Decompositions(TensorBase):
     def _sides(self: T) -> tuple[int, int, int]:
         """The rows, the columns, and the very one of the two that is fewer."""
         if self.ndim < 2:
-            raise ValueError(f"the shape {self.shape} is not that of a matrix")
+            raise TensorError(f"the shape {self.shape} is not that of a matrix")
         rows, columns = self.shape[-2:]
         if rows is columns or least(rows) == most(rows) == least(columns) == most(columns):
             return rows, rows, rows
         if least(rows) >= most(columns):
             return rows, columns, columns
         if most(rows) > least(columns):
-            raise ValueError("the Variables in its shape could make the matrix tall or wide")
+            raise TensorError("the Variables in its shape could make the matrix tall or wide")
         return rows, columns, rows
 
     def _side(self: T) -> int:
         if self.ndim < 2 or self.shape[-1] != self.shape[-2]:
-            raise ValueError(f"the shape {self.shape} is not that of a square matrix")
+            raise TensorError(f"the shape {self.shape} is not that of a square matrix")
         return self.shape[-1]
 
     def _for_each_matrix(self: T, *shape: int, dtype: DType | None = None) -> T:
@@ -47,7 +47,7 @@ class Decompositions(TensorBase):
         if 0 in self.shape:
             return self
         fault = faults.sum(dtype=dtypes.int32)
-        return fault._checked(fault, ValueError, message).eq(0).where(self, 0)
+        return fault._checked(fault, TensorError, message).eq(0).where(self, 0)
 
     def qr(self: T, mode: str = "complete") -> tuple[T, T]:
         """An orthogonal Q and an upper triangular R whose product is this matrix.
@@ -55,7 +55,7 @@ class Decompositions(TensorBase):
         Q is square, or if `mode` is "reduced" has no more columns than this matrix.
         """
         if mode not in ("complete", "reduced"):
-            raise ValueError(f"mode must be 'complete' or 'reduced', not {mode!r}")
+            raise TensorError(f"mode must be 'complete' or 'reduced', not {mode!r}")
         x, (rows, columns, count) = self._widened(), self._sides()
         inner = rows if mode == "complete" else count
         q, r = x._for_each_matrix(rows, inner), x._for_each_matrix(inner, columns)
@@ -111,7 +111,7 @@ class Decompositions(TensorBase):
         """
         b, side = self._as_tensor(b), self._side()
         if b.shape[-2:][:1] != (side,):
-            raise ValueError(f"cannot solve systems of shape {self.shape} for {b.shape}")
+            raise TensorError(f"cannot solve systems of shape {self.shape} for {b.shape}")
         if b.ndim == 1:
             return self.solve(b.unsqueeze(-1)).squeeze(-1)
         if self.ndim == 2 < b.ndim:  # one factorisation serves all
@@ -132,7 +132,7 @@ class Decompositions(TensorBase):
         the coefficients `params` to the singular values.
         """
         if self.ndim < 2 or not len(params):
-            raise ValueError(f"expected a matrix and coefficients, not {self.shape} and {params}")
+            raise TensorError(f"expected a matrix and coefficients, not {self.shape} and {params}")
         if self.shape[-2] > self.shape[-1]:
             return self.transpose(-1, -2).newton_schulz(steps, params, eps).transpose(-1, -2)
         x = self._widened()

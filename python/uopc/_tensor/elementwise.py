@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from uopc._core import Ops, TensorBase
+from uopc._core import Ops, TensorBase, TensorError
 from uopc._tensor.base import FLOATS, NUMBERS, RANGES, Operand, T
 from uopc._tensor.constants import LN_2, LOG2_E
 from uopc.dtype import dtypes
@@ -37,7 +37,7 @@ class Elementwise(TensorBase):
         if rounding_mode is None:
             return self._elementwise(Ops.FDIV, x, reverse)
         if rounding_mode not in ("trunc", "floor"):
-            raise ValueError(
+            raise TensorError(
                 f"rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}"
             )
         return self.idiv(x, reverse) if rounding_mode == "trunc" else self._floor_divide(x, reverse)
@@ -166,13 +166,15 @@ class Elementwise(TensorBase):
         """`self ^ x`."""
         return self._elementwise(Ops.XOR, x, reverse)
 
-    def lshift(self: T, x: Operand) -> T:
-        """`self << x`. A negative count, or one of the width or more, gives 0."""
-        return self._elementwise(Ops.SHL, x)
+    xor = bitwise_xor
 
-    def rshift(self: T, x: Operand) -> T:
+    def lshift(self: T, x: Operand, reverse: bool = False) -> T:
+        """`self << x`. A negative count, or one of the width or more, gives 0."""
+        return self._elementwise(Ops.SHL, x, reverse)
+
+    def rshift(self: T, x: Operand, reverse: bool = False) -> T:
         """`self >> x`. A negative count, or one of the width or more, leaves only the sign."""
-        return self._elementwise(Ops.SHR, x)
+        return self._elementwise(Ops.SHR, x, reverse)
 
     def threefry(self: T, seed: Operand) -> T:
         """Threefry-2x32 of each uint64 counter, with `seed` as the key."""
@@ -230,7 +232,7 @@ class Elementwise(TensorBase):
     def clamp(self: T, min_: Operand | None = None, max_: Operand | None = None) -> T:
         """Limits the values to a range. One end may be left open, and either may be any number."""
         if min_ is None and max_ is None:
-            raise RuntimeError("clamp() needs min_, max_ or both")
+            raise TensorError("clamp() needs min_, max_ or both")
         return self._between(min_, max_, False)
 
     def _between(self: T, low: Operand | None, high: Operand | None, limits_win_ties: bool) -> T:

@@ -7,8 +7,8 @@ import math
 import re
 from typing import Any
 
-from uopc._core import Ops, TensorBase
-from uopc._tensor.base import T, accumulator, most
+from uopc._core import Ops, TensorBase, TensorError
+from uopc._tensor.base import T, accumulator, most, result_type
 from uopc._tensor.joining import tensors_in
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
@@ -41,7 +41,7 @@ def _groups(side: str, unnamed: int) -> list[list[str]]:
         names = [name for name in re.findall(_NAME, token) if name != "1"]
         is_valid = re.fullmatch(_NAME, token) or (token[0] == "(" and token[-1] == ")")
         if not is_valid or not all(name == "..." or name.isidentifier() for name in names):
-            raise ValueError(f"cannot read {token!r} in {side!r}")
+            raise TensorError(f"cannot read {token!r} in {side!r}")
         if token == "...":
             groups += [[name] for name in hidden]
         else:
@@ -51,33 +51,40 @@ def _groups(side: str, unnamed: int) -> list[list[str]]:
 
 class Formulas(TensorBase):
     @classmethod
-    def einsum(cls: type[T], formula: str, *operands: Any, dtype: DTypeLike | None = None) -> T:
+    def einsum(
+        cls: type[T],
+        formula: str,
+        *operands: Any,
+        dtype: DTypeLike | None = None,
+        acc_dtype: DTypeLike | None = None,
+    ) -> T:
         """Sums products as NumPy's einsum does, taking first the pair that costs the least."""
+        dtype = result_type(dtype, acc_dtype)
         tensors: list[T] = tensors_in(operands[0], operands[1:]) if operands else []
         inputs, arrow, output = "".join(formula.split()).partition("->")
         terms = inputs.split(",")
         shapes = [tensor.shape for tensor in tensors]
         mistake = f"the formula {formula!r} does not suit the shapes {shapes}"
         if len(terms) != len(tensors) or not all(map(_TERM.fullmatch, (*terms, output))):
-            raise ValueError(mistake)
+            raise TensorError(mistake)
         unnamed = [len(s) - len(t.replace("...", "")) for s, t in zip(shapes, terms, strict=True)]
         labels = list(map(_labels, terms, unnamed))
         sizes: dict[str, int] = {}
         for own, shape in zip(labels, shapes, strict=True):
             if len(own) != len(shape):
-                raise ValueError(mistake)
+                raise TensorError(mistake)
             for label, size in zip(own, shape, strict=True):
                 if sizes.get(label, 1) == 1:
                     sizes[label] = size
                 if size not in (1, sizes[label]) or not size == shape[own.index(label)]:
-                    raise ValueError(mistake)
+                    raise TensorError(mistake)
         if not arrow:
             output = "..." + "".join(
                 c for c in sorted(inputs) if c.isalpha() and inputs.count(c) == 1
             )
         wanted = _labels(output, max(unnamed))
         if len(set(wanted)) < len(wanted) or not set(wanted) <= set(sizes):
-            raise ValueError(mistake)
+            raise TensorError(mistake)
         result = (
             least_upper_dtype(*{t.dtype for t in tensors}) if dtype is None else to_dtype(dtype)
         )
@@ -135,16 +142,16 @@ class Formulas(TensorBase):
             or len(names) != len(order)
             or ("..." in right) > ("..." in left)
         ):
-            raise ValueError(f"each side of {formula!r} must name every axis once")
+            raise TensorError(f"each side of {formula!r} must name every axis once")
         mistake = f"the formula {formula!r} with {sizes} does not suit the shape {self.shape}"
         if len(before) != self.ndim:
-            raise ValueError(mistake)
+            raise TensorError(mistake)
         x = self
         try:
             for axis, group in reversed(list(enumerate(before))):
                 x = x.unflatten(axis, [sizes.get(name, -1) for name in group])
         except ValueError:
-            raise ValueError(mistake) from None
+            raise TensorError(mistake) from None
         found = dict(zip(names, x.shape, strict=True))
         x = x.permute([names.index(name) for name in order])
         return x.reshape([math.prod(found[name] for name in group) for group in after])

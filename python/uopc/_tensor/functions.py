@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from uopc._core import Ops, TensorBase, formula
+from uopc._core import Ops, TensorBase, TensorError, formula
 from uopc._tensor import constants
 from uopc._tensor.base import FLOATS, Operand, T, plain
 from uopc.dtype import dtypes
@@ -16,22 +16,24 @@ class Functions(TensorBase):
             return self._elementwise(op)
         return self._narrowed(self._widened()._elementwise(op))
 
-    def _log1p(self: T) -> T:
+    def log1p(self: T) -> T:
+        """`log(1 + self)`, which is accurate near 0 too."""
         return self._function(Ops.LOG1P)
 
-    def _expm1(self: T) -> T:
+    def expm1(self: T) -> T:
+        """`exp(self) - 1`, which is accurate near 0 too."""
         return self._function(Ops.EXPM1)
 
     def _cross_entropy_with(self: T, target: T) -> T:
         """Of each probability with its target. Each logarithm is at least -100."""
-        if_true, if_false = self.log().clamp(-100), (-self)._log1p().clamp(-100)
+        if_true, if_false = self.log().clamp(-100), (-self).log1p().clamp(-100)
         return formula("cross_entropy", self, (target - 1) * if_false - target * if_true, target)
 
     def pow(self: T, x: Operand, reverse: bool = False) -> T:
         """`self ** x`, or `x ** self` if reversed.
 
         An integer to a negative power is 0, unless it is 1 or -1; a negative Python integer as
-        its exponent raises RuntimeError.
+        its exponent raises TensorError.
         """
         x = plain(x) if isinstance(x, np.generic) else x
         dtype = self._promoted_type(x)
@@ -39,7 +41,7 @@ class Functions(TensorBase):
         if not reverse and isinstance(x, (int, float)):
             if dtype not in FLOATS:
                 if x < 0:
-                    raise RuntimeError(f"{self.dtype} cannot be raised to the negative power {x}")
+                    raise TensorError(f"{self.dtype} cannot be raised to the negative power {x}")
                 return own._repeated_product(int(x))
             wide = own._widened()
             if x in (0.5, -0.5):
@@ -96,7 +98,7 @@ class Functions(TensorBase):
         is_less = x < y
         high, low = is_less.where(y, x), is_less.where(x, y)
         gap = ((x == y) & x.isinf()).where(0, low - high)
-        return own._narrowed(high + gap.exp()._log1p())
+        return own._narrowed(high + gap.exp().log1p())
 
     def tan(self: T) -> T:
         """The tangent of radians."""

@@ -13,7 +13,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from uopc._core import DType, Ops, TensorBase, UOp, is_func_expression, routine
+from uopc._core import DType, Ops, TensorBase, TensorError, UOp, is_func_expression, routine
 from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, least, most, smaller
 from uopc._tensor.func_inputs import input_for
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
@@ -52,7 +52,7 @@ def _span(item: slice, size: Any) -> tuple[Any, Any, int]:
         return min(chosen[0], chosen[-1]), max(chosen[0], chosen[-1]) + 1, chosen.step
     step = 1 if item.step is None else operator.index(item.step)
     if step == 0:
-        raise ValueError("slice step cannot be zero")
+        raise TensorError("slice step cannot be zero")
     first, last = item.start, item.stop
     if step < 0:
         first, last = (
@@ -310,7 +310,7 @@ class Indexing(TensorBase):
         if own == self.shape == shape:
             return self
         if broadcast_shape(own, shape) != shape:
-            raise ValueError(f"cannot assign a value of shape {self.shape} to one of {shape}")
+            raise TensorError(f"cannot assign a value of shape {self.shape} to one of {shape}")
         return self.reshape(own)._move(Ops.EXPAND, shape)
 
     def __iter__(self: T) -> Iterator[T]:
@@ -325,7 +325,7 @@ class Indexing(TensorBase):
         if found.shape != self.shape and (
             found.ndim != self.ndim or any(most(a) > most(b) for i, (a, b) in pairs if i != axis)
         ):
-            raise ValueError(
+            raise TensorError(
                 f"an index of shape {found.shape} does not suit axis {dim} of {self.shape}"
             )
         return found._along(axis)
@@ -350,7 +350,9 @@ class Indexing(TensorBase):
         if values.shape not in (shape, ()):
             pairs = zip(shape, values.shape, strict=False)
             if values.ndim != self.ndim or any(most(a) > most(b) for a, b in pairs):
-                raise ValueError(f"values of shape {values.shape} do not cover an index of {shape}")
+                raise TensorError(
+                    f"values of shape {values.shape} do not cover an index of {shape}"
+                )
             values = values.shrink_to(shape)
         return self._scatter(coordinates, values, op)
 
@@ -361,7 +363,7 @@ class Indexing(TensorBase):
         several values for an element stays.
         """
         if reduce not in (None, "add", "multiply"):
-            raise ValueError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}")
+            raise TensorError(f"reduce must be None, 'add' or 'multiply', not {reduce!r}")
         if reduce is None:
             return self._scattered(dim, index, src, Ops.NOOP)
         return self.scatter_reduce(dim, index, src, "sum" if reduce == "add" else "prod")
@@ -380,7 +382,7 @@ class Indexing(TensorBase):
                 dim, index, values._mirrored(), "amax", include_self
             )._mirrored()
         if reduce not in ("sum", "prod", "mean", "amax"):
-            raise ValueError(
+            raise TensorError(
                 f"reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}"
             )
         op = {"prod": Ops.MUL, "amax": Ops.MAX}.get(reduce, Ops.ADD)
@@ -439,7 +441,7 @@ class Indexing(TensorBase):
         places = self._true_places(size)
         first, *others = places._unravelled(self.shape)
         rows = first.stack(*others, dim=1) if others else first.unsqueeze(1)[:, : self.ndim]
-        return rows if size is None else (places < 0).unsqueeze(1).where(fill_value, rows)
+        return rows if size is None else rows.masked_fill((places < 0).unsqueeze(1), fill_value)
 
     def one_hot(self: T, num_classes: int = -1) -> T:
         """Adds an axis that is 1 at each value and 0 elsewhere. -1 reads the largest at once."""

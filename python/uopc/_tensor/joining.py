@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from uopc._core import Ops, TensorBase, UOp
+from uopc._core import Ops, TensorBase, TensorError, UOp
 from uopc._tensor.base import Axes, T, gathered, least, most, numbers
 from uopc.dtype import ConstType, dtypes
 
@@ -43,7 +43,7 @@ class Joining(TensorBase):
         if mode == "constant":
             return self._padded(pairs, value)
         if mode not in ("reflect", "replicate", "circular"):
-            raise ValueError(
+            raise TensorError(
                 f"mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}"
             )
         result = self
@@ -59,7 +59,7 @@ class Joining(TensorBase):
                 return [numbers(pair or (0, 0)) for pair in self._pairs(given, "pad")]
         rest = self.ndim - len(given) // 2
         if len(given) % 2 or rest < 0:
-            raise ValueError(f"cannot pad the shape {self.shape} with {tuple(given)}")
+            raise TensorError(f"cannot pad the shape {self.shape} with {tuple(given)}")
         return [*[(0, 0)] * rest, *zip(given[-2::-2], given[::-2], strict=True)]
 
     def _padded(self: T, pairs: Sequence[Sequence[int]], value: ConstType = 0) -> T:
@@ -84,7 +84,7 @@ class Joining(TensorBase):
         else:
             limit = shortest - (mode == "reflect")
         if max(before, after) > limit:
-            raise ValueError(
+            raise TensorError(
                 f"axis {axis} of the shape {self.shape} is too short "
                 f"to {mode} pad by {(before, after)}"
             )
@@ -98,7 +98,7 @@ class Joining(TensorBase):
         if min(before, after) >= 0:
             return whole
         if most(before + size + after) < 0:
-            raise ValueError(f"cannot pad axis {axis} of {self.shape} by {(before, after)}")
+            raise TensorError(f"cannot pad axis {axis} of {self.shape} by {(before, after)}")
         return whole._narrow(axis, left - before, left + size + after)._alias()
 
     def _margin(self: T, axis: int, count: int, mode: str, at_end: bool) -> T:
@@ -122,7 +122,7 @@ class Joining(TensorBase):
             0 if new is None else new - old for new, old in zip(sizes, self.shape, strict=False)
         ]
         if len(sizes) != self.ndim or any(most(n) < 0 for n in extra):
-            raise ValueError(f"cannot pad the shape {self.shape} to {sizes}")
+            raise TensorError(f"cannot pad the shape {self.shape} to {sizes}")
         return self._padded([(0, n) for n in extra], value)
 
     def cat(self: T, *args: T, dim: int = 0) -> T:
@@ -140,7 +140,7 @@ class Joining(TensorBase):
         counts = numbers(repeats, args)
         counts = (1,) * (self.ndim - len(counts)) + counts
         if any(most(count) < 0 for count in counts):
-            raise ValueError(f"cannot repeat the shape {self.shape} by {counts}")
+            raise TensorError(f"cannot repeat the shape {self.shape} by {counts}")
         result = self
         if len(counts) > self.ndim:
             result = self.reshape((1,) * (len(counts) - self.ndim) + self.shape)
@@ -166,14 +166,14 @@ class Joining(TensorBase):
         if isinstance(repeats, TensorBase | Sequence | np.ndarray):
             counts, length = np.asarray(repeats), x.shape[axis]
             if counts.shape not in ((), (1,), (length,)) or (counts < 0).any():
-                raise ValueError(f"cannot repeat along axis {axis} of {x.shape} by {counts}")
+                raise TensorError(f"cannot repeat along axis {axis} of {x.shape} by {counts}")
             sources = np.arange(length, dtype=np.int32 if length < 2**31 else np.int64).repeat(
                 counts
             )
             index = x._as_tensor(sources).reshape(len(sources), *[1] * (x.ndim - axis - 1))
             return x._take(axis, index.expand(x._frame(axis, len(sources)).shape))
         if most(repeats) < 0:
-            raise ValueError(
+            raise TensorError(
                 f"cannot repeat the elements of the shape {self.shape} {repeats} times"
             )
         return x._repeated(axis, axis + 1, repeats)._alias()
@@ -184,7 +184,7 @@ class Joining(TensorBase):
             return self.flatten().roll(shifts, 0).reshape(self.shape)
         amounts, axes = numbers(shifts), numbers(dims)
         if len(amounts) != len(axes):
-            raise ValueError(f"the shifts {amounts} do not pair with the axes {axes}")
+            raise TensorError(f"the shifts {amounts} do not pair with the axes {axes}")
         result = self
         for amount, axis in zip(amounts, map(self._axis, axes), strict=True):
             if self.ndim and most(size := self.shape[axis]):
@@ -197,9 +197,9 @@ class Joining(TensorBase):
         """Each vector spread along the axes of the others. "xy" exchanges the first two axes."""
         vectors = tensors_in(self, args)
         if indexing not in ("ij", "xy"):
-            raise ValueError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
+            raise TensorError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
         if any(vector.ndim > 1 for vector in vectors):
-            raise ValueError(f"meshgrid() takes vectors, not {[v.shape for v in vectors]}")
+            raise TensorError(f"meshgrid() takes vectors, not {[v.shape for v in vectors]}")
         shape = [math.prod(vector.shape) for vector in vectors]
         grids = [
             vector.reshape(shape[i], *[1] * (len(shape) - i - 1)).expand(shape)
@@ -213,7 +213,7 @@ _Tensor = TypeVar("_Tensor", bound=Joining)
 
 def _first_of(tensors: Sequence[_Tensor]) -> _Tensor:
     if not tensors:
-        raise ValueError("there must be at least one tensor")
+        raise TensorError("there must be at least one tensor")
     return _checked(tensors[0])
 
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from uopc._core import TensorBase, standardized
+from uopc._core import TensorBase, TensorError, standardized
 from uopc._tensor.attention import Attention
 from uopc._tensor.base import Axes, T, in_standard_mode
 from uopc.dtype import DTypeLike, dtypes
@@ -70,8 +70,12 @@ class Layers(TensorBase):
         dropout_p: float = 0.0,
         is_causal: bool = False,
         enable_gqa: bool = False,
+        *,
+        scale: float | None = None,
     ) -> T:
-        """`softmax(self @ key.T / sqrt(width) + attn_mask) @ value` over the last two axes.
+        """`softmax(self @ key.T * scale + attn_mask) @ value` over the last two axes.
+
+        `scale` is by default 1 / sqrt(width).
 
         A mask of bools is true where a query may attend; a query that may attend nowhere gives
         zeros. `is_causal` lets query i see the keys up to i: later values have no effect, but for
@@ -80,7 +84,7 @@ class Layers(TensorBase):
         queries' heads. The weights of 16-bit inputs are rounded to their type, as in PyTorch.
         """
         if is_causal and attn_mask is not None:
-            raise RuntimeError("give either attn_mask or is_causal, not both")
+            raise TensorError("give either attn_mask or is_causal, not both")
         if attn_mask is not None and dtypes.is_int(attn_mask.dtype):
             raise TypeError(
                 f"attn_mask must hold bools, or floats to add to the scores, not {attn_mask.dtype}"
@@ -89,15 +93,15 @@ class Layers(TensorBase):
             key, value = self._for_each_head(key), self._for_each_head(value)
         _check_chance(dropout_p)
         dropped = dropout_p if TRAINING else 0
-        attention = Attention(self, key, value, attn_mask, is_causal, dropped)
+        attention = Attention(self, key, value, attn_mask, is_causal, dropped, scale)
         return self._narrowed(attention.result())
 
     def _for_each_head(self: T, shared: T) -> T:
         if min(self.ndim, shared.ndim) < 3 or self.shape[-3] % shared.shape[-3]:
-            raise ValueError(f"the heads of {self.shape} cannot share those of {shared.shape}")
+            raise TensorError(f"the heads of {self.shape} cannot share those of {shared.shape}")
         return shared.repeat_interleave(self.shape[-3] // shared.shape[-3], -3)
 
 
 def _check_chance(p: float) -> None:
     if not 0 <= p <= 1:
-        raise ValueError(f"the chance of dropping must be from 0 to 1, not {p}")
+        raise TensorError(f"the chance of dropping must be from 0 to 1, not {p}")

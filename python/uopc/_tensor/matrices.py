@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from uopc._core import DType, Ops, TensorBase
-from uopc._tensor.base import T, accumulator, most, plain, smaller
+from uopc._core import DType, Ops, TensorBase, TensorError
+from uopc._tensor.base import T, accumulator, most, plain, result_type, smaller
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
 
@@ -23,13 +23,23 @@ class Matrices(TensorBase):
         wide = result if result is dtypes.bool else accumulator(result)
         return self._cast(result)._cast(wide), other._cast(result)._cast(wide), result
 
-    def dot(self: T, w: T, dtype: DTypeLike | None = None) -> T:
+    def dot(
+        self: T, w: T, dtype: DTypeLike | None = None, *, acc_dtype: DTypeLike | None = None
+    ) -> T:
         """The matrix product. Leading axes broadcast, and a vector loses its axis."""
-        left, right, result = self._factors(w, dtype)
+        left, right, result = self._factors(w, result_type(dtype, acc_dtype))
         return left._dot(right)._cast(result)
 
-    def matmul(self: T, x: T, reverse: bool = False, dtype: DTypeLike | None = None) -> T:
+    def matmul(
+        self: T,
+        x: T,
+        reverse: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        acc_dtype: DTypeLike | None = None,
+    ) -> T:
         """`self @ x`, or `x @ self` if reversed."""
+        dtype = result_type(dtype, acc_dtype)
         return x.dot(self, dtype) if reverse else self.dot(x, dtype)
 
     def __matmul__(self: T, other: T | np.ndarray[Any, Any]) -> T:
@@ -40,7 +50,7 @@ class Matrices(TensorBase):
 
     def _diagonal_numbers(self: T) -> T:
         if self.ndim < 2:
-            raise ValueError(f"the shape {self.shape} is not that of a matrix")
+            raise TensorError(f"the shape {self.shape} is not that of a matrix")
         frame = self._full(self.device, dtypes.bool, True, self.shape[-2:])
         # Half as many int64 fill a vector, and a Variable of the widest bounds does not need them.
         counter = dtypes.int32 if max(map(most, frame.shape)) < 2**31 else dtypes.int64
@@ -57,7 +67,7 @@ class Matrices(TensorBase):
     def diagonal(self: T, offset: int = 0, dim1: int = 0, dim2: int = 1) -> T:
         """A view of a diagonal of two axes, which are replaced by a last one."""
         if self.ndim < 2:
-            raise ValueError(f"the shape {self.shape} is not that of a matrix")
+            raise TensorError(f"the shape {self.shape} is not that of a matrix")
         (first, second), offset = self._axes((dim1, dim2)), plain(offset)
         x = self
         if (first, second) != (self.ndim - 2, self.ndim - 1):
@@ -72,7 +82,7 @@ class Matrices(TensorBase):
     def diag(self: T) -> T:
         """The matrix that has this vector as its diagonal, or a copy of this matrix's diagonal."""
         if self.ndim not in (1, 2):
-            raise ValueError(f"diag() takes a vector or a matrix, not the shape {self.shape}")
+            raise TensorError(f"diag() takes a vector or a matrix, not the shape {self.shape}")
         if self.ndim == 2:
             return self.diagonal()._alias()
         # Two inequalities, since loops are cut at those, and the gradient then skips the zeros.

@@ -8,18 +8,23 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from uopc._core import Ops, TensorBase, UOp
-from uopc._tensor.base import T, gathered, numbers, plain
+from uopc._core import Ops, TensorBase, TensorError, UOp
+from uopc._tensor.base import T, gathered, most, numbers, plain
 from uopc.dtype import dtypes
 
 _Shape = int | Sequence[int]
+_NewShape = int | None | Sequence[int | None]
 _Pairs = Sequence[Sequence[int] | None]
 
 
 class Movement(TensorBase):
-    def reshape(self: T, shape: _Shape, *args: int) -> T:
-        """The same elements in another shape, in which one size may be -1."""
+    def reshape(self: T, shape: _NewShape, *args: int | None) -> T:
+        """The same elements in another shape. One size may be -1, and None keeps that axis's."""
         sizes = gathered(shape, args)
+        if None in sizes:
+            if None in sizes[self.ndim :]:
+                raise TensorError(f"the shape {self.shape} has no size for a None of {sizes}")
+            sizes = tuple([self.shape[i] if n is None else n for i, n in enumerate(sizes)])
         if -1 in sizes:
             sizes = self._inferred(sizes)
         return self._move(Ops.RESHAPE, sizes)
@@ -36,19 +41,19 @@ class Movement(TensorBase):
         total, known = math.prod(old), math.prod(given)
         is_plain = not isinstance(total + known, UOp)
         if -1 in given or (is_plain and (known <= 0 or total % known)):
-            raise ValueError(f"cannot reshape {self.shape} to {sizes}")
+            raise TensorError(f"cannot reshape {self.shape} to {sizes}")
         return tuple([total // known if size == -1 else size for size in sizes])
 
-    def view(self: T, *shape: Any) -> T:
+    def view(self: T, shape: _NewShape = (), *args: int | None) -> T:
         """The same as reshape()."""
-        return self.reshape(*shape or ((),))
+        return self.reshape(shape, *args)
 
-    def expand(self: T, shape: _Shape, *args: int) -> T:
-        """Repeats axes of length 1, and adds leading ones. A size of -1 keeps the axis as it is."""
+    def expand(self: T, shape: _NewShape, *args: int | None) -> T:
+        """Repeats axes of length 1, and adds leading ones. -1 or None keeps an axis as it is."""
         sizes = gathered(shape, args)
         old = (-1,) * (len(sizes) - self.ndim) + self.shape
         return self._move(
-            Ops.EXPAND, [old[i] if size == -1 else size for i, size in enumerate(sizes)]
+            Ops.EXPAND, [old[i] if n is None or n == -1 else n for i, n in enumerate(sizes)]
         )
 
     def permute(self: T, order: _Shape, *args: int) -> T:
@@ -72,7 +77,7 @@ class Movement(TensorBase):
 
     def _pairs(self: T, pairs: _Pairs, verb: str) -> _Pairs:
         if len(pairs) != self.ndim:
-            raise ValueError(f"cannot {verb} the shape {self.shape} with {tuple(pairs)}")
+            raise TensorError(f"cannot {verb} the shape {self.shape} with {tuple(pairs)}")
         return pairs
 
     def shrink(self: T, arg: _Pairs) -> T:
@@ -88,24 +93,33 @@ class Movement(TensorBase):
         """The shape, or the length of one axis."""
         return self.shape if dim is None else self._length(dim)
 
+    @property
+    def max_shape(self: T) -> tuple[int, ...]:
+        """The shape with each Variable at its upper bound."""
+        return tuple(map(most, self.shape))
+
+    def max_numel(self: T) -> int:
+        """The number of elements in `max_shape`."""
+        return math.prod(self.max_shape)
+
     def split(self: T, sizes: _Shape, dim: int = 0) -> tuple[T, ...]:
         """Views of consecutive pieces, of the given lengths or all but the last of one length."""
         axis, length, sizes = self._axis(dim), self._length(dim), plain(sizes)
         if not isinstance(sizes, Sequence):
             if sizes < 0 or (sizes == 0 and length):
-                raise ValueError(f"cannot split the shape {self.shape} into pieces of {sizes}")
+                raise TensorError(f"cannot split the shape {self.shape} into pieces of {sizes}")
             sizes = [min(sizes, length - at) for at in range(0, length or 1, sizes or 1)]
         ends = list(itertools.accumulate(map(plain, sizes), initial=0))
         if isinstance(rest := length - ends[-1], UOp):
             rest = rest.ssimplify()
         if not rest == 0:
-            raise ValueError(f"the sizes {sizes} do not add up to axis {dim} of {self.shape}")
+            raise TensorError(f"the sizes {sizes} do not add up to axis {dim} of {self.shape}")
         return tuple([self._narrow(axis, *span) for span in itertools.pairwise(ends)])
 
     def chunk(self: T, chunks: int, dim: int = 0) -> tuple[T, ...]:
         """split() into at most `chunks` pieces."""
         if chunks <= 0:
-            raise ValueError(f"cannot split the shape {self.shape} into {chunks} chunks")
+            raise TensorError(f"cannot split the shape {self.shape} into {chunks} chunks")
         length, chunks = self._length(dim), operator.index(chunks)
         return self.split(-(-length // chunks) if length else [0] * chunks, dim)
 
@@ -140,7 +154,7 @@ class Movement(TensorBase):
         """Joins the axes from `start_dim` to `end_dim` inclusive."""
         start, end = self._axis(start_dim), self._axis(end_dim) + 1
         if start >= end:
-            raise ValueError(f"cannot flatten from axis {start_dim} back to {end_dim}")
+            raise TensorError(f"cannot flatten from axis {start_dim} back to {end_dim}")
         shape = self.shape
         return self._move(Ops.RESHAPE, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 

@@ -5,8 +5,18 @@ from __future__ import annotations
 import math
 import operator
 
-from uopc._core import DType, Ops, TensorBase, in_standard_float_mode, moments
-from uopc._tensor.base import FLOATS, RANGES, Axes, Operand, T, accumulator, most
+from uopc._core import DType, Ops, TensorBase, TensorError, in_standard_float_mode, moments
+from uopc._tensor.base import (
+    FLOATS,
+    RANGES,
+    Axes,
+    Operand,
+    T,
+    accumulator,
+    either,
+    most,
+    result_type,
+)
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 _WIDE = frozenset((dtypes.float32, dtypes.float64, dtypes.int64, dtypes.uint64))
@@ -47,19 +57,31 @@ class Reductions(TensorBase):
         shape = self.shape
         return math.prod(shape if axis is None else [shape[i] for i in self._axes(axis)])
 
-    def sum(self: T, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> T:
+    def sum(
+        self: T,
+        axis: Axes = None,
+        keepdim: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        acc_dtype: DTypeLike | None = None,
+    ) -> T:
         """The sum. Floats are accumulated in at least 32 bits, and then cast back.
 
         That of integers is 64 bits wide, unless their dtype and count prove that 32 hold it.
-        With `dtype`, the values are first cast to it, and so is the result.
+        With `dtype`, or `acc_dtype`, the values are first cast to it, and so is the result.
         """
-        return self._accumulated(Ops.ADD, axis, keepdim, dtype)
+        return self._accumulated(Ops.ADD, axis, keepdim, result_type(dtype, acc_dtype))
 
     def prod(
-        self: T, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None
+        self: T,
+        axis: Axes = None,
+        keepdim: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
+        acc_dtype: DTypeLike | None = None,
     ) -> T:
         """The product, accumulated as sum() is."""
-        return self._accumulated(Ops.MUL, axis, keepdim, dtype)
+        return self._accumulated(Ops.MUL, axis, keepdim, result_type(dtype, acc_dtype))
 
     def max(self: T, axis: Axes = None, keepdim: bool = False) -> T:
         """The largest value, or NaN if there is one."""
@@ -141,16 +163,28 @@ class Reductions(TensorBase):
         """std() and mean()."""
         return self.std(axis, keepdim, correction), self.mean(axis, keepdim)
 
+    def norm(
+        self: T, p: float | str = 2, dim: Axes = None, keepdim: bool = False, *, axis: Axes = None
+    ) -> T:
+        """The `p`-norm along `dim`, or `axis`, of the elements as one vector. "fro" means 2."""
+        if isinstance(p, str) and p != "fro":
+            raise TensorError(f"p must be a number or 'fro', not {p!r}")
+        p = 2 if isinstance(p, str) else p
+        x, dim = self._widened(), either(dim, axis, "dim or axis")
+        if p == 0:
+            norm = x.ne(0).sum(dim, keepdim).cast(x.dtype)
+        elif math.isinf(p):
+            norm = x.abs().max(dim, keepdim) if p > 0 else x.abs().min(dim, keepdim)
+        elif p == 1:
+            norm = x.abs().sum(dim, keepdim)
+        else:
+            norm = (x * x if p == 2 else x.abs() ** p).sum(dim, keepdim)._root_flat_at_zero(p)
+        return self._narrowed(norm)
+
     def normalize(self: T, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> T:
         """Divides by the `p`-norm along `dim`, or by `eps` if that is larger."""
         x = self._widened()
-        if p == 0:
-            norm = x.ne(0).sum(dim, keepdim=True).cast(x.dtype)
-        elif math.isinf(p):
-            norm = x.abs().max(dim, keepdim=True) if p > 0 else x.abs().min(dim, keepdim=True)
-        else:
-            norm = (x * x if p == 2 else x.abs() ** p).sum(dim, keepdim=True)._root_flat_at_zero(p)
-        return self._narrowed(x / norm.clamp(eps))
+        return self._narrowed(x / x.norm(p, dim, keepdim=True).clamp(eps))
 
     def _peak(self: T, axes: tuple[int, ...]) -> T:
         """The largest value, to subtract before exp(). It cancels, so it needs no gradient."""

@@ -56,4 +56,4 @@ class Scans(TensorBase):
         places = gaps._positions(axis)
         counts = (places <= gaps._positions(axis + 1)) & (places != winners.unsqueeze(axis))
         rest = counts.where(counts.where(gaps, 0).exp(), 0).sum(axis)
-        return (peaks + rest._log1p()).contiguous()
+        return (peaks + rest.log1p()).contiguous()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from uopc._core import TensorBase, formula, routine
+from uopc._core import TensorBase, TensorError, formula, routine
 from uopc._tensor.base import FLOATS, T, accumulator, most
 from uopc.dtype import dtypes
 
@@ -68,7 +70,7 @@ class Sorting(TensorBase):
         if not self.ndim:
             return None, self.zeros_like(dtype=dtypes.int32)
         if most(self.shape[axis]) >= 2**31:
-            raise ValueError(f"cannot sort 2**31 elements or more, as in the shape {self.shape}")
+            raise TensorError(f"cannot sort 2**31 elements or more, as in the shape {self.shape}")
         if count == 0 or not self._has_routines():
             return None, self._order_by_kernels(axis, descending, count)
         rows, is_last = self.detach()._cast(accumulator(self.dtype)), axis == self.ndim - 1
@@ -104,7 +106,31 @@ class Sorting(TensorBase):
         axis = self._axis(dim)
         length = most(self.shape[axis]) if self.ndim else 1
         if not 0 <= k <= length:
-            raise ValueError(f"cannot take {k} values along axis {dim} of the shape {self.shape}")
+            raise TensorError(f"cannot take {k} values along axis {dim} of the shape {self.shape}")
         if self.ndim:
             self._narrow(axis, 0, k)  # raises if a Variable makes the axis too short
         return self._first_in_order(axis, largest, k)
+
+    def searchsorted(self: T, values: Any, side: str | None = None, *, right: bool = False) -> T:
+        """Where in this rising last axis each value would go: before its equals, or to the right.
+
+        A vector serves values of any shape. Otherwise all axes but the last are those of `values`.
+        """
+        if side not in (None, "left", "right") or (right and side == "left"):
+            raise TensorError(f"side must be 'left' or 'right' and suit {right=}, not {side!r}")
+        is_plain = self.dtype in FLOATS and isinstance(values, int | float | list | tuple)
+        wanted = self._as_tensor(values, accumulator(self.dtype) if is_plain else None).detach()
+        rows, is_batch = self.detach(), self.ndim > 1
+        if not self.ndim or (is_batch and self.shape[:-1] != wanted.shape[:-1]):
+            raise TensorError(f"cannot search the shape {self.shape} for values of {wanted.shape}")
+        length, last = self.shape[-1], self.ndim - 1
+        count = wanted.const_like(0, rows._positions(last).dtype)
+        for bit in reversed(range(most(length).bit_length())):
+            probe = count + ((1 << bit) - 1)
+            met = rows._take(last, probe) if is_batch else rows._gather([probe])
+            passed = ~wanted._precedes(met) if right or side == "right" else met._precedes(wanted)
+            count = (passed & (probe < length)).where(probe + 1, count)
+        return count
+
+    def _precedes(self: T, other: T) -> T:
+        return (self < other) | other.isnan() & ~self.isnan()

@@ -6,9 +6,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from uopc._core import TensorBase
+from uopc._core import TensorBase, TensorError
 from uopc._tensor.base import FLOATS, T
-from uopc.device import Device
+from uopc.device import Device, DeviceLike
 from uopc.dtype import dtypes
 
 
@@ -40,7 +40,7 @@ class Updates(TensorBase):
         """Takes the value, dtype and device of `x`, which has the same shape. A view becomes a
         tensor of its own."""
         if self.shape != x.shape:
-            raise ValueError(f"cannot replace a tensor of shape {self.shape} by one of {x.shape}")
+            raise TensorError(f"cannot replace a tensor of shape {self.shape} by one of {x.shape}")
         return self._become(x)
 
     def clone(self: T, device: str | None = None) -> T:
@@ -48,7 +48,7 @@ class Updates(TensorBase):
         moved = self if device is None else self.to(device)
         return self._clone() if moved is self else moved._alias()
 
-    def to(self: T, device: str | None) -> T:
+    def to(self: T, device: DeviceLike) -> T:
         """The same value on another device, or this tensor if it is there already.
 
         One whose `requires_grad` was set to False stays so.
@@ -56,13 +56,27 @@ class Updates(TensorBase):
         name = Device.canonicalize(device)
         return self if name == self.device else self._copy_to(name)
 
-    def to_(self: T, device: str | None) -> T:
+    def to_(self: T, device: DeviceLike) -> T:
         """Moves this tensor, and its gradient, to a device."""
         if Device.canonicalize(device) == self.device:
             return self
         if self.grad is not None:
             self.grad = self.grad.to(device)
         return self._become(self.to(device))
+
+    def shard(self: T, devices: DeviceLike, axis: int | None = None) -> T:
+        """to() the one device that is listed. Several raise NotImplementedError."""
+        self._axes(axis)
+        return self.to(devices)
+
+    def shard_(self: T, devices: DeviceLike, axis: int | None = None) -> T:
+        """shard() in place, as to_() is."""
+        self._axes(axis)
+        return self.to_(devices)
+
+    def shard_like(self: T, y: T) -> T:
+        """to() the device of `y`."""
+        return self.to(y.device)
 
     @property
     def is_param(self: T) -> bool:

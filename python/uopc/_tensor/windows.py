@@ -11,12 +11,19 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from uopc._core import Ops, TensorBase, convolve, is_gpu, mark_windows, resample
-from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain, smaller
+from uopc._core import Ops, TensorBase, TensorError, convolve, is_gpu, mark_windows, resample
+from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain, result_type, smaller
+from uopc._tensor.taps import Grid, cubic, linear_bytes
 from uopc.dtype import ConstType, DType, DTypeLike, dtypes, least_upper_dtype
 
 _Sizes = int | Sequence[int]
 _Pairs = list[tuple[int, int]]
+_NEAREST = ("nearest", "nearest-exact")
+_MODES = {
+    **dict.fromkeys(("linear", "bilinear", "trilinear"), "linear"),
+    **dict.fromkeys(("cubic", "bicubic"), "cubic"),
+    **{mode: mode for mode in _NEAREST},
+}
 
 
 def _each(given: _Sizes, count: int, name: str, least: int = 1) -> tuple[int, ...]:
@@ -24,7 +31,7 @@ def _each(given: _Sizes, count: int, name: str, least: int = 1) -> tuple[int, ..
         return (given,) * count
     sizes = tuple(map(operator.index, gathered(given, ())))
     if len(sizes) not in (1, count) or min(sizes) < least:
-        raise ValueError(f"{name} must be 1 or {count} integers of at least {least}, not {given}")
+        raise TensorError(f"{name} must be 1 or {count} integers of at least {least}, not {given}")
     return sizes * (count // len(sizes))
 
 
@@ -35,7 +42,7 @@ def _padding(given: _Sizes, count: int) -> _Pairs:
     if len(sizes) == 2 * count:
         return list(zip(sizes[-2::-2], sizes[::-2], strict=True))
     if len(sizes) not in (1, count):
-        raise ValueError(f"padding must be 1, {count} or {2 * count} integers, not {given}")
+        raise TensorError(f"padding must be 1, {count} or {2 * count} integers, not {given}")
     return [(size, size) for size in sizes * (count // len(sizes))]
 
 
@@ -66,7 +73,7 @@ class _Windows(NamedTuple):
         ):
             fits &= most(size) + before + most(after) > (n - 1) * gap
         if not fits:
-            raise ValueError(
+            raise TensorError(
                 f"a window that spans {tuple(self.spans)} does not fit in the shape "
                 f"{shape} padded by {self.padding}"
             )
@@ -90,9 +97,8 @@ class _Windows(NamedTuple):
         return self._replace(padding=padding)
 
 
-def _grid(old: int, new: int, mode: str, align_corners: bool) -> tuple[int, int, int]:
-    """Element i is at (i * step + start) / unit in the source. Returns those three."""
-    if mode != "linear":
+def _grid(old: int, new: int, mode: str, align_corners: bool) -> Grid:
+    if mode in _NEAREST:
         return 2 * old, old if mode == "nearest-exact" else 0, 2 * new
     return (old - 1, 0, max(new - 1, 1)) if align_corners else (2 * old, old - new, 2 * new)
 
@@ -107,6 +113,10 @@ class Windows(TensorBase):
             inside = self._full(self.device, dtypes.bool, True, self.shape)._unfolded(windows)
             x = inside.where(x, self._full(self.device, self.dtype, fill, ()))
         return mark_windows(x, self, windows.slides)
+
+    def _pool(self: T, k_: Sequence[int], stride: _Sizes = 1, dilation: _Sizes = 1) -> T:
+        """_windows() with no padding, under the name by which tinygrad's models call it."""
+        return self._windows(_Windows.of(k_, stride, dilation, 0))
 
     def _unfolded(self: T, windows: _Windows) -> T:
         x, first = self, self.ndim - len(windows.lengths)
@@ -123,7 +133,7 @@ class Windows(TensorBase):
             and weight.shape[0] % groups == 0
             and self.shape[1] == (weight.shape[0] if is_transposed else weight.shape[1] * groups)
         ):
-            raise ValueError(
+            raise TensorError(
                 f"weights of shape {weight.shape} in {groups} groups do not suit an input of "
                 f"shape {self.shape}"
             )
@@ -137,11 +147,14 @@ class Windows(TensorBase):
         dilation: _Sizes = 1,
         padding: _Sizes = 0,
         dtype: DTypeLike | None = None,
+        *,
+        acc_dtype: DTypeLike | None = None,
     ) -> T:
         """Correlates (batch, channels, ...) with weights of (outputs, channels / groups, ...).
 
         The batch axis may be left out.
         """
+        dtype = result_type(dtype, acc_dtype)
         x, w, result = self._factors(weight, dtype)
         if x.ndim == w.ndim - 1 >= 2:
             arguments = (weight, bias, groups, stride, dilation, padding, dtype)
@@ -159,7 +172,7 @@ class Windows(TensorBase):
             return self._cast(result)
         outputs = self.shape[1]
         if bias.shape != (outputs,):
-            raise ValueError(f"a bias of shape {bias.shape} does not suit {outputs} outputs")
+            raise TensorError(f"a bias of shape {bias.shape} does not suit {outputs} outputs")
         return (self + bias._move(Ops.RESHAPE, (outputs, *[1] * (self.ndim - 2))))._cast(result)
 
     def conv_transpose2d(
@@ -248,7 +261,7 @@ class Windows(TensorBase):
         windows = _Windows.of(kernel_size, stride, dilation, padding)
         count = len(windows.lengths)
         if indices.shape != self.shape or self.ndim < count:
-            raise ValueError(f"cannot unpool the shape {self.shape} by indices of {indices.shape}")
+            raise TensorError(f"cannot unpool the shape {self.shape} by indices of {indices.shape}")
         axes = zip(
             self.shape[-count:], windows.strides, windows.spans, windows.padding, strict=True
         )
@@ -258,24 +271,37 @@ class Windows(TensorBase):
         return zeros.scatter(-1, indices.flatten(-count), self.flatten(-count)).unflatten(-1, sizes)
 
     def interpolate(self: T, size: _Sizes, mode: str = "linear", align_corners: bool = False) -> T:
-        """Resamples the last axes to `size`, by "linear", "nearest" or "nearest-exact"."""
+        """Resamples the last axes to `size`, by "linear", "cubic", "nearest" or "nearest-exact".
+
+        "bilinear", "trilinear" and "bicubic" name the first two too. Integers are rounded and
+        saturate. As in PyTorch, "linear" rounds uint8 after each axis, from the last to the first.
+        """
         sizes = numbers(size)
-        if mode not in ("linear", "nearest", "nearest-exact"):
-            raise ValueError(f"mode must be 'linear', 'nearest' or 'nearest-exact', not {mode!r}")
-        if align_corners and mode != "linear":
-            raise ValueError(f"align_corners needs the mode 'linear', not {mode!r}")
+        if mode not in _MODES:
+            raise TensorError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
+        mode, blends = _MODES[mode], mode not in _NEAREST
+        if align_corners and not blends:
+            raise TensorError(f"align_corners needs the mode 'linear' or 'cubic', not {mode!r}")
         if not 0 < len(sizes) <= self.ndim or min(map(most, sizes + self.shape[-len(sizes) :])) < 1:
-            raise ValueError(f"cannot resample the shape {self.shape} to {sizes}")
-        x = self._widened() if mode == "linear" else self
-        # Only the last axis needs gathers, so it goes when the other axes are at their shortest.
-        passes = sorted(
-            enumerate(sizes, self.ndim - len(sizes)),
-            key=lambda job: (most(job[1]) > most(self.shape[job[0]])) * (self.ndim - 1 - job[0]),
-        )
-        x, stores = x._alias(), False
+            raise TensorError(f"cannot resample the shape {self.shape} to {sizes}")
+        in_bytes = mode == "linear" and self.dtype is dtypes.uint8
+        in_floats = blends and not in_bytes
+        passes = list(enumerate(sizes, self.ndim - len(sizes)))
+        if in_bytes:
+            passes.reverse()
+        else:
+            # Only the last axis needs gathers, so it goes when the others are at their shortest.
+            passes.sort(
+                key=lambda job: (most(job[1]) > most(self.shape[job[0]])) * (self.ndim - 1 - job[0])
+            )
+        x, stores = (self._widened() if in_floats else self)._alias(), False
         for axis, new in passes:
-            if not (old := self.shape[axis]) == new:
-                grid = _grid(old, new, mode, align_corners)
-                x = resample(x.contiguous() if stores else x, axis, new, grid, mode == "linear")
-                stores = mode == "linear" or most(new) > most(old)
-        return (x.round() if mode == "linear" and self.dtype not in FLOATS else x)._cast(self.dtype)
+            if (old := self.shape[axis]) == new:
+                continue
+            job = (x.contiguous() if stores else x, axis, new, _grid(old, new, mode, align_corners))
+            if mode == "cubic":
+                x = cubic(*job)
+            else:
+                x = linear_bytes(*job) if in_bytes else resample(*job, blends)
+            stores = blends or most(new) > most(old)
+        return (x.round() if in_floats and self.dtype not in FLOATS else x)._cast(self.dtype)
