@@ -27,10 +27,6 @@ def _check_limit(name: str, limit: Tensor | float) -> None:
         raise ValueError(f"{name} must be at least 0, not {limit}")
 
 
-def _norm(x: Tensor, order: float) -> Tensor:
-    return x.abs().max() if order == math.inf else (x.abs() ** order).sum() ** (1 / order)
-
-
 @in_standard_mode
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
@@ -50,8 +46,8 @@ def clip_grad_norm_(
     if not (grads := [grad for grad in _grads(parameters) if grad.numel()]):
         return Tensor(0.0)
     device = grads[0].device
-    norms = [_norm(grad.detach()._widened(), order).to(device) for grad in grads]
-    total = _norm(Tensor.stack(*norms), order).contiguous()
+    norms = [grad.detach()._widened().norm(order).to(device) for grad in grads]
+    total = Tensor.stack(*norms).norm(order).contiguous()
     if error_if_nonfinite and not math.isfinite(value := total.item()):
         raise RuntimeError(f"the gradients cannot be clipped: their norm is non-finite ({value})")
     scale = (max_norm / (total + 1e-6)).minimum(1).reshape(()).contiguous()
