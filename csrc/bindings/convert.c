@@ -241,7 +241,12 @@ Map values_of(PyObject *variables) {
   return values;
 }
 
+PyObject *computing_device(PyObject *name) {
+  bool is_file = !PyUnicode_CheckExact(name) && PyObject_HasAttrString(name, "host");
+  return is_file ? own(PyObject_GetAttrString(name, "host")) : name;
+}
+
 Device *device_of(PyObject *name) {
   if (!PyUnicode_Check(name)) wrong_type("the name of a device", name);
-  return device_named(arg_of(own(PyUnicode_FromObject(name))));
+  return device_named(arg_of(own(PyUnicode_FromObject(computing_device(name)))));
 }

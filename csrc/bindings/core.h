@@ -154,6 +154,8 @@ bool variable_admits(const UOp *variable, Arg number);
 const char *out_of_bounds_message(const UOp *variable, Arg number);
 // A CONST for each variable of a dict, checked against its bounds. The dict may be NULL or None.
 Map values_of(PyObject *variables);
+// A name stands for itself, but that of a mapped file for the device that computes with it.
+PyObject *computing_device(PyObject *name);
 Device *device_of(PyObject *name);
 
 PyObject *wrap_dtype(DType dtype);

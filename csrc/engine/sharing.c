@@ -59,7 +59,7 @@ void leave_shared_memory(Tensor *root) {
 }
 
 Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_t *strides,
-                      void *first, Resource *lender) {
+                      void *first, Resource *lender, bool is_constant) {
   check_rank(shape.box->count);
   Draft draft;
   draft_init(&draft, shape.box->items, (int)shape.box->count);
@@ -74,9 +74,10 @@ Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_
   draft.offset = arg_int(-lowest);
   UOp *memory = buffer_node(device->name, highest - lowest + 1, dtype);
   (device_is_host(device) ? buffer_borrow : gpu_borrow)(buffer_of(memory), start - skew, lender);
-  memory->tensor->reads_shared = true;
+  if (is_constant) buffer_of(memory)->is_shared = false;
+  memory->tensor->reads_shared = !is_constant;
   Tensor *tensor = make_tensor(tensor_through(memory, tracker_of(draft_finish(&draft))));
-  tensor->is_sharer = true;
+  tensor->is_sharer = !is_constant;
   return tensor;
 }
 
@@ -124,6 +125,11 @@ UOp *reinterpret_memory(UOp *node, DType dtype, Arg shape) {
   buffer_borrow(buffer_of(memory), start, &lender->resource);
   memory->tensor->reads_shared = buffer_of(memory)->is_shared = source->is_shared;
   return tensor_move(memory, OP_RESHAPE, shape);
+}
+
+Resource *lender_of(Tensor *tensor) {
+  const Buffer *buffer = stored_buffer(root_of(tensor)->node);
+  return buffer ? buffer->lender : NULL;
 }
 
 // The memory that strides can describe the tensor in, or NULL.

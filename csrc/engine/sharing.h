@@ -9,8 +9,12 @@
 // Reads the memory of the host or of a GPU with addresses in place, and retains the `lender` that
 // owns it for as long as it does. `first` is the element at index 0, and the strides are in
 // elements. No size may be 0.
+// If the lender promises that it `is_constant`, copies of the tensor may go on reading it.
 Tensor *borrow_tensor(const Device *device, DType dtype, Arg shape, const int64_t *strides,
-                      void *first, Resource *lender);
+                      void *first, Resource *lender, bool is_constant);
+
+// What borrow_tensor() was given for the memory that the tensor reads, or NULL.
+Resource *lender_of(Tensor *tensor);
 
 // Computes the tensor, and gives the buffer that it lies in, with the one unmasked view that
 // reads it. NULL if there is none. The buffer is claimed; use_storage() keeps it for longer.

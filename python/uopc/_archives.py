@@ -1,4 +1,5 @@
-"""Unpacking files on disk. Damage raises one of DAMAGE, and nothing leaves the target."""
+"""Checking archives, and unpacking them on disk. Damage raises one of DAMAGE, and nothing leaves
+the target."""
 
 from __future__ import annotations
 
@@ -24,15 +25,22 @@ def decompress(source: Path, target: Path) -> None:
         shutil.copyfileobj(stream, file)
 
 
+def check_tar_end(archive: tarfile.TarFile) -> None:
+    """tarfile takes a damaged header for the end, and stops short of a compressor's checksum."""
+    assert archive.fileobj is not None
+    archive.fileobj.seek(archive.offset)
+    if len(block := archive.fileobj.read(tarfile.BLOCKSIZE)) < tarfile.BLOCKSIZE:
+        raise ValueError("the archive is truncated")
+    if any(block):
+        raise ValueError(f"the archive has a damaged header at byte {archive.offset}")
+    while archive.fileobj.read(2**20):
+        pass
+
+
 def _extract_tar(source: Path, folder: Path) -> None:
     with tarfile.open(source) as archive:
         archive.extractall(folder, filter="data")
-        # tarfile takes a damaged header for the end, and stops short of a compressor's checksum.
-        assert archive.fileobj is not None
-        if any(archive.fileobj.read(tarfile.BLOCKSIZE)):
-            raise tarfile.ReadError("the archive has a damaged header")
-        while archive.fileobj.read(2**20):
-            pass
+        check_tar_end(archive)
 
 
 def _extract_zip(source: Path, folder: Path) -> None:

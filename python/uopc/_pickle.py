@@ -56,9 +56,7 @@ def load_tensor(
 ) -> Tensor:
     """`array` holds bfloat16 as uint16."""
     check_format(version, "Tensor")
-    tensor = kind._from_array(array, device)
-    if dtype is dtypes.bfloat16:
-        tensor = tensor.bitcast(dtype).realize()
+    tensor = kind._from_array(array, device, dtype is dtypes.bfloat16)
     tensor.requires_grad, tensor.grad = requires_grad, grad
     return tensor
 

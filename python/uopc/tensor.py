@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from uopc._tensor.calls import Calls
 from uopc._tensor.creation import Creation
 from uopc._tensor.decompositions import Decompositions
 from uopc._tensor.elementwise import Elementwise
-from uopc._tensor.exchange import Exchange
+from uopc._tensor.exchange import Exchange, is_pytorch_tensor
+from uopc._tensor.files import Files, is_file_name
 from uopc._tensor.formulas import Formulas
 from uopc._tensor.functions import Functions
 from uopc._tensor.indexing import Indexing
@@ -124,6 +126,7 @@ class Tensor(
     Decompositions,
     Elementwise,
     Exchange,
+    Files,
     Formulas,
     Functions,
     Indexing,
@@ -145,6 +148,7 @@ class Tensor(
     `data` is a number, nested sequences, bytes or any library's array, and is copied. Python's
     numbers become `dtypes.default_int`, or 64 bits wide if they need to, or `dtypes.default_float`.
     An array keeps its type. A number that the dtype cannot hold raises OverflowError.
+    A `pathlib.Path` gives the file's bytes, or elements of `dtype`, mapped and not copied.
 
     `Tensor.training` is the setting TRAINING. `Tensor.no_grad` is NO_GRAD, under which results
     carry no gradients; `Tensor.no_grad()` sets it for a `with` block or a decorated function.
@@ -161,6 +165,9 @@ class Tensor(
         requires_grad: builtins.bool | None = None,
     ):
         wanted = None if dtype is None else to_dtype(dtype)
+        if device is not None and is_file_name(device):
+            self._open_written(Tensor(data, dtype=wanted), device)
+            return
         if isinstance(data, Tensor | UOp):
             source = (
                 data
@@ -170,6 +177,13 @@ class Tensor(
             source = source if device is None else source.to(device)
         elif isinstance(data, ConstType) and not isinstance(data, np.generic):
             source = self.full((), data, device=device, dtype=wanted)
+        elif isinstance(data, os.PathLike):
+            if device is None and not requires_grad:
+                self._open_path(data, wanted or dtypes.uint8)
+                return
+            source = Tensor(data, dtype=wanted).to(device)
+        elif is_pytorch_tensor(data):
+            source = self._from_pytorch(data, Device.canonicalize(device))
         else:
             array, wanted = _array_of(data, wanted)
             source = self._from_array(array, Device.canonicalize(device))

@@ -127,7 +127,7 @@ METHOD(clear_programs) {
 METHOD(canonical_device) {
   PyObject *name;
   unpack(call, "canonical_device(name)", &name);
-  return PyUnicode_FromString(device_canonical_name(string_of(name)));
+  return PyUnicode_FromString(device_canonical_name(string_of(computing_device(name))));
 }
 
 METHOD(is_gpu) {

@@ -91,24 +91,30 @@ static UOp *copy_of_array(PyArrayObject *array, const Device *device, DType dtyp
   return tensor_filled_by(device, dtype, shape_of_array(array), fill_from_array, array);
 }
 
-UOp *tensor_from_array(PyObject *object, const Device *device) {
+UOp *tensor_from_array(PyObject *object, const Device *device, bool is_bfloat16) {
   PyArrayObject *array = (PyArrayObject *)object;
   DType dtype = dtype_of_array(array);
   if (dtype == DT_BFLOAT16) {
     const char *bits = PyArray_ISNOTSWAPPED(array) ? "=u2" : PY_LITTLE_ENDIAN ? ">u2" : "<u2";
     array = (PyArrayObject *)own(PyObject_CallMethod(object, "view", "s", bits));
   }
+  if (is_bfloat16 && dtype == DT_UINT16) dtype = DT_BFLOAT16;
   return copy_of_array(array, device, dtype);
 }
 
 typedef struct {
   Resource resource;
   PyObject *array;
+  PyObject *file; // the name that tensors over it give as their device, or NULL
 } Lender;
 
-static void destroy_lender(Resource *lender) { Py_XDECREF(((Lender *)lender)->array); }
+static void destroy_lender(Resource *lender) {
+  Py_XDECREF(((Lender *)lender)->array);
+  Py_XDECREF(((Lender *)lender)->file);
+}
 
-Tensor *tensor_over_array(PyObject *object, const Device *device, bool is_bfloat16) {
+Tensor *tensor_over_array(PyObject *object, const Device *device, bool is_bfloat16,
+                          bool is_constant) {
   PyArrayObject *array = (PyArrayObject *)object;
   DType dtype = dtype_of_array(array);
   if (is_bfloat16 && dtype == DT_UINT16) dtype = DT_BFLOAT16;
@@ -121,7 +127,22 @@ Tensor *tensor_over_array(PyObject *object, const Device *device, bool is_bfloat
     strides[axis] = PyArray_STRIDE(array, axis) / PyArray_ITEMSIZE(array);
   Lender *lender = resource_new(sizeof *lender, destroy_lender);
   lender->array = Py_NewRef(object);
-  return borrow_tensor(device, dtype, shape, strides, PyArray_BYTES(array), &lender->resource);
+  return borrow_tensor(device, dtype, shape, strides, PyArray_BYTES(array), &lender->resource,
+                       is_constant);
+}
+
+Tensor *tensor_over_file(PyObject *array, PyObject *file, bool is_bfloat16) {
+  Tensor *tensor = tensor_over_array(array, device_of(file), is_bfloat16, false);
+  Lender *lender = (Lender *)lender_of(tensor);
+  if (!lender) fail(ERROR_VALUE, "a file's elements must be aligned, and there must be some");
+  lender->file = Py_NewRef(file);
+  tensor->is_file = true;
+  return tensor;
+}
+
+PyObject *file_of(Tensor *tensor) {
+  const Lender *lender = root_of(tensor)->is_file ? (Lender *)lender_of(tensor) : NULL;
+  return lender ? lender->file : NULL;
 }
 
 static PyObject *copy_of_tensor(UOp *node) {

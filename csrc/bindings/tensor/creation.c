@@ -46,18 +46,19 @@ METHOD(empty) {
 }
 
 METHOD(from_array) {
-  PyObject *a[2];
-  unpack(call, "_from_array(array, device)", a);
+  PyObject *a[3];
+  unpack(call, "_from_array(array, device, [is_bfloat16])", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
-  return instance(call, tensor_from_array(a[0], device_of(a[1])));
+  return instance(call, tensor_from_array(a[0], device_of(a[1]), truth_of(a[2], false)));
 }
 
 METHOD(over_array) {
-  PyObject *a[3];
-  unpack(call, "_over_array(array, device, is_bfloat16)", a);
+  PyObject *a[4];
+  unpack(call, "_over_array(array, device, is_bfloat16, [is_constant])", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
-  return wrap_tensor((PyTypeObject *)call->self,
-                     tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false)));
+  return wrap_tensor(
+      (PyTypeObject *)call->self,
+      tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false), truth_of(a[3], false)));
 }
 
 METHOD(from_uop) {

@@ -160,7 +160,7 @@ METHOD(import_memory) {
   import->managed = managed_in(a[1]);
   PyCapsule_SetName(a[1], import->managed.plain ? "used_dltensor" : "used_dltensor_versioned");
   return wrap_tensor((PyTypeObject *)a[0],
-                     borrow_tensor(device, dtype, shape, strides, first, &import->resource));
+                     borrow_tensor(device, dtype, shape, strides, first, &import->resource, false));
 }
 
 // Giving a GPU's memory

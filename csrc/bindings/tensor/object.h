@@ -62,12 +62,17 @@ extern PyGetSetDef autograd_properties[];
 extern PyMethodDef autograd_methods[];
 
 // arrays.c
-UOp *tensor_from_array(PyObject *array, const Device *device);
+UOp *tensor_from_array(PyObject *array, const Device *device, bool is_bfloat16);
 PyObject *tensor_to_array(PyObject *tensor);
 // These two share memory where they can, and otherwise copy. bfloat16 comes out as uint16, and
 // goes in as that if `is_bfloat16`. The second gives None where it would copy and may not.
-Tensor *tensor_over_array(PyObject *array, const Device *device, bool is_bfloat16);
+Tensor *tensor_over_array(PyObject *array, const Device *device, bool is_bfloat16,
+                          bool is_constant);
 PyObject *array_over_tensor(Tensor *tensor, bool may_copy);
+// `file` is a FileDevice of _tensor/files.py. The second gives it back, borrowed, for that tensor
+// and its views, and NULL for any other.
+Tensor *tensor_over_file(PyObject *array, PyObject *file, bool is_bfloat16);
+PyObject *file_of(Tensor *tensor);
 // Over its memory, which it must not outlive. The scope owns it.
 PyObject *array_over_operand(const RoutineOperand *operand);
 extern PyBufferProcs tensor_buffer_procs;

@@ -9,7 +9,8 @@ static bool read_operand(PyObject *value, Tensor *like, Arg *operand) {
   else if (is_uop(value))
     *operand = arg_uop(tensor_scalar(tensor_device(outline_of(like)), uop_of(value)));
   else if (is_array(value))
-    *operand = arg_uop(tensor_from_array(value, device_named(tensor_device(outline_of(like)))));
+    *operand =
+        arg_uop(tensor_from_array(value, device_named(tensor_device(outline_of(like))), false));
   else if (read_number(value, operand))
     return true;
   else if (!PyLong_Check(value))

@@ -176,6 +176,10 @@ METHOD(detach) {
 METHOD(assign_method) {
   PyObject *given;
   unpack(call, "_assign(x)", &given);
+  if (file_of(self_of(call))) {
+    check_may_change(self_of(call), "assign to");
+    return PyObject_CallMethod(call->self, "_write_file", "(O)", given);
+  }
   assign_tensor(self_of(call), tensor_of(given));
   return Py_NewRef(call->self);
 }
@@ -188,6 +192,28 @@ METHOD(become) {
     replace_tensor(self_of(call), tensor_of(given));
   else
     initialise_object(call->self, copy);
+  return Py_NewRef(call->self);
+}
+
+// For Python that reads what no guard of a replay can see.
+METHOD(refuse_replay) {
+  unpack(call, "_refuse_replay()", NULL);
+  refuse_in_recording("open a file or read memory at an address");
+  Py_RETURN_NONE;
+}
+
+METHOD(open_file) {
+  PyObject *a[4];
+  unpack(call, "_open_file(array, file, is_bfloat16, shape)", a);
+  if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
+  Arg shape = sizes_of(a[3]);
+  Tensor *tensor = tensor_over_file(a[0], a[1], truth_of(a[2], false));
+  for (uint32_t axis = 0; axis < shape.box->count; axis++)
+    if (size_is(arg_item(shape, axis), 0)) // the array has one element all the same
+      tensor = move_tensor(tensor, OP_SHRINK, TUPLE(TUPLE(arg_int(0), arg_int(0))));
+  tensor = move_tensor(tensor, OP_RESHAPE, shape);
+  if (tensor_in(call->self)) fail(ERROR_RUNTIME, "only a new Tensor can open a file");
+  initialise_object(call->self, tensor);
   return Py_NewRef(call->self);
 }
 
@@ -214,7 +240,10 @@ METHOD(as_array) {
 static UOp *outline(const Call *call) { return outline_of(self_of(call)); }
 
 GETTER(get_lazydata) { return wrap_uop(node_of(self_of(call))); }
-GETTER(get_device) { return wrap_arg(tensor_device(outline(call))); }
+GETTER(get_device) {
+  PyObject *file = file_of(self_of(call));
+  return file ? Py_NewRef(file) : wrap_arg(tensor_device(outline(call)));
+}
 GETTER(find_dtype) { return wrap_dtype(outline(call)->dtype); }
 GETTER(find_ndim) { return PyLong_FromLong(tensor_view(outline(call)).rank); }
 
@@ -319,6 +348,8 @@ static PyMethodDef methods[] = {
     ENTRY("_copy_to", copy_to, NULL),
     ENTRY("_assign", assign_method, NULL),
     ENTRY("_become", become, NULL),
+    ENTRY("_refuse_replay", refuse_replay, NULL),
+    ENTRY("_open_file", open_file, NULL),
     {0}};
 
 // A type has one table of each kind, and several files contribute to this one's.

@@ -5,8 +5,8 @@ enum { FEW_TENSORS = 8 };
 Traits traits_of(Tensor *tensor) {
   UOp *node = peek_node(tensor);
   return (Traits){plain_tracker(node), node->tensor->device,
-                  node->dtype << 8 | tensor->grad_request << 2 | node->tensor->is_tracked << 1 |
-                      tensor->is_read_only};
+                  node->dtype << 8 | root_of(tensor)->is_file << 4 | tensor->grad_request << 2 |
+                      node->tensor->is_tracked << 1 | tensor->is_read_only};
 }
 
 ptrdiff_t argument_position(const ReplayArguments *arguments, const Tensor *tensor) {

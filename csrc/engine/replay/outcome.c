@@ -56,6 +56,7 @@ static void note_effects(Outcome *outcome, size_t index) {
     refuse_in_recording(
         "change the shape, dtype, device or requires_grad of a tensor from outside");
   if (stand_in->node != binding->first_node) {
+    if (root_of(binding->original)->is_file) refuse_in_recording("assign to a tensor on disk");
     bool is_leaf = stand_in->grad_request == GRAD_REQUIRED;
     UOp *value = is_leaf ? stand_in->node->src[0] : stand_in->node;
     input->new_value = (ptrdiff_t)add_product(outcome, value, value->tensor->is_tracked);

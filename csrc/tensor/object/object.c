@@ -287,5 +287,6 @@ void forget_views(Tensor *root) {
 void sever(Tensor *tensor) {
   peek_node(tensor);
   tensor->is_sharer = root_of(tensor)->is_sharer;
+  tensor->is_file = root_of(tensor)->is_file;
   end_if_unused(leave_root(tensor));
 }

@@ -32,6 +32,7 @@ struct Tensor {
   bool is_read_only, is_detached; // of a view
   bool is_forgotten;              // of a view: it has no node, and neither has any after it
   bool is_sharer;        // of a root: its memory was given to, or came from, another library
+  bool is_file;          // of a root: its memory maps a file, which only the host program writes
   bool has_copied_views; // of a root: some may read a copy of their part, by tensor_part_of()
   bool may_have_history; // which list it is in
   bool has_unread_grad;  // of a stand-in

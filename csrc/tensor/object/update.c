@@ -11,6 +11,7 @@ void write_value(Tensor *tensor, UOp *value) {
   if (tensor->is_read_only)
     fail(ERROR_VALUE, "cannot assign to a view of shape %s that repeats elements: clone() it first",
          tensor_shape_string(old));
+  if (root_of(tensor)->is_file) fail(ERROR_RUNTIME, "only assign() can change a tensor on disk");
   if (value->tensor->device != old->tensor->device)
     fail(ERROR_RUNTIME, "cannot assign a value on %s to a tensor on %s",
          arg_chars(tensor_device(value)), arg_chars(tensor_device(old)));
@@ -46,6 +47,6 @@ void replace_value(Tensor *tensor, UOp *value) {
   while (!is_alike && tensor->first_view) sever(tensor->first_view);
   if (!dtype_is_float(value->dtype) && tensor->grad_request == GRAD_REQUIRED)
     tensor->grad_request = GRAD_UNSET;
-  tensor->is_sharer = false;
+  tensor->is_sharer = tensor->is_file = false;
   set_value(tensor, tensor_alias(value));
 }

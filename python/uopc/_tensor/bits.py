@@ -7,6 +7,7 @@ import operator
 
 from uopc._core import DType, Ops, TensorBase, TensorError, resolve
 from uopc._tensor.base import UNSIGNED, T
+from uopc._tensor.files import FileDevice
 from uopc.dtype import DTypeLike, dtypes, to_dtype
 
 
@@ -36,6 +37,8 @@ class Bits(TensorBase):
             if wanted is dtypes.bool:
                 return self.bitcast(dtypes.uint8).cast(wanted)
             return self.cast(dtypes.uint8).bitcast(wanted)
+        if type(self.device) is FileDevice and (on_disk := self._file_bitcast(wanted)) is not None:
+            return on_disk
         old, new = self.dtype.itemsize, wanted.itemsize
         if old == new:
             return self._bits_as(wanted)

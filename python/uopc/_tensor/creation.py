@@ -9,6 +9,7 @@ from typing import Any
 
 from uopc._core import TensorBase, TensorError, UOp
 from uopc._tensor.base import T, gathered, in_standard_mode, numbers
+from uopc._tensor.files import is_file_name
 from uopc.device import Device, is_dtype_supported
 from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
@@ -95,8 +96,10 @@ class Creation(TensorBase):
         dtype: DTypeLike | None = None,
         requires_grad: bool | None = None,
     ) -> T:
-        """New memory, holding whatever it held before."""
+        """New memory, holding whatever it held before, or on "disk:PATH" the start of a file."""
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
+        if device is not None and is_file_name(device):
+            return cls.__new__(cls)._open_named(device, chosen, shape_of(shape))
         memory = cls._empty(Device.canonicalize(device), chosen, shape_of(shape))
         return memory._as_leaf(requires_grad)
 

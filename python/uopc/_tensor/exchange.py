@@ -5,16 +5,19 @@ from __future__ import annotations
 import importlib
 import math
 import operator
+import sys
+from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 from uopc import _core
-from uopc._core import JitError, TensorBase, UOp, in_standard_float_mode, sym_infer
-from uopc._tensor.base import T
+from uopc._core import DType, JitError, TensorBase, UOp, in_standard_float_mode, sym_infer
+from uopc._tensor.base import T, gathered
+from uopc._tensor.files import FileDevice, checked_shape, storage_type
 from uopc.device import Device
-from uopc.dtype import ConstType, dtypes
+from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
 
 _DLPACK_CPU = (1, 0)
 _CUDA, _ROCM = 2, 10
@@ -23,6 +26,12 @@ _HOST_READS = {1, 3, 11, 13}  # plain, pinned and managed memory
 _OWN_STREAM = {_CUDA: 1, _ROCM: 0}
 _NO_STREAMS = {_CUDA: (0,), _ROCM: (1, 2)}
 _EDGE_ITEMS = 3
+PYTORCH_DTYPES: dict[str, DType] = {
+    f"torch.{name}": getattr(dtypes, name)
+    for name in "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 "
+    "float64".split()
+}
+_FIRST_ADDRESS = 4096  # no system maps the first page
 
 
 class _Producer:
@@ -52,7 +61,48 @@ def _device_at(place: tuple[int, int]) -> str:
     return Device.DEFAULT
 
 
+def is_pytorch_tensor(value: object) -> bool:
+    return hasattr(value, "__torch_function__") and hasattr(value, "resolve_neg")
+
+
+def check_pytorch_tensor(x: Any) -> None:
+    if x.is_meta or str(x.dtype) not in PYTORCH_DTYPES:
+        raise TypeError(f"a Tensor cannot hold PyTorch's {x.dtype} on {x.device}")
+
+
 class Exchange(TensorBase):
+    @classmethod
+    def _from_pytorch(cls: type[T], x: Any, device: str) -> T:
+        """Its value, in memory that may still be PyTorch's."""
+        check_pytorch_tensor(x)
+        # DLPack has no word for gradients, sparse layouts or a pending negation.
+        return cls.from_dlpack(x.detach().to_dense().resolve_neg(), device)
+
+    @classmethod
+    def from_blob(
+        cls: type[T],
+        ptr: int,
+        shape: int | Sequence[int],
+        *,
+        dtype: DTypeLike | None = None,
+        device: str | None = None,
+    ) -> T:
+        """A tensor that reads row-major host memory at an address, and never writes to it.
+
+        The memory must outlast all that is computed from it lazily. On a GPU, this is a copy.
+        """
+        import ctypes
+
+        cls.__new__(cls)._refuse_replay()
+        chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
+        sizes, address = checked_shape(gathered(shape, ())), operator.index(ptr)
+        length = math.prod(sizes) * chosen.itemsize
+        if length and not _FIRST_ADDRESS <= address <= sys.maxsize - length:
+            raise ValueError(f"there cannot be {length} bytes at the address {address:#x}")
+        memory = (ctypes.c_char * length).from_address(address) if length else b""
+        array = np.frombuffer(memory, storage_type(chosen)).reshape(sizes)
+        return cls._over_array(array, Device.canonicalize(device), chosen is dtypes.bfloat16)
+
     @classmethod
     def from_dlpack(cls: type[T], x: Any, device: str | None = None) -> T:
         """A tensor that reads the memory of another library's array, and never writes to it.
@@ -90,6 +140,7 @@ class Exchange(TensorBase):
             min(array.strides, default=0) < 0  # which neither PyTorch nor JAX can take
             or (prefers_dense and not _is_dense(array))
             or not (is_versioned or array.flags.writeable)  # only a version has the flag for that
+            or type(self.device) is FileDevice  # PyTorch ignores the flag, and a write would crash
         )
         if not is_copied and (is_awkward if copy is None else copy):
             array, is_copied = array.copy(), True
@@ -172,7 +223,8 @@ class Exchange(TensorBase):
     def __reduce__(self: T) -> tuple[Any, ...]:
         from uopc._pickle import load_tensor
 
-        fields = (self._exported(None, ValueError), self.dtype, self.device, self.requires_grad)
+        device = Device.canonicalize(self.device)  # a file's elements are stored, and not its name
+        fields = (self._exported(None, ValueError), self.dtype, device, self.requires_grad)
         return load_tensor, (1, type(self), *fields, self.grad), vars(self) or None
 
     def _shown_values(self: T, prefix: str) -> str:

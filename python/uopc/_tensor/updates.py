@@ -8,6 +8,7 @@ from typing import Any
 
 from uopc._core import TensorBase, TensorError
 from uopc._tensor.base import FLOATS, T
+from uopc._tensor.files import FileDevice, is_file_name
 from uopc.device import Device, DeviceLike
 from uopc.dtype import dtypes
 
@@ -54,10 +55,16 @@ class Updates(TensorBase):
         One whose `requires_grad` was set to False stays so.
         """
         name = Device.canonicalize(device)
-        return self if name == self.device else self._copy_to(name)
+        if name == self.device and not is_file_name(name):
+            return self
+        if type(self.device) is FileDevice or is_file_name(name):
+            return self._to_or_from_file(device)
+        return self._copy_to(name)
 
     def to_(self: T, device: DeviceLike) -> T:
         """Moves this tensor, and its gradient, to a device."""
+        if is_file_name(device):
+            raise ValueError(f"a tensor cannot move to a file in place: use to({device!r})")
         if Device.canonicalize(device) == self.device:
             return self
         if self.grad is not None:

@@ -1,9 +1,7 @@
-"""Finding a model's tensors by name, replacing them, and keeping them in safetensors files."""
+"""Finding a model's tensors by name, replacing them, and keeping them in files."""
 
 from __future__ import annotations
 
-import math
-import os
 import sys
 import types
 from collections import ChainMap
@@ -12,22 +10,40 @@ from typing import Any
 
 import numpy as np
 
-from uopc.dtype import dtypes
+from uopc._tensor.exchange import check_pytorch_tensor, is_pytorch_tensor
+from uopc._tensor.files import FileDevice
 from uopc.engine.jit import TinyJit
+from uopc.nn._bytes import TensorIO
+from uopc.nn._members import tar_extract, zip_extract
+from uopc.nn._pytorch import torch_load
+from uopc.nn._safetensors import (
+    inverse_safe_dtypes,
+    safe_dtypes,
+    safe_load,
+    safe_load_metadata,
+    safe_save,
+)
+from uopc.nn._unpickle import Placeholder
 from uopc.tensor import Tensor
 
 __all__ = [
     "OptionalTensors",
+    "Placeholder",
+    "TensorIO",
     "get_parameters",
     "get_state_dict",
+    "inverse_safe_dtypes",
     "load_state_dict",
+    "safe_dtypes",
     "safe_load",
+    "safe_load_metadata",
     "safe_save",
+    "tar_extract",
+    "torch_load",
+    "zip_extract",
 ]
 
-_VERSION_KEY, _VERSION = "uopc_format_version", "1"
 _CODE = TinyJit, type, types.ModuleType, types.FunctionType, types.MethodType
-_LOADABLE = frozenset("BOOL I8 U8 I16 U16 I32 U32 I64 U64 F16 BF16 F32 F64".split())
 
 
 class OptionalTensors(dict[int, Tensor]):
@@ -88,12 +104,14 @@ def _sources(
         raise KeyError(f"the state dict lacks {_listed(missing)}")
     for name in names:
         value, shape = state_dict[name], targets[name].shape
-        if not isinstance(value, Tensor | np.ndarray):
+        if is_pytorch_tensor(value):
+            check_pytorch_tensor(value)
+        elif not isinstance(value, Tensor | np.ndarray):
             raise TypeError(f"{name} must be a Tensor or an array, not {type(value).__name__}")
         if isinstance(value, np.ndarray):
             Tensor(np.empty(0, value.dtype))  # raises if no dtype can hold it
-        if value.shape != shape and {value.shape, shape} != {(), (1,)}:
-            raise ValueError(f"{name} has the shape {shape}, but {value.shape} in the state dict")
+        if (given := tuple(value.shape)) != shape and {given, shape} != {(), (1,)}:
+            raise ValueError(f"{name} has the shape {shape}, but {given} in the state dict")
     return names
 
 
@@ -113,6 +131,13 @@ def _optional_entries(
     return places, zeros
 
 
+def _present_value(entry: Any) -> Any:
+    """An entry may be one of the model's own tensors, which is about to change."""
+    if not isinstance(entry, Tensor):
+        return entry
+    return entry.detach() if isinstance(entry.device, FileDevice) else Tensor(entry.detach())
+
+
 def _listed(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
@@ -128,7 +153,9 @@ def load_state_dict(
     """Gives the model's tensors the values and dtypes of those named alike, and returns them.
 
     They keep their identity, device and `requires_grad`, and share memory with `state_dict` until
-    either changes. If a shape differs, or `strict` is set and a tensor is missing, nothing is
+    either changes. Arrays, PyTorch's tensors and tensors on disk are copied.
+
+    If a shape differs, or `strict` is set and a tensor is missing, nothing is
     loaded. Other entries are ignored. `consume` removes entries as they are used, and `verbose`
     writes a summary to stderr.
     """
@@ -140,11 +167,7 @@ def load_state_dict(
     for name, (tensors, index) in places.items():
         tensors[index] = targets[name]
     unused = [name for name in state_dict if name not in targets]
-    # An entry may be one of the model's own tensors, which is about to change.
-    values = {
-        name: Tensor(value.detach()) if isinstance(value := entries[name], Tensor) else value
-        for name in names
-    }
+    values = {name: _present_value(entries[name]) for name in names}
     for name in names:
         target = targets[name]
         target.replace(Tensor(values.pop(name), target.device).reshape(target.shape).contiguous())
@@ -157,76 +180,3 @@ def load_state_dict(
         summary = f"loaded {len(loaded)} tensors, {sum(t.nbytes() for t in loaded) / 1e6:.1f} MB"
         print(summary + (f"; ignored {_listed(unused)}" if unused else ""), file=sys.stderr)
     return loaded
-
-
-def _libraries() -> tuple[Any, Any]:
-    try:
-        import ml_dtypes  # safetensors needs it for bfloat16 arrays
-        import safetensors.numpy
-    except ImportError as error:
-        raise ImportError(f"{error}: weight files need `pip install 'uopc[weights]'`") from error
-    return safetensors, ml_dtypes.bfloat16
-
-
-def safe_load(fn: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """The tensors of a safetensors file, read into the memory of the default device."""
-    safetensors, bfloat16 = _libraries()
-
-    def tensor_of(array: np.ndarray[Any, Any]) -> Tensor:
-        if array.dtype == bfloat16:
-            return Tensor(array.view(np.uint16)).bitcast(dtypes.bfloat16).realize()
-        return Tensor(array)
-
-    try:
-        # A mapping would keep the file's pages in the process, beside their copies.
-        with safetensors.safe_open(fn, "numpy", backend="pread") as file:
-            if (version := (file.metadata() or {}).get(_VERSION_KEY, _VERSION)) != _VERSION:
-                raise ValueError(f"{fn} is in format {version}, and this uopc reads {_VERSION}")
-            entries = {name: file.get_slice(name) for name in file.keys()}
-            for name, entry in entries.items():
-                if entry.get_dtype() not in _LOADABLE:
-                    raise TypeError(f"{name} in {fn} is {entry.get_dtype()}, which has no dtype")
-            # Each exists twice for a moment, so the large ones come while there is room.
-            order = sorted(entries, key=lambda name: -math.prod(entries[name].get_shape()))
-            tensors = {name: tensor_of(file.get_tensor(name)) for name in order}
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"cannot read {fn} as safetensors: {error}") from error
-    return {name: tensors[name] for name in entries}
-
-
-def safe_save(
-    tensors: Mapping[str, Tensor],
-    fn: str | os.PathLike[str],
-    metadata: Mapping[str, str] | None = None,
-) -> None:
-    """Writes a safetensors file, which takes the place of an existing one only once it is whole."""
-    import shutil
-    import tempfile
-
-    safetensors, bfloat16 = _libraries()
-    for name, tensor in tensors.items():
-        if not isinstance(name, str) or not isinstance(tensor, Tensor):
-            raise TypeError(f"expected names and Tensors, got {name!r}: {type(tensor).__name__}")
-    if "__metadata__" in tensors:
-        raise ValueError("the format reserves the name '__metadata__'")
-    for key, text in (metadata or {}).items():
-        if not isinstance(key, str) or not isinstance(text, str):
-            raise TypeError(f"metadata must be text, not {key!r}: {text!r}")
-    arrays = {
-        name: tensor.bitcast(dtypes.uint16).numpy().view(bfloat16)
-        if tensor.dtype is dtypes.bfloat16
-        else tensor.numpy()
-        for name, tensor in tensors.items()
-    }
-    path = os.path.realpath(fn)
-    with tempfile.TemporaryDirectory(prefix=".uopc-", dir=os.path.dirname(path)) as folder:
-        draft = os.path.join(folder, "draft")
-        try:
-            safetensors.numpy.save_file(arrays, draft, {**(metadata or {}), _VERSION_KEY: _VERSION})
-        except safetensors.SafetensorError as error:
-            raise OSError(f"cannot write {fn}: {error}") from error
-        with open(draft, "rb") as written:
-            os.fsync(written.fileno())
-        if os.path.exists(path):
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
