@@ -88,6 +88,13 @@ def test_a_function_with_contexts_of_its_own_is_replayed(device):
     assert halve.why_not_replayed is None
 
 
+def test_a_function_that_reads_a_tuning_setting_sees_it_change(device):
+    scale = TinyJit(lambda x: x * (2 if helpers.WINO else 3))
+    for wino, expected in [(0, 3), (1, 2), (0, 3)]:
+        with Context(WINO=wino):
+            assert [scale(Tensor([1])).item() for _ in range(4)] == [expected] * 4
+
+
 def test_tuning_settings_change_no_result(device):
     x, weight = Tensor.randn(1, 4, 8, 8).realize(), Tensor.randn(4, 4, 3, 3).realize()
     expected = x.conv2d(weight).exp().numpy()
