@@ -186,6 +186,14 @@ def test_the_members_of_an_archive(kind, tmp_path):
             extract(Tensor(data[:length]))
 
 
+def test_a_compression_bomb_is_refused():
+    zeros = {"zeros": bytes(150 << 20)}
+    with pytest.raises(ValueError, match="bomb"):
+        zip_extract(Tensor(zipped(zeros, zipfile.ZIP_DEFLATED)))
+    with pytest.raises(ValueError, match="bomb"):
+        tar_extract(Tensor(tarred(zeros, "gz")))
+
+
 @pytest.mark.filterwarnings("ignore:Overlapped entries")
 @pytest.mark.parametrize("kind", ["zip", "pickle", "legacy", "safetensors", "deflated", "tar."])
 def test_damage_gives_tensors_that_can_be_read_or_an_error(kind):

@@ -168,6 +168,13 @@ def test_saving_over_a_mapped_file_leaves_what_was_loaded(path):
     assert [loaded["ramp"][-1].item(), negated["ramp"][-1].item()] == [2**20 - 1, 1 - 2**20]
 
 
+def test_what_is_loaded_from_a_copy_needs_no_file(path):
+    large_file(path)
+    loaded = safe_load(Tensor(path).to("CPU"))
+    path.write_bytes(b"")
+    assert loaded["ramp"][-1].item() == 2**20 - 1
+
+
 def test_a_file_in_memory_is_loaded_and_its_metadata_read(path):
     safe_save({"a": Tensor([1, 2])}, path, {"epoch": 3, "note": "3", "format": "np"})
     file, start, header = safe_load_metadata(path)
