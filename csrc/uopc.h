@@ -114,6 +114,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 // Functions on the host as steps of a plan
 #include "runtime/routine.h"
 #include "tensor/graph/routine.h"
+#include "tensor/graph/slots.h"
 
 // The compiler's stages one by one, for tools that look at them or add rules
 #include "codegen/lower/linearize.h"

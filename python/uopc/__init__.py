@@ -10,6 +10,7 @@ from uopc._transforms import checkpoint, custom_gradient, vmap
 from uopc.device import Device
 from uopc.dtype import dtypes
 from uopc.engine.jit import TinyJit
+from uopc.function import function
 from uopc.helpers import Context, GlobalCounters, getenv
 from uopc.ops import UOp
 from uopc.tensor import Tensor
@@ -31,6 +32,7 @@ __all__ = [
     "dtypes",
     "fetch",
     "fori_loop",
+    "function",
     "getenv",
     "jit",
     "nn",

@@ -80,6 +80,7 @@ static bool has_keyword(const Call *call, const char *name) {
   return false;
 }
 
+METHOD(make_param) { return made_in_python(call, "param"); }
 METHOD(make_special) { return made_in_python(call, "special"); }
 METHOD(make_placeholder) { return made_in_python(call, "placeholder"); }
 
@@ -431,6 +432,7 @@ PyMethodDef uop_methods[] = {
     STATIC_ENTRY("special", make_special,
                  "In a custom kernel, the number of the work group on one axis."),
     STATIC_ENTRY("placeholder", make_placeholder, "In a custom kernel, memory with a shape."),
+    STATIC_ENTRY("param", make_param, "param(slot, dtype, shape, device): see Tensor.as_param."),
     STATIC_ENTRY("new_buffer", make_buffer, "A BUFFER unlike any other."),
     STATIC_ENTRY(
         "tracker", make_tracker,

@@ -64,13 +64,33 @@ METHOD(call_hand_built) {
   UOpList nodes = operands_of(given);
   UOp **after = tensor_call_hand_built(uop_of(a[0]), nodes.items, nodes.count);
   for (size_t i = 0; i < nodes.count; i++) {
-    PyObject *result = own(new_tensor(Py_TYPE(PyTuple_GET_ITEM(given, i)), tensor_alias(after[i])));
+    PyTypeObject *type = Py_TYPE(PyTuple_GET_ITEM(given, i));
+    PyObject *result =
+        after[i] == nodes.items[i] ? Py_None : own(new_tensor(type, tensor_alias(after[i])));
     check_python(PyList_Append(results, result) == 0);
   }
   return Py_NewRef(results);
 }
 
-PyMethodDef formula_functions[] = {ENTRY("call_kernel", call_hand_built, NULL),
+METHOD(slot_like) {
+  PyObject *a[2];
+  unpack(call, "slot_like(tensor, slot)", a);
+  return new_tensor(Py_TYPE(a[0]), tensor_slot(outline_of(tensor_of(a[0])), integer_of(a[1])));
+}
+
+METHOD(fill_slots) {
+  PyObject *a[2];
+  unpack(call, "fill_slots(body, tensors)", a);
+  PyObject *given = items_of(a[1]);
+  UOpList nodes = operands_of(given);
+  if (!nodes.count) fail(ERROR_TYPE, "a call needs a Tensor");
+  UOp *value = tensor_fill_slots(uop_of(a[0]), nodes.items, nodes.count);
+  return new_tensor(Py_TYPE(PyTuple_GET_ITEM(given, 0)), tensor_alias(value));
+}
+
+PyMethodDef formula_functions[] = {ENTRY("slot_like", slot_like, NULL),
+                                   ENTRY("fill_slots", fill_slots, NULL),
+                                   ENTRY("call_kernel", call_hand_built, NULL),
                                    ENTRY("formula", formula, NULL),
                                    ENTRY("moments", moments, NULL),
                                    ENTRY("deviations", deviations, NULL),

@@ -44,7 +44,7 @@ static UOp *copy_of_base(Canonical *canonical, Map *placeholders, UOp *node) {
   if (stored) return placeholder_for(canonical, placeholders, stored);
   if (node->op == OP_PARAMETER)
     fail(ERROR_VALUE, "cannot read a value that depends on the state or the rows of a loop, the "
-                      "rows of a vmap, or what a custom gradient is given: its "
+                      "rows of a vmap, as_param(), or what a custom gradient is given: its "
                       "body is traced once, without them. Return it, or branch on it with cond");
   if (tensor_is_generated(node))
     return node->src[1]->op == OP_IOTA

@@ -309,3 +309,8 @@ def special(end: Any, name: str) -> UOp:
     if name not in ("gidx0", "gidx1", "gidx2"):
         raise NotImplementedError(f"special() gives gidx0, gidx1 and gidx2, not {name!r}")
     return UOp(Ops.PLACEHOLDER, dtypes.int32, (UOp(Ops.SPECIAL, dtypes.int32, (), (name, end)),))
+
+
+def param(slot: int, dtype: DType, shape: Sequence[Any] = (), device: str | None = None) -> Any:
+    """UOp.param(slot, dtype, shape, device), which is a Tensor so that it has Tensor's methods."""
+    return uopc.Tensor.zeros(shape, dtype=dtype, device=device).as_param(slot)

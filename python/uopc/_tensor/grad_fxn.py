@@ -1,0 +1,87 @@
+"""Gradients that are stated as tinygrad's `grad_fxn` states them, in terms of custom_gradient.
+
+Where tinygrad hands out nodes that have Tensor's methods, this hands out Tensors.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from uopc._core import UOp
+from uopc._transforms import custom_gradient
+from uopc.tensor import Tensor
+
+
+class _Argument(Tensor):
+    _afterwards: Tensor | None = None
+
+    def after(self, call: Call) -> Tensor:
+        """What it holds once the call is done."""
+        if self._afterwards is None or not isinstance(call, Call):
+            raise TypeError("after() is for an item of call.src, and takes that call")
+        return self._afterwards
+
+
+class Call(NamedTuple):
+    """What a `grad_fxn` is told: `src` has the function, and then each argument."""
+
+    src: tuple[Any, ...]
+
+    @staticmethod
+    def of(function: Any, before: Sequence[Tensor], after: Sequence[Tensor]) -> Call:
+        arguments = [_Argument(tensor) for tensor in before]
+        for argument, tensor in zip(arguments, after, strict=True):
+            argument._afterwards = tensor
+        return Call((function, *arguments))
+
+
+def _gradients_taken(grad_fxn: Callable[..., Any], most: int) -> int:
+    for count in range(most, 1, -1):
+        try:
+            inspect.signature(grad_fxn).bind(*[None] * count, call=None)
+        except TypeError:
+            continue
+        return count
+    return min(most, 1)
+
+
+def _covered(grad_fxn: Callable[..., Any], outputs: Sequence[Any]) -> list[int]:
+    """The places of the outputs whose gradients it gets: the floats, as far as it takes them."""
+    places = [i for i, x in enumerate(outputs) if isinstance(x, Tensor) and x.is_floating_point()]
+    return places[: _gradients_taken(grad_fxn, len(places))]
+
+
+def _backward_of(grad_fxn: Callable[..., Any], call: Call) -> Callable[[list[Tensor]], Any]:
+    def backward(slopes: list[Tensor]) -> list[Any]:
+        stated = grad_fxn(*slopes, call=call) if len(slopes) > 1 else grad_fxn(*slopes, call)
+        if not isinstance(stated, tuple | list) or len(stated) != len(call.src) - 1:
+            raise TypeError(
+                f"grad_fxn must return a tuple with a gradient, or None, for each of "
+                f"{len(call.src) - 1} tensors"
+            )
+        return [Tensor(x) if isinstance(x, UOp) else x for x in stated]
+
+    return backward
+
+
+def with_grad_fxn(
+    compute: Callable[[Sequence[Tensor]], tuple[Sequence[Any], Call]],
+    tensors: Sequence[Tensor],
+    grad_fxn: Callable[..., Any],
+) -> tuple[list[Any], dict[int, Tensor]]:
+    """The outputs that `compute` makes of the tensors, and by their places, those that it covers
+    again, with the stated gradient."""
+    outputs: list[Any] = []
+    places: list[int] = []
+
+    @custom_gradient
+    def ruled(*given: Tensor) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
+        values, call = compute(given)
+        outputs.extend(values)
+        places.extend(_covered(grad_fxn, values))
+        return [values[place] for place in places], _backward_of(grad_fxn, call)
+
+    values = ruled(*tensors)
+    return outputs, dict(zip(places, values, strict=True))
