@@ -92,6 +92,9 @@ static bool is_first_use(Walk *walk, const UOp *counter) {
 // The operands share no counter and the op is monotonic in each, so the extremes are at corners.
 static bool find_at_corners(Walk *walk, const UOp *node, Interval *found) {
   Interval a, b;
+  *found = (Interval){0, 0};
+  // This only keeps an access inside a loop, and is no use of its counter.
+  if (node->op == OP_MUL && uop_equals(node->src[1], 0)) return true;
   if (!find_extremes(walk, node->src[0], &a) || !find_extremes(walk, node->src[1], &b))
     return false;
   if (b.low != b.high && (node->op == OP_IDIV || node->op == OP_SHL || node->op == OP_SHR))
@@ -148,9 +151,9 @@ static void check_access(const Check *check, const UOp *access) {
 }
 
 static bool is_entered(const Check *check, const UOp *opener) {
-  return opener->op == OP_RANGE &&
-         (range_is_entered(opener) ||
-          find_span(&(Walk){.values = check->values}, opener, &(Interval){0}));
+  if (opener->op == OP_IF) return opener->src[0] == uop_bool(true);
+  return range_is_entered(opener) ||
+         find_span(&(Walk){.values = check->values}, opener, &(Interval){0});
 }
 
 static void check_listing(const Check *check) {

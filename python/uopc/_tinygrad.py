@@ -41,6 +41,8 @@ def alias() -> None:
     if "tinygrad" in sys.modules:
         raise RuntimeError("uopc cannot stand in for tinygrad, which has been imported already")
     sys.meta_path.insert(0, _Importer())
+    # Importing this module would put it in the place of the function that has its name.
+    sys.modules["tinygrad.function"] = sys.modules["uopc.function"]
 
 
 def run(command: Sequence[str], is_module: bool) -> None:

@@ -16,17 +16,14 @@ def _tensors_in(arguments: Any) -> list[Tensor]:
     """Each once."""
     from uopc.nn.state import get_parameters
 
-    tensors: list[Tensor] = []
-    for leaf in leaves_of(arguments):
-        if not isinstance(leaf, Tensor):
-            if get_parameters(leaf):
-                raise NotImplementedError(
-                    f"grad_fxn cannot cover the Tensors inside a {type(leaf).__name__}: pass them "
-                    "as arguments"
-                )
-        elif not any(leaf is tensor for tensor in tensors):
-            tensors.append(leaf)
-    return tensors
+    leaves = leaves_of(arguments)
+    for leaf in leaves:
+        if not isinstance(leaf, Tensor) and get_parameters(leaf):
+            raise NotImplementedError(
+                f"grad_fxn cannot cover the Tensors inside a {type(leaf).__name__}: pass them as "
+                "arguments"
+            )
+    return get_parameters(leaves)
 
 
 def function(
@@ -55,9 +52,8 @@ def function(
         tensors, results = _tensors_in((args, kwargs)), []
 
         def compute(given: Sequence[Tensor]) -> tuple[list[Any], Call]:
-            leaves = leaves_of((args, kwargs))
-            for old, new in zip(tensors, given, strict=True):
-                leaves = [new if leaf is old else leaf for leaf in leaves]
+            own = dict(zip(map(id, tensors), given, strict=True))
+            leaves = [own.get(id(leaf), leaf) for leaf in leaves_of((args, kwargs))]
             positional, named = rebuilt((args, kwargs), iter(leaves))
             described = Call.of(fxn, given, given)
             results.append(fxn(*positional, **named))

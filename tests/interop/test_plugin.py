@@ -86,8 +86,12 @@ PROGRAM = """
     import tinygrad.engine.jit
     import uopc
     from tinygrad import Tensor
+    from tinygrad.function import function
     from tinygrad.helpers import getenv
+    from tinygrad.uop.ops import AxisType, KernelInfo, Ops, UOp
+    from tinygrad.uop.symbolic import symbolic
 
+    assert tinygrad.function is function and UOp is uopc.UOp
     assert Tensor is uopc.Tensor and tinygrad.engine.jit is uopc.engine.jit
     assert uopc.__spec__.name == "uopc" and uopc.helpers.__spec__.name == "uopc.helpers"
     if __name__ == "__main__":

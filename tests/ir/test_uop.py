@@ -12,6 +12,7 @@ from uopc import Tensor, UOp, Variable, dtypes
 from uopc.codegen.kernel import Kernel
 from uopc.ops import GroupOp, KernelInfo, Ops, exec_alu, resolve, sym_infer
 from uopc.shape.shapetracker import ShapeTracker
+from uopc.uop.ops import smax, smin, ssimplify
 
 a, b = Variable("a", 0, 9), Variable("b", -4, 4)
 x, y = (Variable(name, -math.inf, math.inf, dtypes.float) for name in "xy")
@@ -362,3 +363,20 @@ def test_deep_graphs_need_no_recursion():
     assert repr(chain).count("Ops.SIN") == 100_000 == chain.render().lower().count("sin")
     del chain
     assert live_nodes() == before
+
+
+def test_extremes_of_sizes():
+    n = Variable("n", 2, 5)
+    assert (smax(1, n), smin([n, 9]), smin(3, 4), smax(n, 7), ssimplify(n * 0)) == (n, n, 3, 7, 0)
+    assert [sym_infer(smin(n, 4), {"n": value}) for value in (3, 5)] == [3, 4]
+
+
+def test_the_buffer_of_a_tensor():
+    x = Tensor([1, 2, 3]) + 1
+    assert not x.uop.is_realized
+    with pytest.raises(RuntimeError, match="has no buffer"):
+        _ = x.uop.buffer
+    assert x.realize().uop.buffer.as_buffer().cast("i").tolist() == [2, 3, 4]
+    assert x[1:].uop.is_realized
+    with pytest.raises(RuntimeError, match="is a view"):
+        _ = x[1:].uop.buffer

@@ -333,3 +333,22 @@ def test_a_recording_is_for_one_default_device(monkeypatch):
     for name in ("CPU", "INTERP", "CPU"):
         monkeypatch.setattr(Device, "DEFAULT", name)
         assert [jitted().device for _ in range(3)] == [name] * 3
+
+
+def test_prune_changes_nothing_and_calls_are_counted():
+    weight = Tensor([1.0, 2.0]).realize()
+
+    @TinyJit(prune=True)
+    def shifted(x):
+        return (weight * 2).contiguous() + x
+
+    assert shifted.prune and shifted.captured is None
+    for n in range(4):
+        weight.assign(Tensor([n, 2.0])).realize()
+        assert shifted(Tensor([1.0, n])).tolist() == [2 * n + 1, 4 + n]
+    assert shifted.why_not_replayed is None and shifted.cnt == 4
+    assert len(shifted.captured) == len(shifted.jit_cache) > 0
+    shifted.reset()
+    assert shifted.cnt == 0 and shifted.captured is None
+    with pytest.raises(TypeError, match="prunes"):
+        TinyJit(abs, prunes=True)

@@ -94,6 +94,15 @@ def test_a_placeholder_describes_its_tensor():
     assert run(kernel, Tensor(0.0), Tensor(A).half()) == A[2, 1]
 
 
+def test_grouped_stores_read_the_earlier_values():
+    def swap(a, b):
+        i = UOp.range(2, 0)
+        return UOp.group(a[i].store(b[i]), b[i].store(a[i])).end(i).sink()
+
+    results = Tensor([1, 2]).custom_kernel(Tensor([3, 4]), fxn=swap)
+    assert [x.tolist() for x in results] == [[3, 4], [1, 2]]
+
+
 def test_an_unrolled_kernel_may_be_long():
     def kernel(out):
         for step in range(300):
@@ -108,6 +117,16 @@ def second_use(out, a):
     return out[k].store(a[0, k] - a[0, k].reduce(k, arg=Ops.MAX)).end(k).sink()
 
 
+def straying_later(out, a):
+    i = UOp.range(5, 0)
+    return out[0].set(1).after(i)[i].store(1).end(i).sink()
+
+
+def straying_in_own_memory(out, a):
+    i, own = UOp.range(5, 0), UOp.placeholder((2,), a.dtype, 0, AddrSpace.REG)
+    return out[0].store(own[0].set(1)[i].set(1, end=i)[1]).sink()
+
+
 def straying(out, a):
     i = UOp.range(5, 0)
     return out[i].store(a[0, 0]).end(i).sink()
@@ -118,6 +137,8 @@ def straying(out, a):
     [
         (second_use, ValueError, "range 0 is used after its loop has ended"),
         (straying, ValueError, "has 4 elements, but needs 5"),
+        (straying_later, ValueError, "has 4 elements, but needs 5"),
+        (straying_in_own_memory, IndexError, "writes element 4"),
         (lambda out, a: a[3], IndexError, "3 is out of range"),
         (lambda out, a: a[0, -1], IndexError, "-1 is out of range"),
         (lambda out, a: a[0, 0, 0], IndexError, "too many"),

@@ -70,7 +70,7 @@ def with_grad_fxn(
     compute: Callable[[Sequence[Tensor]], tuple[Sequence[Any], Call]],
     tensors: Sequence[Tensor],
     grad_fxn: Callable[..., Any],
-) -> tuple[list[Any], dict[int, Tensor]]:
+) -> tuple[list[Any], dict[int, Any]]:
     """The outputs that `compute` makes of the tensors, and by their places, those that it covers
     again, with the stated gradient."""
     outputs: list[Any] = []

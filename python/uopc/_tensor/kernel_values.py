@@ -120,7 +120,7 @@ class KernelValue(UOp):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return self.arg.shape if _is_place(self) else ()  # type: ignore[no-any-return]
+        return self.arg.shape if _is_place(self) else ()
 
     @property
     def ndim(self) -> int:
@@ -153,7 +153,7 @@ class KernelValue(UOp):
             raise NotImplementedError("a placeholder can be viewed, but not copied or filled")
         return _Place(self, moved.st, place.start.const_like(0), after=place.after).node()
 
-    def index(self, *indices: Any) -> KernelValue:  # type: ignore[override]
+    def index(self, *indices: Any) -> KernelValue:
         """The part with these indices on the leading axes."""
         place, shape = _Place.of(self), self.shape
         if len(indices) > len(shape):
