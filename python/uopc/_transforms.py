@@ -145,7 +145,8 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             raise ValueError(
                 f"vmap was given the unequal lengths {lengths[0][0]} and {other[0][0]}"
             )
-        results, shapes = [], []
+        results: list[Any] = []
+        shapes: list[tuple[int, ...]] = []
 
         def body(rows: list[Tensor]) -> list[Tensor]:
             rest = iter(rows)
