@@ -111,7 +111,7 @@ class _Devices:
 
     @DEFAULT.setter
     def DEFAULT(self, name: str) -> None:
-        DEV.value = self.canonicalize(name)
+        DEV.value = _core.checked_device(self.canonicalize(name))
 
     @property
     def default(self) -> Compiled:

@@ -13,7 +13,15 @@ from typing import Any
 import numpy as np
 
 from uopc import _core
-from uopc._core import DType, JitError, TensorBase, UOp, in_standard_float_mode, sym_infer
+from uopc._core import (
+    DType,
+    JitError,
+    TensorBase,
+    TensorError,
+    UOp,
+    in_standard_float_mode,
+    sym_infer,
+)
 from uopc._tensor.base import T, gathered
 from uopc._tensor.files import FileDevice, checked_shape, storage_type
 from uopc.device import Device
@@ -206,7 +214,7 @@ class Exchange(TensorBase):
     def item(self: T) -> ConstType:
         """The one element, as a Python number."""
         if math.prod(map(_bound, self.shape)) != 1:
-            raise ValueError(f"a tensor of shape {self.shape} is not one number")
+            raise TensorError(f"a tensor of shape {self.shape} is not one number")
         value: ConstType = in_standard_float_mode(self.numpy().item)
         return value
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from uopc._core import TensorBase
+from uopc._core import TensorBase, TensorError
 from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, in_standard_mode
 from uopc._tensor.indexing import NO_CLASS
 from uopc.dtype import dtypes
@@ -14,7 +14,7 @@ from uopc.dtype import dtypes
 class Losses(TensorBase):
     def _summary(self: T, reduction: str, weights: T | None = None) -> T:
         if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+            raise TensorError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
         if reduction == "mean":
             return self.mean() if weights is None else self.sum() / weights.sum()
         return self.sum() if reduction == "sum" else self
@@ -22,7 +22,7 @@ class Losses(TensorBase):
     def _targets(self: T, given: Any, shape: tuple[int, ...]) -> T:
         targets = self._as_tensor(given)
         if targets.shape != shape:
-            raise ValueError(
+            raise TensorError(
                 f"an input of shape {self.shape} needs targets of {shape}, not {targets.shape}"
             )
         return targets
@@ -33,7 +33,7 @@ class Losses(TensorBase):
             return shape
         common = broadcast_shape(shape, targets.shape)
         if math.prod(common) not in (math.prod(shape), targets.numel()):
-            raise ValueError(
+            raise TensorError(
                 f"an input of shape {self.shape} needs targets of {shape}: those of "
                 f"{targets.shape} would pair each value with every target"
             )
@@ -61,7 +61,7 @@ class Losses(TensorBase):
     def huber_loss(self: T, Y: T, reduction: str = "mean", delta: float = 1.0) -> T:
         """Half the square of each difference from `Y`, which goes on as a line beyond `delta`."""
         if not delta > 0:
-            raise ValueError(f"delta must be above 0, not {delta}")
+            raise TensorError(f"delta must be above 0, not {delta}")
         x, y = self._paired(Y)
         gap = (x - y).abs()
         near = gap.minimum(delta)
@@ -86,7 +86,7 @@ class Losses(TensorBase):
             return self
         weight = self._as_tensor(weight)
         if weight.shape != (self._length(axis),):
-            raise ValueError(
+            raise TensorError(
                 f"weights of shape {weight.shape} do not suit the classes of {self.shape}"
             )
         return self * weight._cast(self.dtype).reshape(-1, *[1] * (self.ndim - axis - 1))
@@ -103,7 +103,7 @@ class Losses(TensorBase):
     ) -> T:
         """Of log-probabilities, with the classes along `axis`."""
         if not self.ndim:
-            raise ValueError("a tensor of shape () has no axis of classes")
+            raise TensorError("a tensor of shape () has no axis of classes")
         labels = self._targets(given, self.shape[:axis] + self.shape[axis + 1 :])._settled()
         if labels.dtype in FLOATS:
             fraction = labels.detach()._offender(labels.ne(labels.trunc()))
@@ -159,7 +159,7 @@ class Losses(TensorBase):
             losses = logs._class_loss(axis, y, reduction, ignore_index, weight, label_smoothing)
             return self._narrowed(losses)
         if ignore_index >= 0:
-            raise ValueError("ignore_index needs labels, but Y has the shape of probabilities")
+            raise TensorError("ignore_index needs labels, but Y has the shape of probabilities")
         y = y._cast(logs.dtype)
         if label_smoothing:
             y = y * (1 - label_smoothing) + label_smoothing / self.shape[axis]
@@ -180,4 +180,4 @@ class Losses(TensorBase):
 
 def _check_smoothing(amount: float) -> None:
     if not 0 <= amount <= 1:
-        raise ValueError(f"label_smoothing must be from 0 to 1, not {amount}")
+        raise TensorError(f"label_smoothing must be from 0 to 1, not {amount}")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uopc import _core
-from uopc._core import DType, Ops, TensorBase
+from uopc._core import DType, Ops, TensorBase, TensorError
 from uopc._tensor.base import FLOATS, UNSIGNED, T, accumulator, in_standard_mode, most, numbers
 from uopc._tensor.constants import LN_2
 from uopc._tensor.creation import shape_of
@@ -33,7 +33,7 @@ def _fan_in(shape: tuple[Any, ...]) -> int:
 def _float_type(dtype: DTypeLike | None) -> DType:
     chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
     if chosen not in FLOATS:
-        raise ValueError(f"this distribution makes floats, not {chosen}")
+        raise TensorError(f"this distribution makes floats, not {chosen}")
     return chosen
 
 
@@ -55,7 +55,7 @@ class Sampling(TensorBase):
         if not isinstance(state, TensorBase):
             raise TypeError(f"a random state is a Tensor, not {type(state).__name__}")
         if state.dtype is not dtypes.uint8 or state.shape != (16,):
-            raise ValueError(
+            raise TensorError(
                 f"get_rng_state() gives 16 of uint8, not the shape {state.shape} of {state.dtype}"
             )
         _core.set_draws(*np.frombuffer(state.numpy().tobytes(), "<u8").tolist())
@@ -141,7 +141,7 @@ class Sampling(TensorBase):
         chosen = dtypes.default_float if dtype is None else to_dtype(dtype)
         low, high = numbers((low, high))
         if not low <= high:
-            raise ValueError(f"cannot draw from {low} up to {high}")
+            raise TensorError(f"cannot draw from {low} up to {high}")
         real = accumulator(chosen) if chosen in FLOATS else dtypes.float32
         values: T = cls._random_bits(shape, device)._fraction(real)._multiply_add(high - low, low)
         # Rounding can reach the upper end, which is excluded.
@@ -164,7 +164,7 @@ class Sampling(TensorBase):
         """Floats from a normal distribution."""
         chosen = _float_type(dtype)
         if not std >= 0:
-            raise ValueError(f"the standard deviation cannot be {std}")
+            raise TensorError(f"the standard deviation cannot be {std}")
         real, bits = accumulator(chosen), cls._random_bits(shape, device)
         more = cls._random_bits(shape, device) if real is dtypes.float64 else bits << 32
         radius = ((1 - bits._fraction(real))._exact_log() * -2).sqrt()
@@ -198,7 +198,7 @@ class Sampling(TensorBase):
         low, high = operator.index(low), operator.index(high)
         holder = dtypes.int64 if chosen in FLOATS else chosen
         if not dtypes.min(holder) <= low < high <= dtypes.max(holder) + 1:
-            raise ValueError(f"cannot draw {chosen} from {low} up to {high}")
+            raise TensorError(f"cannot draw {chosen} from {low} up to {high}")
         bits, count = cls._random_bits(shape, device), high - low
         values = bits._high_product(count)
         if 2**32 < count < 2**64:
@@ -253,7 +253,7 @@ class Sampling(TensorBase):
         Weights that are negative, not finite or all 0 raise ValueError when the result is read.
         """
         if self.ndim not in (1, 2) or num_samples < 1 or not most(self.shape[-1]):
-            raise ValueError(f"cannot draw {num_samples} samples from the shape {self.shape}")
+            raise TensorError(f"cannot draw {num_samples} samples from the shape {self.shape}")
         weights = self.detach()._widened()
         low, high = weights.min(-1, keepdim=True), weights.max(-1, keepdim=True)
         if replacement and num_samples > 1:
