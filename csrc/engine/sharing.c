@@ -89,6 +89,12 @@ typedef struct {
 
 static void end_loan(Resource *lender) { stop_using_storage(((StorageLender *)lender)->storage); }
 
+// Past any loan, or each reinterpretation of another would keep all those before it.
+static Storage *owner_of(Buffer *buffer) {
+  bool is_loan = buffer->lender && buffer->lender->destroy == end_loan;
+  return is_loan ? ((StorageLender *)buffer->lender)->storage : &buffer->storage;
+}
+
 static void copy_bytes(UOp *node, void *elements, void *source) {
   host_allocator.copy_in(elements, source, (size_t)tensor_size(node) * dtype_bytes(node->dtype));
 }
@@ -121,7 +127,7 @@ UOp *reinterpret_memory(UOp *node, DType dtype, Arg shape) {
   }
   UOp *memory = buffer_node(source->device->name, count, dtype);
   StorageLender *lender = resource_new(sizeof *lender, end_loan);
-  use_storage(lender->storage = &source->storage);
+  use_storage(lender->storage = owner_of(source));
   buffer_borrow(buffer_of(memory), start, &lender->resource);
   memory->tensor->reads_shared = buffer_of(memory)->is_shared = source->is_shared;
   return tensor_move(memory, OP_RESHAPE, shape);

@@ -101,3 +101,11 @@ def test_it_is_replayed_with_variables(device):
         result = jitted(Tensor(data, device), Variable("n", 1, 4).bind(n))
         assert result.item() == data[:n].sum() * (1 + n)
     assert jitted.runs < 4
+
+
+def test_a_long_chain_of_them_keeps_only_the_first_memory():
+    x = Tensor([1, 2], "CPU")
+    for _ in range(100_000):
+        x = x.bitcast("uint8").bitcast("int32")
+    assert x.tolist() == [1, 2]
+    del x  # one frame for each link would overflow the stack
