@@ -78,9 +78,12 @@ def diskcache_clear() -> None:
 
 
 def diskcache(func: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Keeps a function's results on disk, by its file, its name and its pickled arguments."""
-    file = os.path.abspath(inspect.unwrap(func).__code__.co_filename)
-    table, missing = f"{file} {func.__qualname__}", object()
+    """Keeps a function's results on disk, by its file, line and name, and its pickled arguments.
+
+    The results must not depend on anything else, such as variables that it closes over.
+    """
+    code, missing = inspect.unwrap(func).__code__, object()
+    table = f"{os.path.abspath(code.co_filename)}:{code.co_firstlineno} {func.__qualname__}"
 
     @functools.wraps(func)
     def cached(*args: _P.args, **kwargs: _P.kwargs) -> _T:

@@ -182,6 +182,12 @@ def test_results_on_disk(cache, monkeypatch):
     assert len(calls) == 5
 
 
+def test_functions_of_one_name_keep_their_own_results(cache):
+    successor = diskcache(lambda x: x + 1)
+    tenfold = diskcache(lambda x: x * 10)
+    assert [successor(2), tenfold(2), successor(2)] == [3, 20, 3]
+
+
 def test_profiling_python(tmp_path, capsys):
     with helpers.Profiling(enabled=False):
         pass
