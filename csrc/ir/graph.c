@@ -30,6 +30,13 @@ void order_extend(Order *order, UOp *root, bool (*is_leaf)(const UOp *)) {
   scratch_discard(stack.items, stack.capacity * sizeof(Visit));
 }
 
+static bool is_any(const UOp *node) {
+  (void)node;
+  return true;
+}
+
+void order_add_leaf(Order *order, UOp *node) { order_extend(order, node, is_any); }
+
 Order toposort(UOp *root) {
   Order order = {0};
   order_extend(&order, root, NULL);

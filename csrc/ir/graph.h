@@ -14,6 +14,8 @@ typedef struct {
 // Appends the nodes under `root` that the order lacks, not looking below those that `is_leaf`
 // picks, if it is given.
 void order_extend(Order *order, UOp *root, bool (*is_leaf)(const UOp *));
+// Appends the node if the order lacks it, and nothing under it.
+void order_add_leaf(Order *order, UOp *node);
 Order toposort(UOp *root);
 // Also visits the nodes inside arguments, such as symbolic sizes.
 Order toposort_with_args(UOp *root);

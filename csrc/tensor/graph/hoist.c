@@ -3,11 +3,6 @@
 #include "tensor/graph/custom.h"
 #include "tensor/graph/formula.h"
 
-static bool is_any(const UOp *node) {
-  (void)node;
-  return true;
-}
-
 bool is_cheap_to_stack(UOp *node) {
   if (tensor_view(node).rank == MAX_RANK) return false;
   if (node->op == OP_FORMULA) return !formula_axes(node);
@@ -96,7 +91,7 @@ static UOp *copy_of(Hoisting *hoisting, UOp *node) {
 }
 
 static void add_leaves(Order *order, LoopInputs inputs) {
-  for (size_t i = 0; i < inputs.count; i++) order_extend(order, inputs.items[i].inner, is_any);
+  for (size_t i = 0; i < inputs.count; i++) order_add_leaf(order, inputs.items[i].inner);
 }
 
 static void describe_inputs(Hoisting *hoisting, LoopInputs inputs, Change change) {

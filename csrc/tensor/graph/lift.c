@@ -7,13 +7,8 @@
 #include "tensor/graph/custom.h"
 #include "tensor/graph/formula.h"
 
-static bool is_any(const UOp *node) {
-  (void)node;
-  return true;
-}
-
 void lifter_add(Lifter *lifter, UOp *inner, UOp *outer, bool is_stacked) {
-  order_extend(&lifter->order, inner, is_any);
+  order_add_leaf(&lifter->order, inner);
   // Behind an ALIAS, nothing that is made of it can be a node that the program has too.
   map_set(&lifter->outer, inner, tensor_mark(outer, OP_ALIAS));
   if (is_stacked) map_set(&lifter->stacked, inner, inner);

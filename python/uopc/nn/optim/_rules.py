@@ -11,10 +11,6 @@ from uopc.tensor import Tensor
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 
 
-def _norm(x: Tensor) -> Tensor:
-    return x.square().sum().sqrt()
-
-
 def _trust(weight_norm: Tensor, update_norm: Tensor, ratio: Tensor) -> Tensor:
     return ((weight_norm > 0) & (update_norm > 0)).where(ratio, 1.0)
 
@@ -88,7 +84,7 @@ class LARS(_Decaying):
     def _update(self, index: int, weight: Tensor, grad: Tensor, lr: Tensor) -> Tensor:
         rate, decay = lr, self.weight_decay
         if self.tcoef:
-            size, slope = _norm(weight), _norm(grad)
+            size, slope = weight.norm(), grad.norm()
             rate = lr * _trust(size, slope, self.tcoef * size / (slope + decay * size))
         update = grad + weight * decay if decay and self.pre_wd else grad
         update = rate * update if self.classic else update
@@ -172,7 +168,7 @@ class LAMB(_Decaying):
         if self.weight_decay:
             update = update + weight * self.weight_decay
         if not self.adam:
-            size, length = _norm(weight), _norm(update)
+            size, length = weight.norm(), update.norm()
             lr = lr * _trust(size, length, size / length)
         return lr * update
 
