@@ -58,6 +58,13 @@ def test_any_offset_is_read_and_written_as_any_type(path, start, dtype):
     assert part[1].item() == 5 and bytes(file.tolist()) == path.read_bytes()
 
 
+def test_only_an_aligned_bitcast_sees_writes_through_other_tensors(path):
+    file = Tensor(path)
+    aligned, unaligned = file[2:4].bitcast(dtypes.uint16), file[1:3].bitcast(dtypes.uint16)
+    file[2] = 0
+    assert [aligned.item(), unaligned.item()] == [0x300, 0x201]
+
+
 def test_a_file_is_mapped_and_may_be_huge(path):
     os.truncate(path, 5 << 30)
     file = Tensor(path)

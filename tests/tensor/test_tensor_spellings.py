@@ -6,7 +6,7 @@ import numpy as np
 import optional
 import pytest
 
-from uopc import Device, Tensor, TinyJit, Variable, dtypes
+from uopc import Device, Tensor, TinyJit, Variable, dtypes, nn
 from uopc.tensor import TensorError
 
 
@@ -208,3 +208,17 @@ def test_resizing_of_a_variable_length(mode, dtype):
         size = Variable("n", 1, 6).bind(n)
         assert x[:size].interpolate(7, mode).tolist() == x[:n].interpolate(7, mode).tolist()
         assert x.interpolate(size, mode).tolist() == x.interpolate(n, mode).tolist()
+
+
+def test_is_param_says_what_an_optimizer_trains(device):
+    plain, frozen = Tensor([1.0]), Tensor([2.0]).is_param_(False)
+    thawed = Tensor([3.0], requires_grad=False).is_param_()
+    view = plain.detach()
+    view.is_param = True
+    tensors = [plain, frozen, thawed, view, frozen.to("INTERP:1")]
+    assert [tensor.is_param for tensor in tensors] == [True, False, True, True, False]
+    optimizer = nn.optim.SGD(tensors, 1.0)
+    with Tensor.train():
+        (plain + frozen + 2 * thawed + 3 * view).sum().backward()
+        optimizer.step()
+    assert [tensor.item() for tensor in tensors] == [0, 2, 1, -2, 2]

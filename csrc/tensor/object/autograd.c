@@ -18,7 +18,7 @@ void set_grad_request(Tensor *tensor, GradRequest request) {
                                            : NULL;
   if (request == GRAD_REQUIRED) sever(tensor);
   tensor->grad_request = GRAD_UNSET;
-  tensor->is_detached = marked && tensor->root;
+  tensor->is_detached = tensor->root && (marked || tensor->is_detached);
   if (marked) set_value(tensor, marked);
   tensor->grad_request = request;
 }

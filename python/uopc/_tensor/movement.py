@@ -67,9 +67,6 @@ class Movement(TensorBase):
             order[first], order[second] = second, first
         return self._move(Ops.PERMUTE, order)
 
-    def _moved_last(self: T, axis: int) -> T:
-        return self._move(Ops.PERMUTE, [*range(axis), *range(axis + 1, self.ndim), axis])
-
     def flip(self: T, axis: _Shape, *args: int) -> T:
         """Reverses the given axes."""
         axes = self._axes(gathered(axis, args))
