@@ -34,11 +34,11 @@ from uopc._tensor.sorting import Sorting
 from uopc._tensor.updates import Updates
 from uopc._tensor.windows import Windows
 from uopc.device import Device
-from uopc.dtype import ConstType, DTypeLike, _to_np_dtype, dtypes, to_dtype
+from uopc.dtype import ConstType, DTypeLike, _from_np_dtype, _to_np_dtype, dtypes, to_dtype
 from uopc.engine.schedule import ScheduleItem, create_schedule
 from uopc.helpers import NO_GRAD, TRAINING, Context, ContextVar
 
-__all__ = ["Tensor", "TensorError", "_to_np_dtype"]
+__all__ = ["Tensor", "TensorError", "_from_np_dtype", "_to_np_dtype"]
 
 
 def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType | None]:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import optional
 
+import uopc.uop.ops
+
 tinygrad = optional.package("tinygrad")
 
 MODULES = "tensor dtype device helpers function engine.jit uop.ops nn nn.optim nn.state nn.datasets"
@@ -111,6 +113,24 @@ def listed(heading):
 
 def test_the_manual_lists_each_name_and_keyword_that_we_lack():
     assert lacking_names() == listed("Names and keywords")
+
+
+def test_context_takes_each_setting_by_the_key_that_tinygrad_has_for_it():
+    for path in "helpers", "uop.ops":
+        theirs = vars(importlib.import_module(f"tinygrad.{path}"))
+        for name, setting in theirs.items():
+            if isinstance(setting, tinygrad.helpers.ContextVar):
+                home = uopc.helpers if hasattr(tinygrad.helpers, name) else uopc.uop.ops
+                ours = getattr(home, name)
+                assert ours.key == setting.key
+                uopc.Context(**{setting.key: ours.value})
+
+
+def test_names_are_also_where_programs_import_them_from():
+    from uopc.nn import Tensor, dtypes
+    from uopc.tensor import _from_np_dtype
+
+    assert Tensor([1.0]).dtype is _from_np_dtype("float32") is dtypes.float32
 
 
 def test_the_manual_lists_each_module_that_we_lack():

@@ -14,7 +14,7 @@ from uopc import Context, Device, GlobalCounters, Tensor, TinyJit, _tuning, dtyp
 from uopc.device import Buffer
 from uopc.helpers import DEFAULT_FLOAT, DEV, ContextVar
 
-TUNING = [name for name, value in vars(_tuning).items() if isinstance(value, ContextVar)]
+TUNING = {each.key: each for each in vars(_tuning).values() if isinstance(each, ContextVar)}
 
 
 def python(code, **settings):
@@ -99,7 +99,7 @@ def test_tuning_settings_change_no_result(device):
     x, weight = Tensor.randn(1, 4, 8, 8).realize(), Tensor.randn(4, 4, 3, 3).realize()
     expected = x.conv2d(weight).exp().numpy()
     with Context(**dict.fromkeys(TUNING, 3)):
-        assert all(getattr(helpers, name) == 3 for name in TUNING) and len(TUNING) > 40
+        assert all(setting == 3 for setting in TUNING.values()) and len(TUNING) > 40
         np.testing.assert_array_equal(x.conv2d(weight).exp().numpy(), expected, strict=True)
 
 

@@ -3,6 +3,7 @@
 A new layer's weights are not computed until something reads them, so loading others costs nothing.
 """
 
+from uopc.dtype import dtypes as dtypes  # tinygrad's programs take it, and Tensor, from here
 from uopc.nn import datasets, optim, state, utils
 from uopc.nn._layers import (
     Conv1d,
@@ -23,6 +24,7 @@ from uopc.nn._norms import (
     LayerNorm2d,
     RMSNorm,
 )
+from uopc.tensor import Tensor as Tensor
 
 __all__ = [
     "BatchNorm",
