@@ -175,7 +175,13 @@ void unpack(const Call *call, const char *signature, PyObject **values) {
 }
 
 void wrong_type(const char *wanted, PyObject *given) {
-  fail(ERROR_TYPE, "expected %s, got %s", wanted, Py_TYPE(given)->tp_name);
+  // With its module, since PyTorch's class is also called Tensor.
+  PyTypeObject *type = Py_TYPE(given);
+  if (strchr(type->tp_name, '.') || !(type->tp_flags & Py_TPFLAGS_HEAPTYPE))
+    fail(ERROR_TYPE, "expected %s, got %s", wanted, type->tp_name);
+  PyObject *module = own(PyObject_GetAttrString((PyObject *)type, "__module__"));
+  fail(ERROR_TYPE, "expected %s, got %s.%s", wanted, string_of(own(PyObject_Str(module))),
+       type->tp_name);
 }
 
 bool truth_of(PyObject *value, bool otherwise) {

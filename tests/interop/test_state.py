@@ -244,6 +244,23 @@ def test_pytorch_tensors_are_copied_in(device):
         assert add(Tensor(0.0)).item() == grid.sum().item()
 
 
+@pytest.mark.parametrize("index", [1, [1], [[1]], [1, 0], [True], [False]])
+def test_pytorch_tensors_index_as_arrays_do(index):
+    given = package("torch").tensor(index)
+    grid = np.arange(2 * (1 if given.numpy().dtype == bool else 3)).reshape(-1, 2)
+    tensor = Tensor(grid)
+    assert tensor[given].tolist() == grid[index].tolist()
+    assert tensor[given, 1:].tolist() == grid[index, 1:].tolist()
+    tensor[given] = grid[index] = -1
+    assert tensor.tolist() == grid.tolist()
+
+
+def test_a_pytorch_tensor_that_was_not_converted_is_named():
+    for method in Tensor.ones(2).dot, Tensor.ones(2).cat, Tensor.ones(2).maximum:
+        with pytest.raises(TypeError, match=r"expected a Tensor.*, got torch\.Tensor"):
+            method(package("torch").ones(2))
+
+
 def test_a_file_cut_anywhere_is_called_truncated(path):
     safe_save({"a": Tensor([1, 2]), "b": Tensor([3.0])}, path)
     whole = path.read_bytes()

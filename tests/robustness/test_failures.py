@@ -191,7 +191,7 @@ def test_an_error_in_cleaning_up_leaves_the_first_errors_message():
                 Buffer("NOWHERE", 1, dtypes.int).allocate()
             refusals.append(refusal)
 
-    with pytest.raises(TypeError, match="expected a UOp, got Stranger"):
+    with pytest.raises(TypeError, match=r"expected a UOp, got \S+\.Stranger"):
         UOp(Ops.SINK, dtypes.void, (Stranger() for _ in "a"))  # only the call refers to it
     assert len(refusals) == 1
 

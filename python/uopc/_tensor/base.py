@@ -75,6 +75,12 @@ def least(size: int | UOp) -> int:
     return int(size.vmin) if isinstance(size, UOp) else size
 
 
+def not_a_tensor(given: object) -> TypeError:
+    """Names the module too, since PyTorch's class is also called Tensor."""
+    name = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+    return TypeError(f"expected a Tensor, got {name}")
+
+
 def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
     common = [1] * max(map(len, shapes))
     for shape in shapes:

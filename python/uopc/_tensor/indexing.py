@@ -75,7 +75,9 @@ class Indexing(TensorBase):
             if item.dtype in FLOATS:
                 raise IndexError(f"indices must be integers or bools, not {item.dtype}")
             return item
-        if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+        # Before __index__, which PyTorch gives to any tensor of one element, even a mask.
+        is_array = hasattr(item, "__array__") and not isinstance(item, np.generic)
+        if is_array or isinstance(item, list | tuple | range | bool | np.bool_):
             array = np.asarray(item)
             if array.size and array.dtype.kind not in "biu":
                 raise IndexError(f"indices must be integers or bools, not {array.dtype}")

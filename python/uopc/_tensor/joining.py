@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from uopc._core import Ops, TensorBase, TensorError, UOp
-from uopc._tensor.base import Axes, T, gathered, least, most, numbers
+from uopc._tensor.base import Axes, T, gathered, least, most, not_a_tensor, numbers
 from uopc.dtype import ConstType, dtypes
 
 
@@ -219,7 +219,7 @@ def _first_of(tensors: Sequence[_Tensor]) -> _Tensor:
 
 def _checked(item: _Tensor) -> _Tensor:
     if not isinstance(item, Joining):
-        raise TypeError(f"expected a Tensor, got {type(item).__name__}")
+        raise not_a_tensor(item)
     return item
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from uopc._core import DType, Ops, TensorBase, TensorError
-from uopc._tensor.base import T, accumulator, most, plain, result_type, smaller
+from uopc._tensor.base import T, accumulator, most, not_a_tensor, plain, result_type, smaller
 from uopc.dtype import DTypeLike, dtypes, least_upper_dtype, to_dtype
 
 
@@ -15,7 +15,7 @@ class Matrices(TensorBase):
     def _factors(self: T, other: T, dtype: DTypeLike | None) -> tuple[T, T, DType]:
         """Both in the type in which their products are summed, and the type of the result."""
         if not isinstance(other, Matrices):
-            raise TypeError(f"expected a Tensor, got {type(other).__name__}")
+            raise not_a_tensor(other)
         result = self.dtype
         if dtype is None and result is dtypes.float32 is other.dtype:
             return self, other, result
