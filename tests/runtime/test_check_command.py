@@ -79,7 +79,7 @@ def test_a_lacking_dtype_is_neither_wrong_nor_an_error(monkeypatch):
 def test_an_exception_is_an_error():
     case = Case("reshape", dtypes.float32, lambda x: x.reshape(2 + (x.device == "CPU")), VALUES)
     outcome, detail = report.judge(case, "CPU")
-    assert outcome == "error" and detail.startswith("ValueError")
+    assert outcome == "error" and detail.startswith("TensorError")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from typing import Any
 
 from uopc._core import TensorBase, UOp, call_kernel, fill_slots, slot_like
 from uopc._tensor.base import T
-from uopc._tensor.kernel_values import placeholder
 
 
 class Calls(TensorBase):
@@ -20,7 +19,7 @@ class Calls(TensorBase):
         `grad_fxn(gradient, call)` returns a gradient or None for each; they are `call.src[1:]`.
         """
         tensors = (self, *map(self._as_tensor, lst))
-        sink = fxn(*[placeholder(x.shape, x.dtype, i) for i, x in enumerate(tensors)])
+        sink = fxn(*[UOp.placeholder(x.shape, x.dtype, i) for i, x in enumerate(tensors)])
         written = call_kernel(sink, tensors)
         results = [type(x)(x) if y is None else y for x, y in zip(tensors, written, strict=True)]
         if grad_fxn is None:

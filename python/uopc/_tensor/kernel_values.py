@@ -11,7 +11,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import uopc
 from uopc._core import DType, Ops, ShapeTracker, UOp, tensor_as_value, value_as_tensor
 from uopc._tensor.activations import Activations
 from uopc._tensor.base import most
@@ -19,6 +18,7 @@ from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.functions import Functions
 from uopc.dtype import AddrSpace, dtypes
 from uopc.ops import AxisType
+from uopc.tensor import Tensor
 
 _TRUE, _NOTHING = UOp.const(dtypes.bool, True), UOp(Ops.SINK)
 
@@ -147,7 +147,7 @@ class KernelValue(UOp):
     def _moved(self, move: Callable[[Any], Any]) -> KernelValue:
         place = _Place.of(self)
         size = most(self.numel())
-        memory = uopc.Tensor.empty(size, dtype=dtypes.bool, device="INTERP")
+        memory = Tensor.empty(size, dtype=dtypes.bool, device="INTERP")
         moved = move(memory[: self.numel()].reshape(self.shape)).uop
         if size and moved.base is not memory.uop.base:
             raise NotImplementedError("a placeholder can be viewed, but not copied or filled")
@@ -225,7 +225,7 @@ class KernelValue(UOp):
 
 
 def _as_tensor(operand: Any) -> Any:
-    return uopc.Tensor(value_as_tensor(_single(operand))) if isinstance(operand, UOp) else operand
+    return Tensor(value_as_tensor(_single(operand))) if isinstance(operand, UOp) else operand
 
 
 def _elementwise(name: str) -> Callable[..., UOp]:
@@ -313,4 +313,4 @@ def special(end: Any, name: str) -> UOp:
 
 def param(slot: int, dtype: DType, shape: Sequence[Any] = (), device: str | None = None) -> Any:
     """UOp.param(slot, dtype, shape, device), which is a Tensor so that it has Tensor's methods."""
-    return uopc.Tensor.zeros(shape, dtype=dtype, device=device).as_param(slot)
+    return Tensor.zeros(shape, dtype=dtype, device=device).as_param(slot)
