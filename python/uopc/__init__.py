@@ -6,6 +6,7 @@ import typing as _typing
 from uopc import _threadpoolctl  # noqa: F401
 from uopc._control import cond, fori_loop, scan, while_loop
 from uopc._core import version as __version__
+from uopc._tensor import kernel_values as _kernel_values  # noqa: F401  (UOp's methods call it)
 from uopc._transforms import checkpoint, custom_gradient, vmap
 from uopc.device import Device
 from uopc.dtype import dtypes

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from uopc._tensor.grad_fxn import Call, with_grad_fxn
 from uopc._trees import leaves_of, rebuilt
 from uopc.tensor import Tensor
 
@@ -45,7 +46,6 @@ def function(
         raise TypeError(f"function() needs something to call, not {type(fxn).__name__}")
     if grad_fxn is None:
         return fxn
-    from uopc._tensor.grad_fxn import Call, with_grad_fxn
 
     @functools.wraps(fxn, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -59,7 +59,7 @@ def function(
             results.append(fxn(*positional, **named))
             return leaves_of(results), described
 
-        plain, ruled = with_grad_fxn(compute, tensors, grad_fxn)
+        plain, ruled = with_grad_fxn(Tensor, compute, tensors, grad_fxn)
         return rebuilt(results[0], iter([ruled.get(i, x) for i, x in enumerate(plain)]))
 
     return call

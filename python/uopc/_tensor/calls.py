@@ -7,6 +7,7 @@ from typing import Any
 
 from uopc._core import TensorBase, UOp, call_kernel, fill_slots, slot_like
 from uopc._tensor.base import T
+from uopc._tensor.grad_fxn import Call, with_grad_fxn
 
 
 class Calls(TensorBase):
@@ -24,12 +25,11 @@ class Calls(TensorBase):
         results = [type(x)(x) if y is None else y for x, y in zip(tensors, written, strict=True)]
         if grad_fxn is None:
             return results
-        from uopc._tensor.grad_fxn import Call, with_grad_fxn
 
         def compute(given: Sequence[Any]) -> tuple[list[Any], Call]:
             return [x if x is None else x.detach() for x in written], Call.of(sink, given, results)
 
-        for place, value in with_grad_fxn(compute, tensors, grad_fxn)[1].items():
+        for place, value in with_grad_fxn(type(self), compute, tensors, grad_fxn)[1].items():
             results[place] = value
         return results
 
@@ -46,11 +46,10 @@ class Calls(TensorBase):
         body = fxn.uop if isinstance(fxn, TensorBase) else fxn
         if grad_fxn is None:
             return fill_slots(body, tensors)
-        from uopc._tensor.grad_fxn import Call, with_grad_fxn
 
         def compute(given: Sequence[Any]) -> tuple[list[Any], Call]:
             return [fill_slots(body, given)], Call.of(body, given, given)
 
-        (plain,), ruled = with_grad_fxn(compute, tensors, grad_fxn)
+        (plain,), ruled = with_grad_fxn(type(self), compute, tensors, grad_fxn)
         result: T = ruled.get(0, plain)
         return result

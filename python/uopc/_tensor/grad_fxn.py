@@ -1,20 +1,23 @@
-"""Gradients that are stated as tinygrad's `grad_fxn` states them, in terms of custom_gradient.
+"""Gradients that are stated as tinygrad's `grad_fxn` states them.
 
 Where tinygrad hands out nodes that have Tensor's methods, this hands out Tensors.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from uopc._core import UOp
-from uopc._transforms import custom_gradient
-from uopc.tensor import Tensor
+from uopc._core import TensorBase, UOp, with_rule
+from uopc.dtype import dtypes
+
+if TYPE_CHECKING:
+    from uopc.tensor import Tensor
 
 
-class _Argument(Tensor):
+class _Argument:
     _afterwards: Tensor | None = None
 
     def after(self, call: Call) -> Tensor:
@@ -24,6 +27,11 @@ class _Argument(Tensor):
         return self._afterwards
 
 
+@functools.cache
+def _argument_class(kind: type) -> type:
+    return kind if issubclass(kind, _Argument) else type(kind.__name__, (_Argument, kind), {})
+
+
 class Call(NamedTuple):
     """What a `grad_fxn` is told: `src` has the function, and then each argument."""
 
@@ -31,7 +39,7 @@ class Call(NamedTuple):
 
     @staticmethod
     def of(function: Any, before: Sequence[Tensor], after: Sequence[Tensor]) -> Call:
-        arguments = [_Argument(tensor) for tensor in before]
+        arguments = [_argument_class(type(tensor))(tensor) for tensor in before]
         for argument, tensor in zip(arguments, after, strict=True):
             argument._afterwards = tensor
         return Call((function, *arguments))
@@ -49,11 +57,15 @@ def _gradients_taken(grad_fxn: Callable[..., Any], most: int) -> int:
 
 def _covered(grad_fxn: Callable[..., Any], outputs: Sequence[Any]) -> list[int]:
     """The places of the outputs whose gradients it gets: the floats, as far as it takes them."""
-    places = [i for i, x in enumerate(outputs) if isinstance(x, Tensor) and x.is_floating_point()]
+    places = [
+        i for i, x in enumerate(outputs) if isinstance(x, TensorBase) and dtypes.is_float(x.dtype)
+    ]
     return places[: _gradients_taken(grad_fxn, len(places))]
 
 
-def _backward_of(grad_fxn: Callable[..., Any], call: Call) -> Callable[[list[Tensor]], Any]:
+def _backward_of(
+    kind: type[Tensor], grad_fxn: Callable[..., Any], call: Call
+) -> Callable[[list[Tensor]], Any]:
     def backward(slopes: list[Tensor]) -> list[Any]:
         stated = grad_fxn(*slopes, call=call) if len(slopes) > 1 else grad_fxn(*slopes, call)
         if not isinstance(stated, tuple | list) or len(stated) != len(call.src) - 1:
@@ -61,12 +73,15 @@ def _backward_of(grad_fxn: Callable[..., Any], call: Call) -> Callable[[list[Ten
                 f"grad_fxn must return a tuple with a gradient, or None, for each of "
                 f"{len(call.src) - 1} tensors"
             )
-        return [Tensor(x) if isinstance(x, UOp) else x for x in stated]
+        if not all(x is None or isinstance(x, TensorBase | UOp) for x in stated):
+            raise TypeError("each gradient that grad_fxn returns must be a Tensor, a UOp or None")
+        return [kind(x) if isinstance(x, UOp) else x for x in stated]
 
     return backward
 
 
 def with_grad_fxn(
+    kind: type[Tensor],
     compute: Callable[[Sequence[Tensor]], tuple[Sequence[Any], Call]],
     tensors: Sequence[Tensor],
     grad_fxn: Callable[..., Any],
@@ -76,12 +91,14 @@ def with_grad_fxn(
     outputs: list[Any] = []
     places: list[int] = []
 
-    @custom_gradient
-    def ruled(*given: Tensor) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
+    backward: list[Callable[[list[Tensor]], Any]] = []
+
+    def forward(given: list[Tensor]) -> list[Tensor]:
         values, call = compute(given)
         outputs.extend(values)
         places.extend(_covered(grad_fxn, values))
-        return [values[place] for place in places], _backward_of(grad_fxn, call)
+        backward.append(_backward_of(kind, grad_fxn, call))
+        return [values[place] for place in places]
 
-    values = ruled(*tensors)
+    values = with_rule(kind, forward, lambda slopes: backward[0](slopes), list(tensors))
     return outputs, dict(zip(places, values, strict=True))
