@@ -100,6 +100,9 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "engine/values.h"
 #include "runtime/loans.h"
 
+// Files as memory that tensors can borrow
+#include "base/platform/mapping.h"
+
 // Recording and replay
 #include "engine/replay/replay.h"
 

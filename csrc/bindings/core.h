@@ -107,7 +107,7 @@ static inline void *wrapped(PyObject *self) { return ((Wrapper *)self)->object; 
 void *unwrap(PyTypeObject *type, PyObject *value);
 
 extern PyTypeObject DTypeType, PtrDTypeType, UOpType, ViewType, TrackerType, RuleType, MatcherType,
-    TraceType, BufferType, ProgramType, TensorType, JitType, SourceType;
+    TraceType, BufferType, ProgramType, TensorType, JitType, SourceType, FileMappingType;
 extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],

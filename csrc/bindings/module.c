@@ -39,9 +39,10 @@ static bool add_errors(PyObject *module) {
 }
 
 static bool add_contents(PyObject *module) {
-  PyTypeObject *const types[] = {&DTypeType,  &PtrDTypeType, &UOpType,   &ViewType,   &TrackerType,
-                                 &RuleType,   &MatcherType,  &TraceType, &BufferType, &ProgramType,
-                                 &TensorType, &JitType,      &SourceType};
+  PyTypeObject *const types[] = {&DTypeType,   &PtrDTypeType,   &UOpType,     &ViewType,
+                                 &TrackerType, &RuleType,       &MatcherType, &TraceType,
+                                 &BufferType,  &ProgramType,    &TensorType,  &JitType,
+                                 &SourceType,  &FileMappingType};
   PyMethodDef *const functions[] = {dtype_functions,    alu_functions,      uop_functions,
                                     rewrite_functions,  codegen_functions,  runtime_functions,
                                     schedule_functions, settings_functions, observe_functions,

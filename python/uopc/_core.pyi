@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from enum import Enum, IntEnum
-from typing import Any, TypeAlias, TypeVar, final, overload
+from typing import IO, Any, TypeAlias, TypeVar, final, overload
 
 import numpy as np
 from _typeshed import ReadableBuffer, WriteableBuffer
@@ -460,6 +460,15 @@ class Matcher:
     @property
     def rules(self) -> tuple[Rule, ...]: ...
     def rewrite(self, uop: UOp, ctx: Any = None) -> Any: ...
+
+@final
+class FileMapping:
+    def __new__(cls, file: IO[bytes], length: int) -> FileMapping: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def preserve(self, file: IO[bytes]) -> bool: ...
+    def release(self) -> None: ...
+    @property
+    def is_copy(self) -> bool: ...
 
 @final
 class Trace:

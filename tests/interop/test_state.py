@@ -137,13 +137,13 @@ def test_a_large_file_is_mapped_and_a_model_shares_it(path):
         file.write(np.float32(7).tobytes())
     with Context(DEV="CPU"):
         before, model = GlobalCounters.mem_used, {"w": Tensor.zeros(size >> 12, 1024)}
-        load_state_dict(model, safe_load(Tensor(path)), verbose=False)
+        load_state_dict(model, safe_load(path), verbose=False)
         assert model["w"][-1].sum().item() == 7 and GlobalCounters.mem_used - before < 1 << 20
 
 
 def test_mapped_tensors_change_apart_from_their_file(path, device):
     small = large_file(path)
-    stored, loaded = path.read_bytes(), safe_load(Tensor(path))
+    stored, loaded = path.read_bytes(), safe_load(path)
     model = {"ramp": Tensor.empty(1 << 20)}
     for name, tensor in small.items():
         assert (loaded[name].dtype, loaded[name].device) == (tensor.dtype, device)
@@ -169,8 +169,8 @@ def test_saving_over_a_mapped_file_leaves_what_was_loaded(path):
     assert [loaded["ramp"][-1].item(), negated["ramp"][-1].item()] == [2**20 - 1, 1 - 2**20]
 
 
-@pytest.mark.parametrize("source", [str, lambda path: path, lambda path: Tensor(path).to("CPU")])
-def test_what_is_loaded_by_name_or_from_a_copy_needs_no_file(path, source):
+@pytest.mark.parametrize("source", [str, Tensor, lambda path: Tensor(path).to("CPU")])
+def test_what_is_loaded_needs_no_file(path, source):
     large_file(path)
     loaded = safe_load(source(path))
     path.write_bytes(bytes(path.stat().st_size))

@@ -7,17 +7,16 @@ it from any other, and an assignment to it comes here to be written to the file.
 from __future__ import annotations
 
 import math
-import mmap
 import operator
 import os
 import stat
-import sys
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from uopc._core import DType, TensorBase
+from uopc._core import DType, FileMapping, TensorBase
 from uopc._tensor.base import T
 from uopc.device import Device, DeviceLike
 from uopc.dtype import dtypes
@@ -36,7 +35,9 @@ class FileDevice(str):
     host = "CPU"
     path: str
     status: os.stat_result
-    mapping: mmap.mmap | None = None
+    mapping: FileMapping | None = None
+    # A second mapping, for the tensors that must not see writes. It goes with the last of them.
+    snapshot: weakref.ref[FileMapping] | None = None
     origin: int  # the address that the file's first byte would have
     # What could not be mapped: bytes that are read from there, and where in the file they start.
     copies: tuple[tuple[_Array, int], ...]
@@ -50,8 +51,39 @@ class FileDevice(str):
 
     def release(self) -> None:
         """Lets the pages that have been read leave the process. They come back when needed."""
-        if self.mapping is not None:
-            self.mapping.madvise(mmap.MADV_DONTNEED)
+        for mapping in self.mapping, self._live_snapshot():
+            if mapping is not None:
+                mapping.release()
+
+    def preserved(self, data: _Array) -> _Array | None:
+        """These bytes of the file in a mapping that writing it will not change, if possible."""
+        if self.mapping is None:
+            return None
+        start, length = _address(data) - self.origin, memoryview(self.mapping).nbytes
+        if not 0 <= start <= length - data.size:
+            return None
+        snapshot = self._live_snapshot()
+        if snapshot is None or snapshot.is_copy:  # of what the file was
+            if (snapshot := self._new_snapshot(length)) is None:
+                return None
+            self.snapshot = weakref.ref(snapshot)
+        return np.frombuffer(snapshot, np.uint8, data.size, start)
+
+    def _live_snapshot(self) -> FileMapping | None:
+        return None if self.snapshot is None else self.snapshot()
+
+    def _new_snapshot(self, length: int) -> FileMapping | None:
+        # The name may be gone by now, or another file's, even a pipe's.
+        try:
+            with open(os.open(self.path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                if not os.path.samestat(os.fstat(file.fileno()), self.status):
+                    return None
+                snapshot = FileMapping(file, length)
+                is_preserved = snapshot.preserve(file)
+        except OSError:
+            return None
+        is_safe = is_preserved or not os.access(self.path, os.W_OK, effective_ids=True)
+        return snapshot if is_safe else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
@@ -88,9 +120,7 @@ def _mapped(name: str, length: int | None) -> tuple[_Array, FileDevice]:
         device.path, device.status = os.path.realpath(name), os.fstat(file.fileno())
         length = device.status.st_size if length is None else length
         if 0 < length <= device.status.st_size:
-            # A descriptor for each mapping would limit a process to about a thousand.
-            options: Any = {"trackfd": False} if sys.version_info >= (3, 13) else {}
-            device.mapping = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, **options)
+            device.mapping = FileMapping(file, length)
             memory = np.frombuffer(device.mapping, np.uint8)
             device.copies = ()
         else:

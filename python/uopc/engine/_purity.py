@@ -43,7 +43,7 @@ _IMPURE = frozenset(
     "get_printoptions info show_config show_runtime Buffer Program Trace counter "
     "synchronize release_device clear_programs live_nodes run_schedule fail_allocation "
     "set_profiling reset array2string _array_repr_implementation _array_str_implementation "
-    "cache_directory memory_by_device".split()
+    "cache_directory memory_by_device FileMapping".split()
 )
 _REFLECTING = frozenset(
     "getattr hasattr setattr delattr vars dir attrgetter methodcaller __getattribute__ __setattr__ "

@@ -23,7 +23,7 @@ Source = Tensor | str | os.PathLike[str]
 Bytes = np.ndarray[Any, Any]
 ByteOrder = Literal["<", ">"]
 
-# A smaller file is copied as quickly, and then takes no mapping and may be written over.
+# A smaller file is copied as quickly, and then takes no mapping and no descriptor.
 _SMALLEST_MAPPED = 1 << 22
 _IMPOSTORS = {
     b"version https://git-lfs": "it is a Git LFS pointer, and `git lfs pull` fetches the file",
@@ -159,11 +159,14 @@ def loaded(
 def mapped(file: Tensor, data: Bytes, dtype: DType, shape: Sequence[int]) -> Tensor:
     """An ordinary tensor on the default device that reads `data`, a part() of bytes_of(file).
 
-    Nothing is copied until it is assigned to, or a GPU needs it, and the file is never written.
-    The file may be replaced or removed, but must not change. Unaligned elements are copied now.
+    Nothing is copied until it is assigned to, a GPU needs it, or the file is about to be written.
+    Unaligned elements are copied now, and so is a file whose writers cannot be made to wait.
     """
-    if not isinstance(file.device, FileDevice) or len(file) < _SMALLEST_MAPPED:
+    device = file.device
+    is_large = len(file) >= _SMALLEST_MAPPED
+    lasting = device.preserved(data) if is_large and isinstance(device, FileDevice) else None
+    if lasting is None:
         return loaded(file, data, dtype, shape)
-    array = _elements(data, dtype, shape, "<")
+    array = _elements(lasting, dtype, shape, "<")
     host = FileDevice.host if is_gpu(Device.DEFAULT) else Device.DEFAULT
     return Tensor._over_array(array, host, dtype is dtypes.bfloat16, True).to(Device.DEFAULT)

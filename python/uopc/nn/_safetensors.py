@@ -9,16 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from uopc.dtype import DType, dtypes
-from uopc.nn._bytes import (
-    Source,
-    UnknownDTypeError,
-    bytes_of,
-    counts,
-    loaded,
-    mapped,
-    part,
-    reading,
-)
+from uopc.nn._bytes import Source, UnknownDTypeError, bytes_of, counts, mapped, part, reading
 from uopc.tensor import Tensor
 
 _VERSION_KEY, _VERSION = "uopc_format_version", "1"
@@ -86,8 +77,7 @@ def _load_file(fn: Source) -> dict[str, Tensor]:
             shape = counts(entries[name]["shape"], f"the shape of {name}")
             parts[name] = part(data, start + first, end - first, name), safe_dtypes[kind], shape
             reached = end
-        read = mapped if isinstance(fn, Tensor) else loaded
-        return {name: read(file, *parts[name]) for name in sorted(entries)}
+        return {name: mapped(file, *parts[name]) for name in sorted(entries)}
 
 
 def _load_shards(index: Path) -> dict[str, Tensor]:
@@ -112,9 +102,8 @@ def _load_shards(index: Path) -> dict[str, Tensor]:
 def safe_load(fn: Source) -> dict[str, Tensor]:
     """The tensors of a safetensors file, or of the shards that a `.json` index lists.
 
-    They are on the default device. Given a name, they are copies. Given a tensor on disk, they read
-    the mapped file until they are assigned to or a GPU needs them. Meanwhile it may be removed or
-    replaced, as by `safe_save`, but not written over.
+    They are on the default device, but read the mapped file until they are assigned to or a GPU
+    needs them. They keep their values if it is removed, replaced or written over.
     """
     if not isinstance(fn, Tensor) and Path(fn).suffix == ".json":
         return _load_shards(Path(fn))
