@@ -76,6 +76,15 @@ double alu_real(Op op, const double *x) {
 
 static Wide multiply(Wide a, Wide b) { return (Wide)((unsigned __int128)a * (unsigned __int128)b); }
 
+static Wide with_byte_products(const Wide *x, bool is_first_signed) {
+  Wide total = x[2];
+  for (int shift = 0; shift < 32; shift += 8)
+    total += scalar_exact(DT_INT8, scalar_wrap(DT_INT8, x[1] >> shift)) *
+             (is_first_signed ? scalar_exact(DT_INT8, scalar_wrap(DT_INT8, x[0] >> shift))
+                              : x[0] >> shift & 0xff);
+  return total;
+}
+
 Wide alu_exact(Op op, DType t, const Wide *x) {
   int bits = dtype_bits(t);
   uint64_t pattern = (uint64_t)x[0] & UINT64_MAX >> (64 - bits);
@@ -100,6 +109,8 @@ Wide alu_exact(Op op, DType t, const Wide *x) {
   case OP_CMPNE: return x[0] != x[1];
   case OP_WHERE: return x[0] ? x[1] : x[2];
   case OP_MULACC: return (Wide)((unsigned __int128)multiply(x[0], x[1]) + (unsigned __int128)x[2]);
+  case OP_SDOT:
+  case OP_USDOT: return with_byte_products(x, op == OP_SDOT);
   default: return 0; // the type rules let no other op have integer operands
   }
 }

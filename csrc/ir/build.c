@@ -77,6 +77,8 @@ UOp *uop_minimum(UOp *a, UOp *b) {
 }
 
 UOp *uop_accumulate(Op op, UOp *total, UOp *term) {
+  if (op == OP_ADD && op_is_dot(term->op) && !uop_min(term->src[2]) && !uop_max(term->src[2]))
+    return uop_with_source(term, 2, total);
   if (op != OP_ADD || term->op != OP_MUL || !dtype_is_float(term->dtype) ||
       dtype_bytes(term->dtype) < 4)
     return uop_binary(op, total, term);

@@ -88,6 +88,7 @@ static inline bool op_is_movement(Op op) { return op_infos[op].properties & PROP
 // A marker has the value of its source, and matters only to gradients.
 static inline bool op_is_marker(Op op) { return op_infos[op].properties & PROPERTY_MARKER; }
 static inline bool op_is_comparison(Op op) { return op == OP_CMPLT || op == OP_CMPNE; }
+static inline bool op_is_dot(Op op) { return op == OP_SDOT || op == OP_USDOT; }
 static inline bool op_is_cast(Op op) { return op == OP_CAST || op == OP_BITCAST; }
 // Each lane of the result depends only on the same lane of the sources.
 static inline bool op_is_elementwise(Op op) { return op_is_alu(op) || op_is_cast(op); }

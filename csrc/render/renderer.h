@@ -47,7 +47,7 @@ typedef struct {
 // On any host, from nodes that have passed verify_linear(). Fails if the level has no back end.
 // Adds the assembly to `listing`, if given. It only reads the nodes, so it needs no lock of the
 // host's.
-MachineCode render_machine_code(UOp *const *nodes, size_t count, CpuLevel level, Text *listing);
+MachineCode render_machine_code(UOp *const *nodes, size_t count, Isa isa, Text *listing);
 
 // C for gcc and clang, defining a HostKernel named C_KERNEL_NAME.
 const Renderer *c_renderer(void);

@@ -16,8 +16,8 @@ typedef struct {
 } Check;
 
 static ptrdiff_t slot_of(const Program *program, const UOp *pointer) {
-  for (size_t i = 0; i < program->buffer_count; i++)
-    if (program->buffers[i].node == pointer) return (ptrdiff_t)i;
+  for (size_t i = 0; pointer->op == OP_DEFINE_GLOBAL && i < program->buffer_count; i++)
+    if (program->buffers[i].node->arg.integer == pointer->arg.integer) return (ptrdiff_t)i;
   return -1;
 }
 
@@ -42,6 +42,9 @@ void program_note_sizes(Program *program, UOp *ast) {
   for (size_t at = 0; at < order.count; at++) {
     ptrdiff_t slot = viewed_slot(program, order.items[at]);
     if (slot < 0) continue;
+    DType held = dtype_scalar(order.items[at]->src[0]->dtype);
+    if (dtype_bytes(held) == 1 && program->buffers[slot].held == DT_INT32)
+      program->buffers[slot].held = held;
     Wide needed = MIN(tracker_real_size(order.items[at]->src[1]->arg.box), INT64_MAX);
     program->buffers[slot].safe_size = (int64_t)MAX(program->buffers[slot].safe_size, needed);
   }

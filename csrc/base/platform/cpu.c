@@ -13,6 +13,7 @@
 
 static long cache_bytes;
 static CpuLevel best_level;
+static bool has_vnni[CPU_AVX512 + 1];
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -20,7 +21,7 @@ static CpuLevel best_level;
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
 static CpuLevel level_with_avx(void) {
-  enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
+  enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6, HAS_AVX_VNNI = 1 << 4 };
   unsigned a, b, c, d, saved_state;
   __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(d) : "c"(0));
   __cpuid(0x80000001, a, b, c, d);
@@ -29,6 +30,11 @@ static CpuLevel level_with_avx(void) {
   if (!has_all(b, bit_AVX2 | bit_BMI | bit_BMI2)) return CPU_BASELINE;
   bool has_avx512 =
       has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL | bit_AVX512CD);
+  has_vnni[CPU_AVX512] = has_all(c, bit_AVX512VNNI);
+  if (a >= 1) {
+    __cpuid_count(7, 1, a, b, c, d);
+    has_vnni[CPU_AVX2] = has_all(a, HAS_AVX_VNNI);
+  }
   return has_avx512 && has_all(saved_state, SAVES_ZMM) ? CPU_AVX512 : CPU_AVX2;
 }
 
@@ -67,23 +73,30 @@ long cpu_cache_bytes(void) {
   return cache_bytes;
 }
 
-const char *cpu_level_name(CpuLevel level) {
-  return (const char *[]){"baseline", "avx2", "avx512"}[level];
+static const char *const isa_names[] = {"baseline",  NULL,     "avx2",
+                                        "avx2+vnni", "avx512", "avx512+vnni"};
+
+const char *isa_name(Isa isa) { return isa_names[2 * isa.level + isa.has_vnni]; }
+
+Isa isa_named(const char *name) {
+  for (unsigned i = 0; i < COUNT_OF(isa_names); i++)
+    if (isa_names[i] && strcasecmp(name, isa_names[i]) == 0) return (Isa){(CpuLevel)(i / 2), i % 2};
+  fail(ERROR_VALUE,
+       "UOPC_ISA must be baseline, avx2 or avx512, the last two with or without +vnni, not '%s'",
+       name);
 }
 
-CpuLevel cpu_level_named(const char *name) {
-  for (CpuLevel level = CPU_BASELINE; level <= CPU_AVX512; level++)
-    if (strcasecmp(name, cpu_level_name(level)) == 0) return level;
-  fail(ERROR_VALUE, "UOPC_ISA must be baseline, avx2 or avx512, not '%s'", name);
-}
-
-CpuLevel cpu_level(void) {
-  static int known = -1;
-  if (known >= 0) return known;
+Isa cpu_isa(void) {
+  static Isa isa;
+  static bool is_known;
+  if (is_known) return isa;
   const char *wanted = getenv("UOPC_ISA");
-  CpuLevel cap = wanted && *wanted ? cpu_level_named(wanted) : CPU_AVX512;
+  Isa cap = wanted && *wanted ? isa_named(wanted) : (Isa){CPU_AVX512, true};
   run_once(&detected, detect);
-  return known = (int)MIN(cap, best_level);
+  isa.level = MIN(cap.level, best_level);
+  isa.has_vnni = cap.has_vnni && has_vnni[isa.level];
+  is_known = true;
+  return isa;
 }
 
 // The first of a list is for the outermost level. The variable is not ours, so a value that OpenMP

@@ -9,10 +9,16 @@ typedef enum {
   CPU_AVX512,   // F, BW, DQ, VL and CD
 } CpuLevel;
 
+typedef struct {
+  CpuLevel level;
+  bool has_vnni; // in that level's encoding
+} Isa;
+
 // What both the processor and the operating system support, capped by UOPC_ISA.
-CpuLevel cpu_level(void);
-const char *cpu_level_name(CpuLevel level);
-CpuLevel cpu_level_named(const char *name);
+Isa cpu_isa(void);
+static inline CpuLevel cpu_level(void) { return cpu_isa().level; }
+const char *isa_name(Isa isa);
+Isa isa_named(const char *name);
 static inline int cpu_vector_bytes(CpuLevel level) { return 16 << level; }
 
 // Whether code for that level has a fused multiply-add instruction.

@@ -106,9 +106,9 @@ METHOD(machine_code) {
   PyObject *a[2];
   unpack(call, "machine_code(uops, isa)", a);
   UOpList nodes = program_of(a[0]);
-  CpuLevel level = cpu_level_named(string_of(a[1]));
   Text listing = {0};
-  MachineCode code = render_machine_code(nodes.items, nodes.count, level, &listing);
+  MachineCode code =
+      render_machine_code(nodes.items, nodes.count, isa_named(string_of(a[1])), &listing);
   return Py_BuildValue("y#Ls", code.bytes, (Py_ssize_t)code.size, (long long)code.scratch_bytes,
                        text_string(&listing));
 }

@@ -8,6 +8,7 @@ enum { SCRATCH_ALIGNMENT = 64 };
 
 typedef struct {
   UOp *node;
+  DType held;        // by its buffer, whose bytes the program may read as words
   int64_t safe_size; // a buffer of at least this many elements needs no further check
   bool is_written;
 } Parameter;

@@ -38,6 +38,19 @@ static UOp *in_float32(UOp *node) {
   return uop_cast(uop_alu(node->op, sources, node->source_count), node->dtype);
 }
 
+static UOp *byte_at(UOp *word, int shift, bool is_signed) {
+  return is_signed ? uop_by(OP_SHR, uop_by(OP_SHL, word, 24 - shift), 24)
+                   : uop_by(OP_AND, uop_by(OP_SHR, word, shift), 0xff);
+}
+
+static UOp *byte_by_byte(UOp *dot) {
+  UOp *total = dot->src[2];
+  for (int shift = 0; shift < 32; shift += 8)
+    total = uop_add(total, uop_mul(byte_at(dot->src[0], shift, dot->op == OP_SDOT),
+                                   byte_at(dot->src[1], shift, true)));
+  return total;
+}
+
 static bool is_wide(const UOp *node) { return dtype_bytes(node->dtype) > 2; }
 
 #define RULES_FILE "codegen/rules/expansions.rules"
@@ -48,10 +61,14 @@ static bool is_wide(const UOp *node) { return dtype_bytes(node->dtype) > 2; }
 #define RULES_TABLE rounding_rules
 #include "rewrite/table.h"
 
+#define RULES_FILE "codegen/rules/dots.rules"
+#define RULES_TABLE dot_rules
+#include "rewrite/table.h"
+
 Builtin function_expansions = {"function_expansions", .tables = {&expansion_rules}};
-Builtin expansions = {"expansions", .tables = {&expansion_rules, &rounding_rules}};
+Builtin expansions = {"expansions", .tables = {&expansion_rules, &rounding_rules, &dot_rules}};
 
 bool is_expanded(Op op, const Builtin *rules) {
   return rules && (op == OP_THREEFRY || op_is_transcendental(op) ||
-                   (op_is_rounding(op) && rules == &expansions));
+                   ((op_is_rounding(op) || op_is_dot(op)) && rules == &expansions));
 }

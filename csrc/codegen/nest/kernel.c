@@ -4,6 +4,7 @@
 #include "codegen/nest/atomics.h"
 #include "codegen/nest/chain.h"
 #include "codegen/nest/compute_at.h"
+#include "codegen/nest/dots.h"
 #include "codegen/nest/index_width.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/masks.h"
@@ -44,6 +45,9 @@ Kernel *kernel_new(UOp *ast, const Target *target) {
   UOpList nests = loopify(ast);
   if (nests.count == 1) nests.items[0] = with_atomic_scatter(ast, nests.items[0], target);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
+  if (nests.count == 1 && target->expansions && kernel->axes.count > kernel->output_count &&
+      (nests.items[0] = with_dot_products(kernel->nest, &kernel->nodes)) != kernel->nest)
+    kernel = kernel_of_nest(nests.items[0], target);
   if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 &&
       (target->is_gpu || has_masks(kernel))) {
     narrow_indices(nests.items, 1);

@@ -1,5 +1,6 @@
 #include "engine/plan/members.h"
 
+#include "codegen/nest/dots.h"
 #include "ir/build.h"
 #include "runtime/device.h"
 
@@ -69,7 +70,8 @@ const Survey *survey_for(Joining *joining, const ScheduleItem *item) {
   if (!survey || survey->kernel->target != target) {
     map_set(&joining->surveys, item->ast, survey = SCRATCH(Survey, 1));
     survey->kernel = kernel_new(item->ast, target);
-    if (can_share_rows(survey->kernel) && !survey->kernel->producers.count)
+    if (can_share_rows(survey->kernel) && !survey->kernel->producers.count &&
+        !has_dot_products(&survey->kernel->nodes))
       *survey = survey_of(survey->kernel);
   }
   return survey->accesses.count ? survey : NULL;

@@ -67,7 +67,7 @@ Trial trial_new(const Program *reference, Device *device) {
        parameter < reference->buffers + reference->buffer_count; parameter++) {
     size_t number = (size_t)parameter->node->arg.integer;
     Buffer *buffer = trial.buffers[number] =
-        buffer_new(device, parameter->safe_size, dtype_scalar(parameter->node->dtype));
+        buffer_new(device, parameter->safe_size, parameter->held);
     char *contents = made_up_contents(buffer, number);
     buffer_allocate(buffer);
     buffer_copy_in(buffer, contents, buffer_bytes(buffer));

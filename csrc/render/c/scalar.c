@@ -162,6 +162,10 @@ static const char *const careful_forms[OP_COUNT] = {
     [OP_CLZ] = "$0 ? leading_zeros(($5)$0) - (64 - $4) : $4",
     [OP_CTZ] = "$0 ? trailing_zeros($0) : $4",
     [OP_POPCOUNT] = "count_ones(($5)$0)",
+    [OP_SDOT] = "($3)$2 + (i8)$0 * (i8)$1 + (i8)($0 >> 8) * (i8)($1 >> 8) + "
+                "(i8)($0 >> 16) * (i8)($1 >> 16) + (i8)($0 >> 24) * (i8)($1 >> 24)",
+    [OP_USDOT] = "($3)$2 + (u8)$0 * (i8)$1 + (u8)($0 >> 8) * (i8)($1 >> 8) + "
+                 "(u8)($0 >> 16) * (i8)($1 >> 16) + (u8)($0 >> 24) * (i8)($1 >> 24)",
 };
 
 static bool is_safe_in_c(const UOp *node) {

@@ -204,11 +204,41 @@ static const char *shifted(CPrinter *printer, const UOp *node) {
       FORMAT(keeps_sign ? "$0" : "($0) & ~$1", c_format(integer_forms[node->op], x), beyond));
 }
 
+static const char *widened_bytes(CPrinter *printer, const UOp *words, bool is_signed,
+                                 bool are_odd) {
+  DType halves = dtype_vector(DT_UINT16, c_vector_bytes(words->dtype) / 2);
+  return c_define(printer, words->dtype,
+                  FORMAT("($0)(($1)(($2)$3 << $4) >> 8)", c_type(printer, words->dtype),
+                         c_type(printer, dtype_integer(halves, 2, is_signed)),
+                         c_type(printer, halves), c_name(printer, words), are_odd ? "0" : "8"));
+}
+
+static const char *dot(CPrinter *printer, const UOp *node) {
+  DType t = node->dtype;
+  UOp *const *src = node->src;
+  if (node->op == OP_USDOT && cpu_isa().has_vnni)
+    return INSTRUCTION(printer, t, t,
+                       printer->level == CPU_AVX512 ? "vpdpbusd %2, %1, %0"
+                                                    : "%{vex%} vpdpbusd %2, %1, %0",
+                       c_name(printer, src[0]), c_name(printer, src[1]), c_name(printer, src[2]));
+  const char *sums[2];
+  for (int are_odd = 0; are_odd < 2; are_odd++) {
+    const char *a = widened_bytes(printer, src[0], node->op == OP_SDOT, are_odd),
+               *b = widened_bytes(printer, src[1], true, are_odd);
+    sums[are_odd] = INSTRUCTION(printer, t, t, "vpmaddwd %2, %1, %0", a, b);
+  }
+  return c_define(printer, t,
+                  FORMAT("($0)(($1)$2 + ($1)($3 + $4))", c_type(printer, t),
+                         c_type(printer, dtype_like(t, DT_UINT32)), c_name(printer, src[2]),
+                         sums[0], sums[1]));
+}
+
 // NULL, having printed nothing, if the op has to go lane by lane.
 static const char *whole_vector_op(CPrinter *printer, const UOp *node) {
   DType from = node->src[0]->dtype, t = computed_in(from);
   if (node->op == OP_WHERE) return chosen(printer, node);
   if (node->op == OP_SHL || node->op == OP_SHR) return shifted(printer, node);
+  if (op_is_dot(node->op)) return fills_register(printer, t) ? dot(printer, node) : NULL;
   if (node->op == OP_BITCAST)
     return c_define(printer, node->dtype,
                     FORMAT("($0)$1", c_type(printer, node->dtype), c_name(printer, node->src[0])));

@@ -3,7 +3,8 @@
 #include "render/x86/select.h"
 
 static bool runs_in_general_registers(const UOp *node, Value *const *x) {
-  if (dtype_lanes(node->dtype) > 1 || !dtype_is_exact(node->dtype)) return false;
+  if (dtype_lanes(node->dtype) > 1 || !dtype_is_exact(node->dtype) || op_is_dot(node->op))
+    return false;
   bool has_only_masks = dtype_is_bool(node->dtype); // as comparing floats leaves
   for (int i = 0; i < 3; i++) {
     if (!dtype_is_exact(x[i]->type)) return false;
@@ -84,6 +85,7 @@ static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int
     Reg mask = mask_of(s, x[0], first, t), if_on = piece_of(s, x[1], first, lanes);
     return blend(s, t, mask, if_on, piece_of(s, x[2], first, lanes));
   }
+  if (op_is_dot(node->op)) return select_dot(s, node, t, x, first);
   if (dtype_is_int(t)) return select_integer(s, node->op, t, x, first);
   return select_real(s, node->op, t, x, first);
 }

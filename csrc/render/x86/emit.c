@@ -198,7 +198,11 @@ static void arrange_tied(Emitter *e, X86 *x, unsigned out, uint8_t *in) {
   if (x86_forms[x->opcode].flags & COMMUTES && (in[0] == NO_REGISTER || out == in[1]))
     swap(&in[0], &in[1]);
   x->registers[1] = in[1];
-  if (out != in[0] && (x->opcode == X_ADDI || (x->opcode == X_ADD && in[1] != NO_REGISTER))) {
+  if (x86_forms[x->opcode].operands[0] == 'V') {
+    x->registers[2] = in[2];
+    put_copy(e, BANK_VECTOR, x->width, out, in[0]);
+  } else if (out != in[0] &&
+             (x->opcode == X_ADDI || (x->opcode == X_ADD && in[1] != NO_REGISTER))) {
     x->memory = x->opcode == X_ADDI ? at_offset(in[0], x->immediate) : (Memory){in[0], in[1], 1, 0};
     x->has_memory = true;
     x->opcode = X_LEA;

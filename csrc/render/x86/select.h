@@ -45,7 +45,8 @@ typedef struct {
   Map loop_branches; // the IFs that have their loops' gates
   LIST(Loop) loops;
   Reg buffers, variables, scratch, group;
-  bool has_avx512;
+  Map pending_dots;
+  bool has_avx512, has_vnni;
   int register_bytes;
   int mask_bytes; // of the lanes of a mask that nothing else decides
   uint32_t era;   // advances wherever an accumulator may change
@@ -201,6 +202,9 @@ Reg select_real(Selector *s, Op op, DType t, Value *const *x, int first);
 Reg rounded(Selector *s, DType t, Reg a, int mode);
 // Of a WHERE that chooses between the two floats that it compared; otherwise 0.
 Reg select_extreme(Selector *s, const UOp *node, DType t, int first);
+
+// dot.c: one piece of an SDOT or USDOT.
+Reg select_dot(Selector *s, const UOp *node, DType t, Value *const *x, int first);
 
 // convert.c. The two float types of 16 bits are computed in float32.
 static inline DType computed_type(DType t) {

@@ -2,11 +2,13 @@
 #include "render/x86/emit.h"
 #include "render/x86/select.h"
 
-MachineCode render_machine_code(UOp *const *nodes, size_t count, CpuLevel level, Text *listing) {
+MachineCode render_machine_code(UOp *const *nodes, size_t count, Isa isa, Text *listing) {
+  CpuLevel level = isa.level;
   if (level < CPU_AVX2) fail(ERROR_VALUE, "machine code needs at least AVX2");
   Signature signature = signature_of(nodes, count);
   Selector selector = {.signature = &signature,
                        .has_avx512 = level == CPU_AVX512,
+                       .has_vnni = isa.has_vnni,
                        .register_bytes = cpu_vector_bytes(level)};
   Machine *machine = &selector.machine;
   machine_init(machine, count + count / 2);

@@ -111,8 +111,8 @@ static const char *why_absent(const Backend *self) {
 static const char *describe(const Backend *self) {
   (void)self;
   return format_string("C through %s, %s, %d threads",
-                       c_compiler_path() ? c_compiler_path() : "a compiler",
-                       cpu_level_name(cpu_level()), cpu_threads());
+                       c_compiler_path() ? c_compiler_path() : "a compiler", isa_name(cpu_isa()),
+                       cpu_threads());
 }
 
 const Backend clang_backend = {describe, why_absent,  c_renderer, &host_allocator,

@@ -14,7 +14,8 @@ typedef struct {
 // An image is this and then the code.
 typedef struct {
   uint64_t checksum; // of all that follows, and of the version that wrote it
-  int64_t level, scratch_bytes;
+  int32_t level, has_vnni;
+  int64_t scratch_bytes;
 } Header;
 
 static void destroy_native(Resource *resource) {
@@ -38,8 +39,12 @@ static MachineCode code_in_image(const Program *program) {
   if (bytes > sizeof header) memcpy(&header, image, sizeof header);
   if (bytes <= sizeof header || header.checksum != checksum_of(image, bytes))
     fail(ERROR_COMPILE, "the binary for %s was not made for CPU by this version", program->name);
-  if (header.level > cpu_level())
+  if (header.level > (int)cpu_level())
     fail(ERROR_COMPILE, "the binary for %s needs AVX-512", program->name);
+  // Each level has its own encoding of VNNI.
+  if (header.has_vnni && (!cpu_isa().has_vnni || header.level != (int)cpu_level()))
+    fail(ERROR_COMPILE, "the binary for %s needs %s", program->name,
+         isa_name((Isa){header.level == CPU_AVX2 ? CPU_AVX2 : CPU_AVX512, true}));
   return (MachineCode){(const uint8_t *)image + sizeof header, bytes - sizeof header,
                        header.scratch_bytes};
 }
@@ -48,14 +53,14 @@ static MachineCode code_in_image(const Program *program) {
 static void compile(void *data) {
   Program *program = data;
   const UOp *listing = program->listing;
-  MachineCode code =
-      listing ? render_machine_code(listing->src, listing->source_count, cpu_level(), NULL)
-              : code_in_image(program);
+  MachineCode code = listing
+                         ? render_machine_code(listing->src, listing->source_count, cpu_isa(), NULL)
+                         : code_in_image(program);
   Binary *binary = program->binary;
   binary->image_bytes = sizeof(Header) + code.size;
   binary->image = heap_alloc(binary->image_bytes);
   Header *header = (Header *)binary->image;
-  *header = (Header){0, cpu_level(), code.scratch_bytes};
+  *header = (Header){0, cpu_level(), cpu_isa().has_vnni, code.scratch_bytes};
   memcpy(header + 1, code.bytes, code.size);
   header->checksum = checksum_of(binary->image, binary->image_bytes);
   program->scratch_bytes = code.scratch_bytes;
@@ -120,8 +125,8 @@ static const char *render_assembly(const Renderer *self, const char *name, UOp *
   Text out = {0};
   text_put(&out, "# ");
   text_identifier(&out, name);
-  text_printf(&out, ": x86-64, %s\n", cpu_level_name(cpu_level()));
-  render_machine_code(nodes, count, cpu_level(), &out);
+  text_printf(&out, ": x86-64, %s\n", isa_name(cpu_isa()));
+  render_machine_code(nodes, count, cpu_isa(), &out);
   return text_string(&out);
 }
 
@@ -135,8 +140,7 @@ static const Renderer *native_renderer(void) {
 
 static const char *describe(const Backend *self) {
   (void)self;
-  return format_string("x86-64 machine code, %s, %d threads", cpu_level_name(cpu_level()),
-                       cpu_threads());
+  return format_string("x86-64 machine code, %s, %d threads", isa_name(cpu_isa()), cpu_threads());
 }
 
 const Backend native_backend = {describe,      NULL, native_renderer, &host_allocator, build,

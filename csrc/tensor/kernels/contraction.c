@@ -28,9 +28,20 @@ static double extent_of(View view, AxisSet axes) {
   return extent;
 }
 
-ProductSides sides_of_product(UOp *reduce, const Processor *processor) {
+static UOp *terms_of(const UOp *reduce) {
   UOp *terms = reduce->src[0]->tensor->base;
-  if (terms->op == OP_CAST && !terms->tensor->constant) terms = terms->src[0]->tensor->base;
+  return terms->op == OP_CAST && !terms->tensor->constant ? terms->src[0]->tensor->base : terms;
+}
+
+bool is_inner_sum(UOp *node) {
+  if (node->op != OP_REDUCE_AXIS || !dtype_is_int(node->dtype) || terms_of(node)->op != OP_MUL ||
+      arg_item(node->arg, 0).bits != OP_ADD)
+    return false;
+  return tensor_size(node->src[0]) / MOST_INNER_TERMS <= tensor_size(node);
+}
+
+ProductSides sides_of_product(UOp *reduce, const Processor *processor) {
+  UOp *terms = terms_of(reduce);
   if (terms->op != OP_MUL) return (ProductSides){0};
   AxisSet walked[2] = {0};
   for (int i = 0; i < 2; i++) {

@@ -37,6 +37,11 @@ static inline bool sides_suit_tiles(double rows, double columns, const Processor
          (processor->is_gpu && MIN(rows, columns) > 1 && MAX(rows, columns) >= WIDE_SIDE);
 }
 
+// A sum of products of integers that is no longer than this is computed inside a sum that reads it,
+// as the blocks of a quantised product are.
+enum { MOST_INNER_TERMS = 256 };
+bool is_inner_sum(UOp *node);
+
 // A source of a MUL, or what that is a CAST of.
 static inline UOp *factor_of(const UOp *terms, int i) {
   UOp *factor = terms->src[i];

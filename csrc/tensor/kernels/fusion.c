@@ -5,6 +5,7 @@
 // All is decided once more if some choices rested on the cost of sums that are stored anyway, and
 // again if a kernel is too bulky and has been cut into pieces.
 #include "tensor/kernels/bulk.h"
+#include "tensor/kernels/contraction.h"
 #include "tensor/kernels/schedule.h"
 
 enum { MAX_USES = 4, MOST_MASK_STEPS = 12 };
@@ -20,6 +21,7 @@ typedef struct {
   double times; // that each element is computed, on average
   size_t kernel;
   bool is_enclosed; // inside a reduction or a mask
+  bool is_summed;   // inside a reduction of floats, and no other
   bool is_repeated; // by a broadcast, since the nearest reduction
   Correspondence places;
 } Use;
@@ -80,6 +82,8 @@ static void estimate_costs(const Order *order, Choice *choices) {
   }
 }
 
+static bool is_inside_sum(UOp *node, Use use) { return use.is_summed && is_inner_sum(node); }
+
 // Returns whether it is new.
 static bool add_use(Choice *choice, Use use) {
   for (int i = 0; i < choice->use_count; i++)
@@ -93,12 +97,17 @@ static bool add_use(Choice *choice, Use use) {
 
 static bool has_sums(Bulk bulk) { return bulk.loops || bulk.products; }
 
+static Bulk bulk_in_use(UOp *node, Use use, const Choice *choices) {
+  return is_inside_sum(node, use) ? (Bulk){.nodes = 1}
+                                  : own_bulk(node, choices[use.kernel].processor);
+}
+
 // For what cutting into pieces has left too bulky, as it may where pieces share their nodes.
 static bool would_overfill(UOp *node, const Choice *choice, const Choice *choices) {
   for (int i = 0; i < choice->use_count; i++) {
     const Choice *kernel = &choices[choice->uses[i].kernel];
     Bulk with = kernel->bulk;
-    add_bulk(&with, own_bulk(node, kernel->processor), choice->use_count);
+    add_bulk(&with, bulk_in_use(node, choice->uses[i], choices), choice->use_count);
     if (with.nodes > MOST_KERNEL_NODES ||
         with.reads + node->source_count > kernel->processor->most_operands ||
         (node->op == OP_REDUCE_AXIS && has_sums(kernel->bulk) && has_too_many_sums(with)))
@@ -112,7 +121,7 @@ static bool needs_kernel(UOp *node, const Choice *choice, const Choice *choices)
   for (int i = 0; i < choice->use_count; i++) {
     const Use *use = &choice->uses[i];
     const Choice *kernel = &choices[use->kernel];
-    if (node->op == OP_REDUCE_AXIS &&
+    if (node->op == OP_REDUCE_AXIS && !is_inside_sum(node, *use) &&
         (use->is_enclosed || (use->is_repeated && kernel->processor->is_gpu)))
       return true;
     times += use->times;
@@ -151,9 +160,10 @@ static bool has_foreign_values(UOp *scatter) {
 
 static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
   Bulk *bulk = &choices[use.kernel].bulk;
-  add_bulk(bulk, own_bulk(node, choices[use.kernel].processor), 1);
+  add_bulk(bulk, bulk_in_use(node, use, choices), 1);
   if (node->op == OP_REDUCE_AXIS || node->op == OP_SCAN || node->op == OP_SCATTER) {
     use.path = hash_mix(use.path, node->object.hash);
+    use.is_summed = !use.is_enclosed && node->op == OP_REDUCE_AXIS && dtype_is_float(node->dtype);
     use.is_enclosed = true;
     use.is_repeated = false;
   }

@@ -1,0 +1,256 @@
+#include "codegen/nest/dots.h"
+
+#include "codegen/nest/loopify.h"
+#include "ir/bounds.h"
+#include "ir/build.h"
+#include "rewrite/linear.h"
+#include "rewrite/simplify.h"
+#include "tensor/kernels/contraction.h"
+
+enum { BYTES = 4, EACH_BYTE = 0x01010101, DEEPEST_UNPACKING = 10 };
+
+// The values whose low bytes make a word, lowest first.
+typedef struct {
+  UOp *at[BYTES];
+} Quad;
+
+static UOp *repeated_byte(UOp *byte) {
+  return uop_by(OP_MUL, uop_by(OP_AND, byte, 0xff), EACH_BYTE);
+}
+static UOp *masked(UOp *word, int byte) { return uop_by(OP_AND, word, (Wide)byte * EACH_BYTE); }
+static bool fits(const UOp *node, DType t) { return dtype_holds(t, uop_min(node), uop_max(node)); }
+
+static Quad sources_of(Quad quad, int source) {
+  for (int i = 0; i < BYTES; i++) quad.at[i] = quad.at[i]->src[source];
+  return quad;
+}
+
+static bool is_one_value(Quad quad) {
+  return quad.at[0] == quad.at[1] && quad.at[0] == quad.at[2] && quad.at[0] == quad.at[3];
+}
+
+static bool all_fit(Quad quad, DType t) {
+  return fits(quad.at[0], t) && fits(quad.at[1], t) && fits(quad.at[2], t) && fits(quad.at[3], t);
+}
+
+static UOp *assembled(Quad quad) {
+  if (is_one_value(quad)) return repeated_byte(uop_cast(quad.at[0], DT_INT32));
+  UOp *word = uop_int(DT_INT32, 0);
+  for (int i = 0; i < BYTES; i++) {
+    UOp *byte = uop_cast(quad.at[i], DT_INT32);
+    if (!fits(byte, DT_UINT8) && i < BYTES - 1) byte = uop_by(OP_AND, byte, 0xff);
+    word = uop_binary(OP_OR, word, uop_by(OP_SHL, byte, (Wide)8 * i));
+  }
+  return word;
+}
+
+// NULL unless the loads are of the four bytes of an aligned word.
+static UOp *loaded_word(Quad loads) {
+  UOp *first = loads.at[0]->src[0], *offset = exact_quotient(first->src[1], BYTES);
+  if (dtype_bytes(loads.at[0]->dtype) > 1 || !offset) return NULL;
+  for (int i = 1; i < BYTES; i++) {
+    UOp *index = loads.at[i]->src[0];
+    if (index->src[0] != first->src[0] || index_gate(index) != index_gate(first) ||
+        !uop_equals(tidy(uop_subtract(index->src[1], first->src[1])), i))
+      return NULL;
+  }
+  UOp *words =
+      uop_new(OP_DEFINE_GLOBAL, dtype_pointer(DT_INT32, SPACE_GLOBAL), NULL, 0, first->src[0]->arg);
+  return UOP(OP_LOAD, DT_INT32, uop_index(words, offset, index_gate(first)));
+}
+
+static UOp *shifted_bytes(Op op, UOp *word, UOp *count) {
+  return uop_and(uop_binary(op, word, count),
+                 repeated_byte(uop_binary(op, uop_int(DT_INT32, 0xff), count)));
+}
+
+// The top bits are left out of the sum, so that nothing carries into the next byte.
+static UOp *added_bytes(UOp *a, UOp *b) {
+  return uop_binary(OP_XOR, uop_add(masked(a, 0x7f), masked(b, 0x7f)),
+                    masked(uop_binary(OP_XOR, a, b), 0x80));
+}
+
+// Does to a whole word what is done alike to each of its bytes.
+static UOp *word_of(Quad quad, int depth) {
+  UOp *first = quad.at[0];
+  bool is_alike =
+      depth-- && first->source_count && dtype_is_int(first->dtype) && !is_one_value(quad);
+  for (int i = 1; i < BYTES; i++)
+    is_alike &= quad.at[i]->op == first->op && quad.at[i]->dtype == first->dtype;
+  if (!is_alike) return assembled(quad);
+  Quad left = sources_of(quad, 0), right = sources_of(quad, first->source_count > 1);
+  UOp *amount = is_one_value(right) ? right.at[0] : NULL, *word;
+  bool is_shift = amount && amount->op == OP_CONST && dtype_is_int(amount->dtype) &&
+                  uop_min(amount) > 0 && uop_min(amount) <= 0x100 &&
+                  is_power_of_two(uop_min(amount));
+  switch (first->op) {
+  case OP_LOAD: return (word = loaded_word(quad)) ? word : assembled(quad);
+  case OP_CAST:
+  case OP_BITCAST:
+    for (int i = 0; i < BYTES; i++) is_alike &= dtype_is_int(left.at[i]->dtype);
+    return is_alike ? word_of(left, depth) : assembled(quad);
+  case OP_AND:
+  case OP_OR:
+  case OP_XOR: return uop_binary(first->op, word_of(left, depth), word_of(right, depth));
+  case OP_ADD:
+    return (all_fit(quad, DT_UINT8) && all_fit(left, DT_INT8) && all_fit(left, DT_UINT8) &&
+                    all_fit(right, DT_INT8) && all_fit(right, DT_UINT8)
+                ? uop_add
+                : added_bytes)(word_of(left, depth), word_of(right, depth));
+  case OP_WHERE:
+    if (!is_one_value(left)) break;
+    return uop_where(left.at[0], word_of(right, depth), word_of(sources_of(quad, 2), depth));
+  case OP_MOD:
+    if (!is_shift || !all_fit(left, DT_UINT64)) break;
+    return masked(word_of(left, depth), (int)uop_min(amount) - 1);
+  case OP_MUL:
+  case OP_IDIV:
+    if (!is_shift) break;
+    amount = uop_int(DT_INT32, ceil_log2(uop_min(amount)));
+    // fall through
+  case OP_SHL:
+  case OP_SHR: {
+    bool is_left = first->op == OP_SHL || first->op == OP_MUL;
+    if (!amount || !fits(amount, DT_INT32) || (!is_left && !all_fit(left, DT_UINT8))) break;
+    return shifted_bytes(is_left ? OP_SHL : OP_SHR, word_of(left, depth),
+                         uop_cast(amount, DT_INT32));
+  }
+  default: break;
+  }
+  return assembled(quad);
+}
+
+typedef struct {
+  const Order *nodes; // of the nest as it was
+  Map enclosed;       // in a reduction
+} Context;
+
+// Whether some memory is still read an element at a time, where lanes along the sum would have to
+// pick every fourth.
+static bool skips_elements(const Context *context, UOp *word, UOp *fours) {
+  Order order = toposort(word);
+  for (size_t at = 0; at < order.count; at++) {
+    const UOp *node = order.items[at];
+    Linear sum;
+    if (node->op == OP_INDEX && map_get(&context->nodes->positions, node->src[0]) &&
+        linear_from(&sum, node->src[1]) && wide_abs(linear_factor_of(&sum, fours)) == BYTES)
+      return true;
+  }
+  return false;
+}
+
+typedef struct {
+  UOp *words[2]; // if just one is unsigned, it is the first
+  int unsigned_count;
+} Factors;
+
+static UOp *with_products(Factors factors, UOp *total) {
+  UOp *a = factors.words[0], *b = factors.words[1], *tops = uop_int(DT_INT32, 0x80808080);
+  if (factors.unsigned_count < 2)
+    return uop_alu(factors.unsigned_count ? OP_USDOT : OP_SDOT, SOURCES(a, b, total));
+  total = uop_subtract(total, uop_alu(OP_USDOT, SOURCES(a, tops, int_like(total, 0))));
+  return uop_alu(OP_USDOT, SOURCES(a, uop_binary(OP_XOR, b, tops), total));
+}
+
+static UOp *written_out(Factors factors, UOpList ranges, int64_t count) {
+  UOp *total = uop_int(DT_INT32, 0);
+  for (int64_t term = 0; term < count; term++) {
+    Map places = {0};
+    int64_t rest = term;
+    for (size_t i = ranges.count; i-- > 0; rest /= (int64_t)uop_max(ranges.items[i]) + 1)
+      map_set(&places, ranges.items[i],
+              int_like(ranges.items[i], rest % (uop_max(ranges.items[i]) + 1)));
+    Factors here = factors;
+    for (int i = 0; i < 2; i++) here.words[i] = graph_substitute(factors.words[i], &places);
+    total = with_products(here, total);
+  }
+  return total;
+}
+
+// The MUL of a sum of products of bytes, or NULL.
+static UOp *byte_product(const UOp *node) {
+  if (node->op != OP_REDUCE || node->arg.bits != OP_ADD || !dtype_is_int(node->dtype)) return NULL;
+  UOp *product = node->src[0]->op == OP_CAST ? node->src[0]->src[0] : node->src[0];
+  if (product->op != OP_MUL || !dtype_is_int(product->dtype) || !bounds_prove_no_wrap(product) ||
+      (dtype_bytes(node->dtype) > 4 && !fits(product, node->dtype)))
+    return NULL;
+  for (int i = 0; i < 2; i++)
+    if ((!fits(product->src[i], DT_INT8) && !fits(product->src[i], DT_UINT8)) ||
+        !depends_on_load(product->src[i]))
+      return NULL;
+  return product;
+}
+
+static bool has_fixed_length(const UOp *range) {
+  return range->op == OP_RANGE && range->src[1]->op == OP_CONST && range_is_entered(range);
+}
+
+static UOp *as_dots(UOp *original, UOp *reduce, void *data) {
+  const Context *context = data;
+  UOp *product = byte_product(reduce);
+  uint32_t at = product ? reduce->source_count - 1 : 0;
+  while (at && (!has_fixed_length(reduce->src[at]) || (uop_max(reduce->src[at]) + 1) % BYTES)) at--;
+  if (!at) return reduce;
+  UOp *range = reduce->src[at],
+      *fours = uop_range(range->src[0], int_like(range, (uop_max(range) + 1) / BYTES),
+                         range->arg.integer);
+  bool is_turned = !fits(product->src[0], DT_UINT8) || !fits(product->src[1], DT_INT8);
+  UOp *bytes[2] = {product->src[is_turned], product->src[!is_turned]};
+  Factors factors = {.unsigned_count = !fits(bytes[1], DT_INT8) ? 2 : fits(bytes[0], DT_UINT8)};
+  for (int i = 0; i < 2; i++) {
+    Quad quad;
+    for (int byte = 0; byte < BYTES; byte++)
+      quad.at[byte] =
+          tidy(substituted(bytes[i], range, uop_by(OP_ADD, uop_by(OP_MUL, fours, BYTES), byte)));
+    factors.words[i] = tidy(word_of(quad, DEEPEST_UNPACKING));
+    if (skips_elements(context, factors.words[i], fours)) return reduce;
+  }
+  UOpList ranges = {0};
+  double count = 1;
+  bool is_fixed = true;
+  for (uint32_t i = 1; i < reduce->source_count; i++) {
+    if (reduce->src[i]->op != OP_RANGE) continue;
+    LIST_PUSH(ranges, i == at ? fours : reduce->src[i]);
+    count *= (double)uop_max(LIST_LAST(ranges)) + 1;
+    is_fixed &= has_fixed_length(reduce->src[i]);
+  }
+  if (is_fixed && count * BYTES <= MOST_INNER_TERMS && map_get(&context->enclosed, original))
+    return uop_cast(written_out(factors, ranges, (int64_t)count), reduce->dtype);
+  UOp *term = with_products(factors, uop_int(DT_INT32, 0));
+  if (dtype_bytes(reduce->dtype) > 4 && count * BYTES * UINT8_MAX * UINT8_MAX > INT32_MAX)
+    term = uop_cast(term, reduce->dtype);
+  return uop_cast(close_loops(reduce, term, ranges.items, ranges.count), reduce->dtype);
+}
+
+static bool has_parameter_of_two_types(UOp *nest) {
+  Order order = toposort(nest);
+  Map numbers = {0};
+  for (size_t at = 0; at < order.count; at++) {
+    if (order.items[at]->op != OP_DEFINE_GLOBAL) continue;
+    UOp *number = uop_int(DT_INT64, order.items[at]->arg.integer);
+    if (map_get(&numbers, number)) return true;
+    map_set(&numbers, number, number);
+  }
+  return false;
+}
+
+UOp *with_dot_products(UOp *nest, const Order *nodes) {
+  size_t at = 0;
+  while (at < nodes->count && !byte_product(nodes->items[at])) at++;
+  if (at == nodes->count) return nest;
+  Context context = {.nodes = nodes};
+  for (at = nodes->count; at-- > 0;) {
+    UOp *node = nodes->items[at];
+    if (node->op != OP_REDUCE && !map_get(&context.enclosed, node)) continue;
+    for (uint32_t i = 0; i < node->source_count; i++)
+      map_set(&context.enclosed, node->src[i], node);
+  }
+  UOp *changed = tidy(graph_map(nest, as_dots, &context));
+  return has_parameter_of_two_types(changed) ? nest : changed;
+}
+
+bool has_dot_products(const Order *nodes) {
+  for (size_t at = 0; at < nodes->count; at++)
+    if (op_is_dot(nodes->items[at]->op)) return true;
+  return false;
+}
