@@ -1,0 +1,1 @@
+"""Language models: GGUF files, quantised layers, and a transformer that generates."""
