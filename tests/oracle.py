@@ -10,7 +10,9 @@ import numpy as np
 from uopc import dtypes
 from uopc.ops import Ops
 
-ALL_TYPES = (dtypes.bool, *dtypes.ints, *dtypes.floats)
+# Those that back ends know. The 8-bit floats reach them as bytes: see tensor/test_fp8.py.
+FLOATS = tuple(t for t in dtypes.floats if t not in dtypes.fp8s)
+ALL_TYPES = (dtypes.bool, *dtypes.ints, *FLOATS)
 
 
 def width(dtype):

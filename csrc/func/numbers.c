@@ -31,7 +31,7 @@ static bool is_in_func(Arg operand) {
 }
 
 static bool is_at_home(Arg number, DType t) {
-  if (dtype_in(t, SCALARS_SHORT_FLOAT))
+  if (dtype_in(t, SCALARS_NARROW_FLOAT))
     return scalar_from_arg(t, number).f == scalar_from_arg(DT_FLOAT32, number).f;
   if (dtype_is_float(t) || number.kind == ARG_BOOL) return true;
   return dtype_is_int(t) && number.kind != ARG_FLOAT &&

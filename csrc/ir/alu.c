@@ -140,5 +140,5 @@ Scalar elementwise_exec(Op op, DType to, DType from, const Scalar *operands) {
 
 Scalar alu_identity(Op op, DType t) {
   if (op != OP_MAX) return scalar_from_arg(t, arg_int(op == OP_MUL));
-  return dtype_is_float(t) ? (Scalar){.f = -INFINITY} : scalar_wrap(t, dtype_min(t));
+  return dtype_is_float(t) ? (Scalar){.f = -scalar_highest(t).f} : scalar_wrap(t, dtype_min(t));
 }

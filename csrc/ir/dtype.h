@@ -18,6 +18,8 @@ enum {
   DT_UINT32,
   DT_INT64,
   DT_UINT64,
+  DT_FP8E4M3,
+  DT_FP8E5M2,
   DT_FLOAT16,
   DT_BFLOAT16,
   DT_FLOAT32,
@@ -33,8 +35,10 @@ enum {
   SCALARS_INT32 = 1 << DT_INT32,
   SCALARS_INT = SCALARS_SIGNED | SCALARS_UNSIGNED,
   SCALARS_EXACT = SCALARS_INT | SCALARS_BOOL,
+  SCALARS_FP8 = 1 << DT_FP8E4M3 | 1 << DT_FP8E5M2,
   SCALARS_SHORT_FLOAT = 1 << DT_FLOAT16 | 1 << DT_BFLOAT16,
-  SCALARS_FLOAT = SCALARS_SHORT_FLOAT | 1 << DT_FLOAT32 | 1 << DT_FLOAT64,
+  SCALARS_NARROW_FLOAT = SCALARS_FP8 | SCALARS_SHORT_FLOAT, // computed in float32
+  SCALARS_FLOAT = SCALARS_NARROW_FLOAT | 1 << DT_FLOAT32 | 1 << DT_FLOAT64,
   SCALARS_NUMBER = SCALARS_INT | SCALARS_FLOAT,
   SCALARS_ALL = SCALARS_NUMBER | SCALARS_BOOL,
 };
@@ -81,6 +85,17 @@ static inline bool dtype_is_value(DType t) { return dtype_in(t, SCALARS_ALL); }
 // Of one lane.
 static inline int dtype_bytes(DType t) { return scalar_infos[dtype_scalar(t)].bytes; }
 static inline int dtype_bits(DType t) { return dtype_bytes(t) * 8; }
+
+// Of a float type. Where there is no infinity, the highest exponent is an ordinary one, and only
+// its last mantissa is NaN.
+static inline bool dtype_has_infinity(DType t) { return dtype_scalar(t) != DT_FP8E4M3; }
+static inline int dtype_exponent_bias(DType t) {
+  return (1 << (scalar_infos[dtype_scalar(t)].exponent_bits - 1)) - 1;
+}
+// The type, or pointer, that a linear program has in its place. See codegen/lower/fp8.h.
+static inline DType dtype_as_stored(DType t) {
+  return dtype_in(dtype_scalar(t), SCALARS_FP8) ? t - dtype_scalar(t) + DT_UINT8 : t;
+}
 
 // Limits of an integer or bool type.
 static inline Wide dtype_min(DType t) {

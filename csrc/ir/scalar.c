@@ -5,16 +5,23 @@
 enum { DOUBLE_MANTISSA = 52 };
 static const uint64_t DOUBLE_EXPONENT_MASK = (uint64_t)0x7ff << DOUBLE_MANTISSA;
 
-static int exponent_bias(const ScalarInfo *info) { return (1 << (info->exponent_bits - 1)) - 1; }
+enum { FP8E4M3_HIGHEST = 448, FP8E4M3_NAN = 0x7f };
+
+Scalar scalar_highest(DType t) {
+  return (Scalar){.f = dtype_has_infinity(t) ? INFINITY : FP8E4M3_HIGHEST};
+}
 
 Scalar scalar_round(DType t, double value) {
   t = dtype_scalar(t);
+  if (!dtype_has_infinity(t) && !isfinite(value)) return (Scalar){.f = copysign(NAN, value)};
   if (t == DT_FLOAT64 || !isfinite(value)) return (Scalar){.f = value};
   if (t == DT_FLOAT32) return (Scalar){.f = (float)value};
   if (value == 0) return (Scalar){.f = value};
   const ScalarInfo *info = &scalar_infos[t];
-  int bias = exponent_bias(info), last_place = MAX(ilogb(value), 1 - bias) - info->mantissa_bits;
+  int bias = dtype_exponent_bias(t), last_place = MAX(ilogb(value), 1 - bias) - info->mantissa_bits;
   double rounded = ldexp(nearbyint(ldexp(value, -last_place)), last_place);
+  if (!dtype_has_infinity(t))
+    return (Scalar){.f = fabs(rounded) <= FP8E4M3_HIGHEST ? rounded : copysign(NAN, value)};
   return (Scalar){.f = fabs(rounded) < ldexp(2, bias) ? rounded : copysign(INFINITY, value)};
 }
 
@@ -45,11 +52,12 @@ uint64_t scalar_to_bits(DType t, Scalar value) {
   if (!dtype_is_float(t) || dtype_bytes(t) == 8)
     return value.u & UINT64_MAX >> (64 - dtype_bits(t));
   const ScalarInfo *info = &scalar_infos[dtype_scalar(t)];
-  int bias = exponent_bias(info), mantissa_bits = info->mantissa_bits;
+  int bias = dtype_exponent_bias(t), mantissa_bits = info->mantissa_bits;
   uint64_t sign = value.u >> 63 << (dtype_bits(t) - 1);
   uint64_t mantissa = value.u << 12 >> (64 - mantissa_bits);
   int exponent = (int)((value.u & DOUBLE_EXPONENT_MASK) >> DOUBLE_MANTISSA) - 1023 + bias;
   if (exponent <= 0) return sign | (uint64_t)ldexp(fabs(value.f), bias - 1 + mantissa_bits);
+  if (isnan(value.f) && !dtype_has_infinity(t)) return sign | FP8E4M3_NAN;
   if (isnan(value.f) && !mantissa) mantissa = (uint64_t)1 << (mantissa_bits - 1);
   return sign | (uint64_t)MIN(exponent, 2 * bias + 1) << mantissa_bits | mantissa;
 }
@@ -58,13 +66,13 @@ Scalar scalar_from_bits(DType t, uint64_t bits) {
   if (!dtype_is_float(t)) return scalar_wrap(t, bits);
   if (dtype_bytes(t) == 8) return (Scalar){.u = bits};
   const ScalarInfo *info = &scalar_infos[dtype_scalar(t)];
-  int bias = exponent_bias(info), mantissa_bits = info->mantissa_bits;
+  int bias = dtype_exponent_bias(t), mantissa_bits = info->mantissa_bits;
   int exponent = (int)(bits >> mantissa_bits) & (2 * bias + 1);
   uint64_t mantissa = bits & (((uint64_t)1 << mantissa_bits) - 1);
   Scalar value = {.u = mantissa << (DOUBLE_MANTISSA - mantissa_bits)};
   if (exponent == 0)
     value.f = ldexp((double)mantissa, 1 - bias - mantissa_bits);
-  else if (exponent > 2 * bias)
+  else if (dtype_has_infinity(t) ? exponent > 2 * bias : (bits & FP8E4M3_NAN) == FP8E4M3_NAN)
     value.u |= DOUBLE_EXPONENT_MASK;
   else
     value.u |= (uint64_t)(exponent - bias + 1023) << DOUBLE_MANTISSA;

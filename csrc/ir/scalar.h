@@ -21,7 +21,9 @@ static inline Wide scalar_exact(DType t, Scalar value) {
   return dtype_scalar(t) == DT_UINT64 ? (Wide)value.u : value.i;
 }
 
-// To nearest even.
+// Of a float type: infinity, if it has one.
+Scalar scalar_highest(DType t);
+// To nearest even. Too large a value is infinite, or NaN in a type with no infinity.
 Scalar scalar_round(DType t, double value);
 Scalar scalar_cast(DType to, DType from, Scalar value);
 

@@ -55,7 +55,8 @@ static UOp *make_node(Op op, DType dtype, UOp *const *sources, size_t count, Arg
   UOp *node = (UOp *)object_alloc(CLASS_UOP, sizeof(UOp) + count * sizeof(UOp *));
   node->written_op = op;
   bool is_placeholder = op == OP_PLACEHOLDER || (op == OP_RANGE && has_axis_type(arg));
-  node->settled = is_placeholder ? HAS_PLACEHOLDER : 0;
+  node->settled =
+      (is_placeholder ? HAS_PLACEHOLDER : 0) | (dtype_as_stored(dtype) != dtype ? HAS_FP8 : 0);
   node->user_bits = 0;
   node->dtype = dtype;
   node->source_count = (uint32_t)count;
@@ -65,7 +66,7 @@ static UOp *make_node(Op op, DType dtype, UOp *const *sources, size_t count, Arg
   for (size_t i = 0; i < count; i++) {
     node->src[i] = retain(sources[i]);
     sources[i]->user_bits |= user_bit(hash);
-    node->settled |= sources[i]->settled & HAS_PLACEHOLDER;
+    node->settled |= sources[i]->settled & (HAS_PLACEHOLDER | HAS_FP8);
   }
   node->op = type_error(node) ? OP_ILL_TYPED : op;
   bounds_compute(node);

@@ -41,7 +41,13 @@ typedef struct {
 
 // What is known of a whole graph. The bits from the last on are for the built-in matchers.
 // HAS_PLACEHOLDER also counts a RANGE with an axis type: see tensor/graph/placeholders.h.
-enum { KNOWN_INSIDE_FUNC = 1, KNOWN_OUTSIDE_FUNCS = 2, HAS_PLACEHOLDER = 4, FIRST_MATCHER_BIT = 8 };
+enum {
+  KNOWN_INSIDE_FUNC = 1,
+  KNOWN_OUTSIDE_FUNCS = 2,
+  HAS_PLACEHOLDER = 4,
+  HAS_FP8 = 8,
+  FIRST_MATCHER_BIT = 16
+};
 
 struct UOp {
   Object object;

@@ -30,6 +30,8 @@ void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count
     DType t = dtype_scalar(node->dtype);
     if (t != DT_VOID && !dtype_in(t, renderer->scalars))
       fail(ERROR_TYPE, "the device cannot compute with %s", dtype_string(t));
+    if (dtype_in(t, SCALARS_FP8))
+      fail(ERROR_VALUE, "%s must first go through full_graph_rewrite", dtype_string(t));
     if (node->op == OP_WMMA && !dtype_in(node->src[0]->dtype, renderer->target.tensor_cores))
       fail(ERROR_RUNTIME, "the device has no tensor cores to run Ops.WMMA");
     if (loads_fragments(node) && !dtype_in(t, renderer->target.tensor_cores))

@@ -90,7 +90,7 @@ static Buffer *checked_buffer(const Program *program, const Arguments *arguments
   if (!buffer->memory)
     fail(ERROR_VALUE, "buffer %lld of %s is not allocated", number, program->name);
   if (!parameter) return buffer;
-  if (dtype_scalar(buffer->dtype) != parameter->held)
+  if (dtype_as_stored(dtype_scalar(buffer->dtype)) != dtype_as_stored(parameter->held))
     fail(ERROR_TYPE, "buffer %lld of %s must hold %s, not %s", number, program->name,
          dtype_string(parameter->held), dtype_string(buffer->dtype));
   return buffer;

@@ -43,8 +43,7 @@ void program_note_sizes(Program *program, UOp *ast) {
     ptrdiff_t slot = viewed_slot(program, order.items[at]);
     if (slot < 0) continue;
     DType held = dtype_scalar(order.items[at]->src[0]->dtype);
-    if (dtype_bytes(held) == 1 && program->buffers[slot].held == DT_INT32)
-      program->buffers[slot].held = held;
+    if (dtype_bytes(held) == 1) program->buffers[slot].held = held;
     Wide needed = MIN(tracker_real_size(order.items[at]->src[1]->arg.box), INT64_MAX);
     program->buffers[slot].safe_size = (int64_t)MAX(program->buffers[slot].safe_size, needed);
   }

@@ -54,9 +54,9 @@ def load_tensor(
     requires_grad: bool | None,
     grad: Tensor | None,
 ) -> Tensor:
-    """`array` holds bfloat16 as uint16."""
+    """`array` holds the bits of a float that NumPy lacks."""
     check_format(version, "Tensor")
-    tensor = kind._from_array(array, device, dtype is dtypes.bfloat16)
+    tensor = kind._from_array(array, device, dtype)
     tensor.requires_grad, tensor.grad = requires_grad, grad
     return tensor
 

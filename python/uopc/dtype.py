@@ -82,12 +82,15 @@ class dtypes(metaclass=_Defaults):
     uint32 = uint = DTYPES_DICT["uint32"]
     int64 = long = DTYPES_DICT["int64"]
     uint64 = ulong = DTYPES_DICT["uint64"]
+    fp8e4m3 = DTYPES_DICT["fp8e4m3"]
+    fp8e5m2 = DTYPES_DICT["fp8e5m2"]
     float16 = half = DTYPES_DICT["float16"]
     bfloat16 = DTYPES_DICT["bfloat16"]
     float32 = float = DTYPES_DICT["float32"]
     float64 = double = DTYPES_DICT["float64"]
 
-    floats = (float16, bfloat16, float32, float64)
+    fp8s = fp8_ocp = (fp8e4m3, fp8e5m2)
+    floats = (*fp8s, float16, bfloat16, float32, float64)
     uints = (uint8, uint16, uint32, uint64)
     sints = (int8, int16, int32, int64)
     ints = uints + sints
@@ -127,12 +130,12 @@ class dtypes(metaclass=_Defaults):
 
     @staticmethod
     def min(dtype: DType) -> ConstType:
-        """The lowest value: minus infinity for a float."""
+        """The lowest value: minus infinity for a float that has it."""
         return dtype.min
 
     @staticmethod
     def max(dtype: DType) -> ConstType:
-        """The highest value: infinity for a float."""
+        """The highest value: infinity for a float that has it."""
         return dtype.max
 
     @staticmethod
@@ -166,6 +169,13 @@ class dtypes(metaclass=_Defaults):
 
 
 _RANGES = {t: range(int(dtypes.min(t)), int(dtypes.max(t)) + 1) for t in dtypes.ints}
+# The floats that NumPy lacks, as ml_dtypes and PyTorch name them.
+_ML_NAMES = {
+    dtypes.fp8e4m3: "float8_e4m3fn",
+    dtypes.fp8e5m2: "float8_e5m2",
+    dtypes.bfloat16: "bfloat16",
+}
+_NAMED = DTYPES_DICT | {name: dtype for dtype, name in _ML_NAMES.items()}
 
 
 def to_dtype(dtype: DTypeLike) -> DType:
@@ -173,9 +183,9 @@ def to_dtype(dtype: DTypeLike) -> DType:
     if isinstance(dtype, DType):
         return dtype
     name = dtype.lower() if isinstance(dtype, str) else np.dtype(dtype).name
-    if name not in DTYPES_DICT:
+    if name not in _NAMED:
         raise TypeError(f"unknown dtype {dtype!r}")
-    return DTYPES_DICT[name]
+    return _NAMED[name]
 
 
 def _to_np_dtype(dtype: DType) -> type[np.generic] | None:
@@ -201,7 +211,7 @@ def _default_type(kind: str, usual: str, allowed: tuple[DType, ...]) -> ContextV
     return SharedName(key, getenv(key, usual), check)
 
 
-DEFAULT_FLOAT = _default_type("float", "float32", dtypes.floats)
+DEFAULT_FLOAT = _default_type("float", "float32", dtypes.floats[len(dtypes.fp8s) :])
 DEFAULT_INT = _default_type("int", "int32", dtypes.ints)
 
 

@@ -18,7 +18,7 @@ from uopc._tensor.creation import Creation
 from uopc._tensor.decompositions import Decompositions
 from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.exchange import Exchange, is_pytorch_tensor
-from uopc._tensor.files import Files, is_file_name
+from uopc._tensor.files import Files, is_file_name, storage_type
 from uopc._tensor.formulas import Formulas
 from uopc._tensor.functions import Functions
 from uopc._tensor.indexing import Indexing
@@ -34,7 +34,7 @@ from uopc._tensor.sorting import Sorting
 from uopc._tensor.updates import Updates
 from uopc._tensor.windows import Windows
 from uopc.device import Device
-from uopc.dtype import ConstType, DTypeLike, _from_np_dtype, _to_np_dtype, dtypes, to_dtype
+from uopc.dtype import _ML_NAMES, ConstType, DTypeLike, _from_np_dtype, _to_np_dtype, dtypes, to_dtype
 from uopc.engine.schedule import ScheduleItem, create_schedule
 from uopc.helpers import NO_GRAD, TRAINING, Context, ContextVar
 
@@ -47,10 +47,6 @@ def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTy
         return _array_of_numbers(data, dtype)
     if hasattr(data, "__array__") or isinstance(data, memoryview):
         return np.asarray(data), dtype
-    if isinstance(data, bytes | bytearray):
-        if dtype is dtypes.bfloat16:
-            return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32), dtype
-        return np.frombuffer(data, _to_np_dtype(dtype or dtypes.uint8)), None
     if not isinstance(data, list | tuple | range):
         raise TypeError(f"cannot make a Tensor from a {type(data).__name__}")
     return _array_of_numbers(data, dtype)
@@ -60,7 +56,7 @@ def _array_of(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DTy
 def _array_of_numbers(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, Any], DType]:
     """Unlike an array, which is cast, numbers must be in the range of their type."""
     array = np.array(data)
-    if array.dtype.kind not in "biufO" and array.dtype.name != "bfloat16":
+    if array.dtype.kind not in "biufO" and array.dtype.name not in _ML_NAMES.values():
         raise TypeError(f"a Tensor's elements must be bools, integers or floats, not {array.dtype}")
     ends = _finite_ends(array)
     if dtype not in FLOATS and array.dtype.kind == "f" and max(map(abs, ends), default=0) >= 2**53:
@@ -73,6 +69,8 @@ def _array_of_numbers(data: Any, dtype: DType | None) -> tuple[np.ndarray[Any, A
         dtype = dtypes.from_py(ends)
     elif array.dtype.kind == "f" and dtype not in FLOATS:
         ends += array[~np.isfinite(array)][:1].tolist()
+    elif array.dtype.kind == "f" and dtype.max < np.inf:
+        ends += array[np.isinf(array)][:1].tolist()
     for end in ends:
         Tensor._full(Device.DEFAULT, dtype, end, ())
     return array.astype(_to_np_dtype(dtype) or np.float64), dtype
@@ -184,6 +182,9 @@ class Tensor(
             source = Tensor(data, dtype=wanted).to(device)
         elif is_pytorch_tensor(data):
             source = self._from_pytorch(data, Device.canonicalize(device))
+        elif isinstance(data, bytes | bytearray) and not isinstance(data, np.generic):
+            array = np.frombuffer(data, storage_type(wanted or dtypes.uint8))
+            source = self._from_array(array, Device.canonicalize(device), wanted)
         else:
             array, wanted = _array_of(data, wanted)
             source = self._from_array(array, Device.canonicalize(device))

@@ -11,6 +11,7 @@ import pytest
 from elementwise import bits, evaluate, storage, widened
 from oracle import (
     ALL_TYPES,
+    FLOATS,
     boundary_values,
     cast,
     cast_values,
@@ -238,7 +239,7 @@ def test_every_step_wraps_or_rounds(device, dtype, lanes):
     check_kernel(device, lanes, [dtype] * 3, triples(dtype), chain_checks(dtype))
 
 
-@pytest.mark.parametrize("dtype", dtypes.floats, ids=str)
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("lanes", [1, 8])
 def test_choosing_between_compared_floats_keeps_nan_and_zero(device, dtype, lanes):
     rows = triples(dtype)

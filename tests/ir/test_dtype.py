@@ -29,6 +29,8 @@ ALIASES = {
     "uint32": "uint",
     "int64": "long",
     "uint64": "ulong",
+    "fp8e4m3": "fp8e4m3",
+    "fp8e5m2": "fp8e5m2",
     "float16": "half",
     "bfloat16": "bfloat16",
     "float32": "float",
@@ -47,8 +49,8 @@ COMPOUND = [
 
 def test_the_names_and_their_order():
     assert set(DTYPES_DICT) == set(dtypes.fields()) == {*ALIASES, *ALIASES.values()}
-    assert len(DTYPES_DICT) == 24 and dtypes.void not in DTYPES_DICT.values()
-    assert sorted(reversed(SCALARS)) == SCALARS and len(set(SCALARS)) == 13
+    assert len(DTYPES_DICT) == 26 and dtypes.void not in DTYPES_DICT.values()
+    assert sorted(reversed(SCALARS)) == SCALARS and len(set(SCALARS)) == 15
 
 
 @pytest.mark.parametrize("name", ALIASES)
@@ -58,8 +60,8 @@ def test_a_scalar_type(name):
     assert dtype is getattr(dtypes, ALIASES[name]) is dtype.base is dtype.scalar()
     assert repr(dtype) == f"dtypes.{ALIASES[name]}" and dtype.count == dtype.vcount == 1
     assert to_dtype(name.upper()) is dtype
-    if name == "bfloat16":
-        assert (dtype.itemsize, dtype.fmt, _to_np_dtype(dtype)) == (2, None, None)
+    if size := {"fp8e4m3": 1, "fp8e5m2": 1, "bfloat16": 2}.get(name):
+        assert (dtype.itemsize, dtype.fmt, _to_np_dtype(dtype)) == (size, None, None)
     else:
         assert dtype.itemsize == struct.calcsize(dtype.fmt) == np.dtype(name).itemsize
         assert np.dtype(dtype.fmt) == _to_np_dtype(dtype) == np.dtype(name)
@@ -106,19 +108,28 @@ def test_pointers():
 def test_kinds_and_limits(name, lanes):
     scalar = DTYPES_DICT[name]
     dtype = scalar.vec(lanes)
-    assert dtypes.is_float(dtype) == (scalar in dtypes.floats) == ("float" in name)
+    assert dtypes.is_float(dtype) == (scalar in dtypes.floats) == ("f" in name)
     assert dtypes.is_int(dtype) == (scalar in dtypes.ints) == ("int" in name)
     assert dtypes.is_unsigned(dtype) == (scalar in dtypes.uints) == name.startswith("uint")
     assert (scalar in dtypes.sints) == name.startswith("int")
     limits = dtypes.min(dtype), dtypes.max(dtype)
     if "int" in name:
         assert limits == (np.iinfo(name).min, np.iinfo(name).max)
+    elif name == "fp8e4m3":
+        assert limits == (-448, 448)
     else:
         assert repr(limits) == ("(False, True)" if name == "bool" else "(-inf, inf)")
 
 
 def test_finfo():
-    assert list(map(dtypes.finfo, dtypes.floats)) == [(5, 10), (8, 7), (8, 23), (11, 52)]
+    assert list(map(dtypes.finfo, dtypes.floats)) == [
+        (4, 3),
+        (5, 2),
+        (5, 10),
+        (8, 7),
+        (8, 23),
+        (11, 52),
+    ]
     with pytest.raises(ValueError, match="not a float"):
         dtypes.finfo(dtypes.int)
 
@@ -168,7 +179,7 @@ def holds(wide, narrow):
         return True
     if dtypes.is_float(narrow):
         return dtypes.is_float(wide) and wide.itemsize > narrow.itemsize
-    return dtypes.min(wide) <= dtypes.min(narrow) and dtypes.max(narrow) <= dtypes.max(wide)
+    return dtypes.is_float(wide) or wide.min <= narrow.min and narrow.max <= wide.max
 
 
 def test_promotion_gives_the_lowest_type_that_holds_all():

@@ -65,8 +65,9 @@ def test_a_seed_gives_the_same_bits_on_every_device(device):
 
 @pytest.mark.parametrize("dtype", dtypes.floats, ids=str)
 def test_the_upper_end_is_never_drawn(dtype):
-    values = Tensor.uniform(COUNT, low=100, high=101, dtype=dtype).numpy()
-    assert values.min() >= 100 and values.max() < 101
+    low = 2 if dtype in dtypes.fp8s else 100
+    values = Tensor.uniform(COUNT, low=low, high=low + 1, dtype=dtype).numpy()
+    assert values.min() >= low and values.max() < low + 1
 
 
 @pytest.mark.parametrize(

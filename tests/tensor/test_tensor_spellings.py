@@ -68,7 +68,7 @@ def test_the_range_of_each_dtype():
     for dtype in dtypes.ints:
         info = np.iinfo(Tensor.zeros(1, dtype=dtype).numpy().dtype)
         assert (dtype.min, dtype.max, dtype.bitsize) == (info.min, info.max, info.bits)
-    assert {(t.min, t.max) for t in dtypes.floats} == {(-math.inf, math.inf)}
+    assert {(t.min, t.max) for t in dtypes.floats} == {(-448, 448), (-math.inf, math.inf)}
     assert dtypes.bool.min is False and dtypes.bool.max is True and dtypes.bool.bitsize == 1
     assert [t for t in dtypes.all if dtypes.is_bool(t)] == [dtypes.bool]
     assert dtypes.int16s == (dtypes.uint16, dtypes.int16)

@@ -47,7 +47,7 @@ GETTER(get_bitsize) {
 }
 
 static PyObject *extreme(DType t, bool is_highest) {
-  if (dtype_is_float(t)) return PyFloat_FromDouble(is_highest ? INFINITY : -INFINITY);
+  if (dtype_is_float(t)) return PyFloat_FromDouble((is_highest ? 1 : -1) * scalar_highest(t).f);
   if (!dtype_is_int(t)) return PyBool_FromLong(is_highest);
   return is_highest ? PyLong_FromUnsignedLongLong((uint64_t)dtype_max(t))
                     : PyLong_FromLongLong((int64_t)dtype_min(t));

@@ -10,15 +10,26 @@ static const int numpy_types[DT_SCALAR_COUNT] = {
     [DT_UINT8] = NPY_UINT8,     [DT_INT16] = NPY_INT16,     [DT_UINT16] = NPY_UINT16,
     [DT_INT32] = NPY_INT32,     [DT_UINT32] = NPY_UINT32,   [DT_INT64] = NPY_INT64,
     [DT_UINT64] = NPY_UINT64,   [DT_FLOAT16] = NPY_FLOAT16, [DT_BFLOAT16] = NPY_UINT16,
-    [DT_FLOAT32] = NPY_FLOAT32, [DT_FLOAT64] = NPY_FLOAT64,
+    [DT_FLOAT32] = NPY_FLOAT32, [DT_FLOAT64] = NPY_FLOAT64, [DT_FP8E4M3] = NPY_UINT8,
+    [DT_FP8E5M2] = NPY_UINT8,
+};
+
+// NumPy lacks these, and holds their bits.
+static const char *const ml_types[DT_SCALAR_COUNT] = {
+    [DT_FP8E4M3] = "ml_dtypes.float8_e4m3fn",
+    [DT_FP8E5M2] = "ml_dtypes.float8_e5m2",
+    [DT_BFLOAT16] = "ml_dtypes.bfloat16",
 };
 
 bool init_arrays(void) { return PyArray_ImportNumPyAPI() == 0; }
 
 bool is_array(PyObject *value) { return PyArray_Check(value); }
 
-static bool is_ml_bfloat16(const PyTypeObject *type) {
-  return !strcmp(type->tp_name, "ml_dtypes.bfloat16");
+// DT_VOID if it is none of them.
+static DType dtype_of_ml_type(const PyTypeObject *type) {
+  for (DType t = 0; t < DT_SCALAR_COUNT; t++)
+    if (ml_types[t] && !strcmp(type->tp_name, ml_types[t])) return t;
+  return DT_VOID;
 }
 
 bool read_numpy_number(PyObject *value, Arg *number) {
@@ -26,18 +37,19 @@ bool read_numpy_number(PyObject *value, Arg *number) {
     *number = arg_bool(truth_of(value, false));
   else if (PyArray_IsScalar(value, Integer))
     return read_number(own(PyNumber_Index(value)), number);
-  else if (PyArray_IsScalar(value, Floating) || is_ml_bfloat16(Py_TYPE(value)))
+  else if (PyArray_IsScalar(value, Floating) || dtype_of_ml_type(Py_TYPE(value)))
     return read_number(own(PyNumber_Float(value)), number);
   else
     return false;
   return true;
 }
 
-static DType dtype_of_array(PyArrayObject *array) {
-  if (is_ml_bfloat16(PyArray_DESCR(array)->typeobj)) return DT_BFLOAT16;
+static DType dtype_of_array(PyArrayObject *array, DType meant) {
+  if (ml_types[meant] && PyArray_TYPE(array) == numpy_types[meant]) return meant;
+  if (PyArray_ISUSERDEF(array) && (meant = dtype_of_ml_type(PyArray_DESCR(array)->typeobj)))
+    return meant;
   for (DType t = 0; t < DT_SCALAR_COUNT; t++)
-    if (t != DT_VOID && t != DT_BFLOAT16 &&
-        PyArray_EquivTypenums(PyArray_TYPE(array), numpy_types[t]))
+    if (t != DT_VOID && !ml_types[t] && PyArray_EquivTypenums(PyArray_TYPE(array), numpy_types[t]))
       return t;
   fail(ERROR_TYPE, "a tensor cannot hold NumPy's %s",
        string_of(own(PyObject_Str((PyObject *)PyArray_DESCR(array)))));
@@ -88,18 +100,17 @@ static void fill_from_array(UOp *node, void *elements, void *array) {
 }
 
 static UOp *copy_of_array(PyArrayObject *array, const Device *device, DType dtype) {
+  if (PyArray_ISUSERDEF(array)) {
+    const char *order = PyArray_ISNOTSWAPPED(array) ? "=" : PY_LITTLE_ENDIAN ? ">" : "<";
+    array = (PyArrayObject *)own(PyObject_CallMethod(
+        (PyObject *)array, "view", "s", format_string("%su%d", order, dtype_bytes(dtype))));
+  }
   return tensor_filled_by(device, dtype, shape_of_array(array), fill_from_array, array);
 }
 
-UOp *tensor_from_array(PyObject *object, const Device *device, bool is_bfloat16) {
+UOp *tensor_from_array(PyObject *object, const Device *device, DType meant) {
   PyArrayObject *array = (PyArrayObject *)object;
-  DType dtype = dtype_of_array(array);
-  if (dtype == DT_BFLOAT16) {
-    const char *bits = PyArray_ISNOTSWAPPED(array) ? "=u2" : PY_LITTLE_ENDIAN ? ">u2" : "<u2";
-    array = (PyArrayObject *)own(PyObject_CallMethod(object, "view", "s", bits));
-  }
-  if (is_bfloat16 && dtype == DT_UINT16) dtype = DT_BFLOAT16;
-  return copy_of_array(array, device, dtype);
+  return copy_of_array(array, device, dtype_of_array(array, meant));
 }
 
 typedef struct {
@@ -113,11 +124,9 @@ static void destroy_lender(Resource *lender) {
   Py_XDECREF(((Lender *)lender)->file);
 }
 
-Tensor *tensor_over_array(PyObject *object, const Device *device, bool is_bfloat16,
-                          bool is_constant) {
+Tensor *tensor_over_array(PyObject *object, const Device *device, DType meant, bool is_constant) {
   PyArrayObject *array = (PyArrayObject *)object;
-  DType dtype = dtype_of_array(array);
-  if (is_bfloat16 && dtype == DT_UINT16) dtype = DT_BFLOAT16;
+  DType dtype = dtype_of_array(array, meant);
   if (device->backend->allocator != &host_allocator || !PyArray_SIZE(array) ||
       !PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array))
     return make_tensor(copy_of_array(array, device, dtype));
@@ -131,8 +140,8 @@ Tensor *tensor_over_array(PyObject *object, const Device *device, bool is_bfloat
                        is_constant);
 }
 
-Tensor *tensor_over_file(PyObject *array, PyObject *file, bool is_bfloat16) {
-  Tensor *tensor = tensor_over_array(array, device_of(file), is_bfloat16, false);
+Tensor *tensor_over_file(PyObject *array, PyObject *file, DType meant) {
+  Tensor *tensor = tensor_over_array(array, device_of(file), meant, false);
   Lender *lender = (Lender *)lender_of(tensor);
   if (!lender) fail(ERROR_VALUE, "a file's elements must be aligned, and there must be some");
   lender->file = Py_NewRef(file);
@@ -163,7 +172,7 @@ static bool is_temporary(__attribute__((unused)) PyObject *object) {
 PyObject *tensor_to_array(PyObject *object) {
   Tensor *tensor = tensor_of(object);
   refuse_in_recording("read the value of a tensor");
-  if (peek_node(tensor)->dtype != DT_BFLOAT16 && tensor_size(tensor->node) && tensor->owners == 1 &&
+  if (!ml_types[peek_node(tensor)->dtype] && tensor_size(tensor->node) && tensor->owners == 1 &&
       !tensor->first_view && is_temporary(object)) {
     Buffer *contents = take_contents(tensor);
     return owned_by(contents, array_like(outline_of(tensor), contents->memory));
@@ -171,7 +180,7 @@ PyObject *tensor_to_array(PyObject *object) {
   realize_tensors(&tensor, 1);
   UOp *node = node_of(tensor);
   return copy_of_tensor(
-      tensor_convert(node, OP_CAST, node->dtype == DT_BFLOAT16 ? DT_FLOAT32 : node->dtype));
+      tensor_convert(node, OP_CAST, ml_types[node->dtype] ? DT_FLOAT32 : node->dtype));
 }
 
 // The array's owner is the buffer's object, so no plan overwrites the memory while it lasts.
@@ -208,8 +217,9 @@ static PyObject *read_only_array(const Call *call) {
 static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
   Tensor *tensor = tensor_in(self);
   view->obj = NULL;
-  if (tensor && root_of(tensor)->node->dtype == DT_BFLOAT16) {
-    PyErr_SetString(PyExc_BufferError, "a buffer has no format for bfloat16: cast or bitcast it");
+  if (tensor && ml_types[root_of(tensor)->node->dtype]) {
+    PyErr_Format(PyExc_BufferError, "a buffer has no format for %s: cast or bitcast it",
+                 scalar_infos[root_of(tensor)->node->dtype].name);
     return -1;
   }
   PyObject *array = GUARD(read_only_array, self, NULL, 0, NULL);

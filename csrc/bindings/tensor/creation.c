@@ -5,7 +5,7 @@ static PyObject *instance(const Call *call, UOp *node) {
   return new_tensor((PyTypeObject *)call->self, node);
 }
 
-static DType value_type(PyObject *given) {
+DType value_type(PyObject *given) {
   DType t = dtype_of(given);
   if (!dtype_is_value(t) || dtype_lanes(t) > 1)
     fail(ERROR_TYPE, "a tensor cannot hold %s", dtype_string(t));
@@ -45,20 +45,22 @@ METHOD(empty) {
   return instance(call, tensor_empty(device_of(a[0]), value_type(a[1]), flat_shape(a[2])));
 }
 
+static DType meant_type(PyObject *given) { return is_given(given) ? value_type(given) : DT_VOID; }
+
 METHOD(from_array) {
   PyObject *a[3];
-  unpack(call, "_from_array(array, device, [is_bfloat16])", a);
+  unpack(call, "_from_array(array, device, [meant])", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
-  return instance(call, tensor_from_array(a[0], device_of(a[1]), truth_of(a[2], false)));
+  return instance(call, tensor_from_array(a[0], device_of(a[1]), meant_type(a[2])));
 }
 
 METHOD(over_array) {
   PyObject *a[4];
-  unpack(call, "_over_array(array, device, is_bfloat16, [is_constant])", a);
+  unpack(call, "_over_array(array, device, [meant, is_constant])", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
   return wrap_tensor(
       (PyTypeObject *)call->self,
-      tensor_over_array(a[0], device_of(a[1]), truth_of(a[2], false), truth_of(a[3], false)));
+      tensor_over_array(a[0], device_of(a[1]), meant_type(a[2]), truth_of(a[3], false)));
 }
 
 METHOD(from_uop) {

@@ -1,5 +1,6 @@
-// DLPack capsules. NumPy makes and takes those of host memory, but knows no bfloat16, which
-// therefore passes it as uint16. Those of a GPU's memory are made and taken here.
+// DLPack capsules. NumPy makes and takes those of host memory, but knows no bfloat16 or 8-bit
+// floats, which therefore pass it as unsigned integers. Those of a GPU's memory are made and taken
+// here.
 #include "bindings/tensor/object.h"
 
 // dlpack.h's structures, at major version 1.
@@ -26,7 +27,15 @@ typedef struct DLManagedTensorVersioned {
   DLTensor dl_tensor;
 } DLManagedTensorVersioned;
 
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
+enum {
+  DL_INT = 0,
+  DL_UINT = 1,
+  DL_FLOAT = 2,
+  DL_BFLOAT = 4,
+  DL_BOOL = 6,
+  DL_E4M3FN = 10,
+  DL_E5M2 = 12
+};
 enum { DL_CPU = 1, DL_CUDA = 2, DL_ROCM = 10 };
 enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 };
 
@@ -35,7 +44,7 @@ static const uint8_t codes[DT_SCALAR_COUNT] = {
     [DT_INT32] = DL_INT,     [DT_INT64] = DL_INT,       [DT_UINT8] = DL_UINT,
     [DT_UINT16] = DL_UINT,   [DT_UINT32] = DL_UINT,     [DT_UINT64] = DL_UINT,
     [DT_FLOAT16] = DL_FLOAT, [DT_BFLOAT16] = DL_BFLOAT, [DT_FLOAT32] = DL_FLOAT,
-    [DT_FLOAT64] = DL_FLOAT,
+    [DT_FLOAT64] = DL_FLOAT, [DT_FP8E4M3] = DL_E4M3FN,  [DT_FP8E5M2] = DL_E5M2,
 };
 
 // What a capsule holds: just one of these.
@@ -67,14 +76,24 @@ static DLTensor *contents_of(PyObject *capsule) {
   return &managed.versioned->dl_tensor;
 }
 
+static DType dtype_labelled(const DLTensor *given) {
+  for (DType t = DT_BOOL; t < DT_SCALAR_COUNT; t++)
+    if (codes[t] == given->code && dtype_bits(t) == given->bits && given->lanes == 1) return t;
+  return DT_VOID;
+}
+
+// Gives the type that the elements had, or None. Without a type, those that NumPy lacks become
+// unsigned.
 METHOD(relabel) {
   PyObject *a[2];
-  unpack(call, "relabel_dlpack(capsule, as_bfloat16)", a);
+  unpack(call, "relabel_dlpack(capsule, [dtype])", a);
   DLTensor *tensor = contents_of(a[0]);
-  bool as_bfloat16 = truth_of(a[1], false);
-  if (tensor->code != (as_bfloat16 ? DL_UINT : DL_BFLOAT) || tensor->bits != 16) Py_RETURN_FALSE;
-  tensor->code = as_bfloat16 ? DL_BFLOAT : DL_UINT;
-  Py_RETURN_TRUE;
+  DType had = dtype_labelled(tensor);
+  if (had == DT_VOID) Py_RETURN_NONE;
+  tensor->code = is_given(a[1])             ? codes[value_type(a[1])]
+                 : scalar_infos[had].format ? tensor->code
+                                            : DL_UINT;
+  return wrap_dtype(had);
 }
 
 // A capsule without a version has no flags.
@@ -121,10 +140,8 @@ static bool is_read_only(const Buffer *buffer) {
 }
 
 static DType dtype_described(const DLTensor *given) {
-  for (DType t = 0; t < DT_SCALAR_COUNT; t++)
-    if (t != DT_VOID && codes[t] == given->code && dtype_bytes(t) * 8 == given->bits &&
-        given->lanes == 1)
-      return t;
+  DType t = dtype_labelled(given);
+  if (t != DT_VOID) return t;
   fail(ERROR_TYPE, "a tensor cannot hold DLPack's type %d of %d bits and %d lanes", given->code,
        given->bits, given->lanes);
 }

@@ -55,6 +55,7 @@ Arg required_operand(PyObject *value, Tensor *like);
 extern PyMethodDef index_methods[];
 
 // creation.c
+DType value_type(PyObject *given);
 extern PyMethodDef creation_methods[];
 
 // autograd.c
@@ -62,16 +63,16 @@ extern PyGetSetDef autograd_properties[];
 extern PyMethodDef autograd_methods[];
 
 // arrays.c
-UOp *tensor_from_array(PyObject *array, const Device *device, bool is_bfloat16);
+UOp *tensor_from_array(PyObject *array, const Device *device, DType meant);
 PyObject *tensor_to_array(PyObject *tensor);
-// These two share memory where they can, and otherwise copy. bfloat16 comes out as uint16, and
-// goes in as that if `is_bfloat16`. The second gives None where it would copy and may not.
-Tensor *tensor_over_array(PyObject *array, const Device *device, bool is_bfloat16,
-                          bool is_constant);
+// These two share memory where they can, and otherwise copy. A float that NumPy lacks comes out as
+// unsigned integers, and goes in as those if it is `meant`, which may be DT_VOID. The second gives
+// None where it would copy and may not.
+Tensor *tensor_over_array(PyObject *array, const Device *device, DType meant, bool is_constant);
 PyObject *array_over_tensor(Tensor *tensor, bool may_copy);
 // `file` is a FileDevice of _tensor/files.py. The second gives it back, borrowed, for that tensor
 // and its views, and NULL for any other.
-Tensor *tensor_over_file(PyObject *array, PyObject *file, bool is_bfloat16);
+Tensor *tensor_over_file(PyObject *array, PyObject *file, DType meant);
 PyObject *file_of(Tensor *tensor);
 // Over its memory, which it must not outlive. The scope owns it.
 PyObject *array_over_operand(const RoutineOperand *operand);

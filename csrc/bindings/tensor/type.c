@@ -204,10 +204,10 @@ METHOD(refuse_replay) {
 
 METHOD(open_file) {
   PyObject *a[4];
-  unpack(call, "_open_file(array, file, is_bfloat16, shape)", a);
+  unpack(call, "_open_file(array, file, dtype, shape)", a);
   if (!is_array(a[0])) wrong_type("a NumPy array", a[0]);
   Arg shape = sizes_of(a[3]);
-  Tensor *tensor = tensor_over_file(a[0], a[1], truth_of(a[2], false));
+  Tensor *tensor = tensor_over_file(a[0], a[1], value_type(a[2]));
   for (uint32_t axis = 0; axis < shape.box->count; axis++)
     if (size_is(arg_item(shape, axis), 0)) // the array has one element all the same
       tensor = move_tensor(tensor, OP_SHRINK, TUPLE(TUPLE(arg_int(0), arg_int(0))));
@@ -317,7 +317,8 @@ static PyMethodDef methods[] = {
           "realize($self, *lst)\n--\n\n"
           "Computes this tensor and any others given, in one schedule, and returns this one."),
     ENTRY("numpy", to_numpy,
-          "numpy($self)\n--\n\nThe value as a new NumPy array. bfloat16 becomes float32."),
+          "numpy($self)\n--\n\nThe value as a new NumPy array. A float that NumPy lacks becomes "
+          "float32."),
     ENTRY(
         "contiguous", contiguous,
         "contiguous($self)\n--\n\n"

@@ -1,5 +1,6 @@
 #include "codegen/lower/lower.h"
 
+#include "codegen/lower/fp8.h"
 #include "codegen/lower/linearize.h"
 #include "codegen/lower/scan.h"
 #include "codegen/nest/loopify.h"
@@ -117,6 +118,7 @@ static UOp *accumulate(UOp *original, UOp *copy, void *next_number) {
 }
 
 static UOp *spell_for(UOp *sink, const Target *target, Builtin *last_rules) {
+  sink = fp8_as_bytes(sink);
   if (target->expansions) sink = rewrite(sink, target->expansions);
   if (!target->vector_bytes) sink = tidy(rewrite(sink, &split_lanes));
   sink = rewrite(sink, last_rules);

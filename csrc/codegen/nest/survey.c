@@ -61,9 +61,9 @@ static int widest_lane(const Kernel *kernel) {
     const UOp *node = kernel->nodes.items[at];
     int most = node->op == OP_INDEX ? MIN(most_bytes[at], 4) : most_bytes[at];
     if (dtype_is_value(node->dtype))
-      widest =
-          MAX(widest,
-              MIN(most, dtype_in(node->dtype, SCALARS_SHORT_FLOAT) ? 4 : dtype_bytes(node->dtype)));
+      widest = MAX(
+          widest,
+          MIN(most, dtype_in(node->dtype, SCALARS_NARROW_FLOAT) ? 4 : dtype_bytes(node->dtype)));
     for (uint32_t i = node->op == OP_INDEX ? 2 : 0; i < (is_closer(node) ? 1 : node->source_count);
          i++) {
       int *source = &most_bytes[order_position(&kernel->nodes, node->src[i])];

@@ -87,7 +87,9 @@ static double element(const Buffer *buffer, const char *contents, int64_t at) {
 static bool agree(const Buffer *buffer, const char *found, const char *expected) {
   if (!memcmp(found, expected, buffer_bytes(buffer))) return true;
   if (!dtype_is_float(buffer->dtype)) return false;
-  double tolerance = dtype_in(buffer->dtype, SCALARS_SHORT_FLOAT) ? 0x1p-7 : 0x1p-18;
+  double tolerance = dtype_in(buffer->dtype, SCALARS_FP8)           ? 0x1p-2
+                     : dtype_in(buffer->dtype, SCALARS_SHORT_FLOAT) ? 0x1p-7
+                                                                    : 0x1p-18;
   for (int64_t at = 0; at < buffer->size; at++) {
     double a = element(buffer, found, at), b = element(buffer, expected, at);
     if (a != b && !(isnan(a) && isnan(b)) && !(isfinite(b) && fabs(a - b) <= tolerance * fabs(b)))

@@ -15,7 +15,7 @@ static inline UOp *whole_number(UOp *like, int64_t value) {
 
 // Short floats are summed and counted in float32.
 static inline UOp *widened(UOp *a) {
-  return dtype_in(a->dtype, SCALARS_SHORT_FLOAT) ? tensor_convert(a, OP_CAST, DT_FLOAT32) : a;
+  return dtype_in(a->dtype, SCALARS_NARROW_FLOAT) ? tensor_convert(a, OP_CAST, DT_FLOAT32) : a;
 }
 
 static inline UOp *unary(Op op, UOp *a) { return tensor_alu(op, &a, 1); }

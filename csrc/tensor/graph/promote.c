@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ir/alu.h"
 #include "ir/build.h"
 #include "ir/print.h"
 
@@ -50,8 +51,10 @@ static bool is_outside(Arg operand, DType t) {
 }
 
 static bool can_hold(DType t, Arg number) {
-  if (dtype_is_float(t))
-    return !isinf(scalar_from_arg(t, number).f) || (number.kind == ARG_FLOAT && isinf(number.real));
+  if (dtype_is_float(t)) {
+    double held = scalar_from_arg(t, number).f, given = scalar_from_arg(DT_FLOAT64, number).f;
+    return isfinite(held) || held == given || isnan(given);
+  }
   if (number.kind != ARG_FLOAT || dtype_is_bool(t)) return !is_outside(number, t);
   return fabs(number.real) < 0x1p64 && dtype_holds(t, (Wide)number.real, (Wide)number.real);
 }
@@ -87,16 +90,20 @@ static bool may_wrap(Op op, Arg number, DType t) {
 static UOp *as_operand(Op op, Arg operand, DType t, UOp *like) {
   if (operand.kind == ARG_UOP || !(dtype_is_float(t) || may_wrap(op, operand, t)))
     return as_value(operand, t, like);
+  if (op == OP_MAX && !dtype_has_infinity(t) &&
+      scalar_from_arg(DT_FLOAT64, operand).f < -scalar_highest(t).f)
+    return filled(like, uop_scalar(t, alu_identity(op, t)));
   return filled(like, uop_scalar(t, scalar_from_arg(t, operand)));
 }
 
-// Whether rounding a number to 16 bits first would change the result. A comparison rounds it, so
-// that a value equals the number that it was made from, unless nothing of the number is left.
+// Whether rounding a number to a narrow float first would change the result. A comparison rounds
+// it, so that a value equals the number that it was made from, unless nothing of the number is
+// left.
 static bool needs_float32(Op op, Arg operand, DType t) {
-  if (operand.kind == ARG_UOP || !dtype_in(t, SCALARS_SHORT_FLOAT) || op == OP_MAX) return false;
+  if (operand.kind == ARG_UOP || !dtype_in(t, SCALARS_NARROW_FLOAT) || op == OP_MAX) return false;
   double narrow = scalar_from_arg(t, operand).f;
   return narrow != scalar_from_arg(DT_FLOAT32, operand).f &&
-         (!op_is_comparison(op) || narrow == 0 || isinf(narrow));
+         (!op_is_comparison(op) || narrow == 0 || !isfinite(narrow));
 }
 
 static void check_defined(Op op, DType t) {

@@ -72,7 +72,7 @@ def _input(array: Any) -> Tensor:
         kind = Tensor if is_scalar else _NoAxes
     else:
         kind = Tensor if is_ordered(array.shape, array.strides) else _Unordered
-    return kind._over_array(array, Device.DEFAULT, False)
+    return kind._over_array(array, Device.DEFAULT)
 
 
 def _exported(tensor: Tensor) -> Any:
@@ -141,7 +141,7 @@ class jit(Generic[_Arguments, _Result]):
         device = Device.DEFAULT
         try:
             inputs = [
-                Tensor._over_array(arg, device, False)
+                Tensor._over_array(arg, device)
                 if type(arg) is np.ndarray and arg.ndim and arg.flags.c_contiguous
                 else _inputs(arg)
                 for arg in args

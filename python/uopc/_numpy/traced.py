@@ -14,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from uopc._numpy.memory import Memory, Shape, is_ordered, outline, reshaped_strides, row_major
 from uopc._numpy.ufuncs import UFUNCS
-from uopc.dtype import dtypes
+from uopc.dtype import _ML_NAMES
 from uopc.tensor import Tensor, _to_np_dtype
 
 # Filled in by functions.py.
@@ -105,8 +105,8 @@ class Traced(NDArrayOperatorsMixin):
         return object.__new__(_Array if as_array or tensor.ndim else Traced)
 
     def __init__(self, tensor: Tensor, as_array: bool = False):
-        if tensor.dtype is dtypes.bfloat16:
-            refuse("bfloat16", "use Tensors and TinyJit")
+        if tensor.dtype.fmt is None:
+            refuse(_ML_NAMES[tensor.dtype], "use Tensors and TinyJit")
         self._value, self._memory = tensor, Memory()
         self._dtype: np.dtype[Any] = np.dtype(_to_np_dtype(tensor.dtype))
         self._is_scalar = not (as_array or tensor.ndim)

@@ -35,7 +35,7 @@ RANGES = {t: range(int(dtypes.min(t)), int(dtypes.max(t)) + 1) for t in dtypes.i
 _ACCUMULATORS = {
     **dict.fromkeys((dtypes.bool, dtypes.int8, dtypes.int16), dtypes.int32),
     **dict.fromkeys((dtypes.uint8, dtypes.uint16), dtypes.uint32),
-    **dict.fromkeys((dtypes.float16, dtypes.bfloat16), dtypes.float32),
+    **dict.fromkeys((*dtypes.fp8s, dtypes.float16, dtypes.bfloat16), dtypes.float32),
 }
 
 

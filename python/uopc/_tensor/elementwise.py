@@ -12,7 +12,7 @@ from uopc._tensor.constants import LN_2, LOG2_E
 from uopc.dtype import dtypes
 
 _NATURAL = frozenset((dtypes.bool, *dtypes.uints))
-_SIGNED = {dtype.itemsize: dtype for dtype in (dtypes.int16, dtypes.int32, dtypes.int64)}
+_SIGNED = {dtype.itemsize: dtype for dtype in dtypes.sints}
 
 
 def _is_positive(x: Operand) -> bool:

@@ -25,7 +25,7 @@ from uopc._core import (
 from uopc._tensor.base import T, gathered
 from uopc._tensor.files import FileDevice, checked_shape, storage_type
 from uopc.device import Device
-from uopc.dtype import ConstType, DTypeLike, dtypes, to_dtype
+from uopc.dtype import _ML_NAMES, ConstType, DTypeLike, dtypes, to_dtype
 
 _DLPACK_CPU = (1, 0)
 _CUDA, _ROCM = 2, 10
@@ -35,22 +35,23 @@ _OWN_STREAM = {_CUDA: 1, _ROCM: 0}
 _NO_STREAMS = {_CUDA: (0,), _ROCM: (1, 2)}
 _EDGE_ITEMS = 3
 PYTORCH_DTYPES: dict[str, DType] = {
-    f"torch.{name}": getattr(dtypes, name)
+    f"torch.{name}": to_dtype(name)
     for name in "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 "
-    "float64".split()
+    "float64 float8_e4m3fn float8_e5m2".split()
 }
 _FIRST_ADDRESS = 4096  # no system maps the first page
 
 
 class _Producer:
-    """Offers NumPy another library's array, with bfloat16 labelled as uint16."""
+    """Offers NumPy another library's array, with the floats that it lacks labelled as unsigned."""
 
     def __init__(self, source: Any, options: dict[str, Any]):
-        self.source, self.options, self.is_bfloat16 = source, options, False
+        self.source, self.options = source, options
+        self.dtype: DType | None = None
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.source.__dlpack__(**options | self.options)
-        self.is_bfloat16 = _core.relabel_dlpack(capsule, False)
+        self.dtype = _core.relabel_dlpack(capsule)
         return capsule
 
 
@@ -109,7 +110,7 @@ class Exchange(TensorBase):
             raise ValueError(f"there cannot be {length} bytes at the address {address:#x}")
         memory = (ctypes.c_char * length).from_address(address) if length else b""
         array = np.frombuffer(memory, storage_type(chosen)).reshape(sizes)
-        return cls._over_array(array, Device.canonicalize(device), chosen is dtypes.bfloat16)
+        return cls._over_array(array, Device.canonicalize(device), chosen)
 
     @classmethod
     def from_dlpack(cls: type[T], x: Any, device: str | None = None) -> T:
@@ -130,7 +131,7 @@ class Exchange(TensorBase):
             return tensor
         producer = _Producer(x, {} if kind in _HOST_READS else {"dl_device": _DLPACK_CPU})
         array = x if isinstance(x, np.ndarray) else np.from_dlpack(producer)
-        return cls._over_array(array, Device.canonicalize(device), producer.is_bfloat16)
+        return cls._over_array(array, Device.canonicalize(device), producer.dtype)
 
     def _exported(self: T, copy: bool | None, refusal: type[Exception]) -> np.ndarray[Any, Any]:
         array = self._as_array(copy is not False)
@@ -153,8 +154,8 @@ class Exchange(TensorBase):
         if not is_copied and (is_awkward if copy is None else copy):
             array, is_copied = array.copy(), True
         capsule = array.__dlpack__(max_version=max_version)
-        if self.dtype is dtypes.bfloat16:
-            _core.relabel_dlpack(capsule, True)
+        if self.dtype in _ML_NAMES:
+            _core.relabel_dlpack(capsule, self.dtype)
         if is_copied:
             _core.flag_dlpack_as_copied(capsule)
         return capsule
@@ -203,8 +204,8 @@ class Exchange(TensorBase):
     def __array__(self: T, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         array = self._exported(copy, ValueError)
         array.flags.writeable = bool(copy)
-        if self.dtype is dtypes.bfloat16:
-            array = array.view(importlib.import_module("ml_dtypes").bfloat16)
+        if self.dtype in _ML_NAMES:
+            array = array.view(getattr(importlib.import_module("ml_dtypes"), _ML_NAMES[self.dtype]))
         return np.asarray(array, dtype, copy=False if copy is False else None)
 
     def data(self: T) -> memoryview:

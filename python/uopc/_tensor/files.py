@@ -19,7 +19,7 @@ import numpy as np
 from uopc._core import DType, FileMapping, TensorBase
 from uopc._tensor.base import T
 from uopc.device import Device, DeviceLike
-from uopc.dtype import dtypes
+from uopc.dtype import _ML_NAMES
 
 _Array = np.ndarray[Any, Any]
 _PREFIX = "DISK:"
@@ -95,9 +95,9 @@ def is_file_name(device: object) -> bool:
 
 def storage_type(dtype: DType) -> np.dtype[Any]:
     """NumPy's type for the bits of an element."""
-    if dtype is not dtypes.bfloat16 and (dtype.fmt is None or dtype.count != 1):
+    if dtype not in _ML_NAMES and (dtype.fmt is None or dtype.count != 1):
         raise TypeError(f"a tensor cannot hold {dtype}")
-    return np.dtype(dtype.fmt or np.uint16)
+    return np.dtype(dtype.fmt or f"u{dtype.itemsize}")
 
 
 def checked_shape(shape: Iterable[Any]) -> tuple[int, ...]:
@@ -171,7 +171,7 @@ class Files(TensorBase):
             elements = elements.copy()
             device = device.at(elements.view(np.uint8), _address(memory) - device.origin)
         elements.flags.writeable = False
-        return self._open_file(elements, device, dtype is dtypes.bfloat16, shape)
+        return self._open_file(elements, device, dtype, shape)
 
     def _open_path(self: T, path: os.PathLike[Any], dtype: DType) -> T:
         self._refuse_replay()
@@ -212,7 +212,7 @@ class Files(TensorBase):
                     f"cannot assign to a view of shape {self.shape} that repeats elements"
                 )
         value = x.detach()._copy_to(device).cast(self.dtype)._fitted(self.shape)
-        bits = value.bitcast(dtypes.uint16) if self.dtype is dtypes.bfloat16 else value
+        bits = value.bitcast(storage_type(self.dtype)) if self.dtype in _ML_NAMES else value
         if target.size:
             _write(device, target, bits.numpy())
         return self

@@ -81,7 +81,9 @@ def q4_k(b: Tensor) -> Blocks:
 
 
 def q5_k(b: Tensor) -> Blocks:
-    return _with_six_bit_scales(b, fields(b[..., 48:], 4, 32) | fields(b[..., 16:48], 1, 32) << 4, 5)
+    return _with_six_bit_scales(
+        b, fields(b[..., 48:], 4, 32) | fields(b[..., 16:48], 1, 32) << 4, 5
+    )
 
 
 def q6_k(b: Tensor) -> Blocks:

@@ -49,7 +49,9 @@ def read_gguf(source: Source) -> tuple[dict[str, Any], dict[str, Weight], Callab
                 shape[-1] = shape[-1] // form.length * form.size
             dtype = dtypes.uint8 if isinstance(form, Format) else form
             own = part(data, at + offset, math.prod(shape) * dtype.itemsize, name)
-            weights[name] = Weight(mapped(file, own, dtype, shape), form if dtype is not form else None)
+            weights[name] = Weight(
+                mapped(file, own, dtype, shape), form if dtype is not form else None
+            )
     return metadata, weights, getattr(file.device, "release", lambda: None)
 
 

@@ -39,7 +39,8 @@ class Block:
             linear(weights, f"{prefix}.ffn_{name}") for name in ("gate", "up", "down")
         )
         self.attention_norm, self.feed_norm = (
-            Norm(weights[f"{prefix}.{name}_norm.weight"], config.norm_eps) for name in ("attn", "ffn")
+            Norm(weights[f"{prefix}.{name}_norm.weight"], config.norm_eps)
+            for name in ("attn", "ffn")
         )
         self.head_norms = [
             Norm(weights[name], config.norm_eps)
@@ -94,7 +95,9 @@ class Transformer:
         self._step = TinyJit(self.forward)
 
     @classmethod
-    def from_gguf(cls, gguf: Source, max_context: int | None = None) -> tuple[Transformer, dict[str, Any]]:
+    def from_gguf(
+        cls, gguf: Source, max_context: int | None = None
+    ) -> tuple[Transformer, dict[str, Any]]:
         source = checkpoint.from_gguf(gguf)
         return cls(source, max_context), source.metadata
 
@@ -134,11 +137,15 @@ class Transformer:
             seen += chunk
         return logits
 
-    def generate(self, tokens: Sequence[int], chunk_size: int = 512, temperature: float = 0.0) -> Iterator[int]:
+    def generate(
+        self, tokens: Sequence[int], chunk_size: int = 512, temperature: float = 0.0
+    ) -> Iterator[int]:
         tokens = list(tokens)
         while len(tokens) <= self.max_context:
             logits = self.logits(tokens, chunk_size)
-            chosen = (logits / temperature).softmax().multinomial() if temperature else logits.argmax()
+            chosen = (
+                (logits / temperature).softmax().multinomial() if temperature else logits.argmax()
+            )
             tokens.append(int(chosen.item()))
             yield tokens[-1]
 

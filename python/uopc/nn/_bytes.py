@@ -150,7 +150,7 @@ def loaded(
 ) -> Tensor:
     """A copy of some of a file's bytes on the default device, which outlasts the file."""
     array = _elements(data, dtype, shape, order)
-    tensor = Tensor._from_array(array, Device.DEFAULT, dtype is dtypes.bfloat16)
+    tensor = Tensor._from_array(array, Device.DEFAULT, dtype)
     if isinstance(device := file.device, FileDevice):
         device.release()
     return tensor
@@ -169,4 +169,4 @@ def mapped(file: Tensor, data: Bytes, dtype: DType, shape: Sequence[int]) -> Ten
         return loaded(file, data, dtype, shape)
     array = _elements(lasting, dtype, shape, "<")
     host = FileDevice.host if is_gpu(Device.DEFAULT) else Device.DEFAULT
-    return Tensor._over_array(array, host, dtype is dtypes.bfloat16, True).to(Device.DEFAULT)
+    return Tensor._over_array(array, host, dtype, True).to(Device.DEFAULT)

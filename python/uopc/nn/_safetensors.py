@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uopc.dtype import DType, dtypes
+from uopc._tensor.files import storage_type
+from uopc.dtype import _ML_NAMES, DType, dtypes
 from uopc.nn._bytes import Source, UnknownDTypeError, bytes_of, counts, mapped, part, reading
 from uopc.tensor import Tensor
 
@@ -27,6 +28,8 @@ safe_dtypes: dict[str, DType] = {
     "U32": dtypes.uint32,
     "I64": dtypes.int64,
     "U64": dtypes.uint64,
+    "F8_E4M3": dtypes.fp8e4m3,
+    "F8_E5M2": dtypes.fp8e5m2,
     "F16": dtypes.float16,
     "BF16": dtypes.bfloat16,
     "F32": dtypes.float32,
@@ -134,7 +137,7 @@ def safe_save(
     import tempfile
 
     try:
-        import ml_dtypes  # safetensors needs it for bfloat16 arrays
+        import ml_dtypes  # safetensors needs it for the floats that NumPy lacks
         import safetensors.numpy
     except ImportError as error:
         raise ImportError(f"{error}: saving weights needs `pip install 'uopc[weights]'`") from error
@@ -145,8 +148,10 @@ def safe_save(
         raise ValueError(f"the format reserves the name {_METADATA!r}")
     texts = _as_text(metadata or {})
     arrays = {
-        name: tensor.bitcast(dtypes.uint16).numpy().view(ml_dtypes.bfloat16)
-        if tensor.dtype is dtypes.bfloat16
+        name: tensor.bitcast(storage_type(tensor.dtype))
+        .numpy()
+        .view(getattr(ml_dtypes, _ML_NAMES[tensor.dtype]))
+        if tensor.dtype in _ML_NAMES
         else tensor.numpy()
         for name, tensor in tensors.items()
     }

@@ -101,11 +101,11 @@ static void choose_arithmetic(Renderer *renderer, const Adapter *adapter,
   if (adapter->bytes.storageBuffer8BitAccess && adapter->narrow.shaderInt8)
     renderer->features |= SPIRV_8_BIT_MEMORY;
   else
-    renderer->scalars &= ~(1u << DT_INT8 | 1u << DT_UINT8);
+    renderer->scalars &= ~(1u << DT_INT8 | 1u << DT_UINT8 | SCALARS_FP8);
   if (adapter->shorts.storageBuffer16BitAccess && core->shaderInt16)
     renderer->features |= SPIRV_16_BIT_MEMORY;
   else
-    renderer->scalars &= ~(1u << DT_INT16 | 1u << DT_UINT16 | SCALARS_SHORT_FLOAT);
+    renderer->scalars &= ~(1u << DT_INT16 | 1u << DT_UINT16 | SCALARS_NARROW_FLOAT);
 }
 
 static void read_limits(Gpu *gpu, Adapter *adapter, const VkPhysicalDeviceLimits *limits) {
