@@ -200,3 +200,9 @@ def test_a_product_decodes_its_weights_on_the_way(device, dtype, rows, block):
     product = (x @ w.T).realize()
     assert rows > 1 or GlobalCounters.kernel_count == 1
     assert product.tolist() == (inputs @ exact.T).tolist()
+
+
+@pytest.mark.parametrize("dtype", [E4M3, dtypes.half], ids=str)
+def test_a_huge_transposed_matrix_is_read_along_its_rows(dtype):
+    x, w = Tensor.empty(1, 8192, device="CPU"), Tensor.empty(16384, 8192, dtype=dtype, device="CPU")
+    assert len((x @ w.T).schedule()) == 1

@@ -146,6 +146,10 @@ static bool reads_rows(UOp *node, int axis, Size outputs, const Processor *cpu, 
       if (reads_rows(node->src[i], axis, outputs, cpu, depth + 1)) return true;
     return false;
   }
+  // A cast is not stored, so its own layout says nothing of the memory that is read.
+  if (info->base->op == OP_CAST && !info->base->tensor->constant && depth < NEAR_LEAVES)
+    return reads_rows(tensor_through(info->base->src[0], info->tracker), axis, outputs, cpu,
+                      depth + 1);
   View view = tensor_view(node);
   return info->tracker->count == 1 && !view.mask && arg_same(view.strides[axis], outputs) &&
          !tensor_is_implicit(node) && tensor_size(info->base) >= tensor_size(node) &&
