@@ -4,6 +4,8 @@
 // from the outputs towards the inputs, and a node that gets a kernel starts again with one.
 // All is decided once more if some choices rested on the cost of sums that are stored anyway, and
 // again if a kernel is too bulky and has been cut into pieces.
+#include <math.h>
+
 #include "tensor/kernels/bulk.h"
 #include "tensor/kernels/contraction.h"
 #include "tensor/kernels/schedule.h"
@@ -13,6 +15,8 @@ enum { MAX_USES = 4, MOST_MASK_STEPS = 12 };
 // how many of those it has to spare.
 enum { GATHER_COST = 2, DIVISION_COST = 4, FUNCTION_COST = 16, REDUCTION_COST = 1 << 20 };
 
+enum { LEAST_PACKING = 3, MOST_UNPACKING_COST = 24 };
+
 // How a node's elements correspond to its kernel's outputs.
 typedef enum { SAME_SHAPE, RESHAPED, UNRELATED } Correspondence;
 
@@ -20,16 +24,19 @@ typedef struct {
   uint64_t path;
   double times; // that each element is computed, on average
   size_t kernel;
-  bool is_enclosed; // inside a reduction or a mask
-  bool is_summed;   // inside a reduction of floats, and no other
-  bool is_repeated; // by a broadcast, since the nearest reduction
+  bool is_enclosed;  // inside a reduction or a mask
+  bool is_terms;     // of a reduction, but for casts
+  bool is_summed;    // inside a reduction of floats, and no other
+  bool is_unpacking; // part of a product's operand that is far larger than what it is made from
+  bool is_repeated;  // by a broadcast, since the nearest reduction
   Correspondence places;
 } Use;
 
 typedef struct {
-  double cost;        // of an element, with all that could be inlined into it
-  Bulk bulk;          // of a kernel, whose reads include the nodes that are still undecided
-  size_t last_reader; // of a BUFFER: the position of a kernel, which comes after it
+  double cost;         // of an element, with all that could be inlined into it
+  double stored_bytes; // that all of it is made from by simple ops; infinite if it is not
+  Bulk bulk;           // of a kernel, whose reads include the nodes that are still undecided
+  size_t last_reader;  // of a BUFFER: the position of a kernel, which comes after it
   int use_count;
   int mask_steps; // if it is a few simple ops on positions alone, how many
   Use uses[MAX_USES];
@@ -64,11 +71,43 @@ static int steps_from_positions(const Order *order, const Choice *choices, UOp *
   return steps <= MOST_MASK_STEPS ? steps : 0;
 }
 
+// Of a base, the share that a view reads, counting each element once.
+static double share_read(UOp *source) {
+  View view = tensor_view(source);
+  double count = 1;
+  for (int axis = 0; axis < view.rank; axis++)
+    count *= size_is(view.strides[axis], 0) ? 1 : (double)size_max(view.shape[axis]);
+  return MIN(count / (double)MAX(tensor_size(source->tensor->base), 1), 1);
+}
+
+static double own_bytes(UOp *base) { return (double)tensor_size(base) * dtype_bytes(base->dtype); }
+
+static double stored_bytes_of(const Order *order, const Choice *choices, UOp *node) {
+  if (node->op != OP_GATHER && (!op_is_elementwise(node->op) || own_cost(node) > DIVISION_COST))
+    return node->op == OP_REDUCE_AXIS ? own_bytes(node) : INFINITY;
+  double bytes = 0;
+  for (uint32_t i = 0; i < node->source_count; i++) {
+    UOp *base = node->src[i]->tensor->base;
+    const Choice *source = &choices[order_position(order, base)];
+    if (tensor_is_implicit(base)) continue;
+    bool is_stored = base->op == OP_BUFFER || op_is_stored(base->op) || source->is_kernel;
+    bytes += share_read(node->src[i]) * (is_stored ? own_bytes(base) : source->stored_bytes);
+  }
+  return bytes;
+}
+
+// Storing such an operand would cost more memory, and more time, than the product itself takes.
+static bool is_packed_operand(const Choice *choice, UOp *base) {
+  return choice->stored_bytes > 0 && choice->stored_bytes * LEAST_PACKING <= own_bytes(base) &&
+         choice->cost <= MOST_UNPACKING_COST;
+}
+
 static void estimate_costs(const Order *order, Choice *choices) {
   for (size_t at = 0; at < order->count; at++) {
     UOp *node = order->items[at];
     if (node != node->tensor->base || op_is_stored(node->op) || is_free(node)) continue;
     choices[at].mask_steps = steps_from_positions(order, choices, node);
+    choices[at].stored_bytes = stored_bytes_of(order, choices, node);
     double cost = own_cost(node);
     for (uint32_t i = 0; i < node->source_count; i++) {
       // What is broadcast will be either stored or cheap.
@@ -124,7 +163,7 @@ static bool needs_kernel(UOp *node, const Choice *choice, const Choice *choices)
     if (node->op == OP_REDUCE_AXIS && !is_inside_sum(node, *use) &&
         (use->is_enclosed || (use->is_repeated && kernel->processor->is_gpu)))
       return true;
-    times += use->times;
+    times += use->is_unpacking ? 0 : use->times;
   }
   // Each copy could take its terms in another order, and the node would have two values.
   if (tensor_is_order_dependent(node) && choice->use_count > 1) return true;
@@ -189,6 +228,10 @@ static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
       inner.is_enclosed = true;
     }
     Choice *choice = &choices[order_position(order, source->base)];
+    inner.is_unpacking = source->base->op != OP_REDUCE_AXIS &&
+                         (use.is_unpacking || (use.is_terms && node->op == OP_MUL &&
+                                               is_packed_operand(choice, source->base)));
+    inner.is_terms = node->op == OP_REDUCE_AXIS || (use.is_terms && op_is_cast(node->op));
     bulk->reads += add_use(choice, inner);
     // Values that were computed from the target as it is written would force a copy of it.
     choice->is_kernel |=

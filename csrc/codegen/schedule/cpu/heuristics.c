@@ -1,6 +1,7 @@
 // The default schedule for kernels whose speed is that of memory: lanes go the way that it is read.
 #include "codegen/schedule/cpu/heuristics.h"
 
+#include "codegen/nest/dots.h"
 #include "codegen/nest/interior.h"
 #include "codegen/schedule/cpu/ordered.h"
 
@@ -98,6 +99,7 @@ static bool is_small_window(const Survey *survey) {
         size_is(survey_axis(survey, a)->length, 0))
       return false;
   return survey_extent(survey, survey->reduced) <= SMALL_WINDOW &&
+         !has_dot_products(&survey->kernel->nodes) &&
          survey_extent(survey, survey->outputs) >= MANY_VECTORS * survey->lanes;
 }
 
