@@ -36,7 +36,7 @@ class Blocks(NamedTuple):
 
 
 def fields(packed: Tensor, bits: int, run: int) -> Tensor:
-    """Cuts bytes into fields: the lowest of each byte in a run of bytes, then the next, and so on."""
+    """Cuts bytes into fields: the lowest of each byte in a run, then the next, and so on."""
     shifts = Tensor.arange(0, 8, bits, dtype=dtypes.uint8, device=packed.device).unsqueeze(-1)
     return (packed.unflatten(-1, (-1, 1, run)) >> shifts & (1 << bits) - 1).flatten(-3)
 
@@ -119,6 +119,10 @@ class Weight(NamedTuple):
     def values(self) -> Tensor:
         """Lazy, so a product that reads them unpacks them on the way."""
         return self.blocks().values() if self.format else self.data
+
+    def copied(self) -> Tensor:
+        """In float32, and in memory of its own."""
+        return self.values().float().clone().realize()
 
     def rows(self, indices: Tensor) -> Tensor:
         return Weight(self.data[indices], self.format).values()
