@@ -54,6 +54,13 @@ def fused(dtype, a, b, c):
     return fit(dtypes.float32 if dtype.itemsize == 2 else dtype, exact or a * b + c)
 
 
+def dot(is_first_signed, a, b, total):
+    lefts, rights = (np.array([x], np.int32).view(np.int8).tolist() for x in (a, b))
+    return total + sum(
+        (x if is_first_signed else x % 256) * y for x, y in zip(lefts, rights, strict=True)
+    )
+
+
 def largest(a, b):
     if math.isnan(a) or math.isnan(b):
         return math.nan
@@ -88,6 +95,9 @@ def meanings(dtype):
     ops |= {Ops.AND: (2, operator.and_), Ops.OR: (2, operator.or_), Ops.XOR: (2, operator.xor)}
     if dtype == dtypes.bool:
         return ops
+    if dtype == dtypes.int32:
+        ops[Ops.SDOT] = 3, functools.partial(dot, True)
+        ops[Ops.USDOT] = 3, functools.partial(dot, False)
     bits = width(dtype)
     return ops | {
         Ops.SUB: (2, operator.sub),

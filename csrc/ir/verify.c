@@ -268,6 +268,10 @@ static const char *check_structure(const UOp *node, TypeRule rule) {
   switch (rule) {
   case TYPE_ANY: return NULL;
   case TYPE_DEFINE_GLOBAL:
+    REQUIRE(!node->source_count || (src[0]->op == OP_CONST &&
+                                    (src[0]->dtype == DT_INT8 || src[0]->dtype == DT_UINT8) &&
+                                    dtype_scalar(node->dtype) == DT_INT32),
+            "only a pointer to int32 can have a source, which must be a constant byte");
     return is_pointer(node->dtype) && dtype_space(node->dtype) == SPACE_GLOBAL
                ? NULL
                : "it must be a global pointer to scalars";

@@ -229,7 +229,7 @@ static const char *computed_lane(const Walk *walk, const UOp *node, int lane) {
 }
 
 static void compute(Walk *walk, const UOp *node, const char **lanes) {
-  require_expanded(node, false);
+  require_expanded(node, walk->renderer->target.expansions);
   int count = dtype_lanes(node->dtype), lane = 0;
   bool is_packed = walk->renderer->has_packed_half && dtype_scalar(node->dtype) == DT_FLOAT16 &&
                    (node->op == OP_ADD || node->op == OP_SUB || node->op == OP_MUL);

@@ -2,7 +2,6 @@
 
 #include "base/platform/cpu.h"
 #include "codegen/lower/linearize.h"
-#include "codegen/math/expand.h"
 #include "ir/print.h"
 
 Target host_target(void) {
@@ -43,8 +42,8 @@ void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count
   }
 }
 
-void require_expanded(const UOp *node, bool can_round) {
-  if (is_expanded(node->op, can_round ? &function_expansions : &expansions))
+void require_expanded(const UOp *node, const Builtin *rules) {
+  if (is_expanded(node->op, rules))
     fail(ERROR_VALUE, "Ops.%s must first go through full_graph_rewrite with this renderer",
          op_name(node->op));
 }
@@ -62,6 +61,11 @@ Renderer gpu_renderer(Render *render) {
                     .native_ops = alu_ops(&expansions),
                     .render = render,
                     .has_packed_half = true};
+}
+
+void keep_dot_products(Renderer *renderer) {
+  renderer->target.expansions = &float_expansions;
+  renderer->native_ops = alu_ops(&float_expansions);
 }
 
 static const char *render_listing(const Renderer *self, const char *name, UOp *const *nodes,

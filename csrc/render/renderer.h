@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/lower/signature.h"
+#include "codegen/math/expand.h"
 #include "codegen/target.h"
 
 typedef struct Renderer Renderer;
@@ -24,8 +25,8 @@ static inline bool is_accumulator(const UOp *node) {
 
 // Fails if the program needs a type or tensor cores that the device lacks.
 void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count);
-// Fails if the op is one that should have been expanded.
-void require_expanded(const UOp *node, bool can_round);
+// Fails if the op is one that those rules should have expanded.
+void require_expanded(const UOp *node, const Builtin *rules);
 
 // How the runtime calls a kernel on the host, once for each work group. Buffers and values are in
 // the order of the Signature, and `scratch` is this thread's, aligned to SCRATCH_ALIGNMENT.
@@ -58,6 +59,8 @@ void append_renamed_kernel(Text *file, const char *symbol, const char *source);
 // A GPU with the limits of NVIDIA's, for a driver to correct. Its kernel, named C_KERNEL_NAME,
 // takes a pointer for each buffer, then the bits of each variable in a uint64.
 Renderer gpu_renderer(Render *render);
+// For one that has instructions for SDOT and USDOT.
+void keep_dot_products(Renderer *renderer);
 Render render_opencl, render_cuda, render_hip, render_ptx;
 // Its kernel has a slot for each of those, or if there are too many, a struct of them in slot 0.
 Render render_metal;

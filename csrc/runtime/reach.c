@@ -141,7 +141,7 @@ static void check_access(const Check *check, const UOp *access) {
     return;
   reach.high += dtype_lanes((access->op == OP_STORE ? access->src[1] : access)->dtype) - 1;
   ptrdiff_t slot = slot_of(check->program, memory);
-  if (slot >= 0) require_size(check, slot, reach.high + 1);
+  if (slot >= 0) require_size(check, slot, (reach.high + 1) * elements_per_offset(memory));
   int64_t size = slot >= 0 ? check->sizes[slot] : arg_item(memory->arg, 1).integer;
   if (reach.low < 0 || reach.high >= size)
     fail(ERROR_INDEX, "%s %s element %lld of %s, which has %lld", check->program->name,

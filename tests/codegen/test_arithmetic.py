@@ -73,6 +73,9 @@ def triples(dtype):
         rows.append((a, b, fit(dtype, -a * b)))
     if dtype == dtypes.float32:  # a tie only after the sum has been rounded to a double
         rows.append((1 + 2**-23, 2**-24 - 2**-47, 1 + 2**-23))
+    if dtype == dtypes.int32:  # bytes whose products saturate 16 bits, and totals that wrap
+        words = [fit(dtype, x) for x in (0x80808080, 0x7F7F7F7F, 0xFFFFFFFF, 0x80FF7F01)]
+        rows += itertools.product(words, words, (dtypes.min(dtype), dtypes.max(dtype)))
     return rows
 
 

@@ -61,6 +61,21 @@ def convolution(shapes, dtype):
     return Case(shapes, lambda x, w: x.conv2d(w, padding=1), convolved, dtype)
 
 
+def of_bytes(shapes, compute, dtype):
+    """Negative values wrap to the largest unsigned bytes."""
+    return Case(
+        shapes,
+        lambda *x: compute(*(each.cast(t).cast("int32") for each, t in zip(x, dtype, strict=True))),
+        lambda *x: compute(
+            *(
+                (each % 256 if t == "uint8" else each).astype(int)
+                for each, t in zip(x, dtype, strict=True)
+            )
+        ),
+        "int8",
+    )
+
+
 def symbolic(shapes, compute):
     def bound(*arrays):
         return compute(Variable("n", 1, 80).bind(BOUND_LENGTH), *arrays)
@@ -123,6 +138,9 @@ CASES = {
     "matrix by vector": product([(20, 256), (256,)], lambda w, x: w @ x, "float16"),
     "product": product([(64, 48), (48, 32), (32,)], lambda x, w, b: x @ w + b),
     "ragged products": product([(2, 33, 19), (2, 19, 35)], lambda x, w: x @ w, "int32"),
+    "byte product": of_bytes([(33, 68), (35, 68)], lambda x, w: x @ w.T, ("int8", "int8")),
+    "unsigned byte product": of_bytes([(17, 36), (36, 21)], lambda x, w: x @ w, ("uint8", "uint8")),
+    "bytes by a vector": of_bytes([(7, 264), (267,)], lambda w, x: w @ x[:264], ("uint8", "int8")),
     "half product": product([(32, 96), (96, 64)], lambda x, w: x @ w, "float16"),
     "bfloat product": product([(40, 33), (17, 40)], lambda x, w: x.T @ w.T, "bfloat16"),
     "convolution": convolution([(2, 3, 6, 8), (16, 3, 3, 3)], "float32"),

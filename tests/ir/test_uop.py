@@ -40,7 +40,9 @@ def test_groups_of_ops():
 
     assert GroupOp.Unary >= ops("EXP2 LOG2 SIN SQRT RECIP NEG CLZ CTZ POPCOUNT")
     assert GroupOp.Binary >= ops("ADD SUB MUL FDIV IDIV MOD MAX AND OR XOR SHL SHR THREEFRY")
-    assert GroupOp.Binary >= ops("CMPLT CMPNE") and GroupOp.Ternary == ops("WHERE MULACC")
+    assert GroupOp.Binary >= ops("CMPLT CMPNE") and GroupOp.Ternary == ops(
+        "WHERE MULACC SDOT USDOT"
+    )
     assert GroupOp.ALU == GroupOp.Unary | GroupOp.Binary | GroupOp.Ternary
     assert GroupOp.Commutative == ops("ADD MUL MAX CMPNE AND OR XOR")
     assert not GroupOp.ALU & ops("CAST BITCAST GEP VECTORIZE WMMA LOAD CONST")

@@ -120,6 +120,20 @@ class Builder:
             terms = self.rng.sample([a * b, self.pick(dtype)], 2)
             self.keep(terms[0].alu(self.rng.choice((Ops.ADD, Ops.SUB)), terms[1]))
 
+    def dots(self):
+        """A chain of them, whose masks may let 16 bits hold several."""
+        dtype = dtypes.int.vec(self.any_type().count)
+        if dtypes.int not in self.types:
+            return
+        total = self.pick(dtype, 0.3)
+        for _ in range(self.rng.choice((1, 2, 5))):
+            mask = self.number(dtype, self.rng.choice((-1, 0x7F7F7F7F, 0x3F3F3F3F, 0x0F0F0F0F)))
+            op = self.rng.choice((Ops.SDOT, Ops.USDOT))
+            total = (self.pick(dtype) & mask).alu(op, self.pick(dtype, 0.2), total)
+            if self.rng.random() < 0.2:
+                self.keep(total)
+        self.keep(total)
+
     def choice(self):
         dtype = self.any_type()
         a, b = self.pick(dtype, 0.2), self.pick(dtype, 0.2)
@@ -262,7 +276,7 @@ class Builder:
 
     def grow(self, count):
         steps = [self.arithmetic] * 8 + [self.load, self.choice, self.cast] * 3
-        steps += [self.store, self.assign] * 2 + [self.shuffle, self.exact_product]
+        steps += [self.store, self.assign] * 2 + [self.shuffle, self.exact_product, self.dots]
         steps += [self.loop, self.branch] if len(self.blocks) < 4 else []
         for _ in range(count):
             with contextlib.suppress(OutOfScope):

@@ -1,15 +1,17 @@
 """Machine code for each instruction set agrees with INTERP, and stays inside its buffers."""
 
+import functools
 import itertools
 import platform
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from elementwise import storage
 from handbuilt import linear, loop, parameter, special
 from optional import program as tool
-from oracle import ALL_TYPES
+from oracle import ALL_TYPES, fit
 
 from machine.cases import Case
 from machine.processors import Bochs, Fault, Host
@@ -47,7 +49,7 @@ def bochs(tmp_path_factory):
 class Checker:
     def __init__(self, isa, processor):
         self.isa, self.processor = isa, processor
-        self.register_bytes = 64 if isa == "avx512" else 32
+        self.register_bytes = 64 if isa.startswith("avx512") else 32
 
     def listing(self, case):
         return _core.machine_code(case.uops, self.isa)[2]
@@ -63,12 +65,47 @@ class Checker:
         return True
 
 
-@pytest.fixture(params=["avx2", "avx512"])
-def check(request):
+def checker_for(request):
     """Runs cases on the host if it has the instruction set, and otherwise under Bochs."""
     own = re.search(r"machine code, (\w+)", Device["CPU"].description)
     is_native = own and own[1] in (request.param, "avx512")
     return Checker(request.param, Host() if is_native else request.getfixturevalue("bochs"))
+
+
+@pytest.fixture(params=["avx2", "avx512"])
+def check(request):
+    return checker_for(request)
+
+
+@pytest.fixture(params=["avx2", "avx2+vnni", "avx512", "avx512+vnni"])
+def check_dots(request):
+    """The same, and with VNNI, which Bochs's processor lacks."""
+    if not request.param.endswith("vnni"):
+        return checker_for(request)
+    flag = "avx_vnni" if request.param == "avx2+vnni" else "avx512_vnni"
+    if platform.system() != "Linux" or flag not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"the host lacks {flag}")
+    return Checker(request.param, Host())
+
+
+@pytest.mark.parametrize("op", [Ops.SDOT, Ops.USDOT], ids=str)
+@pytest.mark.parametrize("largest", [0xFF, 0x80, 0x7F, 0x40, 0x3F, 0x0F])
+def test_chains_of_dots_never_saturate(check_dots, op, largest):
+    words = [fit(dtypes.int, x) for x in (0x80808080, 0x7F7F7F7F, 0xFFFFFFFF, 0x80FF7F01, 0)]
+    rows = list(itertools.product(words, words, (0, -(2**31), 2**31 - 1)))
+
+    def chain(length, a, b, total):
+        for _ in range(length):
+            total = (a & a.const_like(fit(dtypes.int, largest * 0x01010101))).alu(op, b, total)
+        return total
+
+    for lanes, length in itertools.product((1, 3, 8, 16, 33), (1, 2, 3, 8, 9, 20)):
+        check_dots(elementwise_case(dtypes.int, lanes, rows, functools.partial(chain, length)))
+
+
+def test_random_kernels_with_dots(check_dots):
+    cases = [x for x in map(random_case, range(200, 300)) if any(u.op is Ops.USDOT for u in x.uops)]
+    assert sum(map(check_dots, cases)) >= 10
 
 
 @each_type

@@ -62,7 +62,7 @@ def test_every_form_with_many_operands(tmp_path):
         assert canonical(text) == canonical(theirs), code
 
 
-@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+@pytest.mark.parametrize("isa", ["avx2", "avx2+vnni", "avx512", "avx512+vnni"])
 def test_the_listing_is_the_code(isa, tmp_path):
     for seed in range(15):
         code, _, listing = _core.machine_code(random_case(seed).uops, isa)

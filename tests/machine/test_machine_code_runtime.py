@@ -155,7 +155,18 @@ def test_the_instruction_set_is_the_best_that_linux_reports():
     flags = set(re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.M)[0].split())
     has_avx512 = {f"avx512{part}" for part in ("f", "bw", "dq", "vl", "cd")} <= flags
     output = python("-c", "import uopc; print(uopc.Device['CPU'].description)")
-    assert f", {'avx512' if has_avx512 else 'avx2'}," in output
+    level, vnni = ("avx512", "avx512_vnni") if has_avx512 else ("avx2", "avx_vnni")
+    assert f", {level}{'+vnni' * (vnni in flags)}," in output
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2", "avx2+vnni", "avx512", "avx512+vnni"])
+def test_products_of_bytes_at_each_level(clang, isa):
+    code = f"""
+    from properties import check_byte_products
+    for seed in range(100, {120 if isa == "baseline" else 250}):
+        check_byte_products(seed, "CLANG" if seed % 15 == 0 else "CPU")
+    """
+    python("-c", code, UOPC_ISA=isa)
 
 
 CHECK_UNDER_QEMU = """

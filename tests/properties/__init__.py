@@ -3,6 +3,7 @@
 test_properties.py runs a few seeds of each; `python -m properties` in tests/ runs them for longer.
 """
 
+from .byte_products import check_byte_products
 from .contractions import check_contractions, check_staging
 from .control import check_control_flow
 from .convolutions import check_convolutions, check_transposes
@@ -29,6 +30,7 @@ CHECKS = [
     check_against_numpy,
     check_contractions,
     check_staging,
+    check_byte_products,
     check_convolutions,
     check_transposes,
     check_rows,

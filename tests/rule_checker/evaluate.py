@@ -103,6 +103,14 @@ def _threefry(counter, key):
     return second.astype(np.uint64) << 32 | first
 
 
+def _dot(first_type, a, b, total):
+    for shift in range(0, 32, 8):
+        total = total + (a >> shift).astype(first_type).astype(np.int32) * (b >> shift).astype(
+            np.int8
+        )
+    return total
+
+
 ANY_TYPE = {Ops.CMPLT: np.less, Ops.CMPNE: np.not_equal, Ops.WHERE: np.where}
 EXACT = {
     Ops.NEG: lambda a: ~a if a.dtype == bool else -a,
@@ -121,6 +129,8 @@ EXACT = {
     Ops.SHL: lambda a, count: _shifted(a, count, np.left_shift, a.dtype.type(0)),
     Ops.SHR: lambda a, count: _shifted(a, count, np.right_shift, -(a < 0).astype(a.dtype)),
     Ops.THREEFRY: _threefry,
+    Ops.SDOT: lambda *words: _dot(np.int8, *words),
+    Ops.USDOT: lambda *words: _dot(np.uint8, *words),
 }
 # Rounding these to float64 first changes no narrower result, as it has twice the digits and more.
 REAL = {

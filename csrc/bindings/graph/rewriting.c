@@ -3,8 +3,9 @@
 
 // Every built-in matcher. The rule checker finds the tables through this list.
 static Builtin *const builtins[] = {
-    &symbolic_simple, &symbolic, &sym,       &to_si,          &spec,       &split_lanes,
-    &plain_accesses,  &spelled,  &cheap_ops, &cheap_division, &expansions, &function_expansions};
+    &symbolic_simple,    &symbolic, &sym,       &to_si,          &spec,       &split_lanes,
+    &plain_accesses,     &spelled,  &cheap_ops, &cheap_division, &expansions, &float_expansions,
+    &function_expansions};
 
 Matcher *matcher_of(PyObject *pattern_matcher) {
   static PyObject *name;

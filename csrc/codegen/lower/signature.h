@@ -13,6 +13,11 @@ typedef struct {
   bool is_written;
 } Parameter;
 
+// A DEFINE_GLOBAL with a source reads a buffer of such bytes as words.
+static inline int elements_per_offset(const UOp *pointer) {
+  return pointer->source_count ? dtype_bytes(dtype_scalar(pointer->dtype)) : 1;
+}
+
 typedef struct {
   LIST(Parameter) buffers; // by parameter number
   UOpList variables;       // by name

@@ -66,9 +66,11 @@ static bool is_wide(const UOp *node) { return dtype_bytes(node->dtype) > 2; }
 #include "rewrite/table.h"
 
 Builtin function_expansions = {"function_expansions", .tables = {&expansion_rules}};
+Builtin float_expansions = {"float_expansions", .tables = {&expansion_rules, &rounding_rules}};
 Builtin expansions = {"expansions", .tables = {&expansion_rules, &rounding_rules, &dot_rules}};
 
 bool is_expanded(Op op, const Builtin *rules) {
   return rules && (op == OP_THREEFRY || op_is_transcendental(op) ||
-                   ((op_is_rounding(op) || op_is_dot(op)) && rules == &expansions));
+                   (op_is_rounding(op) && rules != &function_expansions) ||
+                   (op_is_dot(op) && rules == &expansions));
 }

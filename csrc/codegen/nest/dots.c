@@ -7,7 +7,7 @@
 #include "rewrite/simplify.h"
 #include "tensor/kernels/contraction.h"
 
-enum { BYTES = 4, EACH_BYTE = 0x01010101, DEEPEST_UNPACKING = 10 };
+enum { BYTES = 4, EACH_BYTE = 0x01010101, DEEPEST_UNPACKING = 10, DEEPEST_MASK = 6 };
 
 // The values whose low bytes make a word, lowest first.
 typedef struct {
@@ -47,15 +47,16 @@ static UOp *assembled(Quad quad) {
 // NULL unless the loads are of the four bytes of an aligned word.
 static UOp *loaded_word(Quad loads) {
   UOp *first = loads.at[0]->src[0], *offset = exact_quotient(first->src[1], BYTES);
-  if (dtype_bytes(loads.at[0]->dtype) > 1 || !offset) return NULL;
+  if (first->src[0]->op != OP_DEFINE_GLOBAL || dtype_bytes(loads.at[0]->dtype) > 1 || !offset)
+    return NULL;
   for (int i = 1; i < BYTES; i++) {
     UOp *index = loads.at[i]->src[0];
     if (index->src[0] != first->src[0] || index_gate(index) != index_gate(first) ||
         !uop_equals(tidy(uop_subtract(index->src[1], first->src[1])), i))
       return NULL;
   }
-  UOp *words =
-      uop_new(OP_DEFINE_GLOBAL, dtype_pointer(DT_INT32, SPACE_GLOBAL), NULL, 0, first->src[0]->arg);
+  UOp *words = uop_new(OP_DEFINE_GLOBAL, dtype_pointer(DT_INT32, SPACE_GLOBAL),
+                       SOURCES(int_like(loads.at[0], 0)), first->src[0]->arg);
   return UOP(OP_LOAD, DT_INT32, uop_index(words, offset, index_gate(first)));
 }
 
@@ -253,4 +254,19 @@ bool has_dot_products(const Order *nodes) {
   for (size_t at = 0; at < nodes->count; at++)
     if (op_is_dot(nodes->items[at]->op)) return true;
   return false;
+}
+
+// The bits that may be set in any lane.
+static uint32_t possible_bits(const UOp *node, int depth) {
+  if (node->op == OP_VECTORIZE && uop_repeated((UOp *)node)) node = node->src[0];
+  if (node->op == OP_CONST) return (uint32_t)uop_min(node);
+  if (!depth-- || (node->op != OP_AND && node->op != OP_OR && node->op != OP_XOR))
+    return UINT32_MAX;
+  uint32_t a = possible_bits(node->src[0], depth), b = possible_bits(node->src[1], depth);
+  return node->op == OP_AND ? a & b : a | b;
+}
+
+int largest_byte(const UOp *word) {
+  uint32_t bits = possible_bits(word, DEEPEST_MASK);
+  return (int)((bits | bits >> 8 | bits >> 16 | bits >> 24) & 0xff);
 }

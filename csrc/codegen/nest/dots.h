@@ -8,3 +8,10 @@
 // becomes one of int32.
 UOp *with_dot_products(UOp *nest, const Order *nodes);
 bool has_dot_products(const Order *nodes);
+
+// No byte of the word is more than this, read as unsigned.
+int largest_byte(const UOp *word);
+// Whether an SDOT would give the value of this SDOT or USDOT.
+static inline bool has_signed_bytes(const UOp *dot) {
+  return dot->op == OP_SDOT || largest_byte(dot->src[0]) <= INT8_MAX;
+}

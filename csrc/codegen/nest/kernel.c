@@ -1,6 +1,7 @@
 #include "codegen/nest/kernel.h"
 
 #include "codegen/lower/scan.h"
+#include "codegen/math/expand.h"
 #include "codegen/nest/atomics.h"
 #include "codegen/nest/chain.h"
 #include "codegen/nest/compute_at.h"
@@ -11,6 +12,7 @@
 #include "codegen/nest/tiles.h"
 #include "codegen/nest/work_groups.h"
 #include "ir/build.h"
+#include "tensor/kernels/contraction.h"
 
 const char *const opt_names[OPT_COUNT] = {
 #define X(name) #name,
@@ -41,11 +43,22 @@ Stage producer_of(UOp *nest, const Target *target) {
   return (Stage){kernel_of_nest(nest, target), .memory = nest_store(nest)->src[0]->src[0]};
 }
 
+// Without the instructions, a tile would take each word apart again for every thread that reads it.
+static bool may_gain_from_dots(const Kernel *kernel) {
+  const Target *target = kernel->target;
+  Product product;
+  if (!target->expansions || kernel->axes.count <= kernel->output_count) return false;
+  return !target->is_gpu || !is_expanded(OP_SDOT, target->expansions) ||
+         !product_of(kernel, &product) ||
+         !sides_suit_tiles((double)size_max(product.sides[0].length),
+                           (double)size_max(product.sides[1].length), target_processor(target));
+}
+
 Kernel *kernel_new(UOp *ast, const Target *target) {
   UOpList nests = loopify(ast);
   if (nests.count == 1) nests.items[0] = with_atomic_scatter(ast, nests.items[0], target);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
-  if (nests.count == 1 && target->expansions && kernel->axes.count > kernel->output_count &&
+  if (nests.count == 1 && may_gain_from_dots(kernel) &&
       (nests.items[0] = with_dot_products(kernel->nest, &kernel->nodes)) != kernel->nest)
     kernel = kernel_of_nest(nests.items[0], target);
   if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 &&

@@ -13,13 +13,31 @@ static Extent extent_of(const Kernel *kernel, AxisSet axes) {
   return extent;
 }
 
+// Whether a term is made of those two alone, and is 0 where both are, as they are past the ends.
+static bool vanishes_with(UOp *term, UOp *const *operands) {
+  Map zeros = {0};
+  for (int i = 0; i < 2; i++) map_set(&zeros, operands[i], int_like(operands[i], 0));
+  Order rest = toposort(term = graph_substitute(term, &zeros));
+  for (size_t at = 0; at < rest.count; at++)
+    if (rest.items[at]->op != OP_CONST && !op_is_elementwise(rest.items[at]->op)) return false;
+  return uop_equals(tidy(term), 0);
+}
+
+// The MUL, SDOT or USDOT whose first two sources are the operands; or NULL.
+static UOp *multiplication_in(UOp *term) {
+  UOp *dot = term->op == OP_CAST ? term->src[0] : term;
+  return term->op == OP_MUL                                    ? term
+         : op_is_dot(dot->op) && vanishes_with(term, dot->src) ? dot
+                                                               : NULL;
+}
+
 bool product_of(const Kernel *kernel, Product *product) {
   if (kernel->axes.count <= kernel->output_count || kernel->axes.count > MAX_AXES ||
       kernel->has_order)
     return false;
-  UOp *reduce = LIST_LAST(kernel->axes).owner, *terms = reduce->src[0];
+  UOp *reduce = LIST_LAST(kernel->axes).owner, *terms = multiplication_in(reduce->src[0]);
   if (kernel->axes.items[kernel->output_count].owner != reduce || reduce->arg.bits != OP_ADD ||
-      terms->op != OP_MUL || dtype_is_bool(reduce->dtype))
+      !terms || dtype_is_bool(reduce->dtype))
     return false;
   Survey survey = survey_of((Kernel *)kernel);
   AxisSet read[2] = {survey_depends(&survey, terms->src[0]) & survey.outputs,

@@ -156,17 +156,34 @@ static UOp *read_run(const Tiler *tiler, const Pass *pass, int side, int64_t i, 
              element(tiler, slice, pass->step, run_start(tiler, side, i), deep), pass->ready);
 }
 
+static UOp *with_terms(const Product *product, UOp *sum, UOp *left, UOp *rights) {
+  int width = dtype_lanes(rights->dtype);
+  if (!is_of_words(product))
+    return uop_accumulate(OP_ADD, sum, uop_mul(uop_broadcast(left, width), rights));
+  UOp *lanes[RUN];
+  for (int i = 0; i < width; i++) {
+    Map words = {0};
+    map_set(&words, product->operands[ROWS], left);
+    map_set(&words, product->operands[COLUMNS], uop_lane(rights, i));
+    lanes[i] =
+        uop_accumulate(OP_ADD, uop_lane(sum, i), graph_substitute(product->reduce->src[0], &words));
+  }
+  return width > 1 ? vector_of(product->reduce->dtype, lanes, width) : lanes[0];
+}
+
 static void multiply_plainly(const Tiler *tiler, Pass *pass, UOpList *stores) {
   UOp *deep = uop_range(tile_number(tiler, 0), tile_number(tiler, tiler->depth), 2);
   int height = run_of(tiler, ROWS), width = run_of(tiler, COLUMNS);
   for (int i = 0; i < each_of(&tiler->slices[ROWS]); i++) {
     UOp *left = uop_lane(read_run(tiler, pass, ROWS, i / height, deep), i % height);
     for (int j = 0; j < each_of(&tiler->slices[COLUMNS]) / width; j++) {
-      UOp *term = uop_mul(uop_broadcast(left, width), read_run(tiler, pass, COLUMNS, j, deep));
-      UOp *sum = accumulator(pass, term->dtype, pass->step, deep);
-      LIST_PUSH(*stores, finish(tiler, plus(run_start(tiler, ROWS, i / height), i % height),
-                                run_start(tiler, COLUMNS, j),
-                                total_of(pass, sum, uop_accumulate(OP_ADD, sum, term))));
+      UOp *rights = read_run(tiler, pass, COLUMNS, j, deep);
+      UOp *sum =
+          accumulator(pass, dtype_vector(tiler->product.reduce->dtype, width), pass->step, deep);
+      LIST_PUSH(*stores,
+                finish(tiler, plus(run_start(tiler, ROWS, i / height), i % height),
+                       run_start(tiler, COLUMNS, j),
+                       total_of(pass, sum, with_terms(&tiler->product, sum, left, rights))));
     }
   }
 }

@@ -12,12 +12,17 @@ typedef struct {
   Size length;
 } Extent;
 
-// A kernel whose one reduction sums the product of two operands, which may be any expressions.
+// A kernel whose one reduction sums the product of two operands, which may be any expressions. They
+// are words of bytes if its terms are SDOTs or USDOTs.
 typedef struct {
   UOp *reduce, *operands[2];
   Extent sides[2]; // the outputs that only one operand depends on: the rows, then the columns
   Extent batch, depth;
 } Product;
+
+static inline bool is_of_words(const Product *product) {
+  return product->reduce->src[0]->op != OP_MUL;
+}
 
 bool product_of(const Kernel *kernel, Product *product);
 // NULL if the kernel can take this TILE or TC.

@@ -85,6 +85,11 @@ const Dialect opencl_dialect = {
   "      : \"+f\"(c0), \"+f\"(c1), \"+f\"(c2), \"+f\"(c3)\n"                                       \
   "      : \"r\"(a0), \"r\"(a1), \"r\"(a2), \"r\"(a3), \"r\"(b0), \"r\"(b1));\n}\n"
 
+#define CUDA_DOT(name, first)                                                                      \
+  DOT_HELPER(name,                                                                                 \
+             "  asm(\"dp4a." first                                                                 \
+             ".s32 %0, %1, %2, %3;\" : \"=r\"(c) : \"r\"(a), \"r\"(b), \"r\"(c));\n  return c;\n")
+
 const Dialect cuda_dialect = {
     .prelude = C_TYPES "#define fma_f32 fmaf\n#define fma_f64 fma\n"
                        "#define sqrt_f32 sqrtf\n#define sqrt_f64 sqrt\n"
@@ -101,6 +106,8 @@ const Dialect cuda_dialect = {
                 [HELPER_TO_HALF] = ("$0 u16 to_half(f32 f) {\n  u16 h;\n"
                                     "  asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(f));\n"
                                     "  return h;\n}\n"),
+                [HELPER_SIGNED_DOT] = CUDA_DOT("signed_dot", "s32"),
+                [HELPER_MIXED_DOT] = CUDA_DOT("mixed_dot", "u32"),
                 [HELPER_ADD_HALVES] = CUDA_PACKED("add_halves", "add"),
                 [HELPER_SUBTRACT_HALVES] = CUDA_PACKED("subtract_halves", "sub"),
                 [HELPER_MULTIPLY_HALVES] = CUDA_PACKED("multiply_halves", "mul"),
@@ -122,6 +129,12 @@ const Dialect cuda_dialect = {
   "  return __builtin_bit_cast(u32, __builtin_bit_cast(pair, a) "                                  \
   operator" __builtin_bit_cast(pair, b));\n}\n"
 
+// From gfx11 on, the instruction takes either sign for each operand.
+#define HIP_DOT(name, is_signed, with_sdot4)                                                       \
+  DOT_HELPER(name, "#if __has_builtin(__builtin_amdgcn_sudot4)\n"                                  \
+                   "  return __builtin_amdgcn_sudot4(" is_signed ", a, true, b, c, false);\n"      \
+                   "#else\n  return " with_sdot4 ";\n#endif\n")
+
 const Dialect hip_dialect = {
     .prelude = C_TYPES GNU_FUNCTIONS
     "#ifndef __global__\n#define __global__ __attribute__((global))\n"
@@ -141,6 +154,12 @@ const Dialect hip_dialect = {
                 // The empty assembly keeps LLVM from narrowing a division to an approximate one.
                 [HELPER_TO_HALF] = ("$0 u16 to_half(f32 f) {\n  __asm__(\"\" : \"+v\"(f));\n"
                                     "  return __builtin_bit_cast(u16, (_Float16)f);\n}\n"),
+                [HELPER_SIGNED_DOT] =
+                    HIP_DOT("signed_dot", "true", "__builtin_amdgcn_sdot4(a, b, c, false)"),
+                [HELPER_MIXED_DOT] =
+                    HIP_DOT("mixed_dot", "false",
+                            "(u32)__builtin_amdgcn_sdot4(a ^ 0x80808080, b, c, false) -\n"
+                            "    __builtin_amdgcn_sdot4(0x80808080, b, 0, false)"),
                 [HELPER_ADD_HALVES] = HIP_PACKED("add_halves", "+"),
                 [HELPER_SUBTRACT_HALVES] = HIP_PACKED("subtract_halves", "-"),
                 [HELPER_MULTIPLY_HALVES] = HIP_PACKED("multiply_halves", "*")},

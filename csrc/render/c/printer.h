@@ -18,6 +18,8 @@ typedef enum {
   HELPER_STICKY,
   HELPER_FUSED_FLOAT,
   HELPER_FUSED_DOUBLE,
+  HELPER_SIGNED_DOT,
+  HELPER_MIXED_DOT,
   HELPER_ADD_HALVES,
   HELPER_SUBTRACT_HALVES,
   HELPER_MULTIPLY_HALVES,
@@ -25,6 +27,8 @@ typedef enum {
   HELPER_BFLOAT_TILES,
   HELPER_COUNT
 } Helper;
+
+#define DOT_HELPER(name, body) "$0 i32 " name "(i32 a, i32 b, i32 c) {\n" body "}\n"
 
 // One language of the C family. All but the first three fields are for those of GPUs.
 typedef struct {

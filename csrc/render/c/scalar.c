@@ -1,8 +1,13 @@
 // C leaves overflow, large shifts, division by zero and out-of-range casts undefined, so each is
 // spelled out here unless bounds show that it cannot happen.
+#include "codegen/nest/dots.h"
 #include "ir/bounds.h"
 #include "ir/build.h"
 #include "render/c/printer.h"
+
+#define BYTE_BY_BYTE(first)                                                                        \
+  "  return (u32)c + (" first ")a * (i8)b + (" first ")(a >> 8) * (i8)(b >> 8) +\n"                \
+  "    (" first ")(a >> 16) * (i8)(b >> 16) + (" first ")(a >> 24) * (i8)(b >> 24);\n"
 
 static const struct {
   const char *name, *definition;
@@ -63,6 +68,8 @@ static const struct {
          "  x.u = (x.u - (is_inexact & (x.u ^ rest.u) >> 63)) | is_inexact;\n"
          "  return x.f == 0 ? p + c : p + c + x.f;\n"
          "}\n"},
+    [HELPER_SIGNED_DOT] = {"signed_dot", DOT_HELPER("signed_dot", BYTE_BY_BYTE("i8"))},
+    [HELPER_MIXED_DOT] = {"mixed_dot", DOT_HELPER("mixed_dot", BYTE_BY_BYTE("u8"))},
     // Only the dialects that have these define them.
     [HELPER_ADD_HALVES] = {"add_halves", NULL},
     [HELPER_SUBTRACT_HALVES] = {"subtract_halves", NULL},
@@ -162,10 +169,6 @@ static const char *const careful_forms[OP_COUNT] = {
     [OP_CLZ] = "$0 ? leading_zeros(($5)$0) - (64 - $4) : $4",
     [OP_CTZ] = "$0 ? trailing_zeros($0) : $4",
     [OP_POPCOUNT] = "count_ones(($5)$0)",
-    [OP_SDOT] = "($3)$2 + (i8)$0 * (i8)$1 + (i8)($0 >> 8) * (i8)($1 >> 8) + "
-                "(i8)($0 >> 16) * (i8)($1 >> 16) + (i8)($0 >> 24) * (i8)($1 >> 24)",
-    [OP_USDOT] = "($3)$2 + (u8)$0 * (i8)$1 + (u8)($0 >> 8) * (i8)($1 >> 8) + "
-                 "(u8)($0 >> 16) * (i8)($1 >> 16) + (u8)($0 >> 24) * (i8)($1 >> 24)",
 };
 
 static bool is_safe_in_c(const UOp *node) {
@@ -194,7 +197,10 @@ static bool lacks_fma(const CPrinter *printer) {
 
 const char *c_scalar_op(CPrinter *printer, const UOp *node, const char *const *operands) {
   DType to = dtype_scalar(node->dtype), from = dtype_scalar(node->src[0]->dtype);
-  require_expanded(node, printer->dialect == &c_dialect);
+  require_expanded(node, &function_expansions);
+  if (op_is_dot(node->op))
+    return c_call(printer, has_signed_bytes(node) ? HELPER_SIGNED_DOT : HELPER_MIXED_DOT,
+                  c_format("$0, $1, $2", operands));
   if (node->op == OP_WHERE) return c_format("$0 ? $1 : $2", operands);
   if (node->op == OP_CAST) return cast(printer, to, from, operands[0]);
   if (node->op == OP_BITCAST) return bitcast(printer, to, from, operands[0]);

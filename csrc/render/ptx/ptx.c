@@ -221,7 +221,9 @@ const char *render_ptx(const Renderer *self, const char *name, UOp *const *nodes
   // The oldest targets that have these instructions, so that any later GPU can run it.
   text_printf(&out,
               "\n.version 7.0\n.target sm_%d\n.address_size 64\n.visible .entry " C_KERNEL_NAME "(",
-              self->target.tensor_cores ? 80 : 53);
+              self->target.tensor_cores            ? 80
+              : self->native_ops & op_bit(OP_SDOT) ? 61
+                                                   : 53);
   for (size_t i = 0; i < signature.buffers.count + signature.variables.count; i++)
     text_printf(&out, "%s.param .u64 parameter%zu", i ? ", " : "", i);
   text_put(&out, ")\n");

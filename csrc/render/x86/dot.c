@@ -1,29 +1,13 @@
 // SDOT and USDOT. Without VNNI, PMADDUBSW serves only where it provably cannot saturate.
+#include "codegen/nest/dots.h"
 #include "ir/build.h"
 #include "render/x86/select.h"
-
-enum { DEEPEST_MASK = 6, TOP_BIT = 0x80 };
 
 // A total whose latest terms are still sums of pairs, in lanes of 16 bits.
 typedef struct {
   Reg before, pairs;
   int most; // of their magnitudes
 } Pending;
-
-// The bits that may be set in any lane.
-static uint32_t possible_bits(const UOp *node, int depth) {
-  if (node->op == OP_VECTORIZE && uop_repeated((UOp *)node)) node = node->src[0];
-  if (node->op == OP_CONST) return (uint32_t)uop_min(node);
-  if (!depth-- || (node->op != OP_AND && node->op != OP_OR && node->op != OP_XOR))
-    return UINT32_MAX;
-  uint32_t a = possible_bits(node->src[0], depth), b = possible_bits(node->src[1], depth);
-  return node->op == OP_AND ? a & b : a | b;
-}
-
-static int largest_byte(const UOp *word) {
-  uint32_t bits = possible_bits(word, DEEPEST_MASK);
-  return (int)((bits | bits >> 8 | bits >> 16 | bits >> 24) & 0xff);
-}
 
 static DType halves_of(DType t, bool is_signed) {
   return dtype_vector(is_signed ? DT_INT16 : DT_UINT16, width_of(t) / 2);
@@ -62,7 +46,7 @@ Reg select_dot(Selector *s, const UOp *node, DType t, Value *const *x, int first
   int lanes = dtype_lanes(t);
   Reg a = piece_of(s, x[0], first, lanes), b = piece_of(s, x[1], first, lanes),
       total = piece_of(s, x[2], first, lanes);
-  bool is_small = largest_byte(node->src[0]) < TOP_BIT;
+  bool is_small = largest_byte(node->src[0]) <= INT8_MAX;
   if (s->has_vnni && (node->op == OP_USDOT || is_small)) return with_vnni(s, t, a, b, total);
   if (s->has_vnni) {
     Reg tops = splat(s, t, 0x80808080);

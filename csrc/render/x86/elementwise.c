@@ -91,7 +91,7 @@ static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int
 }
 
 Value *select_elementwise(Selector *s, const UOp *node) {
-  require_expanded(node, true);
+  require_expanded(node, &function_expansions);
   Value *x[3]; // the last operand is repeated to fill it
   for (uint32_t i = 0; i < 3; i++) x[i] = value_of(s, node->src[MIN(i, node->source_count - 1)]);
   if (runs_in_general_registers(node, x))

@@ -13,8 +13,9 @@
 #define API_SYMBOLS own_symbols
 #include "runtime/gpu/declare.h"
 
-// Packed float16 came with the first, and the tensor cores that WMMA uses with the second.
-enum { OLDEST_CAPABILITY = 53, TENSOR_CORE_CAPABILITY = 80 };
+// Packed float16 came with the first, dp4a with the second, and the tensor cores that WMMA uses
+// with the third.
+enum { OLDEST_CAPABILITY = 53, DOT_CAPABILITY = 61, TENSOR_CORE_CAPABILITY = 80 };
 enum { MOST_ARGUMENTS = 4096 / sizeof(uint64_t), LOG_BYTES = 4000 };
 
 static Twins cuda;
@@ -71,6 +72,7 @@ static const char *find_ptx(Gpu *gpu) {
   Target *target = &gpu->renderer.target;
   target->subgroup_threads = target->subgroup_multiple = gpu_processor.warp;
   target->has_atomics = true;
+  if (capability >= DOT_CAPABILITY) keep_dot_products(&gpu->renderer);
   if (capability >= TENSOR_CORE_CAPABILITY) target->tensor_cores = SCALARS_SHORT_FLOAT;
   if (capability >= OLDEST_CAPABILITY) return absence;
   return format_string("%s is older than sm_%d", gpu->description, OLDEST_CAPABILITY);

@@ -54,6 +54,15 @@ static const char *architecture_of(const Gpu *gpu) {
   return memmem(properties + NAME_BYTES, PROPERTIES_BYTES - NAME_BYTES, "gfx", 3);
 }
 
+// By the start of its name.
+static bool has_dot_instruction(const char *architecture) {
+  static const char *const starts[] = {"gfx906",  "gfx908", "gfx90a", "gfx94",  "gfx95", "gfx1011",
+                                       "gfx1012", "gfx103", "gfx110", "gfx115", "gfx120"};
+  for (size_t i = 0; i < COUNT_OF(starts); i++)
+    if (!strncmp(architecture, starts[i], strlen(starts[i]))) return true;
+  return false;
+}
+
 static const char *find(Gpu *gpu) {
   Target *target = &gpu->renderer.target;
   target->shared_max = 64 << 10;
@@ -70,6 +79,7 @@ static const char *find(Gpu *gpu) {
   target->subgroup_multiple = gpu_processor.warp;
   target->subgroup_threads = gpu_processor.warp * (strncmp(architecture, "gfx1", 4) ? 2 : 1);
   target->has_atomics = true;
+  if (has_dot_instruction(architecture)) keep_dot_products(&gpu->renderer);
   return absence;
 }
 

@@ -107,8 +107,9 @@ static void access_memory(const Machine *machine, const Instruction *instruction
   DType t = (is_store ? node->src[1] : node)->dtype, offset_type = index->src[1]->dtype;
   char *start = is_global ? machine->launch->buffers[instruction->target]
                           : machine->shared + instruction->target;
-  int64_t size =
-      is_global ? machine->launch->sizes[instruction->target] : arg_item(memory->arg, 1).integer;
+  int64_t size = is_global
+                     ? machine->launch->sizes[instruction->target] / elements_per_offset(memory)
+                     : arg_item(memory->arg, 1).integer;
   for (int lane = 0; lane < dtype_lanes(t); lane++) {
     Scalar *value = &registers[instruction->inputs[2] + lane];
     if (index_gate(index) &&

@@ -107,6 +107,15 @@ bool launch(Index groups, Index size, const unsigned long long *given) {
 #define __shared__ static
 #define __launch_bounds__(threads)
 
+namespace shim {
+static int dot(bool is_first_signed, int a, int b, unsigned total) {
+  for (int i = 0; i < 4; i++)
+    total += (is_first_signed ? ((signed char *)&a)[i] : ((unsigned char *)&a)[i]) *
+             ((signed char *)&b)[i];
+  return total;
+}
+} // namespace shim
+
 #ifdef SHIM_CUDA
 #define blockIdx shim::group
 #define threadIdx shim::thread
@@ -144,6 +153,7 @@ extern "C" double fma(double, double, double), sqrt(double), fmod(double, double
 #define __builtin_amdgcn_mbcnt_hi(mask, base)                                                      \
   (base + (shim::thread_number & 32 ? shim::thread_number % 32 : 0))
 #define __builtin_amdgcn_ds_bpermute(address, word) shim::shuffle(word, (address) / 4, 64, __LINE__)
+#define __builtin_amdgcn_sdot4(a, b, c, clamps) shim::dot(true, a, b, c)
 #define __atomic_fetch_max(place, value, order) shim::max(place, value)
 #define __atomic_fetch_min(place, value, order) shim::min(place, value)
 #define __ocml_sqrt_f32 sqrtf

@@ -133,6 +133,9 @@ def operation(opcode, operands):
     if name == "cvt":
         form = CONVERSIONS.get(modifiers[0], "{value}")
         return write(modifiers[-2], result, form.format(to=modifiers[-2], value=values[0]))
+    if name == "dp4a":
+        assert modifiers[1] == "s32"
+        return write(kind, result, f"shim::dot({int(modifiers[0] == 's32')}, {', '.join(values)})")
     if "wide" in modifiers:
         return write("u64", result, f"(ptx::s64){values[0]} * {values[1]} + {sources[2]}")
     if name in LAST_OPERANDS:

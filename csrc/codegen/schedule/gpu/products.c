@@ -10,7 +10,7 @@ bool schedule_gpu_product(Kernel *kernel) {
          columns = (double)size_max(product.sides[1].length),
          outputs = rows * columns * (double)size_max(product.batch.length);
   if (!sides_suit_tiles(rows, columns, target_processor(kernel->target)) ||
-      size_max(product.depth.length) < SHORTEST_TILED_SIDE)
+      size_max(product.depth.length) * (is_of_words(&product) ? 4 : 1) < SHORTEST_TILED_SIDE)
     return false;
   for (int64_t side = LARGEST_TILE; side >= SMALLEST_TILE; side /= 2) {
     if (side > SMALLEST_TILE && outputs < MIN(rows, (double)side) * MIN(columns, (double)side) *
