@@ -219,6 +219,20 @@ class Operands:
             cast(result, real) * Tensor(scales, self.device)
         ).sum(-1)
 
+    def blocks_with_headers(self):
+        """Each block's scale is a byte beside its codes."""
+        rows, columns, blocks, size = self.lengths((1, 3, 20), (1, 7, 32), (1, 2, 7), (4, 16, 32))
+        before, after = self.choice((4, 0), (4, 0), (8, 0), (2, 0), (0, 4), (0, 1), (4, 3))
+        place = self.choice(*range(-after, before))
+        x = self.make(rows, 1, blocks, size, unpacks=0)
+        w = self.laid_out(self.choice(*BYTES), columns, blocks, before + size + after)
+
+        def product(x, w):
+            terms = cast(x, np.int32) * cast(w[..., before : before + size], np.int32)
+            return (cast(terms.sum(-1), np.float32) * cast(w[..., place] & 1, np.float32)).sum(-1)
+
+        return product(x[0], w[0]), product(x[1], w[1])
+
     def shared_operand(self):
         """One buffer is both operands, or is also read a byte at a time."""
         rows, depth = self.lengths((1, 5, 20), (8, 32, 68))
@@ -232,7 +246,7 @@ class Operands:
         return expected + cast(a[0][:, 1:2], self.dtype), result + cast(a[1][:, 1:2], self.dtype)
 
     def any(self):
-        kinds = ["product"] * 4 + ["blocks"] * 3
+        kinds = ["product"] * 4 + ["blocks"] * 3 + ["blocks_with_headers"]
         kinds += ["long_product", "variable_product", "convolution", "shared_operand"]
         return getattr(self, self.choice(*kinds))()
 
@@ -240,7 +254,11 @@ class Operands:
 def check_byte_products(seed, device):
     operands = Operands(seed, device, 20_000 if device == "INTERP" else 2_000_000)
     expected, result = operands.any()
-    if operands.length is None and operands.rng.random() < 0.3:
+    if (
+        operands.length is None
+        and not Device[device].renderer.has_local
+        and operands.rng.random() < 0.3
+    ):
         result = result.contiguous()
         for item in result.schedule():
             if item.ast.op is Ops.SINK:

@@ -21,7 +21,9 @@ static void add_buffer(Signature *signature, UOp *node) {
       fail(ERROR_VALUE, "parameter %lld has two dtypes", (long long)node->arg.integer);
     *place = place[-1];
   }
-  *place = (Parameter){.node = node, .held = dtype_scalar((node->source_count ? node->src[0] : node)->dtype), .safe_size = INT64_MAX};
+  *place = (Parameter){.node = node,
+                       .held = dtype_scalar((node->source_count ? node->src[0] : node)->dtype),
+                       .safe_size = INT64_MAX};
 }
 
 static void add_variable(Signature *signature, Map *seen, UOp *node) {

@@ -1,11 +1,11 @@
 #include "codegen/nest/dots.h"
 
 #include "codegen/nest/loopify.h"
-#include "ir/bounds.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 #include "tensor/kernels/contraction.h"
+#include "tensor/shape/tracker.h"
 
 enum { BYTES = 4, EACH_BYTE = 0x01010101, DEEPEST_UNPACKING = 10, DEEPEST_MASK = 6 };
 
@@ -44,6 +44,16 @@ static UOp *assembled(Quad quad) {
   return word;
 }
 
+static UOp *as_words(UOp *pointer) {
+  return uop_new(OP_DEFINE_GLOBAL, dtype_pointer(DT_INT32, SPACE_GLOBAL),
+                 SOURCES(uop_int(dtype_scalar(pointer->dtype), 0)), pointer->arg);
+}
+
+static UOp *word_at(UOp *byte_index, UOp *offset) {
+  return UOP(OP_LOAD, DT_INT32,
+             uop_index(as_words(byte_index->src[0]), offset, index_gate(byte_index)));
+}
+
 // NULL unless the loads are of the four bytes of an aligned word.
 static UOp *loaded_word(Quad loads) {
   UOp *first = loads.at[0]->src[0], *offset = exact_quotient(first->src[1], BYTES);
@@ -55,9 +65,7 @@ static UOp *loaded_word(Quad loads) {
         !uop_equals(tidy(uop_subtract(index->src[1], first->src[1])), i))
       return NULL;
   }
-  UOp *words = uop_new(OP_DEFINE_GLOBAL, dtype_pointer(DT_INT32, SPACE_GLOBAL),
-                       SOURCES(int_like(loads.at[0], 0)), first->src[0]->arg);
-  return UOP(OP_LOAD, DT_INT32, uop_index(words, offset, index_gate(first)));
+  return word_at(first, offset);
 }
 
 static UOp *shifted_bytes(Op op, UOp *word, UOp *count) {
@@ -140,6 +148,19 @@ static bool skips_elements(const Context *context, UOp *word, UOp *fours) {
   return false;
 }
 
+// Whether it is put together from loads of single elements, for just one product.
+static bool is_gathered_in_vain(const Context *context, UOp *word, UOp *other) {
+  Order own = toposort(word), others = toposort(other);
+  int loads = 0;
+  for (size_t at = 0; at < others.count; at++)
+    if (others.items[at]->op == OP_RANGE && !map_get(&own.positions, others.items[at]))
+      return false;
+  for (size_t at = 0; at < own.count; at++)
+    loads +=
+        own.items[at]->op == OP_INDEX && map_get(&context->nodes->positions, own.items[at]->src[0]);
+  return loads >= BYTES;
+}
+
 typedef struct {
   UOp *words[2]; // if just one is unsigned, it is the first
   int unsigned_count;
@@ -172,14 +193,9 @@ static UOp *written_out(Factors factors, UOpList ranges, int64_t count) {
 static UOp *byte_product(const UOp *node) {
   if (node->op != OP_REDUCE || node->arg.bits != OP_ADD || !dtype_is_int(node->dtype)) return NULL;
   UOp *product = node->src[0]->op == OP_CAST ? node->src[0]->src[0] : node->src[0];
-  if (product->op != OP_MUL || !dtype_is_int(product->dtype) || !bounds_prove_no_wrap(product) ||
-      (dtype_bytes(node->dtype) > 4 && !fits(product, node->dtype)))
+  if (!multiplies_bytes(product) || (dtype_bytes(node->dtype) > 4 && !fits(product, node->dtype)))
     return NULL;
-  for (int i = 0; i < 2; i++)
-    if ((!fits(product->src[i], DT_INT8) && !fits(product->src[i], DT_UINT8)) ||
-        !depends_on_load(product->src[i]))
-      return NULL;
-  return product;
+  return depends_on_load(product->src[0]) && depends_on_load(product->src[1]) ? product : NULL;
 }
 
 static bool has_fixed_length(const UOp *range) {
@@ -204,7 +220,6 @@ static UOp *as_dots(UOp *original, UOp *reduce, void *data) {
       quad.at[byte] =
           tidy(substituted(bytes[i], range, uop_by(OP_ADD, uop_by(OP_MUL, fours, BYTES), byte)));
     factors.words[i] = tidy(word_of(quad, DEEPEST_UNPACKING));
-    if (skips_elements(context, factors.words[i], fours)) return reduce;
   }
   UOpList ranges = {0};
   double count = 1;
@@ -217,10 +232,52 @@ static UOp *as_dots(UOp *original, UOp *reduce, void *data) {
   }
   if (is_fixed && count * BYTES <= MOST_INNER_TERMS && map_get(&context->enclosed, original))
     return uop_cast(written_out(factors, ranges, (int64_t)count), reduce->dtype);
+  for (int i = 0; i < 2; i++)
+    if (skips_elements(context, factors.words[i], fours) ||
+        is_gathered_in_vain(context, factors.words[i], factors.words[!i]))
+      return reduce;
   UOp *term = with_products(factors, uop_int(DT_INT32, 0));
   if (dtype_bytes(reduce->dtype) > 4 && count * BYTES * UINT8_MAX * UINT8_MAX > INT32_MAX)
     term = uop_cast(term, reduce->dtype);
   return uop_cast(close_loops(reduce, term, ranges.items, ranges.count), reduce->dtype);
+}
+
+// Whether the kernel's views make sure that the last word of the buffer is whole.
+static bool ends_with_word(const Order *ast, const UOp *pointer) {
+  Wide certain = 0, most = 0;
+  for (size_t at = 0; at < ast->count; at++) {
+    const UOp *node = ast->items[at];
+    if (node->op != OP_LOAD || node->src[0] != pointer || node->src[1]->op != OP_VIEW) continue;
+    const Box *tracker = node->src[1]->arg.box;
+    View view = tracker_view(tracker);
+    bool is_fixed = tracker->count == 1 && !view.mask && size_is_known(view.offset);
+    for (int axis = 0; axis < view.rank; axis++)
+      is_fixed &= size_is_known(view.strides[axis]) &&
+                  (size_is_known(view.shape[axis]) || size_is(view.strides[axis], 0));
+    most = MAX(most, tracker_real_size(tracker));
+    if (is_fixed) certain = MAX(certain, tracker_real_size(tracker));
+  }
+  return certain && certain == most && most % BYTES == 0;
+}
+
+typedef struct {
+  Order ast, nest;
+} Graphs;
+
+// A parameter has one type, so the other bytes of one that is read as words are cut from those.
+static UOp *cut_from_word(UOp *original, UOp *load, void *data) {
+  const Graphs *graphs = data;
+  if (original->op != OP_LOAD || dtype_bytes(load->dtype) > 1 || !dtype_is_int(load->dtype))
+    return load;
+  UOp *index = load->src[0], *pointer = index->src[0];
+  if (pointer->op != OP_DEFINE_GLOBAL || !map_get(&graphs->nest.positions, as_words(pointer)))
+    return load;
+  for (int byte = 0; byte < BYTES; byte++) {
+    UOp *offset = exact_quotient(tidy(uop_by(OP_ADD, index->src[1], -byte)), BYTES);
+    if (offset && ends_with_word(&graphs->ast, pointer))
+      return uop_cast(uop_by(OP_SHR, word_at(index, offset), (Wide)8 * byte), load->dtype);
+  }
+  return load;
 }
 
 static bool has_parameter_of_two_types(UOp *nest) {
@@ -235,7 +292,7 @@ static bool has_parameter_of_two_types(UOp *nest) {
   return false;
 }
 
-UOp *with_dot_products(UOp *nest, const Order *nodes) {
+UOp *with_dot_products(UOp *ast, UOp *nest, const Order *nodes) {
   size_t at = 0;
   while (at < nodes->count && !byte_product(nodes->items[at])) at++;
   if (at == nodes->count) return nest;
@@ -247,6 +304,8 @@ UOp *with_dot_products(UOp *nest, const Order *nodes) {
       map_set(&context.enclosed, node->src[i], node);
   }
   UOp *changed = tidy(graph_map(nest, as_dots, &context));
+  if (!has_parameter_of_two_types(changed)) return changed;
+  changed = tidy(graph_map(changed, cut_from_word, &(Graphs){toposort(ast), toposort(changed)}));
   return has_parameter_of_two_types(changed) ? nest : changed;
 }
 

@@ -59,7 +59,7 @@ Kernel *kernel_new(UOp *ast, const Target *target) {
   if (nests.count == 1) nests.items[0] = with_atomic_scatter(ast, nests.items[0], target);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
   if (nests.count == 1 && may_gain_from_dots(kernel) &&
-      (nests.items[0] = with_dot_products(kernel->nest, &kernel->nodes)) != kernel->nest)
+      (nests.items[0] = with_dot_products(ast, kernel->nest, &kernel->nodes)) != kernel->nest)
     kernel = kernel_of_nest(nests.items[0], target);
   if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 &&
       (target->is_gpu || has_masks(kernel))) {

@@ -37,7 +37,10 @@ static inline bool sides_suit_tiles(double rows, double columns, const Processor
          (processor->is_gpu && MIN(rows, columns) > 1 && MAX(rows, columns) >= WIDE_SIDE);
 }
 
-// A sum of products of integers that is no longer than this is computed inside a sum that reads it,
+// Whether it is a MUL that cannot wrap, of values that each fit int8 or uint8.
+bool multiplies_bytes(const UOp *node);
+
+// A sum of products of bytes that is no longer than this is computed inside a sum that reads it,
 // as the blocks of a quantised product are.
 enum { MOST_INNER_TERMS = 256 };
 bool is_inner_sum(UOp *node);
