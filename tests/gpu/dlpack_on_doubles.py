@@ -162,3 +162,11 @@ def test_a_capsule_that_is_refused_stays_its_owners(field, value, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Tensor.from_dlpack(export)
     assert "used_" not in repr(export.capsule)
+
+
+@pytest.mark.parametrize("start", [1, 4])
+def test_borrowed_bytes_are_multiplied_wherever_they_start(start):
+    data = (np.arange(start + 128) * 37).astype(np.int8)
+    rows = Tensor.from_dlpack(Export(Tensor(data)[start:], copy=False)).reshape(2, 64)
+    found = rows.dot(Tensor(data[:64]), dtype=dtypes.int32).numpy()
+    np.testing.assert_array_equal(found, data[start:].reshape(2, 64) @ data[:64].astype(int))

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import optional
 import pytest
+from properties.byte_products import Operands
 from samples import convolved
 from test_gpu_schedules import GPU, interpreted, kernels_of
 
@@ -257,3 +258,45 @@ def test_large_products_spill_no_registers(name, tmp_path):
     for arch in ("sm_80", "sm_90"):
         command = [optional.program("ptxas"), f"-arch={arch}", "-Werror", "--warn-on-spills"]
         subprocess.check_call([*command, "kernel.ptx", "-o", "kernel.cubin"], cwd=tmp_path)
+
+
+def bytes_on(device, *shape, dtype=np.int8):
+    return Tensor(np.ones(shape, dtype), device).int()
+
+
+@pytest.mark.parametrize("name", [GPU, "CUDA:99"])
+@pytest.mark.parametrize(
+    ("dtype", "instruction"), [(np.int8, "dp4a.s32.s32"), (np.uint8, "dp4a.u32.s32")]
+)
+def test_products_of_bytes_have_tiles_and_dp4a(name, dtype, instruction):
+    x, w = (bytes_on(name, 256, 32, dtype=dtype) for _ in "xw")
+    (kernel,) = kernels_of(x @ w.T, name)
+    assert kernel.applied_opts[0].op is OptOps.TILE and instruction in kernel.to_program().src
+
+
+def test_tiles_hold_no_words_where_no_instruction_multiplies_them():
+    (kernel,) = kernels_of(bytes_on("METAL", 256, 64) @ bytes_on("METAL", 256, 64).T, "METAL")
+    pointers = [x.dtype.base for x in kernel.linearize().uops if x.op is Ops.DEFINE_GLOBAL]
+    assert kernel.applied_opts[0].op is OptOps.TILE and pointers[1:] == [dtypes.int8] * 2
+
+
+def test_a_product_of_blocks_uses_each_word_for_several_rows():
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-128, 128, shape, np.int8) for shape in ((1031, 1, 2, 4), (2, 1024, 4)))
+
+    def product():
+        sums = (Tensor(x, GPU).int() * Tensor(w, GPU).transpose(0, 1).int()).sum(-1)
+        return sums.float().sum(-1)
+
+    (kernel,) = kernels_of(product())
+    assert any(opt.op is OptOps.UPCAST and opt.axis == 0 for opt in kernel.applied_opts)
+    expected = (x.astype(int) * w.swapaxes(0, 1)).sum((2, 3))
+    np.testing.assert_array_equal(interpreted(product()), expected)
+
+
+def test_random_products_of_bytes_stay_in_their_memory():
+    for seed in range(150):
+        operands = Operands(seed, GPU, 200_000)
+        expected, result = operands.any()
+        found = interpreted(result.contiguous(), values=operands.length)
+        np.testing.assert_array_equal(found, expected, f"seed {seed}: {operands.notes}")

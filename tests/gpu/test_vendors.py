@@ -236,6 +236,15 @@ def test_hip_divides_float16_with_the_exact_sequence(comgr, tmp_path):
     assert "v_div_fmas_f32" in listing and "v_div_fixup_f16" not in listing
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("arch", ["gfx906", "gfx90a", "gfx1030"])
+def test_hip_multiplies_bytes_four_at_a_time(comgr, tmp_path, arch, dtype):
+    w, x = Tensor(np.ones((8, 256), dtype), "HIP:99"), Tensor(np.ones(256, np.int8), "HIP:99")
+    (tmp_path / "code").write_bytes(comgr([hip_program(w.int() @ x.int()).src], arch)[0])
+    command = [optional.program("llvm-objdump"), "-d", f"--mcpu={arch}", tmp_path / "code"]
+    assert "v_dot4" in subprocess.check_output(command, text=True)
+
+
 def test_hip_schedules_fewer_than_four_billion_threads_along_an_axis():
     program = hip_program((Tensor([1.0], "HIP:99").expand(2**35) + 1).contiguous())
     assert 2**24 < program.global_size[0] * program.local_size[0] < 2**32

@@ -1,11 +1,12 @@
 // The default schedule of a GPU. Neighbouring threads take neighbouring elements of memory, whether
 // those are outputs or terms of a reduction, and each work group has one tile of the outputs.
 #include "codegen/lower/scan.h"
+#include "codegen/nest/dots.h"
 #include "codegen/nest/survey.h"
 #include "codegen/nest/work_groups.h"
 #include "codegen/schedule/gpu/products.h"
 
-enum { MOST_LANES = 8 };
+enum { MOST_LANES = 8, MOST_ROWS = 8 };
 
 static int64_t power_of_two_below(const Processor *gpu, double x) {
   int64_t power = 1;
@@ -95,6 +96,19 @@ static size_t transposed_axis(const Survey *survey, AxisSet outputs, size_t colu
   return NO_AXIS;
 }
 
+// A product of blocks has no tiles, so a thread uses each word that it loads for several rows.
+static void share_words(Survey *survey, AxisSet outputs, size_t column, double most) {
+  AxisSet rows = outputs;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    AxisSet axes = survey->accesses.items[i].axes;
+    if (axes & survey->reduced && axes & axis_bit(column)) rows &= ~axes;
+  }
+  size_t row = innermost_of(rows & ~axis_bit(column));
+  if (row == NO_AXIS) return;
+  most = MIN(MIN(most, MOST_ROWS), (double)survey->lengths[row]);
+  if (most >= 2) survey_apply(survey, OPT_UPCAST, row, power_of_two_below(survey->processor, most));
+}
+
 static void thread_per_output(Survey *survey, AxisSet outputs) {
   const Processor *gpu = survey->processor;
   size_t column = innermost_of(outputs);
@@ -102,6 +116,11 @@ static void thread_per_output(Survey *survey, AxisSet outputs) {
   double each =
       survey_extent(survey, outputs) / (survey->reduced ? gpu->busy_threads : gpu->fewest_threads);
   int64_t lanes = use_lanes(survey, column, each);
+  if (survey->reduced && has_dot_products(&survey->kernel->nodes)) {
+    share_words(survey, outputs, column, each / (double)lanes);
+    fill_group(survey, outputs);
+    return;
+  }
   size_t row = transposed_axis(survey, outputs, column);
   if (row != NO_AXIS && survey->lengths[row] >= gpu->warp && survey->lengths[column] >= gpu->warp) {
     // A warp then covers a block, which has whole sectors of memory in both directions.
