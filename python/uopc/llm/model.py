@@ -129,10 +129,19 @@ class Transformer:
 
     @classmethod
     def from_gguf(
-        cls, gguf: Source, max_context: int | None = None
+        cls, gguf: Source, max_context: int | None = None, realize: bool = False
     ) -> tuple[Transformer, dict[str, Any]]:
-        source = checkpoint.from_gguf(gguf)
+        """The model and its metadata, from a GGUF file or whatever `from_pretrained` takes.
+
+        `realize` copies the weights now, after which the file may be written over.
+        """
+        source = checkpoint.load(gguf, realize)
         return cls(source, max_context), source.metadata
+
+    @classmethod
+    def from_pretrained(cls, folder_or_name: Source, max_context: int | None = None) -> Transformer:
+        """The model in a folder, or on Hugging Face as `owner/name` or `owner/name/file.gguf`."""
+        return cls(checkpoint.load(folder_or_name), max_context)
 
     def _make_room(self, length: int) -> int:
         for number, old in enumerate(self._caches):
