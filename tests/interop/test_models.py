@@ -1,5 +1,6 @@
 """The example models: small with random weights, and with --pretrained the real ones too."""
 
+import itertools
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,9 @@ from optional import package
 
 import uopc
 from uopc import GlobalCounters, Tensor, _core
+from uopc.llm.checkpoint import locate
+from uopc.llm.model import Transformer
+from uopc.llm.tokenizer import Tokenizer
 from uopc.nn.state import get_state_dict, load_state_dict
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -167,6 +171,27 @@ def test_resnet_gives_pytorchs_logits():
     assert (
         abs(resnet.pretrained()(Tensor(images)).numpy() - in_pytorch(weights, images)).max() < 1e-3
     )
+
+
+@pytest.mark.pretrained
+def test_smollm2_replies_as_it_does_in_transformers():
+    name, messages = (
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        [{"role": "user", "content": "What is the capital of France?"}],
+    )
+    model, metadata = Transformer.from_gguf(name)
+    tokenizer = Tokenizer.load(locate(name), metadata)
+    prompt = tokenizer.chat(messages)
+    torch, library = package("torch"), package("transformers")
+    theirs = library.AutoTokenizer.from_pretrained(name).apply_chat_template(
+        messages, add_generation_prompt=True
+    )
+    assert prompt == theirs["input_ids"]
+    reference = library.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    expected = reference.generate(**theirs.convert_to_tensors("pt", True), max_new_tokens=20)
+    reply = expected[0, len(prompt) :].tolist()
+    assert list(itertools.islice(model.generate(prompt), len(reply))) == reply
+    assert "Paris" in "".join(tokenizer.stream(reply))
 
 
 def test_digits_are_learned_with_flat_memory():

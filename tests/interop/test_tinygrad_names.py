@@ -14,6 +14,7 @@ import uopc.uop.ops
 tinygrad = optional.package("tinygrad")
 
 MODULES = "tensor dtype device helpers function engine.jit uop.ops nn nn.optim nn.state nn.datasets"
+MODULES += " llm.gguf"
 INSTANCES = {"dtypes": "dtypes", "DType": "dtypes.float32", "Device": "Device"}
 # What they have belongs to the compiler, whose interface is another.
 NOT_LOOKED_INTO = {"UOp", "UPat", "Ops", "GroupOp", "KernelInfo", "AxisType", "Buffer", "Compiled"}

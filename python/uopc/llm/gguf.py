@@ -31,8 +31,8 @@ _UNSUPPORTED = {
 class _Header:
     def __init__(self, data: Bytes):
         self.data, self.at = data.data, 4
-        if self.data[:4] != b"GGUF":
-            raise ValueError(f"it is not GGUF, and starts with {bytes(self.data[:4])!r}")
+        if (magic := bytes(self.data[:4])) != b"GGUF":
+            raise ValueError(f"it is not GGUF, and starts with {magic!r}")
         if (version := self.value(_UINT32)) in (2 << 24, 3 << 24):
             raise ValueError("it is big-endian, and only little-endian files are supported")
         if version not in (2, 3):

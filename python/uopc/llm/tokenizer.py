@@ -43,11 +43,14 @@ def _byte_pairs(own: dict[str, Any], ids: dict[str, int]) -> Callable[[str], lis
         raise ValueError(f"the pre-tokenizer {pre!r} is not one of {', '.join(_PRE_TOKENIZERS)}")
     library = extra("tokenizers")
     steps, merges = library.pre_tokenizers, [tuple(m.split(" ", 1)) for m in own["merges"]]
-    tokenizer = library.Tokenizer(library.models.BPE(ids, merges, ignore_merges=pre in _LLAMA3))
+    # A byte that has no token is dropped, but only after it has kept its neighbours apart.
+    end = len(own["tokens"])
+    known = {byte: end + n for n, byte in enumerate(steps.ByteLevel.alphabet())} | ids
+    tokenizer = library.Tokenizer(library.models.BPE(known, merges, ignore_merges=pre in _LLAMA3))
     splits = [steps.Split(library.Regex(pattern), "isolated") for pattern in _PRE_TOKENIZERS[pre]]
     to_bytes = steps.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = steps.Sequence([*splits, to_bytes])
-    return lambda text: tokenizer.encode(text).ids
+    return lambda text: [n for n in tokenizer.encode(text).ids if n < end]
 
 
 def _message(number: int, data: bytes) -> bytes:
