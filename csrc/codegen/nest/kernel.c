@@ -12,7 +12,6 @@
 #include "codegen/nest/tiles.h"
 #include "codegen/nest/work_groups.h"
 #include "ir/build.h"
-#include "tensor/kernels/contraction.h"
 
 const char *const opt_names[OPT_COUNT] = {
 #define X(name) #name,
@@ -43,15 +42,13 @@ Stage producer_of(UOp *nest, const Target *target) {
   return (Stage){kernel_of_nest(nest, target), .memory = nest_store(nest)->src[0]->src[0]};
 }
 
-// Without the instructions, a tile would take each word apart again for every thread that reads it.
+// Without the instructions, a product of matrices would take each word apart at every use.
 static bool may_gain_from_dots(const Kernel *kernel) {
   const Target *target = kernel->target;
   Product product;
   if (!target->expansions || kernel->axes.count <= kernel->output_count) return false;
-  return !target->is_gpu || !is_expanded(OP_SDOT, target->expansions) ||
-         !product_of(kernel, &product) ||
-         !sides_suit_tiles((double)size_max(product.sides[0].length),
-                           (double)size_max(product.sides[1].length), target_processor(target));
+  return !is_expanded(OP_SDOT, target->expansions) || !product_of(kernel, &product) ||
+         MIN(size_max(product.sides[0].length), size_max(product.sides[1].length)) < 2;
 }
 
 Kernel *kernel_new(UOp *ast, const Target *target) {
