@@ -217,6 +217,10 @@ def _builtin_pattern(description: Any, location: tuple[str, int]) -> UPat:
     return pattern
 
 
+def _own_pattern(rule: Rule) -> UPat:
+    return _builtin_pattern(rule._description, rule.location)
+
+
 def _compile(pattern: UPat, function: Callable[..., Any]) -> Rule:
     import inspect  # slow to import, and only users' own rules need it
 
@@ -272,10 +276,7 @@ class _BuiltinMatcher(PatternMatcher):
 
     @cached_property
     def patterns(self) -> list[tuple[UPat, Callable[..., Any]]]:  # type: ignore[override]
-        return [
-            (_builtin_pattern(rule._description, rule.location), rule)
-            for rule in self._matcher.rules
-        ]
+        return [(_own_pattern(rule), rule) for rule in self._matcher.rules]
 
     def __repr__(self) -> str:
         return f"<built-in PatternMatcher {self._name}>"
@@ -303,7 +304,11 @@ def load_matcher(version: int, source: str | list[Any]) -> PatternMatcher:
     check_format(version, "PatternMatcher")
     if isinstance(source, str):
         return builtin(source)
-    return PatternMatcher(source)
+    # A built-in rule has today's pattern, whichever line of its table that is on.
+    return PatternMatcher(
+        (_own_pattern(rule) if isinstance(rule, Rule) else pattern, rule)
+        for pattern, rule in source
+    )
 
 
 @loader
