@@ -4,6 +4,7 @@
 
 #include "engine/draws.h"
 #include "engine/operands.h"
+#include "engine/replay/packed.h"
 #include "ir/build.h"
 #include "tensor/object/autograd.h"
 
@@ -62,6 +63,14 @@ static Tensor *input_stand_in(Tensor *original, Input input) {
   if (input.kind != INPUT_ARGUMENT && !tracker_is_known(input.traits.tracker))
     refuse_later("use a tensor of symbolic shape that is not an argument");
   hold(input.traits.tracker);
+  if (input.kind == INPUT_CAPTURED && original->grad_request != GRAD_REQUIRED &&
+      prepare_if_packed(original->node)) {
+    input.packed = replay_keep(under_way()->replay, original->node);
+    Tensor *stand_in = make_tensor(tensor_alias(input.packed));
+    keep_stand_in(stand_in, original)->has_unread_grad = true;
+    add_input(input, (Binding){.original = original, stand_in, stand_in->node});
+    return stand_in;
+  }
   Buffer *buffer = contiguous_buffers(&original, &input.size, 1)[0];
   UOp *like = hold(peek_node(original));
   UOp *node = buffer

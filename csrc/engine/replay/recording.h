@@ -14,6 +14,7 @@ typedef struct {
   size_t index;     // of an argument among the tensors, or of the input whose grad this is
   Tensor *captured; // weak
   Traits traits;    // zero for a grad that is none
+  UOp *packed;      // its value, if the replay unpacks that for itself; or NULL
   int64_t size;
   bool is_read, is_grad_read;
   ptrdiff_t new_value, new_grad; // a product and an output, or -1 where the call leaves them be
