@@ -4,6 +4,7 @@
 
 #include "base/platform/pages.h"
 #include "runtime/buffer.h"
+#include "runtime/host/blocks.h"
 #include "runtime/host/pool.h"
 
 enum { SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 128, MOST_BYTES_KEPT = 512 << 20 };
@@ -39,17 +40,6 @@ static size_t block_bytes(size_t bytes) {
   return (MAX(bytes, 1) + grain - 1) & ~(grain - 1);
 }
 
-static void *map_block(size_t bytes) {
-  return bytes < HUGE_PAGE ? aligned_alloc(HOST_ALIGNMENT, bytes) : pages_map_huge(bytes);
-}
-
-static void unmap_block(void *memory, size_t bytes) {
-  if (bytes < HUGE_PAGE)
-    free(memory);
-  else
-    pages_unmap(memory, bytes);
-}
-
 static void *take_kept(size_t index) {
   void *memory = kept[index].memory;
   kept_bytes -= kept[index].bytes;
@@ -70,11 +60,11 @@ static Shelf *shelf_for(size_t bytes) {
 
 static void drop_oldest(void) {
   size_t bytes = kept[0].bytes;
-  unmap_block(take_kept(0), bytes);
+  block_unmap(take_kept(0), bytes);
 }
 
 static void drop_idle_arena(void) {
-  if (idle_arena.memory) unmap_block(idle_arena.memory, idle_arena.bytes);
+  if (idle_arena.memory) block_unmap(idle_arena.memory, idle_arena.bytes);
   idle_arena = (Block){0};
 }
 
@@ -97,9 +87,9 @@ static void *allocate(const Allocator *self, size_t wanted) {
   if (shelf && shelf->count) return take_shelved(shelf);
   for (size_t i = kept_count; !shelf && i-- > 0;)
     if (kept[i].bytes == bytes) return take_kept(i);
-  void *memory = map_block(bytes);
+  void *memory = block_map(bytes);
   if (!memory) trim(self);
-  if (!memory && !(memory = map_block(bytes))) refuse(wanted);
+  if (!memory && !(memory = block_map(bytes))) refuse(wanted);
   return memory;
 }
 
@@ -112,7 +102,7 @@ static void give_back(void *memory, size_t wanted) {
     return;
   }
   if (shelf || bytes > MOST_BYTES_KEPT) {
-    unmap_block(memory, bytes);
+    block_unmap(memory, bytes);
     return;
   }
   while (kept_count == MOST_BLOCKS || kept_bytes + bytes > MOST_BYTES_KEPT) drop_oldest();
@@ -176,7 +166,7 @@ static void destroy_arena(Resource *resource) {
   if (!arena->block.memory) return;
   count_memory(arena->buffer.device, -(double)arena->buffer.size);
   if (arena->block.bytes < idle_arena.bytes) {
-    unmap_block(arena->block.memory, arena->block.bytes);
+    block_unmap(arena->block.memory, arena->block.bytes);
     return;
   }
   drop_idle_arena();
