@@ -9,7 +9,7 @@
   .rows_in_tiles = 24, .cache_line = 64, .first_level_ways = 8, .distant_bytes = 2048,             \
   .first_level_bytes = 24 << 10, .cached_bytes = 128 << 10, .uncached_bytes = 2 << 20,             \
   .last_level_bytes = 8 << 20, .packed_reuse = 128, .transposed_steps = 8, .streams = 8,           \
-  .long_stream = 8192, .mapped_rows = 256, .launch_operations = 1 << 16,                           \
+  .long_stream = 8192, .prefetched_bytes = 8192, .mapped_rows = 256, .launch_operations = 1 << 16, \
   .brief_operations = 1 << 14, .call_operations = 112, .function_operations = 24,                  \
   .moving_operations = 48, .packing_operations = 12,                                               \
   .cycles = {.multiply_add = 0.5,                                                                  \

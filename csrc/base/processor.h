@@ -41,6 +41,7 @@ typedef struct {
       int transposed_steps;  // of a sum, that are best read together and turned in registers
       int streams;           // distant runs of memory that are best read at once
       int long_stream;       // elements from which such a run is as fast as one alone
+      int prefetched_bytes;  // that arrive from memory while one line is awaited, and some more
       int mapped_rows;       // distant rows whose pages all stay mapped
       int launch_operations; // that are worth waking a thread for
       int brief_operations;  // that take less time than getting the host's lock back may

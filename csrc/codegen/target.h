@@ -16,7 +16,8 @@ typedef struct {
   // SHUFFLE works within each run of `subgroup_threads`, a power of two or 0, in work groups whose
   // size is a multiple of `subgroup_multiple`.
   int subgroup_threads, subgroup_multiple;
-  bool has_atomics; // on 32-bit integers in global memory
+  bool has_narrow_dots; // USDOT is far quicker where its unsigned bytes are visibly small
+  bool has_atomics;     // on 32-bit integers in global memory
   int64_t global_max[3], local_max[3], shared_max;
   Builtin *expansions;  // replace the ops that the device lacks; may be NULL
   const Matcher *extra; // a user's own rules, applied last; may be NULL

@@ -13,6 +13,7 @@ Target host_target(void) {
                   .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},
                   .local_max = {1, 1, 1},
                   .shared_max = INT32_MAX,
+                  .has_narrow_dots = cpu_level() >= CPU_AVX2 && !cpu_isa().has_vnni,
                   .expansions = cpu_level() >= CPU_AVX2 ? &function_expansions : &expansions};
 }
 

@@ -156,8 +156,9 @@ UOp *lower_loops(const Kernel *kernel, int64_t *next_number) {
   if (fixed.vector.count && fixed.unrolled.count && !kernel->has_order &&
       (!kernel->target->has_local || kernel->target->is_gpu))
     nest = transpose_loads(nest, kernel->target->vector_bytes);
-  return kernel->axes.count > kernel->output_count ? graph_map(nest, accumulate, next_number)
-                                                   : nest;
+  return kernel->axes.count > kernel->output_count
+             ? graph_map(with_prefetches(kernel, nest), accumulate, next_number)
+             : nest;
 }
 
 UOpList kernel_linearize(const Kernel *given) {

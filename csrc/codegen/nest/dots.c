@@ -130,6 +130,7 @@ static UOp *word_of(Quad quad, int depth) {
 }
 
 typedef struct {
+  const Target *target;
   const Order *nodes; // of the nest as it was
   Map enclosed;       // in a reduction
 } Context;
@@ -202,6 +203,15 @@ static bool has_fixed_length(const UOp *range) {
   return range->op == OP_RANGE && range->src[1]->op == OP_CONST && range_is_entered(range);
 }
 
+// Two chains of nibbles stay in 16 bits, which is quicker than widening whole bytes is.
+static UOp *in_nibbles(Factors factors, UOpList ranges, int64_t count) {
+  Factors low = factors, high = factors;
+  low.words[0] = masked(factors.words[0], 0xf);
+  high.words[0] = masked(uop_by(OP_SHR, factors.words[0], 4), 0xf);
+  return uop_add(written_out(low, ranges, count),
+                 uop_by(OP_MUL, written_out(high, ranges, count), 16));
+}
+
 static UOp *as_dots(UOp *original, UOp *reduce, void *data) {
   const Context *context = data;
   UOp *product = byte_product(reduce);
@@ -230,8 +240,12 @@ static UOp *as_dots(UOp *original, UOp *reduce, void *data) {
     count *= (double)uop_max(LIST_LAST(ranges)) + 1;
     is_fixed &= has_fixed_length(reduce->src[i]);
   }
-  if (is_fixed && count * BYTES <= MOST_INNER_TERMS && map_get(&context->enclosed, original))
-    return uop_cast(written_out(factors, ranges, (int64_t)count), reduce->dtype);
+  if (is_fixed && count * BYTES <= MOST_INNER_TERMS && map_get(&context->enclosed, original)) {
+    bool is_halved = context->target->has_narrow_dots && factors.unsigned_count == 1 &&
+                     uop_max(bytes[0]) > INT8_MAX;
+    return uop_cast((is_halved ? in_nibbles : written_out)(factors, ranges, (int64_t)count),
+                    reduce->dtype);
+  }
   for (int i = 0; i < 2; i++)
     if (skips_elements(context, factors.words[i], fours) ||
         is_gathered_in_vain(context, factors.words[i], factors.words[!i]))
@@ -292,11 +306,11 @@ static bool has_parameter_of_two_types(UOp *nest) {
   return false;
 }
 
-UOp *with_dot_products(UOp *ast, UOp *nest, const Order *nodes) {
+UOp *with_dot_products(UOp *ast, UOp *nest, const Order *nodes, const Target *target) {
   size_t at = 0;
   while (at < nodes->count && !byte_product(nodes->items[at])) at++;
   if (at == nodes->count) return nest;
-  Context context = {.nodes = nodes};
+  Context context = {.target = target, .nodes = nodes};
   for (at = nodes->count; at-- > 0;) {
     UOp *node = nodes->items[at];
     if (node->op != OP_REDUCE && !map_get(&context.enclosed, node)) continue;
@@ -319,8 +333,12 @@ bool has_dot_products(const Order *nodes) {
 static uint32_t possible_bits(const UOp *node, int depth) {
   if (node->op == OP_VECTORIZE && uop_repeated((UOp *)node)) node = node->src[0];
   if (node->op == OP_CONST) return (uint32_t)uop_min(node);
-  if (!depth-- || (node->op != OP_AND && node->op != OP_OR && node->op != OP_XOR))
-    return UINT32_MAX;
+  if (!depth--) return UINT32_MAX;
+  if (node->op == OP_SHL && uop_min(node->src[1]) == uop_max(node->src[1]) &&
+      fits(node->src[1], DT_UINT8))
+    return uop_min(node->src[1]) < 32 ? possible_bits(node->src[0], depth) << uop_min(node->src[1])
+                                      : 0;
+  if (node->op != OP_AND && node->op != OP_OR && node->op != OP_XOR) return UINT32_MAX;
   uint32_t a = possible_bits(node->src[0], depth), b = possible_bits(node->src[1], depth);
   return node->op == OP_AND ? a & b : a | b;
 }

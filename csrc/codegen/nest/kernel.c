@@ -56,7 +56,8 @@ Kernel *kernel_new(UOp *ast, const Target *target) {
   if (nests.count == 1) nests.items[0] = with_atomic_scatter(ast, nests.items[0], target);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
   if (nests.count == 1 && may_gain_from_dots(kernel) &&
-      (nests.items[0] = with_dot_products(ast, kernel->nest, &kernel->nodes)) != kernel->nest)
+      (nests.items[0] = with_dot_products(ast, kernel->nest, &kernel->nodes, target)) !=
+          kernel->nest)
     kernel = kernel_of_nest(nests.items[0], target);
   if (nests.count == 1 && kernel->axes.count && kernel->axes.items->range->dtype == DT_INT64 &&
       (target->is_gpu || has_masks(kernel))) {
@@ -316,9 +317,8 @@ void kernel_place_producers(Kernel *kernel) {
 }
 
 static void transform_axis(Kernel *kernel, Opt opt) {
-  size_t first = opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP ? kernel->output_count : 0;
-  size_t end = first || opt.kind == OPT_UNROLL || opt.kind == OPT_GROUP || opt.kind == OPT_PADTO ||
-                       opt.kind == OPT_VECTOR
+  size_t first = counts_reduced_axes(opt.kind) ? kernel->output_count : 0;
+  size_t end = counts_reduced_axes(opt.kind) || opt.kind == OPT_PADTO || opt.kind == OPT_VECTOR
                    ? kernel->axes.count
                    : kernel->output_count;
   require(opt.axis >= 0 && (size_t)opt.axis < end - first, opt, "there is no such axis");
@@ -334,6 +334,11 @@ static void transform_axis(Kernel *kernel, Opt opt) {
   case OPT_GROUP: split(kernel, axis, opt, PART_LOCAL); break;
   case OPT_THREAD: bind_to_groups(kernel, axis, opt); break;
   case OPT_STAGE: pack(kernel, axis, opt); break;
+  case OPT_PREFETCH:
+    require(!kernel->target->is_gpu, opt, "it is for processors");
+    require(opt.amount <= MAX_BYTES_AHEAD, opt, "the amount must be at most 1 MiB");
+    axis->bytes_ahead = opt.amount;
+    break;
   case OPT_PADTO:
     require(opt.amount > 1 && opt.amount <= INT16_MAX, opt,
             "the amount must be between 2 and 32767");

@@ -19,7 +19,8 @@
   X(THREAD)     /* give each work group `amount` iterations */                                     \
   X(STAGE)      /* pack what reductions read alike in every iteration into scratch memory */       \
   X(TILE)       /* give each work group a square of a matrix product, of side `amount` */          \
-  X(COMPUTE_AT) /* compute producers for `amount` iterations at a time: see compute_at.h */
+  X(COMPUTE_AT) /* compute producers for `amount` iterations at a time: see compute_at.h */        \
+  X(PREFETCH)   /* ask for what is read only once `amount` bytes early; counts reduced axes */
 
 typedef enum {
 #define X(name) OPT_##name,
@@ -37,6 +38,10 @@ typedef struct {
 
 typedef enum { PART_UNROLL, PART_VECTOR, PART_LOCAL } PartKind;
 
+static inline bool counts_reduced_axes(OptKind kind) {
+  return kind == OPT_UNROLL || kind == OPT_GROUP || kind == OPT_PREFETCH;
+}
+
 // A piece of fixed length that was split off the inside of an axis.
 typedef struct {
   PartKind kind;
@@ -48,7 +53,7 @@ typedef struct {
 enum { MAX_PARTS = 6, MAX_UNROLL = 512, MAX_VECTOR_LANES = 64 };
 // Up to this, it is cheaper to load whole vectors and pick lanes from them than to load each lane.
 enum { NEAR_STRIDE = 3 };
-enum { MAX_PACKED_ELEMENTS = 16 << 20, MAX_PACKED_AT_ONCE = 16 };
+enum { MAX_BYTES_AHEAD = 1 << 20, MAX_PACKED_ELEMENTS = 16 << 20, MAX_PACKED_AT_ONCE = 16 };
 
 // An index is step * iteration + the parts as digits. The last iteration may be partly empty.
 typedef struct {
@@ -56,7 +61,7 @@ typedef struct {
   Size length;           // may depend on the ranges of earlier axes that have no parts
   Part parts[MAX_PARTS]; // innermost first
   int part_count;
-  int64_t step, padding, group_iterations, packed_at_once;
+  int64_t step, padding, group_iterations, packed_at_once, bytes_ahead;
   int64_t most_groups; // beyond which groups get more iterations, if the length is symbolic
   int group_place;     // like a Part's place
   bool has_interior;   // of an output: look for iterations in which no address is clamped

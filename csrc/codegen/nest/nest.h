@@ -19,6 +19,9 @@ UOp *unroll(UOp *nest, const FixedRanges *fixed);
 // transpose.c: loads a tile by rows where it is wanted by columns.
 UOp *transpose_loads(UOp *nest, int vector_bytes);
 
+// prefetch.c: marks a load for each cache line of what PREFETCH names.
+UOp *with_prefetches(const Kernel *kernel, UOp *nest);
+
 // lower.c: all of those passes.
 UOp *lower_loops(const Kernel *kernel, int64_t *next_number);
 

@@ -2,6 +2,7 @@
 //
 // The copy is made outside the chosen axis. It covers the whole reduction, one iteration of the
 // output axes that enclose the chosen one, and a work group's share of those inside it.
+#include "codegen/nest/dots.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/nest_builder.h"
 
@@ -147,8 +148,14 @@ static void pack_along(Builder *builder, const UOp *reduce, UOp *summand, size_t
     const UOp *node = cone.items[at];
     for (uint32_t i = 0; op_is_alu(node->op) && i < node->source_count; i++) {
       UOp *operand = node->src[i];
-      if (!map_get(&in_cone, operand) && !map_get(copies, operand) && reads_memory(operand))
-        map_set(copies, operand, pack_value(builder, reduce, operand, chosen));
+      if (map_get(&in_cone, operand) || map_get(copies, operand) || !reads_memory(operand))
+        continue;
+      UOp *packed = pack_value(builder, reduce, operand, chosen);
+      // The copy would hide how small the bytes are.
+      if (builder->kernel->target->has_narrow_dots && op_is_dot(node->op) && !i &&
+          largest_byte(operand) <= INT8_MAX)
+        packed = uop_by(OP_AND, packed, (Wide)largest_byte(operand) * 0x01010101);
+      map_set(copies, operand, packed);
     }
   }
 }

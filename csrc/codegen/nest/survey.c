@@ -131,7 +131,7 @@ void survey_apply(Survey *survey, OptKind kind, size_t axis, int64_t amount) {
   if (amount == 1 && kind != OPT_THREAD) return;
   Kernel *kernel = survey->kernel;
   int64_t position = survey_axis(survey, axis) - kernel->axes.items;
-  if (kind == OPT_UNROLL || kind == OPT_GROUP) position -= (int64_t)kernel->output_count;
+  if (counts_reduced_axes(kind)) position -= (int64_t)kernel->output_count;
   kernel_apply(kernel, (Opt){.kind = kind, position, amount});
 }
 

@@ -348,6 +348,10 @@ Value *select_load(Selector *s, const UOp *load) {
   Access access = access_of(s, index, load->dtype);
   Value *v;
   int filled_bytes = value_of(s, load)->filled_bytes;
+  if (load->arg.kind == ARG_INT) { // it cannot fault, wherever it points
+    Address ahead = displaced(s, access.place.address, load->arg.integer);
+    STORE(s, X_PREFETCH, .address = &ahead);
+  }
   if (gate && filled_bytes && dtype_is_float(load->dtype))
     return load_filled(s, &access, value_of(s, gate), filled_bytes);
   if (gate && !access.gate) {

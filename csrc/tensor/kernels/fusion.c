@@ -98,7 +98,8 @@ static double stored_bytes_of(const Order *order, const Choice *choices, UOp *no
 
 // Storing such an operand would cost more memory, and more time, than the product itself takes.
 static bool is_packed_operand(const Choice *choice, UOp *base) {
-  return choice->stored_bytes > 0 && choice->stored_bytes * LEAST_PACKING <= own_bytes(base) &&
+  int packing = choice->cost ? LEAST_PACKING : 2; // a cast alone costs nothing
+  return choice->stored_bytes > 0 && choice->stored_bytes * packing <= own_bytes(base) &&
          choice->cost <= MOST_UNPACKING_COST;
 }
 
@@ -128,7 +129,7 @@ static bool add_use(Choice *choice, Use use) {
   for (int i = 0; i < choice->use_count; i++)
     if (choice->uses[i].path == use.path) return false;
   if (choice->use_count == MAX_USES)
-    choice->is_kernel = true;
+    choice->is_kernel |= !use.is_unpacking && choice->cost;
   else
     choice->uses[choice->use_count++] = use;
   return true;

@@ -381,5 +381,6 @@ bool schedule_contraction(Survey *survey) {
   if (tile->is_packed)
     pack_if_it_fits(survey, tile->axes[ROW],
                     packs_transposed(survey, tile) ? survey->processor->transposed_steps : 0);
+  prefetch_streams(survey);
   return true;
 }

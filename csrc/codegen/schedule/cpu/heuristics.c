@@ -125,6 +125,33 @@ static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
     survey_apply(survey, OPT_UNROLL, inner, chains / vectors);
 }
 
+// Whether its steps take different bits of the same integers.
+static bool picks_fields(const Survey *survey, size_t axis, size_t lanes) {
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    if (access->axes & axis_bit(lanes) && dtype_is_int(dtype_scalar(access->index->dtype)) &&
+        (~access->axes | access->gated) & axis_bit(axis))
+      return true;
+  }
+  return false;
+}
+
+// Written out, the fields share one load, and their shifts are constants. Returns their number.
+static int64_t unroll_fields(Survey *survey, AxisSet reduced) {
+  size_t lanes = innermost_of(reduced);
+  int64_t copies = 1;
+  for (AxisSet left = survey_siblings(survey, lanes) & ~axis_bit(lanes); left;) {
+    size_t axis = innermost_of(left);
+    left ^= axis_bit(axis);
+    if (!size_is_known(survey_axis(survey, axis)->length) || !picks_fields(survey, axis, lanes) ||
+        copies * survey->lengths[axis] > survey->processor->vector_registers / 2)
+      continue;
+    copies *= survey->lengths[axis];
+    survey_apply(survey, OPT_UNROLL, axis, survey->lengths[axis]);
+  }
+  return copies;
+}
+
 // Rows that read the same vector go side by side, to load it once. But from beyond the cache,
 // short rows come twice as fast one after another.
 static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
@@ -135,7 +162,9 @@ static void sum_along_rows(Survey *survey, size_t row, AxisSet reduced) {
       has_access(survey, reduced, axis_bit(row)) &&
       survey->lengths[row] >= MANY_ROW_TILES * chains && length >= LONG_SUM &&
       (length >= survey->processor->long_stream || length * (double)survey->lengths[row] <= cached);
-  vectorize_reductions(survey, shares ? 2 : chains);
+  int64_t fields = unroll_fields(survey, reduced);
+  shares &= fields <= 2;
+  vectorize_reductions(survey, MAX((shares ? 2 : chains) / fields, 1));
   if (shares) survey_apply(survey, OPT_UPCAST, row, chains);
 }
 
@@ -222,4 +251,5 @@ void schedule_for_cpu(Kernel *kernel) {
   for (size_t a = 0; a < kernel->output_count; a++)
     if (a != column) share_out(&sharing, a, 1, INT64_MAX);
   share_out(&sharing, column, 1, INT64_MAX);
+  prefetch_streams(&survey);
 }

@@ -21,3 +21,6 @@ void schedule_for_cpu(Kernel *kernel);
 
 // contraction.c: returns false, having done nothing, if the kernel is not a contraction.
 bool schedule_contraction(Survey *survey);
+
+// streams.c: PREFETCH, once the loops are settled.
+void prefetch_streams(Survey *survey);
