@@ -64,20 +64,22 @@ def quantize(source: Path, path: Path, kind: str) -> None:
     import llama_cpp
 
     options = llama_cpp.llama_model_quantize_default_params()
-    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_{'ALL' if kind == 'F32' else 'MOSTLY'}_{kind}")
+    options.allow_requantize = True
     if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(path), options):
         raise RuntimeError(f"llama.cpp could not quantise {source} to {kind}")
 
 
-def gguf_file(repository: str, kind: str) -> Path:
-    """Made on first use."""
-    path = FOLDER / f"{repository.rpartition('/')[2]}-{kind}.gguf"
+def gguf_file(repository: str, kind: str, source: str = "F16") -> Path:
+    """Made on first use, from the file of the kind `source`."""
+    steps = kind if source == "F16" else f"{source}-{kind}"
+    path = FOLDER / f"{repository.rpartition('/')[2]}-{steps}.gguf"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
         if kind == "F16":
             convert(repository, partial)
         else:
-            quantize(gguf_file(repository, "F16"), partial, kind)
+            quantize(gguf_file(repository, source), partial, kind)
         partial.rename(path)
     return path

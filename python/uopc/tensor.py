@@ -34,7 +34,15 @@ from uopc._tensor.sorting import Sorting
 from uopc._tensor.updates import Updates
 from uopc._tensor.windows import Windows
 from uopc.device import Device
-from uopc.dtype import _ML_NAMES, ConstType, DTypeLike, _from_np_dtype, _to_np_dtype, dtypes, to_dtype
+from uopc.dtype import (
+    _ML_NAMES,
+    ConstType,
+    DTypeLike,
+    _from_np_dtype,
+    _to_np_dtype,
+    dtypes,
+    to_dtype,
+)
 from uopc.engine.schedule import ScheduleItem, create_schedule
 from uopc.helpers import NO_GRAD, TRAINING, Context, ContextVar
 

@@ -34,8 +34,8 @@ FILES = [(name, "F32") for name in MODELS] + [
     ("qwen2", "Q5_K"),
     ("qwen3", "Q6_K"),
 ]
-# The cache is float16, and quantised layers round their inputs to int8.
-PLAIN, QUANTISED = 0.002, 0.04
+# The cache has 16 bits, and quantised layers round a prompt's inputs to 8.
+PLAIN, QUANTISED = 0.002, 0.02
 
 
 def distance(logits, expected):

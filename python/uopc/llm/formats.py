@@ -3,33 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from uopc.dtype import DType, dtypes
 from uopc.tensor import Tensor
 
+__all__ = ["FORMATS", "Blocks", "Format", "Weight", "fields", "half", "product"]
 
-def product(factors: tuple[Tensor, ...]) -> Tensor:
+
+def product(factors: Iterable[Tensor]) -> Tensor:
     first, *rest = (factor.float() for factor in factors)
     return math.prod(rest, start=first)
 
 
 class Blocks(NamedTuple):
-    """The values `scale * (codes - zero) + offset`.
+    """The values `scale * (codes - zero) + offset`, with a scale for each group of codes.
 
-    `codes` is uint8 and (..., blocks, groups, codes). Each group has a scale and may have an
-    offset. Those are given as their factors, which are (..., blocks, 1 or groups).
+    Scales and offsets are given as their factors, which are (..., blocks, 1 or groups).
     """
 
-    codes: Tensor
-    bits: int
+    planes: dict[int, Tensor]  # uint8 and (..., blocks, codes), by their bits, the lowest first
+    group: int
     zero: int
     scale: tuple[Tensor, ...]
     offset: tuple[Tensor, ...] = ()
 
+    def codes(self) -> Tensor:
+        """(..., blocks, groups, codes)."""
+        (low, codes), *higher = self.planes.items()
+        for bits, plane in higher:
+            codes, low = codes | plane << low, low + bits
+        return codes.unflatten(-1, (-1, self.group))
+
     def values(self) -> Tensor:
-        values = product(self.scale).unsqueeze(-1) * (self.codes.int() - self.zero).float()
+        values = product(self.scale).unsqueeze(-1) * (self.codes().int() - self.zero).float()
         if self.offset:
             values = values + product(self.offset).unsqueeze(-1)
         return values.flatten(-3)
@@ -45,51 +53,51 @@ def half(block: Tensor, start: int) -> Tensor:
     return block[..., start : start + 2].bitcast(dtypes.float16)
 
 
-def q8_0(b: Tensor) -> Blocks:
-    return Blocks((b[..., 2:] ^ 128).unsqueeze(-2), 8, 128, (half(b, 0),))
+def _q8_0(b: Tensor) -> Blocks:
+    return Blocks({8: b[..., 2:] ^ 128}, 32, 128, (half(b, 0),))
 
 
-def q4_0(b: Tensor) -> Blocks:
-    return Blocks(fields(b[..., 2:], 4, 16).unsqueeze(-2), 4, 8, (half(b, 0),))
+def _q4_0(b: Tensor) -> Blocks:
+    return Blocks({4: fields(b[..., 2:], 4, 16)}, 32, 8, (half(b, 0),))
 
 
-def q4_1(b: Tensor) -> Blocks:
-    return Blocks(fields(b[..., 4:], 4, 16).unsqueeze(-2), 4, 0, (half(b, 0),), (half(b, 2),))
+def _q4_1(b: Tensor) -> Blocks:
+    return Blocks({4: fields(b[..., 4:], 4, 16)}, 32, 0, (half(b, 0),), (half(b, 2),))
 
 
-def q5_0(b: Tensor) -> Blocks:
-    codes = fields(b[..., 6:], 4, 16) | fields(b[..., 2:6], 1, 1) << 4
-    return Blocks(codes.unsqueeze(-2), 5, 16, (half(b, 0),))
+def _five_bits(b: Tensor) -> dict[int, Tensor]:
+    places = Tensor.arange(32, dtype=dtypes.uint32, device=b.device)
+    tops = b[..., :4].bitcast(dtypes.uint32) >> places & 1
+    return {4: fields(b[..., 4:], 4, 16), 1: tops.cast(dtypes.uint8)}
 
 
-def q5_1(b: Tensor) -> Blocks:
-    codes = fields(b[..., 8:], 4, 16) | fields(b[..., 4:8], 1, 1) << 4
-    return Blocks(codes.unsqueeze(-2), 5, 0, (half(b, 0),), (half(b, 2),))
+def _q5_0(b: Tensor) -> Blocks:
+    return Blocks(_five_bits(b[..., 2:]), 32, 16, (half(b, 0),))
 
 
-def _with_six_bit_scales(b: Tensor, codes: Tensor, bits: int) -> Blocks:
+def _q5_1(b: Tensor) -> Blocks:
+    return Blocks(_five_bits(b[..., 4:]), 32, 0, (half(b, 0),), (half(b, 2),))
+
+
+def _with_six_bit_scales(b: Tensor, planes: dict[int, Tensor]) -> Blocks:
     # Four scales and four minimums have a byte each, and lend its top bits to the other four.
     first = b[..., 4:12].unflatten(-1, (2, 4))
     last = fields(b[..., 12:16], 4, 4).unflatten(-1, (2, 4)) | first >> 6 << 4
     both = (first & 63).cat(last, dim=-1)
-    scale, offset = (half(b, 0), both[..., 0, :]), (-half(b, 2), both[..., 1, :])
-    return Blocks(codes.unflatten(-1, (8, 32)), bits, 0, scale, offset)
+    return Blocks(planes, 32, 0, (half(b, 0), both[..., 0, :]), (-half(b, 2), both[..., 1, :]))
 
 
-def q4_k(b: Tensor) -> Blocks:
-    return _with_six_bit_scales(b, fields(b[..., 16:], 4, 32), 4)
+def _q4_k(b: Tensor) -> Blocks:
+    return _with_six_bit_scales(b, {4: fields(b[..., 16:], 4, 32)})
 
 
-def q5_k(b: Tensor) -> Blocks:
-    return _with_six_bit_scales(
-        b, fields(b[..., 48:], 4, 32) | fields(b[..., 16:48], 1, 32) << 4, 5
-    )
+def _q5_k(b: Tensor) -> Blocks:
+    return _with_six_bit_scales(b, {4: fields(b[..., 48:], 4, 32), 1: fields(b[..., 16:48], 1, 32)})
 
 
-def q6_k(b: Tensor) -> Blocks:
-    codes = fields(b[..., :128], 4, 64) | fields(b[..., 128:192], 2, 32) << 4
-    scale = half(b, 208), b[..., 192:208].bitcast(dtypes.int8)
-    return Blocks(codes.unflatten(-1, (16, 16)), 6, 32, scale)
+def _q6_k(b: Tensor) -> Blocks:
+    planes = {4: fields(b[..., :128], 4, 64), 2: fields(b[..., 128:192], 2, 32)}
+    return Blocks(planes, 16, 32, (half(b, 208), b[..., 192:208].bitcast(dtypes.int8)))
 
 
 class Format(NamedTuple):
@@ -132,14 +140,14 @@ class Weight(NamedTuple):
 FORMATS: dict[int, DType | Format] = {
     0: dtypes.float32,
     1: dtypes.float16,
-    2: Format("Q4_0", 32, 18, q4_0),
-    3: Format("Q4_1", 32, 20, q4_1),
-    6: Format("Q5_0", 32, 22, q5_0),
-    7: Format("Q5_1", 32, 24, q5_1),
-    8: Format("Q8_0", 32, 34, q8_0),
-    12: Format("Q4_K", 256, 144, q4_k),
-    13: Format("Q5_K", 256, 176, q5_k),
-    14: Format("Q6_K", 256, 210, q6_k),
+    2: Format("Q4_0", 32, 18, _q4_0),
+    3: Format("Q4_1", 32, 20, _q4_1),
+    6: Format("Q5_0", 32, 22, _q5_0),
+    7: Format("Q5_1", 32, 24, _q5_1),
+    8: Format("Q8_0", 32, 34, _q8_0),
+    12: Format("Q4_K", 256, 144, _q4_k),
+    13: Format("Q5_K", 256, 176, _q5_k),
+    14: Format("Q6_K", 256, 210, _q6_k),
     24: dtypes.int8,
     25: dtypes.int16,
     26: dtypes.int32,

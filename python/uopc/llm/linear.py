@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from uopc import Tensor, dtypes
-from uopc.llm.formats import Weight, fields, product
+from uopc import Tensor, TinyJit, dtypes
+from uopc.llm.formats import Blocks, Weight, fields, product
 
-ROWS = 16  # whose codes lie side by side, four of each, so that every lane of a vector has a row
+__all__ = ["FEW_TOKENS", "Layer", "Linear", "QuantizedLinear", "layer_of", "quantized"]
+
+_ROWS = 16  # whose codes lie side by side, four of each, so that every lane of a vector has a row
+FEW_TOKENS = 16  # that wait for the weights anyway, and so get 16 bits for the price of 8
 
 
 class Linear(NamedTuple):
@@ -23,71 +26,73 @@ class Linear(NamedTuple):
         return x.linear(self.weight.float().T, self.bias)
 
 
-def interleaved(rows: Tensor, run: int = 1) -> Tensor:
-    """(rows, ...) as (rows / ROWS, runs, ROWS, run)."""
-    rows = rows.flatten(1).pad(((0, -len(rows) % ROWS), None))
-    return rows.reshape(len(rows) // ROWS, ROWS, -1, run).transpose(1, 2).contiguous()
+def _interleaved(rows: Tensor, run: int = 1) -> Tensor:
+    """(rows, blocks, ...) as (rows / _ROWS, blocks, runs, _ROWS, run)."""
+    rows = rows.flatten(2).pad(((0, -len(rows) % _ROWS), None, None))
+    rows = rows.reshape(len(rows) // _ROWS, _ROWS, rows.shape[1], -1, run)
+    return rows.permute(0, 2, 3, 1, 4).contiguous()
 
 
-def packed(codes: Tensor, bits: int) -> Tensor:
-    """The low bits of each group's codes, as one run for fields()."""
-    whole, *parts = (codes & (1 << bits) - 1).chunk(8 // bits, -1)
+def _by_rows(stored: Tensor) -> Tensor:
+    """A view that undoes _interleaved()."""
+    return stored.permute(0, 3, 1, 2, 4).reshape(len(stored) * _ROWS, stored.shape[1], -1)
+
+
+def _packed(plane: Tensor, bits: int, group: int) -> Tensor:
+    """Each group of the plane as one run for fields()."""
+    whole, *parts = plane.unflatten(-1, (-1, group)).chunk(8 // bits, -1)
     for number, part in enumerate(parts, 1):
         whole = whole | part << number * bits
     return whole
 
 
-def quantized(groups: Tensor) -> tuple[Tensor, Tensor]:
-    """int8 codes, and a scale for each run of them along the last axis."""
-    scale = groups.abs().max(-1, keepdim=True) / 127
-    return (groups / scale).round().cast(dtypes.int8).contiguous(), scale.squeeze(-1)
+@TinyJit
+def _rearranged(weight: Weight) -> Blocks:
+    """The same bits, with each of their tensors interleaved."""
+    planes, group, zero, scale, offset = weight.blocks()
+    planes = {n: _interleaved(_packed(plane, n, group), 4) for n, plane in planes.items()}
+    return Blocks(planes, group, zero, (*map(_interleaved, scale),), (*map(_interleaved, offset),))
+
+
+def quantized(x: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Integers from -most to most, and the step between them in each run along the last axis."""
+    step = (x.abs().max(-1) / most).contiguous()
+    return (x / step.unsqueeze(-1)).round().cast(dtypes.int16).contiguous(), step
 
 
 class QuantizedLinear(NamedTuple):
-    """The same for weights in blocks, which multiply int8 codes of `x`."""
+    """The same for weights in blocks, which multiply integer codes of `x`."""
 
+    stored: Blocks  # from _rearranged()
     outputs: int
-    grouping: tuple[int, ...]  # blocks, groups and codes
-    zero: int
-    planes: dict[int, Tensor]  # by how many bits of each code they have, lowest first
-    scale: tuple[Tensor, ...]
-    offset: tuple[Tensor, ...]
     bias: Tensor | None
 
-    @classmethod
-    def of(cls, weight: Weight, bias: Tensor | None = None) -> QuantizedLinear:
-        blocks, planes = weight.blocks(), {}
-        for bits in 8, 4, 2, 1:
-            if blocks.bits & bits:
-                planes[bits] = interleaved(packed(blocks.codes >> sum(planes), bits), 4)
-        scale, offset = (tuple(map(interleaved, each)) for each in (blocks.scale, blocks.offset))
-        Tensor.realize(*planes.values(), *scale, *offset)
-        return cls(
-            len(blocks.codes), blocks.codes.shape[1:], blocks.zero, planes, scale, offset, bias
-        )
+    def blocks(self) -> Blocks:
+        planes, group, zero, scale, offset = self.stored
+        planes = {n: fields(_by_rows(plane), n, group * n // 8) for n, plane in planes.items()}
+        return Blocks(planes, group, zero, (*map(_by_rows, scale),), (*map(_by_rows, offset),))
 
-    def _by_rows(self, stored: Tensor, *shape: int) -> Tensor:
-        return stored.transpose(1, 2).reshape(len(stored) * ROWS, self.grouping[0], *shape, -1)
-
-    def _codes(self) -> Tensor:
-        parts, low = [], 0
-        for bits, stored in self.planes.items():
-            run = self._by_rows(stored, self.grouping[1])
-            parts.append(fields(run, bits, run.shape[-1]) << low)
-            low += bits
-        return parts[0] if len(parts) == 1 else parts[0] | parts[1]
+    def rows(self, indices: Tensor) -> Tensor:
+        return self.blocks().values()[indices]
 
     def __call__(self, x: Tensor) -> Tensor:
-        codes, step = quantized(x.reshape(x.shape[0], 1, *self.grouping))
+        blocks = self.blocks()
+        weights = blocks.codes()
+        is_fine = x.shape[0] <= FEW_TOKENS
+        codes, step = quantized(x.reshape(x.shape[0], 1, *weights.shape[1:]), 127 << 8 * is_fine)
+
+        def dot(digits: Tensor) -> Tensor:
+            digits = digits.cast(dtypes.int8).contiguous()
+            return (weights.int() * digits.int()).sum(-1, dtype=dtypes.int32)
+
+        # A code's low byte counts as signed, so its high byte is rounded.
+        dots = dot(codes) + (dot(codes + 128 >> 8) << 8) if is_fine else dot(codes)
         total = codes.sum(-1, dtype=dtypes.int32)
-        dots = (self._codes().int() * codes.int()).sum(-1, dtype=dtypes.int32)
-        if self.zero:
-            dots = dots + (total * -self.zero).contiguous()
-        scale = product(tuple(map(self._by_rows, self.scale)))
-        y = (dots.float() * (scale * step.contiguous())).sum((-2, -1))
-        if self.offset:
-            offset = product(tuple(map(self._by_rows, self.offset)))
-            y = y + (offset * (total * step).contiguous()).sum((-2, -1))
+        if blocks.zero:
+            dots = dots + (total * -blocks.zero).contiguous()
+        y = (dots.float() * (product(blocks.scale) * step)).sum((-2, -1))
+        if blocks.offset:
+            y = y + (product(blocks.offset) * (total * step).contiguous()).sum((-2, -1))
         y = y[:, : self.outputs]
         return y if self.bias is None else y + self.bias
 
@@ -96,5 +101,8 @@ Layer = Linear | QuantizedLinear
 
 
 def layer_of(weight: Weight, bias: Weight | None = None) -> Layer:
+    """A plain weight is read where it is. A quantised one is copied, at its own size."""
     added = None if bias is None else bias.copied()
-    return QuantizedLinear.of(weight, added) if weight.format else Linear(weight.data, added)
+    if weight.format:
+        return QuantizedLinear(_rearranged(weight), weight.shape[0], added)
+    return Linear(weight.data, added)

@@ -11,13 +11,15 @@ from uopc import Tensor, TinyJit, UOp, Variable, dtypes
 from uopc.llm import checkpoint
 from uopc.llm.checkpoint import Checkpoint, Config
 from uopc.llm.formats import Weight
-from uopc.llm.linear import Layer, layer_of
+from uopc.llm.linear import FEW_TOKENS, Layer, QuantizedLinear, layer_of, quantized
 from uopc.nn._bytes import Source
 
-FIRST_ROOM, GROWTH = 2048, 4  # of the cache, in positions
+__all__ = ["Transformer"]
+
+_FIRST_ROOM, _GROWTH = 512, 4  # of the cache, in positions
 
 
-class Block(NamedTuple):
+class _Block(NamedTuple):
     """A tuple of its weights, so that one recording serves every block."""
 
     q: Layer
@@ -33,7 +35,7 @@ class Block(NamedTuple):
     k_norm: Tensor | None
 
     @classmethod
-    def of(cls, weights: dict[str, Weight], prefix: str) -> Block:
+    def of(cls, weights: dict[str, Weight], prefix: str) -> _Block:
         layers = "attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down".split()
         norms = (
             weights.get(f"{prefix}.{n}_norm.weight") for n in ("attn", "ffn", "attn_q", "attn_k")
@@ -47,32 +49,56 @@ class Block(NamedTuple):
         )
 
 
-def normalized(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+class _Cache(NamedTuple):
+    """Keys and values. A head's int16 codes share a step, which is finer than float16 is."""
+
+    codes: Tensor  # (2, heads, positions, features)
+    steps: Tensor  # (2, heads, positions)
+
+    @classmethod
+    def of(cls, config: Config, room: int) -> _Cache:
+        shape = 2, config.kv_heads, room
+        return cls(
+            Tensor.empty(*shape, config.head_length, dtype=dtypes.int16),
+            Tensor.empty(shape, dtype=dtypes.float32),
+        )
+
+    def write(self, start: int | UOp, new: Sequence[Tensor]) -> None:
+        for whole, part in zip(self, new, strict=True):
+            whole[:, :, start : start + part.shape[2]].assign(part)
+
+
+def _normalized(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     if weight is None:
         return x
     return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt().contiguous() * weight
 
 
-def rotated(x: Tensor, turns: Tensor, by_neighbours: bool) -> Tensor:
+def _rotated(x: Tensor, turns: Tensor, by_neighbours: bool) -> Tensor:
     pairs = (
         x.unflatten(-1, (-1, 2)).flip(-1) if by_neighbours else x.unflatten(-1, (2, -1)).flip(-2)
     )
     return x * turns[0] + pairs.flatten(-2) * turns[1]
 
 
-def attended(q: Tensor, cache: Tensor, start: int | UOp) -> Tensor:
+def _attended(q: Tensor, cache: _Cache, start: int | UOp) -> Tensor:
     """Each of the queries, (tokens, heads, features), sees the cache up to its own position."""
     count = q.shape[0]
-    keys, values = cache[:, :, None, : start + count].float()
+    keys, values = cache.codes[:, :, None, : start + count].float()
+    key_steps, value_steps = cache.steps[:, :, None, None, : start + count]
     q = (q / math.sqrt(q.shape[-1])).transpose(0, 1).unflatten(0, (len(keys), -1)).contiguous()
-    scores = q @ keys.transpose(-1, -2)
-    if count > 1:
-        is_seen = Tensor.ones(scores.shape[-2:], dtype=dtypes.bool, device=q.device).tril(start)
-        scores = is_seen.where(scores, -math.inf)
-    return (scores.softmax() @ values).permute(2, 0, 1, 3).reshape(count, -1).contiguous()
+    # Each reduction names the terms that it hides, so that its loop can leave them out.
+    is_seen = Tensor.ones(count, start + count, dtype=dtypes.bool, device=q.device)
+    is_seen = is_seen.tril(start) if isinstance(start, int) else is_seen  # or it is one token
+    scores = is_seen.where(q @ keys.transpose(-1, -2) * key_steps, -math.inf)
+    weights = (scores - is_seen.where(scores, -math.inf).max(-1, keepdim=True)).exp()
+    terms = (weights * value_steps).unsqueeze(-2) * values.transpose(-1, -2).unsqueeze(-3)
+    mixed = is_seen.unsqueeze(-2).where(terms, 0).sum(-1)
+    mixed = (mixed * is_seen.where(weights, 0).sum(-1, keepdim=True).reciprocal()).contiguous()
+    return mixed.permute(2, 0, 1, 3).reshape(count, -1).contiguous()
 
 
-class Network:
+class _Network:
     """The three parts of a forward pass, each replayed on its own."""
 
     def __init__(self, config: Config):
@@ -82,30 +108,32 @@ class Network:
         self.frequencies = (pairs.T if config.rotates_neighbours else pairs).flatten().realize()
 
     @TinyJit
-    def embed(self, table: Weight, tokens: Tensor, start: int | UOp) -> tuple[Tensor, Tensor]:
+    def embed(
+        self, table: Weight | QuantizedLinear, tokens: Tensor, start: int | UOp
+    ) -> tuple[Tensor, Tensor]:
         positions = Tensor.arange(len(tokens), device=tokens.device) + start
         angles = positions.reshape(-1, 1, 1) * self.frequencies
         return table.rows(tokens).float(), angles.cos().stack(angles.sin())
 
     @TinyJit
     def layer(
-        self, block: Block, x: Tensor, turns: Tensor, cache: Tensor, start: int | UOp
+        self, block: _Block, x: Tensor, turns: Tensor, cache: _Cache, start: int | UOp
     ) -> Tensor:
         config, count = self.config, x.shape[0]
-        h = normalized(x, block.attention_norm, config.norm_eps)
+        h = _normalized(x, block.attention_norm, config.norm_eps)
         q, k, v = (f(h).reshape(count, -1, config.head_length) for f in (block.q, block.k, block.v))
         q, k = (
-            rotated(normalized(heads, weight, config.norm_eps), turns, config.rotates_neighbours)
+            _rotated(_normalized(heads, weight, config.norm_eps), turns, config.rotates_neighbours)
             for heads, weight in ((q, block.q_norm), (k, block.k_norm))
         )
-        cache[:, :, start : start + count].assign(k.stack(v).transpose(1, 2).cast(cache.dtype))
-        x = x + block.out(attended(q, cache, start))
-        h = normalized(x, block.feed_norm, config.norm_eps)
-        return (x + block.down((block.gate(h).silu() * block.up(h)).contiguous())).realize(cache)
+        cache.write(start, quantized(k.stack(v).transpose(1, 2).contiguous(), 2**15 - 1))
+        x = x + block.out(_attended(q, cache, start))
+        h = _normalized(x, block.feed_norm, config.norm_eps)
+        return (x + block.down((block.gate(h).silu() * block.up(h)).contiguous())).realize(*cache)
 
     @TinyJit
     def logits(self, output: Layer, norm: Tensor, x: Tensor) -> Tensor:
-        return output(normalized(x[-1:], norm, self.config.norm_eps))[0]
+        return output(_normalized(x[-1:], norm, self.config.norm_eps))[0]
 
 
 class Transformer:
@@ -116,16 +144,20 @@ class Transformer:
         if max_context is not None and max_context < 1:
             raise ValueError(f"max_context must be at least 1, not {max_context}")
         self.max_context = min(max_context or self.config.context, self.config.context)
-        self.embedding, self.blocks = weights["token_embd.weight"], []
-        self.output = layer_of(weights.get("output.weight", self.embedding))
+        table = weights["token_embd.weight"]
+        self.vocabulary, self.blocks = table.shape[0], []
+        self.output = layer_of(weights.get("output.weight", table))
+        self.embedding: Weight | QuantizedLinear = table
+        if isinstance(self.output, QuantizedLinear) and "output.weight" not in weights:
+            self.embedding = self.output  # so that the table is in memory only once
         self.output_norm = weights["output_norm.weight"].copied()
         for number in range(self.config.layers):
             source.release()  # quantised layers have made their own copy
-            self.blocks.append(Block.of(weights, f"blk.{number}"))
+            self.blocks.append(_Block.of(weights, f"blk.{number}"))
         source.release()
-        shape = 2, self.config.kv_heads, 0, self.config.head_length
-        self._caches = [Tensor.empty(shape, dtype=dtypes.float16) for _ in self.blocks]
-        self._network, self._seen = Network(self.config), list[int]()
+        self._caches = [_Cache.of(self.config, 0) for _ in self.blocks]
+        self._is_quantized = any(weight.format for weight in weights.values())
+        self._network, self._seen = _Network(self.config), list[int]()
 
     @classmethod
     def from_gguf(
@@ -133,7 +165,7 @@ class Transformer:
     ) -> tuple[Transformer, dict[str, Any]]:
         """The model and its metadata, from a GGUF file or whatever `from_pretrained` takes.
 
-        `realize` copies the weights now, after which the file may be written over.
+        `realize` copies the weights now, instead of reading them from the mapped file.
         """
         source = checkpoint.load(gguf, realize)
         return cls(source, max_context), source.metadata
@@ -145,12 +177,13 @@ class Transformer:
 
     def _make_room(self, length: int) -> int:
         for number, old in enumerate(self._caches):
-            if (room := old.shape[2]) < length:
-                room = min(max(FIRST_ROOM, GROWTH * room, length), self.max_context)
-                new = Tensor.empty(*old.shape[:2], room, old.shape[3], dtype=old.dtype)
-                new[:, :, : len(self._seen)].assign(old[:, :, : len(self._seen)])
-                self._caches[number] = new.realize()
-        return int(self._caches[0].shape[2])
+            if (room := old.steps.shape[2]) < length:
+                room = max(_FIRST_ROOM, _GROWTH * room, 1 << length.bit_length())
+                new = _Cache.of(self.config, min(room, self.max_context))
+                new.write(0, [part[:, :, : len(self._seen)] for part in old])
+                Tensor.realize(*new)
+                self._caches[number] = new
+        return int(self._caches[0].steps.shape[2])
 
     def logits(self, tokens: Sequence[int], chunk_size: int = 512) -> Tensor:
         """Those of the token that follows. At most `chunk_size` tokens are taken in one pass."""
@@ -164,12 +197,17 @@ class Transformer:
         del seen[len(tokens) - 1 :]
         if seen != tokens[: len(seen)]:
             del seen[next(i for i, token in enumerate(seen) if token != tokens[i]) :]
-        vocabulary = range(self.embedding.shape[0])
-        if unknown := [t for t in tokens[len(seen) :] if operator.index(t) not in vocabulary]:
-            raise ValueError(f"the model has {len(vocabulary)} tokens, and no token {unknown[0]}")
+        for token in tokens[len(seen) :]:
+            if not 0 <= operator.index(token) < self.vocabulary:
+                raise ValueError(f"the model has {self.vocabulary} tokens, and no token {token}")
         room = self._make_room(len(tokens))
-        for first in range(len(seen), len(tokens), chunk_size):
-            chunk = tokens[first : first + chunk_size]
+        while (first := len(seen)) < len(tokens):
+            end = len(tokens)
+            # Many tokens at once are rounded coarsely, which hurts most in the last, and in the
+            # first, which all others attend to. So those go alone.
+            if self._is_quantized and end - first > FEW_TOKENS:
+                end = end - 1 if first else 1
+            chunk = tokens[first : min(first + chunk_size, end)]
             start = Variable("start", 0, room - 1).bind(first) if len(chunk) == 1 else first
             x, turns = network.embed(self.embedding, Tensor(chunk, dtype=dtypes.int32), start)
             for block, cache in zip(self.blocks, self._caches, strict=True):
@@ -189,7 +227,7 @@ class Transformer:
             logits = self.logits(tokens, chunk_size)
             if len(tokens) == self.max_context:
                 return
-            if temperature:
+            if temperature > 1e-30:  # below which float32 could not divide by it
                 chosen = ((logits - logits.max()) / temperature).softmax().multinomial()
             else:
                 chosen = logits.argmax()
