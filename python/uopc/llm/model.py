@@ -178,7 +178,7 @@ class Transformer:
     def _make_room(self, length: int) -> int:
         for number, old in enumerate(self._caches):
             if (room := old.steps.shape[2]) < length:
-                room = max(_FIRST_ROOM, _GROWTH * room, 1 << length.bit_length())
+                room = max(_FIRST_ROOM, _GROWTH * room, 2 << length.bit_length())
                 new = _Cache.of(self.config, min(room, self.max_context))
                 new.write(0, [part[:, :, : len(self._seen)] for part in old])
                 Tensor.realize(*new)

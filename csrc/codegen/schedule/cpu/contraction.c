@@ -6,10 +6,11 @@
 
 // A copy costs about as much as one tile's pass over it, so the first three count passes.
 enum {
-  FEW_COLUMN_TILES = 4,    // that repay packing rows which leap
-  MANY_COLUMN_TILES = 8,   // that repay packing any that go down columns
-  ROW_TILES_PER_COPY = 32, // with which packing the same columns in another group costs little
-  HEIGHTS_TRIED = 3,       // from the tallest down, as a shorter one may divide the rows evenly
+  FEW_COLUMN_TILES = 4,        // that repay packing rows which leap
+  MANY_COLUMN_TILES = 8,       // that repay packing any that go down columns
+  ROW_TILES_PER_COPY = 32,     // with which packing the same columns in another group costs little
+  HEIGHTS_TRIED = 3,           // from the tallest down, as a shorter one may divide the rows evenly
+  CHAINED_TILE_REGISTERS = 11, // two columns of four rows, and their operands
 };
 
 enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
@@ -25,6 +26,7 @@ typedef struct {
   Survey *survey;
   LIST(AxisSet) sums; // the axes of each reduction
   bool rows_move;     // the distance between them is not a constant
+  int64_t registers;  // that a tile can have
   Tile best;
 } Search;
 
@@ -210,7 +212,7 @@ static void consider(Search *search, Tile tile) {
   int64_t accumulators = 1;
   for (int side = 0; side < SIDES; side++) accumulators *= tile.copies[side];
   if (accumulators + MAX(operand_registers(&tile, COLUMN), operand_registers(&tile, ROW)) >
-      search->survey->processor->vector_registers)
+      search->registers)
     return;
   for (int is_packed = 0; is_packed <= !tile.has_summed_lanes; is_packed++) {
     tile.is_packed = is_packed;
@@ -226,7 +228,7 @@ static void consider(Search *search, Tile tile) {
 // through the first-level cache, and one that moves needs a register for its address.
 static bool fits(const Search *search, int64_t columns, int64_t rows) {
   const Processor *cpu = search->survey->processor;
-  return columns * rows + MIN(columns, rows) + 1 <= cpu->vector_registers &&
+  return columns * rows + MIN(columns, rows) + 1 <= search->registers &&
          rows <= (search->rows_move ? cpu->row_registers : cpu->first_level_ways);
 }
 
@@ -364,11 +366,21 @@ static void pack_if_it_fits(Survey *survey, size_t axis, int64_t at_once) {
     survey_apply(survey, OPT_STAGE, axis, at_once);
 }
 
+// A step that is a chain of dot products keeps a word for each in registers, and hides its own
+// latency, so a larger tile would only spill and take longer to compile.
+static int64_t registers_for_tile(const Survey *survey) {
+  const Order *nodes = &survey->kernel->nodes;
+  for (size_t at = 0; at < nodes->count; at++)
+    if (op_is_dot(nodes->items[at]->op) && op_is_dot(nodes->items[at]->src[2]->op))
+      return CHAINED_TILE_REGISTERS;
+  return survey->processor->vector_registers;
+}
+
 bool schedule_contraction(Survey *survey) {
   Kernel *kernel = survey->kernel;
   if (!survey->reduced || !kernel_can_pack(kernel)) return false;
   if (!survey_contraction(survey).rows) return schedule_lags(survey);
-  Search search = {.survey = survey};
+  Search search = {.survey = survey, .registers = registers_for_tile(survey)};
   for (AxisSet left = survey->reduced; left; left &= ~LIST_LAST(search.sums))
     LIST_PUSH(search.sums, survey_siblings(survey, innermost_of(left)));
   for (size_t column = kernel->output_count; column-- > 0;) consider_column(&search, column);
