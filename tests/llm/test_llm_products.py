@@ -142,3 +142,13 @@ def test_only_a_matrix_that_is_read_once_and_in_order_is_prefetched():
     assert not prefetches(matrix @ matrix) and not prefetches(matrix.sum(1))
     assert not prefetches(Tensor.empty(4096, device="CPU") @ Tensor.empty(4096, 4096, device="CPU"))
     assert list(prefetches(matrix @ vector, Opt(OptOps.PREFETCH, 0, 640)).values()) == [640]
+
+
+@each_format
+@pytest.mark.parametrize("shape", [(200, 256), (203, 1024), (208, 3584)])
+@pytest.mark.parametrize("picked", [[7], [199, 0, 7]])
+def test_picking_rows_does_not_expand_a_table(name, shape, picked):
+    weight, values = weight_of(name, *shape)
+    for rows in layer_of(weight).rows, weight.rows, lambda ids: weight.values()[ids]:
+        assert largest_result(rows(Tensor(picked))) <= len(picked) * shape[1] * 4
+        assert (rows(Tensor(picked)).numpy() == values[picked]).all()

@@ -94,7 +94,10 @@ UOp *split_views(UOp *base, Map *chains) {
     Chain chain;
     UOp *source = split_source(base->src[i], chains, &chain);
     if (base->op == OP_GATHER && !i) {
-      if (should_store(chain, GATHER_DEPTH, tensor_size(source))) source = stored(source, &chain);
+      // If it picks only a part, what it gives is the better place for a cut.
+      if (tensor_size(base) > tensor_size(source) / 2 &&
+          should_store(chain, GATHER_DEPTH, tensor_size(source)))
+        source = stored(source, &chain);
       chain = (Chain){chain.depth + GATHER_DEPTH, true, chain.read};
     }
     if (source != base->src[i]) base = uop_with_source(base, i, source);
