@@ -93,7 +93,8 @@ class QuantizedLinear(NamedTuple):
         y = (dots.float() * (product(blocks.scale) * step)).sum((-2, -1))
         if blocks.offset:
             y = y + (product(blocks.offset) * (total * step).contiguous()).sum((-2, -1))
-        y = y[:, : self.outputs]
+        if y.shape[1] > self.outputs:  # cut afterwards, so that the product keeps whole vectors
+            y = y.contiguous()[:, : self.outputs]
         return y if self.bias is None else y + self.bias
 
 
