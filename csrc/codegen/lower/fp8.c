@@ -71,7 +71,7 @@ static UOp *constant_bytes(const UOp *constant) {
 }
 
 static UOp *computed_in_float32(const UOp *original, UOp *copy) {
-  UOp *sources[3];
+  UOp *sources[3] = {0};
   for (uint32_t i = 0; i < original->source_count; i++) {
     DType t = original->src[i]->dtype;
     sources[i] = is_fp8(t) ? decoded(copy->src[i], t) : copy->src[i];

@@ -86,7 +86,7 @@ Fit replay_fit(const Replay *replay, const ReplayArguments *arguments, TensorLis
     found[i] = input->kind == INPUT_CAPTURED ? input->captured : found[input->index]->grad;
     if (found[i] && !tensor_exists(found[i])) return FIT_STALE;
     if (!has_traits(hold_tensor(found[i]), input->traits)) return FIT_OTHER;
-    if (input->packed && found[i]->node != input->packed) return FIT_OTHER;
+    if (input->packed && input->captured->node != input->packed) return FIT_OTHER;
   }
   if (replay->has_effects && changes_shared_root(replay, found)) return FIT_OTHER_NAME;
   if (!replay->condition) return FIT_EXACT;
