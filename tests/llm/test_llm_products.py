@@ -106,6 +106,47 @@ def test_many_readers_do_not_expand_a_weight(name):
     assert max(item.bufs[0].size for item in Tensor.schedule(*results)) == 2 * 64
 
 
+def only_stores(op, tensor):
+    """Whether the results of the op go to memory, instead of being made again in a tile's loop."""
+    kernels = [Kernel(item.ast).hand_coded_optimizations() for item in tensor.schedule()]
+    uops = [u for kernel in kernels for u in kernel.linearize().uops]
+    results = {u for u in uops if u.op is op}
+    return results and results.isdisjoint(
+        x for u in uops if u.op in (Ops.MULACC, Ops.MUL) for y in u.src for x in (y, *y.src)
+    )
+
+
+def empty(*shape, dtype=dtypes.float32):
+    return Tensor.empty(shape, dtype=dtype, device="CPU")
+
+
+def test_an_image_is_not_unpacked_for_each_tap():
+    image = empty(2, 3, 64, 64, dtype=dtypes.uint8).float() / 255
+    assert only_stores(Ops.FDIV, image.conv2d(empty(3, 1, 5, 5), groups=3))
+
+
+def test_a_table_is_stored():
+    places = empty(256)
+    assert only_stores(Ops.FDIV, (places[:, None] / places) @ empty(256, 256))
+
+
+def test_a_one_hot_matrix_is_stored():
+    is_class = empty(256, 1, dtype=dtypes.int32) == Tensor.arange(16, device="CPU")
+    assert largest_result(is_class.float() @ empty(16, 8)) > 256 * 8 * 4
+
+
+@pytest.mark.parametrize("rows, terms, columns", [(67, 130, 301), (200, 16, 512), (5, 77, 260)])
+def test_rows_are_unpacked_once_for_all_columns(rows, terms, columns):
+    data = np.random.default_rng(3).integers(0, 256, (rows, terms), np.uint8)
+    y = inputs(terms, columns)
+
+    def product():
+        return (Tensor(data, device="CPU").float() / 255) @ Tensor(y, device="CPU")
+
+    assert only_stores(Ops.FDIV, product())
+    assert_near(product(), data / 255 @ y, 1e-5)
+
+
 def test_a_replay_does_not_expand_a_weight(device):
     weight, values = weight_of("Q4_K", 64, 512)
     turned, x = weight.values().T, inputs(1, 512)

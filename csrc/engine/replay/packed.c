@@ -4,6 +4,7 @@
 #include "engine/values.h"
 #include "ir/graph.h"
 #include "tensor/graph/node.h"
+#include "tensor/kernels/contraction.h"
 
 enum { MOST_NODES = 256, LEAST_ELEMENTS = 1 << 14 };
 
@@ -37,9 +38,8 @@ bool prepare_if_packed(UOp *node) {
       return false;
     }
   }
-  // With less than a bit for each element it is a table, which is worth computing only once.
-  double elements = (double)tensor_size(node);
-  if (packed_bytes * 8 < elements || 3 * bytes > 2 * elements * dtype_bytes(node->dtype))
+  if (is_table(packed_bytes, node) ||
+      3 * bytes > 2 * (double)tensor_size(node) * dtype_bytes(node->dtype))
     return false;
   for (size_t i = 0; i < leaves.count; i++) claim_node(leaves.items[i]);
   RunOptions options = current_options();

@@ -73,6 +73,10 @@ bool is_inner_sum(UOp *node) {
          multiplies_bytes(unviewed(terms, NEAR_OPS));
 }
 
+bool is_table(double stored_bytes, UOp *value) {
+  return stored_bytes * 8 < (double)tensor_size(value);
+}
+
 ProductSides sides_of_product(UOp *reduce, const Processor *processor) {
   UOp *terms = terms_of(reduce);
   if (terms->op != OP_MUL) return (ProductSides){0};

@@ -45,6 +45,10 @@ bool multiplies_bytes(const UOp *node);
 enum { MOST_INNER_TERMS = 256 };
 bool is_inner_sum(UOp *node);
 
+// Made from less than a bit for each element, it is not packed data, and is worth computing only
+// once.
+bool is_table(double stored_bytes, UOp *value);
+
 // A source of a MUL, or what that is a CAST of.
 static inline UOp *factor_of(const UOp *terms, int i) {
   UOp *factor = terms->src[i];

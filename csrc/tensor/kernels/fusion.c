@@ -71,13 +71,13 @@ static int steps_from_positions(const Order *order, const Choice *choices, UOp *
   return steps <= MOST_MASK_STEPS ? steps : 0;
 }
 
-// Of a base, the share that a view reads, counting each element once.
+// Of a base, the share that a view reads, but for broadcasts. Windows that overlap make it over 1.
 static double share_read(UOp *source) {
   View view = tensor_view(source);
   double count = 1;
   for (int axis = 0; axis < view.rank; axis++)
     count *= size_is(view.strides[axis], 0) ? 1 : (double)size_max(view.shape[axis]);
-  return MIN(count / (double)MAX(tensor_size(source->tensor->base), 1), 1);
+  return count / (double)MAX(tensor_size(source->tensor->base), 1);
 }
 
 static double own_bytes(UOp *base) { return (double)tensor_size(base) * dtype_bytes(base->dtype); }
@@ -90,17 +90,23 @@ static double stored_bytes_of(const Order *order, const Choice *choices, UOp *no
     UOp *base = node->src[i]->tensor->base;
     const Choice *source = &choices[order_position(order, base)];
     if (tensor_is_implicit(base)) continue;
+    // Comparing one value with many, as one_hot() does, unpacks nothing.
+    if (op_is_comparison(node->op) && reads_per_element(node->src[i]) >= 2) return INFINITY;
     bool is_stored = base->op == OP_BUFFER || op_is_stored(base->op) || source->is_kernel;
-    bytes += share_read(node->src[i]) * (is_stored ? own_bytes(base) : source->stored_bytes);
+    bytes +=
+        MIN(share_read(node->src[i]), 1) * (is_stored ? own_bytes(base) : source->stored_bytes);
   }
   return bytes;
 }
 
 // Storing such an operand would cost more memory, and more time, than the product itself takes.
-static bool is_packed_operand(const Choice *choice, UOp *base) {
+// Not so one that windows would unpack again for each tap.
+static bool is_packed_operand(const Choice *choice, UOp *operand) {
+  UOp *base = operand->tensor->base;
   int packing = choice->cost ? LEAST_PACKING : 2; // a cast alone costs nothing
-  return choice->stored_bytes > 0 && choice->stored_bytes * packing <= own_bytes(base) &&
-         choice->cost <= MOST_UNPACKING_COST;
+  return !is_table(choice->stored_bytes, base) &&
+         choice->stored_bytes * packing <= own_bytes(base) && choice->cost <= MOST_UNPACKING_COST &&
+         share_read(operand) <= 1;
 }
 
 static void estimate_costs(const Order *order, Choice *choices) {
@@ -231,7 +237,7 @@ static void push_uses(const Order *order, Choice *choices, UOp *node, Use use) {
     Choice *choice = &choices[order_position(order, source->base)];
     inner.is_unpacking = source->base->op != OP_REDUCE_AXIS &&
                          (use.is_unpacking || (use.is_terms && node->op == OP_MUL &&
-                                               is_packed_operand(choice, source->base)));
+                                               is_packed_operand(choice, node->src[i])));
     inner.is_terms = node->op == OP_REDUCE_AXIS || (use.is_terms && op_is_cast(node->op));
     bulk->reads += add_use(choice, inner);
     // Values that were computed from the target as it is written would force a copy of it.

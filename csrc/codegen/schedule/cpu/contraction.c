@@ -1,6 +1,7 @@
 // A tile of accumulators stays in registers while the reduction runs. Its columns share the reads
 // that its rows do not, and the other way round. Every tile that fits is priced in cycles, with
 // lanes along a column or along the sum, and with the columns' operand read in place or packed.
+#include "codegen/nest/dots.h"
 #include "codegen/schedule/cpu/heuristics.h"
 #include "codegen/schedule/cpu/lags.h"
 
@@ -18,7 +19,7 @@ enum { COLUMN, OUTER_COLUMN, ROW, OUTER_ROW, SIDES };
 typedef struct {
   size_t axes[SIDES];    // NO_AXIS where there is none
   int64_t copies[SIDES]; // of a vector, for the axis that has the lanes
-  bool has_summed_lanes, is_packed, packs_rows;
+  bool has_summed_lanes, is_packed, packs_rows, unpacks_rows;
   double cycles;
 } Tile;
 
@@ -239,7 +240,8 @@ static void consider_rows(Search *search, Tile tile) {
   for (int64_t rows = MIN(most, length); rows > MAX(MIN(most, length) - HEIGHTS_TRIED, 0); rows--) {
     tile.copies[ROW] = rows;
     tile.copies[OUTER_ROW] = MIN(most / rows, search->survey->lengths[tile.axes[OUTER_ROW]]);
-    consider(search, tile);
+    // Only then can the copy that unpacks them have lanes.
+    if (!tile.unpacks_rows || is_power_of_two(rows) || rows == length) consider(search, tile);
   }
 }
 
@@ -260,6 +262,21 @@ static void consider_sizes(Search *search, Tile tile) {
   }
 }
 
+// Whether the rows' floats are made from integers or bytes. A tile would do that without lanes, and
+// again for each tile of columns.
+static bool has_packed_rows(const Survey *survey, const Tile *tile) {
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    const Access *access = &survey->accesses.items[i];
+    AxisSet summed = access->axes & survey->reduced;
+    if (summed && access->axes & axis_bit(tile->axes[ROW]) &&
+        !(access->axes & pair_of(tile, COLUMN)) &&
+        (access->bytes == 1 || dtype_is_int(dtype_scalar(access->index->src[0]->dtype))) &&
+        dtype_is_float(survey_axis(survey, innermost_of(summed))->owner->dtype))
+      return !has_dot_products(&survey->kernel->nodes);
+  }
+  return false;
+}
+
 static void consider_column(Search *search, size_t column) {
   Contraction found = contraction_along(search->survey->reads, column);
   AxisSet rows = found.rows, columns = found.columns & ~axis_bit(column);
@@ -273,8 +290,10 @@ static void consider_column(Search *search, size_t column) {
   for (AxisSet left = rows; left; left &= ~axis_bit(innermost_of(left))) {
     size_t row = innermost_of(left);
     Tile tile = {.axes = {column, innermost_of(columns), row, innermost_of(rows & ~axis_bit(row))}};
+    tile.unpacks_rows = has_packed_rows(search->survey, &tile);
     if (search->survey->lanes > 1) consider_sizes(search, tile);
     tile.has_summed_lanes = true;
+    tile.unpacks_rows = false;
     if (column > row) consider_sizes(search, tile);
   }
 }
@@ -348,9 +367,10 @@ static bool packs_transposed(const Survey *survey, const Tile *tile) {
 }
 
 static bool packs_rows(const Survey *survey, const Tile *tile) {
-  if (!tile->is_packed || tiles_on(survey, tile, COLUMN) < FEW_COLUMN_TILES ||
-      panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > survey->processor->last_level_bytes)
+  if (panel_bytes(survey, tile, ROW) * ROW_TILES_PER_COPY > survey->processor->last_level_bytes)
     return false;
+  if (tile->unpacks_rows) return true;
+  if (!tile->is_packed || tiles_on(survey, tile, COLUMN) < FEW_COLUMN_TILES) return false;
   bool has_many = tiles_on(survey, tile, COLUMN) >= MANY_COLUMN_TILES;
   for (size_t i = 0; i < survey->accesses.count; i++) {
     const Access *access = &survey->accesses.items[i];
@@ -389,7 +409,9 @@ bool schedule_contraction(Survey *survey) {
   split_tile(&search, tile);
   tile->packs_rows = packs_rows(survey, tile);
   arrange_loops(survey, tile);
-  if (tile->packs_rows) pack_if_it_fits(survey, tile->axes[COLUMN], 0);
+  if (tile->packs_rows)
+    pack_if_it_fits(survey, tile->axes[COLUMN],
+                    tile->unpacks_rows ? survey->processor->transposed_steps : 0);
   if (tile->is_packed)
     pack_if_it_fits(survey, tile->axes[ROW],
                     packs_transposed(survey, tile) ? survey->processor->transposed_steps : 0);
