@@ -1,133 +1,14 @@
 #include "codegen/nest/dots.h"
 
 #include "codegen/nest/loopify.h"
+#include "codegen/nest/words.h"
 #include "ir/build.h"
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
 #include "tensor/kernels/contraction.h"
 #include "tensor/shape/tracker.h"
 
-enum { BYTES = 4, EACH_BYTE = 0x01010101, DEEPEST_UNPACKING = 10, DEEPEST_MASK = 6 };
-
-// The values whose low bytes make a word, lowest first.
-typedef struct {
-  UOp *at[BYTES];
-} Quad;
-
-static UOp *repeated_byte(UOp *byte) {
-  return uop_by(OP_MUL, uop_by(OP_AND, byte, 0xff), EACH_BYTE);
-}
-static UOp *masked(UOp *word, int byte) { return uop_by(OP_AND, word, (Wide)byte * EACH_BYTE); }
-static bool fits(const UOp *node, DType t) { return dtype_holds(t, uop_min(node), uop_max(node)); }
-
-static Quad sources_of(Quad quad, int source) {
-  for (int i = 0; i < BYTES; i++) quad.at[i] = quad.at[i]->src[source];
-  return quad;
-}
-
-static bool is_one_value(Quad quad) {
-  return quad.at[0] == quad.at[1] && quad.at[0] == quad.at[2] && quad.at[0] == quad.at[3];
-}
-
-static bool all_fit(Quad quad, DType t) {
-  return fits(quad.at[0], t) && fits(quad.at[1], t) && fits(quad.at[2], t) && fits(quad.at[3], t);
-}
-
-static UOp *assembled(Quad quad) {
-  if (is_one_value(quad)) return repeated_byte(uop_cast(quad.at[0], DT_INT32));
-  UOp *word = uop_int(DT_INT32, 0);
-  for (int i = 0; i < BYTES; i++) {
-    UOp *byte = uop_cast(quad.at[i], DT_INT32);
-    if (!fits(byte, DT_UINT8) && i < BYTES - 1) byte = uop_by(OP_AND, byte, 0xff);
-    word = uop_binary(OP_OR, word, uop_by(OP_SHL, byte, (Wide)8 * i));
-  }
-  return word;
-}
-
-static UOp *as_words(UOp *pointer) {
-  return uop_new(OP_DEFINE_GLOBAL, dtype_pointer(DT_INT32, SPACE_GLOBAL),
-                 SOURCES(uop_int(dtype_scalar(pointer->dtype), 0)), pointer->arg);
-}
-
-static UOp *word_at(UOp *byte_index, UOp *offset) {
-  return UOP(OP_LOAD, DT_INT32,
-             uop_index(as_words(byte_index->src[0]), offset, index_gate(byte_index)));
-}
-
-// NULL unless the loads are of the four bytes of an aligned word.
-static UOp *loaded_word(Quad loads) {
-  UOp *first = loads.at[0]->src[0], *offset = exact_quotient(first->src[1], BYTES);
-  if (first->src[0]->op != OP_DEFINE_GLOBAL || dtype_bytes(loads.at[0]->dtype) > 1 || !offset)
-    return NULL;
-  for (int i = 1; i < BYTES; i++) {
-    UOp *index = loads.at[i]->src[0];
-    if (index->src[0] != first->src[0] || index_gate(index) != index_gate(first) ||
-        !uop_equals(tidy(uop_subtract(index->src[1], first->src[1])), i))
-      return NULL;
-  }
-  return word_at(first, offset);
-}
-
-static UOp *shifted_bytes(Op op, UOp *word, UOp *count) {
-  return uop_and(uop_binary(op, word, count),
-                 repeated_byte(uop_binary(op, uop_int(DT_INT32, 0xff), count)));
-}
-
-// The top bits are left out of the sum, so that nothing carries into the next byte.
-static UOp *added_bytes(UOp *a, UOp *b) {
-  return uop_binary(OP_XOR, uop_add(masked(a, 0x7f), masked(b, 0x7f)),
-                    masked(uop_binary(OP_XOR, a, b), 0x80));
-}
-
-// Does to a whole word what is done alike to each of its bytes.
-static UOp *word_of(Quad quad, int depth) {
-  UOp *first = quad.at[0];
-  bool is_alike =
-      depth-- && first->source_count && dtype_is_int(first->dtype) && !is_one_value(quad);
-  for (int i = 1; i < BYTES; i++)
-    is_alike &= quad.at[i]->op == first->op && quad.at[i]->dtype == first->dtype;
-  if (!is_alike) return assembled(quad);
-  Quad left = sources_of(quad, 0), right = sources_of(quad, first->source_count > 1);
-  UOp *amount = is_one_value(right) ? right.at[0] : NULL, *word;
-  bool is_shift = amount && amount->op == OP_CONST && dtype_is_int(amount->dtype) &&
-                  uop_min(amount) > 0 && uop_min(amount) <= 0x100 &&
-                  is_power_of_two(uop_min(amount));
-  switch (first->op) {
-  case OP_LOAD: return (word = loaded_word(quad)) ? word : assembled(quad);
-  case OP_CAST:
-  case OP_BITCAST:
-    for (int i = 0; i < BYTES; i++) is_alike &= dtype_is_int(left.at[i]->dtype);
-    return is_alike ? word_of(left, depth) : assembled(quad);
-  case OP_AND:
-  case OP_OR:
-  case OP_XOR: return uop_binary(first->op, word_of(left, depth), word_of(right, depth));
-  case OP_ADD:
-    return (all_fit(quad, DT_UINT8) && all_fit(left, DT_INT8) && all_fit(left, DT_UINT8) &&
-                    all_fit(right, DT_INT8) && all_fit(right, DT_UINT8)
-                ? uop_add
-                : added_bytes)(word_of(left, depth), word_of(right, depth));
-  case OP_WHERE:
-    if (!is_one_value(left)) break;
-    return uop_where(left.at[0], word_of(right, depth), word_of(sources_of(quad, 2), depth));
-  case OP_MOD:
-    if (!is_shift || !all_fit(left, DT_UINT64)) break;
-    return masked(word_of(left, depth), (int)uop_min(amount) - 1);
-  case OP_MUL:
-  case OP_IDIV:
-    if (!is_shift) break;
-    amount = uop_int(DT_INT32, ceil_log2(uop_min(amount)));
-    // fall through
-  case OP_SHL:
-  case OP_SHR: {
-    bool is_left = first->op == OP_SHL || first->op == OP_MUL;
-    if (!amount || !fits(amount, DT_INT32) || (!is_left && !all_fit(left, DT_UINT8))) break;
-    return shifted_bytes(is_left ? OP_SHL : OP_SHR, word_of(left, depth),
-                         uop_cast(amount, DT_INT32));
-  }
-  default: break;
-  }
-  return assembled(quad);
-}
+enum { DEEPEST_MASK = 6 };
 
 typedef struct {
   const Target *target;
@@ -194,7 +75,8 @@ static UOp *written_out(Factors factors, UOpList ranges, int64_t count) {
 static UOp *byte_product(const UOp *node) {
   if (node->op != OP_REDUCE || node->arg.bits != OP_ADD || !dtype_is_int(node->dtype)) return NULL;
   UOp *product = node->src[0]->op == OP_CAST ? node->src[0]->src[0] : node->src[0];
-  if (!multiplies_bytes(product) || (dtype_bytes(node->dtype) > 4 && !fits(product, node->dtype)))
+  if (!multiplies_bytes(product) ||
+      (dtype_bytes(node->dtype) > 4 && !always_fits(product, node->dtype)))
     return NULL;
   return depends_on_load(product->src[0]) && depends_on_load(product->src[1]) ? product : NULL;
 }
@@ -206,8 +88,8 @@ static bool has_fixed_length(const UOp *range) {
 // Two chains of nibbles stay in 16 bits, which is quicker than widening whole bytes is.
 static UOp *in_nibbles(Factors factors, UOpList ranges, int64_t count) {
   Factors low = factors, high = factors;
-  low.words[0] = masked(factors.words[0], 0xf);
-  high.words[0] = masked(uop_by(OP_SHR, factors.words[0], 4), 0xf);
+  low.words[0] = masked_bytes(factors.words[0], 0xf);
+  high.words[0] = masked_bytes(uop_by(OP_SHR, factors.words[0], 4), 0xf);
   return uop_add(written_out(low, ranges, count),
                  uop_by(OP_MUL, written_out(high, ranges, count), 16));
 }
@@ -221,15 +103,17 @@ static UOp *as_dots(UOp *original, UOp *reduce, void *data) {
   UOp *range = reduce->src[at],
       *fours = uop_range(range->src[0], int_like(range, (uop_max(range) + 1) / BYTES),
                          range->arg.integer);
-  bool is_turned = !fits(product->src[0], DT_UINT8) || !fits(product->src[1], DT_INT8);
+  bool is_turned =
+      !always_fits(product->src[0], DT_UINT8) || !always_fits(product->src[1], DT_INT8);
   UOp *bytes[2] = {product->src[is_turned], product->src[!is_turned]};
-  Factors factors = {.unsigned_count = !fits(bytes[1], DT_INT8) ? 2 : fits(bytes[0], DT_UINT8)};
+  Factors factors = {.unsigned_count =
+                         !always_fits(bytes[1], DT_INT8) ? 2 : always_fits(bytes[0], DT_UINT8)};
   for (int i = 0; i < 2; i++) {
     Quad quad;
     for (int byte = 0; byte < BYTES; byte++)
       quad.at[byte] =
           tidy(substituted(bytes[i], range, uop_by(OP_ADD, uop_by(OP_MUL, fours, BYTES), byte)));
-    factors.words[i] = tidy(word_of(quad, DEEPEST_UNPACKING));
+    factors.words[i] = tidy(word_from(quad));
   }
   UOpList ranges = {0};
   double count = 1;
@@ -335,7 +219,7 @@ static uint32_t possible_bits(const UOp *node, int depth) {
   if (node->op == OP_CONST) return (uint32_t)uop_min(node);
   if (!depth--) return UINT32_MAX;
   if (node->op == OP_SHL && uop_min(node->src[1]) == uop_max(node->src[1]) &&
-      fits(node->src[1], DT_UINT8))
+      always_fits(node->src[1], DT_UINT8))
     return uop_min(node->src[1]) < 32 ? possible_bits(node->src[0], depth) << uop_min(node->src[1])
                                       : 0;
   if (node->op != OP_AND && node->op != OP_OR && node->op != OP_XOR) return UINT32_MAX;
