@@ -70,12 +70,15 @@ static UOp *constant_bytes(const UOp *constant) {
   return uop_lanes(dtype_as_stored(constant->dtype), lanes);
 }
 
+static UOp *decoded_source(const UOp *original, UOp *copy, uint32_t i) {
+  DType t = original->src[i]->dtype;
+  return is_fp8(t) ? decoded(copy->src[i], t) : copy->src[i];
+}
+
 static UOp *computed_in_float32(const UOp *original, UOp *copy) {
-  UOp *sources[3] = {0};
-  for (uint32_t i = 0; i < original->source_count; i++) {
-    DType t = original->src[i]->dtype;
-    sources[i] = is_fp8(t) ? decoded(copy->src[i], t) : copy->src[i];
-  }
+  UOp *sources[3] = {decoded_source(original, copy, 0)};
+  for (uint32_t i = 1; i < original->source_count; i++)
+    sources[i] = decoded_source(original, copy, i);
   UOp *result =
       original->op == OP_CAST ? sources[0] : uop_alu(original->op, sources, original->source_count);
   return is_fp8(original->dtype) ? encoded(result, original->dtype)
