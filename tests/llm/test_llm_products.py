@@ -1,5 +1,7 @@
 """Products with packed weights: their values, and that the weights are never expanded."""
 
+import contextlib
+
 import gguf
 import numpy as np
 import pytest
@@ -193,3 +195,42 @@ def test_picking_rows_does_not_expand_a_table(name, shape, picked):
     for rows in layer_of(weight).rows, weight.rows, lambda ids: weight.values()[ids]:
         assert largest_result(rows(Tensor(picked))) <= len(picked) * shape[1] * 4
         assert (rows(Tensor(picked)).numpy() == values[picked]).all()
+
+
+def own_format(name, random):
+    """A (128, 256) weight as a user might write it, and its values."""
+    data, scales = random.integers(0, 256, (128, 4, 32), np.uint8), inputs(128, 4, 1)
+    b, table = Tensor(data).realize(), inputs(16)
+    pairs = np.stack([data & 15, data >> 4], -1).reshape(128, 4, 64)
+    if name == "bfloat16":
+        return Tensor(pairs).cast(dtypes.bfloat16).realize().float(), pairs
+    if name == "words":
+        codes = Tensor(data.view(np.int32)).unsqueeze(-1) >> Tensor.arange(0, 32, 4) & 15
+    elif name == "divided":
+        codes = b.unsqueeze(-1) // Tensor([1, 16], dtype=dtypes.uint8) % 16
+    else:
+        codes = (b % 16).stack(b // 16, dim=-1)
+    if name == "table":
+        return Tensor(table)[codes.flatten(-2).int()] * Tensor(scales), table[pairs] * scales
+    return (codes.flatten(-2).float() - 8) * Tensor(scales), (pairs - 8.0) * scales
+
+
+@pytest.mark.parametrize("name", ["stacked", "divided", "table", "words", "bfloat16"])
+@pytest.mark.parametrize("tokens", [1, 5, 40])
+def test_a_users_format_is_expanded_neither_by_a_call_nor_by_a_replay(name, tokens):
+    weight, values = own_format(name, np.random.default_rng(3))
+    weight, x = weight.flatten(1), inputs(tokens, 256)
+    assert largest_result(Tensor(x) @ weight.T) < 128 * 256 * 2
+    step, before = TinyJit(lambda x: x @ weight.T), GlobalCounters.mem_used
+    for _ in range(4):
+        assert_near(step(Tensor(x)), x @ values.reshape(128, 256).T, 1e-5)
+    assert step.why_not_replayed is None
+    assert GlobalCounters.mem_used - before < 128 * 256 * 3
+
+
+def test_a_replay_refuses_codes_that_a_table_lacks():
+    weight = Tensor(inputs(16))[Tensor(np.full((128, 256), 8, np.uint8)).int() * 2]
+    step = TinyJit(lambda x, is_read: weight @ x if is_read else x + 1)
+    for is_read in False, False, False, True, True, True:
+        with pytest.raises(IndexError) if is_read else contextlib.nullcontext():
+            step(Tensor(inputs(256)), is_read).numpy()

@@ -83,9 +83,10 @@ static double share_read(UOp *source) {
 static double own_bytes(UOp *base) { return (double)tensor_size(base) * dtype_bytes(base->dtype); }
 
 static double stored_bytes_of(const Order *order, const Choice *choices, UOp *node) {
-  if (node->op != OP_GATHER && (!op_is_elementwise(node->op) || own_cost(node) > DIVISION_COST))
+  bool is_lookup = node->op == OP_GATHER || node->op == OP_AFTER; // of its indices' check
+  if (!is_lookup && (!op_is_elementwise(node->op) || own_cost(node) > DIVISION_COST))
     return node->op == OP_REDUCE_AXIS ? own_bytes(node) : INFINITY;
-  double bytes = 0;
+  double pieces = 0, most = 0;
   for (uint32_t i = 0; i < node->source_count; i++) {
     UOp *base = node->src[i]->tensor->base;
     const Choice *source = &choices[order_position(order, base)];
@@ -93,10 +94,15 @@ static double stored_bytes_of(const Order *order, const Choice *choices, UOp *no
     // Comparing one value with many, as one_hot() does, unpacks nothing.
     if (op_is_comparison(node->op) && reads_per_element(node->src[i]) >= 2) return INFINITY;
     bool is_stored = base->op == OP_BUFFER || op_is_stored(base->op) || source->is_kernel;
-    bytes +=
+    double bytes =
         MIN(share_read(node->src[i]), 1) * (is_stored ? own_bytes(base) : source->stored_bytes);
+    // The pieces of a cat add up. Other operands are often made from the same bytes.
+    if (tracker_has_mask(node->src[i]->tensor->tracker))
+      pieces += bytes;
+    else
+      most = MAX(most, bytes);
   }
-  return bytes;
+  return pieces + most;
 }
 
 // Storing such an operand would cost more memory, and more time, than the product itself takes.

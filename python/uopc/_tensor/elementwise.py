@@ -70,6 +70,8 @@ class Elementwise(TensorBase):
         if (wide := self._to_meet(x)) is not self:
             return self._narrowed(wide.mod(x, reverse))
         rest = self._elementwise(Ops.MOD, x, reverse)
+        if rest.dtype in dtypes.uints:
+            return rest
         if not reverse and _is_positive(x):
             return (rest < 0).where(rest + x, rest + 0.0 if rest.dtype in FLOATS else rest)
         divisor = self._cast(rest.dtype) if reverse else rest._alike(x)
@@ -84,6 +86,8 @@ class Elementwise(TensorBase):
         if (wide := self._to_meet(x)) is not self:
             return self._narrowed(wide._floor_divide(x, reverse))
         own = self._cast(self._promoted_type(x))
+        if own.dtype in dtypes.uints:
+            return own._elementwise(Ops.IDIV, x, reverse)
         if own.dtype not in FLOATS and not reverse and _is_positive(x):
             is_negative = (own < 0)._cast(own.dtype)
             return (own + is_negative)._elementwise(Ops.IDIV, x) - is_negative
