@@ -117,7 +117,13 @@ class _Network:
 
     @TinyJit
     def layer(
-        self, block: _Block, x: Tensor, turns: Tensor, cache: _Cache, start: int | UOp
+        self,
+        block: _Block,
+        x: Tensor,
+        turns: Tensor,
+        cache: _Cache,
+        start: int | UOp,
+        is_read: bool,
     ) -> Tensor:
         config, count = self.config, x.shape[0]
         h = _normalized(x, block.attention_norm, config.norm_eps)
@@ -127,6 +133,8 @@ class _Network:
             for heads, weight in ((q, block.q_norm), (k, block.k_norm))
         )
         cache.write(start, quantized(k.stack(v).transpose(1, 2).contiguous(), 2**15 - 1))
+        if not is_read:
+            return x.realize(*cache)
         x = x + block.out(_attended(q, cache, start))
         h = _normalized(x, block.feed_norm, config.norm_eps)
         return (x + block.down((block.gate(h).silu() * block.up(h)).contiguous())).realize(*cache)
@@ -211,7 +219,9 @@ class Transformer:
             start = Variable("start", 0, room - 1).bind(first) if len(chunk) == 1 else first
             x, turns = network.embed(self.embedding, Tensor(chunk, dtype=dtypes.int32), start)
             for block, cache in zip(self.blocks, self._caches, strict=True):
-                x = network.layer(block, x, turns, cache, start)
+                # Of a run of tokens before the end, the last block keeps only keys and values.
+                is_read = block is not self.blocks[-1] or len(chunk) in (1, len(tokens) - first)
+                x = network.layer(block, x, turns, cache, start, is_read)
             seen += chunk
         logits: Tensor = network.logits(self.output, self.output_norm, x)
         return logits
