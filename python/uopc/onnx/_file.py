@@ -1,0 +1,119 @@
+"""Reads a model, and leaves its large weights where they are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from uopc import Tensor
+from uopc.nn._bytes import Source, bytes_of, mapped, part, reading, tensor_of
+from uopc.onnx._values import dtype_of, is_small
+
+# From ModelProto down to the bytes of an initializer, by the numbers of their fields.
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+_SMALLEST_LEFT = 4096
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        value, at = value | (data[at] & 127) << shift, at + 1
+        if data[at - 1] < 128:
+            return value, at
+    raise ValueError("it is damaged: a number has no end")
+
+
+def _fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """The number of each field of a message, and where it, and its contents, start and end."""
+    while at < end:
+        key, inside = _varint(data, at)
+        if key & 7 == 2:
+            length, inside = _varint(data, inside)
+            after = inside + length
+        elif key & 7 in (0, 1, 5):
+            after = inside + {1: 8, 5: 4}[key & 7] if key & 7 else _varint(data, inside)[1]
+        else:
+            raise ValueError("it is damaged, or is not ONNX")
+        if after > end:
+            raise ValueError(f"it is truncated: a field needs {after} bytes, and has {end}")
+        yield key >> 3 if key & 7 == 2 else 0, at, inside, after
+        at = after
+
+
+class ModelFile:
+    """Parsing copies a model twice, so the onnx package is shown it without the large weights."""
+
+    def __init__(self, source: Source | bytes):
+        is_path = isinstance(source, str | os.PathLike)
+        self.folder = Path(source).absolute().parent if is_path else None
+        self.model, self._left = onnx.ModelProto(), dict[str, tuple[int, int]]()
+        self._externals: dict[Path, Tensor] = {}
+        given = (
+            Tensor.from_dlpack(np.frombuffer(source, np.uint8))
+            if isinstance(source, bytes)
+            else source
+        )
+        with reading(given, "ONNX") as self._file:
+            data = bytes_of(self._file).data
+            for number, start, inside, end in _fields(data, 0, len(data)):
+                if number == _GRAPH:
+                    self._read_graph(data, inside, end)
+                else:
+                    self.model.MergeFromString(data[start:end])
+            if not self.model.HasField("graph") or not self.model.opset_import:
+                raise ValueError("it has no graph or no opset, so it is truncated or is not ONNX")
+
+    def _read_graph(self, data: memoryview, at: int, limit: int) -> None:
+        graph = self.model.graph
+        for number, start, inside, end in _fields(data, at, limit):
+            if number != _INITIALIZER or end - inside < _SMALLEST_LEFT:
+                continue
+            graph.MergeFromString(data[at:start])
+            tensor, place, at = graph.initializer.add(), None, end
+            for field, first, contents, last in _fields(data, inside, end):
+                if field == _RAW_DATA:
+                    place = contents, last - contents
+                else:
+                    tensor.MergeFromString(data[first:last])
+            if place:
+                self._left[tensor.name] = place
+        graph.MergeFromString(data[at:limit])
+
+    def _external(self, tensor: onnx.TensorProto) -> tuple[Tensor, int, int]:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if self.folder is None:
+            raise ValueError(f"{tensor.name} is in the file {location!r}, so give the model's path")
+        path = Path(os.path.normpath(self.folder / location))
+        if not path.is_relative_to(os.path.normpath(self.folder)) or not self._may_follow(path):
+            raise ValueError(f"{tensor.name} is in {location!r}, outside the model's folder")
+        if path not in self._externals:
+            self._externals[path] = tensor_of(path)
+        file, offset = self._externals[path], int(entries.get("offset", 0))
+        return file, offset, int(entries.get("length", len(file) - offset))
+
+    def _may_follow(self, path: Path) -> bool:
+        assert self.folder
+        return path.resolve().is_relative_to(self.folder.resolve())
+
+    def constant(self, tensor: onnx.TensorProto, is_outermost: bool = False) -> Any:
+        """A Known if it is small, and otherwise a Tensor on the default device."""
+        dtype = dtype_of(tensor.data_type)
+        if tensor.data_location == tensor.EXTERNAL:
+            file, start, length = self._external(tensor)
+        elif is_outermost and tensor.name in self._left:
+            file, (start, length) = self._file, self._left[tensor.name]
+        else:
+            array = onnx.numpy_helper.to_array(tensor)
+            return array if is_small(array.dtype, array.size) else Tensor(array)
+        value = mapped(file, part(bytes_of(file), start, length, tensor.name), dtype, tensor.dims)
+        return (
+            np.array(value)
+            if is_small(np.asarray(value[:0] if value.ndim else value).dtype, value.numel())
+            else value
+        )

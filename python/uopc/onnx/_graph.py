@@ -1,0 +1,200 @@
+"""A graph's nodes with their functions, and running them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from uopc import Tensor
+from uopc.onnx import _ops  # noqa: F401  (it fills the table)
+from uopc.onnx._file import ModelFile
+from uopc.onnx._table import FOLDS, OPS, signature_of
+from uopc.onnx._values import as_tensor
+
+_OLDEST_OPSET = 7
+
+
+class Node(NamedTuple):
+    kind: str
+    name: str
+    function: Callable[..., Any]
+    inputs: tuple[str, ...]  # "" for one that is left out
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+    def needs(self) -> list[str]:
+        """Its inputs, and what its own graphs take from outside."""
+        graphs = (value for value in self.attributes.values() if isinstance(value, Graph))
+        return [*filter(None, self.inputs), *(name for graph in graphs for name in graph.captured)]
+
+
+class Graph:
+    def __init__(
+        self,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        constants: dict[str, Any],
+        nodes: list[Node],
+    ):
+        self.inputs, self.outputs, self.nodes = tuple(inputs), tuple(outputs), []
+        needed, self.last_uses = set(outputs), list[list[str]]()
+        for node in reversed(nodes):
+            if needed.isdisjoint(node.outputs):
+                continue
+            self.nodes.append(node)
+            self.last_uses.append([*{*node.needs(), *node.outputs} - needed])
+            needed.update(node.needs())
+        self.nodes.reverse()
+        self.last_uses.reverse()
+        self.constants = {name: value for name, value in constants.items() if name in needed}
+        self.captured = needed.difference(inputs, constants, *(node.outputs for node in self.nodes))
+
+
+def _ordered(nodes: list[Node], defined: set[str]) -> list[Node]:
+    """Files should have each node after its inputs, and a few do not."""
+    makers = {name: node for node in nodes for name in node.outputs if name}
+    ordered, waiting, entered = [], nodes[::-1], set()
+    while waiting:
+        node = waiting[-1]
+        missing = [name for name in node.needs() if name in makers and name not in defined]
+        if missing and id(node) in entered:
+            raise ValueError(f"the graph has a cycle, through {missing[0]!r}")
+        entered.add(id(node))
+        waiting += (makers[name] for name in missing)
+        if not missing and not defined.issuperset(filter(None, waiting.pop().outputs)):
+            ordered.append(node)
+            defined.update(node.outputs)
+    return ordered
+
+
+class Loader:
+    """Notes all that is unsupported, so that one error can list it."""
+
+    def __init__(self, file: ModelFile):
+        self.file, self.unsupported = file, set[str]()
+        self.opsets = {
+            each.domain.removeprefix("ai.onnx"): each.version for each in file.model.opset_import
+        }
+        if self.opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
+            self.unsupported.add(f"opset {self.opsets['']}")
+
+    def _constant(self, tensor: onnx.TensorProto, is_outermost: bool = False) -> Any:
+        try:
+            return self.file.constant(tensor, is_outermost)
+        except TypeError as error:
+            self.unsupported.add(str(error))
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(self._attribute, value)]
+        if isinstance(value, onnx.GraphProto):
+            return self.graph(value)
+        if isinstance(value, onnx.TensorProto):
+            return self._constant(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _node(self, proto: onnx.NodeProto) -> Node | None:
+        domain = proto.domain.removeprefix("ai.onnx")
+        kind = f"{proto.domain}.{proto.op_type}" if domain else proto.op_type
+        read = onnx.helper.get_attribute_value
+        attributes = {each.name: self._attribute(read(each)) for each in proto.attribute}
+        if kind not in OPS:
+            self.unsupported.add(kind)
+            return None
+        function, check = OPS[kind]
+        signature, inputs = signature_of(function), list(proto.input)
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        context = {"opset": self.opsets.get(domain, 1), "outputs": len(proto.output)}
+        reasons = [f"the attribute {name}" for name in attributes.keys() - signature.keywords]
+        if len(inputs) > len(signature.kinds) and not signature.is_variadic:
+            reasons.append(f"{len(inputs)} inputs")
+        if check and (reason := check(attributes | context)):
+            reasons.append(reason)
+        self.unsupported.update(f"{kind} with {reason}" for reason in reasons)
+        attributes |= {name: value for name, value in context.items() if name in signature.keywords}
+        return Node(kind, proto.name, function, tuple(inputs), tuple(proto.output), attributes)
+
+    def graph(self, proto: onnx.GraphProto, is_outermost: bool = False) -> Graph:
+        if proto.sparse_initializer:
+            self.unsupported.add("sparse initializers")
+        nodes = [node for node in map(self._node, proto.node) if node]
+        constants = {each.name: self._constant(each, is_outermost) for each in proto.initializer}
+        inputs = [each.name for each in proto.input]
+        return Graph(
+            inputs, [each.name for each in proto.output], constants, _ordered(nodes, set())
+        )
+
+
+def load(file: ModelFile) -> Graph:
+    loader = Loader(file)
+    graph = loader.graph(file.model.graph, is_outermost=True)
+    if loader.unsupported:
+        raise NotImplementedError(
+            f"the model has what is not supported: {'; '.join(sorted(loader.unsupported))}"
+        )
+    if graph.captured:
+        raise ValueError(f"the model is damaged: nothing makes {min(graph.captured)!r}")
+    return graph
+
+
+def _on_host(value: Any, kind: str) -> Any:
+    array = np.asarray(value.detach()) if isinstance(value, Tensor) else value
+    return array if kind == "Known" else array.ravel().tolist() if kind == "Ints" else array.item()
+
+
+class Pass(NamedTuple):
+    """One run through a graph. `read` gives the Known for a named Tensor."""
+
+    device: str
+    read: Callable[[str, Tensor], Any] = lambda name, tensor: tensor
+
+    def apply(self, node: Node, values: Mapping[str, Any]) -> tuple[Any, ...]:
+        inputs, attributes = (
+            [values[name] if name else None for name in node.inputs],
+            node.attributes,
+        )
+        result: Any = NotImplemented
+        if node.kind in FOLDS and all(x is None or isinstance(x, np.ndarray) for x in inputs):
+            result = FOLDS[node.kind](*inputs, **attributes)
+        if result is NotImplemented:
+            kinds, _, keywords = signature_of(node.function)
+            for i, value in enumerate(inputs):
+                if (kind := kinds[min(i, len(kinds) - 1)]) == "Tensor":
+                    inputs[i] = as_tensor(value, self.device)
+                elif kind != "Any" and value is not None:
+                    is_tensor = isinstance(value, Tensor)
+                    inputs[i] = _on_host(
+                        self.read(node.inputs[i], value) if is_tensor else value, kind
+                    )
+            attributes = {
+                name: self._callable(value, values) if isinstance(value, Graph) else value
+                for name, value in attributes.items()
+            }
+            if "device" in keywords:
+                attributes["device"] = self.device
+            result = node.function(*inputs, **attributes)
+        return result if isinstance(result, tuple) else (result,)
+
+    def _callable(self, graph: Graph, values: Mapping[str, Any]) -> Callable[..., list[Any]]:
+        outer, inner = {name: values[name] for name in graph.captured}, Pass(self.device)
+        return lambda *inputs: inner.run(
+            graph, outer | dict(zip(graph.inputs, inputs, strict=True))
+        )
+
+    def run(self, graph: Graph, given: Mapping[str, Any]) -> list[Any]:
+        values = {**graph.constants, **given}
+        for node, last_uses in zip(graph.nodes, graph.last_uses, strict=True):
+            try:
+                values.update(zip(node.outputs, self.apply(node, values), strict=False))
+            except (ValueError, TypeError, IndexError) as error:
+                kind = next(k for k in (IndexError, TypeError, ValueError) if isinstance(error, k))
+                raise kind(
+                    f"in the {node.kind} node {node.name or node.outputs[0]!r}: {error}"
+                ) from error
+            for name in last_uses:  # or their Tensors would have to be stored
+                values.pop(name, None)
+        return [values[name] for name in graph.outputs]

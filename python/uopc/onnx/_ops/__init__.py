@@ -1,0 +1,3 @@
+"""ONNX's ops as Tensor calls, in a module for each topic. `_table` says how they are written."""
+
+from uopc.onnx._ops import arithmetic, shapes  # noqa: F401

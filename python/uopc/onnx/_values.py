@@ -1,0 +1,58 @@
+"""What flows between the nodes of a graph.
+
+A value is a Tensor, a list for a sequence, None for an absent optional, or a small NumPy array that
+is known without running anything, such as a shape. One of dtype object has int64 sizes, of which
+some are expressions of Variables.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+from uopc import Tensor, UOp, dtypes
+from uopc.dtype import DType, to_dtype
+
+Known = np.ndarray[Any, Any]
+Ints = list[Any]  # integers, and perhaps expressions of Variables
+
+_MOST_KNOWN_INTEGERS, _MOST_KNOWN_FLOATS = 256, 8
+
+
+def dtype_of(element_type: int) -> DType:
+    """For a TensorProto.DataType. Raises TypeError if no Tensor has such elements."""
+    try:
+        return to_dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    except (KeyError, TypeError, ValueError):
+        names = {number: name for name, number in onnx.TensorProto.DataType.items()}
+        raise TypeError(f"the element type {names.get(element_type, element_type)}") from None
+
+
+def is_small(dtype: np.dtype[Any], size: int) -> bool:
+    """Whether such a constant is kept as a Known."""
+    return size <= (_MOST_KNOWN_INTEGERS if dtype.kind in "biuO" else _MOST_KNOWN_FLOATS)
+
+
+def sizes(values: Any) -> Known:
+    """Of nested lists of integers and expressions."""
+    array = np.array(values, object)
+    return array if any(isinstance(size, UOp) for size in array.flat) else array.astype(np.int64)
+
+
+def as_tensor(value: Any, device: str) -> Any:
+    """Leaves all but a Known as it is."""
+    if not isinstance(value, np.ndarray):
+        return value
+    dtype = dtypes.int64 if value.dtype == object else to_dtype(value.dtype)
+    if value.size == 1:  # kernels then have it as a constant
+        number = value.item()
+        if isinstance(number, UOp):
+            return Tensor(number, device).cast(dtype).reshape(value.shape)
+        return Tensor.full(value.shape, number, dtype=dtype, device=device)
+    if value.dtype != object:
+        return Tensor(value, device)
+    return Tensor.stack(*(as_tensor(sizes(size), device) for size in value.flat)).reshape(
+        value.shape
+    )
