@@ -1,0 +1,93 @@
+"""The node tests that come with the onnx package. A model may be refused, but never be wrong."""
+
+import functools
+import warnings
+
+import numpy as np
+import optional
+import pytest
+
+onnx = optional.package("onnx")
+
+from onnx.backend.test.loader import load_model_tests  # noqa: E402
+
+from uopc.onnx import InferenceSession  # noqa: E402
+
+with warnings.catch_warnings():  # some cases overflow on purpose
+    warnings.simplefilter("ignore")
+    CASES = {case.name.removeprefix("test_"): case for case in load_model_tests(kind="node")}
+
+
+def arrays(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return [*map(arrays, value)]
+    return value if value is None else np.asarray(value)
+
+
+def assert_alike(found, wanted, case):
+    if wanted is None:
+        assert found is None
+    elif isinstance(wanted, list):
+        assert isinstance(found, list)
+        for pair in zip(found, wanted, strict=True):
+            assert_alike(*pair, case)
+    else:
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        if "float" not in wanted.dtype.name:
+            return np.testing.assert_array_equal(found, wanted)
+        # The expected values were rounded after each step, and bfloat16 has only 8 bits.
+        rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
+        np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol, case.atol)
+
+
+def check(session, case):
+    names = [each.name for each in case.model.graph.input]
+    for inputs, outputs in case.data_sets:
+        found = session.run(None, dict(zip(names, map(arrays, inputs), strict=True)))
+        assert_alike(list(found), [*map(arrays, outputs)], case)
+
+
+@functools.cache
+def refusal(name):
+    """Why it is unsupported, or None if it passes. Raises if it fails."""
+    try:
+        session = InferenceSession(CASES[name].model.SerializeToString())
+    except NotImplementedError as error:
+        return str(error)
+    check(session, CASES[name])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_node(name):
+    if reason := refusal(name):
+        pytest.skip(reason)
+
+
+def is_on_numbers(case):
+    values = (*case.model.graph.input, *case.model.graph.output)
+    return all(x.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for x in values)
+
+
+def passes_in(onnxruntime, case):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    try:
+        check(onnxruntime.InferenceSession(case.model.SerializeToString(), options), case)
+    except Exception:
+        return False
+    return True
+
+
+def test_nearly_all_that_onnx_runtime_passes_are_passed(capsys):
+    onnxruntime = optional.package("onnxruntime")
+    theirs = [
+        n for n, case in CASES.items() if is_on_numbers(case) and passes_in(onnxruntime, case)
+    ]
+    refused = [name for name in theirs if refusal(name)]
+    with capsys.disabled():
+        print(
+            f"\npassed {len(theirs) - len(refused)} of the {len(theirs)} that ONNX Runtime passes"
+        )
+    assert theirs and len(refused) <= 0.05 * len(theirs), refused
