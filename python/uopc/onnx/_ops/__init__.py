@@ -1,3 +1,8 @@
 """ONNX's ops as Tensor calls, in a module for each topic. `_table` says how they are written."""
 
-from uopc.onnx._ops import arithmetic, shapes  # noqa: F401
+from uopc.onnx._ops import (  # noqa: F401
+    arithmetic,
+    byte_products,
+    quantization,
+    shapes,
+)
