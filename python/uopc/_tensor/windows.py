@@ -84,6 +84,13 @@ class _Windows(NamedTuple):
         axes = zip(self.strides, self.dilations, self.padding, strict=True)
         return tuple([(step, gap, *pair) for step, gap, pair in axes])
 
+    def covered(self, counts: Sequence[int]) -> tuple[int, ...]:
+        """The sizes, without padding, over which as many windows as the last `counts` run."""
+        axes = zip(
+            counts[-len(self.lengths) :], self.strides, self.spans, self.padding, strict=True
+        )
+        return tuple((count - 1) * step + span - sum(pair) for count, step, span, pair in axes)
+
     def rounded_up(self, shape: tuple[int, ...]) -> _Windows:
         """With padding for a last, partial window, unless that would start in the padding."""
         padding = []
@@ -262,11 +269,9 @@ class Windows(TensorBase):
         count = len(windows.lengths)
         if indices.shape != self.shape or self.ndim < count:
             raise TensorError(f"cannot unpool the shape {self.shape} by indices of {indices.shape}")
-        axes = zip(
-            self.shape[-count:], windows.strides, windows.spans, windows.padding, strict=True
+        sizes = (
+            windows.covered(self.shape) if output_size is None else numbers(output_size)[-count:]
         )
-        sizes = [(size - 1) * step + span - sum(pair) for size, step, span, pair in axes]
-        sizes = sizes if output_size is None else list(numbers(output_size)[-count:])
         zeros = self._full(self.device, self.dtype, 0, (*self.shape[:-count], math.prod(sizes)))
         return zeros.scatter(-1, indices.flatten(-count), self.flatten(-count)).unflatten(-1, sizes)
 

@@ -21,13 +21,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+Check = Callable[[dict[str, Any]], str | None]
 _HOST_KINDS = "Known", "Ints", "int", "float", "bool", "Any"
 
 
 class Op(NamedTuple):
     function: Callable[..., Any]
     # Given the attributes, with `opset` and `outputs`, it says what is unsupported, or gives None.
-    check: Callable[[dict[str, Any]], str | None] | None
+    check: Check | None
 
 
 # By op type. Those of another domain are like "com.microsoft.Gelu".
@@ -36,14 +37,22 @@ OPS: dict[str, Op] = {}
 FOLDS: dict[str, Callable[..., Any]] = {}
 
 
-def op(
-    *names: str, check: Callable[[dict[str, Any]], str | None] | None = None
-) -> Callable[[_F], _F]:
+def op(*names: str, check: Check | None = None) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         OPS.update(dict.fromkeys(names, Op(function, check)))
         return function
 
     return register
+
+
+def one_of(**allowed: tuple[Any, ...]) -> Check:
+    """The check that each of these attributes, if it is given, has one of these values."""
+
+    def check(given: dict[str, Any]) -> str | None:
+        bad = (name for name in allowed if name in given and given[name] not in allowed[name])
+        return " and ".join(f"{name}={given[name]!r}" for name in bad) or None
+
+    return check
 
 
 class Signature(NamedTuple):

@@ -3,6 +3,12 @@
 from uopc.onnx._ops import (  # noqa: F401
     arithmetic,
     byte_products,
+    convolutions,
+    losses,
+    norms,
+    pools,
+    products,
     quantization,
+    sampling,
     shapes,
 )
