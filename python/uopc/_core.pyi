@@ -500,7 +500,7 @@ def renderer_details(
     device: str,
 ) -> tuple[
     bool,
-    bool,
+    int,
     tuple[int, ...],
     tuple[int, ...],
     int,

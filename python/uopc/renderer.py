@@ -25,6 +25,7 @@ class Renderer:
     has_local = True
     has_shared = True
     supports_float4 = True
+    vector_bytes = 16  # of a device's widest register
     global_max: tuple[int, ...] | None = None
     local_max: tuple[int, ...] | None = None
     shared_max = 32768
@@ -50,7 +51,8 @@ class _DeviceRenderer(Renderer):
     def __init__(self, device: str):
         self.device = self._backend = device
         details = _core.renderer_details(device)
-        self.has_local, self.supports_float4, self.global_max, self.local_max = details[:4]
+        self.has_local, self.vector_bytes, self.global_max, self.local_max = details[:4]
+        self.supports_float4 = self.vector_bytes > 0
         self.shared_max, self._dtypes, self.tensor_cores, ops = details[4:]
         self.code_for_op = {op: partial(_formula, op) for op in ops}
 

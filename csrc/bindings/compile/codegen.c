@@ -148,7 +148,7 @@ METHOD(renderer_details) {
   for (Op op = OP_NOOP; op < OP_COUNT; op++)
     if (renderer->native_ops & op_bit(op)) LIST_PUSH(ops, arg_op(op));
   const int64_t *global = target->global_max, *local = target->local_max;
-  return wrap_arg(TUPLE(arg_bool(target->has_local), arg_bool(target->vector_bytes),
+  return wrap_arg(TUPLE(arg_bool(target->has_local), arg_int(target->vector_bytes),
                         TUPLE(arg_int(global[0]), arg_int(global[1]), arg_int(global[2])),
                         TUPLE(arg_int(local[0]), arg_int(local[1]), arg_int(local[2])),
                         arg_int(target->shared_max), dtypes_in(renderer->scalars),

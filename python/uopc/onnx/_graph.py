@@ -146,11 +146,15 @@ def _on_host(value: Any, kind: str) -> Any:
     return array if kind == "Known" else array.ravel().tolist() if kind == "Ints" else array.item()
 
 
-class Pass(NamedTuple):
-    """One run through a graph. `read` gives the Known for a named Tensor."""
+class Pass:
+    """One run through a graph."""
 
-    device: str
-    read: Callable[[str, Tensor], Any] = lambda name, tensor: tensor
+    def __init__(self, device: str):
+        self.device = device
+
+    def read(self, name: str, tensor: Tensor) -> Any:
+        """For a node that needs the value on the host: the Tensor, or else its Known."""
+        return tensor
 
     def apply(self, node: Node, values: Mapping[str, Any]) -> tuple[Any, ...]:
         inputs, attributes = (
@@ -198,3 +202,6 @@ class Pass(NamedTuple):
             for name in last_uses:  # or their Tensors would have to be stored
                 values.pop(name, None)
         return [values[name] for name in graph.outputs]
+
+    def outputs(self, graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(graph.outputs, as_tensor(self.run(graph, given), self.device), strict=True))

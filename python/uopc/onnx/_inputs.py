@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +93,7 @@ def _checked(name: str, value: Any, wanted: Described, device: str) -> Tensor:
 
 
 def checked_inputs(
-    given: Mapping[str, Any], wanted: Mapping[str, Described], defaults: Sequence[str], device: str
+    given: Mapping[str, Any], wanted: Mapping[str, Described], defaults: Container[str], device: str
 ) -> dict[str, Any]:
     """Tensors, lists of them, or None for an optional input that is absent."""
     if unknown := [name for name in given if name not in wanted]:

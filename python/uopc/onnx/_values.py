@@ -42,8 +42,12 @@ def sizes(values: Any) -> Known:
 
 
 def as_tensor(value: Any, device: str) -> Any:
-    """Leaves all but a Known as it is."""
-    if not isinstance(value, np.ndarray):
+    """With each Known in it as a Tensor."""
+    if isinstance(value, Tensor):
+        return value if value.device == device else value.to(device)
+    if isinstance(value, list):
+        return [as_tensor(item, device) for item in value]
+    if not isinstance(value, np.ndarray | np.generic):
         return value
     dtype = dtypes.int64 if value.dtype == object else to_dtype(value.dtype)
     if value.size == 1:  # kernels then have it as a constant
@@ -52,7 +56,7 @@ def as_tensor(value: Any, device: str) -> Any:
             return Tensor(number, device).cast(dtype).reshape(value.shape)
         return Tensor.full(value.shape, number, dtype=dtype, device=device)
     if value.dtype != object:
-        return Tensor(value, device)
+        return Tensor(np.asarray(value), device)
     return Tensor.stack(*(as_tensor(sizes(size), device) for size in value.flat)).reshape(
         value.shape
     )

@@ -1,0 +1,34 @@
+"""A loaded model: its graph, and what it takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import onnx.inliner
+
+from uopc.nn._bytes import Source
+from uopc.onnx._file import ModelFile
+from uopc.onnx._graph import load
+from uopc.onnx._inputs import checked_inputs, described, node_arg
+
+
+class Model:
+    def __init__(self, source: Source | bytes):
+        file = ModelFile(source)
+        if file.model.functions:
+            file.model = onnx.inliner.inline_local_functions(file.model)
+        self.graph, proto = load(file), file.model.graph
+        weights = {each.name for each in proto.initializer}
+        # Before version 4 every weight had to be listed among the inputs.
+        inputs = [x for x in proto.input if file.model.ir_version >= 4 or x.name not in weights]
+        self.defaults = frozenset(x.name for x in inputs) & weights
+        try:
+            self.described = {x.name: described(x) for x in inputs}
+            self.inputs = [node_arg(x) for x in inputs if x.name not in weights]
+            self.outputs = [*map(node_arg, proto.output)]
+        except TypeError as error:
+            raise NotImplementedError(f"the model has what is not supported: {error}") from None
+
+    def checked(self, inputs: Mapping[str, Any], device: str) -> dict[str, Any]:
+        return checked_inputs(inputs, self.described, self.defaults, device)
