@@ -1,6 +1,7 @@
 """`python -m uopc`: lists the devices, then compiles, runs and checks a computation.
 
 `python -m uopc check DEVICE` compares a device with INTERP, and prints a report.
+`python -m uopc onnx FILE` runs an ONNX model on made-up inputs, and prints where the time goes.
 `python -m uopc run script.py` runs a program with `import tinygrad` meaning uopc.
 """
 
@@ -50,6 +51,13 @@ def _check() -> int:
     return 0 if is_right else 1
 
 
+def _named_size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not like batch=4")
+    return name, int(size)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         "python -m uopc", description="With no command, lists the devices and checks a computation."
@@ -61,7 +69,18 @@ def main() -> int:
     run = commands.add_parser("run", help="run a program with `import tinygrad` meaning uopc")
     run.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
     run.add_argument("program", nargs=argparse.PARSER, help="a script, and then its arguments")
+    onnx = commands.add_parser("onnx", help="run an ONNX model, and print where the time goes")
+    onnx.add_argument("file")
+    onnx.add_argument("sizes", nargs="*", type=_named_size, metavar="NAME=SIZE", help="of the inputs' named axes; by default 1 for a first axis, and otherwise 32")
     options = parser.parse_args()
+    if options.command == "onnx":
+        try:
+            from uopc.onnx._command import report as report_model
+
+            report_model(options.file, dict(options.sizes))
+        except (ImportError, OSError, ValueError, TypeError, IndexError, NotImplementedError) as error:
+            onnx.exit(1, f"{error}\n")
+        return 0
     if options.command is None:
         return _check()
     if options.command == "check":

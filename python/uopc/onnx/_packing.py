@@ -1,4 +1,4 @@
-"""What a session does once, since its weights never change: folding, packing and choosing layouts."""
+"""What a session does once, since its weights never change: folding, packing and layouts."""
 
 from __future__ import annotations
 
@@ -14,20 +14,25 @@ from uopc.onnx._ops.convolutions import padding_of
 from uopc.onnx._values import as_tensor
 
 _RANDOM = frozenset(
-    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial Dropout".split()
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike "
+    "Bernoulli Multinomial Dropout".split()
 )
 # These read an image whole, and are as fast or faster with its channels last.
-_IMAGE_READERS = frozenset("Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool Resize".split())
+_IMAGE_READERS = frozenset(
+    "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool Resize".split()
+)
 _LAYOUT_KEEPERS = _IMAGE_READERS | frozenset(
-    "Add Sub Mul Div Relu LeakyRelu PRelu Clip Sigmoid HardSigmoid HardSwish Tanh Erf Gelu Elu Mish "
-    "BatchNormalization Concat Pad Identity Cast QuantizeLinear DequantizeLinear".split()
+    "Add Sub Mul Div Relu LeakyRelu PRelu Clip Sigmoid HardSigmoid HardSwish Tanh Erf Gelu Elu "
+    "Mish BatchNormalization Concat Pad Identity Cast QuantizeLinear DequantizeLinear".split()
 )
 _SMALLEST_PACKED = 1024  # elements
 
 
 def is_pure(node: Node) -> bool:
     """Whether its inputs alone decide its outputs."""
-    return node.kind not in _RANDOM and not any(isinstance(x, Graph) for x in node.attributes.values())
+    return node.kind not in _RANDOM and not any(
+        isinstance(x, Graph) for x in node.attributes.values()
+    )
 
 
 def _folded(graph: Graph, variable: Container[str], device: str) -> Graph:
@@ -49,7 +54,9 @@ def _in_panels(matrix: Tensor, run: int = 1) -> Tensor:
     lanes, columns = Device[matrix.device].renderer.vector_bytes // 4, matrix.shape[1]
     widths = range((4 if lanes >= 16 else 3) * lanes, 0, -lanes)
     width = next((width for width in widths if columns % width == 0), columns)
-    return matrix.reshape(-1, run, columns // width, width).permute(2, 0, 3, 1).contiguous().realize()
+    return (
+        matrix.reshape(-1, run, columns // width, width).permute(2, 0, 3, 1).contiguous().realize()
+    )
 
 
 def _from_panels(panels: Tensor) -> Tensor:
@@ -85,14 +92,20 @@ def _convolve(
     terms = panels.shape[1] // math.prod(kernel_shape)
     if x.ndim != 4 or x.shape[1] != terms * group:
         raise ValueError(f"filters for {terms * group} channels do not suit the shape {x.shape}")
-    left, right, top, bottom = padding_of(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    left, right, top, bottom = padding_of(
+        x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations
+    )
     windows = x.permute(0, 2, 3, 1).contiguous().pad((None, (top, bottom), (left, right), None))
     if group == 1:  # or each of its many reads would be gated
         windows = windows.contiguous()
-    for axis, length, stride, dilation in zip((1, 2), kernel_shape, strides, dilations, strict=True):
+    for axis, length, stride, dilation in zip(
+        (1, 2), kernel_shape, strides, dilations, strict=True
+    ):
         windows = windows.unfold(axis, (length - 1) * dilation + 1, stride)[..., ::dilation]
     filters = _from_panels(panels).T.unflatten(1, (*kernel_shape, terms))
-    windows = windows.permute(0, 1, 2, 4, 5, 3).unsqueeze(3) if group == 1 else windows.unsqueeze(-1)
+    windows = (
+        windows.permute(0, 1, 2, 4, 5, 3).unsqueeze(3) if group == 1 else windows.unsqueeze(-1)
+    )
     y = (windows * filters).sum((-3, -2, -1))
     return (y if bias is None else y + bias).permute(0, 3, 1, 2)
 
@@ -107,8 +120,16 @@ def _packed(node: Node, weight: Tensor) -> tuple[Node, Callable[[], Tensor], str
             return None
         attributes = attributes | {"kernel_shape": list(weight.shape[2:]), "group": group}
         filters = weight.permute(2, 3, 1, 0).reshape(-1, len(weight))
-        pack = _in_panels if group == 1 else lambda x: x.reshape(1, len(x), -1, 1).contiguous().realize()
-        return node._replace(function=_convolve, attributes=attributes), lambda: pack(filters), f"{group} groups"
+        pack = (
+            _in_panels
+            if group == 1
+            else lambda x: x.reshape(1, len(x), -1, 1).contiguous().realize()
+        )
+        return (
+            node._replace(function=_convolve, attributes=attributes),
+            lambda: pack(filters),
+            f"{group} groups",
+        )
     if weight.ndim != 2 or weight.numel() < _SMALLEST_PACKED:
         return None
     is_turned = bool(attributes.get("transB"))
@@ -133,7 +154,9 @@ def _with_layouts(nodes: list[Node]) -> list[Node]:
     for node in nodes:
         laid_out.append(node)
         name = node.outputs[0]
-        if node.function is _convolve or (node.kind in _LAYOUT_KEEPERS and not turned.isdisjoint(node.inputs)):
+        if node.function is _convolve or (
+            node.kind in _LAYOUT_KEEPERS and not turned.isdisjoint(node.inputs)
+        ):
             turned.add(name)
             kinds = {reader.kind for reader in readers[name]}
             if kinds & _IMAGE_READERS:
@@ -152,7 +175,11 @@ def prepared(graph: Graph, variable: Container[str], device: str) -> Graph:
         uses[name] += 1
     for node in folded.nodes:
         name = node.inputs[1] if len(node.inputs) > 1 else ""
-        is_weight = name in constants and name not in variable and node.kind in ("Conv", "MatMul", "Gemm", "MatMulInteger")
+        is_weight = (
+            name in constants
+            and name not in variable
+            and node.kind in ("Conv", "MatMul", "Gemm", "MatMulInteger")
+        )
         if is_weight and (found := _packed(node, as_tensor(constants[name], device))):
             node, pack, how = found
             if (own := f"{name}\0{how}") not in constants:

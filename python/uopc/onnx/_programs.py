@@ -97,7 +97,9 @@ class Programs:
 
     def _for_shapes(self, shapes: object) -> TinyJit[list[Any]]:
         with self._lock:
-            program = self._plain.pop(shapes, None) or _replayed(self._graph, self._device, self._fixed)
+            program = self._plain.pop(shapes, None) or _replayed(
+                self._graph, self._device, self._fixed
+            )
             self._plain[shapes] = program
             if len(self._plain) > _MOST_PROGRAMS:
                 del self._plain[next(iter(self._plain))]

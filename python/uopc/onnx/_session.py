@@ -49,7 +49,10 @@ class InferenceSession:
         return list(self._model.outputs)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
     ) -> list[Any]:
         """The outputs with those names, or all, as NumPy arrays."""
         names = self._model.graph.outputs
