@@ -54,7 +54,9 @@ def export_whisper(path: Path) -> None:
             return self.whisper(audio, decoder_input_ids=tokens, use_cache=False).last_hidden_state
 
     inputs = tuple(map(torch.from_numpy, speech(4).values()))
-    torch.onnx.export(Features().eval(), inputs, path, input_names=["audio", "tokens"], external_data=False)
+    torch.onnx.export(
+        Features().eval(), inputs, path, input_names=["audio", "tokens"], external_data=False
+    )
 
 
 def sentence(length: int) -> Feed:

@@ -71,14 +71,27 @@ def main() -> int:
     run.add_argument("program", nargs=argparse.PARSER, help="a script, and then its arguments")
     onnx = commands.add_parser("onnx", help="run an ONNX model, and print where the time goes")
     onnx.add_argument("file")
-    onnx.add_argument("sizes", nargs="*", type=_named_size, metavar="NAME=SIZE", help="of the inputs' named axes; by default 1 for a first axis, and otherwise 32")
+    onnx.add_argument(
+        "sizes",
+        nargs="*",
+        type=_named_size,
+        metavar="NAME=SIZE",
+        help="of the inputs' named axes; by default 1 for a first axis, and otherwise 32",
+    )
     options = parser.parse_args()
     if options.command == "onnx":
         try:
             from uopc.onnx._command import report as report_model
 
             report_model(options.file, dict(options.sizes))
-        except (ImportError, OSError, ValueError, TypeError, IndexError, NotImplementedError) as error:
+        except (
+            ImportError,
+            OSError,
+            ValueError,
+            TypeError,
+            IndexError,
+            NotImplementedError,
+        ) as error:
             onnx.exit(1, f"{error}\n")
         return 0
     if options.command is None:

@@ -52,11 +52,15 @@ def report(path: str, sizes: Mapping[str, int], seconds: float = 1) -> None:
         for name, value in pairs:
             is_array = isinstance(value, np.ndarray)
             print(role, name, f"{value.dtype} {value.shape}" if is_array else type(value).__name__)
-    print(f"\nload {loaded * 1e3:.1f} ms, first run {times[0] * 1e3:.1f} ms, fastest {min(times) * 1e3:.3f} ms\n")
+    print(
+        f"\nload {loaded * 1e3:.1f} ms, first run {times[0] * 1e3:.1f} ms, fastest {min(times) * 1e3:.3f} ms\n"
+    )
     kernels = sorted(profiled.kernels, key=lambda kernel: -kernel.run_seconds)
     total = sum(kernel.run_seconds for kernel in kernels)
     print(f"{'ms':>9} {'share':>6} {'calls':>6}  kernel")
     for kernel in kernels[:_SHOWN_KERNELS]:
         share = kernel.run_seconds / (total or 1)
         print(f"{kernel.run_seconds * 1e3:9.3f} {share:6.1%} {kernel.calls:6}  {kernel.name}")
-    print(f"{total * 1e3:9.3f} {1:6.0%} {sum(k.calls for k in kernels):6}  all {len(kernels)} kernels")
+    print(
+        f"{total * 1e3:9.3f} {1:6.0%} {sum(k.calls for k in kernels):6}  all {len(kernels)} kernels"
+    )

@@ -60,3 +60,9 @@ def as_tensor(value: Any, device: str) -> Any:
     return Tensor.stack(*(as_tensor(sizes(size), device) for size in value.flat)).reshape(
         value.shape
     )
+
+
+def number_in(value: Any) -> Any:
+    """That of a Known of one plain number, and otherwise None."""
+    is_number = isinstance(value, np.ndarray) and value.size == 1 and value.dtype != object
+    return value.item() if is_number else None
