@@ -1,6 +1,6 @@
 """ONNX files beside ONNX Runtime, on the same threads.
 
-They are downloaded, or exported from PyTorch (with timm, transformers and onnxscript), on first use,
+On first use they are downloaded, or exported from PyTorch (with timm, transformers and onnxscript),
 into the folder that UOPC_BENCH_MODELS names, or else ~/.cache/uopc-bench.
 """
 

@@ -49,8 +49,7 @@ class ModelFile:
     """Parsing copies a model twice, so the onnx package is shown it without the large weights."""
 
     def __init__(self, source: Source | bytes):
-        is_path = isinstance(source, str | os.PathLike)
-        self.folder = Path(source).absolute().parent if is_path else None
+        self._path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
         self.model, self._left = onnx.ModelProto(), dict[str, tuple[int, int]]()
         self._externals: dict[Path, Tensor] = {}
         given = (
@@ -87,19 +86,17 @@ class ModelFile:
     def _external(self, tensor: onnx.TensorProto) -> tuple[Tensor, int, int]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
-        if self.folder is None:
+        if self._path is None:
             raise ValueError(f"{tensor.name} is in the file {location!r}, so give the model's path")
-        path = Path(os.path.normpath(self.folder / location))
-        if not path.is_relative_to(os.path.normpath(self.folder)) or not self._may_follow(path):
+        path = (self._path.parent / location).resolve()
+        # In Hugging Face's cache, the model and its data are both links into another folder.
+        folders = self._path.parent.resolve(), self._path.resolve().parent
+        if not any(map(path.is_relative_to, folders)):
             raise ValueError(f"{tensor.name} is in {location!r}, outside the model's folder")
         if path not in self._externals:
             self._externals[path] = tensor_of(path)
         file, offset = self._externals[path], int(entries.get("offset", 0))
         return file, offset, int(entries.get("length", len(file) - offset))
-
-    def _may_follow(self, path: Path) -> bool:
-        assert self.folder
-        return path.resolve().is_relative_to(self.folder.resolve())
 
     def constant(self, tensor: onnx.TensorProto, is_outermost: bool = False) -> Any:
         """A Known if it is small, and otherwise a Tensor on the default device."""
@@ -112,8 +109,5 @@ class ModelFile:
             array = onnx.numpy_helper.to_array(tensor)
             return array if is_small(array.dtype, array.size) else Tensor(array)
         value = mapped(file, part(bytes_of(file), start, length, tensor.name), dtype, tensor.dims)
-        return (
-            np.array(value)
-            if is_small(np.asarray(value[:0] if value.ndim else value).dtype, value.numel())
-            else value
-        )
+        kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        return np.array(value) if is_small(kind, value.numel()) else value
