@@ -54,7 +54,7 @@ def report(path: str, sizes: Mapping[str, int], seconds: float = 1) -> None:
             print(role, name, f"{value.dtype} {value.shape}" if is_array else type(value).__name__)
     print(
         f"\nload {loaded * 1e3:.1f} ms, first run {times[0] * 1e3:.1f} ms, "
- f"fastest {min(times) * 1e3:.3f} ms\n"
+        f"fastest {min(times) * 1e3:.3f} ms\n"
     )
     kernels = sorted(profiled.kernels, key=lambda kernel: -kernel.run_seconds)
     total = sum(kernel.run_seconds for kernel in kernels)
