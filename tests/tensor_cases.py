@@ -81,6 +81,16 @@ def resampled(x, size, align=False):
     return np.apply_along_axis(lambda row: np.interp(at, np.arange(old), row), -1, x)
 
 
+def pairs(z):
+    return np.stack([z.real, z.imag], -1)
+
+
+def sampled(rows, places):
+    """Linearly, with zeros around each row."""
+    distances = abs(((places + 1) * rows.shape[-1] - 1) / 2 - np.arange(rows.shape[-1]))
+    return rows @ np.maximum(1 - distances, 0).mT
+
+
 def attention(q, k, v, allowed=True, bias=0.0):
     scores = q @ np.swapaxes(k, -1, -2) / np.sqrt(q.shape[-1]) + bias
     return np.nan_to_num(softmax(np.where(allowed, scores, -inf))) @ v
@@ -327,6 +337,22 @@ for formula, shapes in {
     case(shapes, f"Tensor.{call}", f"np.{call}", f"torch.{call}")
 for shape in (2, 3, 3), (2, 3):
     case([shape], "x.qr()", "np.linalg.qr(x, 'complete')", "torch.linalg.qr(x, 'complete')")
+case([(2, 3, 3)], "x.det()", "np.linalg.det(x)")
+for call in "fft()", "fft(5, 0)", "ifft(36)":
+    case(
+        [(3, 4, 2)],
+        f"x.{call}",
+        f"pairs(np.fft.{call.replace('(', '(x @ [1, 1j], ')})",
+        f"torch.view_as_real(torch.fft.{call.replace('(', '(torch.view_as_complex(x), ')})",
+    )
+case([(2, 7)], "x.rfft()", "pairs(np.fft.rfft(x))", "torch.view_as_real(torch.fft.rfft(x))")
+for n in None, 5:
+    case(
+        [(2, 4, 2)],
+        f"x.irfft({n})",
+        f"np.fft.irfft(x @ [1, 1j], {n})",
+        f"torch.fft.irfft(torch.view_as_complex(x), {n})",
+    )
 case([(4, 2)], "x.qr('reduced')", "np.linalg.qr(x)", "torch.linalg.qr(x)")
 for method, call in {"cholesky()": "cholesky({})", "solve(y)": "solve({}, y)"}.items():
     definite = "(x @ x.transpose(-1, -2))"
@@ -451,6 +477,30 @@ for mode, picked in ("nearest", [0, 0, 1, 1, 2, 2, 3]), ("nearest-exact", [0, 0,
         f"x[..., {picked}]",
         f"F.interpolate(x, 7, mode='{mode}')",
     )
+case(
+    [(1, 2, 1, 4)],
+    "x.interpolate((1, 2), antialias=True)",
+    "x @ np.array([[3, 3, 1, 0], [0, 1, 3, 3]]).T / 7",
+    "F.interpolate(x, (1, 2), mode='bilinear', antialias=True)",
+)
+case(
+    [CUBE, (2, 5, 1)],
+    "x.grid_sample(y)",
+    "sampled(x, y)",
+    "F.grid_sample(x[:, :, None], F.pad(y, (0, 1))[:, None], align_corners=False)[:, :, 0]",
+)
+case(
+    [(2, 2, 3)],
+    "x.affine_grid((2, 1, 2, 3), True)",
+    "np.array([[[u, v, 1] for u in (-1, 0, 1)] for v in (-1, 1)]) @ x.mT[:, None]",
+    "F.affine_grid(x, (2, 1, 2, 3), True)",
+)
+case(
+    [(2, 2, 3)],
+    "x.fold((1, 4), (1, 2))",
+    "(np.pad(x[:, 0], [(0, 0), (0, 1)]) + np.pad(x[:, 1], [(0, 0), (1, 0)]))[:, None, None]",
+    "F.fold(x, (1, 4), (1, 2))",
+)
 
 # Layers and losses
 case(

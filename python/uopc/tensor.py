@@ -20,6 +20,7 @@ from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.exchange import Exchange, is_pytorch_tensor
 from uopc._tensor.files import Files, is_file_name, storage_type
 from uopc._tensor.formulas import Formulas
+from uopc._tensor.fourier import Fourier
 from uopc._tensor.functions import Functions
 from uopc._tensor.indexing import Indexing
 from uopc._tensor.joining import Joining
@@ -32,6 +33,7 @@ from uopc._tensor.sampling import Sampling
 from uopc._tensor.scans import Scans
 from uopc._tensor.sorting import Sorting
 from uopc._tensor.updates import Updates
+from uopc._tensor.warps import Warps
 from uopc._tensor.windows import Windows
 from uopc.device import Device
 from uopc.dtype import (
@@ -134,6 +136,7 @@ class Tensor(
     Exchange,
     Files,
     Formulas,
+    Fourier,
     Functions,
     Indexing,
     Joining,
@@ -146,6 +149,7 @@ class Tensor(
     Scans,
     Sorting,
     Updates,
+    Warps,
     Windows,
     metaclass=_Modes,
 ):

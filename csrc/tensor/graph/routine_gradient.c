@@ -96,6 +96,11 @@ static void of_solve(Use use) {
   use.parts[0] = negated(product(use.parts[1], transposed(use.outputs[0])));
 }
 
+static void of_det(Use use) {
+  UOp *scale = with_new_axes(times(use.given[0], use.outputs[0]), axis_of(use.inputs[0], ROWS), 2);
+  use.parts[0] = times(solved(transposed(use.inputs[0]), identity_like(use.inputs[0])), scale);
+}
+
 static void of_upper_inverse(Use use) {
   use.parts[0] = negated(
       product(product(transposed(use.outputs[0]), use.given[0]), transposed(use.outputs[0])));
@@ -172,6 +177,7 @@ static const struct {
   void (*rule)(Use use);
 } rules[] = {
     {"cholesky", 1, 2, 1, of_cholesky},
+    {"det", 1, 1, 1, of_det},
     {"eigh", 2, 2, 1, of_eigh},
     {"qr", 2, 3, 1, of_qr},
     {"solve", 1, 2, 2, of_solve},

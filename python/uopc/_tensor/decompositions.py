@@ -125,6 +125,12 @@ class Decompositions(TensorBase):
         message = "solve() needs matrices that are not singular, but got {} that are"
         return given._narrowed(x._unless_faulty(faults, message))._alias()
 
+    def det(self: T) -> T:
+        """The determinant. Its gradient is NaN where the matrix is singular."""
+        x, side = self._widened(), self._side()
+        (det,) = x._lapack("det", [x._for_each_matrix()])
+        return self._narrowed(det if least(side) else x._as_tensor(side).eq(0).where(1, det))
+
     def newton_schulz(self: T, steps: int, params: Sequence[float], eps: float = 1e-07) -> T:
         """Approaches the nearest orthogonal matrix.
 

@@ -55,6 +55,11 @@ def solve(shapes: _Shapes, a: _Array, b: _Array) -> tuple[Any, ...]:
 
 
 @np.errstate(all="ignore")
+def det(shapes: _Shapes, a: _Array) -> tuple[Any, ...]:
+    return (np.asarray(ufuncs.det(a.astype(np.float64, copy=False)), a.dtype),)
+
+
+@np.errstate(all="ignore")
 def eigh(shapes: _Shapes, a: _Array) -> tuple[Any, ...]:
     a = a if np.isfinite(a).all() else np.tril(a)
     if shapes[1] is None:

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
-from uopc._tensor.base import T
+import math
+
+from uopc._tensor.base import T, most
 from uopc.dtype import dtypes
 
 # Element i is at (i * step + start) / unit in the source: the step, the start and the unit.
 Grid = tuple[int, int, int]
+NEAREST = ("nearest", "nearest-exact")
+MODES = {
+    **dict.fromkeys(("linear", "bilinear", "trilinear"), "linear"),
+    **dict.fromkeys(("cubic", "bicubic"), "cubic"),
+    **{mode: mode for mode in NEAREST},
+}
 _KEYS = -0.75  # the slope of Keys' cubic at a distance of 1, as in PyTorch and OpenCV
+_MOST_UNROLLED = 4  # neighbours on each side
+
+
+def turn_of(x: T, axis: int, new: int) -> int:
+    """Only the last axis needs gathers, so it goes when the others are at their shortest."""
+    return (most(new) > most(x.shape[axis])) * (x.ndim - 1 - axis)
 
 
 def cubic(x: T, axis: int, new: int, grid: Grid) -> T:
@@ -17,18 +31,59 @@ def cubic(x: T, axis: int, new: int, grid: Grid) -> T:
     places = _numbers(x, axis, new) * step + (start + unit)
     after = places.idiv(unit)
     t = (places - after * unit).cast(x.dtype) / unit
-    a, b, c, d = (_at(x, axis, after + offset) for offset in (-2, -1, 0, 1))
-    return a * _outer(t) + b * _inner(t) + c * _inner(1 - t) + d * _outer(1 - t)
+    a, b, c, d = (_at(x, axis, after + i) * weight for i, weight in enumerate(cubic_weights(t), -2))
+    return a + b + c + d
 
 
-def _inner(t: T) -> T:
+def cubic_weights(t: T) -> list[T]:
+    """Of the four neighbours of a place that is t past the second."""
+    return [_outer(t), _inner(t), _inner(1 - t), _outer(1 - t)]
+
+
+def _inner(t: T, slope: float = _KEYS) -> T:
     """The weight at a distance of t."""
-    return ((_KEYS + 2) * t - (_KEYS + 3)) * t * t + 1
+    return ((slope + 2) * t - (slope + 3)) * t * t + 1
 
 
-def _outer(t: T) -> T:
+def _outer(t: T, slope: float = _KEYS) -> T:
     """The weight at a distance of 1 + t."""
-    return _KEYS * t * (1 - t) * (1 - t)
+    return slope * t * (1 - t) * (1 - t)
+
+
+def filtered(
+    x: T, axis: int, places: T, slope: float | None, stretch: float, skips_outside: bool
+) -> T:
+    """At a vector of places, by a triangle or the cubic of that slope, made `stretch` times wider.
+
+    The ends are repeated, unless what is outside is skipped.
+    """
+    reach = math.ceil(stretch if slope is None else 2 * stretch)
+    offsets = x.arange(1 - reach, reach + 1, device=x.device).unsqueeze(1)
+    taps = places.detach().floor() + offsets
+    gaps = (taps - places).abs() / stretch
+    weights = (1 - gaps).relu()
+    if slope is not None:
+        weights = (gaps < 1).where(_inner(gaps, slope), _outer((gaps - 1).minimum(1), slope))
+    if skips_outside:
+        weights = ((taps >= 0) & (taps < x.shape[axis])).where(weights, 0)
+    weights = (weights / weights.sum(0)).cast(x.dtype).contiguous()
+    if reach <= _MOST_UNROLLED:
+        terms = [
+            picked(x, axis, taps[i]) * laid_along(weights[i], x, axis) for i in range(2 * reach)
+        ]
+        return sum(terms[1:], terms[0])
+    shape = (*weights.shape, *[1] * (x.ndim - 1 - axis))
+    read = picked(x, axis, taps.flatten()).unflatten(axis, weights.shape)
+    return (read * weights.reshape(shape)).sum(axis)
+
+
+def picked(x: T, axis: int, places: T) -> T:
+    """At a vector of whole places. The ends are repeated."""
+    return _at(x, axis, laid_along(places.cast(x._positions(axis).dtype).contiguous(), x, axis))
+
+
+def laid_along(vector: T, x: T, axis: int) -> T:
+    return vector.reshape([vector.shape[0] if i == axis else 1 for i in range(x.ndim)])
 
 
 def linear_bytes(x: T, axis: int, new: int, grid: Grid) -> T:

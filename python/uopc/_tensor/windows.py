@@ -12,18 +12,23 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from uopc._core import Ops, TensorBase, TensorError, convolve, is_gpu, mark_windows, resample
-from uopc._tensor.base import FLOATS, T, gathered, most, numbers, plain, result_type, smaller
-from uopc._tensor.taps import Grid, cubic, linear_bytes
+from uopc._tensor.base import (
+    FLOATS,
+    T,
+    accumulator,
+    gathered,
+    most,
+    numbers,
+    plain,
+    result_type,
+    smaller,
+)
+from uopc._tensor.taps import MODES, NEAREST, Grid, cubic, filtered, linear_bytes, turn_of
 from uopc.dtype import ConstType, DType, DTypeLike, dtypes, least_upper_dtype
 
 _Sizes = int | Sequence[int]
 _Pairs = list[tuple[int, int]]
-_NEAREST = ("nearest", "nearest-exact")
-_MODES = {
-    **dict.fromkeys(("linear", "bilinear", "trilinear"), "linear"),
-    **dict.fromkeys(("cubic", "bicubic"), "cubic"),
-    **{mode: mode for mode in _NEAREST},
-}
+_ANTIALIAS_SLOPE = -0.5  # of the cubic, as in PyTorch and Pillow
 
 
 def _each(given: _Sizes, count: int, name: str, least: int = 1) -> tuple[int, ...]:
@@ -105,9 +110,16 @@ class _Windows(NamedTuple):
 
 
 def _grid(old: int, new: int, mode: str, align_corners: bool) -> Grid:
-    if mode in _NEAREST:
+    if mode in NEAREST:
         return 2 * old, old if mode == "nearest-exact" else 0, 2 * new
     return (old - 1, 0, max(new - 1, 1)) if align_corners else (2 * old, old - new, 2 * new)
+
+
+def _antialiased(x: T, axis: int, new: int, grid: Grid, mode: str) -> T:
+    step, start, unit = map(operator.index, grid)
+    units = x.arange(new, device=x.device, dtype=dtypes.int64) * step + start
+    slope = _ANTIALIAS_SLOPE if mode == "cubic" else None
+    return filtered(x, axis, units.cast(x.dtype) / unit, slope, max(step / unit, 1), True)
 
 
 class Windows(TensorBase):
@@ -275,36 +287,70 @@ class Windows(TensorBase):
         zeros = self._full(self.device, self.dtype, 0, (*self.shape[:-count], math.prod(sizes)))
         return zeros.scatter(-1, indices.flatten(-count), self.flatten(-count)).unflatten(-1, sizes)
 
-    def interpolate(self: T, size: _Sizes, mode: str = "linear", align_corners: bool = False) -> T:
+    def fold(
+        self: T,
+        output_size: _Sizes,
+        kernel_size: _Sizes,
+        dilation: _Sizes = 1,
+        padding: _Sizes = 0,
+        stride: _Sizes = 1,
+    ) -> T:
+        """Adds up windows of (..., channels * kernel, windows) into images of `output_size`."""
+        image = (
+            numbers(output_size) if isinstance(plain(output_size), Sequence) else (output_size,) * 2
+        )
+        kernel, area = _each(kernel_size, len(image), "the kernel's size"), math.prod(image)
+        places = self._full(self.device, dtypes.bool, True, (area,))._positions(0).reshape(image)
+        # What falls in the padding goes to one more element.
+        places = places._windows(_Windows.of(kernel, stride, dilation, padding), area)
+        places = places.flatten(len(image)).flatten(0, -2).T
+        if self.ndim < 2 or self.shape[-2] % places.shape[0] or self.shape[-1] != places.shape[1]:
+            raise TensorError(
+                f"the shape {self.shape} does not hold {places.shape[1]} windows of {kernel}"
+            )
+        planes = (*self.shape[:-2], self.shape[-2] // places.shape[0])
+        values = self._cast(accumulator(self.dtype)).reshape(*planes, places.numel())
+        sums = self._full(self.device, values.dtype, 0, (*planes, area + 1))
+        sums = sums.scatter(-1, places.flatten().expand(values.shape), values, "add")
+        return sums[..., :area].unflatten(-1, image)._cast(self.dtype)
+
+    def interpolate(
+        self: T,
+        size: _Sizes,
+        mode: str = "linear",
+        align_corners: bool = False,
+        antialias: bool = False,
+    ) -> T:
         """Resamples the last axes to `size`, by "linear", "cubic", "nearest" or "nearest-exact".
 
         "bilinear", "trilinear" and "bicubic" name the first two too. Integers are rounded and
         saturate. As in PyTorch, "linear" rounds uint8 after each axis, from the last to the first.
+        With `antialias`, a shrinking axis is filtered over all that each new element covers.
         """
         sizes = numbers(size)
-        if mode not in _MODES:
-            raise TensorError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
-        mode, blends = _MODES[mode], mode not in _NEAREST
-        if align_corners and not blends:
-            raise TensorError(f"align_corners needs the mode 'linear' or 'cubic', not {mode!r}")
+        if mode not in MODES:
+            raise TensorError(f"mode must be one of {', '.join(map(repr, MODES))}, not {mode!r}")
+        mode, blends = MODES[mode], mode not in NEAREST
+        if (align_corners or antialias) and not blends:
+            option = "align_corners" if align_corners else "antialias"
+            raise TensorError(f"{option} needs the mode 'linear' or 'cubic', not {mode!r}")
         if not 0 < len(sizes) <= self.ndim or min(map(most, sizes + self.shape[-len(sizes) :])) < 1:
             raise TensorError(f"cannot resample the shape {self.shape} to {sizes}")
-        in_bytes = mode == "linear" and self.dtype is dtypes.uint8
+        in_bytes = mode == "linear" and self.dtype is dtypes.uint8 and not antialias
         in_floats = blends and not in_bytes
         passes = list(enumerate(sizes, self.ndim - len(sizes)))
         if in_bytes:
             passes.reverse()
         else:
-            # Only the last axis needs gathers, so it goes when the others are at their shortest.
-            passes.sort(
-                key=lambda job: (most(job[1]) > most(self.shape[job[0]])) * (self.ndim - 1 - job[0])
-            )
+            passes.sort(key=lambda job: turn_of(self, *job))
         x, stores = (self._widened() if in_floats else self)._alias(), False
         for axis, new in passes:
             if (old := self.shape[axis]) == new:
                 continue
             job = (x.contiguous() if stores else x, axis, new, _grid(old, new, mode, align_corners))
-            if mode == "cubic":
+            if antialias:
+                x = _antialiased(*job, mode)
+            elif mode == "cubic":
                 x = cubic(*job)
             else:
                 x = linear_bytes(*job) if in_bytes else resample(*job, blends)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from uopc import Tensor
 from uopc._tensor.base import smaller
+from uopc._tensor.warps import sampled
+from uopc._tensor.windows import _Windows
 from uopc.onnx._table import Check, one_of, op
+from uopc.onnx._values import Ints
 
 Sizes = Sequence[int] | None
 check_auto_pad: Check = one_of(auto_pad=("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
@@ -113,3 +117,51 @@ def conv_transpose(
     else:
         padding = padding_of(image, kernel, auto_pad, pads)
     return x.conv_transpose2d(w, b, group, steps, dilations or 1, padding, extras)
+
+
+@op("DeformConv")
+def deform_conv(
+    x: Tensor,
+    w: Tensor,
+    offset: Tensor,
+    b: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    offset_group: int = 1,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Tensor:
+    """Gathers what each weight multiplies, which leaves a convolution with a kernel of 1."""
+    (batch, channels, *image), kernel = x.shape, _kernel_of(w, kernel_shape)
+    padding = padding_of(image, kernel, pads=pads)
+    windows, count = _Windows.of(kernel, strides or 1, dilations or 1, padding), len(kernel)
+    counts, stack = x._windows(windows).shape[2 : x.ndim], batch * offset_group
+    if offset.shape != (batch, offset_group * math.prod(kernel) * count, *counts):
+        raise ValueError(f"offsets of shape {offset.shape} do not suit an output of {counts}")
+    offsets = offset._widened().reshape(stack, 1, *kernel, count, *counts)
+    places = []
+    for axis, (step, gap, before, _) in enumerate(windows.slides):
+        moved = offsets[(slice(None),) * (2 + count) + (axis,)]
+        tap, window = moved._positions(2 + axis), moved._positions(2 + count + axis)
+        places.append(moved + (window * step + tap * gap - before))
+    columns = sampled(x._widened().reshape(stack, channels // offset_group, *image), places)
+    columns = columns if mask is None else columns * mask.reshape(places[0].shape)
+    columns = columns.reshape(batch, channels * math.prod(kernel), *counts).contiguous()
+    return x._narrowed(columns.conv2d(w.reshape(w.shape[0], -1, *[1] * count), b, group))
+
+
+@op("Col2Im")
+def col2im(
+    x: Tensor,
+    image_shape: Ints,
+    block_shape: Ints,
+    *,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Tensor:
+    padding = padding_of(image_shape, block_shape, pads=pads)
+    return x.fold(image_shape, block_shape, dilations or 1, padding, strides or 1)

@@ -1,4 +1,4 @@
-"""Products of matrices."""
+"""Products of matrices, and determinants."""
 
 from __future__ import annotations
 
@@ -40,3 +40,8 @@ def _factor(number: float) -> float:
 @op("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     return Tensor.einsum(equation, *operands)._cast(operands[0].dtype)
+
+
+@op("Det")
+def det(x: Tensor) -> Tensor:
+    return x.det()
