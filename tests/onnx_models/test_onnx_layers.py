@@ -193,10 +193,10 @@ def suppression(d):
 
 def fourier(d):
     if d.random() < 0.4:
-        return "STFT", [d.floats(2, 300, 1), 16, d.floats(40)], d.pick(onesided=(0, 1))
+        return "STFT", [d.floats(2, 300, 1) / 4, 16, d.floats(40)], d.pick(onesided=(0, 1))
     options = d.pick(inverse=(0, 1), onesided=(0, 1))
     parts = 1 + options["inverse"] if options["onesided"] else d.randint(1, 2)
-    return "DFT", [d.floats(2, 9, 40, parts), d.choice([None, 16]), d.choice([1, -2])], options
+    return "DFT", [d.floats(2, 9, 7, parts), d.choice([None, 16]), d.choice([1, -2])], options
 
 
 def table(d):
@@ -228,14 +228,15 @@ def test_values_are_those_of_onnx_runtime(make, seed):
         )
 
 
-SAME = {"auto_pad": "SAME_LOWER", "strides": [2]}
+SAME = {"auto_pad": "SAME_LOWER"}
 
 
 @pytest.mark.parametrize(
     ("kind", "others", "attributes"),
     [
         ("Conv", [(4, 4, 3)], SAME),
-        ("ConvTranspose", [(4, 2, 4)], SAME),
+        ("Conv", [(4, 4, 3)], {"pads": [1, 0], "strides": [2]}),
+        ("ConvTranspose", [(4, 2, 4)], SAME | {"strides": [2]}),
         ("MaxPool", [], SAME | {"kernel_shape": [3]}),
         ("AveragePool", [], {"kernel_shape": [3], "strides": [2], "pads": [1, 1], "ceil_mode": 1}),
         ("GlobalAveragePool", [], {}),

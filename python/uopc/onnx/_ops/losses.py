@@ -29,6 +29,10 @@ def cross_entropy(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> tuple[Tensor, Tensor]:
-    logs = scores._widened().log_softmax(1)
+    shifted = scores._widened() - scores._widened()._peak((1,))
+    # The peak's 1 is kept out of the sum, where it would round a small loss away.
+    peaks = shifted.eq(0).cast(shifted.dtype)
+    rest = (shifted.exp() - peaks).sum(1, keepdim=True) + (peaks.sum(1, keepdim=True) - 1)
+    logs = shifted - rest.log1p()
     loss = logs.nll_loss(labels, weight, ignore_index, reduction)
     return scores._narrowed(loss), scores._narrowed(logs)

@@ -22,9 +22,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"expected two matrices, not the shapes {a.shape} and {b.shape}")
-    y = (a.T if transA else a).dot(b.T if transB else b)
+    if b.ndim != 2:
+        raise ValueError(f"the shape {b.shape} is not that of a matrix")
+    y = (a.transpose(-1, -2) if transA and a.ndim > 1 else a).dot(b.T if transB else b)
     if alpha != 1:
         y = y * _factor(alpha)
     if c is not None and beta != 0:

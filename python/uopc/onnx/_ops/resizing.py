@@ -17,6 +17,7 @@ from uopc.onnx._values import Ints, Known, as_tensor
 
 _CENTRED = "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"
 _CROP = "tf_crop_and_resize"
+_TIE = 1e-6  # a place this near to a half is one, but for rounding
 
 
 class _Axis(NamedTuple):
@@ -98,7 +99,7 @@ def _axes(
 def _rounded(places: Tensor, rounding: str) -> Tensor:
     if rounding.startswith("round"):
         low = places.floor()
-        return low + (places - low > 0.5 if rounding.endswith("floor") else places - low >= 0.5)
+        return low + (places - low - 0.5 > (_TIE if rounding.endswith("floor") else -_TIE))
     return places.floor() if rounding == "floor" else places.ceil()
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 
 from uopc import Tensor, dtypes
 from uopc.onnx._table import op
@@ -52,17 +54,33 @@ def _steps(count: int, element_type: int, device: str) -> Tensor:
     return Tensor.arange(count, device=device).cast(dtypes.float64 if is_double else dtypes.float32)
 
 
-def _cosine_window(name: str, *weights: float) -> None:
-    @op(name)
-    def window(size: int, *, device: str, output_datatype: int = 1, periodic: int = 1) -> Tensor:
-        angles = _steps(size, output_datatype, device) * (2 * math.pi) / (size - (not periodic))
-        waves = sum((angles * k).cos() * weight for k, weight in enumerate(weights[1:], 1))
-        return (angles.const_like(weights[0]) + waves).cast(dtype_of(output_datatype))
+def _cosines(
+    weights: Sequence[float], size: int, *, device: str, output_datatype: int = 1, periodic: int = 1
+) -> Tensor:
+    angles = _steps(size, output_datatype, device) * (2 * math.pi) / (size - (not periodic))
+    waves = sum((angles * k).cos() * weight for k, weight in enumerate(weights[1:], 1))
+    return (angles.const_like(weights[0]) + waves).cast(dtype_of(output_datatype))
 
 
-_cosine_window("HannWindow", 0.5, -0.5)
-_cosine_window("HammingWindow", 25 / 46, -21 / 46)
-_cosine_window("BlackmanWindow", 0.42, -0.5, 0.08)
+op("HannWindow")(functools.partial(_cosines, (0.5, -0.5)))
+op("BlackmanWindow")(functools.partial(_cosines, (0.42, -0.5, 0.08)))
+
+
+@op("HammingWindow")
+def hamming_window(
+    size: int,
+    *,
+    device: str,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    output_datatype: int = 1,
+    periodic: int = 1,
+    opset: int = 29,
+) -> Tensor:
+    weights = (alpha, -beta) if opset >= 29 else (25 / 46, -21 / 46)
+    return _cosines(
+        weights, size, device=device, output_datatype=output_datatype, periodic=periodic
+    )
 
 
 @op("MelWeightMatrix")
