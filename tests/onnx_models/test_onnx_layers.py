@@ -196,7 +196,7 @@ def fourier(d):
         return "STFT", [d.floats(2, 300, 1) / 4, 16, d.floats(40)], d.pick(onesided=(0, 1))
     options = d.pick(inverse=(0, 1), onesided=(0, 1))
     parts = 1 + options["inverse"] if options["onesided"] else d.randint(1, 2)
-    return "DFT", [d.floats(2, 9, 7, parts), d.choice([None, 16]), d.choice([1, -2])], options
+    return "DFT", [d.floats(2, 9, 9, parts), d.choice([None, 16]), d.choice([1, -2])], options
 
 
 def table(d):

@@ -146,6 +146,6 @@ def non_max_suppression(
     taken = Tensor.full((most, *scores.shape[:2]), nowhere, device=scores.device)
     first = Tensor(0, scores.device), is_left, taken
     taken = while_loop(lambda s: (s[0] < most) & s[1].any(), take_best, first)[2].permute(1, 2, 0)
-    found = (taken < nowhere).nonzero()
+    found: Tensor = (taken < nowhere).nonzero()
     image, kind, rank = (found[:, i] for i in range(3))
     return image.stack(kind, taken._gather([image, kind, rank]), dim=1).cast(dtypes.int64)

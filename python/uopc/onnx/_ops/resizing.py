@@ -32,7 +32,7 @@ class _Axis(NamedTuple):
         if self.scale is not None:
             return int(self.scale) if self.scale.is_integer() else None
         factor = most(self.new) // max(most(self.old), 1)
-        rest = self.new - self.old * factor
+        rest: Any = self.new - self.old * factor
         rest = rest.ssimplify() if isinstance(rest, UOp) else rest
         return factor if factor and least(rest) == most(rest) == 0 else None
 
