@@ -96,6 +96,11 @@ def col2im(d):
     return "Col2Im", [d.floats(2, 18, 32), [7, 9], [2, 3]], window
 
 
+def overrun(d):
+    window = {"kernel_shape": [3, 3], "strides": [3, 3], "dilations": [2, 1], "ceil_mode": 1}
+    return "AveragePool", [d.image(2)], window | {"count_include_pad": 1}
+
+
 def pool(d):
     kind, window = d.choice(["MaxPool", "AveragePool", "LpPool"]), d.window(n := d.randint(1, 3))
     own = {
@@ -208,7 +213,7 @@ def table(d):
 
 
 MAKERS = [gemm, conv, conv_transpose, deform_conv, col2im, pool, norm, nearest, linear, cubic]
-MAKERS += [old_resize, grid_sample, roi_pool, suppression, fourier, table]
+MAKERS += [overrun, old_resize, grid_sample, roi_pool, suppression, fourier, table]
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
