@@ -313,6 +313,12 @@ case([CUBE], "(x > 0).nonzero()", "np.argwhere(x > 0)")
 case([], "lift(INDEX).one_hot()", "np.eye(4, dtype=int)[INDEX]", "F.one_hot(lift(INDEX))")
 case([(2, 7)], "x.sort()", "np.sort(x), x.argsort()")
 case([(6, 2)], "x.argsort(0, descending=True)", "(-x).argsort(0)")
+case([], "lift(INDEX).unique(True, True, True)", "np.unique(INDEX, False, True, True)")
+case(
+    [(3, 20)],
+    "(x > 0).int().unique(return_counts=True, dim=1)",
+    "np.unique((x > 0).astype(int), return_counts=True, axis=1)",
+)
 case([(2, 7)], "x.topk(3)", "-np.sort(-x)[:, :3], (-x).argsort()[:, :3]")
 case([(5, 2)], "x.topk(2, 0, largest=False)", "np.sort(x, 0)[:2], x.argsort(0)[:2]")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,47 @@ class Sorting(TensorBase):
         if self.ndim:
             self._narrow(axis, 0, k)  # raises if a Variable makes the axis too short
         return self._first_in_order(axis, largest, k)
+
+    def _ranks(self: T) -> T:
+        """Of each value along the last axis, how many distinct values are below it."""
+        values, order = self.sort()
+        rises = values[..., :-1]._precedes(values[..., 1:]).pad((1, 0))
+        return order.zeros_like().scatter(-1, order, rises.cumsum(-1))
+
+    def _first_places(self: T, count: int) -> T:
+        """Where each number below `count` first is in this vector."""
+        start = self._full(self.device, self.dtype, len(self), (count,))
+        return start.scatter_reduce(0, self, self._positions(0), "amin")
+
+    def unique(
+        self: T,
+        sorted: bool = True,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        dim: int | None = None,
+    ) -> Any:
+        """The distinct values, or slices along `dim`, always in order. All NaNs count as one.
+
+        They are counted at once. If asked for, where each of the input is among them, and how often
+        each occurs, follow in a tuple.
+        """
+        x, axis = (self.flatten(), 0) if dim is None else (self, self._axis(dim))
+        length, others = x._length(axis), [i for i in range(x.ndim) if i != axis]
+        inverse = self._full(self.device, dtypes.int32, 0, (length,))
+        if width := length and math.prod(x.shape[i] for i in others):
+            ranks = x.detach().permute(*others, axis).reshape(width, length)._ranks()
+            while len(ranks) > 1:  # the ranks of pairs, then of pairs of those
+                ranks = ranks.pad((0, 0, 0, len(ranks) % 2)).cast(dtypes.int64)
+                ranks = (ranks[::2] * length + ranks[1::2])._ranks()
+            inverse = ranks[0].contiguous()
+        count = int(inverse.max().item()) + 1 if length else 0
+        results = [x[(*[slice(None)] * axis, inverse._first_places(count))]]
+        if return_inverse:
+            results.append(inverse.reshape(self.shape) if dim is None else inverse)
+        if return_counts:
+            zeros = self._full(self.device, dtypes.int32, 0, (count,))
+            results.append(zeros.scatter(0, inverse, 1, "add"))
+        return tuple(results) if results[1:] else results[0]
 
     def searchsorted(self: T, values: Any, side: str | None = None, *, right: bool = False) -> T:
         """Where in this rising last axis each value would go: before its equals, or to the right.

@@ -102,7 +102,12 @@ def softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
 
 @op("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
-    return x.log_softmax(_softmax_axes(x, axis, opset))
+    """The largest term is left out of the sum, since ONNX wants the digits of results near 0."""
+    wide, axes = x._widened(), tuple(_softmax_axes(x, axis, opset))
+    shifted = wide - wide._peak(axes)
+    is_peak = shifted.eq(0).cast(wide.dtype)
+    rest = (shifted.exp() - is_peak).sum(axes, True) + (is_peak.sum(axes, True) - 1)
+    return x._narrowed(shifted - rest.log1p())
 
 
 @op("Hardmax")
@@ -121,3 +126,15 @@ def top_k(
 ) -> tuple[Tensor, Tensor]:
     values, places = x.topk(k, axis, bool(largest))
     return values, places.cast(dtypes.int64)
+
+
+@op("Unique")
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
+    x, axis = (x.flatten(), 0) if axis is None else (x, axis_in(axis, x.ndim))
+    values, inverse, counts = x.unique(return_inverse=True, return_counts=True, dim=axis)
+    firsts = inverse._first_places(len(counts))
+    if not sorted:
+        firsts, order = firsts.sort()
+        values = values[(*[slice(None)] * axis, order)]
+        inverse, counts = order.argsort()[inverse], counts[order]
+    return values, *(each.cast(dtypes.int64) for each in (firsts, inverse, counts))

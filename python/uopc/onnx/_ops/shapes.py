@@ -139,6 +139,9 @@ def _simple(size: Any) -> Any:
 
 def _clamped(index: Any, size: Any, low: int, high: Any) -> Any:
     if isinstance(index, UOp):
+        if least(index) >= 0:
+            # Unclamped, table[:n] has visibly the length n. The view raises if n is too large.
+            return index
         index = _simple((index < 0).where(index + size, index))
     else:
         limit = most(size) + 1  # since an expression has only 32 bits
