@@ -323,3 +323,24 @@ def test_bad_input_is_refused(kind, inputs, error, are_constant):
     model, fed = model_of(kind, inputs, {}, are_constant)
     with pytest.raises(error):
         InferenceSession(model).run(None, fed)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rest", "attributes"),
+    [
+        ("LogSoftmax", [], {"opset": 13}),
+        ("Pow", [np.array(2.0)], {}),
+        ("Pad", [ints(0, 5, 1, -1)], {"mode": "reflect"}),
+        ("CumSum", [np.array(1)], {"exclusive": 1, "reverse": 1}),
+        ("ScatterND", [ints([1, 2], [0, -1]), np.array([2.0, 3.0])], {"reduction": "mul"}),
+    ],
+)
+def test_gradients(kind, rest, attributes):
+    def loss(x):
+        return applied(kind, x, *rest, **attributes)[0].sin().sum()
+
+    x, direction = np.random.default_rng(0).standard_normal((2, 2, 4))
+    leaf = Tensor(x, dtype="float64", requires_grad=True)
+    loss(leaf).backward()
+    ahead, behind = (loss(Tensor(x + h * direction, dtype="float64")).item() for h in (1e-6, -1e-6))
+    assert (leaf.grad.numpy() * direction).sum() == pytest.approx((ahead - behind) / 2e-6, 1e-5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -48,8 +49,8 @@ def _extreme(x: Tensor, axes: Ints, keepdim: bool, is_max: bool) -> Tensor:
 _reduction("Sum", Tensor.sum)
 _reduction("Prod", Tensor.prod)
 _reduction("Mean", _mean)
-_reduction("Max", lambda x, *how: _extreme(x, *how, is_max=True))
-_reduction("Min", lambda x, *how: _extreme(x, *how, is_max=False))
+_reduction("Max", functools.partial(_extreme, is_max=True))
+_reduction("Min", functools.partial(_extreme, is_max=False))
 _reduction("L1", lambda x, *how: x.abs().sum(*how))
 _reduction("L2", lambda x, *how: _real(x).norm(2, *how))
 _reduction("SumSquare", lambda x, *how: _wide(x).square().sum(*how))
