@@ -25,6 +25,10 @@ for name in "dft_inverse", "dft_inverse_opset19":
     CASES[name].atol = 1e-6
 # This counts what a window has past the padding. ONNX Runtime and PyTorch do not, and nor does uopc.
 del CASES["averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
+# These graphs take the logarithm of a sum that rounds to 1, and expect the digits that it lost.
+for name, case in CASES.items():
+    if re.fullmatch(r"logsoftmax_small_log_probability.*_expanded(_ver18)?", name):
+        case.atol = np.finfo(case.data_sets[0][0][0].dtype).eps
 
 
 def arrays(value):
