@@ -23,7 +23,7 @@ RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
 # These expect 2e-7 where the exact value is 0.
 for name in "dft_inverse", "dft_inverse_opset19":
     CASES[name].atol = 1e-6
-# This counts what a window has past the padding. ONNX Runtime and PyTorch do not, and nor does uopc.
+# This counts what a window has past the padding, unlike ONNX Runtime, PyTorch and uopc.
 del CASES["averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
 # These graphs take the logarithm of a sum that rounds to 1, and expect the digits that it lost.
 for name, case in CASES.items():
