@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from uopc import Tensor
+from uopc.onnx._ops.reductions import log_softmax
 from uopc.onnx._table import one_of, op
 
 _check_reduction = one_of(reduction=("none", "sum", "mean"))
@@ -29,10 +30,6 @@ def cross_entropy(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> tuple[Tensor, Tensor]:
-    shifted = scores._widened() - scores._widened()._peak((1,))
-    # The peak's 1 is kept out of the sum, where it would round a small loss away.
-    peaks = shifted.eq(0).cast(shifted.dtype)
-    rest = (shifted.exp() - peaks).sum(1, keepdim=True) + (peaks.sum(1, keepdim=True) - 1)
-    logs = shifted - rest.log1p()
+    logs = log_softmax(scores._widened(), axis=1, opset=13)
     loss = logs.nll_loss(labels, weight, ignore_index, reduction)
     return scores._narrowed(loss), scores._narrowed(logs)
