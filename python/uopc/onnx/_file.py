@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,13 +12,15 @@ from typing import Any
 import numpy as np
 import onnx
 
-from uopc import Tensor
+from uopc import Device, Tensor
 from uopc.nn._bytes import Source, bytes_of, mapped, part, reading, tensor_of
-from uopc.onnx._values import dtype_of, is_small
+from uopc.onnx._values import as_tensor, dtype_of, is_small, unpacked
 
 # From ModelProto down to the bytes of an initializer, by the numbers of their fields.
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 _SMALLEST_LEFT = 4096
+# UINT4, INT4, UINT2 and INT2, with their bits and the value of their sign bit.
+NARROW = {21: (4, 0), 22: (4, 8), 25: (2, 0), 26: (2, 2)}
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
@@ -97,6 +101,14 @@ class ModelFile:
             self._externals[path] = tensor_of(path)
         file, offset = self._externals[path], int(entries.get("offset", 0))
         return file, offset, int(entries.get("length", len(file) - offset))
+
+    def widened(self, tensor: onnx.TensorProto, is_outermost: bool) -> Tensor:
+        """Integers of a NARROW type, as int8."""
+        (bits, sign), count = NARROW[tensor.data_type], math.prod(tensor.dims)
+        packed = copy.copy(tensor)
+        packed.data_type, packed.dims[:] = tensor.UINT8, [-(-count * bits // 8)]
+        fields = unpacked(as_tensor(self.constant(packed, is_outermost), Device.DEFAULT), bits)
+        return (fields[:count].cast("int8").xor(sign) - sign).reshape(tuple(tensor.dims))
 
     def constant(self, tensor: onnx.TensorProto, is_outermost: bool = False) -> Any:
         """A Known if it is small, and otherwise a Tensor on the default device."""

@@ -10,11 +10,13 @@ import onnx
 
 from uopc import Tensor
 from uopc.onnx import _ops  # noqa: F401  (it fills the table)
-from uopc.onnx._file import ModelFile
+from uopc.onnx._file import NARROW, ModelFile
 from uopc.onnx._table import FOLDS, OPS, signature_of
 from uopc.onnx._values import as_tensor
 
 _OLDEST_OPSET = 7
+# Only to these does it make no difference that integers of 2 or 4 bits are widened.
+_DEQUANTIZERS = "DequantizeLinear", "GatherBlockQuantized"
 
 
 class Node(NamedTuple):
@@ -74,7 +76,7 @@ class Loader:
     """Notes all that is unsupported, so that one error can list it."""
 
     def __init__(self, file: ModelFile):
-        self.file, self.unsupported = file, set[str]()
+        self.file, self.unsupported, self.narrow = file, set[str](), set[str]()
         self.opsets = {
             each.domain.removeprefix("ai.onnx"): each.version for each in file.model.opset_import
         }
@@ -112,17 +114,25 @@ class Loader:
         reasons = [f"the attribute {name}" for name in attributes.keys() - signature.keywords]
         if len(inputs) > len(signature.kinds) and not signature.is_variadic:
             reasons.append(f"{len(inputs)} inputs")
+        if proto.op_type not in _DEQUANTIZERS and not self.narrow.isdisjoint(inputs):
+            reasons.append("integers of 2 or 4 bits")
         if check and (reason := check(attributes | context)):
             reasons.append(reason)
         self.unsupported.update(f"{kind} with {reason}" for reason in reasons)
-        attributes |= {name: value for name, value in context.items() if name in signature.keywords}
+        attributes = {name: context[name] for name in signature.keywords & {*context}} | attributes
         return Node(kind, proto.name, function, tuple(inputs), tuple(proto.output), attributes)
 
     def graph(self, proto: onnx.GraphProto, is_outermost: bool = False) -> Graph:
         if proto.sparse_initializer:
             self.unsupported.add("sparse initializers")
+        constants = {}
+        for each in proto.initializer:
+            if each.data_type in NARROW:
+                self.narrow.add(each.name)
+                constants[each.name] = self.file.widened(each, is_outermost)
+            else:
+                constants[each.name] = self._constant(each, is_outermost)
         nodes = [node for node in map(self._node, proto.node) if node]
-        constants = {each.name: self._constant(each, is_outermost) for each in proto.initializer}
         inputs = [each.name for each in proto.input]
         return Graph(
             inputs, [each.name for each in proto.output], constants, _ordered(nodes, set())
@@ -156,6 +166,9 @@ class Pass:
         """For a node that needs the value on the host: the Tensor, or else its Known."""
         return tensor
 
+    def _known(self, name: str, value: Any, kind: str) -> Any:
+        return _on_host(self.read(name, value) if isinstance(value, Tensor) else value, kind)
+
     def apply(self, node: Node, values: Mapping[str, Any]) -> tuple[Any, ...]:
         inputs, attributes = (
             [values[name] if name else None for name in node.inputs],
@@ -170,14 +183,13 @@ class Pass:
                 if (kind := kinds[min(i, len(kinds) - 1)]) == "Tensor":
                     inputs[i] = as_tensor(value, self.device)
                 elif kind != "Any" and value is not None:
-                    is_tensor = isinstance(value, Tensor)
-                    inputs[i] = _on_host(
-                        self.read(node.inputs[i], value) if is_tensor else value, kind
-                    )
+                    inputs[i] = self._known(node.inputs[i], value, kind)
             attributes = {
                 name: self._callable(value, values) if isinstance(value, Graph) else value
                 for name, value in attributes.items()
             }
+            if "read" in keywords:
+                attributes["read"] = lambda i: self._known(node.inputs[i], inputs[i], "Known")
             if "device" in keywords:
                 attributes["device"] = self.device
             result = node.function(*inputs, **attributes)

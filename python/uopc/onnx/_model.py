@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import onnx.inliner
-
 from uopc.nn._bytes import Source
 from uopc.onnx._file import ModelFile
+from uopc.onnx._functions import inlined
 from uopc.onnx._graph import load
 from uopc.onnx._inputs import checked_inputs, described, node_arg
 
@@ -16,8 +15,7 @@ from uopc.onnx._inputs import checked_inputs, described, node_arg
 class Model:
     def __init__(self, source: Source | bytes):
         file = ModelFile(source)
-        if file.model.functions:
-            file.model = onnx.inliner.inline_local_functions(file.model)
+        file.model = inlined(file.model)
         self.graph, proto = load(file), file.model.graph
         weights = {each.name for each in proto.initializer}
         # Before version 4 every weight had to be listed among the inputs.

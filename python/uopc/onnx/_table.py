@@ -8,6 +8,7 @@ or a tuple of them.
   `int`, `float` or `bool`, with or without `| None`. Those are read if they have to be. `Any` takes
   the value as it is.
 - The keywords `opset`, `outputs` (how many the node has) and `device` are filled in if asked for.
+  So is `read`, which gives the Known for the input at a position, for ops that seldom need that.
 - A graph attribute arrives as a function from its inputs to a list of its outputs.
 - An attribute that the function does not name makes the node unsupported, and so does a failed
   `check`.

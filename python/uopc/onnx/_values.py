@@ -35,6 +35,12 @@ def is_small(dtype: np.dtype[Any], size: int) -> bool:
     return size <= (_MOST_KNOWN_INTEGERS if dtype.kind in "biuO" else _MOST_KNOWN_FLOATS)
 
 
+def unpacked(packed: Tensor, bits: int) -> Tensor:
+    """Cuts the bytes along the last axis into fields, the lowest first."""
+    shifts = Tensor.arange(0, 8, bits, dtype=dtypes.uint8, device=packed.device)
+    return (packed.unsqueeze(-1) >> shifts & (1 << bits) - 1).flatten(-2)
+
+
 def sizes(values: Any) -> Known:
     """Of nested lists of integers and expressions."""
     array = np.array(values, object)

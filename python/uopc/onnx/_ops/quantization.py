@@ -27,7 +27,7 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(f"the axis {axis} is out of range for the shape {x.shape}")
     axis, size = axis % x.ndim, x.shape[axis]
-    wanted = (size,)
+    wanted: tuple[Any, ...] = (size,)
     if block_size:
         wanted = (*x.shape[:axis], (size + block_size - 1) // block_size, *x.shape[axis + 1 :])
     if parameter.shape != wanted:
@@ -38,9 +38,11 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
 
 
 def saturated(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    """The nearest integer code. A cast saturates."""
-    steps = steps.float().round()
-    return (steps if zero is None else steps + zero.float()).cast(dtype)
+    """The nearest code."""
+    steps = steps.float().round() if dtypes.is_int(dtype) else steps.float()
+    steps = steps if zero is None else steps + zero.float()
+    largest = 448 if dtype == dtypes.fp8e4m3 else 57344
+    return (steps if dtypes.is_int(dtype) else steps.clip(-largest, largest)).cast(dtype)
 
 
 def _has_dtypes(attributes: dict[str, Any]) -> str | None:
@@ -68,11 +70,9 @@ def quantize(
     exact = dtype_of(precision) if precision else scale.dtype
     steps = x.cast(exact) / spread(scale, x, axis, block_size).cast(exact)
     zero = zero if zero is None else spread(zero, x, axis, block_size)
-    if dtypes.is_int(dtype):
+    if saturate or dtypes.is_int(dtype):
         return saturated(steps, zero, dtype)
-    steps = steps if zero is None else steps + zero.cast(steps.dtype)
-    largest = 448 if dtype == dtypes.fp8e4m3 else 57344
-    return (steps.clip(-largest, largest) if saturate else steps).cast(dtype)
+    return (steps if zero is None else steps + zero.float()).cast(dtype)
 
 
 @op("DequantizeLinear", "com.microsoft.DequantizeLinear", check=_has_dtypes)
@@ -94,7 +94,7 @@ def dequantize(
 
 @op("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    numbers = x.flatten().pad((0, 1)) if x.numel() == 0 else x
+    numbers = x.flatten().pad((0, 1)) if 0 in x.shape else x
     low, high = numbers.min().minimum(0), numbers.max().maximum(0)
     scale = (high == low).where(1, (high - low) / 255)
     zero = saturated(-low / scale, None, dtypes.uint8)
