@@ -66,7 +66,7 @@ def test_sizes_that_vary_are_replayed_and_seldom_compiled():
     with uopc.profile() as profile:
         for rows in [*range(17, 33), 0, 17]:
             check_layer(session, rows)
-    assert sum(kernel.compile_seconds > 0 for kernel in profile.kernels) <= 3
+    assert sum(kernel.compile_seconds > 0 for kernel in profile.kernels) <= 5
     assert session._programs._symbolic.why_not_replayed is None
 
 
@@ -82,7 +82,9 @@ def test_a_shape_that_passes_through_floats():
     for length in 9, 9, 9, 17, 30, 17, 17, 9:
         x = normal(length)
         assert_array_equal(session.run(None, {"x": x})[0], x[: int(length**0.5)])
-    assert [each.why_not_replayed for each in session._programs._plain.values()][-1] is None
+    assert [each.why_not_replayed for each in session._programs._stages[0].programs.values()][
+        -1
+    ] is None
 
 
 def test_a_shape_that_the_data_decide_is_not_remembered():

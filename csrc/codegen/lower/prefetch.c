@@ -4,14 +4,17 @@
 #include "ir/build.h"
 #include "rewrite/linear.h"
 
-// Along the axis, and anew in every iteration of the outputs.
-static bool is_read_once(const Kernel *kernel, const Axis *along, UOp *index) {
+// Along the axis, and either with the outputs' lanes or anew in each of their iterations.
+static bool is_streamed(const Kernel *kernel, const Axis *along, UOp *index) {
   Order order = toposort(index->src[1]);
-  bool varies = map_get(&order.positions, along->range);
+  bool has_lanes = false, is_read_once = true;
   for (const Axis *axis = kernel->axes.items; axis < kernel->axes.items + kernel->output_count;
-       axis++)
-    varies &= size_max(axis_iterations(axis)) < 2 || map_get(&order.positions, axis->range);
-  return varies;
+       axis++) {
+    bool varies = map_get(&order.positions, axis->range);
+    has_lanes |= varies && axis_part(axis, PART_VECTOR);
+    is_read_once &= varies || size_max(axis_iterations(axis)) < 2;
+  }
+  return map_get(&order.positions, along->range) && (has_lanes || is_read_once);
 }
 
 typedef struct {
@@ -40,7 +43,7 @@ UOp *with_prefetches(const Kernel *kernel, UOp *nest) {
        axis++)
     for (size_t at = 0; axis->bytes_ahead && at < kernel->nodes.count; at++) {
       const UOp *node = kernel->nodes.items[at];
-      if (node->op == OP_LOAD && is_read_once(kernel, axis, node->src[0]))
+      if (node->op == OP_LOAD && is_streamed(kernel, axis, node->src[0]))
         map_set(&streams.distances, node->src[0]->src[0], (void *)axis);
     }
   return streams.distances.count ? graph_map(nest, with_distance, &streams) : nest;

@@ -20,7 +20,7 @@
   X(STAGE)      /* pack what reductions read alike in every iteration into scratch memory */       \
   X(TILE)       /* give each work group a square of a matrix product, of side `amount` */          \
   X(COMPUTE_AT) /* compute producers for `amount` iterations at a time: see compute_at.h */        \
-  X(PREFETCH)   /* ask for what is read only once `amount` bytes early; counts reduced axes */
+  X(PREFETCH)   /* ask for the operand that streams by `amount` bytes early; counts reduced axes */
 
 typedef enum {
 #define X(name) OPT_##name,

@@ -178,6 +178,10 @@ static bool needs_kernel(UOp *node, const Choice *choice, const Choice *choices)
       return true;
     times += use->is_unpacking ? 0 : use->times;
   }
+  // The bytes are stored instead, which products can then take four at a time.
+  if (node->op == OP_CAST && dtype_is_int(node->dtype) && dtype_is_int(node->src[0]->dtype) &&
+      dtype_bytes(node->src[0]->dtype) == 1)
+    return false;
   // Each copy could take its terms in another order, and the node would have two values.
   if (tensor_is_order_dependent(node) && choice->use_count > 1) return true;
   // One value is hoisted out of the loops, however often it is read.

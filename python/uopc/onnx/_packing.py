@@ -10,6 +10,7 @@ from typing import Any
 
 from uopc import Device, Tensor, dtypes
 from uopc.onnx._graph import Graph, Node, Pass
+from uopc.onnx._ops.byte_products import Summed
 from uopc.onnx._ops.convolutions import padding_of
 from uopc.onnx._values import as_tensor
 
@@ -25,6 +26,17 @@ _LAYOUT_KEEPERS = _IMAGE_READERS | frozenset(
     "Add Sub Mul Div Relu LeakyRelu PRelu Clip Sigmoid HardSigmoid HardSwish Tanh Erf Gelu Elu "
     "Mish BatchNormalization Concat Pad Identity Cast QuantizeLinear DequantizeLinear".split()
 )
+# Which input of each product is usually a weight.
+_WEIGHTS = {
+    "Conv": 1,
+    "MatMul": 1,
+    "Gemm": 1,
+    "MatMulInteger": 1,
+    "QLinearMatMul": 3,
+    "com.microsoft.MatMulIntegerToFloat": 1,
+    "com.microsoft.DynamicQuantizeMatMul": 1,
+    "com.microsoft.QGemm": 3,
+}
 _SMALLEST_PACKED = 1024  # elements
 
 
@@ -64,16 +76,22 @@ def _from_panels(panels: Tensor) -> Tensor:
 
 
 @functools.cache
-def _with_panels(function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_panels(function: Callable[..., Any], place: int) -> Callable[..., Any]:
     @functools.wraps(function)
-    def product(left: Tensor, panels: Tensor, *rest: Any, **attributes: Any) -> Any:
-        return function(left, _from_panels(panels), *rest, **attributes)
+    def product(*inputs: Any, column_sums: Tensor | None = None, **attributes: Any) -> Any:
+        matrix = _from_panels(inputs[place])
+        if column_sums is not None:
+            matrix = Summed(matrix)
+            matrix.column_sums = column_sums
+        return function(*inputs[:place], matrix, *inputs[place + 1 :], **attributes)
 
     return product
 
 
 def _channels_last(x: Tensor) -> Tensor:
-    return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2) if x.ndim == 4 else x
+    if x.ndim < 3:
+        return x
+    return x.permute(0, *range(2, x.ndim), 1).contiguous().permute(0, -1, *range(1, x.ndim - 1))
 
 
 def _convolve(
@@ -84,42 +102,42 @@ def _convolve(
     kernel_shape: list[int],
     group: int,
     auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (1, 1),
+    dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
-    strides: Sequence[int] = (1, 1),
+    strides: Sequence[int] = (),
 ) -> Tensor:
     """Conv with lanes along the channels. It has one group, or one for each channel."""
-    terms = panels.shape[1] // math.prod(kernel_shape)
-    if x.ndim != 4 or x.shape[1] != terms * group:
+    rank, terms = len(kernel_shape), panels.shape[1] // math.prod(kernel_shape)
+    if x.ndim != rank + 2 or x.shape[1] != terms * group:
         raise ValueError(f"filters for {terms * group} channels do not suit the shape {x.shape}")
-    left, right, top, bottom = padding_of(
-        x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations
-    )
-    windows = x.permute(0, 2, 3, 1).contiguous().pad((None, (top, bottom), (left, right), None))
+    padding = padding_of(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    axes, ones = range(1, rank + 1), [1] * rank
+    windows = x.permute(0, *range(2, x.ndim), 1).contiguous().pad((0, 0, *padding))
     if group == 1:  # or each of its many reads would be gated
         windows = windows.contiguous()
-    for axis, length, stride, dilation in zip(
-        (1, 2), kernel_shape, strides, dilations, strict=True
+    for axis, length, stride, gap in zip(
+        axes, kernel_shape, strides or ones, dilations or ones, strict=True
     ):
-        windows = windows.unfold(axis, (length - 1) * dilation + 1, stride)[..., ::dilation]
+        windows = windows.unfold(axis, (length - 1) * gap + 1, stride)[..., ::gap]
+    if group == 1:
+        windows = windows.permute(0, *axes, *range(-rank, 0), rank + 1).unsqueeze(rank + 1)
+    else:
+        windows = windows.unsqueeze(-1)
     filters = _from_panels(panels).T.unflatten(1, (*kernel_shape, terms))
-    windows = (
-        windows.permute(0, 1, 2, 4, 5, 3).unsqueeze(3) if group == 1 else windows.unsqueeze(-1)
-    )
-    y = (windows * filters).sum((-3, -2, -1))
-    return (y if bias is None else y + bias).permute(0, 3, 1, 2)
+    y = (windows * filters).sum(tuple(range(-rank - 1, 0)))
+    return (y if bias is None else y + bias).permute(0, -1, *axes)
 
 
 def _packed(node: Node, weight: Tensor) -> tuple[Node, Callable[[], Tensor], str] | None:
     """The node that reads its weight packed, what packs that, and a name for how."""
     attributes, is_float = node.attributes, weight.dtype is dtypes.float32
-    if node.kind == "Conv" and weight.ndim == 4 and is_float:
+    if node.kind == "Conv" and weight.ndim in (3, 4) and is_float:
         group = attributes.get("group", 1)
         is_odd = tuple(attributes.get("kernel_shape", weight.shape[2:])) != weight.shape[2:]
         if is_odd or (group != 1 and weight.shape[:2] != (group, 1)):
             return None
         attributes = attributes | {"kernel_shape": list(weight.shape[2:]), "group": group}
-        filters = weight.permute(2, 3, 1, 0).reshape(-1, len(weight))
+        filters = weight.permute(*range(2, weight.ndim), 1, 0).reshape(-1, len(weight))
         pack = (
             _in_panels
             if group == 1
@@ -130,18 +148,17 @@ def _packed(node: Node, weight: Tensor) -> tuple[Node, Callable[[], Tensor], str
             lambda: pack(filters),
             f"{group} groups",
         )
-    if weight.ndim != 2 or weight.numel() < _SMALLEST_PACKED:
+    if node.kind == "Conv" or weight.ndim != 2 or weight.numel() < _SMALLEST_PACKED:
         return None
-    is_turned = bool(attributes.get("transB"))
-    if node.kind == "MatMulInteger" and len(weight) % 4 == 0:
-        run = 4
-    elif node.kind in ("MatMul", "Gemm") and dtypes.is_float(weight.dtype):
-        run = 1
-    else:
-        return None
-    attributes = {name: value for name, value in attributes.items() if name != "transB"}
-    node = node._replace(function=_with_panels(node.function), attributes=attributes)
-    return node, lambda: _in_panels(weight.T if is_turned else weight, run), f"{run} {is_turned}"
+    attributes = dict(attributes)
+    matrix = weight.T if (is_turned := attributes.pop("transB", 0)) else weight
+    is_of_bytes = node.kind not in ("MatMul", "Gemm") and weight.dtype in dtypes.int8s
+    if is_of_bytes:
+        attributes["column_sums"] = matrix.sum(0, dtype=dtypes.int32).realize()
+    run = 4 if is_of_bytes and len(matrix) % 4 == 0 else 1
+    function = _with_panels(node.function, _WEIGHTS[node.kind])
+    node = node._replace(function=function, attributes=attributes)
+    return node, lambda: _in_panels(matrix, run), f"{run} {is_turned}"
 
 
 def _with_layouts(nodes: list[Node]) -> list[Node]:
@@ -174,17 +191,14 @@ def prepared(graph: Graph, variable: Container[str], device: str) -> Graph:
     for name in [*folded.outputs, *(name for node in folded.nodes for name in node.needs())]:
         uses[name] += 1
     for node in folded.nodes:
-        name = node.inputs[1] if len(node.inputs) > 1 else ""
-        is_weight = (
-            name in constants
-            and name not in variable
-            and node.kind in ("Conv", "MatMul", "Gemm", "MatMulInteger")
-        )
+        place = _WEIGHTS.get(node.kind, len(node.inputs))
+        name = node.inputs[place] if place < len(node.inputs) else ""
+        is_weight = name in constants and name not in variable
         if is_weight and (found := _packed(node, as_tensor(constants[name], device))):
             node, pack, how = found
             if (own := f"{name}\0{how}") not in constants:
                 constants[own] = pack()
-            node = node._replace(inputs=(node.inputs[0], own, *node.inputs[2:]))
+            node = node._replace(inputs=(*node.inputs[:place], own, *node.inputs[place + 1 :]))
             uses[name] -= 1
             if not uses[name]:  # so that a model is not in memory twice
                 del constants[name]

@@ -61,5 +61,5 @@ class InferenceSession:
         if unknown := [name for name in output_names or () if name not in names]:
             raise ValueError(f"the model has no output {unknown[0]!r}: it has {', '.join(names)}")
         inputs = self._model.checked(input_feed, self._device)
-        arrays: list[Any] = _arrays(self._programs.run(inputs, tuple(output_names or names)))
-        return arrays
+        results = self._programs.run(inputs)
+        return [_arrays(results[name]) for name in output_names or names]

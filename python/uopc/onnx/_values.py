@@ -13,25 +13,33 @@ import numpy as np
 import onnx
 
 from uopc import Tensor, UOp, dtypes
-from uopc.dtype import DType, to_dtype
+from uopc.dtype import _NAMED, DType, to_dtype
 
 Known = np.ndarray[Any, Any]
 Ints = list[Any]  # integers, and perhaps expressions of Variables
 
-_MOST_KNOWN_INTEGERS, _MOST_KNOWN_FLOATS = 256, 8
+_MOST_KNOWN_INTEGERS, _MOST_KNOWN_FLOATS, _MOST_KNOWN_ZERO_POINTS = 256, 8, 8192
+
+
+_TYPE_NAMES = {number: name for name, number in onnx.TensorProto.DataType.items()}
+_DTYPES = {
+    number: dtype
+    for number in _TYPE_NAMES.keys() - {onnx.TensorProto.UNDEFINED}
+    if (dtype := _NAMED.get(onnx.helper.tensor_dtype_to_np_dtype(number).name))
+}
 
 
 def dtype_of(element_type: int) -> DType:
     """For a TensorProto.DataType. Raises TypeError if no Tensor has such elements."""
-    try:
-        return to_dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
-    except (KeyError, TypeError, ValueError):
-        names = {number: name for name, number in onnx.TensorProto.DataType.items()}
-        raise TypeError(f"the element type {names.get(element_type, element_type)}") from None
+    if element_type not in _DTYPES:
+        raise TypeError(f"the element type {_TYPE_NAMES.get(element_type, element_type)}")
+    return _DTYPES[element_type]
 
 
 def is_small(dtype: np.dtype[Any], size: int) -> bool:
     """Whether such a constant is kept as a Known."""
+    if dtype.kind in "iu" and dtype.itemsize == 1:
+        return size <= _MOST_KNOWN_ZERO_POINTS
     return size <= (_MOST_KNOWN_INTEGERS if dtype.kind in "biuO" else _MOST_KNOWN_FLOATS)
 
 

@@ -73,12 +73,23 @@ static bool is_transposed(const Survey *survey, const Access *access, size_t lan
          survey->lengths[summed] >= survey->processor->transposed_steps;
 }
 
+// Whether the tile's columns are whole rows of it, so that it is as good as packed.
+static bool is_in_panels(const Survey *survey, const Tile *tile, const Access *access) {
+  size_t column = tile->axes[COLUMN];
+  return !access->gated &&
+         survey_stride(survey, access, innermost_of(access->axes & survey->reduced)) ==
+             survey->lengths[column] &&
+         survey->lengths[column] <= tile->copies[COLUMN] * survey_lanes(survey, column);
+}
+
 // A panel that is read in place crosses many pages and few cache sets.
 static double scattering(const Survey *survey, const Tile *tile, const Access *access) {
   double bytes = access->bytes *
                  survey_extent(survey, access->axes & (pair_of(tile, COLUMN) | survey->reduced));
   const Processor *cpu = survey->processor;
-  if (tile->has_summed_lanes || bytes <= cpu->first_level_bytes) return 1;
+  if (tile->has_summed_lanes || bytes <= cpu->first_level_bytes ||
+      is_in_panels(survey, tile, access))
+    return 1;
   return bytes <= (double)survey->kernel->target->cache_bytes / 2 ? cpu->cycles.scattered
                                                                   : cpu->cycles.far_scattered;
 }

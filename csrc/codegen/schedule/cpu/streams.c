@@ -1,19 +1,26 @@
-// A product that reads a matrix only once waits for memory, so it asks for that matrix early.
+// A product that reads a matrix only a few times waits for memory, so it asks for that matrix
+// early.
 #include "codegen/schedule/cpu/heuristics.h"
 
-enum { MOST_AHEAD = 8 }; // times the usual distance
+enum {
+  MOST_AHEAD = 8,  // times the usual distance
+  FEW_PASSES = 48, // over a panel, beside which the first one's wait is small
+};
 
-// The elements that one iteration of the outputs reads at each step of the sum, or 0 if another
-// iteration reads them too.
+// The elements that one iteration of the outputs reads at each step of the sum, or 0 if too many
+// others read them too.
 static double own_elements(const Survey *survey, const Access *access) {
-  double elements = 1;
+  double elements = 1, passes = 1;
+  bool has_lanes = false;
   for (size_t a = 0; a < survey->kernel->output_count; a++) {
+    const Axis *axis = survey_axis(survey, a);
     if (access->axes & axis_bit(a))
-      elements *= (double)survey_axis(survey, a)->step;
-    else if (iterations_of(survey, a) > 1)
-      return 0;
+      elements *= (double)axis->step;
+    else
+      passes *= (double)iterations_of(survey, a);
+    has_lanes |= access->contiguous & axis_bit(a) && axis_part(axis, PART_VECTOR);
   }
-  return elements;
+  return passes <= (has_lanes && !kernel_packs(survey->kernel) ? FEW_PASSES : 1) ? elements : 0;
 }
 
 // How far ahead the next iteration's part of this memory is. It is 0 if little is read, or a strip

@@ -14,6 +14,12 @@ from uopc.onnx._ops.quantization import quantize_dynamically, saturated, spread,
 from uopc.onnx._table import op
 
 
+class Summed(Tensor):
+    """A constant matrix, the sums of whose columns are known."""
+
+    column_sums: Tensor
+
+
 def _of_rows(parameter: Tensor) -> Tensor:
     return parameter.unsqueeze(-1) if parameter.ndim == 1 and len(parameter) > 1 else parameter
 
@@ -29,13 +35,15 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None)
         return matmul_integer(a, b.unsqueeze(-1), a_zero, b_zero).squeeze(-1)
     if a.ndim == 1:
         return matmul_integer(a.unsqueeze(0), b, a_zero, b_zero).squeeze(-2)
+    sums = b.column_sums if isinstance(b, Summed) else b.sum(-2, keepdim=True, dtype=dtypes.int32)
     a, b = a.int(), b.int()
     y = a.dot(b, dtypes.int32)
     if (b_zero := zero_point(b_zero, b)) is not None:
         y = y - a.sum(-1, keepdim=True, dtype=dtypes.int32) * b_zero.int()
     if (a_zero := zero_point(a_zero, a)) is not None:
-        columns = b if b_zero is None else b - b_zero.int()
-        y = y - _of_rows(a_zero).int() * columns.sum(-2, keepdim=True, dtype=dtypes.int32)
+        if b_zero is not None:
+            sums = sums - b_zero.int() * b.shape[-2]
+        y = y - _of_rows(a_zero).int() * sums
     return y
 
 
