@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import onnx.inliner
 
@@ -21,7 +22,7 @@ def _standard_ops(graph: onnx.GraphProto) -> Iterator[str]:
 
 
 def _has_body(kind: str) -> bool:
-    schema = onnx.defs.get_schema(kind) if onnx.defs.has(kind) else None
+    schema: Any = onnx.defs.get_schema(kind) if onnx.defs.has(kind) else None
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 

@@ -42,9 +42,15 @@ def _unpadded(mask: Tensor, k: Tensor) -> Tensor:
 
 
 def _masks(
-    q: Tensor, k: Tensor, padding: Tensor | None, bias: Tensor | None, is_causal: int, filler: float
+    q: Tensor,
+    k: Tensor,
+    past: Tensor | None,
+    padding: Tensor | None,
+    bias: Tensor | None,
+    is_causal: int,
+    filler: float,
 ) -> list[Tensor]:
-    masks = window(q, k, k.shape[2] - q.shape[2], -1, 0 if is_causal else -1)
+    masks = window(q, k, 0 if past is None else past.shape[-2], -1, 0 if is_causal else -1)
     if padding is not None:
         masks.append(_unpadded(padding, k).where(0.0, filler).cast(q.dtype))
     return masks if bias is None else [*masks, bias]
@@ -66,7 +72,7 @@ def _self_attention(
     q, k, v = (as_heads(part, heads) for part in parts)
     if past is not None:
         k, v = after(past[0], k), after(past[1], v)
-    y = merged(attend(q, k, v, _masks(q, k, mask, bias, is_causal, filler), scale or None))
+    y = merged(attend(q, k, v, _masks(q, k, past, mask, bias, is_causal, filler), scale or None))
     return (y, k.stack(v)) if outputs > 1 else (y,)
 
 
@@ -145,7 +151,7 @@ def multi_head_attention(
             key, value = key + bias[width : 2 * width], value + bias[2 * width :]
     q = as_heads(query, num_heads)
     k, v = after(past_key, as_heads(key, num_heads)), after(past_value, as_heads(value, num_heads))
-    masks = _masks(q, k, mask, attention_bias, unidirectional, mask_filter_value)
+    masks = _masks(q, k, past_key, mask, attention_bias, unidirectional, mask_filter_value)
     return merged(attend(q, k, v, masks, scale or None)), k, v
 
 

@@ -41,7 +41,8 @@ op("com.microsoft.QLinearMul")(_binary(Tensor.mul))
 
 
 def _unary(function: Callable[[Tensor], Tensor], inputs: Sequence[Any]) -> Tensor:
-    x, x_scale, x_zero, scale, zero = (*inputs, None)[:5]
+    x, x_scale, x_zero, scale = inputs[:4]
+    zero = inputs[4] if len(inputs) > 4 else None
     return _codes(function(dequantize(x, x_scale, x_zero)), scale, zero, x)
 
 

@@ -102,7 +102,7 @@ def _layer(
 
 
 def _both_biases(b: Tensor | None) -> Tensor | None:
-    return None if b is None else Tensor.add(*b.chunk(2, 1))
+    return None if b is None else b.chunk(2, 1)[0] + b.chunk(2, 1)[1]
 
 
 @op("RNN", check=_check)
