@@ -26,13 +26,13 @@ class OnnxRunner:
         self.device, self.graph_outputs = Device.DEFAULT, model.graph.outputs
         self.graph_inputs = {x.name: model.described[x.name] for x in model.inputs}
         self.graph_values: dict[str, Tensor] = {}
-        for name, value in list(model.graph.constants.items()):
-            if dtypes.is_float((weight := as_tensor(value, self.device)).dtype):
+        settings = {name for node in model.graph.nodes for name in node.read_inputs()}
+        for name in sorted(model.weights.intersection(model.graph.constants) - settings):
+            weight = as_tensor(value := model.graph.constants[name], self.device)
+            if weight.ndim and dtypes.is_float(weight.dtype):
                 self.graph_values[name] = weight if weight is value else weight.clone().realize()
                 del model.graph.constants[name]
-        self._run = lambda inputs, weights, device: Pass(device).outputs(
-            model.graph, weights | model.checked(inputs, device)
-        )
+        self._model = model
 
     def to(self, device: str | None) -> OnnxRunner:
         """Moves the model, and returns it."""
@@ -43,4 +43,5 @@ class OnnxRunner:
 
     def __call__(self, inputs: Mapping[str, Any], debug: int = 0) -> dict[str, Tensor]:
         """The outputs by name. `debug` is accepted, and changes nothing: see `uopc.profile`."""
-        return self._run(inputs, self.graph_values, self.device)
+        given = self.graph_values | self._model.checked(inputs, self.device)
+        return Pass(self.device).outputs(self._model.graph, given)

@@ -26,11 +26,15 @@ class Node(NamedTuple):
     inputs: tuple[str, ...]  # "" for one that is left out
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
+    captured: tuple[str, ...] = ()  # by its own graphs
 
-    def needs(self) -> list[str]:
-        """Its inputs, and what its own graphs take from outside."""
-        graphs = (value for value in self.attributes.values() if isinstance(value, Graph))
-        return [*filter(None, self.inputs), *(name for graph in graphs for name in graph.captured)]
+    def needs(self) -> tuple[str, ...]:
+        return (*filter(None, self.inputs), *self.captured)
+
+    def read_inputs(self) -> list[str]:
+        """Those that it needs on the host."""
+        pairs = zip(self.inputs, signature_of(self.function).kinds, strict=False)
+        return [name for name, kind in pairs if name and kind not in ("Tensor", "Any")]
 
 
 class Graph:
@@ -47,11 +51,11 @@ class Graph:
             if needed.isdisjoint(node.outputs):
                 continue
             self.nodes.append(node)
-            self.last_uses.append([*{*node.needs(), *node.outputs} - needed])
-            needed.update(node.needs())
+            self.last_uses.append([*{*(needs := node.needs()), *node.outputs} - needed])
+            needed.update(needs)
         self.nodes.reverse()
         self.last_uses.reverse()
-        self.constants = {name: value for name, value in constants.items() if name in needed}
+        self.constants = {name: constants[name] for name in sorted(constants.keys() & needed)}
         self.captured = needed.difference(inputs, constants, *(node.outputs for node in self.nodes))
 
 
@@ -120,7 +124,12 @@ class Loader:
             reasons.append(reason)
         self.unsupported.update(f"{kind} with {reason}" for reason in reasons)
         attributes = {name: context[name] for name in signature.keywords & {*context}} | attributes
-        return Node(kind, proto.name, function, tuple(inputs), tuple(proto.output), attributes)
+        captured = (
+            name for x in attributes.values() if isinstance(x, Graph) for name in x.captured
+        )
+        return Node(
+            kind, proto.name, function, (*inputs,), (*proto.output,), attributes, (*captured,)
+        )
 
     def graph(self, proto: onnx.GraphProto, is_outermost: bool = False) -> Graph:
         if proto.sparse_initializer:
@@ -132,7 +141,16 @@ class Loader:
                 constants[each.name] = self.file.widened(each, is_outermost)
             else:
                 constants[each.name] = self._constant(each, is_outermost)
-        nodes = [node for node in map(self._node, proto.node) if node]
+        nodes = []
+        for each in proto.node:  # often half of them are constants
+            if (
+                each.op_type == "Constant"
+                and [x.name for x in each.attribute] == ["value"]
+                and each.output
+            ):
+                constants[each.output[0]] = self._constant(each.attribute[0].t)
+            elif node := self._node(each):
+                nodes.append(node)
         inputs = [each.name for each in proto.input]
         return Graph(
             inputs, [each.name for each in proto.output], constants, _ordered(nodes, set())

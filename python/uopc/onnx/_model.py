@@ -17,7 +17,7 @@ class Model:
         file = ModelFile(source)
         file.model = inlined(file.model)
         self.graph, proto = load(file), file.model.graph
-        weights = {each.name for each in proto.initializer}
+        self.weights = weights = {each.name for each in proto.initializer}
         # Before version 4 every weight had to be listed among the inputs.
         inputs = [x for x in proto.input if file.model.ir_version >= 4 or x.name not in weights]
         self.defaults = frozenset(x.name for x in inputs) & weights

@@ -11,7 +11,6 @@ import numpy as np
 from uopc import Tensor, TinyJit
 from uopc.onnx._graph import Graph, Node, Pass
 from uopc.onnx._packing import is_pure
-from uopc.onnx._table import signature_of
 
 _MOST_SHAPES = 64  # that a stage keeps recordings for
 _SIZE_READERS = "Shape", "Size"
@@ -24,16 +23,6 @@ def _decided_by_shapes(nodes: Sequence[Node], given: Iterable[str]) -> frozenset
         if node.kind in _SIZE_READERS or (fixed.issuperset(node.needs()) and is_pure(node)):
             fixed.update(node.outputs)
     return frozenset(fixed)
-
-
-def _reads_data(node: Node, fixed: frozenset[str]) -> bool:
-    kinds = signature_of(node.function).kinds
-    read = (
-        name
-        for name, kind in zip(node.inputs, kinds, strict=False)
-        if kind not in ("Tensor", "Any")
-    )
-    return node.kind in _SHAPED_BY_DATA or not fixed.issuperset(filter(None, read))
 
 
 class _Remembering(Pass):
@@ -118,11 +107,11 @@ class Stage:
 
 
 def stages_of(graph: Graph, variable: frozenset[str], device: str) -> list[Stage]:
-    """Each node that reads data is a stage of its own. `variable` constants may be replaced."""
+    """Nodes that read data get stages of their own. `variable` constants may be replaced."""
     fixed = _decided_by_shapes(graph.nodes, graph.constants.keys() - variable)
     groups: list[tuple[bool, list[Node]]] = []
     for node in graph.nodes:
-        is_replayed = not _reads_data(node, fixed)
+        is_replayed = node.kind not in _SHAPED_BY_DATA and fixed.issuperset(node.read_inputs())
         if not groups or groups[-1][0] != is_replayed:
             groups.append((is_replayed, []))
         groups[-1][1].append(node)

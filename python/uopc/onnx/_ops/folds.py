@@ -13,14 +13,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
 
 from uopc import UOp
 from uopc._core import in_standard_float_mode
 from uopc._tensor.base import least, most
 from uopc.onnx._ops import shapes
 from uopc.onnx._table import FOLDS
-from uopc.onnx._values import Known, is_small, sizes
+from uopc.onnx._values import Known, dtype_of, is_small, sizes
 from uopc.ops import smax, smin
 
 _EXPRESSIBLE = range(-(2**31), 2**31)
@@ -104,11 +103,11 @@ def _exactly(function: Callable[..., Any], *inputs: Known) -> Any:
 
 @_fold("Cast")
 def _cast(data: Known, to: int, **_: Any) -> Any:
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    if (wanted := dtype_of(to)).fmt is None:
+        raise TypeError("NumPy has no such type")
+    dtype = np.dtype(wanted.fmt)
     if dtype == data.dtype or (data.dtype == object and dtype == np.int64):
         return data
-    if not _is_native(dtype):
-        raise TypeError("NumPy has no such type")
     result = _exactly(lambda x: x.astype(dtype), data)
     if data.dtype.kind == "f" and dtype.kind in "iu" and (result != np.trunc(data)).any():
         raise OverflowError("a kernel would saturate")
