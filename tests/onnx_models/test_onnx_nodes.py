@@ -52,8 +52,8 @@ def assert_alike(found, wanted, case):
             return None
         if "float" not in wanted.dtype.name:
             return np.testing.assert_array_equal(found, wanted)
-        # The expected values were rounded after each step, and bfloat16 has only 8 bits.
-        rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
+        # Expected values of 16 bits were rounded after each step, so two last places may differ.
+        rtol = max(case.rtol, {"bfloat16": 2**-6, "float16": 2**-9}.get(wanted.dtype.name, 0))
         np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol, case.atol)
 
 
