@@ -92,6 +92,9 @@ def test_weights_in_blocks(r, bits):
     zeros = r.pick(None, r.codes("uint8", 24, -(-3 * bits // 8)))
     rest = b, scales, zeros, None, r.floats(24)
     compare(MS + "MatMulNBits", r.floats(2, 3, terms), *rest, K=terms, N=24, **options)
+    if bits == 4:
+        rest = b, scales, r.floats(24, 3) + 8, r.pick(None, r.integers(0, 3, 96))
+        compare(MS + "MatMulNBits", r.floats(3, 96), *rest, K=96, N=24, **options)
     indices = r.integers(-24, 24, 2, 5)
     compare(MS + "GatherBlockQuantized", b.reshape(24, -1), indices, scales, zeros, **options)
 

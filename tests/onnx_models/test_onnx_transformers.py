@@ -2,7 +2,11 @@
 
 import numpy as np
 import pytest
-from one_node import Random, compare
+from one_node import Random, compare, helper, model, onnx
+from replays import Counted
+
+from uopc.onnx import InferenceSession
+from uopc.onnx._ops.fused_attention import group_query_attention
 
 MS = "com.microsoft."
 
@@ -77,6 +81,34 @@ def test_group_query_attention(r, batch, new, past):
     compare(
         MS + "GroupQueryAttention", *inputs, outputs="ykv", num_heads=4, kv_num_heads=2, **options
     )
+
+
+def test_decoding_with_a_growing_cache_replays():
+    r, options = Random(0), {"num_heads": 2, "kv_num_heads": 1, "domain": "com.microsoft"}
+    nodes = [
+        helper.make_node("Shape", ["m"], ["s"], start=1),
+        helper.make_node("Squeeze", ["s"], ["n"]),
+        helper.make_node("Cast", ["n"], ["t"], to=onnx.TensorProto.INT32),
+        helper.make_node("GroupQueryAttention", ["x", "", "", *"KVlt"], [*"ykv"], **options),
+    ]
+
+    def feed(past):
+        k, v = r.floats(2, 1, 1, past, 16)
+        lengths = {"l": np.int32([past]), "m": np.ones((1, past + 1), int)}
+        return {"x": r.floats(1, 1, 64), "K": k, "V": v} | lengths
+
+    data = onnx.load_from_string(model(nodes, feed(1), "ykv"))
+    for value, like in zip(data.graph.input, feed(3).values(), strict=True):
+        for size in like.shape:
+            name = {3: "past", 4: "total"}.get(size)
+            value.type.tensor_type.shape.dim.add(dim_param=name, dim_value=None if name else size)
+    session = InferenceSession(data.SerializeToString())
+    counted = Counted(lambda _: session.run, group_query_attention)
+    for given in map(feed, range(2, 14)):
+        wanted = InferenceSession(data.SerializeToString()).run(None, given)
+        for pair in zip(counted(None, given), wanted, strict=True):
+            np.testing.assert_allclose(*pair, atol=1e-5)
+    assert counted.runs <= 4
 
 
 def test_rotary_embedding(r):

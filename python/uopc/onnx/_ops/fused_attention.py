@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from uopc import Tensor
+from uopc._core import tensor_as_value
+from uopc._tensor.base import smaller
 from uopc.onnx._ops.attention import (
     after,
     as_heads,
@@ -18,6 +21,7 @@ from uopc.onnx._ops.attention import (
 )
 from uopc.onnx._ops.byte_products import matmul_to_float
 from uopc.onnx._table import Check, one_of, op
+from uopc.onnx._values import Known
 
 
 def _only(outputs: int, **values: Any) -> Check:
@@ -155,6 +159,14 @@ def multi_head_attention(
     return merged(attend(q, k, v, masks, scale or None)), k, v
 
 
+def _size(value: Any, read: Callable[[], Known]) -> Any:
+    """An expression of Variables that was cast to int32 is a Tensor, but need not be read."""
+    if isinstance(value, Tensor):
+        with contextlib.suppress(ValueError):
+            return tensor_as_value(value.uop).ssimplify()
+    return read().item()
+
+
 def _cached(past: Tensor | None, new: Tensor, start: Tensor, length: Any) -> Tensor:
     """Each sequence's new rows follow the first `start` of its old ones, and zeros follow those."""
     row = Tensor.arange(length, device=new.device).unsqueeze(1) - start
@@ -174,7 +186,7 @@ def group_query_attention(
     past_key: Tensor | None,
     past_value: Tensor | None,
     last_positions: Tensor,
-    total: int,
+    total: Any,
     cos: Tensor | None = None,
     sin: Tensor | None = None,
     position_ids: Tensor | None = None,
@@ -193,6 +205,7 @@ def group_query_attention(
     smooth_softmax: int = 0,
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
+    read: Callable[[int], Known],
 ) -> tuple[Tensor, Tensor, Tensor]:
     if key is None or value is None:
         counts = [num_heads, kv_num_heads, kv_num_heads]
@@ -206,7 +219,8 @@ def group_query_attention(
             raise ValueError("do_rotary needs the tables of cosines and sines")
         places = start.reshape(-1, 1) + positions(q) if position_ids is None else position_ids
         q, k = (rotated(x, cos[places], sin[places], rotary_interleaved) for x in (q, k))
-    capacity = total if past_key is None else max(total, past_key.shape[2])
+    total = _size(total, lambda: read(6))
+    capacity = total if past_key is None else -smaller(-total, -past_key.shape[2])
     k, v = _cached(past_key, k, start, capacity), _cached(past_value, v, start, capacity)
     masks = [*window(q, k, start, local_window_size - 1, 0), positions(k) < lengths]
     if attention_bias is not None:
