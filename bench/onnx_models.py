@@ -7,7 +7,6 @@ into the folder that UOPC_BENCH_MODELS names, or else ~/.cache/uopc-bench.
 from __future__ import annotations
 
 import importlib
-import itertools
 import os
 import shutil
 import time
@@ -113,7 +112,7 @@ def opener(side: str, name: str) -> Callable[[], Any]:
 
 def steady(side: str, name: str, sizes: list[int]) -> Run:
     session, feeds = opener(side, name)(), [*map(MODELS[name][1], sizes)]
-    for feed in itertools.chain(feeds, feeds):
+    for feed in 3 * feeds:
         session.run(None, feed)
     return lambda: [session.run(None, feed)[0] for feed in feeds]
 

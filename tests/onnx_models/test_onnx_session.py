@@ -79,7 +79,7 @@ def test_a_shape_that_passes_through_floats():
         node("Slice", ["x", "start", "end"], ["y"]),
     ]
     session = session_of(nodes, {"x": ["n"]}, {"start": [0]})
-    for length in 9, 9, 9, 17, 30, 17, 17, 9:
+    for length in 9, 9, 9, 9, 17, 30, 17, 17, 9:
         x = normal(length)
         assert_array_equal(session.run(None, {"x": x})[0], x[: int(length**0.5)])
     assert [each.why_not_replayed for each in session._programs._stages[0].programs.values()][

@@ -92,15 +92,22 @@ class Stage:
 
         def run(inputs: dict[str, Any]) -> list[Any]:
             values = {name: thawed(value) for name, value in inputs.items()}
-            return [*map(_frozen, _Remembering(device, fixed, known).run(graph, values))]
+            results = _Remembering(device, fixed, known).run(graph, values)
+            if tensors := [result for result in results if isinstance(result, Tensor)]:
+                Tensor.realize(*tensors)  # as a replay would, so that both have the same kernels
+            return [*map(_frozen, results)]
 
-        return TinyJit(run) if self._is_replayed else run
+        return run
 
     def __call__(self, values: Mapping[str, Any]) -> dict[str, Any]:
         inputs = {name: values[name] for name in self.graph.inputs if name in values}
         key = tuple(inputs), shapes_of([*inputs.values()])
         with self._lock:
-            program = self.programs[key] = self.programs.pop(key, None) or self._program(inputs)
+            if (program := self.programs.pop(key, None)) is None:
+                program = self._program(inputs)
+            elif self._is_replayed and not isinstance(program, TinyJit):
+                program = TinyJit(program)  # which is slower at first, and most shapes come once
+            self.programs[key] = program
             if len(self.programs) > _MOST_SHAPES:
                 del self.programs[next(iter(self.programs))]
         return dict(zip(self.graph.outputs, program(inputs), strict=True))
