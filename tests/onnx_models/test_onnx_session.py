@@ -82,9 +82,7 @@ def test_a_shape_that_passes_through_floats():
     for length in 9, 9, 9, 9, 17, 30, 17, 17, 9:
         x = normal(length)
         assert_array_equal(session.run(None, {"x": x})[0], x[: int(length**0.5)])
-    assert [each.why_not_replayed for each in session._programs._stages[0].programs.values()][
-        -1
-    ] is None
+    assert [*session._programs._stages[0].programs.values()][-1].why_not_replayed is None
 
 
 def test_a_shape_that_the_data_decide_is_not_remembered():

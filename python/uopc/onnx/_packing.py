@@ -167,7 +167,7 @@ def _with_layouts(nodes: list[Node]) -> list[Node]:
     for node in nodes:
         for name in node.inputs[:1]:
             readers[name].append(node)
-    laid_out, turned = [], set()
+    laid_out, turned = [], set[str]()
     for node in nodes:
         laid_out.append(node)
         name = node.outputs[0]
