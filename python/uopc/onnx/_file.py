@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from uopc import Device, Tensor
+from uopc._tensor.files import FileDevice
 from uopc.nn._bytes import Source, bytes_of, mapped, part, reading, tensor_of
 from uopc.onnx._values import as_tensor, dtype_of, is_small, unpacked
 
@@ -55,6 +56,7 @@ class ModelFile:
     def __init__(self, source: Source | bytes):
         self._path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
         self.model, self._left = onnx.ModelProto(), dict[str, tuple[int, int]]()
+        self.mapped: dict[int, FileDevice] = {}
         self._externals: dict[Path, Tensor] = {}
         given = (
             Tensor.from_dlpack(np.frombuffer(source, np.uint8))
@@ -121,5 +123,8 @@ class ModelFile:
             array = onnx.numpy_helper.to_array(tensor)
             return array if is_small(array.dtype, array.size) else Tensor(array)
         value = mapped(file, part(bytes_of(file), start, length, tensor.name), dtype, tensor.dims)
+        if isinstance(device := file.device, FileDevice):
+            device.release()  # in case it was unaligned, and so was copied
+            self.mapped[id(device)] = device
         kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         return np.array(value) if is_small(kind, value.numel()) else value

@@ -17,6 +17,7 @@ class Model:
         file = ModelFile(source)
         file.model = inlined(file.model)
         self.graph, proto = load(file), file.model.graph
+        self._mapped = list(file.mapped.values())
         self.weights = weights = {each.name for each in proto.initializer}
         # Before version 4 every weight had to be listed among the inputs.
         inputs = [x for x in proto.input if file.model.ir_version >= 4 or x.name not in weights]
@@ -27,6 +28,11 @@ class Model:
             self.outputs = [*map(node_arg, proto.output)]
         except TypeError as error:
             raise NotImplementedError(f"the model has what is not supported: {error}") from None
+
+    def release(self) -> None:
+        """Lets the pages of its files that have been read leave the process."""
+        for file in self._mapped:
+            file.release()
 
     def checked(self, inputs: Mapping[str, Any], device: str) -> dict[str, Any]:
         return checked_inputs(inputs, self.described, self.defaults, device)

@@ -10,6 +10,7 @@ from typing import Any
 
 from uopc import Device, Tensor, dtypes
 from uopc.onnx._graph import Graph, Node, Pass
+from uopc.onnx._model import Model
 from uopc.onnx._ops.byte_products import Summed
 from uopc.onnx._ops.convolutions import padding_of
 from uopc.onnx._values import as_tensor
@@ -181,8 +182,9 @@ def _with_layouts(nodes: list[Node]) -> list[Node]:
     return laid_out
 
 
-def prepared(graph: Graph, variable: Container[str], device: str) -> Graph:
-    """The same graph, given that only the `variable` constants may be replaced. Empties `graph`."""
+def prepared(model: Model, device: str) -> Graph:
+    """Its graph, given that only the weights that are inputs may be replaced. Takes the weights."""
+    graph, variable = model.graph, model.defaults
     folded = _folded(graph, variable, device)
     graph.constants.clear()
     constants, nodes, uses = folded.constants, [], defaultdict[str, int](int)
@@ -198,6 +200,7 @@ def prepared(graph: Graph, variable: Container[str], device: str) -> Graph:
             node, pack, how = found
             if (own := f"{name}\0{how}") not in constants:
                 constants[own] = pack()
+                model.release()
             node = node._replace(inputs=(*node.inputs[:place], own, *node.inputs[place + 1 :]))
             uses[name] -= 1
             if not uses[name]:  # so that a model is not in memory twice

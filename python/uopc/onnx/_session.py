@@ -38,7 +38,7 @@ class InferenceSession:
         provider_options: object = None,
     ):
         self._model, self._device = Model(path_or_bytes), Device.DEFAULT
-        graph = prepared(self._model.graph, self._model.defaults, self._device)
+        graph = prepared(self._model, self._device)
         self._programs = Programs(graph, self._model, self._device)
 
     def get_inputs(self) -> list[NodeArg]:
