@@ -118,3 +118,24 @@ def test_quantising_to_four_bits_is_refused():
     constants = {"s": np.float32(1), "z": np.zeros((), ml_dtypes.int4)}
     with pytest.raises(NotImplementedError, match="QuantizeLinear with integers of 2 or 4 bits"):
         InferenceSession(model(nodes, {"x": np.ones(3, np.float32)}, "y", constants))
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+def test_dynamically_quantized_lstm(r, direction):
+    count, dtype = 1 + (direction == "bidirectional"), r.pick("int8", "uint8")
+    each = r.pick((count,), (count, 32))
+    w, state = r.codes(dtype, count, 6, 32), r.codes(dtype, count, 8, 32)
+    zero = np.full(each, 0 if dtype == "int8" else 120, dtype)
+    inputs = (
+        r.floats(5, 1, 6),
+        w,
+        state,
+        r.floats(count, 64),
+        None,
+        r.floats(count, 1, 8),
+        None,
+        None,
+    )
+    steps = r.scales(*each) / 4, zero, r.scales(*each) / 4, zero
+    options = {"direction": direction, "hidden_size": 8}
+    compare(MS + "DynamicQuantizeLSTM", *inputs, *steps, outputs="yhc", tolerance=2e-3, **options)

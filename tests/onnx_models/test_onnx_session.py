@@ -289,3 +289,19 @@ def test_the_command(external):
     assert "output y float32 (7, 96)" in printed and "100%" in printed
     failed = run(external, "rows=7")
     assert failed.returncode == 1 and failed.stderr == "no input has a size named 'rows'\n"
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_margins_that_vary(mode):
+    nodes = [node("Shape", ["like"], ["pads"]), node("Pad", ["x", "pads"], ["y"], mode=mode)]
+    session = session_of(nodes, {"x": ["n"], "like": ["before", "after"]})
+    for n, *pads in [(5, 1, 2), (6, 2, 1), (4, 3, 3), (7, 1, 1), (3, 9, 4), (1, 2, 2), (4, 0, 1)]:
+        x = normal(n)
+        assert_array_equal(
+            session.run(None, {"x": x, "like": normal(*pads)})[0], np.pad(x, pads, mode)
+        )
+
+
+def test_the_mean_of_nothing_is_nan():
+    session = session_of([node("ReduceMean", ["x"], ["y"])], {"x": ["n"]})
+    assert np.isnan(session.run(None, {"x": normal(0)})[0]).all()

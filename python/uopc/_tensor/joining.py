@@ -74,6 +74,8 @@ class Joining(TensorBase):
         return padded.shrink([(a[0] - p[0], size + p[1] - a[1]) for p, a, size in spans])
 
     def _extended(self: T, axis: int, before: int, after: int, mode: str) -> T:
+        if isinstance(before, UOp) or isinstance(after, UOp):
+            raise TensorError(f"the amounts to {mode} pad by must be plain integers")
         if mode == "circular" and min(before, after) < 0:
             kept = self._narrow(axis, max(-before, 0), self.shape[axis] + min(after, 0))
             return kept._extended(axis, max(before, 0), max(after, 0), mode)

@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from uopc import Tensor, scan
+from uopc.onnx._ops.byte_products import matmul_dynamically
 from uopc.onnx._table import op
 
 Activation = Callable[[Tensor], Tensor]
 # From the states and a projected input to the next states, of which the first is the output.
 Cell = Callable[[list[Tensor], Tensor], list[Tensor]]
+# From the number of a direction and some values to their product with its weights.
+Product = Callable[[int, Tensor], Tensor]
 
 # Each with the defaults of its alpha and beta, if it has those.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -86,15 +89,17 @@ def _layer(
     initial: list[Tensor | None],
     direction: str,
     layout: int,
+    product: Product | None = None,
 ) -> tuple[Tensor, ...]:
-    """`cell_of` is given the number of a direction."""
+    """`cell_of` is given the number of a direction. `product` replaces that of `x` and `w`."""
     if (x.ndim, w.ndim, r.ndim) != (3, 3, 3) or len(w) != len(_REVERSALS[direction]):
         raise ValueError(f"{x.shape}, {w.shape} and {r.shape} do not fit a {direction} layer")
     x, sweeps = x.transpose(0, 1) if layout else x, []
     zeros = Tensor.zeros(x.shape[1], r.shape[2], dtype=x.dtype, device=x.device)
     for d, is_reversed in enumerate(_REVERSALS[direction]):
         states = [zeros if s is None else s[:, d] if layout else s[d] for s in initial]
-        xs = x.linear(w[d].T, None if bias is None else bias[d])
+        xs = product(d, x) if product else x @ w[d].T
+        xs = xs if bias is None else xs + bias[d]
         sweeps.append(_sweep(cell_of(d), states, xs, lengths, is_reversed))
     ys, *last = zip(*sweeps, strict=True)
     y = Tensor.stack(*ys, dim=1)
@@ -169,6 +174,34 @@ def gru(
     return _layer(cell_of, x, w, r, input_bias, lengths, [h], direction, layout)
 
 
+def _lstm_cells(
+    product: Product,
+    functions: list[Activation],
+    peepholes: Tensor | None,
+    clip: float | None,
+    input_forget: int,
+) -> Callable[[int], Cell]:
+    def cell_of(d: int) -> Cell:
+        f, g, squashed = functions[3 * d : 3 * d + 3]
+
+        def cell(states: list[Tensor], x: Tensor) -> list[Tensor]:
+            h, c = states
+            parts = (x + product(d, h)).chunk(4, 1)  # input, output and forget gates, and the news
+
+            def gate(i: int, c: Tensor) -> Tensor:
+                y = parts[i] if peepholes is None else parts[i] + peepholes[d].chunk(3)[i] * c
+                return f(_clipped(y, clip))
+
+            taken = gate(0, c)
+            kept = 1 - taken if input_forget else gate(2, c)
+            c = kept * c + taken * g(_clipped(parts[3], clip))
+            return [gate(1, c) * squashed(c), c]
+
+        return cell
+
+    return cell_of
+
+
 @op("LSTM", check=_check)
 def lstm(
     x: Tensor,
@@ -190,23 +223,39 @@ def lstm(
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
     functions = _activations(activations, activation_alpha, activation_beta)
-
-    def cell_of(d: int) -> Cell:
-        f, g, squashed = functions[3 * d : 3 * d + 3]
-
-        def cell(states: list[Tensor], x: Tensor) -> list[Tensor]:
-            h, c = states
-            parts = (x + h @ r[d].T).chunk(4, 1)  # input, output and forget gates, and the news
-
-            def gate(i: int, c: Tensor) -> Tensor:
-                y = parts[i] if peepholes is None else parts[i] + peepholes[d].chunk(3)[i] * c
-                return f(_clipped(y, clip))
-
-            taken = gate(0, c)
-            kept = 1 - taken if input_forget else gate(2, c)
-            c = kept * c + taken * g(_clipped(parts[3], clip))
-            return [gate(1, c) * squashed(c), c]
-
-        return cell
-
+    cell_of = _lstm_cells(lambda d, h: h @ r[d].T, functions, peepholes, clip, input_forget)
     return _layer(cell_of, x, w, r, _both_biases(b), lengths, [h, c], direction, layout)
+
+
+@op("com.microsoft.DynamicQuantizeLSTM", check=_check)
+def quantized_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None,
+    lengths: Tensor | None,
+    h: Tensor | None,
+    c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    *,
+    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> tuple[Tensor, ...]:
+    """Its weights are transposed. The inputs are quantised all at once, and each state anew."""
+
+    def product(codes: Tensor, scale: Tensor, zero: Tensor) -> Product:
+        return lambda d, values: matmul_dynamically(values, codes[d], scale[d], zero[d])
+
+    functions = _activations(activations, activation_alpha, activation_beta)
+    cell_of = _lstm_cells(product(r, r_scale, r_zero), functions, peepholes, clip, input_forget)
+    of_inputs, turned = product(w, w_scale, w_zero), (w.transpose(1, 2), r.transpose(1, 2))
+    return _layer(cell_of, x, *turned, _both_biases(b), lengths, [h, c], direction, 0, of_inputs)

@@ -177,12 +177,15 @@ def slice_(
 
 def _extended(data: Tensor, axis: int, before: Any, after: Any, mode: str) -> Tensor:
     length = data.shape[axis]
-    if mode == "edge" or max(most(before), most(after)) < least(length):
+    is_plain = not isinstance(before, UOp) and not isinstance(after, UOp)
+    if is_plain and (mode == "edge" or max(before, after) < least(length)):
         pairs = [(before, after) if i == axis else None for i in range(data.ndim)]
         return data.pad(pairs, _PAD_MODES[mode])
-    # The margins go round the axis more than once.
+    # The margins vary, or go round the axis more than once.
     places = Tensor.arange(-before, length + after, device=data.device)
-    if mode == "wrap":
+    if mode == "edge":
+        places = places.minimum(length - 1).maximum(0)
+    elif mode == "wrap":
         places = places % length
     else:
         places = ((places + (length - 1)) % smax(2 * length - 2, 1) - (length - 1)).abs()
