@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -148,6 +149,64 @@ def test_packed_convolutions_agree_with_plain_ones(seed):
     for shape in (1, channels, 9, 12), (2, channels, 11, 12), (3, channels, 10, 12):
         expected = runner({"x": (x := normal(*shape))})["y"].numpy()
         assert_allclose(session.run(None, {"x": x})[0], expected, atol=1e-5 * abs(expected).max())
+
+
+def test_an_image_that_is_laid_out_at_the_start_of_a_stage():
+    nodes = [
+        node("Conv", ["x", "w"], ["c"]),
+        node("Resize", ["c", "", "scales"], ["r"]),
+        node("Conv", ["r", "w"], ["y"]),
+    ]
+    x, w = normal(1, 4, 3, 3), normal(4, 4)
+    session = session_of(nodes, {"x": x.shape, "scales": [4]}, {"w": w[..., None, None]})
+    for scale in 2, 2, 2, 2, 3:
+        (y,) = session.run(None, {"x": x, "scales": np.float32([1, 1, 1, scale])})
+        assert_allclose(y, np.einsum("oc,nchw->nohw", w @ w, x).repeat(scale, 3), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["Max", "Where"])
+def test_small_constants_with_a_huge_result_are_not_computed(kind):
+    weights = {"a": np.ones(256, bool if kind == "Where" else np.uint8)}
+    weights |= {"b": np.ones((8192, 1), np.uint8), "c": np.ones((8192, 1, 1), np.uint8)}
+    nodes = [node(kind, [*weights], ["huge"]), node("Shape", ["huge"], ["y"])]
+    tracemalloc.start()
+    try:
+        assert session_of(nodes, {}, weights).run(None, {})[0].tolist() == [8192, 8192, 256]
+        assert tracemalloc.get_traced_memory()[1] < 1 << 24
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "bad, message",
+    [
+        (node("Reshape", ["one", "vast"], ["y"]), "in the Reshape node 'y'"),
+        (node("Expand", ["one", "vast"], ["y"]), "in the Expand node 'y'"),
+        (node("Relu", ["x"], ["a", "y"]), "in the Relu node 'a': .* no value for its output 'y'"),
+    ],
+)
+def test_an_error_names_its_node(bad, message):
+    with pytest.raises(ValueError, match=message):
+        session_of([bad], {"x": [1]}, {"one": [1], "vast": [1 << 32] * 2}).run(None, {"x": [1.0]})
+
+
+def test_a_function_that_calls_itself():
+    call, opset = node("F", ["x"], ["y"], domain="ours"), helper.make_opsetid("ours", 1)
+    function = helper.make_function("ours", "F", ["x"], ["y"], [call], [opset])
+    model = model_of([call], {"x": [1]}, functions=[function])
+    model.opset_import.append(opset)
+    with pytest.raises(ValueError, match="functions are damaged"):
+        InferenceSession(model.SerializeToString())
+
+
+def test_a_jit_sees_a_runners_weight_being_replaced():
+    runner, x = OnnxRunner(model_of(*LAYER).SerializeToString()), np.zeros((1, 48), np.float32)
+    step = uopc.TinyJit(lambda x: runner({"x": x})["y"])
+    for bias in BIAS, -BIAS:
+        runner.graph_values["b"] = Tensor(bias)
+        for _ in range(5):
+            assert_array_equal(step(Tensor(x)).numpy(), [bias])
+        assert step.why_not_replayed is None
 
 
 def test_a_weight_that_is_read_in_several_ways():

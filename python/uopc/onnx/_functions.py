@@ -29,7 +29,10 @@ def _has_body(kind: str) -> bool:
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """Of the model's own functions, and of standard ops that are functions and not in the table."""
     if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
+        try:
+            model = onnx.inliner.inline_local_functions(model)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise ValueError(f"the model's functions are damaged: {error}") from error
     if any(map(_has_body, {*_standard_ops(model.graph)} - OPS.keys())):
         # Some bodies depend on the types of their inputs. Without those the op stays unsupported.
         with contextlib.suppress(RuntimeError, onnx.shape_inference.InferenceError):

@@ -219,16 +219,23 @@ class Pass:
             graph, outer | dict(zip(graph.inputs, inputs, strict=True))
         )
 
+    def step(self, node: Node, values: dict[str, Any]) -> None:
+        """Adds the node's outputs to the values."""
+        try:
+            results = self.apply(node, values)
+            if extra := [*filter(None, node.outputs[len(results) :])]:
+                raise ValueError(f"it has no value for its output {extra[0]!r}")
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            kind = next((k for k in (IndexError, TypeError) if isinstance(error, k)), ValueError)
+            raise kind(
+                f"in the {node.kind} node {node.name or node.outputs[0]!r}: {error}"
+            ) from error
+        values.update(zip(node.outputs, results, strict=False))
+
     def run(self, graph: Graph, given: Mapping[str, Any]) -> list[Any]:
         values = {**graph.constants, **given}
         for node, last_uses in zip(graph.nodes, graph.last_uses, strict=True):
-            try:
-                values.update(zip(node.outputs, self.apply(node, values), strict=False))
-            except (ValueError, TypeError, IndexError) as error:
-                kind = next(k for k in (IndexError, TypeError, ValueError) if isinstance(error, k))
-                raise kind(
-                    f"in the {node.kind} node {node.name or node.outputs[0]!r}: {error}"
-                ) from error
+            self.step(node, values)
             for name in last_uses:  # or their Tensors would have to be stored
                 values.pop(name, None)
         return [values[name] for name in graph.outputs]

@@ -53,7 +53,7 @@ def _folded(graph: Graph, variable: Container[str], device: str) -> Graph:
     nodes, run = [], Pass(device)
     for node in graph.nodes:
         if is_pure(node) and all(name in values for name in node.needs()):
-            values.update(zip(node.outputs, run.apply(node, values), strict=False))
+            run.step(node, values)
         else:
             nodes.append(node)
     return Graph(graph.inputs, graph.outputs, graph.constants | values, nodes)
@@ -178,7 +178,9 @@ def _with_layouts(nodes: list[Node]) -> list[Node]:
             turned.add(name)
             kinds = {reader.kind for reader in readers[name]}
             if kinds & _IMAGE_READERS:
-                laid_out.append(Node("Layout", node.name, _channels_last, (name,), (name,), {}))
+                raw, label = f"{name}\0raw", node.name or name
+                laid_out[-1] = node._replace(name=label, outputs=(raw, *node.outputs[1:]))
+                laid_out.append(Node("Layout", label, _channels_last, (raw,), (name,), {}))
     return laid_out
 
 

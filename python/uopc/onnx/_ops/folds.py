@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -53,6 +54,18 @@ def _fold(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
+def _broadcasting(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declines before NumPy makes a large result of small inputs."""
+
+    def checked(*inputs: Known) -> Any:
+        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        if not is_small(inputs[-1].dtype, math.prod(shape)):
+            raise ValueError("it is too large")
+        return function(*inputs)
+
+    return checked
+
+
 def _view(name: str, function: Callable[..., Any]) -> None:
     """Of an op that calls only what arrays have too."""
 
@@ -69,7 +82,7 @@ _view("Slice", shapes.slice_)
 _view("Split", shapes.split)
 _fold("Transpose")(lambda data, perm=None: data.transpose(perm))
 _fold("Concat")(lambda *inputs, axis: np.concatenate(inputs, axis))
-_fold("Where")(np.where)
+_fold("Where")(_broadcasting(np.where))
 
 
 @_fold("Gather")
@@ -141,7 +154,7 @@ def _arithmetic(name: str, of_arrays: Callable[..., Any], of_sizes: Callable[...
             return _known(_each(of_sizes, a, b))
         return np.asarray(_exactly(of_arrays, a, b))
 
-    _fold(name)(lambda *inputs: functools.reduce(of_two, inputs))
+    _fold(name)(_broadcasting(lambda *inputs: functools.reduce(of_two, inputs)))
 
 
 def _of_naturals(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
