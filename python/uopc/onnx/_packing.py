@@ -12,7 +12,7 @@ from uopc import Device, Tensor, dtypes
 from uopc.onnx._graph import Graph, Node, Pass
 from uopc.onnx._model import Model
 from uopc.onnx._ops.byte_products import Summed
-from uopc.onnx._ops.convolutions import padding_of
+from uopc.onnx._ops.convolutions import padding_of, windows_of
 from uopc.onnx._values import as_tensor
 
 _RANDOM = frozenset(
@@ -112,14 +112,11 @@ def _convolve(
     if x.ndim != rank + 2 or x.shape[1] != terms * group:
         raise ValueError(f"filters for {terms * group} channels do not suit the shape {x.shape}")
     padding = padding_of(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
-    axes, ones = range(1, rank + 1), [1] * rank
+    axes = range(1, rank + 1)
     windows = x.permute(0, *range(2, x.ndim), 1).contiguous().pad((0, 0, *padding))
     if group == 1:  # or each of its many reads would be gated
         windows = windows.contiguous()
-    for axis, length, stride, gap in zip(
-        axes, kernel_shape, strides or ones, dilations or ones, strict=True
-    ):
-        windows = windows.unfold(axis, (length - 1) * gap + 1, stride)[..., ::gap]
+    windows = windows_of(windows, kernel_shape, strides, dilations)
     if group == 1:
         windows = windows.permute(0, *axes, *range(-rank, 0), rank + 1).unsqueeze(rank + 1)
     else:

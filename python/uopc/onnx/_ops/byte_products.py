@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from uopc import Tensor, dtypes
-from uopc.onnx._ops.convolutions import Sizes, check_auto_pad, padding_of
+from uopc.onnx._ops.convolutions import Sizes, check_auto_pad, padding_of, windows_of
 from uopc.onnx._ops.quantization import quantize_dynamically, saturated, spread, zero_point
 from uopc.onnx._table import op
 
@@ -119,10 +119,7 @@ def gemm(
 
 def _correlated(x: Tensor, w: Tensor, group: int, strides: Sizes, dilations: Sizes) -> Tensor:
     """Both, and the result, have their channels last, so that the bytes of a sum are adjacent."""
-    kernel, count = w.shape[1:-1], w.ndim - 2
-    axes = zip(kernel, strides or [1] * count, dilations or [1] * count, strict=True)
-    for axis, (length, stride, dilation) in enumerate(axes, 1):
-        x = x.unfold(axis, (length - 1) * dilation + 1, stride)[..., ::dilation]
+    x, count = windows_of(x, w.shape[1:-1], strides, dilations), w.ndim - 2
     x = x.unflatten(count + 1, (group, 1, w.shape[-1]))
     x = x.permute(*range(count + 3), *range(count + 4, x.ndim), count + 3)
     products = x.int() * w.unflatten(0, (group, -1)).int()

@@ -66,6 +66,14 @@ def padding_of(
     return _flat([*zip(pads[:count], pads[count:], strict=True)])
 
 
+def windows_of(x: Tensor, kernel: Sequence[int], strides: Sizes, dilations: Sizes) -> Tensor:
+    """A padded image of (batch, *places, channels), as (batch, *places, channels, *kernel)."""
+    steps = _spans(kernel, dilations), _or_ones(strides, kernel), _or_ones(dilations, kernel)
+    for axis, (span, stride, gap) in enumerate(zip(*steps, strict=True), 1):
+        x = x.unfold(axis, span, stride)[..., ::gap]
+    return x
+
+
 def _kernel_of(w: Tensor, kernel_shape: Sizes) -> Sequence[int]:
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise ValueError(f"weights of shape {w.shape} do not have a kernel of {kernel_shape}")
