@@ -1,5 +1,6 @@
 """The node tests that come with the onnx package. A model may be refused, but never be wrong."""
 
+import copy
 import functools
 import re
 import warnings
@@ -12,7 +13,9 @@ onnx = optional.package("onnx")
 
 from onnx.backend.test.loader import load_model_tests  # noqa: E402
 
+from uopc.nn.onnx import OnnxRunner  # noqa: E402
 from uopc.onnx import InferenceSession  # noqa: E402
+from uopc.onnx._table import OPS  # noqa: E402
 
 with warnings.catch_warnings():  # some cases overflow on purpose
     warnings.simplefilter("ignore")
@@ -83,6 +86,55 @@ def test_node(name):
 def is_on_numbers(case):
     values = (*case.model.graph.input, *case.model.graph.output)
     return all(x.type.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for x in values)
+
+
+def with_named_sizes(case):
+    """The model, with its settings as weights and a name for each size, and the other inputs."""
+    model, feed = copy.deepcopy(case.model), {}
+    del model.graph.input[:]
+    for value, array in zip(
+        case.model.graph.input, arrays(list(case.data_sets[0][0])), strict=True
+    ):
+        if feed and (not array.ndim or array.dtype.kind in "iu" or value.name in ("scales", "roi")):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
+            continue
+        model.graph.input.append(value)
+        for size in model.graph.input[-1].type.tensor_type.shape.dim:
+            size.dim_param = f"n{size.dim_value}"
+        feed[value.name] = array
+    return model.SerializeToString(), feed
+
+
+# One case of each op, and each of Resize, which does the most with sizes.
+VARIED = {
+    name if name.startswith("resize") else case.model.graph.node[0].op_type: name
+    for name, case in CASES.items()
+    if len(case.model.graph.node) == 1 and case.model.graph.input and is_on_numbers(case)
+    if case.model.graph.node[0].op_type in OPS and not re.search("bernoulli|dropout|random", name)
+}
+
+
+@pytest.mark.parametrize("name", VARIED.values())
+def test_a_size_that_varies_gives_what_a_plain_one_does(name):
+    if reason := refusal(name):
+        pytest.skip(reason)
+    data, feed = with_named_sizes(CASES[name])
+    session, runner = InferenceSession(data), OnnxRunner(data)
+    old = max((size for x in feed.values() for size in x.shape), default=0)
+    for new in old, old + 1, old + 2, old + 1, old + 3, 1:
+        given = {
+            key: np.resize(x, [new if size == old else size for size in x.shape])
+            for key, x in feed.items()
+        }
+        try:
+            wanted = [np.array(x) for x in runner(given).values()]
+        except (ValueError, IndexError, RuntimeError):
+            with pytest.raises((ValueError, IndexError, RuntimeError)):
+                session.run(None, given)
+            continue
+        for ours, plain in zip(session.run(None, given), wanted, strict=True):
+            assert ours.shape == plain.shape
+            np.testing.assert_allclose(ours.astype(float), plain.astype(float), 1e-2, 1e-4)
 
 
 def passes_in(onnxruntime, case):

@@ -82,15 +82,16 @@ def _axes(
         raise ValueError(f"expected {len(olds)} scales or sizes, not {factors} and {sizes}")
     if not all(0 < factor < math.inf for factor in factors):
         raise ValueError(f"scales must be above 0 and finite, not {factors}")
+    # int() refuses an expression, beside which a float would be cut to an integer.
     if not sizes:
         sizes = [
-            old * int(factor) if factor.is_integer() else int(np.float32(factor * old))
+            old * int(factor) if factor.is_integer() else int(np.float32(factor * int(old)))
             for old, factor in zip(olds, factors, strict=True)
         ]
     elif fit == "stretch":
         factors = [None] * len(olds)
     else:
-        ratios = (new / old for old, new in zip(olds, sizes, strict=True) if old)
+        ratios = (int(new) / int(old) for old, new in zip(olds, sizes, strict=True) if old)
         factors = [(min if fit == "not_larger" else max)(ratios, default=1.0)] * len(olds)
         sizes = [int(factors[0] * old + 0.5) for old in olds]
     return [*map(_Axis, numbers, olds, sizes, factors)]
@@ -154,7 +155,7 @@ def resize(
     for job in sorted(jobs, key=lambda job: taps.turn_of(x, job.number, job.new)):
         y, shrinks = y.contiguous() if stores else y, most(job.new) < most(job.old)
         stores = mode != "nearest" or not shrinks
-        stretch = max(1 / (job.scale or job.new / job.old), 1) if antialias else 1
+        stretch = max(1 / (job.scale or int(job.new) / int(job.old)), 1) if antialias else 1
         rounding = "ceil" if opset < 11 and (job.scale or 1) < 1 else nearest_mode
         if stretch == 1 and (grid := job.grid(mode, transform, rounding)):
             y = resample(y, job.number, job.new, grid, mode == "linear")
