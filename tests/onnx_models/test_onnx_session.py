@@ -98,6 +98,16 @@ def test_a_shape_that_the_data_decide_is_not_remembered():
         assert len(session.run(None, {"x": np.float32(x)})[0]) == np.count_nonzero(x)
 
 
+def test_indices_that_are_wider_than_a_size_that_varies():
+    nodes = [node("GatherElements", ["x", "i"], ["y"])]
+    session = session_of(nodes, {"x": [2, "n"]}, {"i": [[1, 0, 1]]})
+    for width in 3, 4, 5, 6, 4:
+        x = normal(2, width)
+        assert_array_equal(session.run(None, {"x": x})[0], [x[[1, 0, 1], [0, 1, 2]]])
+    with pytest.raises(ValueError, match="does not suit"):
+        session.run(None, {"x": normal(2, 2)})
+
+
 def test_two_sizes_of_one_name_may_differ():
     session = session_of([node("Add", ["a", "b"], ["y"])], {"a": ["n"], "b": ["n"]})
     for a, b in (2, 2), (3, 3), (4, 4), (1, 5), (6, 6):

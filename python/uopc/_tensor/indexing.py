@@ -330,7 +330,11 @@ class Indexing(TensorBase):
             raise TensorError(
                 f"an index of shape {found.shape} does not suit axis {dim} of {self.shape}"
             )
-        return found._along(axis)
+        coordinates = found._along(axis)
+        for i, (a, b) in enumerate(zip(found.shape, self.shape, strict=True)):
+            if i != axis and a is not b and most(a) > least(b):  # only a run can tell if it fits
+                coordinates[i] = self._wrapped(coordinates[i], i)
+        return coordinates
 
     def gather(self: T, dim: int, index: Any) -> T:
         """For `dim` 0, `result[i, j] = self[index[i, j], j]`, and likewise for other axes."""
