@@ -374,3 +374,18 @@ def test_margins_that_vary(mode):
 def test_the_mean_of_nothing_is_nan():
     session = session_of([node("ReduceMean", ["x"], ["y"])], {"x": ["n"]})
     assert np.isnan(session.run(None, {"x": normal(0)})[0]).all()
+
+
+@pytest.mark.parametrize("kind, reduce", [("ReduceMean", np.mean), ("ReduceMax", np.max)])
+def test_an_image_that_is_reduced_keeps_its_channels_last(kind, reduce):
+    x, w = normal(2, 32, 5, 5), normal(32, 1, 1, 1)
+    nodes = [node("Conv", ["x", "w"], ["c"], group=32), node(kind, ["c"], ["y"], axes=[2, 3])]
+    session = session_of(nodes, {"x": x.shape}, {"w": w})
+    assert [each.kind for each in session._programs._graph.nodes] == ["Conv", "Layout", kind]
+    wanted = reduce(x * w[:, 0], (2, 3), keepdims=True)
+    assert_allclose(session.run(None, {"x": x})[0], wanted, atol=1e-5)
+
+
+def test_inputs_that_are_not_by_name():
+    with pytest.raises(TypeError, match="dict by name, not list"):
+        session_of([node("Relu", ["x"], ["y"])], {"x": [2]}).run(None, [normal(2)])

@@ -96,6 +96,8 @@ def checked_inputs(
     given: Mapping[str, Any], wanted: Mapping[str, Described], defaults: Container[str], device: str
 ) -> dict[str, Any]:
     """Tensors, lists of them, or None for an optional input that is absent."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"the inputs must be a dict by name, not {type(given).__name__}")
     if unknown := [name for name in given if name not in wanted]:
         raise ValueError(f"the model has no input {unknown[0]!r}: it has {', '.join(wanted)}")
     inputs: dict[str, Any] = {}

@@ -21,12 +21,13 @@ _RANDOM = frozenset(
 )
 # These read an image whole, and are as fast or faster with its channels last.
 _IMAGE_READERS = frozenset(
-    "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool Resize".split()
+    "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool ReduceMean ReduceMax Resize".split()
 )
 _LAYOUT_KEEPERS = _IMAGE_READERS | frozenset(
     "Add Sub Mul Div Relu LeakyRelu PRelu Clip Sigmoid HardSigmoid HardSwish Tanh Erf Gelu Elu "
     "Mish BatchNormalization Concat Pad Identity Cast QuantizeLinear DequantizeLinear".split()
 )
+_RECURRENT = "RNN", "GRU", "LSTM"
 # Which input of each product is usually a weight.
 _WEIGHTS = {
     "Conv": 1,
@@ -37,6 +38,7 @@ _WEIGHTS = {
     "com.microsoft.MatMulIntegerToFloat": 1,
     "com.microsoft.DynamicQuantizeMatMul": 1,
     "com.microsoft.QGemm": 3,
+    **dict.fromkeys(_RECURRENT, 2),
 }
 _SMALLEST_PACKED = 1024  # elements
 
@@ -146,7 +148,9 @@ def _packed(node: Node, weight: Tensor) -> tuple[Node, Callable[[], Tensor], str
             lambda: pack(filters),
             f"{group} groups",
         )
-    if node.kind == "Conv" or weight.ndim != 2 or weight.numel() < _SMALLEST_PACKED:
+    if node.kind in _RECURRENT and weight.ndim == 3:  # or each step would transpose it
+        return node, lambda: weight.transpose(1, 2).contiguous().realize().transpose(1, 2), "steps"
+    if node.kind in ("Conv", *_RECURRENT) or weight.ndim != 2 or weight.numel() < _SMALLEST_PACKED:
         return None
     attributes = dict(attributes)
     matrix = weight.T if (is_turned := attributes.pop("transB", 0)) else weight
