@@ -389,3 +389,25 @@ def test_an_image_that_is_reduced_keeps_its_channels_last(kind, reduce):
 def test_inputs_that_are_not_by_name():
     with pytest.raises(TypeError, match="dict by name, not list"):
         session_of([node("Relu", ["x"], ["y"])], {"x": [2]}).run(None, [normal(2)])
+
+
+def test_a_size_of_one_stays_plain():
+    session = session_of([node("Squeeze", ["x", "axes"], ["y"])], {"x": ["b", "n"]}, {"axes": [0]})
+    session.run(None, {"x": normal(1, 2)})
+    with pytest.raises(ValueError, match="not all of length 1"):
+        session.run(None, {"x": normal(2, 2)})
+    for length in range(3, 9):
+        x = normal(1, length)
+        assert_array_equal(session.run(None, {"x": x})[0], x[0])
+    assert session._programs._symbolic.why_not_replayed is None
+
+
+def test_a_depthwise_convolution_of_lengths_that_vary():
+    w = normal(32, 1, 5)
+    nodes = [node("Conv", ["x", "w"], ["y"], group=32, pads=[2, 2])]
+    session = session_of(nodes, {"x": [1, 32, "n"]}, {"w": w})
+    for length in 7, 9, 2, 20, 1, 8, 3:
+        x = normal(1, 32, length)
+        padded = np.pad(x, [(0, 0), (0, 0), (2, 2)])
+        wanted = sum(padded[..., i : i + length] * w[..., i] for i in range(5))
+        assert_allclose(session.run(None, {"x": x})[0], wanted, atol=1e-5)

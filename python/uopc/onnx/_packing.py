@@ -116,7 +116,8 @@ def _convolve(
     padding = padding_of(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
     axes = range(1, rank + 1)
     windows = x.permute(0, *range(2, x.ndim), 1).contiguous().pad((0, 0, *padding))
-    if group == 1:  # or each of its many reads would be gated
+    is_varying = not all(isinstance(size, int) for size in x.shape[2:])
+    if group == 1 or is_varying:  # or each of its many reads would be gated
         windows = windows.contiguous()
     windows = windows_of(windows, kernel_shape, strides, dilations)
     if group == 1:

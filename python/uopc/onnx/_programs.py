@@ -43,7 +43,8 @@ class Programs:
                 key = label if isinstance(label, str) else (name, axis)
                 if self._first_sizes.setdefault(key, size) != size and key not in self._variables:
                     self._variables[key] = Variable(f"size{len(self._variables)}", 1, _LONGEST)
-                if key in self._variables and 1 <= size <= _LONGEST:
+                # A size of 1 stays plain: in a product it would cost as much as a tile of rows.
+                if key in self._variables and 1 < size <= _LONGEST:
                     if bound.setdefault(key, (size, self._variables[key].bind(size)))[0] != size:
                         return None
                     shape[axis] = bound[key][1]
