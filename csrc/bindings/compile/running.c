@@ -130,6 +130,25 @@ METHOD(canonical_device) {
   return PyUnicode_FromString(device_canonical_name(string_of(computing_device(name))));
 }
 
+// The first two arguments are the addresses of GOMP_parallel and omp_get_thread_num.
+METHOD(in_openmp_team) {
+  PyObject *a[5];
+  unpack(call, "in_openmp_team(parallel, thread_number, threads, function, argument)", a);
+  void *parallel = PyLong_AsVoidPtr(a[0]), *thread_number = PyLong_AsVoidPtr(a[1]);
+  long threads = PyLong_AsLong(a[2]);
+  check_python(!PyErr_Occurred());
+  if (!parallel || !thread_number || threads < 1 || threads > INT_MAX)
+    fail(ERROR_VALUE, "a team needs two functions and at least one thread");
+  Team *team = scratch(sizeof *team);
+  memcpy(&team->parallel, &parallel, sizeof parallel);
+  memcpy(&team->thread_number, &thread_number, sizeof thread_number);
+  team->threads = (int)threads;
+  const Team *before = pool_swap_team(team);
+  PyObject *result = PyObject_CallOneArg(a[3], a[4]);
+  pool_swap_team(before);
+  return result;
+}
+
 METHOD(is_gpu) {
   PyObject *name;
   unpack(call, "is_gpu(name)", &name);
@@ -182,6 +201,7 @@ PyMethodDef runtime_functions[] = {
     ENTRY("clear_programs", clear_programs, NULL),
     ENTRY("canonical_device", canonical_device, NULL),
     ENTRY("is_gpu", is_gpu, NULL),
+    ENTRY("in_openmp_team", in_openmp_team, NULL),
     ENTRY("device_kinds", device_kinds, NULL),
     ENTRY("device_details", device_details, NULL),
     ENTRY("counter", counter, NULL),

@@ -636,11 +636,17 @@ static void visit_instance(Walk *walk, size_t slot) {
   visit_contents(walk, slot, base, verdict);
 }
 
+// A trusted class may promise this of its instances, and of all that they hold.
+static bool never_changes(Walk *walk, PyTypeObject *type) {
+  return is_python_class(type) && PyDict_GetItemString(type->tp_dict, "_never_changes") &&
+         trust_of_class(walk, type) == TRUST_FULL;
+}
+
 static void visit(Walk *walk, size_t slot) {
   PyObject *value = value_in(walk, slot);
   PyObject *owner = value && PyCFunction_Check(value) ? PyCFunction_GET_SELF(value) : NULL;
   if (value && PyModule_Check(value)) put(walk, HOLDERS, number(slot), Py_False);
-  if (!value || value == Py_None || PyBool_Check(value)) {
+  if (!value || value == Py_None || PyBool_Check(value) || never_changes(walk, Py_TYPE(value))) {
     add_same(walk, slot);
   } else if (is_atom(Py_TYPE(value))) {
     add_check(walk, slot,

@@ -1,6 +1,5 @@
-// DLPack capsules. NumPy makes and takes those of host memory, but knows no bfloat16 or 8-bit
-// floats, which therefore pass it as unsigned integers. Those of a GPU's memory are made and taken
-// here.
+// DLPack capsules, of memory that both sides can use where it is. Host memory that may need a copy
+// goes through NumPy, which knows no bfloat16 or 8-bit floats: they pass it as unsigned integers.
 #include "bindings/tensor/object.h"
 
 // dlpack.h's structures, at major version 1.
@@ -112,6 +111,13 @@ static int32_t type_of_device(const Device *device, int *ordinal) {
   return kind == ADDRESSES_CUDA ? DL_CUDA : kind == ADDRESSES_HIP ? DL_ROCM : DL_CPU;
 }
 
+static int32_t type_of_memory(const Device *device, int *ordinal) {
+  int32_t type = type_of_device(device, ordinal);
+  if (type == DL_CPU && !device_is_host(device))
+    fail(ERROR_VALUE, "the tensor's device has no addresses to share");
+  return type;
+}
+
 METHOD(dlpack_device) {
   PyObject *name;
   unpack(call, "dlpack_device(device)", &name);
@@ -119,7 +125,7 @@ METHOD(dlpack_device) {
   return Py_BuildValue("ii", type, ordinal);
 }
 
-// Taking a GPU's memory
+// Taking memory
 
 typedef struct {
   Resource resource;
@@ -135,6 +141,7 @@ static void destroy_import(Resource *import) {
 }
 
 static bool is_read_only(const Buffer *buffer) {
+  if (buffer_is_on_host(buffer)) return buffer->lender;
   const Import *import = (Import *)gpu_lender(buffer);
   return import && import->managed.versioned && import->managed.versioned->flags & DL_READ_ONLY;
 }
@@ -146,16 +153,17 @@ static DType dtype_described(const DLTensor *given) {
        given->bits, given->lanes);
 }
 
+// With `is_constant`, the caller promises not to change the memory while the tensor is in use.
 METHOD(import_memory) {
-  PyObject *a[3];
-  unpack(call, "import_dlpack(cls, capsule, device)", a);
+  PyObject *a[4];
+  unpack(call, "import_dlpack(cls, capsule, device, [is_constant])", a);
   if (!PyType_Check(a[0]) || !PyType_IsSubtype((PyTypeObject *)a[0], &TensorType))
     wrong_type("a class of tensors", a[0]);
   const DLTensor *given = contents_of(a[1]);
   const Device *device = device_of(a[2]);
-  int ordinal, type = type_of_device(device, &ordinal);
-  if (type == DL_CPU || given->device_type != type || given->device_id != ordinal)
-    fail(ERROR_VALUE, "the capsule's memory is on DLPack's device (%d, %d), which is not that GPU",
+  int ordinal, type = type_of_memory(device, &ordinal);
+  if (given->device_type != type || given->device_id != ordinal)
+    fail(ERROR_VALUE, "the capsule's memory is on DLPack's device (%d, %d), which is another",
          given->device_type, given->device_id);
   DType dtype = dtype_described(given);
   check_rank((size_t)given->ndim);
@@ -170,17 +178,19 @@ METHOD(import_memory) {
   }
   Arg shape = arg_tuple(sizes, (size_t)given->ndim);
   if (!count) return wrap_tensor((PyTypeObject *)a[0], load_tensor(device, dtype, shape, "", 0));
+  if (!given->data) fail(ERROR_VALUE, "the capsule has no memory");
   char *first = (char *)given->data + given->byte_offset;
   if ((uintptr_t)first % dtype_bytes(dtype))
     fail(ERROR_VALUE, "the capsule's memory is not aligned for %s", dtype_string(dtype));
+  bool is_constant = truth_of(a[3], false);
   Import *import = resource_new(sizeof *import, destroy_import);
   import->managed = managed_in(a[1]);
   PyCapsule_SetName(a[1], import->managed.plain ? "used_dltensor" : "used_dltensor_versioned");
-  return wrap_tensor((PyTypeObject *)a[0],
-                     borrow_tensor(device, dtype, shape, strides, first, &import->resource, false));
+  return wrap_tensor((PyTypeObject *)a[0], borrow_tensor(device, dtype, shape, strides, first,
+                                                         &import->resource, is_constant));
 }
 
-// Giving a GPU's memory
+// Giving memory
 
 typedef struct {
   DLManagedTensor plain;
@@ -193,7 +203,8 @@ typedef struct {
 static void end_export(Export *export) {
   if (export->buffer && Py_IsInitialized()) {
     PyGILState_STATE state = PyGILState_Ensure();
-    gpu_end_loan(((Buffer *)wrapped(export->buffer))->device);
+    const Buffer *buffer = wrapped(export->buffer);
+    if (!buffer_is_on_host(buffer)) gpu_end_loan(buffer->device);
     Py_DECREF(export->buffer);
     PyGILState_Release(state);
   }
@@ -234,8 +245,7 @@ METHOD(export_memory) {
   unpack(call, "export_dlpack(tensor, is_versioned, must_be_dense)", a);
   Tensor *tensor = tensor_of(a[0]);
   bool is_versioned = truth_of(a[1], false), must_be_dense = truth_of(a[2], false);
-  int ordinal, type = type_of_device(device_named(tensor_device(outline_of(tensor))), &ordinal);
-  if (type == DL_CPU) fail(ERROR_VALUE, "the tensor's device has no addresses to share");
+  int ordinal, type = type_of_memory(device_named(tensor_device(outline_of(tensor))), &ordinal);
   Box *layout;
   Buffer *buffer = share_tensor(tensor, false, &layout);
   UOp *node = node_of(tensor);
@@ -259,7 +269,7 @@ METHOD(export_memory) {
   // The offset is in `data`, since consumers ignore `byte_offset`.
   int64_t offset = bound_size(node, view.offset) * width;
   PyObject *owner = own(wrap(&BufferType, buffer));
-  given->data = gpu_lend(buffer) + offset;
+  given->data = (type == DL_CPU ? (char *)buffer->memory : gpu_lend(buffer)) + offset;
   export->buffer = Py_NewRef(owner);
   return Py_NewRef(capsule);
 }

@@ -5,6 +5,7 @@
 #include "base/platform/affinity.h"
 #include "base/platform/clock.h"
 #include "base/platform/cpu.h"
+#include "base/platform/float_mode.h"
 #include "base/platform/thread.h"
 #include "base/scope.h"
 
@@ -33,7 +34,7 @@ static struct {
   Condition wake, limit_changed;
   int started, threads;
   int wakers_processor; // under sleep_lock
-  Task task;
+  PoolTask task;
   void *context;
 } pool = {.in_use = LOCK_FREE,
           .sleep_lock = LOCK_FREE,
@@ -103,8 +104,23 @@ static void forget_threads(void) {
 static void watch_for_forks(void) { after_fork_in_child(forget_threads); }
 static Once watching = ONCE_PENDING;
 
+static _Thread_local const Team *current_team;
+
+const Team *pool_swap_team(const Team *team) {
+  const Team *before = current_team;
+  current_team = team;
+  return before;
+}
+
+static void work_in_team(void *team) {
+  FloatMode theirs = float_mode_swap(STANDARD_FLOAT_MODE);
+  work(((const Team *)team)->thread_number());
+  float_mode_swap(&theirs);
+}
+
 int pool_threads(void) {
   int size = cpu_threads(), most = limit();
+  if (current_team) most = MIN(most, current_team->threads);
   return MIN(size, most);
 }
 
@@ -124,21 +140,9 @@ void uopc_set_thread_limit(int threads) {
   lock_give(&pool.sleep_lock);
 }
 
-void pool_run(Task task, void *context, int64_t count, int threads) {
-  if (threads > 1) run_once(&watching, watch_for_forks);
-  if (threads < 2 || !lock_try(&pool.in_use)) {
-    for (int64_t index = 0; index < count; index++) task(context, index, 0);
-    return;
-  }
-  while (pool.started < threads - 1 && thread_start(serve, &pool.shares[pool.started + 1]))
+static void work_with_own_threads(void) {
+  while (pool.started < pool.threads - 1 && thread_start(serve, &pool.shares[pool.started + 1]))
     pool.started++;
-  pool.task = task;
-  pool.context = context;
-  pool.threads = threads;
-  for (int i = 0; i < threads; i++) {
-    atomic_store_explicit(&pool.shares[i].next, count * i / threads, memory_order_relaxed);
-    pool.shares[i].end = count * (i + 1) / threads;
-  }
   atomic_fetch_add(&status.job, 1);
   if (atomic_load(&status.sleeping)) {
     lock_take(&pool.sleep_lock);
@@ -150,5 +154,25 @@ void pool_run(Task task, void *context, int64_t count, int threads) {
   work(0);
   atomic_fetch_add(&status.job, 1);
   for (unsigned spins = 1; atomic_load(&status.helping); spins++) thread_relax(spins);
+}
+
+void pool_run(PoolTask task, void *context, int64_t count, int threads) {
+  if (threads > 1) run_once(&watching, watch_for_forks);
+  if (threads < 2 || !lock_try(&pool.in_use)) {
+    for (int64_t index = 0; index < count; index++) task(context, index, 0);
+    return;
+  }
+  pool.task = task;
+  pool.context = context;
+  pool.threads = threads;
+  for (int i = 0; i < threads; i++) {
+    atomic_store_explicit(&pool.shares[i].next, count * i / threads, memory_order_relaxed);
+    pool.shares[i].end = count * (i + 1) / threads;
+  }
+  const Team *team = current_team;
+  if (team) // all of it, since libgomp ends the threads that a region leaves out
+    team->parallel(work_in_team, (void *)team, (unsigned)team->threads, 0);
+  else
+    work_with_own_threads();
   lock_give(&pool.in_use);
 }

@@ -61,7 +61,7 @@ def _is_dense(array: np.ndarray[Any, Any]) -> bool:
     return array.transpose(axes).flags.c_contiguous
 
 
-def _device_at(place: tuple[int, int]) -> str:
+def device_at(place: tuple[int, int]) -> str:
     """The default device, unless another is needed to read a GPU's memory where it is."""
     if place[0] in _OWN_STREAM and _core.dlpack_device(Device.DEFAULT) != place:
         for kind in ("CUDA", "PTX") if place[0] == _CUDA else ("HIP",):
@@ -121,7 +121,7 @@ class Exchange(TensorBase):
         if not hasattr(x, "__dlpack__"):
             raise TypeError(f"a {type(x).__name__} does not offer DLPack")
         kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else _DLPACK_CPU
-        device = _device_at((kind, index)) if device is None else device
+        device = device_at((kind, index)) if device is None else device
         if kind in _OWN_STREAM and _core.dlpack_device(device) == (kind, index):
             try:
                 capsule = x.__dlpack__(stream=_OWN_STREAM[kind], max_version=(1, 0))
