@@ -1,6 +1,6 @@
 """Importing each topic fills the table."""
 
-from uopc._torch._ops import elementwise, products, views
+from uopc._torch._ops import elementwise, indexing, products, sorting, views
 from uopc._torch._table import OPS
 
-__all__ = ["OPS", "elementwise", "products", "views"]
+__all__ = ["OPS", "elementwise", "indexing", "products", "sorting", "views"]
