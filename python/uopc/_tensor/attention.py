@@ -35,7 +35,8 @@ class Attention(Generic[T]):
         self.rounded_to = query.dtype if query.dtype in _HEADROOM else None
         self.is_causal, self.dropped, self.scale = is_causal, dropped, scale
 
-    def result(self) -> T:
+    def result(self, known: T | None = None) -> T:
+        """Gradients need the result, which is not computed again for them if it is `known`."""
         query, key, value = self.query, self.key, self.value
         are_matrices = min(query.ndim, key.ndim, value.ndim) > 1
         width: int | UOp = query.shape[-1] if query.ndim else 0
@@ -56,7 +57,8 @@ class Attention(Generic[T]):
                 is_fused, keys_for_width = False, 0
         if 0 < keys_for_width < _SHORT:
             scores = _product(query, key.transpose(-1, -2), seen, -1)
-        sums, total = self._weighed(scores * factor, value, seen, is_fused, random_key)
+        sums, total, self._peak = self._weighed(scores * factor, value, seen, is_fused, random_key)
+        self._total = total
         result = sums * total.reciprocal()
         if keys_for_width < _SHORT:
             return result
@@ -72,16 +74,21 @@ class Attention(Generic[T]):
         if keys_for_width >= _LONG and math.prod(map(most, scores.shape)) > _MANY_WEIGHTS:
             query, key, value = _tied(query, key, value)
         scores = _product(query, key.transpose(-1, -2), None if on_gpu else seen, -1)
-        result = result.contiguous()
+        result = result.contiguous() if known is None else known
         same_key = None if random_key is None else random_key._clone()
-        sums, total = self._weighed(scores, value, seen, not on_gpu, same_key)
+        sums, total, _ = self._weighed(scores, value, seen, not on_gpu, same_key)
         sums = formula("overwritten", sums, result * total)
         return formula("overwritten", sums * total.reciprocal(), result)
 
+    def log_total(self) -> T:
+        """After result(), and without dropping: the logsumexp of each query's scores."""
+        headroom = _HEADROOM[self.value.dtype] if self.value.dtype is self.rounded_to else 1
+        return (self._total / headroom).log() + self._peak
+
     def _weighed(
         self, scores: T, value: T, seen: T | None, is_fused: bool, random_key: T | None
-    ) -> tuple[T, T]:
-        """The weighted sums of the values, and the total of the weights, which is to divide them.
+    ) -> tuple[T, T, T]:
+        """The weighted sums of the values, the total that is to divide them, and the top score.
 
         Each reduction says which of its terms are unseen, so that its loop can leave them out.
         """
@@ -103,7 +110,7 @@ class Attention(Generic[T]):
         if value.dtype is self.rounded_to:
             weights, total = weights * _HEADROOM[value.dtype], total * _HEADROOM[value.dtype]
             weights = formula("overwritten", weights, weights.cast(value.dtype).cast(weights.dtype))
-        return _product(weights, value, hint, -2), total
+        return _product(weights, value, hint, -2), total, peak
 
 
 def _suits(weights: T, value: T) -> bool:

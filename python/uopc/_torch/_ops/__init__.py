@@ -1,6 +1,17 @@
 """Importing each topic fills the table."""
 
-from uopc._torch._ops import elementwise, indexing, products, sorting, views
+from uopc._torch._ops import (  # noqa: F401
+    attention,
+    convolutions,
+    dropout,
+    elementwise,
+    embeddings,
+    indexing,
+    norms,
+    products,
+    sorting,
+    views,
+)
 from uopc._torch._table import OPS
 
-__all__ = ["OPS", "elementwise", "indexing", "products", "sorting", "views"]
+__all__ = ["OPS"]

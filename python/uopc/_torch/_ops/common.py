@@ -28,5 +28,7 @@ def gradients(
 ) -> list[Tensor]:
     """A backward op, from its forward one. Only what the gradients need of that is computed."""
     leaves = [x.detach()._alias() for x in inputs]
+    for leaf in leaves:
+        leaf.requires_grad = True
     result = function(*leaves)
-    return result.gradient(*leaves, gradient=gradient._cast(result.dtype))
+    return [x.detach() for x in result.gradient(*leaves, gradient=gradient._cast(result.dtype))]
