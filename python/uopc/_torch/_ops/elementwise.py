@@ -1,11 +1,177 @@
-"""Ops on each element."""
+"""Arithmetic, comparisons and choices on each element."""
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
 from uopc import Tensor
+from uopc._tensor.base import FLOATS
+from uopc._torch._ops.operands import converted, factor, held, operand, promoted
 from uopc._torch._table import Like, op
+from uopc.dtype import dtypes
+
+_Function = Callable[..., Tensor]
 
 
-@op("relu")
-def relu(like: Like, x: Tensor) -> Tensor:
-    return x.relu()
+def of_operands(function: _Function) -> _Function:
+    """The op that calls `function` on all its arguments, in the type that is computed in."""
+    return lambda like, *given: function(*[operand(like, x) for x in given])
+
+
+def _comparison(compare: _Function) -> _Function:
+    def compared(like: Like, x: Tensor, y: Any) -> Tensor:
+        common = Like((), promoted(x, y), like.device)
+        return compare(held(common, x), held(common, y))
+
+    return compared
+
+
+def _logical(function: _Function) -> _Function:
+    return lambda like, *given: function(*[x._cast(dtypes.bool) for x in given])
+
+
+def _test(function: _Function) -> _Function:
+    return lambda like, x: function(x)
+
+
+for _name in (
+    "neg abs sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p "
+    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid minimum maximum "
+    "logaddexp bitwise_not"
+).split():
+    op(_name)(of_operands(getattr(Tensor, _name)))
+
+for _names, _function in {
+    "sgn": Tensor.sign,
+    "copysign.Tensor copysign.Scalar": Tensor.copysign,
+    "bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor": operator.and_,
+    "bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor": operator.or_,
+    "bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor": operator.xor,
+    "pow.Tensor_Tensor pow.Scalar": Tensor.pow,
+}.items():
+    op(_names)(of_operands(_function))
+
+for _name in "eq ne lt le gt ge".split():
+    op(f"{_name}.Tensor {_name}.Scalar")(_comparison(getattr(operator, _name)))
+
+for _name in "and", "or", "xor":
+    op(f"logical_{_name}")(_logical(getattr(Tensor, f"bitwise_{_name}")))
+
+for _name in "isnan", "isinf", "logical_not":
+    op(_name)(_test(getattr(Tensor, _name)))
+
+
+def _is_one(number: Any) -> bool:
+    return type(number) is int and number == 1
+
+
+@op("add.Tensor add.Scalar")
+def add(like: Like, x: Any, y: Any, alpha: Any = 1) -> Tensor:
+    x, y = operand(like, x), operand(like, y)
+    return x + y if _is_one(alpha) else x + y * operand(like, alpha)
+
+
+@op("sub.Tensor sub.Scalar")
+def sub(like: Like, x: Any, y: Any, alpha: Any) -> Tensor:
+    if any(type(t) is bool or getattr(t, "dtype", None) is dtypes.bool for t in (x, y)):
+        raise NotImplementedError("PyTorch does not subtract bools")
+    x, y = operand(like, x), operand(like, y)
+    return x - y if _is_one(alpha) else x - y * operand(like, alpha)
+
+
+@op("rsub.Tensor rsub.Scalar")
+def rsub(like: Like, x: Tensor, y: Any, alpha: Any) -> Tensor:
+    return sub(like, y, x, alpha)
+
+
+@op("mul.Tensor mul.Scalar")
+def mul(like: Like, x: Any, y: Any) -> Tensor:
+    return operand(like, x) * factor(like, y)
+
+
+def _divisor(y: Tensor) -> Tensor:
+    if y.dtype in FLOATS or 0 in y.shape:
+        return y
+    y = y._settled()
+    lowest, greatest = y._known_range()
+    if lowest > 0 or greatest < 0:
+        return y
+    return y._checked(y.eq(0).any()._cast(dtypes.int32), RuntimeError, "division by zero")
+
+
+@op("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+def div(like: Like, x: Any, y: Any, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode and like.dtype not in FLOATS and type(y) is int and y > 0:
+        return operand(like, x).div(y, rounding_mode=rounding_mode)
+    return operand(like, x).div(_divisor(factor(like, y)), rounding_mode=rounding_mode)
+
+
+@op("floor_divide floor_divide.Scalar")
+def floor_divide(like: Like, x: Any, y: Any) -> Tensor:
+    return div(like, x, y, "floor")
+
+
+@op("fmod.Tensor fmod.Scalar")
+def fmod(like: Like, x: Any, y: Any) -> Tensor:
+    return operand(like, x).fmod(_divisor(operand(like, y)))
+
+
+@op("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+def remainder(like: Like, x: Any, y: Any) -> Tensor:
+    """Unlike `%`, it leaves a zero the sign of the dividend."""
+    y = _divisor(operand(like, y))
+    rest = operand(like, x).fmod(y)
+    return (y < 0).where(rest > 0, rest < 0).where(rest + y, rest)
+
+
+@op("pow.Tensor_Scalar")
+def power(like: Like, x: Tensor, exponent: Any) -> Tensor:
+    if type(exponent) is float and not math.isfinite(exponent):
+        return operand(like, x).pow(operand(like, exponent))
+    return operand(like, x).pow(exponent)
+
+
+@op("clamp clamp.Tensor clamp_min clamp_min.Tensor hardtanh")
+def clamp(like: Like, x: Tensor, low: Any, high: Any = None) -> Tensor:
+    x = held(like, x)
+    x = x if low is None else x.maximum(held(like, low))
+    return x if high is None else x.minimum(held(like, high))
+
+
+@op("clamp_max clamp_max.Tensor")
+def clamp_max(like: Like, x: Tensor, high: Any) -> Tensor:
+    return clamp(like, x, None, high)
+
+
+@op("where.self")
+def where(like: Like, condition: Tensor, x: Any, y: Any) -> Tensor:
+    return condition.where(held(like, x), held(like, y))
+
+
+@op("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(like: Like, x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return where(like, mask, value, x)
+
+
+@op("_to_copy prims.convert_element_type")
+def to(like: Like, x: Tensor) -> Tensor:
+    return converted(x, like.dtype)
+
+
+@op("lerp.Scalar lerp.Tensor")
+def lerp(like: Like, x: Tensor, end: Tensor, weight: Any) -> Tensor:
+    weight = weight if type(weight) is float else factor(like, weight)
+    return operand(like, x).lerp(operand(like, end), weight)
+
+
+@op("addcmul")
+def addcmul(like: Like, x: Tensor, first: Tensor, second: Tensor, value: Any) -> Tensor:
+    return operand(like, x) + factor(like, value) * operand(like, first) * operand(like, second)
+
+
+@op("addcdiv")
+def addcdiv(like: Like, x: Tensor, first: Tensor, second: Tensor, value: Any) -> Tensor:
+    return operand(like, x) + factor(like, value) * operand(like, first) / operand(like, second)

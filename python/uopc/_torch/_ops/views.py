@@ -31,3 +31,18 @@ def permute(like: Like, x: Tensor, order: list[int]) -> Tensor:
 @op("t transpose.int")
 def transpose(like: Like, x: Tensor, first: int = 0, second: int = -1) -> Tensor:
     return x.transpose(first, second)
+
+
+@op("flip")
+def flip(like: Like, x: Tensor, axes: list[int]) -> Tensor:
+    return x.flip(axes)
+
+
+@op("diagonal")
+def diagonal(like: Like, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    return x.diagonal(offset, first, second)
+
+
+@op("unfold")
+def unfold(like: Like, x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    return x.unfold(axis, size, step)
