@@ -22,6 +22,8 @@ HOST_DEVICES = ("CPU", "CLANG", "INTERP")
 
 def pytest_addoption(parser):
     parser.addoption("--pretrained", action="store_true", help="download and test real models")
+    parser.addoption("--opinfo", help="dtypes in which to run all of PyTorch's OpInfo samples")
+    parser.addoption("--opinfo-samples", type=int, help="how many of them to run for each op")
     parser.addoption(
         "--device",
         action="append",

@@ -434,6 +434,12 @@ case(
 )
 case(
     [IMAGE],
+    "x[..., :4, :5].adaptive_avg_pool2d(2)",
+    "windows(x[..., :4, :5], (2, 3), (2, 2), (1, 1), [(0, 0)] * 2).mean(SQUARE)",
+    "F.adaptive_avg_pool2d(x[..., :4, :5], 2)",
+)
+case(
+    [IMAGE],
     "x.avg_pool2d(3, 2, padding=1, ceil_mode=True)",
     "np.nanmean(windows(np.pad(x, [(0, 0)] * 2 + [(1, 1)] * 2), (3, 3), (2, 2), (1, 1), "
     "[(0, 0), (0, 1)], np.nan), SQUARE)",

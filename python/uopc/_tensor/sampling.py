@@ -98,6 +98,15 @@ class Sampling(TensorBase):
         rest = ((near_one - 1) / (near_one + 1))._odd_series(series)
         return exponent.cast(self.dtype)._multiply_add(LN_2, rest)
 
+    @in_standard_mode
+    def _bell(self: T, more: T, real: DType) -> T:
+        """Standard normal floats, from the leading bits of these uint64 values and of `more`."""
+        radius = ((1 - self._fraction(real))._exact_log() * -2).sqrt()
+        angle = (more._fraction(real) - 0.5) * math.pi
+        terms = 11 if real is dtypes.float64 else 7
+        series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)]
+        return radius * angle._odd_series(series)
+
     def _high_product(self: T, factor: int | T) -> T:
         """The upper 64 bits of the product of uint64 values and a factor of at most 2**64."""
         mask = 2**32 - 1
@@ -167,11 +176,7 @@ class Sampling(TensorBase):
             raise TensorError(f"the standard deviation cannot be {std}")
         real, bits = accumulator(chosen), cls._random_bits(shape, device)
         more = cls._random_bits(shape, device) if real is dtypes.float64 else bits << 32
-        radius = ((1 - bits._fraction(real))._exact_log() * -2).sqrt()
-        angle = (more._fraction(real) - 0.5) * math.pi
-        terms = 11 if real is dtypes.float64 else 7
-        series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)]
-        values = (radius * angle._odd_series(series))._multiply_add(std, mean)
+        values = bits._bell(more, real)._multiply_add(std, mean)
         return values.cast(chosen).contiguous()._as_leaf(requires_grad)
 
     @classmethod

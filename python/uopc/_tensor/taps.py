@@ -15,7 +15,7 @@ MODES = {
     **dict.fromkeys(("cubic", "bicubic"), "cubic"),
     **{mode: mode for mode in NEAREST},
 }
-_KEYS = -0.75  # the slope of Keys' cubic at a distance of 1, as in PyTorch and OpenCV
+KEYS = -0.75  # the slope of Keys' cubic at a distance of 1, as in PyTorch and OpenCV
 _MOST_UNROLLED = 4  # neighbours on each side
 
 
@@ -40,12 +40,12 @@ def cubic_weights(t: T) -> list[T]:
     return [_outer(t), _inner(t), _inner(1 - t), _outer(1 - t)]
 
 
-def _inner(t: T, slope: float = _KEYS) -> T:
+def _inner(t: T, slope: float = KEYS) -> T:
     """The weight at a distance of t."""
     return ((slope + 2) * t - (slope + 3)) * t * t + 1
 
 
-def _outer(t: T, slope: float = _KEYS) -> T:
+def _outer(t: T, slope: float = KEYS) -> T:
     """The weight at a distance of 1 + t."""
     return slope * t * (1 - t) * (1 - t)
 

@@ -23,7 +23,7 @@ from uopc._tensor.base import (
     result_type,
     smaller,
 )
-from uopc._tensor.taps import MODES, NEAREST, Grid, cubic, filtered, linear_bytes, turn_of
+from uopc._tensor.taps import MODES, NEAREST, Grid, cubic, filtered, linear_bytes, picked, turn_of
 from uopc.dtype import ConstType, DType, DTypeLike, dtypes, least_upper_dtype
 
 _Sizes = int | Sequence[int]
@@ -120,6 +120,21 @@ def _antialiased(x: T, axis: int, new: int, grid: Grid, mode: str) -> T:
     units = x.arange(new, device=x.device, dtype=dtypes.int64) * step + start
     slope = _ANTIALIAS_SLOPE if mode == "cubic" else None
     return filtered(x, axis, units.cast(x.dtype) / unit, slope, max(step / unit, 1), True)
+
+
+def _averaged(x: T, axis: int, new: int) -> T:
+    if new == 1:
+        return x.mean(axis, keepdim=True)
+    old = operator.index(x.shape[axis])
+    if old % new == 0:
+        return x.unflatten(axis, (new, old // new)).mean(axis + 1)
+    bounds = x.arange(new, device=x.device, dtype=dtypes.int64).unsqueeze(1) * old
+    starts, ends = bounds.idiv(new), (bounds + (old + new - 1)).idiv(new)
+    taps = starts + x.arange(old // new + 2, device=x.device)
+    after = (1,) * (x.ndim - 1 - axis)
+    read = picked(x, axis, taps.flatten()).unflatten(axis, taps.shape)
+    sums = (taps < ends).reshape(taps.shape + after).where(read, 0).sum(axis + 1)
+    return sums / (ends - starts).cast(x.dtype).reshape(new, *after)
 
 
 class Windows(TensorBase):
@@ -239,6 +254,18 @@ class Windows(TensorBase):
         overrun = [(0, a[1] - b[1]) for a, b in zip(windows.padding, given.padding, strict=True)]
         counts = counted._windows(windows._replace(padding=overrun)).sum(axes)
         return self._narrowed(x.sum(axes) / counts)
+
+    def adaptive_avg_pool2d(self: T, output_size: _Sizes) -> T:
+        """The means of as many windows as `output_size` says, which cover the last axes evenly."""
+        sizes = (
+            numbers(output_size) if isinstance(plain(output_size), Sequence) else (output_size,) * 2
+        )
+        if not 0 < len(sizes) <= self.ndim or min(map(most, sizes + self.shape[-len(sizes) :])) < 1:
+            raise TensorError(f"cannot pool the shape {self.shape} to {sizes}")
+        x = self._widened()
+        for axis, new in enumerate(sizes, self.ndim - len(sizes)):
+            x = _averaged(x, axis, new)
+        return self._narrowed(x)
 
     def max_pool2d(
         self: T,

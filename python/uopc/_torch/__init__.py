@@ -8,7 +8,7 @@ from typing import Any
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from uopc._torch._decompositions import decompositions
+from uopc._torch._decompositions import decompositions, resizes_kept_whole
 from uopc._torch._program import Program
 
 
@@ -20,4 +20,5 @@ def backend(module: Any, example_inputs: Sequence[Any], **options: object) -> An
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    return compiler(module, example_inputs)
+    with resizes_kept_whole(module):
+        return compiler(module, example_inputs)

@@ -1,21 +1,51 @@
 """Importing each topic fills the table."""
 
-from uopc._torch._ops import (  # noqa: F401
+from uopc._torch._ops import (
     activations,
     attention,
+    bags,
     convolutions,
     creation,
     dropout,
     elementwise,
     embeddings,
     indexing,
+    losses,
     norms,
+    operands,
     pieces,
+    pools,
     products,
     reductions,
+    resampling,
+    sampling,
     sorting,
+    statistics,
     views,
 )
 from uopc._torch._table import OPS
 
-__all__ = ["OPS"]
+__all__ = [
+    "OPS",
+    "activations",
+    "attention",
+    "bags",
+    "convolutions",
+    "creation",
+    "dropout",
+    "elementwise",
+    "embeddings",
+    "indexing",
+    "losses",
+    "norms",
+    "operands",
+    "pieces",
+    "pools",
+    "products",
+    "reductions",
+    "resampling",
+    "sampling",
+    "sorting",
+    "statistics",
+    "views",
+]

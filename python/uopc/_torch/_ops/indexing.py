@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from uopc import Tensor, dtypes
@@ -119,3 +120,25 @@ def index_add(like: Like, x: Tensor, dim: int, index: Tensor, source: Tensor, al
     if type(alpha) is not int or alpha != 1:
         source = source * x._full(like.device, x.dtype, alpha, ())
     return x._scatter(coordinates, source, Ops.ADD).reshape(like.shape)
+
+
+@op("index_copy")
+def index_copy(like: Like, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    x, source = _ranked(x), _ranked(source)
+    coordinates = _slices(x, dim, index)
+    if source.shape != coordinates[0].shape or source.dtype is not x.dtype:
+        raise NotImplementedError("the source does not suit the index")
+    return x._scatter(coordinates, source, Ops.NOOP).reshape(like.shape)
+
+
+@op("masked_scatter")
+def masked_scatter(like: Like, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    mask, source = mask.expand(like.shape).flatten(), source.flatten()
+    is_short = mask.sum() > source.shape[0]
+    places = (mask.cumsum() - 1)._checked(is_short, IndexError, "the source is too short")
+    return mask.where(source._gather([places]), x.expand(like.shape).flatten()).reshape(like.shape)
+
+
+@op("masked_scatter_backward")
+def masked_scatter_backward(like: Like, gradient: Tensor, mask: Tensor, sizes: Any) -> Tensor:
+    return gradient.masked_select(mask, math.prod(like.shape)).reshape(like.shape)
