@@ -161,6 +161,8 @@ case([M, (4,)], "x.maximum(y), x.minimum(y)", "np.maximum(x, y), np.minimum(x, y
 case([M, POSITIVE], "x % y, x.fmod(y)", "x % y, np.fmod(x, y)")
 case([M, (4,)], "x.copysign(y)", "np.copysign(x, y)")
 case([M, (4,)], "x.logaddexp(y)", "np.logaddexp(x, y)")
+case([M, (4,)], "x.atan2(y)", "np.arctan2(x, y)")
+case([M, (4,)], "x.hypot(y)", "np.hypot(x, y)")
 case([M, (4,), CHANCE], "x.lerp(y, z), x.lerp(y, 0.7)", "x + (y - x) * z, x + (y - x) * 0.7")
 case([M], "x.clip(-0.5, 0.7), x.clip(None, 0.1), x.clip(0.1, None), x.clip(1, -1)")
 case([M], "x.masked_fill(lift(MASK), 2)", "np.where(MASK, 2, x)")

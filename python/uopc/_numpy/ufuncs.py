@@ -12,25 +12,6 @@ from uopc.dtype import dtypes
 from uopc.tensor import Tensor
 
 
-def _ratio(a: Tensor, b: Tensor) -> Tensor:
-    """The smaller magnitude over the larger, where 0 / 0 is 0 and inf / inf is 1."""
-    low, high = a.abs().minimum(b.abs()), a.abs().maximum(b.abs())
-    return low.eq(high).where(high.ne(0), low / high)
-
-
-def _hypot(a: Tensor, b: Tensor) -> Tensor:
-    a, b = a._widened(), b._widened()
-    length = a.abs().maximum(b.abs()) * (1 + _ratio(a, b).square()).sqrt()
-    return (a.isinf() | b.isinf()).where(math.inf, length)
-
-
-def _arctan2(y: Tensor, x: Tensor) -> Tensor:
-    y, x = y._widened(), x._widened()
-    angle = _ratio(y, x).atan()
-    angle = (y.abs() > x.abs()).where(math.pi / 2 - angle, angle)
-    return x._sign_bit().where(math.pi - angle, angle).copysign(y)
-
-
 def _logical(op: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
     return lambda a, b: op(a.cast(dtypes.bool), b.cast(dtypes.bool))
 
@@ -67,8 +48,8 @@ UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.fmin: lambda a, b: (b.isnan() | (a < b)).where(a, b),
     np.log1p: lambda x: x._widened().log1p(),
     np.expm1: lambda x: x._widened().expm1(),
-    np.hypot: _hypot,
-    np.arctan2: _arctan2,
+    np.hypot: Tensor.hypot,
+    np.arctan2: Tensor.atan2,
     **dict.fromkeys((np.radians, np.deg2rad), lambda x: x._widened() * (math.pi / 180)),
     **dict.fromkeys((np.degrees, np.rad2deg), lambda x: x._widened() * (180 / math.pi)),
 }

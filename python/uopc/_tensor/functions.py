@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from uopc._core import Ops, TensorBase, TensorError, formula
@@ -108,6 +110,30 @@ class Functions(TensorBase):
     def atan(self: T) -> T:
         """The inverse tangent."""
         return self._function(Ops.ATAN)
+
+    def atan2(self: T, other: Operand) -> T:
+        """The angle, from -π to π, of the point whose y is this and whose x is `other`."""
+        own = self._cast(self._promoted_type(other))
+        y, x = own._widened(), own._alike(other)._widened()
+        one = y.const_like(1)
+        up, right = y._sign_bit().where(-1, one), x._sign_bit().where(-1, one)
+        # 0 / 0 and inf / inf have no value, but these angles do.
+        are_zero, are_infinite = y.eq(0) & x.eq(0), y.isinf() & x.isinf()
+        y = are_infinite.where(up, are_zero.where(up * 0, y))
+        x = (are_zero | are_infinite).where(right, x)
+        is_steep = y.abs() > x.abs()
+        angle = (is_steep.where(x, y) / is_steep.where(y, x)).atan()
+        shallow = (right < 0).where(up * math.pi + angle, angle)
+        return own._narrowed(is_steep.where(up * (math.pi / 2) - angle, shallow))
+
+    def hypot(self: T, other: Operand) -> T:
+        """`sqrt(self ** 2 + other ** 2)`, without overflow."""
+        own = self._cast(self._promoted_type(other))
+        x, y = own._widened().abs(), own._alike(other)._widened().abs()
+        is_less = x < y
+        high, low = is_less.where(y, x), is_less.where(x, y)
+        length = high * (1 + (low / high.eq(0).where(1, high)).square()).sqrt()
+        return own._narrowed((x.isinf() | y.isinf()).where(math.inf, length))
 
     def asin(self: T) -> T:
         """The inverse sine."""

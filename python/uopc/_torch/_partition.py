@@ -13,7 +13,7 @@ from torch.fx import Node
 from uopc._torch._exchange import device_for
 from uopc._torch._layouts import is_dense
 from uopc._torch._stage import Stage
-from uopc._torch._steps import DTYPES, is_number, op_of
+from uopc._torch._steps import DTYPES, READS_MEMORY, arguments_of, is_number, op_of
 from uopc._torch._table import name_of
 
 _UNDECLARED_VIEWS = torch.ops.aten._unsafe_view.default, torch.ops.aten.unsafe_split.Tensor
@@ -54,6 +54,17 @@ def _is_plain(example: Any) -> bool:
     )
 
 
+def _knows_memory(node: Node) -> bool:
+    """Of an as_strided(). No guard says where in its memory an input of the graph starts."""
+    base: Any = node.args[0]
+    if not is_dense(base.meta["val"]):
+        return False
+    while is_view(base):
+        base = base.args[0]
+    start = arguments_of(node)[-1]
+    return start is None or base.op == "call_function"
+
+
 class _Partition:
     """Views and numbers cost PyTorch nothing, so each side works out those that it needs."""
 
@@ -84,8 +95,9 @@ class _Partition:
             return None
         if any(self._place(source) != place for source in sources):
             return None
-        can_give = is_view(node) or all(map(is_dense, _tensors(node)))
-        return self._device_for(place) if can_give else None
+        if node.target in READS_MEMORY and not _knows_memory(node):
+            return None
+        return self._device_for(place)
 
     def add(self, node: Node) -> None:
         if node.target is operator.getitem and (whole := node.all_input_nodes[0]) in self.devices:
@@ -132,4 +144,9 @@ def partitioned(
             inputs = [node for node in reversed(read) if not is_number(node)]
             steps.append(Stage(inputs, inside[::-1], outputs[::-1], partition.devices[inside[0]]))
             needed.update(inputs)
+    # A stage gives dense tensors, but copy() and the like keep the gaps of a view.
+    given = (node for step in steps if isinstance(step, Stage) for node in step.outputs)
+    if gapped := [node for node in given if not all(map(is_dense, _tensors(node)))]:
+        wholes = (n.all_input_nodes[0] if n.target is operator.getitem else n for n in gapped)
+        return partitioned(nodes, wanted, {*declined, *wholes})
     return steps[::-1]

@@ -24,6 +24,7 @@ _OF_THE_RESULT = frozenset(
     "dtype out_dtype input_dtype layout device memory_format pin_memory non_blocking generator "
     "requires_grad".split()
 )
+READS_MEMORY = torch.ops.aten.as_strided.default, torch.ops.aten.as_strided_scatter.default
 _PART = Op(lambda like, results, position: results[position], False)
 
 
@@ -56,7 +57,7 @@ def _parameters(target: Any) -> list[tuple[int, str, Any]]:
     return [(i, a.name, a.default_value) for i, a in arguments if a.name not in _OF_THE_RESULT]
 
 
-def _arguments(node: Node) -> Sequence[Any]:
+def arguments_of(node: Node) -> Sequence[Any]:
     given, named = node.args, node.kwargs
     if node.target is operator.getitem:
         return given
@@ -94,7 +95,10 @@ class Steps:
     def _step(self, node: Node) -> _Step:
         op = op_of(node.target)
         assert op
-        return _Step(op, self._like(node.meta.get("val")), self._lowered(_arguments(node)))
+        arguments = self._lowered(arguments_of(node))
+        if node.target in READS_MEMORY:
+            arguments.append(storage_order(node.all_input_nodes[0].meta["val"]))
+        return _Step(op, self._like(node.meta.get("val")), arguments)
 
     def run(
         self, inputs: list[Tensor], orders: dict[int, Any], atoms: Sequence[Any], seed: Any

@@ -9,6 +9,7 @@ from uopc._torch._ops import (
     dropout,
     elementwise,
     embeddings,
+    foreach,
     indexing,
     losses,
     norms,
@@ -21,6 +22,7 @@ from uopc._torch._ops import (
     sampling,
     sorting,
     statistics,
+    strided,
     views,
 )
 from uopc._torch._table import OPS

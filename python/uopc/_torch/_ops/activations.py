@@ -12,6 +12,7 @@ from uopc._torch._ops.common import widened
 from uopc._torch._ops.elementwise import of_operands
 from uopc._torch._ops.operands import factor, held
 from uopc._torch._table import Like, op
+from uopc.dtype import dtypes
 
 _PEAK_OF_NORMAL = 1 / math.sqrt(2 * math.pi)
 
@@ -21,7 +22,9 @@ for _name in "silu", "hardswish", "hardsigmoid", "mish":
 
 @op("relu")
 def relu(like: Like, x: Tensor) -> Tensor:
-    return x.relu()
+    if x.dtype is dtypes.bool:
+        raise NotImplementedError("PyTorch refuses bools")
+    return (x < 0).where(0, x)  # which keeps -0
 
 
 @op("threshold")
@@ -37,7 +40,7 @@ def threshold_backward(like: Like, gradient: Tensor, x: Tensor, limit: Any) -> T
 @op("hardtanh_backward")
 def hardtanh_backward(like: Like, gradient: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
     x = widened(x)
-    return ((x <= low) | (x >= high)).where(0, gradient)
+    return ((x > low) & (x < high)).where(gradient, 0)
 
 
 @op("leaky_relu")
@@ -52,6 +55,12 @@ def leaky_relu_backward(
     if is_result and slope < 0:
         raise NotImplementedError("the result does not tell the sign of the input")
     return (x > 0).where(gradient, gradient * slope)
+
+
+@op("elu")
+def elu(like: Like, x: Tensor, alpha: Any, scale: Any, input_scale: Any) -> Tensor:
+    x = widened(x)
+    return (x > 0).where(x * scale, (x * input_scale).expm1() * (alpha * scale))
 
 
 @op("gelu")
@@ -93,7 +102,7 @@ def sigmoid_backward(gradient: Tensor, result: Tensor) -> Tensor:
 @op("hardswish_backward")
 @of_operands
 def hardswish_backward(gradient: Tensor, x: Tensor) -> Tensor:
-    return (x <= -3).where(0, (x < 3).where(gradient * (x / 3 + 0.5), gradient))
+    return (x <= -3).where(0, (x >= 3).where(gradient, gradient * (x / 3 + 0.5)))
 
 
 @op("hardsigmoid_backward")

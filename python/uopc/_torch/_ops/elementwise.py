@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +39,7 @@ def _test(function: _Function) -> _Function:
 for _name in (
     "neg abs sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p "
     "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid minimum maximum "
-    "logaddexp bitwise_not"
+    "logaddexp atan2 hypot bitwise_not"
 ).split():
     op(_name)(of_operands(getattr(Tensor, _name)))
 
@@ -50,6 +49,12 @@ for _names, _function in {
     "bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor": operator.and_,
     "bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor": operator.or_,
     "bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor": operator.xor,
+    "__lshift__.Tensor __lshift__.Scalar": operator.lshift,
+    "__rshift__.Tensor __rshift__.Scalar": operator.rshift,
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": operator.lshift,
+    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": operator.rshift,
+    "fmax": lambda x, y: (y.isnan() | (x > y)).where(x, y),
+    "fmin": lambda x, y: (y.isnan() | (x < y)).where(x, y),
     "pow.Tensor_Tensor pow.Scalar": Tensor.pow,
 }.items():
     op(_names)(of_operands(_function))
@@ -64,6 +69,9 @@ for _name in "isnan", "isinf", "logical_not":
     op(_name)(_test(getattr(Tensor, _name)))
 
 
+op("signbit")(_test(Tensor._sign_bit))
+
+
 def _is_one(number: Any) -> bool:
     return type(number) is int and number == 1
 
@@ -75,7 +83,7 @@ def add(like: Like, x: Any, y: Any, alpha: Any = 1) -> Tensor:
 
 
 @op("sub.Tensor sub.Scalar")
-def sub(like: Like, x: Any, y: Any, alpha: Any) -> Tensor:
+def sub(like: Like, x: Any, y: Any, alpha: Any = 1) -> Tensor:
     if any(type(t) is bool or getattr(t, "dtype", None) is dtypes.bool for t in (x, y)):
         raise NotImplementedError("PyTorch does not subtract bools")
     x, y = operand(like, x), operand(like, y)
@@ -129,7 +137,7 @@ def remainder(like: Like, x: Any, y: Any) -> Tensor:
 
 @op("pow.Tensor_Scalar")
 def power(like: Like, x: Tensor, exponent: Any) -> Tensor:
-    if type(exponent) is float and not math.isfinite(exponent):
+    if like.dtype is dtypes.float16 and exponent in (0.5, -0.5):  # no root, which -inf lacks
         return operand(like, x).pow(operand(like, exponent))
     return operand(like, x).pow(exponent)
 
@@ -137,8 +145,15 @@ def power(like: Like, x: Tensor, exponent: Any) -> Tensor:
 @op("clamp clamp.Tensor clamp_min clamp_min.Tensor hardtanh")
 def clamp(like: Like, x: Tensor, low: Any, high: Any = None) -> Tensor:
     x = held(like, x)
-    x = x if low is None else x.maximum(held(like, low))
-    return x if high is None else x.minimum(held(like, high))
+    for bound, is_past, nearer in (
+        (low, operator.lt, Tensor.maximum),
+        (high, operator.gt, Tensor.minimum),
+    ):
+        if bound is not None:
+            limit = held(like, bound)
+            keeps_zeros_sign = like.dtype in FLOATS and type(bound) in (int, float) and not bound
+            x = is_past(x, limit).where(limit, x) if keeps_zeros_sign else nearer(x, limit)
+    return x
 
 
 @op("clamp_max clamp_max.Tensor")
@@ -174,4 +189,6 @@ def addcmul(like: Like, x: Tensor, first: Tensor, second: Tensor, value: Any) ->
 
 @op("addcdiv")
 def addcdiv(like: Like, x: Tensor, first: Tensor, second: Tensor, value: Any) -> Tensor:
+    if first.dtype not in FLOATS and second.dtype not in FLOATS:
+        raise NotImplementedError("PyTorch refuses integers")
     return operand(like, x) + factor(like, value) * operand(like, first) / operand(like, second)
