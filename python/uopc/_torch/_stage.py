@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from uopc._torch._layouts import lowered_layout
 from uopc._torch._sizes import filled
 from uopc._torch._steps import Steps
 
+_log = logging.getLogger("uopc.torch")
 _HOT_CALLS = 64  # in a row, after which sizes get kernels of their own
 _BOUNDS = 1 << 14, (1 << 31) - 1  # of a Variable; with the first, a product of four cannot overflow
 
@@ -67,8 +69,9 @@ class Stage:
         try:
             bound = [*map(_bound, range(len(atoms)), atoms)]
             return self._replayed(self._reshaped(inputs, orders, bound), orders, bound, seed)
-        except Exception:
+        except Exception as error:
             results = self._replayed(inputs, orders, atoms, seed)
+            _log.debug("a stage is compiled for each size: %s", error)
             self._takes_variables = False  # since the inputs were good
             return results
 
