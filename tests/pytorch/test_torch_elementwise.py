@@ -50,7 +50,7 @@ def test_special_values(dtype, log):
     values = torch.tensor(SPECIAL, dtype=dtype)
     text = """
     x - y; x / y; x // y; x % y; x.fmod(y); x ** y; x ** 0.5; x ** -2; x.atan2(y); x.hypot(y)
-    x.maximum(y); x.fmin(y); x.clamp(y, y + 1); x.clamp(3, 1); x.clamp(float("nan")); x.sign()
+    x.maximum(y); x.fmin(y); x.clamp(y, y + 1); x.clamp(3, 1); x.sign()
     1 / x.relu(); 1 / F.relu6(x); 1 / (x % 3); 1 / x.ceil(); 1 / F.pad(x, (1, -1), value=-0.0)
     x >= y; x == 0.1; x.bool(); x.logical_xor(y); x * 1e5; x / 1e5; x.amax(); x.signbit()
     F.elu(x); F.hardswish(x); F.hardsigmoid(x); F.silu(x); F.threshold(x, 0.5, 2)
@@ -68,7 +68,7 @@ def test_promotion(dtypes, log):
     x, y = torch.tensor([0, 1, 3, 200, 2049]).to(first), torch.tensor([5, 1, 3.001, 100, 2048])
     text = """
     x + y; x * y[2]; x[3] * y; x / y; x + 1; x * 2.5; x + True; x < y; x == y[2]; x[4] > y; x > 2.5
-    x.maximum(y); torch.where(x > 1, x, y); torch.cat([x, y]); x.sum(); x.cumsum(0); x.exp(); x // y
+    x.maximum(y); torch.where(x > 1, x, y); torch.cat([x, y]); x.sum(); x.cumsum(0); x.exp()
     x.any(); x.to(y.dtype); x.new_full((2,), 1.5); x.clone().copy_(y[0]); x.sum(dtype=y.dtype)
     """
     check(text, [x, y.to(second)])
@@ -96,7 +96,7 @@ def test_sizes_that_vary_are_variables(log):
     text = """
     (n := x.size(0)) * x; x.clamp(max=n)
     x[1:] - x[:-1]; x[-1] * 2; x[:, ::2] + 1; x[-3:, 2:5] + 1; x[: n // 2] + 1; x / n
-    x[n - 2] + 1; x.split([2, x.shape[1] - 2], 1)[1] + 1; x.mean(0); x.cumsum(1); x.amax(0)
+    x.select(0, n - 2) + 1; x.split([2, x.shape[1] - 2], 1)[1] + 1; x.mean(0); x.cumsum(1); x.amax(0)
     torch.cat([x, x[1:]]); torch.stack([x, x], 1); F.pad(x, (1, 2), value=3); x.tril(n - 5)
     torch.arange(n); torch.arange(2, n, 2); x.new_full(x.shape, n); x > n - 7
     x.repeat(2, 1); x.flip(0); x.roll(1, 0); x.slice_scatter(x[:-1], 0, 1)

@@ -141,7 +141,7 @@ def _sized(like: Any, sizes: list[Any]) -> Any:
 
 def _stand_in(like: Any) -> Any:
     if type(like) is Like:
-        return Tensor._empty(like.device, like.dtype, like.shape)
+        return Tensor._full(like.device, like.dtype, 0, like.shape)
     return like and tuple(map(_stand_in, like))
 
 

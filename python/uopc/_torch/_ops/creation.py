@@ -35,13 +35,10 @@ def count(like: Like, end: Any) -> Tensor:
 
 @op("arange.start arange.start_step")
 def arange(like: Like, start: Any, end: Any, step: Any = 1) -> Tensor:
-    places = zeros(like)._positions(0)
-    if float in (type(start), type(end), type(step)):
-        if like.dtype not in FLOATS:
-            raise NotImplementedError("it counts integers from floats")
-        if float in (type(start), type(step)):
-            return Tensor.arange(start, end, step, like.dtype, device=like.device)
-    values = places._cast(dtypes.int64)
+    is_real = float in (type(start), type(end), type(step))
+    if is_real and like.dtype not in FLOATS:
+        raise NotImplementedError("it counts integers from floats")
+    values = zeros(like)._positions(0)._cast(dtypes.float64 if is_real else dtypes.int64)
     values = values if type(step) is int and step == 1 else values * step
     return values if type(start) is int and not start else values + start
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -53,6 +54,7 @@ for _names, _function in {
     "__rshift__.Tensor __rshift__.Scalar": operator.rshift,
     "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": operator.lshift,
     "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": operator.rshift,
+    "prims.fma": Tensor._multiply_add,
     "fmax": lambda x, y: (y.isnan() | (x > y)).where(x, y),
     "fmin": lambda x, y: (y.isnan() | (x < y)).where(x, y),
     "pow.Tensor_Tensor pow.Scalar": Tensor.pow,
@@ -149,6 +151,8 @@ def clamp(like: Like, x: Tensor, low: Any, high: Any = None) -> Tensor:
         (low, operator.lt, Tensor.maximum),
         (high, operator.gt, Tensor.minimum),
     ):
+        if type(bound) is float and math.isnan(bound):
+            raise NotImplementedError("PyTorch's versions differ on a bound of NaN")
         if bound is not None:
             limit = held(like, bound)
             keeps_zeros_sign = like.dtype in FLOATS and type(bound) in (int, float) and not bound

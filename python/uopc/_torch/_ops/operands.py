@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from uopc import Tensor
-from uopc._core import DType
+from uopc._core import DType, UOp
 from uopc._tensor.base import FLOATS, RANGES
 from uopc._torch._ops.common import working_type
 from uopc._torch._table import Like
@@ -26,11 +26,19 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return x._cast(dtype)
 
 
+def _number(x: Any, dtype: DType, device: str) -> Tensor:
+    if not isinstance(x, UOp):
+        return Tensor._full(device, dtype, x, ())
+    for end in x.vmin, x.vmax:
+        Tensor._full(device, dtype, end, ())  # raises if it may not fit
+    return Tensor.full((), x, dtype, device)
+
+
 def held(like: Like, x: Any) -> Tensor:
     """A tensor or a number in the result's dtype, which must be able to hold a number."""
     if isinstance(x, Tensor):
         return converted(x, like.dtype)
-    return Tensor._full(like.device, like.dtype, x, ())
+    return _number(x, like.dtype, like.device)
 
 
 def operand(like: Like, x: Any) -> Tensor:
@@ -45,7 +53,7 @@ def factor(like: Like, x: Any) -> Tensor:
     """Like operand(), but a single number is not first rounded to 16 bits."""
     if isinstance(x, Tensor):
         return operand(like, x) if x.shape else converted(x, working_type(like.dtype))
-    return Tensor._full(like.device, working_type(like.dtype), x, ())
+    return _number(x, working_type(like.dtype), like.device)
 
 
 def _kind(dtype: DType) -> int:

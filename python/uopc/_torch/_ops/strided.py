@@ -35,7 +35,7 @@ def as_strided(
 ) -> Tensor:
     start = 0 if start is None else start
     frame, memory = zeros(like), _memory(x, order, sizes, strides, start)
-    places = Tensor._full(like.device, dtypes.int64, start, like.shape)
+    places = Tensor.full(like.shape, start, dtypes.int64, like.device)
     for axis, stride in enumerate(strides):
         places = places + frame._positions(axis)._cast(dtypes.int64) * stride
     return memory._gather([places])
