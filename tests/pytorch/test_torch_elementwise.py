@@ -96,12 +96,12 @@ def test_sizes_that_vary_are_variables(log):
     text = """
     (n := x.size(0)) * x; x.clamp(max=n)
     x[1:] - x[:-1]; x[-1] * 2; x[:, ::2] + 1; x[-3:, 2:5] + 1; x[: n // 2] + 1; x / n
-    x.select(0, n - 2) + 1; x.split([2, x.shape[1] - 2], 1)[1] + 1; x.mean(0); x.cumsum(1); x.amax(0)
+    x.select(0, n - 2) + 1; x.split([2, x.shape[1] - 2], 1)[1] + 1; x.mean(0); x.cumsum(1)
     torch.cat([x, x[1:]]); torch.stack([x, x], 1); F.pad(x, (1, 2), value=3); x.tril(n - 5)
     torch.arange(n); torch.arange(2, n, 2); x.new_full(x.shape, n); x > n - 7
     x.repeat(2, 1); x.flip(0); x.roll(1, 0); x.slice_scatter(x[:-1], 0, 1)
     x.select_scatter(x[0], 0, -1); aten.slice_backward(x[1::2], x.shape, 0, 1, 2**63 - 1, 2)
-    aten.select_backward(x[0], x.shape, 0, -1); torch.arange(n) // n
+    aten.select_backward(x[0], x.shape, 0, -1); torch.arange(n) // n; x.amax(0)
     """
     shapes = (6, 11), (7, 9), (10, 13)
     check(text, *([torch.randn(shape)] for shape in shapes), mode="symbolic")

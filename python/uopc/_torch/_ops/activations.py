@@ -38,7 +38,7 @@ def threshold_backward(like: Like, gradient: Tensor, x: Tensor, limit: Any) -> T
 
 
 @op("hardtanh_backward")
-def hardtanh_backward(like: Like, gradient: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
+def hardtanh_backward(like: Like, gradient: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     x = widened(x)
     return ((x > low) & (x < high)).where(gradient, 0)
 

@@ -44,7 +44,7 @@ for _name in (
 ).split():
     op(_name)(of_operands(getattr(Tensor, _name)))
 
-for _names, _function in {
+_OF_TWO: dict[str, _Function] = {
     "sgn": Tensor.sign,
     "copysign.Tensor copysign.Scalar": Tensor.copysign,
     "bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor": operator.and_,
@@ -58,7 +58,8 @@ for _names, _function in {
     "fmax": lambda x, y: (y.isnan() | (x > y)).where(x, y),
     "fmin": lambda x, y: (y.isnan() | (x < y)).where(x, y),
     "pow.Tensor_Tensor pow.Scalar": Tensor.pow,
-}.items():
+}
+for _names, _function in _OF_TWO.items():
     op(_names)(of_operands(_function))
 
 for _name in "eq ne lt le gt ge".split():
@@ -74,22 +75,21 @@ for _name in "isnan", "isinf", "logical_not":
 op("signbit")(_test(Tensor._sign_bit))
 
 
-def _is_one(number: Any) -> bool:
-    return type(number) is int and number == 1
+def _scaled(like: Like, x: Any, alpha: Any) -> Tensor:
+    is_one = type(alpha) is int and alpha == 1
+    return operand(like, x) if is_one else operand(like, x) * operand(like, alpha)
 
 
 @op("add.Tensor add.Scalar")
 def add(like: Like, x: Any, y: Any, alpha: Any = 1) -> Tensor:
-    x, y = operand(like, x), operand(like, y)
-    return x + y if _is_one(alpha) else x + y * operand(like, alpha)
+    return operand(like, x) + _scaled(like, y, alpha)
 
 
 @op("sub.Tensor sub.Scalar")
 def sub(like: Like, x: Any, y: Any, alpha: Any = 1) -> Tensor:
     if any(type(t) is bool or getattr(t, "dtype", None) is dtypes.bool for t in (x, y)):
         raise NotImplementedError("PyTorch does not subtract bools")
-    x, y = operand(like, x), operand(like, y)
-    return x - y if _is_one(alpha) else x - y * operand(like, alpha)
+    return operand(like, x) - _scaled(like, y, alpha)
 
 
 @op("rsub.Tensor rsub.Scalar")
@@ -132,9 +132,9 @@ def fmod(like: Like, x: Any, y: Any) -> Tensor:
 @op("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def remainder(like: Like, x: Any, y: Any) -> Tensor:
     """Unlike `%`, it leaves a zero the sign of the dividend."""
-    y = _divisor(operand(like, y))
-    rest = operand(like, x).fmod(y)
-    return (y < 0).where(rest > 0, rest < 0).where(rest + y, rest)
+    divisor = _divisor(operand(like, y))
+    rest = operand(like, x).fmod(divisor)
+    return (divisor < 0).where(rest > 0, rest < 0).where(rest + divisor, rest)
 
 
 @op("pow.Tensor_Scalar")

@@ -16,7 +16,7 @@ from uopc.dtype import dtypes
 def _is_below(a: Any, b: Any) -> bool:
     """Whatever the sizes are."""
     gap = b - a
-    return least(gap.ssimplify() if isinstance(gap, UOp) else gap) > 0
+    return (gap.simplify().vmin if isinstance(gap, UOp) else int(gap)) > 0
 
 
 def _memory(
@@ -62,7 +62,7 @@ def as_strided_scatter(
         if not _is_below(reach, strides[axis]):
             raise NotImplementedError("its elements may overlap")
         reach += (sizes[axis] - 1) * strides[axis]
-    rest = memory._positions(0)._cast(dtypes.int64) - start
+    rest: Tensor = memory._positions(0)._cast(dtypes.int64) - start
     inside, places = rest >= 0, [rest.const_like(0)] * new.ndim
     for axis in reversed(axes):
         places[axis], rest = rest.idiv(strides[axis]), rest.fmod(strides[axis])
