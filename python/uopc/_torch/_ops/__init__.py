@@ -1,6 +1,6 @@
 """Importing each topic fills the table."""
 
-from uopc._torch._ops import (
+from uopc._torch._ops import (  # noqa: F401
     activations,
     attention,
     bags,
@@ -13,7 +13,6 @@ from uopc._torch._ops import (
     indexing,
     losses,
     norms,
-    operands,
     pieces,
     pools,
     products,
@@ -27,27 +26,4 @@ from uopc._torch._ops import (
 )
 from uopc._torch._table import OPS
 
-__all__ = [
-    "OPS",
-    "activations",
-    "attention",
-    "bags",
-    "convolutions",
-    "creation",
-    "dropout",
-    "elementwise",
-    "embeddings",
-    "indexing",
-    "losses",
-    "norms",
-    "operands",
-    "pieces",
-    "pools",
-    "products",
-    "reductions",
-    "resampling",
-    "sampling",
-    "sorting",
-    "statistics",
-    "views",
-]
+__all__ = ["OPS"]

@@ -12,7 +12,7 @@ from uopc._torch._table import Like, op
 from uopc.dtype import dtypes
 
 
-@op("zeros zeros_like new_zeros zero")
+@op("zeros zeros_like new_zeros zero _efficientzerotensor")
 @op("empty.memory_format empty_like empty_strided empty_permuted new_empty new_empty_strided")
 def blank(like: Like, *_: Any) -> Tensor:
     return zeros(like)
@@ -46,6 +46,13 @@ def arange(like: Like, start: Any, end: Any, step: Any = 1) -> Tensor:
 @op("prims.iota")
 def iota(like: Like, length: Any, start: Any, step: Any) -> Tensor:
     return arange(like, start, None, step)
+
+
+@op("linspace")
+def linspace(like: Like, start: Any, end: Any, steps: int) -> Tensor:
+    if like.dtype not in FLOATS:
+        raise NotImplementedError("which integers it gives depends on rounding")
+    return Tensor.linspace(start, end, steps, dtype=like.dtype, device=like.device)
 
 
 @op("tril")

@@ -144,6 +144,14 @@ def power(like: Like, x: Tensor, exponent: Any) -> Tensor:
     return operand(like, x).pow(exponent)
 
 
+@op("round.decimals")
+def rounded(like: Like, x: Tensor, decimals: int) -> Tensor:
+    if like.dtype not in FLOATS:
+        raise NotImplementedError("PyTorch rounds only floats to decimals")
+    x, scale = operand(like, x), 10.0 ** abs(decimals)
+    return (x / scale).round() * scale if decimals < 0 else (x * scale).round() / scale
+
+
 @op("clamp clamp.Tensor clamp_min clamp_min.Tensor hardtanh")
 def clamp(like: Like, x: Tensor, low: Any, high: Any = None) -> Tensor:
     x = held(like, x)

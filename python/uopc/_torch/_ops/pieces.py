@@ -105,6 +105,20 @@ def select_scatter(like: Like, x: Tensor, new: Tensor, axis: int, index: Any) ->
     return inside.where(held(like, new).unsqueeze(axis), x)
 
 
+@op("diagonal_scatter")
+def diagonal_scatter(
+    like: Like, x: Tensor, new: Tensor, offset: int, first: int, second: int
+) -> Tensor:
+    if new.shape != x.diagonal(offset, first, second).shape:
+        raise NotImplementedError("PyTorch does not broadcast the new values")
+    if 0 in new.shape:
+        return x
+    rows, columns = x._positions(x._axis(first)), x._positions(x._axis(second))
+    others = [x._positions(i) for i in range(x.ndim) if i not in x._axes((first, second))]
+    values = held(like, new)._gather([*others, columns if offset < 0 else rows])
+    return (columns - rows).eq(offset).where(values, x)
+
+
 @op("cat")
 def cat(like: Like, pieces: list[Tensor], axis: int) -> Tensor:
     """An empty vector may be joined with any shape."""
