@@ -49,7 +49,7 @@ def check(text, *calls, mode="fake", **tolerances):
 def test_special_values(dtype, log):
     values = torch.tensor(SPECIAL, dtype=dtype)
     text = """
-    x - y; x / y; x // y; x % y; x.fmod(y); x ** y; x ** 0.5; x ** -2; x.atan2(y); x.hypot(y)
+    x - y; x / y; x // 3; x % y; x.fmod(y); x ** y; x ** 0.5; x ** -2; x.atan2(y); x.hypot(y)
     x.maximum(y); x.fmin(y); x.clamp(y, y + 1); x.clamp(3, 1); x.sign()
     1 / x.relu(); 1 / F.relu6(x); 1 / (x % 3); 1 / x.ceil(); 1 / F.pad(x, (1, -1), value=-0.0)
     x >= y; x == 0.1; x.bool(); x.logical_xor(y); x * 1e5; x / 1e5; x.amax(); x.signbit()
@@ -83,6 +83,13 @@ def test_integers(log):
     """
     check(text, [x, y], rtol=0, atol=0)
     assert not log()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_whole_quotients_of_floats(dtype):
+    values = torch.cat([torch.tensor(SPECIAL), torch.randn(48) * 30]).to(dtype)
+    text = "x // y; x.div(y, rounding_mode='trunc'); x // y[20:21]; x // 0.3"
+    check(text, [values.repeat_interleave(64), values.repeat(64) / 7], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("expression", ["x // y", "x % y", "x.fmod(y)", "x // 0"])

@@ -15,6 +15,7 @@ from uopc._torch._table import Like, op
 from uopc.dtype import dtypes
 
 _PEAK_OF_NORMAL = 1 / math.sqrt(2 * math.pi)
+_SIXTH = 0.1666666716337204  # a float32, which PyTorch uses for doubles too
 
 for _name in "silu", "hardswish", "hardsigmoid", "mish":
     op(_name)(of_operands(getattr(Tensor, _name)))
@@ -108,4 +109,4 @@ def hardswish_backward(gradient: Tensor, x: Tensor) -> Tensor:
 @op("hardsigmoid_backward")
 @of_operands
 def hardsigmoid_backward(gradient: Tensor, x: Tensor) -> Tensor:
-    return (x.abs() < 3).where(gradient * (1 / 6), 0)
+    return (x.abs() < 3).where(gradient * _SIXTH, 0)

@@ -9,6 +9,7 @@ from typing import Any
 
 from uopc import Tensor
 from uopc._tensor.base import FLOATS
+from uopc._torch._ops.common import working_type
 from uopc._torch._ops.operands import converted, factor, held, operand, promoted
 from uopc._torch._table import Like, op
 from uopc.dtype import dtypes
@@ -116,6 +117,9 @@ def _divisor(y: Tensor) -> Tensor:
 def div(like: Like, x: Any, y: Any, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode and like.dtype not in FLOATS and type(y) is int and y > 0:
         return operand(like, x).div(y, rounding_mode=rounding_mode)
+    is_narrow = working_type(like.dtype) is not like.dtype
+    if rounding_mode and is_narrow and any(size != 1 for size in getattr(y, "shape", ())):
+        raise NotImplementedError("PyTorch rounds to 16 bits on the way to a whole quotient")
     return operand(like, x).div(_divisor(factor(like, y)), rounding_mode=rounding_mode)
 
 
