@@ -14,13 +14,17 @@ from uopc._torch._ops import OPS
 from uopc._torch._table import name_of
 
 _EARLY_KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
+_UNLIKE_EAGER = "linspace", "logspace"  # whose spellings give other integers
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """A decomposition is traced in Python, so an op of the table compiles sooner."""
     known = _core_aten_decompositions_post_autograd()
-    return {op: spelling for op, spelling in known.items() if name_of(op) not in OPS}
+    names = {op: name_of(op) for op in known}
+    return {
+        op: known[op] for op, n in names.items() if not (n in OPS or n.startswith(_UNLIKE_EAGER))
+    }
 
 
 @contextlib.contextmanager
