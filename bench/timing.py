@@ -83,6 +83,7 @@ class Measured(NamedTuple):
     seconds: float
     peak_bytes: int  # of the side's process
     grown_bytes: int  # what the runs added to that
+    first_seconds: float = math.nan
 
 
 def tensors_in(result: Any) -> Sequence[Any]:
@@ -145,7 +146,7 @@ class Side:
 
     def __init__(self, workload: Workload, program: Program, inputs: list[Array]):
         self._workload, self._run = workload, program(*inputs)
-        self._floor, self._seconds = peak_bytes(), math.inf
+        self._floor, self._seconds, self._first_seconds = peak_bytes(), math.inf, math.nan
 
     def first_results(self) -> list[Array]:
         results, times = [], []
@@ -155,6 +156,7 @@ class Side:
             times.append(seconds)
             if self._workload.reference is not None:
                 results += [self._workload.compared(as_array(x)) for x in tensors_in(result)]
+        self._first_seconds = times[0]
         if self._workload.how == "cold":
             self._seconds = median(times)
         return results
@@ -175,7 +177,8 @@ class Side:
 
     def measured(self) -> Measured:
         peak = peak_bytes()
-        return Measured(self._seconds / self._workload.repeats, peak, peak - self._floor)
+        seconds = self._seconds / self._workload.repeats
+        return Measured(seconds, peak, peak - self._floor, self._first_seconds)
 
 
 class Address(NamedTuple):
@@ -209,7 +212,8 @@ def in_new_process(address: Address) -> Iterator[RemoteSide]:
     usual_cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     paths = filter(None, [str(address.folder), os.environ.get("PYTHONPATH")])
     with tempfile.TemporaryDirectory() as empty:
-        caches = "UOPC_CACHE_DIR", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "POCL_CACHE_DIR"
+        owners = "UOPC", "NUMBA", "POCL", "TORCHINDUCTOR"
+        caches = "XDG_CACHE_HOME", *(f"{owner}_CACHE_DIR" for owner in owners)
         environment = {
             "HF_HOME": str(usual_cache / "huggingface"),  # weights are downloaded only once
             **os.environ,
