@@ -1,7 +1,7 @@
 """Unchanged models of transformers and timm under torch.compile, beside eager and Inductor.
 
-Each side has a process of its own, with empty caches. The weights are random. Dropout is off, so that
-the sides can be compared. A training step is the loss, its gradients and a step of SGD.
+Each side has a process of its own, with empty caches. The weights are random. Dropout is off, so
+that the sides can be compared. A training step is the loss, its gradients and a step of SGD.
 """
 
 from __future__ import annotations
