@@ -65,7 +65,7 @@ def test_the_stub_has_the_names_of_the_extension():
 def test_the_stub_has_the_members_of_each_class(name):
     declared, actual = defined_in(STUB_CLASSES[name]), vars(getattr(_core, name))
     assert without("__", declared) == without("__", actual)
-    assert declared <= set(actual)
+    assert declared - {"__buffer__"} <= set(actual)  # which Python shows only from 3.12
 
 
 def test_the_stub_has_the_members_of_each_enum():

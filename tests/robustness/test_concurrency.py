@@ -210,6 +210,7 @@ def test_forks_and_the_exit_come_while_other_threads_use_the_pool():
     code = """
     for k in range(10):
         if not (child := os.fork()):
+            os.dup2(1, 2)  # to show what it raises
             os._exit(total(k + 100))
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) - 100)
     """

@@ -2,6 +2,7 @@
 
 import _thread
 import collections
+import signal
 import threading
 
 import numpy as np
@@ -358,10 +359,12 @@ def test_an_interrupt_ends_an_endless_loop(size):
     x = Tensor.ones(size).contiguous().realize()
     endless = while_loop(lambda y: y[0] > 0, lambda y: y + 1, x)
     timer = threading.Timer(0.3, _thread.interrupt_main)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         endless.realize()
     timer.join()
+    signal.signal(signal.SIGINT, usual)
     assert x.tolist() == [1] * size
 
 

@@ -24,6 +24,12 @@ def _roots(powers: _Array, n: int) -> _Array:
     return np.stack([roots.real, roots.imag], -1)
 
 
+@in_standard_mode
+def _beside(x: T, table: _Array) -> T:
+    """Rounded on the host, since a device may lack float64."""
+    return x._as_tensor(table.astype(x.dtype.fmt))
+
+
 def _conjugate(x: T) -> T:
     return x._positions(x.ndim - 1).eq(0).where(x, -x)
 
@@ -40,7 +46,7 @@ def _transform(x: T) -> T:
     if n <= (_DIRECT_PRIME if rows == 1 else _DIRECT):
         roots = _roots(np.outer(np.arange(n), np.arange(n)), n)
         matrix = np.stack([roots, roots[..., ::-1] * [-1, 1]][:parts], 1).reshape(n * parts, n * 2)
-        return (x.flatten(1).contiguous() @ x._as_tensor(matrix, x.dtype)).reshape(count, n, 2)
+        return (x.flatten(1).contiguous() @ _beside(x, matrix)).reshape(count, n, 2)
     if rows == 1:
         return _by_convolution(x)
     # Cooley and Tukey's: transform down a matrix, turn each element, and transform across.
@@ -48,7 +54,7 @@ def _transform(x: T) -> T:
     x = x.reshape(count, rows, columns, parts).transpose(1, 2)
     x = _transform(x.flatten(0, 1)).reshape(count, columns, rows, 2)
     turns = _roots(np.outer(np.arange(columns), np.arange(rows)), n)
-    x = _times(x, x._as_tensor(turns, x.dtype)).transpose(1, 2)
+    x = _times(x, _beside(x, turns)).transpose(1, 2)
     x = _transform(x.flatten(0, 1)).reshape(count, rows, columns, 2)
     return x.transpose(1, 2).flatten(1, 2)
 
@@ -57,7 +63,7 @@ def _by_convolution(x: T) -> T:
     """Bluestein's, for a prime length: a convolution with a chirp, at a power of two."""
     n = x.shape[1]
     length = 1 << (2 * n - 2).bit_length()
-    chirp = x._as_tensor(_roots(np.arange(n) ** 2, 2 * n), x.dtype).unsqueeze(0)
+    chirp = _beside(x, _roots(np.arange(n) ** 2, 2 * n)).unsqueeze(0)
     response = _conjugate(chirp.pad_to(None, length - n + 1, None).cat(chirp[:, 1:].flip(1), dim=1))
     spectrum = _times(_transform(_times(x, chirp).pad_to(None, length, None)), _transform(response))
     return _times(_inverse(spectrum)[:, :n], chirp)
