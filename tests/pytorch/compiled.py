@@ -17,7 +17,11 @@ def assert_same(got, expected, tolerance=1e-4):
     flat = torch.utils._pytree.tree_leaves
     for a, b in zip(flat(got), flat(expected), strict=True):
         if isinstance(b, torch.Tensor):
-            scale = float(b.detach().nan_to_num(0, 0, 0).abs().max()) if b.numel() and b.is_floating_point() else 0
+            scale = (
+                float(b.detach().nan_to_num(0, 0, 0).abs().max())
+                if b.numel() and b.is_floating_point()
+                else 0
+            )
             limits = {"rtol": 0, "atol": tolerance * scale + 1e-7 * bool(scale)}
             torch.testing.assert_close(a, b, equal_nan=True, check_stride=True, **limits)
         else:
