@@ -1,6 +1,7 @@
 """Runs a call through the back end without Dynamo, and compares it with eager."""
 
 import contextlib
+import operator
 import warnings
 from unittest import mock
 
@@ -17,6 +18,7 @@ from uopc._torch._table import name_of  # noqa: E402
 
 # Of a value, and of the typical value of its tensor, since terms may cancel.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+HALVES = torch.float16, torch.bfloat16
 
 
 class NoOracle(Exception):
@@ -40,24 +42,23 @@ class Call:
         def call(*tensors):
             return self(*tensors)
 
-        def run(*tensors):
-            graph = torch.fx.Graph()
-            inputs = tuple(graph.placeholder(f"x{i}") for i in range(len(tensors)))
-            graph.output(graph.call_function(call, inputs))
-            return compiler(torch.fx.GraphModule({}, graph), list(tensors))(*tensors)
+        graph = torch.fx.Graph()
+        inputs = tuple(graph.placeholder(f"x{i}") for i in range(len(self.tensors)))
+        graph.output(graph.call_function(call, inputs))
+        return compiler(torch.fx.GraphModule({}, graph), [*map(_copy, self.tensors)])
 
-        return run
-
-    def outcome(self, function):
+    def outcome(self, function, widens=False):
         """The results, the inputs afterwards, and the gradients."""
-        inputs = [*map(_copy, self.tensors)]
+        inputs = [
+            x.float() if widens and x.dtype in HALVES else x for x in map(_copy, self.tensors)
+        ]
         results = list(function(*inputs))
         ends = [x for x in results if x.requires_grad]
         leaves = [x for x in inputs if x.requires_grad]
         found = {"result": results, "input": inputs, "gradient": []}
         if ends and leaves:
             seeded = torch.Generator().manual_seed(0)
-            given = [torch.randn(x.shape, generator=seeded).to(x.dtype) for x in ends]
+            given = [torch.randn(x.shape, generator=seeded).bfloat16().to(x.dtype) for x in ends]
             found["gradient"] = torch.autograd.grad(ends, leaves, given, materialize_grads=True)
         return found
 
@@ -74,7 +75,8 @@ def _strides(x):
     return [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1 and x.numel()]
 
 
-def _difference(found, wanted, checks_values, checks_strides):
+def _difference(found, wanted, checks_values):
+    """In the values, or else in the layouts."""
     for kind in wanted:
         if len(found[kind]) != len(wanted[kind]):
             return f"there are {len(found[kind])} {kind}s, not {len(wanted[kind])}"
@@ -82,7 +84,7 @@ def _difference(found, wanted, checks_values, checks_strides):
             a, b = a.detach(), b.detach()
             if (a.shape, a.dtype) != (b.shape, b.dtype):
                 return f"{kind} {i} is {a.shape} of {a.dtype}, not {b.shape} of {b.dtype}"
-            if kind == "result" and checks_strides and _strides(a) != _strides(b):
+            if kind == "result" and not checks_values and _strides(a) != _strides(b):
                 return f"{kind} {i} has the strides {a.stride()}, not {b.stride()}"
             if checks_values and (message := _wrong_values(a, b, 1 if kind == "gradient" else 0.1)):
                 return f"{kind} {i}: {message}"
@@ -100,11 +102,19 @@ def _wrong_values(found, wanted, least_typical):
     return None
 
 
-def compare(call, checks_values=True, checks_strides=True):
+def compare(call, checks_values=True):
     def difference(compiler):
-        return _difference(call.outcome(call.compiled(compiler)), wanted, *checks)
+        found = call.outcome(call.compiled(compiler))
+        if message := _difference(found, wanted, False):
+            return message
+        message = checks_values and _difference(found, wanted, True)
+        if message and any(x.dtype in HALVES for x in call.tensors):
+            # Eager rounds between the steps of some ops. To round only the result is right too.
+            wide = call.outcome(call, widens=True)
+            rounded = {k: [*map(torch.Tensor.to, wide[k], wanted[k])] for k in wanted}
+            return _difference(found, rounded, True) and message
+        return message
 
-    checks = checks_values, checks_strides
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -130,7 +140,7 @@ def handed_back():
     names, called = set(), _program._called
 
     def spy(node, values):
-        if not is_number(node):
+        if not (is_number(node) or node.target is operator.getitem):
             names.add(name_of(node.target))
         return called(node, values)
 

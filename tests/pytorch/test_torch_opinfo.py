@@ -39,6 +39,11 @@ OTHER_VALUES = named(
         "nn.functional.rrelu pca_lowrank svd_lowrank uniform",
     }
 )
+UNSTABLE = "argsort", "msort", "sort", "topk"  # which leave the order of equal values open
+
+
+def _has_ties(x):
+    return len(x.detach().unique()) < x.numel()
 
 
 def pytest_generate_tests(metafunc):
@@ -65,6 +70,8 @@ def test_samples(name, dtype, pytestconfig):
     faults, excuses = [], []
     for number, sample in random.Random(name).sample(samples, count):
         is_fixed = name not in OTHER_VALUES and not sample.kwargs.get("dropout_p")
+        if name in UNSTABLE and not sample.kwargs.get("stable") and _has_ties(sample.input):
+            is_fixed = False
         try:
             compare(Call(op.op, (sample.input, *sample.args), sample.kwargs), is_fixed)
         except NoOracle as excuse:
@@ -191,7 +198,7 @@ def test_nine_in_ten_core_ops_are_compiled():
                 names.add(str(excuse))
             except AssertionError as error:
                 raise AssertionError(f"{name}: {error}") from None
-        if names := names - {"copy_", "<built-in function getitem>"}:
+        if names := names - {"copy_"}:  # which is how any graph changes its inputs
             missing[name] = names
     print(f"of {len(ops)} ops, these are not compiled: {missing}")
     assert len(ops) > 150 and len(missing) <= len(ops) / 10

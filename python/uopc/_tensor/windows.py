@@ -278,7 +278,8 @@ class Windows(TensorBase):
     ) -> Any:
         """The largest value of each window, and on request its flat index in the pooled axes.
 
-        Of equal values, the first is taken, and gets the whole gradient.
+        Of equal values, the first is taken, and gets the whole gradient. Of NaNs, the index is
+        that of the last, as in PyTorch.
         """
         windows = _Windows.of(kernel_size, stride, dilation, padding)
         windows = windows.rounded_up(self.shape) if ceil_mode else windows
@@ -292,7 +293,10 @@ class Windows(TensorBase):
         places = self._full(self.device, dtypes.bool, True, (math.prod(image),))._positions(0)
         nowhere = dtypes.max(places.dtype)
         places = places.reshape(image)._windows(windows, nowhere)
-        return values, (x.eq(peaks) | x.isnan()).where(places, nowhere).min(axes)
+        if self.dtype not in FLOATS:
+            return values, x.eq(peaks).where(places, nowhere).min(axes)
+        least = x.isnan().where(~places, x.eq(peaks).where(places, nowhere)).min(axes)
+        return values, (least < 0).where(~least, least)
 
     def max_unpool2d(
         self: T,

@@ -1,6 +1,6 @@
 """Importing each topic fills the table."""
 
-from uopc._torch._ops import (  # noqa: F401
+from uopc._torch._ops import (
     activations,
     attention,
     bags,
@@ -13,6 +13,7 @@ from uopc._torch._ops import (  # noqa: F401
     indexing,
     losses,
     norms,
+    operands,
     pieces,
     pools,
     products,
@@ -26,4 +27,29 @@ from uopc._torch._ops import (  # noqa: F401
 )
 from uopc._torch._table import OPS
 
-__all__ = ["OPS"]
+__all__ = [
+    "OPS",
+    "activations",
+    "attention",
+    "bags",
+    "convolutions",
+    "creation",
+    "dropout",
+    "elementwise",
+    "embeddings",
+    "foreach",
+    "indexing",
+    "losses",
+    "norms",
+    "operands",
+    "pieces",
+    "pools",
+    "products",
+    "reductions",
+    "resampling",
+    "sampling",
+    "sorting",
+    "statistics",
+    "strided",
+    "views",
+]

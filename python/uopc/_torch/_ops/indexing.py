@@ -142,3 +142,9 @@ def masked_scatter(like: Like, x: Tensor, mask: Tensor, source: Tensor) -> Tenso
 @op("masked_scatter_backward")
 def masked_scatter_backward(like: Like, gradient: Tensor, mask: Tensor, sizes: Any) -> Tensor:
     return gradient.masked_select(mask, math.prod(like.shape)).reshape(like.shape)
+
+
+@op("take")
+def take(like: Like, x: Tensor, index: Tensor) -> Tensor:
+    flat = x.flatten()
+    return flat._gather([flat._wrapped(index, 0)])

@@ -8,6 +8,7 @@ from typing import Any
 from uopc import Tensor
 from uopc._tensor.windows import _Windows
 from uopc._torch._ops.common import gradients, widened, zeros
+from uopc._torch._ops.indexing import scatter
 from uopc._torch._table import Like, op
 
 
@@ -80,6 +81,14 @@ def _unpooled(count: int) -> Callable[..., Tensor]:
 
 op("adaptive_max_pool2d_backward")(_unpooled(2))
 op("adaptive_max_pool3d_backward max_pool3d_with_indices_backward")(_unpooled(3))
+
+
+@op("max_unpool2d max_unpool3d")
+def unpool(like: Like, x: Tensor, places: Tensor, sizes: list[int], *_: Any) -> Tensor:
+    if places.shape != x.shape:
+        raise NotImplementedError("the indices do not suit the values")
+    flat = [part.flatten(-len(sizes)) for part in (zeros(like), places, x)]
+    return scatter(like, flat[0], -1, flat[1], flat[2])
 
 
 @op("im2col")

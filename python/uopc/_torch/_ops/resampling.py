@@ -32,8 +32,8 @@ def _nearest(x: Tensor, sizes: list[Any], *scales: float | None) -> Tensor:
 
 
 def _resized(mode: str, x: Tensor, sizes: list[Any], *options: Any) -> Tensor:
-    if not x.is_floating_point():
-        raise NotImplementedError("PyTorch rounds integers in several ways")
+    if not (x.is_floating_point() or (mode == "nearest" and x.dtype is dtypes.uint8)):
+        raise NotImplementedError("PyTorch refuses integers, or rounds them in several ways")
     if mode == "nearest":
         return _nearest(x, sizes, *options)
     align_corners, *scales = options

@@ -75,9 +75,11 @@ def bernoulli_of(like: Like, key: Tensor, chances: Tensor) -> Tensor:
 
 @op("randint.low", is_random=True)
 def randint(like: Like, key: Tensor, low: int, high: int, *_: Any) -> Tensor:
-    is_held = dtypes.min(like.dtype) <= low < high <= dtypes.max(like.dtype) + 1
-    if like.dtype in FLOATS or not is_held or high - low > 2**32:
-        raise NotImplementedError("the range is too wide, or not one of integers")
+    least, most = dtypes.min(like.dtype), dtypes.max(like.dtype)
+    if like.dtype in FLOATS:
+        least = -(most := 2 << dtypes.finfo(like.dtype)[1])
+    if not (least <= low < high <= most + 1 and high - low <= 2**32):
+        raise NotImplementedError("the range is empty or too wide")
     return (_bits(like, key)._high_product(high - low).cast(dtypes.int64) + low).contiguous()
 
 
