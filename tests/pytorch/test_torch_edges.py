@@ -53,8 +53,10 @@ def test_special_values(code):
 @pytest.mark.parametrize(
     "size", ["(46, 82)", "(7, 3)", "None, 2", "None, 3", "None, 0.5", "None, (1.7, 0.3)"]
 )
-def test_resizes(mode, size):
-    x = torch.randn(1, 2, 26, 15, generator=torch.manual_seed(0), requires_grad=True)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_resizes(mode, size, layout):
+    x = torch.randn(1, 2, 26, 15, generator=torch.manual_seed(0))
+    x = x.contiguous(memory_format=layout).requires_grad_()
     assert_compiled(call_of(f"F.interpolate(x, {size}, mode={mode!r})", x))
 
 

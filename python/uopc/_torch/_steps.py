@@ -82,7 +82,8 @@ class Steps:
     def _like(self, example: Any) -> Any:
         if isinstance(example, torch.Tensor):
             shape = tuple(map(self.sizes.lowered, example.shape))
-            return Like(shape, DTYPES[example.dtype], self._device)
+            step = example.stride(1) if len(shape) > 3 else None
+            return Like(shape, DTYPES[example.dtype], self._device, type(step) is int and step == 1)
         return example and tuple(map(self._like, example))
 
     def _lowered(self, argument: Any) -> Any:
@@ -135,7 +136,7 @@ def _given(lowered: list[Any], values: list[Any], sizes: list[Any]) -> list[Any]
 
 def _sized(like: Any, sizes: list[Any]) -> Any:
     if type(like) is Like:
-        return Like(filled(like.shape, sizes), like.dtype, like.device)
+        return Like(filled(like.shape, sizes), *like[1:])
     return like and tuple([_sized(part, sizes) for part in like])
 
 

@@ -24,6 +24,7 @@ class Like(NamedTuple):
     shape: tuple[Any, ...]
     dtype: DType
     device: str
+    has_channels_last: bool = False  # a hint of how to store the steps on the way
 
 
 class Op(NamedTuple):

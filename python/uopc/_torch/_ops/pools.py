@@ -33,7 +33,7 @@ def _average(count: int) -> Callable[..., Tensor]:
             return x.avg_pool2d(kernel, stride or kernel, 1, padding, ceil_mode, counts_padding)
         windows = _Windows.of(kernel, stride or kernel, 1, padding)
         windows = windows.rounded_up(x.shape) if ceil_mode else windows
-        return widened(x)._windows(windows).sum(range(-count, 0)) / divisor
+        return widened(x)._windows(windows).sum(range(-count, 0)).div(divisor)
 
     return average
 

@@ -17,8 +17,8 @@ _RESIZES = {
 }
 
 
-def _nearest(x: Tensor, sizes: list[Any], *scales: float | None) -> Tensor:
-    for axis, (new, scale) in enumerate(zip(sizes, scales, strict=True), 2):
+def _nearest(x: Tensor, first: int, sizes: Any, *scales: float | None) -> Tensor:
+    for axis, (new, scale) in enumerate(zip(sizes, scales, strict=True), first):
         old = x.shape[axis]
         factor = next((n for n in (1, 2, 4, 8, 16) if scale == n or old * n == new), None)
         if factor and scale in (None, factor):
@@ -31,17 +31,17 @@ def _nearest(x: Tensor, sizes: list[Any], *scales: float | None) -> Tensor:
     return x
 
 
-def _resized(mode: str, x: Tensor, sizes: list[Any], *options: Any) -> Tensor:
+def _resized(mode: str, x: Tensor, first: int, sizes: Any, *options: Any) -> Tensor:
     if not (x.is_floating_point() or (mode == "nearest" and x.dtype is dtypes.uint8)):
         raise NotImplementedError("PyTorch refuses integers, or rounds them in several ways")
     if mode == "nearest":
-        return _nearest(x, sizes, *options)
+        return _nearest(x, first, sizes, *options)
     align_corners, *scales = options
-    axes = [*zip(x.shape[2:], sizes, scales, strict=True)]
+    axes = [*zip(x.shape[first : first + len(sizes)], sizes, scales, strict=True)]
     if align_corners or all(scale is None or _fits(old, new, scale) for old, new, scale in axes):
-        return x.interpolate(sizes, mode, align_corners)
+        return x.interpolate((*sizes, *x.shape[first + len(sizes) :]), mode, align_corners)
     x = widened(x)
-    for axis, (old, new, scale) in enumerate(axes, 2):
+    for axis, (old, new, scale) in enumerate(axes, first):
         if old == new and scale not in (None, 1):
             raise NotImplementedError("PyTorch's kernels differ in whether they copy this axis")
         centres = Tensor.arange(new, device=x.device, dtype=x.dtype) + 0.5
@@ -55,12 +55,18 @@ def _fits(old: Any, new: Any, scale: float) -> bool:
 
 
 def _enter(name: str, mode: str) -> None:
+    def forward(like: Like, x: Tensor, _: Any, *options: Any) -> Tensor:
+        if not like.has_channels_last:
+            return _resized(mode, x, 2, like.shape[2:], *options)
+        x = _resized(mode, x.permute(0, *range(2, x.ndim), 1), 1, like.shape[2:], *options)
+        return x.permute(0, -1, *range(1, x.ndim - 1))
+
     def backward(like: Like, gradient: Tensor, sizes: Any, shape: Any, *options: Any) -> Tensor:
         x = zeros(like._replace(dtype=working_type(like.dtype)))
-        sizes = gradient.shape[2:]
-        return gradients(lambda x: _resized(mode, x, sizes, *options), [x], gradient)[0]
+        result = like._replace(shape=gradient.shape)
+        return gradients(lambda x: forward(result, x, sizes, *options), [x], gradient)[0]
 
-    op(name)(lambda like, x, sizes, *options: _resized(mode, x, like.shape[2:], *options))
+    op(name)(forward)
     op(f"{name}_backward")(backward)
 
 
