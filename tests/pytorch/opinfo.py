@@ -18,7 +18,7 @@ from uopc._torch._table import name_of  # noqa: E402
 
 # Of a value, and of the typical value of its tensor, since terms may cancel.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-HALVES = torch.float16, torch.bfloat16
+NARROW = torch.float16, torch.bfloat16, torch.float32
 
 
 class NoOracle(Exception):
@@ -50,7 +50,7 @@ class Call:
     def outcome(self, function, widens=False):
         """The results, the inputs afterwards, and the gradients."""
         inputs = [
-            x.float() if widens and x.dtype in HALVES else x for x in map(_copy, self.tensors)
+            x.double() if widens and x.dtype in NARROW else x for x in map(_copy, self.tensors)
         ]
         results = list(function(*inputs))
         ends = [x for x in results if x.requires_grad]
@@ -108,8 +108,8 @@ def compare(call, checks_values=True):
         if message := _difference(found, wanted, False):
             return message
         message = checks_values and _difference(found, wanted, True)
-        if message and any(x.dtype in HALVES for x in call.tensors):
-            # Eager rounds between the steps of some ops. To round only the result is right too.
+        if message and any(x.dtype in NARROW for x in call.tensors):
+            # Where eager's own rounding is at fault, its result in float64 decides.
             wide = call.outcome(call, widens=True)
             rounded = {k: [*map(torch.Tensor.to, wide[k], wanted[k])] for k in wanted}
             return _difference(found, rounded, True) and message

@@ -72,6 +72,8 @@ def test_samples(name, dtype, pytestconfig):
         is_fixed = name not in OTHER_VALUES and not sample.kwargs.get("dropout_p")
         if name in UNSTABLE and not sample.kwargs.get("stable") and _has_ties(sample.input):
             is_fixed = False
+        if "max_unpool2d" in name:  # PyTorch 2.10 traces it with strides that are not eager's
+            sample.input = sample.input.detach().contiguous().requires_grad_(has_gradient)
         try:
             compare(Call(op.op, (sample.input, *sample.args), sample.kwargs), is_fixed)
         except NoOracle as excuse:
