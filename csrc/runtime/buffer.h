@@ -60,10 +60,11 @@ static inline void count_memory(Device *device, double bytes) {
 // host/memory.c: blocks start and end at multiples of this. Large ones are kept for reuse.
 enum { HOST_ALIGNMENT = 64 };
 extern const Allocator host_allocator;
-// An allocated buffer for the intermediates of one run. All runs use the same block in turn. One
-// that is past the limit is kept only while a reservation lives, which is put in `*reservation`
-// if that is a place which has none yet.
-Buffer *host_arena(Device *device, size_t bytes, Resource **reservation);
+// An allocated buffer for the intermediates of one run. All runs use the same block in turn.
+Buffer *host_arena(Device *device, size_t bytes);
+// For a run that will come again. Memory past the limit is kept only while a reservation lives,
+// which is put in `*reservation` if it is needed and there is none yet.
+void host_reserve(Resource **reservation, size_t arena_bytes, size_t result_bytes);
 static inline bool device_is_host(const Device *device) {
   return device->backend->allocator == &host_allocator;
 }

@@ -39,16 +39,26 @@ static Buffer *buffer_like(const PlanRun *run, const PlanSlot *slot) {
 }
 
 static Buffer *home_buffer(PlanRun *run, const Home *home, bool is_arena) {
-  if (is_arena) return host_arena(home->device, home->bytes, run->arena);
+  if (is_arena) return host_arena(home->device, home->bytes);
   if (home->result < 0) return buffer_new(home->device, (int64_t)home->bytes, DT_UINT8);
   Buffer **result = &run->slots[home->result];
   return *result ? *result : (*result = buffer_like(run, &run->plan->slots[home->result]));
+}
+
+static void reserve_memory(const PlanRun *run, const MemoryPlan *memory) {
+  size_t result_bytes = 0;
+  for (const Home *home = memory->homes; home < memory->homes + memory->home_count; home++)
+    if (home->result >= 0 && home->donor < 0 && device_is_host(home->device))
+      result_bytes += home->bytes;
+  host_reserve(run->arena, memory->arena < 0 ? 0 : memory->homes[memory->arena].bytes,
+               result_bytes);
 }
 
 bool plan_run_prepare(PlanRun *run) {
   if (run->progress) return run->progress->memory->has_donors;
   const Plan *plan = run->plan;
   const MemoryPlan *memory = memory_plan_for(run->plan, run->fates);
+  if (run->arena && !*run->arena) reserve_memory(run, memory);
   Progress *progress = scratch(sizeof *progress);
   *progress = (Progress){run,
                          memory,

@@ -7,7 +7,7 @@
 #include "runtime/host/blocks.h"
 #include "runtime/host/pool.h"
 
-enum { SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 128, MOST_BYTES_KEPT = 512 << 20 };
+enum { SMALLEST_KEPT = 16 << 10, MOST_BLOCKS = 1024, MOST_BYTES_KEPT = 512 << 20 };
 enum { COPIED_PIECE = 256 << 10 };
 
 typedef struct {
@@ -30,7 +30,7 @@ static Block kept[MOST_BLOCKS]; // oldest first
 static size_t kept_count, kept_bytes;
 static Shelf shelves[SMALLEST_KEPT / HOST_ALIGNMENT];
 static Block idle_arena;
-static size_t reservations;
+static size_t reservations, reserved_bytes; // the most that any has asked for results
 
 // Eight sizes for each power of two, so that nearly equal requests share blocks.
 static size_t block_bytes(size_t bytes) {
@@ -93,6 +93,11 @@ static void *allocate(const Allocator *self, size_t wanted) {
   return memory;
 }
 
+static void make_room(size_t bytes) {
+  while (kept_count == MOST_BLOCKS || kept_bytes + bytes > MOST_BYTES_KEPT + reserved_bytes)
+    drop_oldest();
+}
+
 static void give_back(void *memory, size_t wanted) {
   size_t bytes = block_bytes(wanted);
   Shelf *shelf = shelf_for(bytes);
@@ -101,11 +106,11 @@ static void give_back(void *memory, size_t wanted) {
     *shelf = (Shelf){memory, shelf->count + 1};
     return;
   }
-  if (shelf || bytes > MOST_BYTES_KEPT) {
+  if (shelf || bytes > MOST_BYTES_KEPT + reserved_bytes) {
     block_unmap(memory, bytes);
     return;
   }
-  while (kept_count == MOST_BLOCKS || kept_bytes + bytes > MOST_BYTES_KEPT) drop_oldest();
+  make_room(bytes);
   kept[kept_count].memory = memory;
   kept[kept_count++].bytes = bytes;
   kept_bytes += bytes;
@@ -157,8 +162,17 @@ static void drop_unreserved_arena(void) {
 
 static void end_reservation(Resource *unused) {
   (void)unused;
-  reservations--;
+  if (!--reservations) reserved_bytes = 0;
   drop_unreserved_arena();
+  make_room(0);
+}
+
+void host_reserve(Resource **reservation, size_t arena_bytes, size_t result_bytes) {
+  if (*reservation || (arena_bytes <= MOST_BYTES_KEPT && result_bytes <= MOST_BYTES_KEPT / 2))
+    return;
+  *reservation = retain(resource_new(sizeof(Resource), end_reservation));
+  reservations++;
+  reserved_bytes = MAX(reserved_bytes, result_bytes);
 }
 
 static void destroy_arena(Resource *resource) {
@@ -174,11 +188,7 @@ static void destroy_arena(Resource *resource) {
   drop_unreserved_arena();
 }
 
-Buffer *host_arena(Device *device, size_t bytes, Resource **reservation) {
-  if (reservation && !*reservation && bytes > MOST_BYTES_KEPT) {
-    *reservation = retain(resource_new(sizeof(Resource), end_reservation));
-    reservations++;
-  }
+Buffer *host_arena(Device *device, size_t bytes) {
   Arena *arena = resource_new(sizeof *arena, destroy_arena);
   if (idle_arena.bytes < bytes) {
     drop_idle_arena();

@@ -62,4 +62,7 @@ def _openmp() -> list[int]:
 def on_pytorchs_threads(function: Callable[[Any], Any], argument: Any) -> Any:
     if len(addresses := _openmp()) < 2:
         return function(argument)
-    return _core.in_openmp_team(*addresses, torch.get_num_threads(), function, argument)  # type: ignore[call-arg]
+    parallel, thread_number = addresses
+    return _core.in_openmp_team(
+        parallel, thread_number, torch.get_num_threads(), function, argument
+    )

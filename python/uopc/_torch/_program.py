@@ -26,7 +26,7 @@ def _is_handed_back(node: Node) -> bool:
 
 def _symbols_in(node: Node) -> Iterator[tuple[Any, int | None]]:
     """The symbols that its value tells, each with its axis, or None if it is the value itself."""
-    example = node.meta.get("val")
+    example: Any = node.meta.get("val")
     is_tensor = isinstance(example, torch.Tensor)
     for axis, number in enumerate(example.shape) if is_tensor else [(None, example)]:
         if isinstance(number, SYMBOLIC) and number.node.expr.is_Symbol:
@@ -116,4 +116,4 @@ class Program:
             for symbol, (node, axis) in self._symbols.items()
         }
         self._run(values, symbols)
-        return list(map_arg(self._output.args[0], values.get))  # type: ignore[arg-type]
+        return list(map_arg(self._output.args[0], values.get))

@@ -57,7 +57,7 @@ def _parameters(target: Any) -> list[tuple[int, str, Any]]:
     return [(i, a.name, a.default_value) for i, a in arguments if a.name not in _OF_THE_RESULT]
 
 
-def arguments_of(node: Node) -> Sequence[Any]:
+def arguments_of(node: Node) -> Any:
     given, named = node.args, node.kwargs
     if node.target is operator.getitem:
         return given
