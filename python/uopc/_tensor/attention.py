@@ -41,8 +41,10 @@ class Attention(Generic[T]):
         are_matrices = min(query.ndim, key.ndim, value.ndim) > 1
         width: int | UOp = query.shape[-1] if query.ndim else 0
         factor: T | float | None = self.scale
-        if factor is None:
-            factor = query._alike(width).rsqrt() if isinstance(width, UOp) else (width or 1) ** -0.5
+        if factor is None and isinstance(width, UOp):
+            factor = query._full(query.device, query.dtype, 0, ())._alike(width).rsqrt()
+        elif factor is None:
+            factor = (int(width) or 1) ** -0.5
         scores = query.dot(key.transpose(-1, -2))
         random_key = query._random_key(query.device) if self.dropped else None
         seen = scores._diagonal_numbers() <= 0 if self.is_causal else None
