@@ -146,6 +146,26 @@ def test_one_recording_serves_all_sizes(stages):
     assert [stage._replayed.why_not_replayed for stage in stages] == [None, None]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: nn.functional.scaled_dot_product_attention(x[:, :, :1], x, y),
+        lambda x, y: x[:, :, ::2] * x[:, :, 1::2],
+        lambda x, y: nn.functional.unfold(x, 3),
+        lambda x, y: nn.functional.interpolate(x[:, :, 1::2], scale_factor=(2.0, 1.0)) + x,
+    ],
+    ids=["equal", "even", "long enough", "halved and doubled"],
+)
+def test_sizes_of_which_an_op_needs_to_know_more(function, stages):
+    fast = compiled(function, dynamic=True)
+    with logged() as lines, torch.fx.experimental._config.patch(use_duck_shape=False):
+        for length in 16, 32, 48, 24, 10, 12, 14, 18, 70, 4, 6, 22:
+            x, y = torch.randn(2, 3, length, 8), torch.randn(2, 3, length, 8)
+            assert_same(fast(x, y), function(x, y))
+    assert not lines
+    assert {stage._replayed.why_not_replayed for stage in stages} == {None}
+
+
 def test_numbers_that_vary():
     def function(x, count, scale):
         return x[:, : count // 2].sum(1) * scale + count, x.shape[0] * count

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from uopc import Tensor, TinyJit, Variable
+from uopc import Tensor, TinyJit
 from uopc._torch._exchange import borrowed, given_back
 from uopc._torch._layouts import lowered_layout
 from uopc._torch._sizes import filled
-from uopc._torch._steps import Steps
+from uopc._torch._steps import Declined, Steps
+from uopc._torch._variables import Pattern, variables
 
 _log = logging.getLogger("uopc.torch")
 _HOT_CALLS = 64  # in a row, after which sizes get kernels of their own
-_BOUNDS = 1 << 14, (1 << 31) - 1  # of a Variable; with the first, a product of four cannot overflow
 
 
 class Stage:
@@ -30,6 +30,7 @@ class Stage:
         self._place = outputs[0].meta["val"].device
         self._first: Any = None
         self._last: Any = None
+        self._pattern: Pattern | None = None  # for ops that plain Variables tell too little
         self._repeats, self._takes_variables = 0, True
 
     def __call__(self, tensors: list[Any], symbols: dict[Any, Any]) -> list[torch.Tensor]:
@@ -66,14 +67,18 @@ class Stage:
         is_varying = atoms != self._first and self._repeats < _HOT_CALLS
         if not (is_varying and self._takes_variables):
             return self._replayed(inputs, orders, atoms, seed)
-        try:
-            bound = [*map(_bound, range(len(atoms)), atoms)]
-            return self._replayed(self._reshaped(inputs, orders, bound), orders, bound, seed)
-        except Exception as error:
-            results = self._replayed(inputs, orders, atoms, seed)
-            _log.debug("a stage is compiled for each size: %s", error)
-            self._takes_variables = False  # since the inputs were good
-            return results
+        while True:
+            try:
+                bound = self._pattern.variables(atoms) if self._pattern else variables(atoms)
+                return self._replayed(self._reshaped(inputs, orders, bound), orders, bound, seed)
+            except Exception as error:
+                if self._pattern is None and isinstance(error, Declined):
+                    self._pattern = Pattern(self._first)
+                    continue
+                results = self._replayed(inputs, orders, atoms, seed)
+                _log.debug("a stage is compiled for each size: %s", error)
+                self._takes_variables = False  # since the inputs were good
+                return results
 
     def _reshaped(self, inputs: list[Tensor], orders: dict[int, Any], bound: Any) -> list[Tensor]:
         sizes, reshaped = self._steps.sizes.worked_out(bound), []
@@ -84,11 +89,3 @@ class Stage:
             is_plain = lowered == tensor.shape
             reshaped.append(tensor if is_plain else tensor.reshape(filled(lowered, sizes)))
         return reshaped
-
-
-def _bound(position: int, value: Any) -> Any:
-    """PyTorch has other graphs for sizes of 0 and 1, so these are numbers that no shape has."""
-    if type(value) is not int or not 2 <= value <= _BOUNDS[-1]:
-        return value
-    most = next(bound for bound in _BOUNDS if value <= bound)
-    return Variable(f"size{position}", 2, most).bind(value)

@@ -113,7 +113,7 @@ def _divisor(y: Tensor) -> Tensor:
     return y._checked(y.eq(0).any()._cast(dtypes.int32), RuntimeError, "division by zero")
 
 
-@op("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@op("div.Tensor div.Scalar true_divide.Tensor div.Tensor_mode div.Scalar_mode")
 def div(like: Like, x: Any, y: Any, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode and like.dtype not in FLOATS and type(y) is int and y > 0:
         return operand(like, x).div(y, rounding_mode=rounding_mode)
