@@ -16,7 +16,7 @@ def variables(atoms: Sequence[Any]) -> list[Any]:
 
 
 class Pattern:
-    """What all calls so far had in common: equal sizes, their factors, and their least values.
+    """What all calls so far had in common: constants, equal sizes, factors, and least values.
 
     An op may need more than a graph's shapes say: that keys and values have one length, that a
     side is even, or that a window fits. A call that breaks the pattern widens it, and so gets
@@ -25,6 +25,7 @@ class Pattern:
 
     def __init__(self, atoms: Sequence[Any]):
         self._known = [(0, _BOUNDS[-1], 0)] * len(atoms)  # a twin, the least value, and a factor
+        self._constants = dict(enumerate(atoms))
         self.variables(atoms)
 
     def variables(self, atoms: Sequence[Any]) -> list[Any]:
@@ -35,7 +36,9 @@ class Pattern:
                 least, factor = min(least, 1 << value.bit_length() - 1), math.gcd(factor, value)
                 twin = twins.setdefault((twin, least, factor, value), i)
                 self._known[i] = twin, least, factor
-                found[i] = _variable(i, value, least, factor) if twin == i else found[twin]
+                if self._constants.get(i) != value:
+                    self._constants.pop(i, None)
+                    found[i] = _variable(i, value, least, factor) if twin == i else found[twin]
         return found
 
 
