@@ -39,12 +39,12 @@ class Call:
         return [x for x in results if isinstance(x, torch.Tensor)]
 
     def compiled(self, compiler):
-        def call(*tensors):
+        def may_interpolate(*tensors):  # by which name the back end keeps resizes whole
             return self(*tensors)
 
         graph = torch.fx.Graph()
         inputs = tuple(graph.placeholder(f"x{i}") for i in range(len(self.tensors)))
-        graph.output(graph.call_function(call, inputs))
+        graph.output(graph.call_function(may_interpolate, inputs))
         return compiler(torch.fx.GraphModule({}, graph), [*map(_copy, self.tensors)])
 
     def outcome(self, function, widens=False):

@@ -27,15 +27,26 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
+def _resizes_to_keep(module: Any) -> list[str]:
+    """PyTorch cannot trace the whole ops where sizes vary."""
+    graphs = [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    nodes = [node for graph in graphs for node in graph.nodes]
+    if not any(word in str(node.target) for node in nodes for word in ("interpolate", "upsample")):
+        return []
+    examples = (node.meta.get("example_value") for node in nodes)
+    if any(getattr(x, "_has_symbolic_sizes_strides", False) for x in examples):
+        return []
+    return [name for name in OPS if name.startswith("upsample_") and not name.endswith("backward")]
+
+
 @contextlib.contextmanager
 def resizes_kept_whole(module: Any) -> Iterator[None]:
     """PyTorch would spell them with up to 16 gathers, whatever the table has, before autograd.
 
-    It still may where sizes vary, since it cannot trace the whole ops with those.
+    Its spellings are global, so they are lifted only for a graph that needs it. Eager calls never
+    use them, and Dynamo compiles one graph at a time.
     """
-    examples = (node.meta.get("example_value") for node in module.graph.nodes)
-    varies = any(getattr(x, "_has_symbolic_sizes_strides", False) for x in examples)
-    names = [n for n in OPS if n.startswith("upsample_") and not (varies or n.endswith("backward"))]
+    names = _resizes_to_keep(module)
     ops = [getattr(getattr(torch.ops.aten, n), form) for n in names for form in ("default", "vec")]
     lifted = [
         (op, {k: op.py_kernels.pop(k) for k in _EARLY_KEYS if k in op.py_kernels}) for op in ops
