@@ -31,7 +31,7 @@ _DLPACK_CPU = (1, 0)
 _CUDA, _ROCM = 2, 10
 _HOST_READS = {1, 3, 11, 13}  # plain, pinned and managed memory
 # As the array API numbers them: the stream that uopc works in, and the numbers that it forbids.
-_OWN_STREAM = {_CUDA: 1, _ROCM: 0}
+OWN_STREAM = {_CUDA: 1, _ROCM: 0}
 _NO_STREAMS = {_CUDA: (0,), _ROCM: (1, 2)}
 _EDGE_ITEMS = 3
 PYTORCH_DTYPES: dict[str, DType] = {
@@ -63,7 +63,7 @@ def _is_dense(array: np.ndarray[Any, Any]) -> bool:
 
 def device_at(place: tuple[int, int]) -> str:
     """The default device, unless another is needed to read a GPU's memory where it is."""
-    if place[0] in _OWN_STREAM and _core.dlpack_device(Device.DEFAULT) != place:
+    if place[0] in OWN_STREAM and _core.dlpack_device(Device.DEFAULT) != place:
         for kind in ("CUDA", "PTX") if place[0] == _CUDA else ("HIP",):
             if not Device[name := f"{kind}:{place[1]}"].why_absent:
                 return Device.canonicalize(name)
@@ -122,11 +122,11 @@ class Exchange(TensorBase):
             raise TypeError(f"a {type(x).__name__} does not offer DLPack")
         kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else _DLPACK_CPU
         device = device_at((kind, index)) if device is None else device
-        if kind in _OWN_STREAM and _core.dlpack_device(device) == (kind, index):
+        if kind in OWN_STREAM and _core.dlpack_device(device) == (kind, index):
             try:
-                capsule = x.__dlpack__(stream=_OWN_STREAM[kind], max_version=(1, 0))
+                capsule = x.__dlpack__(stream=OWN_STREAM[kind], max_version=(1, 0))
             except TypeError:  # it is from before DLPack 1
-                capsule = x.__dlpack__(stream=_OWN_STREAM[kind])
+                capsule = x.__dlpack__(stream=OWN_STREAM[kind])
             tensor: T = _core.import_dlpack(cls, capsule, device)
             return tensor
         producer = _Producer(x, {} if kind in _HOST_READS else {"dl_device": _DLPACK_CPU})
@@ -172,7 +172,7 @@ class Exchange(TensorBase):
             _core.flag_dlpack_as_copied(capsule)
         if capsule is None:
             raise BufferError(f"this tensor of shape {self.shape} on {self.device} needs a copy")
-        if stream not in (None, -1, _OWN_STREAM[kind]):
+        if stream not in (None, -1, OWN_STREAM[kind]):
             Device[self.device].synchronize()
         return capsule
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from uopc import Device, Tensor, _core
-from uopc._tensor.exchange import device_at
+from uopc._tensor.exchange import OWN_STREAM, device_at
 
 _DLPACK_KINDS = {"cpu": 1, "cuda": 10 if torch.version.hip else 2}
 
@@ -25,7 +25,8 @@ def device_for(place: torch.device) -> str | None:
 
 
 def _gpu_capsule(tensor: torch.Tensor) -> object:
-    return tensor.detach().__dlpack__(stream=0 if torch.version.hip else 1)
+    with torch.cuda.device(tensor.device):  # PyTorch exports only from its current GPU
+        return tensor.detach().__dlpack__(stream=OWN_STREAM[_DLPACK_KINDS["cuda"]])
 
 
 def borrowed(tensors: Sequence[Any], device: str) -> tuple[list[Tensor], dict[int, Any]]:

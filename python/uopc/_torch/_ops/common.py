@@ -9,6 +9,8 @@ from uopc import Tensor
 from uopc._core import DType
 from uopc._tensor.base import FLOATS, accumulator
 
+REDUCTIONS = "none", "mean", "sum"  # of a loss, by ATen's numbers
+
 
 def working_type(dtype: DType) -> DType:
     """PyTorch computes with floats of 16 bits in 32, and rounds once."""

@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from uopc import Tensor
-from uopc._torch._ops.common import gradients, widened
+from uopc._torch._ops.common import REDUCTIONS, gradients, widened
 from uopc._torch._table import Like, op
 from uopc.dtype import dtypes
-
-_REDUCTIONS = "none", "mean", "sum"
 
 
 @op("embedding")
@@ -46,7 +44,7 @@ def class_loss(
     if labels.dtype is not dtypes.int64 or (weight is not None and weight.dtype is not x.dtype):
         raise NotImplementedError("PyTorch has its own rules for these dtypes")
     x, axis = widened(x), min(x.ndim - 1, 1)
-    loss = x._class_loss(axis, labels, _REDUCTIONS[reduction], ignored, weight)
+    loss = x._class_loss(axis, labels, REDUCTIONS[reduction], ignored, weight)
     total = _weights(labels, weight, ignored, x).sum()
     return loss, total if reduction or not axis else total.const_like(0)
 
@@ -55,7 +53,7 @@ def class_loss(
 def class_loss_backward(like: Like, gradient: Tensor, x: Tensor, labels: Tensor, *rest: Any) -> Any:
     weight, reduction, ignored, total = rest
     gradient, axis = widened(gradient), min(x.ndim - 1, 1)
-    gradient = gradient / widened(total) if _REDUCTIONS[reduction] == "mean" else gradient
+    gradient = gradient / widened(total) if REDUCTIONS[reduction] == "mean" else gradient
     each = (-gradient * _weights(labels, weight, ignored, gradient)).unsqueeze(axis)
     labels = labels.cast(dtypes.int64)
     classes = labels.ne(ignored).where(labels, -1).cast(dtypes.int32).unsqueeze(axis)

@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from uopc import Tensor
-from uopc._torch._ops.common import working_type
+from uopc._torch._ops.common import REDUCTIONS, working_type
 from uopc._torch._table import Like, op
-
-_REDUCTIONS = "none", "mean", "sum"
 
 
 def _wide(like: Like, *tensors: Tensor) -> list[Tensor]:
@@ -19,11 +17,11 @@ def _spread(like: Like, gradient: Tensor, reduction: int) -> Tensor:
     """The gradient of each element's loss."""
     (gradient,) = _wide(like, gradient)
     count = gradient.expand(like.shape).numel()
-    return gradient / count if _REDUCTIONS[reduction] == "mean" else gradient
+    return gradient / count if REDUCTIONS[reduction] == "mean" else gradient
 
 
 def _summary(losses: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
-    return (losses if weight is None else losses * weight)._summary(_REDUCTIONS[reduction])
+    return (losses if weight is None else losses * weight)._summary(REDUCTIONS[reduction])
 
 
 @op("mse_loss")
