@@ -1,14 +1,15 @@
 """torch.compile(backend="uopc") behaves as eager PyTorch does."""
 
 import copy
-import subprocess
-import sys
+import re
 import textwrap
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from compiled import assert_same, compiled, logged, torch
+from processes import in_new_process, output_of, start_process
 
 import uopc
 
@@ -21,9 +22,12 @@ def seeded():
     torch.manual_seed(0)
 
 
-def script(source, tmp_path):
-    (tmp_path / "script.py").write_text(textwrap.dedent(source))
-    subprocess.run([sys.executable, tmp_path / "script.py"], check=True, timeout=300, cwd=tmp_path)
+@pytest.fixture(autouse=True)
+def said():
+    """Eager's results prove nothing if PyTorch computed them. A test clears what it expects."""
+    with logged() as lines:
+        yield lines
+    assert not lines
 
 
 def with_gradients(model, function, *arguments):
@@ -50,21 +54,28 @@ def stages(monkeypatch):
     return made
 
 
-def test_importing_uopc_leaves_pytorch_alone(tmp_path):
-    script("import sys, uopc, uopc.nn; assert 'torch' not in sys.modules", tmp_path)
+def test_importing_uopc_leaves_pytorch_alone():
+    assert in_new_process("import sys, uopc, uopc.nn; print('torch' in sys.modules)") == ["False"]
+
+
+@pytest.mark.parametrize("page", ["README.rst", "docs/pytorch.rst"])
+def test_the_examples_run(page):
+    text = (Path(__file__).parents[2] / page).read_text()
+    blocks = re.findall(r"::\n\n(    import (?:torch|logging)\n(?:\n|    .*\n)+)", text)
+    given = "import torch\nmodel, inputs = torch.nn.Linear(3, 2), torch.ones(3)\n"
+    check = "print(all(weight.grad is not None for weight in model.parameters()))"
+    assert in_new_process(given + textwrap.dedent("".join(blocks)) + check) == ["True"]
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_training_changes_weights_and_buffers_as_eager_does(layout):
     ours = convolutions().to(memory_format=layout)
     theirs, step = copy.deepcopy(ours), compiled(ours)
-    with logged() as lines:
-        for _ in range(CALLS):
-            x = torch.randn(2, 3, 12, 12).contiguous(memory_format=layout)
-            assert_same(with_gradients(ours, step, x), with_gradients(theirs, theirs, x), 1e-3)
-            for model in ours, theirs:
-                torch.optim.SGD(model.parameters(), 1e-3).step()
-    assert not lines
+    for _ in range(CALLS):
+        x = torch.randn(2, 3, 12, 12).contiguous(memory_format=layout)
+        assert_same(with_gradients(ours, step, x), with_gradients(theirs, theirs, x), 1e-3)
+        for model in ours, theirs:
+            torch.optim.SGD(model.parameters(), 1e-3).step()
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -111,7 +122,7 @@ def test_a_result_outlasts_later_calls_and_may_be_changed():
     assert_same(results, [model(x) * 2 for x in inputs])
 
 
-def test_mutated_inputs_are_mutated():
+def test_mutated_inputs_are_mutated(said):
     def function(x, y):
         before = x * 1
         x[1:].add_(y[:-1])
@@ -123,6 +134,7 @@ def test_mutated_inputs_are_mutated():
         ours = torch.randn(5, 2).t()
         theirs = ours.clone()
         assert_same((fast(ours[0], ours[1]), ours), (function(theirs[0], theirs[1]), theirs))
+    assert "mul" not in said.pop()  # PyTorch makes the copies that keep a view's gaps
 
 
 def test_inputs_are_not_kept():
@@ -138,11 +150,9 @@ def test_inputs_are_not_kept():
 def test_one_recording_serves_all_sizes(stages):
     model = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
     fast = compiled(model, dynamic=True)
-    with logged() as lines:
-        for batch, length in (2, 5), (3, 7), (4, 6), (2, 9), (5, 33), (3, 4):
-            x = torch.randn(batch, length, 16)
-            assert_same(with_gradients(model, fast, x), with_gradients(model, model, x))
-    assert not lines
+    for batch, length in (2, 5), (3, 7), (4, 6), (2, 9), (5, 33), (3, 4):
+        x = torch.randn(batch, length, 16)
+        assert_same(with_gradients(model, fast, x), with_gradients(model, model, x))
     assert [stage._replayed.why_not_replayed for stage in stages] == [None, None]
 
 
@@ -177,7 +187,7 @@ def test_numbers_that_vary():
         assert_same(fast(x, count, scale), function(x, count, scale))
 
 
-def test_shapes_that_depend_on_data():
+def test_shapes_that_depend_on_data(said):
     def function(x):
         chosen = x[x > 0] * 2
         return chosen.sum() + x * x.max().item(), chosen
@@ -188,17 +198,17 @@ def test_shapes_that_depend_on_data():
         fast = compiled(function, fullgraph=True)
         for x in torch.randn(CALLS, 9):
             assert_same(fast(x), function(x))
+    assert "sum" not in said.pop()
 
 
 def test_autocast():
     model = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.LayerNorm(16), nn.Linear(16, 4))
     fast, x = compiled(model), torch.randn(5, 8)
-    with logged() as lines:
-        got, expected = (
-            with_gradients(model, torch.autocast("cpu")(f), x) for f in (fast, model.forward)
-        )
+    got, expected = (
+        with_gradients(model, torch.autocast("cpu")(f), x) for f in (fast, model.forward)
+    )
     assert_same(got, expected, 3e-2)
-    assert got[0].dtype is torch.bfloat16 and not lines
+    assert got[0].dtype is torch.bfloat16
 
 
 def test_dropout_follows_pytorchs_seed():
@@ -219,7 +229,7 @@ def test_dropout_follows_pytorchs_seed():
     assert_same(torch.autograd.grad(first[0].sum(), x)[0], first[0].detach())
 
 
-def test_checkpointed_dropout_is_the_same_both_times():
+def test_checkpointed_dropout_is_the_same_both_times(said):
     def function(x):
         return torch.utils.checkpoint.checkpoint(
             lambda x: nn.functional.dropout(x * x, 0.5) * x, x, use_reentrant=False
@@ -228,30 +238,32 @@ def test_checkpointed_dropout_is_the_same_both_times():
     x = torch.ones(100, requires_grad=True)
     y = compiled(function)(x)
     assert_same(torch.autograd.grad(y.sum(), x)[0], 3 * y.detach())
+    assert "rng_state" in said.pop() and "rng_state" in said.pop()
 
 
-def test_an_op_that_uopc_lacks_runs_in_pytorch():
+def test_an_op_that_uopc_lacks_runs_in_pytorch(said):
     def function(x):
         return torch.fft.rfft(x * 2).abs().lgamma().sum(0) + x[0, :4]
 
     fast, x = compiled(function), torch.randn(3, 6)
-    with logged() as lines, uopc.profile() as profile:
+    with uopc.profile() as profile:
         for _ in range(CALLS):
             assert_same(fast(x), function(x))
-    assert len(lines) == 1 and "_fft_r2c" in lines[0] and "sum" not in lines[0]
+    line = said.pop()
+    assert "_fft_r2c" in line and "sum" not in line
     assert profile.kernels
 
 
-def test_an_op_that_declines_runs_in_pytorch():
+def test_an_op_that_declines_runs_in_pytorch(said):
     def function(term, x):
         return torch.addmm(term, x.view(x.shape[0] * 2, 2), x[:2], alpha=0).relu()
 
     fast = compiled(function, dynamic=True)
-    with logged() as lines:
-        for rows in range(3, 3 + CALLS):
-            arguments = torch.randn(4), torch.randn(rows, 4)
-            assert_same(fast(*arguments), function(*arguments))
-    assert lines[-1] == "PyTorch runs these ops: addmm"
+    for rows in range(3, 3 + CALLS):
+        arguments = torch.randn(4), torch.randn(rows, 4)
+        assert_same(fast(*arguments), function(*arguments))
+    assert said[-1] == "PyTorch runs these ops: addmm"
+    said.clear()
 
 
 @pytest.mark.parametrize(
@@ -263,13 +275,14 @@ def test_an_op_that_declines_runs_in_pytorch():
         lambda table, ids: nn.functional.cross_entropy(table[:2], ids),
     ],
 )
-def test_what_eager_refuses_is_refused(function):
+def test_what_eager_refuses_is_refused(function, said):
     fast, table, good = compiled(function), torch.randn(5, 5), torch.tensor([0, 2])
     for bad in CALLS * [torch.tensor([0, 5]), torch.tensor([-3, 0])]:
         with pytest.raises((IndexError, RuntimeError)) as eager:
             function(table, bad)
         with pytest.raises(eager.type):
             fast(table, bad)
+        said.clear()
         assert_same(fast(table, good), function(table, good))
 
 
@@ -281,11 +294,10 @@ def test_threads_may_share_a_compiled_model():
         assert_same(list(pool.map(fast, inputs)), [*map(model, inputs)])
 
 
-def test_kernels_run_on_pytorchs_threads(tmp_path):
+def test_kernels_run_on_pytorchs_threads():
     source = """
         import os, torch
 
-        os.environ["UOPC_THREADS"] = "2"
         torch.set_num_threads(2)
         x = torch.rand(512, 512)
         function = lambda x: (x @ x).exp2().softmax(0)
@@ -298,31 +310,70 @@ def test_kernels_run_on_pytorchs_threads(tmp_path):
         torch.testing.assert_close(got, expected)
         assert len(os.listdir("/proc/self/task")) == before
     """
-    script(source, tmp_path)
+    in_new_process(source, UOPC_THREADS="2")
 
 
 def test_distributed_data_parallel(tmp_path):
     source = """
-        import copy, torch
+        import copy, os, torch
 
-        def train(rank):
-            torch.distributed.init_process_group("gloo", "file://" + STORE, rank=rank, world_size=2)
-            torch.manual_seed(0)
-            layers = (torch.nn.Linear(600, 600) for _ in range(3))
-            alone = torch.nn.Sequential(*(part for x in layers for part in (x, torch.nn.Tanh())))
-            shared = copy.deepcopy(alone)
-            spread = torch.nn.parallel.DistributedDataParallel(shared, bucket_cap_mb=1)
-            fast = torch.compile(spread, backend="uopc")
-            for batch in torch.randn(4, 2, 3, 600):
-                for model, function, x in (shared, fast, batch[rank]), (alone, alone, batch):
-                    model.zero_grad()
-                    function(x).square().mean().backward()
-                    torch.optim.SGD(model.parameters(), 0.5).step()
-            torch.testing.assert_close(shared.state_dict(), alone.state_dict())
-            torch.distributed.destroy_process_group()
-
-        STORE = __file__ + ".store"
-        if __name__ == "__main__":
-            torch.multiprocessing.spawn(train, nprocs=2)
+        rank = int(os.environ["RANK"])
+        torch.distributed.init_process_group("gloo", os.environ["STORE"], rank=rank, world_size=2)
+        torch.manual_seed(0)
+        layers = (torch.nn.Linear(600, 600) for _ in range(3))
+        alone = torch.nn.Sequential(*(part for x in layers for part in (x, torch.nn.Tanh())))
+        shared = copy.deepcopy(alone)
+        spread = torch.nn.parallel.DistributedDataParallel(shared, bucket_cap_mb=1)
+        fast = torch.compile(spread, backend="uopc")
+        for batch in torch.randn(4, 2, 3, 600):
+            for model, function, x in (shared, fast, batch[rank]), (alone, alone, batch):
+                model.zero_grad()
+                function(x).square().mean().backward()
+                torch.optim.SGD(model.parameters(), 0.5).step()
+        torch.testing.assert_close(shared.state_dict(), alone.state_dict())
+        torch.distributed.destroy_process_group()
     """
-    script(source, tmp_path)
+    store = f"file://{tmp_path}/store"
+    first, second = (start_process(source, RANK=rank, STORE=store) for rank in "01")
+    try:
+        output_of(first)
+        output_of(second)
+    finally:
+        second.kill()
+
+
+def test_pytorchs_spellings_of_resizes_are_lifted_only_while_one_is_compiled(monkeypatch):
+    from uopc._torch._program import Program
+
+    kernels = torch.ops.aten.upsample_bilinear2d.vec.py_kernels
+    before, seen, start = dict(kernels), [], Program.__init__
+
+    def spy(program, module):
+        seen.append((kernels == before, "upsample_bilinear2d" in str(module.graph)))
+        start(program, module)
+
+    def resize(x):
+        return nn.functional.interpolate(x, scale_factor=2, mode="bilinear")
+
+    monkeypatch.setattr(Program, "__init__", spy)
+    x = torch.randn(1, 2, 3, 4)
+    for function in lambda x: x * 2, resize:
+        assert_same(compiled(function)(x), function(x))
+    assert seen == [(True, False), (False, True)] and kernels == before
+    monkeypatch.setattr(Program, "__init__", lambda *_: 1 / 0)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(resize)(x)
+    assert kernels == before
+
+
+def test_a_resize_to_a_size_that_varies_may_be_in_an_inner_graph():
+    def function(x, size):
+        return torch.utils.checkpoint.checkpoint(
+            lambda x: nn.functional.interpolate(x, (size, size), mode="bilinear").square().sum(),
+            x,
+            use_reentrant=False,
+        )
+
+    fast, x = compiled(function), torch.randn(1, 2, 3, 4, requires_grad=True)
+    for size in 5, 7, 9:
+        assert_same(*(torch.autograd.grad(f(x, size), x) for f in (fast, function)))
