@@ -6,6 +6,7 @@ from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uin
 
 import numpy as np
 import pytest
+from lending import check_results_have_memory_of_their_own
 from on_doubles import double  # noqa: F401
 
 from uopc import Device, Tensor, dtypes
@@ -170,3 +171,7 @@ def test_borrowed_bytes_are_multiplied_wherever_they_start(start):
     rows = Tensor.from_dlpack(Export(Tensor(data)[start:], copy=False)).reshape(2, 64)
     found = rows.dot(Tensor(data[:64]), dtype=dtypes.int32).numpy()
     np.testing.assert_array_equal(found, data[start:].reshape(2, 64) @ data[:64].astype(int))
+
+
+def test_results_of_constant_memory_have_their_own(gpu):
+    check_results_have_memory_of_their_own(gpu, lambda x: Export(x, copy=False).fields.data)

@@ -29,6 +29,26 @@ def test_every_cache_is_bounded():
     assert (late - early < (2 << 20, 50, 1000)).all(), (early, late)
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer holds on to freed memory")
+def test_a_replays_large_results_are_kept_for_as_long_as_its_function():
+    code = """
+    from uopc import Tensor, TinyJit
+
+    def print_resident():
+        print(int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20)
+
+    step = TinyJit(lambda x: [(x + k).expand(32 << 20).contiguous() for k in range(5)])
+    print_resident()
+    for k in range(4):
+        assert step(Tensor([k]))[4][-1].item() == k + 4
+    print_resident()
+    del step
+    print_resident()
+    """
+    start, kept, left = map(int, in_new_process(code, DEV="CPU"))
+    assert kept - start >= 640 and left - start < 512 + 32
+
+
 def test_dropping_a_tensor_frees_its_buffer_at_once(device):
     jitted = TinyJit(lambda x: x * 2)
     gc.collect()

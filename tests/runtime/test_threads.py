@@ -243,6 +243,31 @@ def test_an_openmp_runtime_that_is_only_loaded_is_not_started(two_processors):
     assert len(affinities(two_processors, "", f"{load}; {check}")) == 1
 
 
+@pytest.mark.parametrize("runtime", ["gomp", "omp"])
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_an_openmp_team_works_in_place_of_the_pool_until_its_call_ends(runtime, size):
+    code = f"""
+    import contextlib, ctypes
+    from uopc import _core
+
+    library = ctypes.CDLL({path_of(runtime)!r})
+    functions = library.GOMP_parallel, library.omp_get_thread_num
+    team = *(ctypes.cast(f, ctypes.c_void_p).value for f in functions), {size}
+    print(len(_core.in_openmp_team(*team, lambda _: new_workers(), None)))
+    with contextlib.suppress(ZeroDivisionError):
+        _core.in_openmp_team(*team, lambda zero: 1 / zero, 0)
+    print(len(new_workers()))
+    """
+    printed = in_new_process(WORKERS + code, UOPC_THREADS="3", KMP_DUPLICATE_LIB_OK="true")
+    assert printed == [str(size - 1), "2"]
+
+
+@pytest.mark.parametrize("team", [(0, 1, 2), (1, 0, 2), (1, 1, 0)])
+def test_a_team_that_lacks_something_is_refused(team):
+    with pytest.raises(ValueError, match="a team needs"):
+        _core.in_openmp_team(*team, print, None)
+
+
 # threadpoolctl.
 
 LISTED = """
