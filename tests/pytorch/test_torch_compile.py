@@ -164,8 +164,9 @@ def test_one_recording_serves_all_sizes(stages):
         lambda x, y: nn.functional.unfold(x, 3),
         lambda x, y: nn.functional.interpolate(x[:, :, 1::2], scale_factor=(2.0, 1.0)) + x,
         lambda x, y: nn.functional.adaptive_avg_pool2d(x.transpose(1, 2), (2, 3)),
+        lambda x, y: nn.functional.fold(x.flatten(2), (x.shape[2], 8), (3, 1), padding=(1, 0)),
     ],
-    ids=["equal", "even", "long enough", "halved and doubled", "constant"],
+    ids=["equal", "even", "long enough", "halved and doubled", "constant", "folded"],
 )
 def test_sizes_of_which_an_op_needs_to_know_more(function, stages):
     fast = compiled(function, dynamic=True)

@@ -163,6 +163,15 @@ def test_the_scale_of_attention(scale, keys):
         np.testing.assert_allclose(a.numpy(), b.numpy(), atol=1e-4, rtol=1e-4)
 
 
+def test_attention_whose_width_varies():
+    q, k, v = (Tensor(x) for x in normal(3, 2, 5, 8))
+    results = [
+        q[..., :width].scaled_dot_product_attention(k[..., :width], v).numpy()
+        for width in (Variable("width", 2, 8).bind(6), 6)
+    ]
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
 RESIZINGS = [((9, 11), (5, 7)), ((4, 5), (13, 16)), ((64, 64), (10, 10)), ((1, 6), (3, 1))]
 
 

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from uopc._core import Ops, TensorBase, TensorError, convolve, is_gpu, mark_windows, resample
+from uopc._core import Ops, TensorBase, TensorError, UOp, convolve, is_gpu, mark_windows, resample
 from uopc._tensor.base import (
     FLOATS,
     T,
@@ -145,7 +145,8 @@ class Windows(TensorBase):
         # Filled after unfolding, a padded copy is never worth storing.
         if fill != 0 and any(pair != (0, 0) for pair in windows.padding):
             inside = self._full(self.device, dtypes.bool, True, self.shape)._unfolded(windows)
-            x = inside.where(x, self._full(self.device, self.dtype, fill, ()))
+            is_size = isinstance(fill, UOp)
+            x = inside.where(x, fill if is_size else self._full(self.device, self.dtype, fill, ()))
         return mark_windows(x, self, windows.slides)
 
     def _pool(self: T, k_: Sequence[int], stride: _Sizes = 1, dilation: _Sizes = 1) -> T:
