@@ -40,6 +40,7 @@ def op(names: str, is_random: bool = False) -> Callable[[_F], _F]:
     """`names` are separated by spaces."""
 
     def register(function: _F) -> _F:
+        assert OPS.keys().isdisjoint(names.split()), f"one of {names} is in the table already"
         OPS.update(dict.fromkeys(names.split(), Op(function, is_random)))
         return function
 

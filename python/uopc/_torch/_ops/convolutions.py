@@ -6,7 +6,7 @@ from typing import Any
 
 from uopc import Tensor
 from uopc._torch._ops.common import gradients, widened
-from uopc._torch._table import Like, op
+from uopc._torch._table import op
 
 
 @op("convolution")
@@ -54,11 +54,3 @@ def _pooled(x: Tensor, kernel: list[int], stride: list[int], padding: Any, *rest
 def max_pool(like: Any, x: Tensor, *geometry: Any) -> Any:
     values, places = _pooled(x, *geometry, True)
     return values, places
-
-
-@op("max_pool2d_with_indices_backward")
-def max_pool_backward(like: Like, gradient: Tensor, x: Tensor, *geometry: Any) -> Tensor:
-    places = geometry[-1].flatten(-2)
-    flat = widened(gradient).flatten(-2)
-    sums = Tensor._full(like.device, flat.dtype, 0, x.flatten(-2).shape)
-    return sums.scatter(-1, places, flat, "add").reshape(like.shape)

@@ -79,7 +79,7 @@ def _unpooled(count: int) -> Callable[..., Tensor]:
     return unpooled
 
 
-op("adaptive_max_pool2d_backward")(_unpooled(2))
+op("adaptive_max_pool2d_backward max_pool2d_with_indices_backward")(_unpooled(2))
 op("adaptive_max_pool3d_backward max_pool3d_with_indices_backward")(_unpooled(3))
 
 

@@ -1,4 +1,4 @@
-"""Variances, products, norms of vectors and distances. No axes mean all of them."""
+"""Variances, norms of vectors and distances. No axes mean all of them."""
 
 from __future__ import annotations
 
@@ -30,16 +30,6 @@ def var_mean(like: Any, x: Tensor, axes: _Axes, correction: Any, keepdim: bool) 
 def std_mean(like: Any, x: Tensor, *arguments: Any) -> Any:
     variance, mean = var_mean(like, x, *arguments)
     return variance.sqrt(), mean
-
-
-@op("prod prod.dim_int")
-def prod(like: Like, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return x.prod(dim, keepdim, like.dtype)
-
-
-@op("cumprod")
-def cumprod(like: Like, x: Tensor, dim: int) -> Tensor:
-    return x.cumprod(dim, like.dtype)
 
 
 @op("logcumsumexp")
