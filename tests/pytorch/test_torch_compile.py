@@ -178,6 +178,27 @@ def test_sizes_of_which_an_op_needs_to_know_more(function, stages):
     assert {stage._replayed.why_not_replayed for stage in stages} == {None}
 
 
+def test_sizes_that_come_64_times_in_a_row_get_kernels_of_their_own(stages, monkeypatch):
+    fast, are_plain = compiled(lambda x: x * 2, dynamic=True), []
+    fast(torch.ones(3))
+    replayed = stages[0]._replayed
+
+    def spy(inputs, orders, atoms, seed):
+        are_plain.append(type(atoms[0]) is int)
+        return replayed(inputs, orders, atoms, seed)
+
+    monkeypatch.setattr(stages[0], "_replayed", spy)
+    for x in map(torch.randn, [5] * 68 + [6, 3]):
+        assert_same(fast(x), x * 2)
+    assert are_plain == [False] * 64 + [True] * 4 + [False, True]
+
+
+@pytest.mark.parametrize("tuning", [{"mode": "max-autotune"}, {"options": {"shape_padding": True}}])
+def test_inductors_settings_change_nothing(tuning):
+    x = torch.randn(3)
+    assert_same(compiled(lambda x: x * 2, **tuning)(x), x * 2)
+
+
 def test_numbers_that_vary():
     def function(x, count, scale):
         return x[:, : count // 2].sum(1) * scale + count, x.shape[0] * count
