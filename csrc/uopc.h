@@ -58,6 +58,7 @@
 //   around each run, and sets `host.unlock` and `host.relock` so that slow work can give it up.
 #pragma once
 
+#include "base/hash.h"
 #include "base/scope.h"
 
 // Leaves `host` with functions that do nothing, or fail, which the program may then replace.
@@ -104,6 +105,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "base/platform/mapping.h"
 
 // Recording and replay
+#include "engine/replay/memory.h"
 #include "engine/replay/replay.h"
 
 // Kernels that are scheduled by hand

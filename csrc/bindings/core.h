@@ -107,12 +107,13 @@ static inline void *wrapped(PyObject *self) { return ((Wrapper *)self)->object; 
 void *unwrap(PyTypeObject *type, PyObject *value);
 
 extern PyTypeObject DTypeType, PtrDTypeType, UOpType, ViewType, TrackerType, RuleType, MatcherType,
-    TraceType, BufferType, ProgramType, TensorType, JitType, SourceType, FileMappingType;
+    TraceType, BufferType, ProgramType, TensorType, JitType, SourceType, FileMappingType,
+    DeferralType, DeferredArrayType, LoanType;
 extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
     observe_functions[], random_functions[], func_functions[], dlpack_functions[];
-extern PyMethodDef guard_functions[], string_functions[];
+extern PyMethodDef guard_functions[], string_functions[], deferral_functions[];
 extern PyMethodDef formula_functions[], control_functions[], routine_functions[],
     window_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT], *tensor_error;
@@ -193,6 +194,7 @@ const Device *chosen_default_device(void); // NULL while it is left to the envir
 bool is_observed(void);
 // If so, credits the user's current line with the nodes of a tensor graph that have no origin yet.
 void note_origin(UOp *node);
+bool is_own_code(const PyCodeObject *code);
 void observe(const Job *job, const Arguments *arguments, double seconds);
 
 // tensor/arrays.c

@@ -39,16 +39,17 @@ static bool add_errors(PyObject *module) {
 }
 
 static bool add_contents(PyObject *module) {
-  PyTypeObject *const types[] = {&DTypeType,   &PtrDTypeType,   &UOpType,     &ViewType,
-                                 &TrackerType, &RuleType,       &MatcherType, &TraceType,
-                                 &BufferType,  &ProgramType,    &TensorType,  &JitType,
-                                 &SourceType,  &FileMappingType};
-  PyMethodDef *const functions[] = {dtype_functions,    alu_functions,      uop_functions,
-                                    rewrite_functions,  codegen_functions,  runtime_functions,
-                                    schedule_functions, settings_functions, observe_functions,
-                                    random_functions,   func_functions,     dlpack_functions,
-                                    formula_functions,  guard_functions,    control_functions,
-                                    routine_functions,  window_functions,   string_functions};
+  PyTypeObject *const types[] = {&DTypeType,   &PtrDTypeType,    &UOpType,      &ViewType,
+                                 &TrackerType, &RuleType,        &MatcherType,  &TraceType,
+                                 &BufferType,  &ProgramType,     &TensorType,   &JitType,
+                                 &SourceType,  &FileMappingType, &DeferralType, &DeferredArrayType};
+  PyMethodDef *const functions[] = {
+      dtype_functions,   alu_functions,     uop_functions,      rewrite_functions,
+      codegen_functions, runtime_functions, schedule_functions, settings_functions,
+      observe_functions, random_functions,  func_functions,     dlpack_functions,
+      formula_functions, guard_functions,   control_functions,  routine_functions,
+      window_functions,  string_functions,  deferral_functions};
+  if (PyType_Ready(&LoanType) < 0) return false;
   for (size_t i = 0; i < COUNT_OF(types); i++)
     if (PyModule_AddType(module, types[i]) < 0) return false;
   for (size_t i = 0; i < COUNT_OF(functions); i++)

@@ -35,10 +35,12 @@ __all__ = [
     "fori_loop",
     "function",
     "getenv",
+    "grad",
     "jit",
     "nn",
     "profile",
     "scan",
+    "value_and_grad",
     "vmap",
     "while_loop",
 ]
@@ -46,12 +48,15 @@ __all__ = [
 if _typing.TYPE_CHECKING:
     from uopc import nn
     from uopc._fetch import fetch
+    from uopc._numpy.gradients import grad, value_and_grad
     from uopc._numpy.jit import jit
     from uopc._profile import profile
 else:
     # These load on first use, which keeps importing uopc quick.
     _HOMES = {
         "fetch": "uopc._fetch",
+        "grad": "uopc._numpy.gradients",
+        "value_and_grad": "uopc._numpy.gradients",
         "jit": "uopc._numpy.jit",
         "nn": "uopc.nn",
         "profile": "uopc._profile",

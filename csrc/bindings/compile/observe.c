@@ -8,12 +8,17 @@ static bool has_profiles;
 
 bool is_observed(void) { return has_profiles || is_set(SETTING_DEBUG); }
 
+bool is_own_code(const PyCodeObject *code) {
+  return PyUnicode_Tailmatch(code->co_filename, package_folder, 0, PY_SSIZE_T_MAX, -1) == 1;
+}
+
 // The file and line of the innermost frame that is not uopc's own, or NULL.
 static Box *users_line(void) {
   for (PyFrameObject *frame = PyEval_GetFrame(); frame;) {
-    PyObject *file = ((PyCodeObject *)own((PyObject *)PyFrame_GetCode(frame)))->co_filename;
-    if (PyUnicode_Tailmatch(file, package_folder, 0, PY_SSIZE_T_MAX, -1) != 1) {
-      PyObject *bytes = own(PyUnicode_AsEncodedString(file, "utf-8", "backslashreplace"));
+    const PyCodeObject *code = (PyCodeObject *)own((PyObject *)PyFrame_GetCode(frame));
+    if (!is_own_code(code)) {
+      PyObject *bytes =
+          own(PyUnicode_AsEncodedString(code->co_filename, "utf-8", "backslashreplace"));
       return TUPLE(arg_string(PyBytes_AS_STRING(bytes)), arg_int(PyFrame_GetLineNumber(frame))).box;
     }
     if ((frame = PyFrame_GetBack(frame))) own((PyObject *)frame);

@@ -1,9 +1,7 @@
 // NumPy arrays in and out.
+#define OWNS_NUMPY_API
+#include "bindings/numpy/api.h"
 #include "bindings/tensor/object.h"
-
-#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
-#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
-#include <numpy/arrayobject.h>
 
 static const int numpy_types[DT_SCALAR_COUNT] = {
     [DT_VOID] = NPY_NOTYPE,     [DT_BOOL] = NPY_BOOL,       [DT_INT8] = NPY_INT8,
@@ -44,13 +42,21 @@ bool read_numpy_number(PyObject *value, Arg *number) {
   return true;
 }
 
+DType dtype_of_numpy_type(int type) {
+  if (type == NPY_LONGLONG || type == NPY_ULONGLONG)
+    return type == NPY_LONGLONG ? DT_INT64 : DT_UINT64;
+  for (DType t = DT_SCALAR_COUNT; t-- > 0;)
+    if (numpy_types[t] == type && !ml_types[t]) return t;
+  return DT_VOID;
+}
+
+int numpy_type_of(DType dtype) { return numpy_types[dtype]; }
+
 static DType dtype_of_array(PyArrayObject *array, DType meant) {
   if (ml_types[meant] && PyArray_TYPE(array) == numpy_types[meant]) return meant;
   if (PyArray_ISUSERDEF(array) && (meant = dtype_of_ml_type(PyArray_DESCR(array)->typeobj)))
     return meant;
-  for (DType t = 0; t < DT_SCALAR_COUNT; t++)
-    if (t != DT_VOID && !ml_types[t] && PyArray_EquivTypenums(PyArray_TYPE(array), numpy_types[t]))
-      return t;
+  if ((meant = dtype_of_numpy_type(PyArray_TYPE(array)))) return meant;
   fail(ERROR_TYPE, "a tensor cannot hold NumPy's %s",
        string_of(own(PyObject_Str((PyObject *)PyArray_DESCR(array)))));
 }

@@ -75,6 +75,9 @@ struct Replay {
 
 Replay *replay_new(void);
 void *replay_keep(Replay *replay, void *object);
+// For one run. The rebinder gives the variables' values, and may be NULL if there are none.
+void choose_replayed_plan(ChosenPlan *chosen, Replay *replay, Rebinder *rebinder,
+                          const RunOptions *options);
 
 typedef struct {
   Tensor *original, *stand_in; // NULL for a draw, and for a grad that is none

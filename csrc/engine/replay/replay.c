@@ -161,8 +161,8 @@ static PlanRun *start_run(Replaying *replaying, const ChosenPlan *chosen, Buffer
   return run;
 }
 
-static void choose(ChosenPlan *chosen, Replay *replay, Rebinder *rebinder,
-                   const RunOptions *options) {
+void choose_replayed_plan(ChosenPlan *chosen, Replay *replay, Rebinder *rebinder,
+                          const RunOptions *options) {
   Map values = {0};
   for (uint32_t i = 0; i < replay->variables->count; i += 2)
     map_set(&values, replay->variables->items[i].uop,
@@ -189,7 +189,7 @@ static void choose(ChosenPlan *chosen, Replay *replay, Rebinder *rebinder,
 static Buffer **run_plan(Replay *replay, Tensor *const *inputs, Rebinder *rebinder,
                          ChosenPlan *chosen, bool *has_begun) {
   RunOptions options = current_options();
-  if (replay->plan) choose(chosen, replay, rebinder, &options);
+  if (replay->plan) choose_replayed_plan(chosen, replay, rebinder, &options);
   int64_t *sizes = scratch(replay->input_count * sizeof(int64_t));
   for (size_t i = 0; i < replay->input_count; i++)
     sizes[i] = replay->inputs[i].is_read ? replay->inputs[i].size : 0;

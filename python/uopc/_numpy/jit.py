@@ -3,167 +3,85 @@
 from __future__ import annotations
 
 import functools
-import operator
+import time
 import types
-import weakref
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
-import numpy as np
-
-import uopc._numpy.functions  # noqa: F401
-from uopc._numpy.memory import Memory, is_ordered, row_major
-from uopc._numpy.traced import Traced, made, plain, refuse
+from uopc._core import call_signature
+from uopc._numpy.choice import Choice
+from uopc._numpy.door import new_call
+from uopc._numpy.handing import Call, is_deferred
+from uopc._numpy.report import handed_over, report
+from uopc._numpy.running import Running
 from uopc._pickle import reduce_jit
-from uopc.device import Device
-from uopc.engine.jit import TinyJit
-from uopc.tensor import Tensor
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_ARRAYS = np.ndarray, np.generic
-
-
-class _NoAxes(Tensor):
-    """An array that NumPy tells from a scalar. A tensor's class is part of a recording's key."""
-
-
-class _Unordered(Tensor):
-    """An argument from which NumPy would compute arrays that are not in row-major order."""
-
-
-def _mapped(convert: Callable[[Any], Any], kind: Any, value: Any, copies: Any = None) -> Any:
-    """With each instance of `kind` converted, inside tuples, lists and dicts too.
-
-    A container that has none stays the same object. Other lists and dicts are added to `copies`.
-    """
-    if isinstance(value, kind):
-        return convert(value)
-    form = type(value)
-    if form not in (tuple, list, dict) and not (
-        isinstance(value, tuple) and hasattr(value, "_make")
-    ):
-        return value
-    given = value.values() if form is dict else value
-    items = [_mapped(convert, kind, item, copies) for item in given]
-    if all(map(operator.is_, items, given)):
-        return value
-    if form is not list and form is not dict:
-        return tuple(items) if form is tuple else value._make(items)
-    copy = items if form is list else dict(zip(value, items, strict=True))
-    if copies is not None:
-        copies.append((copy, _contents(copy)))
-    return copy
-
-
-def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if type(container) is dict else [*container]
-
-
-class _Nested(Exception):
-    """Another jitted function is calling, and this one is to be fused into it."""
-
-
-def _input(array: Any) -> Tensor:
-    if isinstance(array, Traced) and not array._is_kept:
-        raise _Nested
-    is_scalar, array = isinstance(array, np.generic), plain(array)
-    if not array.ndim:
-        kind = Tensor if is_scalar else _NoAxes
-    else:
-        kind = Tensor if is_ordered(array.shape, array.strides) else _Unordered
-    return kind._over_array(array, Device.DEFAULT)
-
-
-def _exported(tensor: Tensor) -> Any:
-    array: Any = tensor._as_array(True)
-    return array if array.ndim or type(tensor) is _NoAxes else array[()]
-
-
-def _own(taken: set[int], array: Any) -> Any:
-    """The array, or a copy if an argument, a recording or an earlier result shares its memory."""
-    is_free = getattr(array.base, "_is_private", False) and id(array.base) not in taken
-    taken.add(id(array.base))
-    return array if is_free and array.flags.forc else array.copy()
-
-
-_inputs = functools.partial(_mapped, _input, (Traced, *_ARRAYS))
-
-
-def _argument(tensor: Tensor) -> Traced:
-    strides = None if type(tensor) is _Unordered else row_major(tensor.shape)
-    return Traced(tensor, type(tensor) is _NoAxes)._laid_out(strides, Memory(is_argument=True))
-
-
-def _result(value: Any) -> Tensor:
-    tensor = value._tensor if isinstance(value, Traced) else Tensor(plain(value))
-    kind = Tensor if isinstance(value, np.generic) else _NoAxes
-    return tensor if tensor.ndim or type(tensor) is kind else kind(tensor)
-
-
-def _trace(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    copies: list[tuple[Any, list[Any]]] = []
-    args, kwargs = _mapped(_argument, Tensor, (args, kwargs), copies)
-    result = function(*args, **kwargs)
-    for copy, before in copies:
-        if list(map(id, _contents(copy))) != list(map(id, before)):
-            refuse("changing an argument", "change a copy of the list or dict, and return that")
-    return _mapped(_result, (Traced, *_ARRAYS), result)
-
-
-def _on_tensors(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    arrays: list[weakref.ref[Traced]] = []
-    token = made.set(arrays)
-    try:
-        result = _trace(function, args, kwargs)
-    finally:
-        made.reset(token)
-    for reference in arrays:
-        if (array := reference()) is not None:
-            array._keep()
-    return result
+_MOST_CHOICES = 256
 
 
 class jit(Generic[_Arguments, _Result]):
-    """Runs a function of NumPy arrays as fused kernels, with NumPy's dtypes and broadcasting.
+    """Runs a function of NumPy arrays as fused kernels, with the results and effects that it has.
 
-    It is recorded and replayed as by TinyJit. What cannot be done as NumPy would raises TypeError.
+    NumPy does what has no kernel, on the same memory, and a whole call if that is quicker.
     """
+
+    _is_jit = True
 
     def __init__(self, function: Callable[_Arguments, _Result]):
         if not callable(function):
             raise TypeError(f"expected a function, got {type(function).__name__}")
-        self._function = function
-        self._replay = TinyJit(functools.partial(_on_tensors, function))
         functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._choices: dict[int, Choice] = {}
+        self._latest: Call | Choice | None = None
 
-    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        device = Device.DEFAULT
-        try:
-            inputs = [
-                Tensor._over_array(arg, device)
-                if type(arg) is np.ndarray and arg.ndim and arg.flags.c_contiguous
-                else _inputs(arg)
-                for arg in args
-            ]
-            keywords = _inputs(kwargs) if kwargs else kwargs
-        except _Nested:
-            pass
-        else:
-            # The tensors go before _own() runs, so that an array may be all that has its memory.
-            arrays = _mapped(_exported, Tensor, self._replay(inputs, keywords))
-            result: _Result = (
-                _own(set(), arrays)
-                if type(arrays) is np.ndarray
-                else _mapped(functools.partial(_own, set()), np.ndarray, arrays)
-            )
+    def __call__(self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        choice = self._choices.get(signature := call_signature(args, kwargs))
+        if choice is not None and next(choice.plain_calls, False):
+            self._latest = choice
+            return self._function(*args, **kwargs)
+        result: _Result = self._timed(signature, args, kwargs)
+        return result
+
+    def _timed(self, signature: int, args: Any, kwargs: Any) -> Any:
+        for given in (*args, *kwargs.values()):
+            if is_deferred(given) and (rebound := given._deferral.rebound):
+                return rebound(self._function)(*args, **kwargs)  # as a part of its caller
+        if len(self._choices) >= _MOST_CHOICES:
+            self._choices.clear()
+        choice = self._choices.get(signature) or self._choices.setdefault(signature, Choice())
+        if not choice.defers_next():
+            self._latest, start = choice, time.perf_counter()
+            result = self._function(*args, **kwargs)
+            choice.note_plain(time.perf_counter() - start)
             return result
-        return self._function(*args, **kwargs)
+        start = time.perf_counter()
+        running = Running(call := new_call(), self._function, args, kwargs)
+        if running.obstacle:
+            choice.note_obstacle(running.obstacle)
+            self._latest = choice
+            return self._function(*args, **kwargs)
+        if choice.is_new:  # its code has just been read
+            start = time.perf_counter()
+        self._latest = call
+        result = running.result()
+        choice.note_deferred(time.perf_counter() - start - call.compile_seconds, call.numpy_seconds)
+        return result
+
+    def explain(self) -> str:
+        """Says what the latest call compiled, what it left to NumPy, and why."""
+        if isinstance(latest := self._latest, Choice):
+            return f"Run by NumPy as a whole: {latest.why_plain()}"
+        return "It has not been called." if latest is None else report(latest)
 
     @property
     def why_not_replayed(self) -> str | None:
-        """Why the latest call ran the Python, or None."""
-        return self._replay.why_not_replayed
+        """Why the latest call did more than run kernels that it already had, or None."""
+        if not isinstance(latest := self._latest, Call):
+            return latest and self.explain()
+        return next(handed_over(latest), "its ops were new" if latest.new_programs else None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

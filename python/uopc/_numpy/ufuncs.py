@@ -16,14 +16,24 @@ def _logical(op: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor
     return lambda a, b: op(a.cast(dtypes.bool), b.cast(dtypes.bool))
 
 
+def power(base: Tensor, exponent: Tensor | float) -> Tensor:
+    if not isinstance(exponent, Tensor):
+        return base.sqrt() if exponent == 0.5 else base.pow(exponent)
+    if not exponent.is_floating_point() and not dtypes.is_unsigned(exponent.dtype):
+        message = "Integers to negative integer powers are not allowed, and there is a power of {}"
+        exponent = exponent._checked(exponent._offender(exponent < 0), ValueError, message)
+    return base.pow(exponent)
+
+
 _ALIKE = (
     "add abs acos acosh asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil "
     "copysign cos cosh exp exp2 floor fmod isfinite isinf isnan log log10 log2 logaddexp "
-    "logical_not matmul maximum minimum mod pow sin sinh sqrt square tan tanh trunc"
+    "logical_not maximum minimum mod sin sinh sqrt square tan tanh trunc"
 )
 
 UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
     **{getattr(np, name): getattr(Tensor, name) for name in _ALIKE.split()},
+    np.power: power,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
     np.divide: operator.truediv,

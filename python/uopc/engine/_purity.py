@@ -27,7 +27,7 @@ USER, LIBRARY, TRUSTED = range(3)
 UNKNOWN, IMPURE, CONSTANT, REFLECTS, CALLS, INERT, NUMBER, ARRAY, CONTAINER = range(9)
 
 _TRUSTED = re.compile(
-    r"uopc\.(_tensor|_control|_transforms|_trees|_numpy|_torch|onnx)\b"
+    r"uopc\.(_tensor|_control|_transforms|_trees|_torch|onnx)\b"
     r"|uopc\.(function|tensor|engine\.jit)\b|typing(_extensions)?$"
     r"|numpy\b(?!\.(random|_core\.memmap|ctypeslib|testing|lib\._?(npyio|format|datasource)))"
 )

@@ -1,0 +1,73 @@
+"""Whether calls of one kind go to kernels or to NumPy, from how long each has taken."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+
+_MARGIN = 1.1  # by which NumPy must win
+_SURE = 1.25  # times the least that NumPy could take, under which it is not even tried
+_HOPEFUL = 3  # times the winner's time, under which the loser is tried again
+_COLD_SECONDS = 1e-3  # that a first call may lose to empty caches and new pages
+_WORTH_WARMING = 20e-6  # of NumPy's least time
+_FIRST_REVIEW, _REVIEW_GROWTH = 4, 8
+
+
+class Choice:
+    def __init__(self) -> None:
+        self.plain_calls: Iterator[bool] = iter(())  # that need no timing
+        self.seconds = {True: math.inf, False: math.inf}  # the least, deferred and plain
+        self.obstacle: str | None = None
+        self._calls, self._deferred_calls, self._review = 0, 0, _FIRST_REVIEW
+        self._least_plain = 0.0
+
+    @property
+    def is_new(self) -> bool:
+        return not self._deferred_calls
+
+    def _favours_deferring(self) -> bool:
+        return self.seconds[True] <= self.seconds[False] * _MARGIN
+
+    def defers_next(self) -> bool:
+        self._calls += 1
+        deferred, plain = self.seconds.values()
+        if deferred == math.inf or deferred <= self._least_plain * _SURE:
+            return True
+        if plain == math.inf:
+            return False
+        if self._calls < self._review:
+            return self._favours_deferring()
+        self._review = self._calls * _REVIEW_GROWTH
+        if self._favours_deferring():
+            return plain > deferred * _HOPEFUL
+        is_cold = self._deferred_calls == 1 and self._least_plain > _WORTH_WARMING
+        return deferred < plain * _HOPEFUL + _COLD_SECONDS * is_cold
+
+    def note_deferred(self, seconds: float, least_plain: float) -> None:
+        self._deferred_calls += 1
+        self._least_plain = least_plain
+        self._note(True, seconds)
+
+    def note_plain(self, seconds: float) -> None:
+        self._note(False, seconds)
+
+    def note_obstacle(self, obstacle: str) -> None:
+        """It is looked for again at the next review."""
+        self.obstacle, self._review = obstacle, self._calls * _REVIEW_GROWTH
+        self._skip_to_review()
+
+    def _note(self, is_deferred: bool, seconds: float) -> None:
+        self.seconds[is_deferred], self.obstacle = min(self.seconds[is_deferred], seconds), None
+        if not self._favours_deferring():
+            self._skip_to_review()
+
+    def _skip_to_review(self) -> None:
+        count = max(self._review - self._calls - 1, 0)
+        self.plain_calls, self._calls = itertools.repeat(True, count), self._calls + count
+
+    def why_plain(self) -> str:
+        deferred, plain = (f"{seconds * 1e6:,.1f} µs" for seconds in self.seconds.values())
+        if self.obstacle or self._favours_deferring():
+            return self.obstacle or f"to compare its time with the kernels' {deferred}"
+        return f"it takes {plain}, and with kernels {deferred}"

@@ -1,0 +1,47 @@
+"""NumPy's rules for dtypes, on Tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from uopc.tensor import Tensor, _to_np_dtype
+
+
+def dtype_of(x: Tensor) -> np.dtype[Any]:
+    return np.dtype(_to_np_dtype(x.dtype))
+
+
+def common_dtype(*values: Any) -> np.dtype[Any]:
+    """Python's numbers take the dtype of the others."""
+
+    def kind(value: Any) -> Any:
+        if type(value) in (int, float):
+            return value
+        return dtype_of(value) if isinstance(value, Tensor) else _array(value).dtype
+
+    return np.result_type(*map(kind, values))
+
+
+def _array(value: Any, dtype: Any = None) -> Any:
+    if type(value) in (tuple, list) and any(isinstance(item, Tensor) for item in value):
+        raise NotImplementedError("it has a list of arrays in place of an array")
+    return value if hasattr(value, "dtype") and dtype is None else np.asarray(value, dtype)
+
+
+def tensor_of(value: Any, dtype: Any = None) -> Tensor:
+    if isinstance(value, Tensor):
+        return value if dtype is None else value.cast(np.dtype(dtype))
+    array = _array(value, dtype)
+    return Tensor(array if array.ndim else array.item(), dtype=array.dtype)
+
+
+def promoted(*values: Any) -> list[Tensor]:
+    dtype = common_dtype(*values)
+    return [tensor_of(value, dtype) for value in values]
+
+
+def dtype_from(function: Any, x: Tensor, **options: Any) -> Any:
+    """That of what NumPy's function gives for such an array."""
+    return function(np.ones(1, dtype_of(x)), **options).dtype
