@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from uopc.tensor import Tensor, _to_np_dtype
 
@@ -45,3 +46,35 @@ def promoted(*values: Any) -> list[Tensor]:
 def dtype_from(function: Any, x: Tensor, **options: Any) -> Any:
     """That of what NumPy's function gives for such an array."""
     return function(np.ones(1, dtype_of(x)), **options).dtype
+
+
+def strong(*values: Any) -> list[Tensor]:
+    """As promoted(), for functions that first make an array of each number."""
+    return promoted(*map(tensor_of, values))
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    if isinstance(axis, bool):
+        raise TypeError("an axis is a bool")
+    return normalize_axis_index(axis, rank)
+
+
+def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(rank))
+    given = axis if type(axis) is tuple else (axis,)
+    return normalize_axis_tuple([axis_of(item, rank) for item in given], rank)
+
+
+def along(x: Tensor, axis: Any) -> tuple[Tensor, int]:
+    """No axis stands for that of the flattened array."""
+    return (x.reshape(-1), 0) if axis is None else (x, axis_of(axis, x.ndim))
+
+
+def part(x: Any, axis: int, *ends: int | None) -> Any:
+    return x[(slice(None),) * axis + (slice(*ends),)]
+
+
+def require(condition: object, otherwise: str = "") -> None:
+    if not condition:
+        raise NotImplementedError(otherwise)

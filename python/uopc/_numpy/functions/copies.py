@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uopc._numpy.functions.common import common_dtype, promoted, tensor_of
+from uopc._numpy.functions.common import common_dtype, promoted, require, tensor_of
 from uopc._numpy.operations import TYPE_CODES
 from uopc._numpy.table import computes, spells
 from uopc.tensor import Tensor
@@ -38,3 +38,9 @@ def _choices(condition: Any, x: Any, y: Any) -> tuple[Any, ...]:
 @computes(np.where, is_elementwise=True, prepare=_choices)
 def _where(condition: Any, x: Any, y: Any) -> Tensor:
     return tensor_of(condition, bool).where(*promoted(x, y))
+
+
+@computes(np.ndarray.flatten)
+def _flatten(a: Tensor, order: str = "C") -> Tensor:
+    require(order in ("C", "F"))
+    return (a if order == "C" else a.permute(*reversed(range(a.ndim)))).reshape(-1).clone()
