@@ -1,4 +1,4 @@
-"""Random views, copies and writes inside uopc.jit have NumPy's effect, or are refused by name."""
+"""Random views, copies and writes inside uopc.jit have NumPy's effect."""
 
 import copy
 import random
@@ -67,7 +67,6 @@ STEPS = [
     *[lambda rng, x: _assign(x, _index(rng, x), -7)] * 4,
     lambda rng, x: _assign(x, _position(x), x[0] * 2),
 ]
-REFUSALS = "may share with this array", "changing an argument", "stacks of matrices", "read-only"
 
 
 def run(program, x):
@@ -78,7 +77,6 @@ def run(program, x):
 
 
 def check_numpy_views(seed):
-    """Returns whether the program was run, and not refused."""
     rng, program = random.Random(seed), []
     shape = rng.choice([(), (6,), (3, 3), (2, 4), (4, 1), (2, 3, 4), (2, 1, 2)])
     x = np.random.default_rng(seed).integers(0, 20, (*shape, 2)).astype(rng.choice("ld"))
@@ -99,13 +97,7 @@ def check_numpy_views(seed):
         values = run(program, x)
         return [(values[i], isinstance(values[i], np.ndarray)) for i in chosen]
 
-    try:
-        results = uopc.jit(function)(x)
-    except (TypeError, ValueError) as error:
-        if not any(cause in str(error) for cause in REFUSALS):
-            raise
-        return False
+    results = uopc.jit(function)(x)
     for (got, was_array), (expected, is_array) in zip(results, function(x), strict=True):
         assert (type(got), was_array) == (type(expected), is_array), seed
         np.testing.assert_array_equal(got, expected, str(seed), strict=True)
-    return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import sys
 import types
 import weakref
@@ -16,7 +17,7 @@ _TELLING_ATTRIBUTES = frozenset(
     "base owndata resize shuffle permuted nditer __array_interface__ __class__ "
     "Pool ProcessPoolExecutor Process".split()
 )
-_ASKING_FOR_DRAWS = frozenset("random standard_normal standard_exponential standard_gamma".split())
+_DRAWS = frozenset("random standard_normal standard_exponential standard_gamma".split())
 
 
 @functools.lru_cache(1024)
@@ -75,6 +76,14 @@ def _compares_outer(steps: list[dis.Instruction], at: int) -> bool:
     return any(step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") for step in steps[max(at - 4, 0) : at])
 
 
+def _draws_into(steps: list[dis.Instruction], at: int) -> bool:
+    """As in `rng.random(out=x)`, which takes only a true array."""
+    if type(name := steps[at].argval) is not str or name not in _DRAWS:
+        return False
+    arguments = itertools.takewhile(lambda step: "CALL" not in step.opname, steps[at : at + 20])
+    return any(type(step.argval) is tuple and "out" in step.argval for step in arguments)
+
+
 def names_in(code: types.CodeType) -> Names:
     if (known := _names.get(code)) is not None:
         return known
@@ -85,8 +94,7 @@ def names_in(code: types.CodeType) -> Names:
 
     loaded, attributes = named("LOAD_GLOBAL"), named("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
     telling = {*(loaded & _TELLING_GLOBALS), *(attributes & _TELLING_ATTRIBUTES)}
-    keywords = (x for each in _codes(code) for x in each.co_consts if type(x) is tuple)
-    if attributes & _ASKING_FOR_DRAWS and any("out" in names for names in keywords):
+    if any(_draws_into(steps, at) for at in range(len(steps))):
         telling.add("out")
     if named("LOAD_BUILD_CLASS"):
         telling.add("class")
