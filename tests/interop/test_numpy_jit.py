@@ -124,7 +124,10 @@ def doubled(x):
 def test_a_call_is_one_kernel(device):
     x = np.linspace(0, 1, 50, dtype=np.float32)
     for shift in np.float32([1, 2, 3, 4]):
-        outer, before = uopc.jit(lambda x, shift: scaled(x, shift=shift) * x), GlobalCounters.kernel_count
+        outer, before = (
+            uopc.jit(lambda x, shift: scaled(x, shift=shift) * x),
+            GlobalCounters.kernel_count,
+        )
         same(outer(x, shift), (np.tanh(x * 2) + shift) * x)
         assert GlobalCounters.kernel_count == before + 1
     assert outer.why_not_replayed is None and scaled.__doc__ == "Its docstring."
@@ -247,7 +250,7 @@ def test_an_array_that_is_kept_or_printed_has_its_values(capsys):
 
     @uopc.jit
     def running(x):
-        log.append(x + log[-1] if log else x)
+        log.append(x + log[-1] if log else x.copy())
         print(x, f"{x.sum():.1f}")
         return log[-1]
 

@@ -19,7 +19,7 @@ def differences(function, x):
 def diffuses(u):
     for _ in range(5):
         u[1:-1, 1:-1] += 0.1 * (u[2:, 1:-1] * u[:-2, 1:-1] - u[1:-1, 2:] - u[1:-1, :-2])
-        u[0] = u[1]
+        u[0], u[:, 1:] = u[1], u[:, :-1]
     return (u * DATA).sum()
 
 

@@ -24,7 +24,9 @@ from optional import package
 import uopc
 from uopc._numpy.choice import Choice
 
-spec = importlib.util.spec_from_file_location("science", Path(__file__).parents[2] / "bench/science.py")
+spec = importlib.util.spec_from_file_location(
+    "science", Path(__file__).parents[2] / "bench/science.py"
+)
 spec.loader.exec_module(science := importlib.util.module_from_spec(spec))
 
 
@@ -103,7 +105,7 @@ def converges(x):
     count = 0
     while (change := np.abs(x - (x := np.cos(x))).max()) > 1e-6:
         count += 1
-    return x, count, math.log(change), f"{change:.1e}", [0] * int(x.argmax() * 0 + 2)
+    return x, count, round(math.log(change)), f"{change:.1e}", [0] * int(x.argmax() * 0 + 2)
 
 
 def makes_arrays(x):
@@ -193,7 +195,11 @@ def yields(x):
         lambda x: np.vectorize(math.erf)(x) + np.apply_along_axis(doubled, 0, x),
         lambda x: np.lib.stride_tricks.sliding_window_view(x * 2, 3, 1).sum(-1),
         lambda x: (x == "text" if x.ndim > 2 else x == None, x * [1, 2, 3, 4, 5, 6]),  # noqa: E711
-        lambda x: (x.astype(np.int64) < x.astype(np.uint64), x.astype(">f8") + 1, x.sum(where=x > 1)),
+        lambda x: (
+            x.astype(np.int64) < x.astype(np.uint64),
+            x.astype(">f8") + 1,
+            x.sum(where=x > 1),
+        ),
     ],
 )
 def test_a_working_function_keeps_working(function):

@@ -12,6 +12,7 @@
 #include "bindings/numpy/api.h"
 
 enum { MOST_AXES = 16, MOST_SITES = 256 };
+enum { EXPANSION = 8 }; // of an expanding value over the largest array that it reads
 
 // The fields of an Operation, in uopc/_numpy/operations.py.
 enum {
@@ -88,6 +89,10 @@ static inline bool is_deferred(PyObject *object) {
 }
 static inline bool is_view(const Value *value) {
   return value->operation && field_of(value->operation, OPERATION_IS_VIEW) == Py_True;
+}
+static inline Value *root_of_view(Value *value) {
+  while (is_view(value)) value = value->operands[0];
+  return value;
 }
 static inline int64_t count_of(PyArrayObject *array) {
   int64_t count = 1;

@@ -36,7 +36,7 @@ static void add_layout(Batch *batch, PyArrayObject *array) {
 }
 
 static void add_output(Batch *batch, Value *value) {
-  while (is_view(value)) value = value->operands[0];
+  value = root_of_view(value);
   for (size_t i = 0; i < batch->outputs.count; i++)
     if (batch->outputs.items[i] == value) return;
   if (value->operation) LIST_PUSH(batch->outputs, (Value *)hold(value));

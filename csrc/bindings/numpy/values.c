@@ -4,7 +4,6 @@
 #include <frameobject.h>
 
 enum {
-  EXPANSION = 8,     // of a value over the largest array that it reads
   SMALL_COPY = 1024, // elements of exposed memory that are quicker to copy than to use at once
   MOST_PENDING = 64, // arrays, since each write looks at them all
   OLDEST = 2,        // trips for which an expanding value may go on growing

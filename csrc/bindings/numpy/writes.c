@@ -32,6 +32,33 @@ static Reading reading_of(Value *value, PyArrayObject *target) {
   return reading;
 }
 
+// Has it read copies instead. False if one would be too large to be worth that.
+static bool copy_operands(Deferral *deferral, Value *value, const Reading *reading, int64_t most) {
+  if (value->visit == reading->visit) return true;
+  value->visit = reading->visit;
+  for (size_t i = 0; i < value->operand_count; i++) {
+    Value *operand = hold(value->operands[i]);
+    if (is_view(operand) && !root_of_view(operand)->operation) stored_array(deferral, operand);
+    if (operand->operation && !copy_operands(deferral, operand, reading, most)) return false;
+    if (operand->operation || !operand->array || !may_overlap(operand->array, reading->target))
+      continue;
+    if (count_of(operand->array) > most) return false;
+    PyObject *copy = own(PyArray_NewCopy(operand->array, NPY_KEEPORDER));
+    if (i >= value->operand_count) return true; // another thread has stored it meanwhile
+    operand = value->operands[i];
+    value->operands[i] = retain(stored_value((PyArrayObject *)copy));
+    release(operand);
+  }
+  return true;
+}
+
+// One that is far larger than its operands may well never be needed.
+static bool is_left_pending(Deferral *deferral, Value *value, PyArrayObject *target) {
+  Reading reading = {target, .visit = new_visit()};
+  return !deferral->tape && is_expanding(value) && root_of_view(value)->operation &&
+         copy_operands(deferral, value, &reading, count_of(value->array) / EXPANSION);
+}
+
 void store_readers(Deferral *deferral, PyArrayObject *array, const Value *spared) {
   LIST(Value *) readers = {0};
   for (Link *at = deferral->pending.next; at != &deferral->pending; at = at->next) {
@@ -41,7 +68,11 @@ void store_readers(Deferral *deferral, PyArrayObject *array, const Value *spared
     if (reading.reads_own_places || reading.reads_other_places)
       LIST_PUSH(readers, (Value *)hold(value));
   }
-  if (readers.count) store_values(deferral, readers.items, readers.count);
+  size_t count = 0;
+  for (size_t i = 0; i < readers.count; i++)
+    if (!is_left_pending(deferral, readers.items[i], array))
+      readers.items[count++] = readers.items[i];
+  if (count) store_values(deferral, readers.items, count);
 }
 
 static bool fits_in(PyArrayObject *target, PyArrayObject *array) {
@@ -70,8 +101,14 @@ void write_into(Deferral *deferral, PyArrayObject *target, Value *value) {
   if (!can_run || reading.reads_other_places || (reading.reads_own_places && !is_in_place)) {
     PyArrayObject *source = stored_array(deferral, value);
     store_readers(deferral, target, NULL);
-    if (deferral->tape && may_overlap(source, target))
-      value = stored_value(source = (PyArrayObject *)own(PyArray_NewCopy(source, NPY_KEEPORDER)));
+    if (deferral->tape && may_overlap(source, target)) { // it has to see the copy that is needed
+      int order[MOST_AXES];
+      storage_order(source, order);
+      value = stored_value(
+          outline_in_order(value->dtype, PyArray_NDIM(source), PyArray_DIMS(source), order));
+      redefine_as_copy(deferral, value, source);
+      source = stored_array(deferral, value);
+    }
     can_run &= !may_overlap(source, target);
   }
   bool is_worth_a_kernel = value->operation || deferral->tape || count_of(target) >= WORTH_THREADS;

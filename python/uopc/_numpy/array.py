@@ -18,6 +18,7 @@ _AS_FUNCTIONS = (
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod "
     "repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
+_PAST_LOANS = "__array_struct__", "__array_interface__"  # NumPy would prefer them to __array__()
 _VIEWS = frozenset("T mT real imag transpose view flags strides base".split())
 _CONVERSIONS = {"bool": bool, "int": int, "float": float, "complex": complex, "hash": hash}
 _CONVERSIONS |= {"index": operator.index, "repr": repr, "str": str, "format": format}
@@ -50,8 +51,8 @@ class Array(DeferredArray):
         return np.array(self._array if copy else call.lend(self), dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("__array_struct__", "__array_interface__"):  # NumPy is to use __array__()
-            raise AttributeError(name)
+        if name in _PAST_LOANS or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
         member, why = getattr(np.ndarray, name), None if name in _VIEWS else "uopc lacks it"
         if not callable(member):
             return by_numpy(self._deferral, getattr, (self, name), {}, None, writes=False)

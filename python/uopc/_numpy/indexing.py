@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from uopc._core import Ops
 from uopc._numpy.calls import deferred
 from uopc._numpy.handing import by_numpy, is_deferred
 from uopc._numpy.operations import is_row_major
@@ -17,15 +18,20 @@ _NUMBERS = bool, int, float, np.bool_, np.integer, np.floating
 
 
 def _with_items(array: Any, key: Any, values: Any) -> Any:
-    is_tensor = isinstance(array, Tensor)
-    result = array.clone() if is_tensor else array.copy()
-    result[key] = values.cast(array.dtype) if is_tensor else values
+    (result := array.copy())[key] = values
     return result
+
+
+def _scattered(x: Tensor, key: Any, values: Tensor) -> Tensor:
+    flat = x.reshape(-1)
+    places = flat._positions(0).reshape(x.shape)[key]
+    fitted = values.cast(x.dtype)._fitted(places.shape)
+    return flat._scatter([places], fitted, Ops.NOOP).reshape(x.shape)
 
 
 _VIEW = Entry(operator.getitem)
 _GATHER = Entry(operator.getitem, is_checked=True)
-_SCATTER = Entry(_with_items, is_checked=True)
+_SCATTER = Entry(_scattered, is_checked=True)
 
 
 def _is_basic(part: Any) -> bool:
@@ -102,7 +108,7 @@ def _set_on_tape(array: Any, parts: tuple[Any, ...], values: Any) -> bool:
         if all(_is_basic(part) or part.size for part in integers):
             result = deferred(array._deferral, _with_items, _SCATTER, (array, integers, values), {})
             if type(result) is str:
-                return False
+                raise TypeError(f"uopc.grad cannot differentiate this assignment: {result}")
             array[...] = result
     else:
         return False
