@@ -308,4 +308,4 @@ def test_the_quicker_way_is_taken_from_the_third_call():
     assert simulated(1.0, 0.1, 0.01) == [True] + [False] * 39
     assert simulated(0.1, 1.0, 0.01) == [True, False] + [True] * 38
     assert all(simulated(0.1, 1.0, 0.5))  # NumPy is not even tried
-    assert 0 < sum(simulated(1.5, 1.0, 0.01)[2:]) <= 2  # one that is close is tried again
+    assert 0 < sum(simulated(1.2, 1.0, 0.01)[2:]) <= 2  # one that is close is tried again

@@ -87,7 +87,7 @@ def _step(rng, values):
 
 def program(seed, *values):
     rng, values = random.Random(seed), [*values, *OUTSIDE.get("arrays", ())]
-    for _ in range(rng.randint(3, 25)):
+    for _ in range(rng.choice([3, 10, 25, 25, 120])):
         _step(rng, values)
     return values
 

@@ -46,6 +46,13 @@ static PyObject *wrap_array(Deferral *deferral, PyObject *found) {
   return is_ours ? wrap_value(deferral, stored_value((PyArrayObject *)found)) : Py_NewRef(found);
 }
 
+// In a loop of small steps, NumPy is quicker on true arrays.
+static bool is_better_bare(const Deferral *deferral, PyObject *found) {
+  int64_t least = least_worthwhile(deferral);
+  return least > LEAST_OF_ALL && PyArray_CheckExact(found) &&
+         count_of((PyArrayObject *)found) < least;
+}
+
 // Ufuncs
 
 // The operands are stored, and NumPy's own.
@@ -63,9 +70,14 @@ static PyObject *call_numpy(Deferral *deferral, PyObject *ufunc, PyObject *const
 // NULL if the door is to do it.
 static PyObject *apply(Deferral *deferral, PyObject *ufunc, PyObject *const *given, size_t count) {
   PyObject *operation = ufunc_operation(deferral, ufunc, given, count);
+  bool is_product =
+      ufunc == numpy_ufunc(UFUNC_matmul) && count == 2 && array_in(given[0]) && array_in(given[1]);
+  if ((operation || is_product) && are_too_small(deferral, given, count)) {
+    PyObject *found = call_numpy(deferral, ufunc, given, count, NULL);
+    return is_better_bare(deferral, found) ? Py_NewRef(found)
+                                           : checked(wrap_array(deferral, found));
+  }
   if (!operation) return NULL;
-  if (are_too_small(deferral, given, count))
-    return checked(wrap_array(deferral, call_numpy(deferral, ufunc, given, count, NULL)));
   Value *value = defer_operation(deferral, operation, given, count, false);
   return value ? checked(wrap_result(deferral, value)) : NULL;
 }
@@ -190,8 +202,10 @@ static PyObject *get_item(const Call *call) {
   Deferral *deferral = deferral_of(self);
   if (is_basic(key) && !is_expanding(value_of(self))) {
     PyObject *found = own(PyObject_GetItem((PyObject *)array_of(self), key));
+    if (is_better_bare(deferral, found)) return lent_array(deferral, (PyArrayObject *)found);
     if (!deferral->tape || PyArray_Check(found)) return wrap_array(deferral, found);
   }
+  if (is_better_bare(deferral, key)) return PyObject_GetItem((PyObject *)array_of(self), key);
   return PyObject_CallMethod(deferral->door, "get_item", "OO", self, key);
 }
 OPERATOR(array_subscript, get_item, 0)
@@ -200,7 +214,8 @@ static PyObject *set_item(const Call *call) {
   PyObject *self = call->args[0], *key = call->args[1], *given = call->args[2];
   Deferral *deferral = deferral_of(self);
   bool is_number = PyFloat_Check(given) || PyLong_Check(given) || PyArray_IsScalar(given, Generic);
-  if (is_basic(key) && is_number && !deferral->tape) {
+  bool is_bare = is_number || PyArray_CheckExact(given);
+  if ((is_basic(key) || is_better_bare(deferral, key)) && is_bare && !deferral->tape) {
     PyArrayObject *array = array_of(self);
     store_readers(deferral, array, NULL);
     check_python(PyObject_SetItem((PyObject *)array, key, given) == 0);

@@ -120,7 +120,7 @@ PyTypeObject DeferralType = {
                         MEMBER("live_count", T_PYSSIZET, live_count),
                         MEMBER("runs", T_PYSSIZET, runs),
                         MEMBER("new_programs", T_PYSSIZET, new_programs),
-                        MEMBER("small_ops", T_PYSSIZET, small_ops),
+                        {"small_ops", T_PYSSIZET, offsetof(Deferral, small_ops), 0, NULL},
                         MEMBER("numpy_seconds", T_DOUBLE, numpy_seconds),
                         {"compile_seconds", T_DOUBLE, offsetof(Deferral, compile_seconds), 0, NULL},
                         {0}},

@@ -12,7 +12,8 @@
 #include "bindings/numpy/api.h"
 
 enum { MOST_AXES = 16, MOST_SITES = 256 };
-enum { EXPANSION = 8 }; // of an expanding value over the largest array that it reads
+enum { LEAST_OF_ALL = 2 }; // elements that get a kernel
+enum { EXPANSION = 8 };    // of an expanding value over the largest array that it reads
 
 // The fields of an Operation, in uopc/_numpy/operations.py.
 enum {
@@ -87,6 +88,11 @@ static inline PyObject *field_of(PyObject *operation, int field) {
 static inline bool is_deferred(PyObject *object) {
   return PyObject_TypeCheck(object, &DeferredArrayType);
 }
+// For its layout, or NULL if it is no array.
+static inline PyArrayObject *array_in(PyObject *object) {
+  if (is_deferred(object)) return ((DeferredArray *)object)->value->array;
+  return PyArray_CheckExact(object) ? (PyArrayObject *)object : NULL;
+}
 static inline bool is_view(const Value *value) {
   return value->operation && field_of(value->operation, OPERATION_IS_VIEW) == Py_True;
 }
@@ -149,7 +155,8 @@ PyObject *ufunc_operation(Deferral *deferral, PyObject *ufunc, PyObject *const *
                           size_t count);
 // A stored value for an array that a kernel can read, the value of a deferred one, or NULL.
 Value *value_of_array(Deferral *deferral, PyObject *object);
-// Whether kernels for ops on these would cost more than they save, as this call has gone so far.
+// The elements under which kernels would cost more than they save, as this call has gone so far.
+int64_t least_worthwhile(const Deferral *deferral);
 bool are_too_small(const Deferral *deferral, PyObject *const *operands, size_t count);
 
 // array.c: the same as wrap_value(), for what NumPy would give as a scalar if it had no axes.

@@ -16,7 +16,7 @@ enum {
   WORTH_ANY = 1 << 20,
 };
 // No op of NumPy's is quicker.
-static const double LEAST_OP_SECONDS = 0.2e-6, MOST_BYTES_A_SECOND = 50e9;
+static const double LEAST_OP_SECONDS = 0.2e-6, MOST_BYTES_A_SECOND = 50e9, MOST_BLAS_GAIN = 8;
 
 static void forget_operation(Value *value) {
   for (size_t i = 0; i < value->operand_count; i++) release(value->operands[i]);
@@ -176,11 +176,6 @@ static Value *number_value(PyObject *number, PyArray_Descr *type) {
   return value;
 }
 
-static PyArrayObject *array_in(PyObject *object) {
-  if (is_deferred(object)) return ((DeferredArray *)object)->value->array;
-  return PyArray_CheckExact(object) ? (PyArrayObject *)object : NULL;
-}
-
 // What NumPy chooses a loop by, or NULL for an object that is none of its own.
 static PyObject *kind_of(PyObject *object) {
   PyArrayObject *array = array_in(object);
@@ -215,12 +210,16 @@ PyObject *ufunc_operation(Deferral *deferral, PyObject *ufunc, PyObject *const *
   return found == Py_None ? NULL : found;
 }
 
-bool are_too_small(const Deferral *deferral, PyObject *const *operands, size_t count) {
-  if (deferral->tape) return false;
+int64_t least_worthwhile(const Deferral *deferral) {
   size_t batches = MIN(deferral->new_programs / FREE_PROGRAMS, 8);
-  int64_t least = batches ? MIN(WORTH_A_PROGRAM << 2 * (batches - 1), WORTH_ANY)
-                  : deferral->runs > FREE_RUNS ? WORTH_A_RUN
-                                               : 2;
+  if (deferral->tape) return 0;
+  if (batches) return MIN(WORTH_A_PROGRAM << 2 * (batches - 1), WORTH_ANY);
+  return deferral->runs + deferral->small_ops > FREE_RUNS ? WORTH_A_RUN : LEAST_OF_ALL;
+}
+
+bool are_too_small(const Deferral *deferral, PyObject *const *operands, size_t count) {
+  int64_t least = least_worthwhile(deferral);
+  if (!least) return false;
   for (size_t i = 0; i < count; i++) {
     PyArrayObject *array = array_in(operands[i]);
     if (is_deferred(operands[i]) && ((DeferredArray *)operands[i])->value->operation) return false;
@@ -290,6 +289,7 @@ static void take_operands(Deferral *deferral, Value *value, Value *const *operan
   }
   if (is_view(value)) return;
   double bytes = (double)MAX(largest, value->weight) * dtype_bytes(value->dtype);
+  if (field_of(value->operation, OPERATION_SHAPE) != Py_None) bytes /= MOST_BLAS_GAIN;
   deferral->numpy_seconds += LEAST_OP_SECONDS + bytes / MOST_BYTES_A_SECOND;
 }
 

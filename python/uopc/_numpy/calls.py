@@ -13,6 +13,7 @@ from uopc._numpy.table import Entry
 from uopc.device import Device
 
 _MOST_OPERATIONS = 4096
+SMALL = ""  # as a reason, which needs no note of its own
 # By a ufunc and its kinds of operand, or by a function and its frozen arguments.
 OPERATIONS: dict[Any, Any] = {}
 
@@ -31,7 +32,8 @@ def deferred(
     operands: list[Any] = []
     key = function, is_view, frozen(args, operands), frozen(kwargs, operands) if kwargs else None
     if call.are_too_small(*operands):
-        return "its arrays are small"
+        call.small_ops += 1
+        return SMALL
     try:
         operation = OPERATIONS.get(key)
     except TypeError:

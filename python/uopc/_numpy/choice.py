@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 _MARGIN = 1.1  # by which NumPy must win
 _SURE = 1.25  # times the least that NumPy could take, under which it is not even tried
-_HOPEFUL = 3  # times the winner's time, under which the loser is tried again
-_COLD_SECONDS = 1e-3  # that a first call may lose to empty caches and new pages
-_WORTH_WARMING = 20e-6  # of NumPy's least time
+_CLOSE = 1.25  # times the winner's time, under which the loser is tried again
+# What a first call may lose to empty caches and new pages, if its work is mostly on whole arrays.
+_COLD_FACTOR, _COLD_SECONDS = 3, 300e-6
+_LEAST_ARRAY_SECONDS, _LEAST_ARRAY_SHARE = 10e-6, 0.05
 _FIRST_REVIEW, _REVIEW_GROWTH = 4, 8
 
 
@@ -40,9 +41,11 @@ class Choice:
             return self._favours_deferring()
         self._review = self._calls * _REVIEW_GROWTH
         if self._favours_deferring():
-            return plain > deferred * _HOPEFUL
-        is_cold = self._deferred_calls == 1 and self._least_plain > _WORTH_WARMING
-        return deferred < plain * _HOPEFUL + _COLD_SECONDS * is_cold
+            return plain > deferred * _CLOSE
+        is_on_arrays = self._least_plain > max(_LEAST_ARRAY_SECONDS, plain * _LEAST_ARRAY_SHARE)
+        if self._deferred_calls == 1 and is_on_arrays:
+            return deferred < plain * _COLD_FACTOR + _COLD_SECONDS
+        return deferred < plain * _CLOSE
 
     def note_deferred(self, seconds: float, least_plain: float) -> None:
         self._deferred_calls += 1
