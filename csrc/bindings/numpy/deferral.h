@@ -45,6 +45,7 @@ typedef struct Value {
   unsigned runs;        // the programs that have computed it without storing it
   unsigned trip, age;   // when it was made, and for how many trips its operands have been pending
   bool has_views;       // pending ones
+  bool is_costly;       // some op that is pending for it is not elementwise
   uint64_t visit;
   size_t position; // in the program of that visit
 } Value;
@@ -71,6 +72,7 @@ typedef struct {
   size_t site_count;
   unsigned trip;
   size_t runs, new_programs, small_ops;
+  int small_steps;                       // lately, less some for each large one
   double numpy_seconds, compile_seconds; // the first is the least that NumPy would have taken
 } Deferral;
 
@@ -155,6 +157,7 @@ PyObject *ufunc_operation(Deferral *deferral, PyObject *ufunc, PyObject *const *
                           size_t count);
 // A stored value for an array that a kernel can read, the value of a deferred one, or NULL.
 Value *value_of_array(Deferral *deferral, PyObject *object);
+void note_size(Deferral *deferral, int64_t elements); // of the largest array of a step
 // The elements under which kernels would cost more than they save, as this call has gone so far.
 int64_t least_worthwhile(const Deferral *deferral);
 bool are_too_small(const Deferral *deferral, PyObject *const *operands, size_t count);

@@ -49,7 +49,7 @@ static bool is_worth_storing(const Batch *batch, const Value *value, const Value
   bool is_large = is_expanding(value);
   if (value->runs >= (is_large ? MOST_EXPANDING_RUNS : MOST_RUNS))
     return value->owner || reader->runs < value->runs;
-  return value->owner && !is_large && !is_operand_at_hand;
+  return value->owner && !is_large && (value->is_costly || !is_operand_at_hand);
 }
 
 static bool add_input(Batch *batch, Value *value) {
@@ -263,6 +263,13 @@ static void run(void *data) {
   if (batch->deferral->tape) tell_tape(batch, arrays);
 }
 
+static int64_t largest_of(const Batch *batch) {
+  int64_t largest = batch->target ? count_of(batch->target) : 0;
+  for (Value *const *at = batch->steps.items; at < batch->steps.items + batch->steps.count; at++)
+    if ((*at)->array) largest = MAX(largest, count_of((*at)->array));
+  return largest;
+}
+
 static bool try_running(Batch *batch) {
   Deferral *deferral = batch->deferral;
   gather(batch);
@@ -270,6 +277,7 @@ static bool try_running(Batch *batch) {
   check_python(PyDict_SetItem(deferral->used, own(PyLong_FromVoidPtr(entry)), entry) == 0);
   if (PyTuple_GET_ITEM(entry, 0) == Py_None) return false;
   deferral->runs++;
+  note_size(deferral, largest_of(batch));
   ErrorKind error = scope_run(run, batch);
   // Only a check fails in these ways, and NumPy will say what is wrong in its own words.
   if (error && (deferral->tape || (error != ERROR_INDEX && error != ERROR_VALUE)))

@@ -9,7 +9,8 @@ enum {
   OLDEST = 2,        // trips for which an expanding value may go on growing
   CALLERS_IN_SITE = 3,
   // After a few of either, a call leaves ops on small arrays to NumPy.
-  FREE_RUNS = 64,
+  FREE_STEPS = 64,
+  FORGIVEN_STEPS = 8, // by each large one
   FREE_PROGRAMS = 48,
   WORTH_A_RUN = 512, // elements
   WORTH_A_PROGRAM = 1 << 14,
@@ -76,6 +77,7 @@ void redefine_as_copy(const Deferral *deferral, Value *value, PyArrayObject *arr
   value->operands = operands;
   value->operands[value->operand_count++] = retain(source);
   value->weight = count_of(array);
+  value->is_costly = false;
 }
 
 uint64_t new_visit(void) {
@@ -210,11 +212,16 @@ PyObject *ufunc_operation(Deferral *deferral, PyObject *ufunc, PyObject *const *
   return found == Py_None ? NULL : found;
 }
 
+void note_size(Deferral *deferral, int64_t elements) {
+  int steps = deferral->small_steps + (elements < WORTH_A_RUN ? 1 : -FORGIVEN_STEPS);
+  deferral->small_steps = MIN(MAX(steps, 0), 2 * FREE_STEPS);
+}
+
 int64_t least_worthwhile(const Deferral *deferral) {
   size_t batches = MIN(deferral->new_programs / FREE_PROGRAMS, 8);
   if (deferral->tape) return 0;
   if (batches) return MIN(WORTH_A_PROGRAM << 2 * (batches - 1), WORTH_ANY);
-  return deferral->runs + deferral->small_ops > FREE_RUNS ? WORTH_A_RUN : LEAST_OF_ALL;
+  return deferral->small_steps > FREE_STEPS ? WORTH_A_RUN : LEAST_OF_ALL;
 }
 
 bool are_too_small(const Deferral *deferral, PyObject *const *operands, size_t count) {
@@ -284,12 +291,15 @@ static void take_operands(Deferral *deferral, Value *value, Value *const *operan
     value->weight = MAX(value->weight, weight_of(operand));
     if (!operand->operation) continue;
     value->age = MAX(value->age, operand->age + (operand->trip != value->trip));
+    value->is_costly |= operand->is_costly;
     operand->has_views |= is_view(value);
     largest = MAX(largest, count_of(operand->array));
   }
   if (is_view(value)) return;
   double bytes = (double)MAX(largest, value->weight) * dtype_bytes(value->dtype);
-  if (field_of(value->operation, OPERATION_SHAPE) != Py_None) bytes /= MOST_BLAS_GAIN;
+  bool is_elementwise = field_of(value->operation, OPERATION_SHAPE) == Py_None;
+  value->is_costly |= !is_elementwise;
+  if (!is_elementwise) bytes /= MOST_BLAS_GAIN;
   deferral->numpy_seconds += LEAST_OP_SECONDS + bytes / MOST_BYTES_A_SECOND;
 }
 

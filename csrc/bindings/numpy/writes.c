@@ -11,6 +11,7 @@ typedef struct {
   PyArrayObject *target;
   uint64_t visit;
   bool reads_own_places, reads_other_places, mixes_places;
+  LIST(Value *) costly; // that the function can name, and so may want again
 } Reading;
 
 // The recursion is shallow, since a trip has few ops and a value is pending for few trips.
@@ -19,7 +20,12 @@ static void note_reads(Reading *reading, Value *value) {
   value->visit = reading->visit;
   if (value->operation) {
     reading->mixes_places |= field_of(value->operation, OPERATION_SHAPE) != Py_None;
-    for (size_t i = 0; i < value->operand_count; i++) note_reads(reading, value->operands[i]);
+    for (size_t i = 0; i < value->operand_count; i++) {
+      Value *operand = value->operands[i];
+      if (operand->owner && operand->is_costly && !is_expanding(operand))
+        LIST_PUSH(reading->costly, operand);
+      note_reads(reading, operand);
+    }
   } else if (may_overlap(value->array, reading->target)) {
     bool is_same = has_same_places(value->array, reading->target);
     *(is_same ? &reading->reads_own_places : &reading->reads_other_places) = true;
@@ -32,24 +38,26 @@ static Reading reading_of(Value *value, PyArrayObject *target) {
   return reading;
 }
 
-// Has it read copies instead. False if one would be too large to be worth that.
+// Has it read copies instead. False if some would be too large to be worth that.
 static bool copy_operands(Deferral *deferral, Value *value, const Reading *reading, int64_t most) {
   if (value->visit == reading->visit) return true;
   value->visit = reading->visit;
+  bool has_copied_all = true;
   for (size_t i = 0; i < value->operand_count; i++) {
     Value *operand = hold(value->operands[i]);
     if (is_view(operand) && !root_of_view(operand)->operation) stored_array(deferral, operand);
-    if (operand->operation && !copy_operands(deferral, operand, reading, most)) return false;
+    if (operand->operation) has_copied_all &= copy_operands(deferral, operand, reading, most);
     if (operand->operation || !operand->array || !may_overlap(operand->array, reading->target))
       continue;
-    if (count_of(operand->array) > most) return false;
+    has_copied_all &= count_of(operand->array) <= most;
+    if (count_of(operand->array) > most) continue;
     PyObject *copy = own(PyArray_NewCopy(operand->array, NPY_KEEPORDER));
     if (i >= value->operand_count) return true; // another thread has stored it meanwhile
     operand = value->operands[i];
     value->operands[i] = retain(stored_value((PyArrayObject *)copy));
     release(operand);
   }
-  return true;
+  return has_copied_all;
 }
 
 // One that is far larger than its operands may well never be needed.
@@ -84,17 +92,29 @@ static bool fits_in(PyArrayObject *target, PyArrayObject *array) {
   return fits;
 }
 
-// Once it is written over its own operand, a value that the function can still name is read there.
+// A value that the function can still name is read from where it was written, if that was over its
+// own operand or if it is costly.
 static bool can_be_read_back(const Deferral *deferral, const Value *value, PyArrayObject *target) {
   return !value->owner || (!value->has_views && !is_exposed(deferral, target) &&
                            PyArray_TYPE(target) == PyArray_TYPE(value->array));
+}
+
+// After doing what lets it be one kernel that repeats no product or reduction.
+static Reading prepared_reading(Deferral *deferral, Value *value, PyArrayObject *target) {
+  Reading reading = reading_of(value, target);
+  bool copies = reading.reads_other_places && !deferral->tape && !is_view(value);
+  if (reading.costly.count) store_values(deferral, reading.costly.items, reading.costly.count);
+  if (copies)
+    copy_operands(deferral, value, &(Reading){target, .visit = new_visit()},
+                  count_of(target) / EXPANSION);
+  return copies || reading.costly.count ? reading_of(value, target) : reading;
 }
 
 void write_into(Deferral *deferral, PyArrayObject *target, Value *value) {
   if (!value->operation && has_same_places(value->array, target) && PyArray_ISWRITEABLE(target))
     return; // as after `x[1:] += y`
   store_readers(deferral, target, value);
-  Reading reading = reading_of(value, target);
+  Reading reading = prepared_reading(deferral, value, target);
   bool can_run = is_writable(target) && fits_in(target, value->array);
   bool is_in_place = reading.reads_own_places && !reading.reads_other_places &&
                      !reading.mixes_places && can_be_read_back(deferral, value, target);
@@ -113,7 +133,9 @@ void write_into(Deferral *deferral, PyArrayObject *target, Value *value) {
   }
   bool is_worth_a_kernel = value->operation || deferral->tape || count_of(target) >= WORTH_THREADS;
   if (can_run && is_worth_a_kernel && run_into(deferral, target, value)) {
-    if (value->owner && is_in_place) redefine_as_copy(deferral, value, target);
+    bool is_dear = value->is_costly && !is_view(value) && PyArray_SAMESHAPE(value->array, target) &&
+                   can_be_read_back(deferral, value, target);
+    if (value->owner && (is_in_place || is_dear)) redefine_as_copy(deferral, value, target);
     return;
   }
   if (deferral->tape) fail(ERROR_TYPE, "this assignment cannot be differentiated");

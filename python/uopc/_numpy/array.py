@@ -19,7 +19,6 @@ _AS_FUNCTIONS = (
     "repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 _PAST_LOANS = "__array_struct__", "__array_interface__"  # NumPy would prefer them to __array__()
-_VIEWS = frozenset("T mT real imag transpose view flags strides base".split())
 _CONVERSIONS = {"bool": bool, "int": int, "float": float, "complex": complex, "hash": hash}
 _CONVERSIONS |= {"index": operator.index, "repr": repr, "str": str, "format": format}
 _CONVERSIONS |= {"contains": operator.contains, "divmod": divmod, "round": round}
@@ -53,12 +52,9 @@ class Array(DeferredArray):
     def __getattr__(self, name: str) -> Any:
         if name in _PAST_LOANS or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        member, why = getattr(np.ndarray, name), None if name in _VIEWS else "uopc lacks it"
-        if not callable(member):
-            return by_numpy(self._deferral, getattr, (self, name), {}, None, writes=False)
-        if why is None:
-            return lambda *a, **k: by_numpy(self._deferral, member, (self, *a), k, None, False)
-        return lambda *args, **kwargs: called(self._deferral, member, (self, *args), kwargs)
+        if callable(member := getattr(np.ndarray, name)):
+            return lambda *args, **kwargs: called(self._deferral, member, (self, *args), kwargs)
+        return by_numpy(self._deferral, getattr, (self, name), {}, None, writes=False)
 
     def __setattr__(self, name: str, value: Any) -> None:
         by_numpy(self._deferral, setattr, (self, name, value), {})
@@ -100,8 +96,11 @@ def _holds(sequence: Any, array: Array) -> bool:
     return not is_plain and any(item is array for item in sequence)
 
 
-def _as_function(name: str) -> Callable[..., Any]:
-    function = getattr(np, name)
+def _as_view(method: Any) -> Callable[..., Any]:
+    return lambda self, *a, **k: by_numpy(self._deferral, method, (self, *a), k, None, False)
+
+
+def _as_method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: called(self._deferral, function, (self, *args), kwargs)
 
 
@@ -116,7 +115,11 @@ def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in _AS_FUNCTIONS.split():
-    setattr(Array, _name, _as_function(_name))
+    setattr(Array, _name, _as_method(getattr(np, _name)))
+for _name in "astype", "copy", "reshape", "ravel":  # __getattr__() is slower
+    setattr(Array, _name, _as_method(getattr(np.ndarray, _name)))
+for _name in "transpose", "view":
+    setattr(Array, _name, _as_view(getattr(np.ndarray, _name)))
 for _name, _function in _CONVERSIONS.items():
     setattr(Array, f"__{_name}__", _conversion(_function))
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():

@@ -13,7 +13,7 @@ from uopc._numpy.table import name_of
 
 # These cannot keep an array, nor write to one later.
 _INERT = np.generic, int, float, complex, str, bytes, slice, range, type, np.dtype, np.ufunc
-_INERT += type(None), type(...), type(NotImplemented)  # type: ignore[assignment]
+_INERT += type(None), type(...), type(NotImplemented), type(np.empty(0).flags)  # type: ignore[assignment]
 _PACKAGE = __file__.rpartition("_numpy")[0]
 
 
