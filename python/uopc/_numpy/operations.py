@@ -11,7 +11,7 @@ import numpy as np
 
 from uopc._core import DeferredArray
 from uopc._numpy.table import Entry, name_of
-from uopc._numpy.ufuncs import UFUNCS
+from uopc._numpy.ufuncs import ONLY_FOR_FLOATS, UFUNCS
 from uopc.dtype import to_dtype
 from uopc.tensor import Tensor, _to_np_dtype
 
@@ -79,6 +79,8 @@ def for_ufunc(ufunc: np.ufunc, *kinds: Any) -> Operation | Callable[[Any], Opera
         return None
     known = [kind for kind in (*kinds, *types) if isinstance(kind, np.dtype)]
     if any(kind.char not in TYPE_CODES for kind in known) or len(set(types[:-1])) > 1:
+        return None
+    if ufunc in ONLY_FOR_FLOATS and types[-1].kind != "f":
         return None
     return (_by_last_operand if ufunc in _BY_LAST_OPERAND else _elementwise)(ufunc, types)
 

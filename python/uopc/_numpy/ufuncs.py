@@ -25,6 +25,20 @@ def power(base: Tensor, exponent: Tensor | float) -> Tensor:
     return base.pow(exponent)
 
 
+def _heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
+    return x.isnan().where(math.nan, (x == 0).where(at_zero, (x > 0).cast(x.dtype)))
+
+
+def _logaddexp2(a: Tensor, b: Tensor) -> Tensor:
+    a, b = a._widened(), b._widened()
+    high, low = (a < b).where(b, a), (a < b).where(a, b)
+    gap = ((a == b) & a.isinf()).where(0, low - high)
+    return high + gap.exp2().log1p() * math.log2(math.e)
+
+
+# What these give for an integer 0 depends on the processor.
+ONLY_FOR_FLOATS = (np.reciprocal,)
+
 _ALIKE = (
     "add abs acos acosh asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil "
     "copysign cos cosh exp exp2 floor fmod isfinite isinf isnan log log10 log2 logaddexp "
@@ -34,6 +48,13 @@ _ALIKE = (
 UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
     **{getattr(np, name): getattr(Tensor, name) for name in _ALIKE.split()},
     np.power: power,
+    np.float_power: Tensor.pow,
+    np.reciprocal: Tensor.reciprocal,
+    np.cbrt: Tensor.cbrt,
+    np.signbit: Tensor._sign_bit,
+    np.heaviside: _heaviside,
+    np.logaddexp2: _logaddexp2,
+    np.conjugate: Tensor.clone,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
     np.divide: operator.truediv,

@@ -93,6 +93,15 @@ class Functions(TensorBase):
         """The logarithm to base 10."""
         return self._narrowed(self._widened().log2() / constants.LOG2_10)
 
+    def cbrt(self: T) -> T:
+        """The cube root, which has this sign."""
+        x = self._widened()
+        is_own = x.eq(0) | ~x.isfinite()
+        size = is_own.where(1, x.abs())
+        root = (size.log2() / 3).exp2()
+        root = root - (root - size / root.square()) / 3  # Newton's step makes the last digits right
+        return self._narrowed(is_own.where(x, (x < 0).where(-root, root)))
+
     def logaddexp(self: T, other: Operand) -> T:
         """`log(exp(self) + exp(other))`, without overflow."""
         own = self._cast(self._promoted_type(other))

@@ -5,9 +5,13 @@ from uopc._numpy.functions import (  # noqa: F401
     copies,
     elementwise,
     joining,
+    matrices,
+    padding,
+    places,
     products,
     reductions,
     sorting,
+    statistics,
     views,
 )
 from uopc._numpy.table import FUNCTIONS

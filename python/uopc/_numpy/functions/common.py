@@ -1,12 +1,16 @@
-"""NumPy's rules for dtypes, on Tensors."""
+"""NumPy's rules for dtypes and axes, and the means to decline."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from uopc._numpy.handing import deferred_in, is_deferred
+from uopc._numpy.operations import TYPE_CODES, is_row_major
+from uopc._numpy.table import computes
 from uopc.tensor import Tensor, _to_np_dtype
 
 
@@ -78,3 +82,38 @@ def part(x: Any, axis: int, *ends: int | None) -> Any:
 def require(condition: object, otherwise: str = "") -> None:
     if not condition:
         raise NotImplementedError(otherwise)
+
+
+def are_plain(*values: Any) -> bool:
+    """Whether each is a real number, or an array of them that NumPy treats in no special way."""
+    return all(
+        type(x) in (bool, int, float)
+        or (
+            (is_deferred(x) or type(x) is np.ndarray or isinstance(x, np.generic))
+            and x.dtype.char in TYPE_CODES
+        )
+        for x in values
+    )
+
+
+def require_rows(a: Any) -> None:
+    """For a spelling that would store the result for any other array unlike NumPy."""
+    require(is_deferred(a) and are_plain(a))
+    require(is_row_major(a) or a._deferral.tape, "an array is not in row-major order")
+
+
+def as_data(value: Any, dtype: Any = None) -> Any:
+    return np.array(value, dtype) if type(value) in (int, float) else value
+
+
+def step_of(
+    function: Any, by_numpy: Callable[..., Any], **traits: Any
+) -> Callable[[Callable[..., Tensor]], Callable[..., Any]]:
+    """As computes(), for a part of the function's spelling that NumPy has no name for."""
+    by_numpy.__module__, by_numpy.__qualname__ = "numpy", function.__qualname__
+
+    def register(compute: Callable[..., Tensor]) -> Callable[..., Any]:
+        computes(by_numpy, **traits)(compute)
+        return lambda *args: deferred_in(args)[0].__array_function__(by_numpy, (), args, {})
+
+    return register

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uopc._numpy.functions.common import common_dtype, promoted, require, tensor_of
+from uopc._numpy.functions.common import as_data, common_dtype, promoted, require, tensor_of
 from uopc._numpy.operations import TYPE_CODES
 from uopc._numpy.table import computes, spells
 from uopc.tensor import Tensor
@@ -32,7 +32,7 @@ def _astype(a: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 def _choices(condition: Any, x: Any, y: Any) -> tuple[Any, ...]:
     dtype = common_dtype(x, y)
-    return condition, *(np.array(v, dtype) if type(v) in (int, float) else v for v in (x, y))
+    return condition, as_data(x, dtype), as_data(y, dtype)
 
 
 @computes(np.where, is_elementwise=True, prepare=_choices)

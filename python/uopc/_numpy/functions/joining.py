@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from uopc._numpy.functions.common import along, axis_of, require, strong
-from uopc._numpy.table import computes
+from uopc._numpy.functions.common import along, as_data, axis_of, require, step_of, strong
+from uopc._numpy.handing import is_deferred
+from uopc._numpy.table import computes, spells
 from uopc.tensor import Tensor
 
 
@@ -39,3 +41,57 @@ def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
     for step, dim in np.broadcast(shift, axis):
         a = a.roll(step.__index__(), axis_of(dim, a.ndim))
     return a.clone()
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    return x.reshape((1,) * (rank - x.ndim) + x.shape)
+
+
+@computes(np.hstack)
+def _hstack(tup: Sequence[Any]) -> Tensor:
+    pieces = [_with_rank(x, 1) for x in _pieces(tup)]
+    return concatenated(pieces, int(pieces[0].ndim > 1))
+
+
+@computes(np.vstack)
+def _vstack(tup: Sequence[Any]) -> Tensor:
+    return concatenated([_with_rank(x, 2) for x in _pieces(tup)])
+
+
+@computes(np.dstack)
+def _dstack(tup: Sequence[Any]) -> Tensor:
+    pieces = [x if x.ndim > 2 else _with_rank(x, 2).unsqueeze(2) for x in _pieces(tup)]
+    return concatenated(pieces, 2)
+
+
+@computes(np.column_stack)
+def _column_stack(tup: Sequence[Any]) -> Tensor:
+    return concatenated([x if x.ndim > 1 else x.reshape(-1, 1) for x in _pieces(tup)], 1)
+
+
+@computes(np.append, prepare=lambda arr, values, axis=None: (as_data(arr), as_data(values), axis))
+def _append(arr: Any, values: Any, axis: Any) -> Tensor:
+    return concatenated((arr, values), axis)
+
+
+@computes(np.tile)
+def _tile(a: Tensor, reps: Any) -> Tensor:
+    counts = [*map(operator.index, reps if type(reps) in (list, tuple) else [reps])]
+    require(min(counts) > 0)
+    return a.repeat([1] * (a.ndim - len(counts)) + counts).clone()
+
+
+@step_of(np.repeat, lambda a, count, axis: np.repeat(a, count, axis))
+def _repeated(a: Tensor, count: int, axis: Any) -> Tensor:
+    x, axis = along(a, axis)
+    return x.repeat_interleave(count, axis).clone()
+
+
+@spells(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    require(is_deferred(a))
+    if isinstance(repeats, int | np.integer) and repeats > 0:
+        return _repeated(a, int(repeats), axis)
+    require(a._deferral.tape, "the shape of its result depends on values")
+    length = a.size if axis is None else a.shape[axis_of(axis, a.ndim)]
+    return np.take(a, np.repeat(np.arange(length), repeats), axis)

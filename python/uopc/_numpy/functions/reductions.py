@@ -11,6 +11,7 @@ import numpy as np
 from uopc._numpy.functions.common import (
     along,
     axes_of,
+    axis_of,
     dtype_from,
     dtype_of,
     require,
@@ -27,6 +28,12 @@ REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.minimum: Tensor.min,
     np.logical_and: Tensor.all,
     np.logical_or: Tensor.any,
+}
+_SCANS: dict[np.ufunc, Callable[..., Tensor]] = {
+    np.add: Tensor.cumsum,
+    np.multiply: Tensor.cumprod,
+    np.maximum: lambda x, axis: x.cummax(axis)[0],
+    np.minimum: lambda x, axis: x.cummin(axis)[0],
 }
 _ABSENT: Any = object()
 
@@ -79,7 +86,7 @@ total = computes(np.sum)(_total(np.add))
 product = computes(np.prod)(_total(np.multiply))
 largest = computes(np.max, np.amax)(_extreme(np.maximum))
 smallest = computes(np.min, np.amin)(_extreme(np.minimum))
-computes(np.all)(_truth(np.logical_and))
+every = computes(np.all)(_truth(np.logical_and))
 computes(np.any)(_truth(np.logical_or))
 
 
@@ -92,8 +99,8 @@ def _place(search: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return place
 
 
-computes(np.argmax)(_place(Tensor.argmax))
-computes(np.argmin)(_place(Tensor.argmin))
+place_of_largest = computes(np.argmax)(_place(Tensor.argmax))
+place_of_smallest = computes(np.argmin)(_place(Tensor.argmin))
 
 
 def _count(x: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
@@ -152,6 +159,13 @@ def _running(function: Any, method: Callable[..., Tensor]) -> Callable[..., Tens
 
 running_sum = _running(np.cumsum, Tensor.cumsum)
 running_product = _running(np.cumprod, Tensor.cumprod)
+
+
+@computes(np.ufunc.accumulate)
+def _accumulate(ufunc: np.ufunc, a: Tensor, axis: int = 0, dtype: Any = None) -> Tensor:
+    require(ufunc in _SCANS)
+    dtype = dtype_from(ufunc.accumulate, a, dtype=dtype)
+    return _SCANS[ufunc](a.cast(dtype), axis_of(axis, a.ndim)).cast(dtype)
 
 
 @computes(np.linalg.norm)

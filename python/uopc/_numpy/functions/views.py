@@ -19,7 +19,7 @@ _VIEWS = (
 )
 
 
-def _view(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def view(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = deferred_in((args, kwargs))[0]._deferral
     return by_numpy(call, function, args, kwargs, None, writes=False)
 
@@ -33,7 +33,7 @@ def _reshaped(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
             require(order != "K")
             a = a.T.copy().T if order == "F" else a.copy()
             kwargs.pop("copy", None)
-    return _view(function, a, *args, **kwargs)
+    return view(function, a, *args, **kwargs)
 
 
 def _like(function: Any, a: Any, /, *args: Any, shape: Any = None, **kwargs: Any) -> Any:
@@ -54,9 +54,9 @@ def _of_outline(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 for _spelling, _functions in (
-    (_view, [getattr(np, name) for name in _VIEWS.split()]),
-    (_view, [np.linalg.diagonal, np.linalg.matrix_transpose]),
-    (_view, [np.lib.stride_tricks.sliding_window_view]),
+    (view, [getattr(np, name) for name in _VIEWS.split()]),
+    (view, [np.linalg.diagonal, np.linalg.matrix_transpose]),
+    (view, [np.lib.stride_tricks.sliding_window_view]),
     (_reshaped, [np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel]),
     (_like, [np.empty_like, np.zeros_like, np.ones_like, np.full_like]),
     (_of_outline, [np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj]),

@@ -1,0 +1,124 @@
+"""Reading and adding at places that integers choose."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from uopc._numpy.functions.common import (
+    along,
+    are_plain,
+    dtype_of,
+    require,
+    step_of,
+    strong,
+    tensor_of,
+)
+from uopc._numpy.handing import is_deferred
+from uopc._numpy.table import computes, spells
+from uopc.tensor import Tensor
+
+_COMBINATIONS = {np.add: "sum", np.subtract: "sum", np.multiply: "prod"}
+_COMBINATIONS |= {np.maximum: "amax", np.minimum: "amin"}
+
+
+def _integers(indices: Any) -> Tensor:
+    places = tensor_of(indices)
+    require(dtype_of(places).kind in "iu" and np.can_cast(dtype_of(places), np.intp))
+    return places
+
+
+@computes(np.take, is_checked=True)
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Tensor:
+    (x, axis), places = along(tensor_of(a), axis), _integers(indices)
+    require(mode in ("raise", "wrap", "clip"))
+    if mode != "raise":
+        size = x.shape[axis]
+        places = places.long() % size if mode == "wrap" else places.long().clip(0, size - 1)
+    return x[(slice(None),) * axis + (places,)].clone()
+
+
+@computes(np.take_along_axis, is_checked=True)
+def _take_along_axis(arr: Tensor, indices: Tensor, axis: Any) -> Tensor:
+    x, axis = along(arr, axis)
+    require(indices.ndim == x.ndim)
+    key = [
+        Tensor.arange(size).reshape([-1 if j == i else 1 for j in range(x.ndim)])
+        for i, size in enumerate(x.shape)
+    ]
+    key[axis] = _integers(indices)
+    return x[tuple(key)].clone()
+
+
+@spells(np.ufunc.outer)
+def _outer(ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
+    require(ufunc.nin == 2 and not ufunc.signature and are_plain(a, b))
+    require(np.ndim(a) and np.ndim(b))
+    return ufunc(a[(..., *[None] * b.ndim)], b)
+
+
+def _copy_after_at(ufunc: np.ufunc, a: Any, key: Any, values: Any) -> Any:
+    ufunc.at(a := a.copy(), key, values)
+    return a
+
+
+@step_of(np.ufunc.at, _copy_after_at, is_checked=True)
+def _combined_at(ufunc: np.ufunc, a: Tensor, key: Any, values: Tensor) -> Tensor:
+    places = Tensor.arange(a.numel()).reshape(a.shape)[key]
+    values = values.cast(a.dtype).expand(places.shape).reshape(-1)
+    values = -values if ufunc is np.subtract else values
+    flat = a.reshape(-1).scatter_reduce(0, places.reshape(-1), values, _COMBINATIONS[ufunc])
+    return flat.reshape(a.shape)
+
+
+@spells(np.ufunc.at, is_for_gradients=True)
+def _at(ufunc: np.ufunc, a: Any, key: Any, values: Any, /) -> None:
+    require(ufunc in _COMBINATIONS and is_deferred(a) and a.dtype.kind == "f" and are_plain(values))
+    a[...] = _combined_at(ufunc, a, key, values if hasattr(values, "dtype") else np.array(values))
+
+
+def _totals(places: Tensor, weights: Tensor | None, length: int) -> Tensor:
+    terms = tensor_of(1, np.intp) if weights is None else weights.double().reshape(-1)
+    zeros = Tensor.zeros(length, dtype=terms.dtype)
+    return zeros.scatter_reduce(0, places.reshape(-1), terms, "sum")
+
+
+_counted = step_of(np.bincount, lambda *args: np.bincount(*args))(_totals)
+
+
+@spells(np.bincount, is_for_gradients=True)
+def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    require(is_deferred(weights) and are_plain(x, weights) and np.ndim(x) == 1 and x.size)
+    require(x.shape == weights.shape and x.dtype.kind in "iu" and np.can_cast(x.dtype, np.intp))
+    require(x.min() >= 0 and minlength >= 0)
+    return _counted(x, weights, max(int(x.max()) + 1, operator.index(minlength)))
+
+
+@step_of(np.histogram, lambda a, edges, weights: np.histogram(a, edges, weights=weights)[0])
+def _binned(a: Tensor, edges: Tensor, weights: Tensor | None) -> Tensor:
+    a, edges = strong(a, edges)
+    # The first and last totals are of what is outside, and the last edge is inside.
+    places = edges.searchsorted(a, "right")
+    places = (a == edges[-1]).where(len(edges) - 1, places)
+    totals = _totals(places, weights, len(edges) + 1)[1:-1]
+    return totals if weights is None else totals.cast(weights.dtype)
+
+
+@spells(np.histogram)
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    require(is_deferred(a) and are_plain(a) and a.size and a.dtype.kind != "b")
+    require(not isinstance(bins, str), "its bins are estimated")
+    is_even = isinstance(bins, int | np.integer)
+    if weights is not None:
+        require(is_even and are_plain(weights) and np.shape(weights) == a.shape)
+        require(weights.dtype.kind == "f")
+    ends = np.array([a.min(), a.max()] if is_even and range is None else [0], a.dtype)
+    edges = bins if is_deferred(bins) else np.histogram_bin_edges(ends, bins, range)
+    require(are_plain(edges) and edges.ndim == 1 and len(edges) > 1)
+    require((edges[1:] >= edges[:-1]).all())
+    counts = _binned(a, edges, weights)
+    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
