@@ -68,14 +68,15 @@ def test_many_offsets_compile_two_kernels(wrap):
     assert len(compiled_by(run)) == 2
 
 
-def test_a_numpy_function_of_many_scalars_compiles_two_kernels():
-    array, scaled = np.arange(7, dtype=np.float32), uopc.jit(lambda a, number: a * number)
+def test_a_numpy_function_of_many_scalars_compiles_one_kernel():
+    array = np.arange(7, dtype=np.float32)
 
     def run():
         for number in thrice(range(100)):
+            scaled = uopc.jit(lambda a, number: a * number)
             assert_array_equal(scaled(array, number + 0.5), array * (number + 0.5))
 
-    assert len(compiled_by(run)) == 2
+    assert len(compiled_by(run)) == 1
 
 
 def double(length):

@@ -18,6 +18,8 @@ enum {
 };
 // No op of NumPy's is quicker.
 static const double LEAST_OP_SECONDS = 0.2e-6, MOST_BYTES_A_SECOND = 50e9, MOST_BLAS_GAIN = 8;
+// The C library gives a larger array fresh pages.
+enum { MOST_REUSED_BYTES = 32 << 20, FAULT_COST = 5 };
 
 static void forget_operation(Value *value) {
   for (size_t i = 0; i < value->operand_count; i++) release(value->operands[i]);
@@ -300,6 +302,7 @@ static void take_operands(Deferral *deferral, Value *value, Value *const *operan
   bool is_elementwise = field_of(value->operation, OPERATION_SHAPE) == Py_None;
   value->is_costly |= !is_elementwise;
   if (!is_elementwise) bytes /= MOST_BLAS_GAIN;
+  if (count_of(value->array) * dtype_bytes(value->dtype) > MOST_REUSED_BYTES) bytes *= FAULT_COST;
   deferral->numpy_seconds += LEAST_OP_SECONDS + bytes / MOST_BYTES_A_SECOND;
 }
 

@@ -19,7 +19,7 @@ _AS_FUNCTIONS = (
     "repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 _PAST_LOANS = "__array_struct__", "__array_interface__"  # NumPy would prefer them to __array__()
-_CONVERSIONS = {"bool": bool, "int": int, "float": float, "complex": complex, "hash": hash}
+_CONVERSIONS: dict[str, Any] = {f.__name__: f for f in (bool, int, float, complex, hash)}
 _CONVERSIONS |= {"index": operator.index, "repr": repr, "str": str, "format": format}
 _CONVERSIONS |= {"contains": operator.contains, "divmod": divmod, "round": round}
 

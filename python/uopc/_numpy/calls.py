@@ -45,7 +45,7 @@ def deferred(
             operation = operation._replace(is_view=True)
         remembered(key, operation)
         call.compile_seconds += time.perf_counter() - start
-    if type(operation) is str:
+    if isinstance(operation, str):
         return operation
     result = call.defer(operation, operands, operation.is_array)
     return "kernels cannot read its arrays, or raise its errors" if result is None else result

@@ -80,7 +80,7 @@ class jit(Generic[_Arguments, _Result]):
     def why_not_replayed(self) -> str | None:
         """Why the latest call did more than run kernels that it already had, or None."""
         if not isinstance(latest := self._latest, Call):
-            return latest and self.explain()
+            return None if latest is None else self.explain()
         return next(handed_over(latest), "its ops were new" if latest.new_programs else None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

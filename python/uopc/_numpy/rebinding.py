@@ -49,7 +49,7 @@ class _StandIn:
     def __reduce__(self) -> tuple[Any, ...]:
         return original_of, (self._original,)
 
-    __class__ = property(lambda self: type(self._original))  # type: ignore[assignment]
+    __class__ = property(lambda self: type(self._original))
 
 
 class _Module(_StandIn):

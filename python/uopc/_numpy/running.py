@@ -21,7 +21,7 @@ class Running:
         self._call, self._function, kept = call, function, set[int]()
         while True:  # a list that it has by another name too is not copied
             self._arguments = arguments = Arguments(call, kept)
-            self._given = [
+            self._given: list[Any] = [
                 [*map(arguments.given, args)],
                 {k: arguments.given(v) for k, v in kwargs.items()},
             ]

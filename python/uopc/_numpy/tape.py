@@ -178,4 +178,4 @@ class Tape:
         del outputs, terms
         Tensor.realize(*found)
         for i, gradient in zip(step.active, found, strict=True):
-            _add_at(self.gradient(step.inputs[i]), gradient._as_array(True))
+            _add_at(self.gradient(step.inputs[i]), np.asarray(gradient))
