@@ -265,7 +265,8 @@ static void run(void *data) {
 
 static int64_t largest_of(const Batch *batch) {
   PyObject *last = batch->outputs.items[0]->operation;
-  bool is_gather = last && field_of(last, OPERATION_IS_CHECKED) == Py_True; // which reads only a part
+  bool is_gather =
+      last && field_of(last, OPERATION_IS_CHECKED) == Py_True; // which reads only a part
   int64_t largest = batch->target ? count_of(batch->target) : 0;
   for (Value *const *at = batch->steps.items; at < batch->steps.items + batch->steps.count; at++)
     if ((*at)->array && ((*at)->operation || !is_gather))
