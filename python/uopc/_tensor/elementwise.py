@@ -119,6 +119,9 @@ class Elementwise(TensorBase):
         """`-self`, which for bools is logical not."""
         return -self
 
+    def __pos__(self: T) -> T:
+        return self._alias()
+
     def maximum(self: T, x: Operand) -> T:
         """The larger, or NaN if either is."""
         return self._elementwise(Ops.MAX, x)

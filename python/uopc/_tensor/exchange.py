@@ -208,6 +208,13 @@ class Exchange(TensorBase):
             array = array.view(getattr(importlib.import_module("ml_dtypes"), _ML_NAMES[self.dtype]))
         return np.asarray(array, dtype, copy=False if copy is False else None)
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        from uopc import array_api
+
+        if api_version not in (None, *array_api._VERSIONS):
+            raise ValueError(f"{api_version!r} is none of the versions {array_api._VERSIONS}")
+        return array_api
+
     def data(self: T) -> memoryview:
         """The elements as a read-only memoryview of this shape, in row-major order."""
         return memoryview(self.contiguous())  # type: ignore[arg-type]
@@ -221,6 +228,9 @@ class Exchange(TensorBase):
 
     def __float__(self: T) -> float:
         return float(self.item())
+
+    def __complex__(self: T) -> complex:
+        return complex(self.item())
 
     def __int__(self: T) -> int:
         return int(self.item())

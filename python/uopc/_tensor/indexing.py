@@ -43,7 +43,8 @@ def _bound(given: Any, size: Any, default: Any) -> Any:
 
 def _span(item: slice, size: Any) -> tuple[Any, Any, int]:
     """The interval that a slice covers, and its step."""
-    if isinstance(item.start, TensorBase) or isinstance(item.stop, TensorBase):
+    ends = item.start, item.stop
+    if any(isinstance(end, TensorBase) and not hasattr(end, "__index__") for end in ends):
         raise TypeError("a slice cannot end at a Tensor: index with `start + Tensor.arange(count)`")
     if not any(isinstance(part, UOp) for part in (size, item.start, item.stop)):
         chosen = range(size)[item]

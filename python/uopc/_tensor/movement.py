@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from uopc._core import Ops, TensorBase, TensorError, UOp
@@ -15,6 +15,32 @@ from uopc.dtype import dtypes
 _Shape = int | Sequence[int]
 _NewShape = int | None | Sequence[int | None]
 _Pairs = Sequence[Sequence[int] | None]
+
+
+class _Size(int):
+    """The number of elements, as in NumPy, which is also called as PyTorch's size() is."""
+
+    _shape: tuple[int, ...]
+
+    def __call__(self, dim: int | None = None) -> Any:
+        if dim is not None and not -len(self._shape) <= dim < len(self._shape):
+            raise IndexError(f"axis {dim} is out of range for the shape {self._shape}")
+        return self._shape if dim is None else self._shape[dim]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+class _SizeMethod:
+    def __init__(self, method: Callable[..., Any]):
+        self._method = method
+
+    def __get__(self, tensor: TensorBase | None, owner: type) -> Any:
+        if tensor is None or UOp in map(type, shape := tensor.shape):  # no int is its count
+            return self._method.__get__(tensor, owner)
+        size = _Size(math.prod(shape))
+        size._shape = shape
+        return size
 
 
 class Movement(TensorBase):
@@ -86,8 +112,9 @@ class Movement(TensorBase):
         """Keeps the start of each axis, up to these sizes. None keeps the whole axis."""
         return self.shrink([None if size is None else (0, size) for size in gathered(shape, args)])
 
+    @_SizeMethod
     def size(self: T, dim: int | None = None) -> Any:
-        """The shape, or the length of one axis."""
+        """The shape, or the length of one axis. Not called, it is the number of elements."""
         return self.shape if dim is None else self._length(dim)
 
     @property
@@ -154,6 +181,13 @@ class Movement(TensorBase):
             raise TensorError(f"cannot flatten from axis {start_dim} back to {end_dim}")
         shape = self.shape
         return self._move(Ops.RESHAPE, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+
+    @property
+    def mT(self: T) -> T:
+        """The last two axes exchanged."""
+        if self.ndim < 2:
+            raise TensorError(f"the shape {self.shape} is not that of a matrix")
+        return self.transpose(-1, -2)
 
     @property
     def T(self: T) -> T:

@@ -61,6 +61,12 @@ class Updates(TensorBase):
             return self._to_or_from_file(device)
         return self._copy_to(name)
 
+    def to_device(self: T, device: DeviceLike, /, *, stream: None = None) -> T:
+        """to(), by the Array API's name."""
+        if stream is not None:
+            raise ValueError(f"stream must be None, not {stream!r}")
+        return self.to(device)
+
     def to_(self: T, device: DeviceLike) -> T:
         """Moves this tensor, and its gradient, to a device."""
         if is_file_name(device):
