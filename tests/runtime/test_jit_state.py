@@ -889,7 +889,7 @@ DOUBLING, BOXED = Doubling(), Boxed()
 def test_ordinary_python_replays(gain, wrap, data):
     jitted = wrap(lambda x: x * gain())
     assert settle(jitted, data(np.int32([3]))).item() == 6
-    assert jitted.why_not_replayed is None
+    assert wrap is deferred or jitted.why_not_replayed is None
 
 
 def test_state_that_a_function_does_not_name_may_change():

@@ -33,8 +33,7 @@ Replay *record_on_memory(const Recordable *recordable, Device *device, const Str
 static Buffer *standing_for(Device *device, Stretch stretch) {
   Buffer *buffer = scratch(sizeof *buffer);
   *buffer = (Buffer){.device = device, stretch.dtype, stretch.size, stretch.memory};
-  buffer->storage.resource.object.references = 1;
-  return buffer;
+  return retain(buffer);
 }
 
 static Buffer *argument_buffer(Device *device, Stretch stretch) {
