@@ -64,19 +64,20 @@ np.digitize(a, e); np.digitize(a, [0, 1, 3], True)
 np.diff(a); np.diff(a, 2, 0); np.diff(u, prepend=0, append=v); np.trapezoid(a, dx=0.5)
 np.trapezoid(a, w); np.trapezoid(a, b, axis=0); np.interp(a, e, w); np.interp(a, e, w, -1, 2.5)
 np.cbrt(a); np.signbit(a); np.heaviside(a, b); np.logaddexp2(a, b); np.conj(a)
-np.float_power(abs(a), b)
+np.float_power(abs(a), b); np.median(a); np.median(c, (0, 2), keepdims=True); np.median(u)
+np.cov(a); np.cov(a, b, False, ddof=0); np.cov(u); np.corrcoef(a)
 """)
 # NumPy has some dtypes or layouts of these to itself.
 COMPILED_FOR_ROWS_OF_FLOATS = cases("""
 a.round(); np.round(a, 1); np.round(a * 50, -1); np.reciprocal(a); np.sinc(a); np.pad(a, 1, "mean")
 np.gradient(a); np.gradient(a, 0.5, 2, edge_order=2); np.gradient(a, e, axis=1)
 np.gradient(a, np.arange(4.0), axis=0); np.histogram(a, 5, (-2, 3)); np.histogram(a, e)
-np.histogram(i, 4, weights=a[:, :3]); np.histogram(a, e, density=True)
+np.histogram(i, 4, weights=a[:, :3]); np.histogram(a, e, density=True); np.quantile(a, 0.3, 1)
+np.percentile(a, [0, 42, 100]); np.quantile(c, [[0.5, 1]], 1, keepdims=True); np.percentile(u, 75)
+np.histogram(a.round(1), 80, (-4, 4))
 """)
 FOR_GRADIENTS = cases("""
-np.sort(a); np.sort(a, None); np.median(a); np.median(c, (0, 2), keepdims=True); np.median(u)
-np.quantile(a, 0.3, 1); np.percentile(a, [0, 42, 100]); np.cov(a); np.cov(a, b, False, ddof=0)
-np.cov(u); np.corrcoef(a); np.bincount(i.ravel() + 3, a[:, :3].ravel(), 9)
+np.sort(a); np.sort(a, None); np.bincount(i.ravel() + 3, a[:, :3].ravel(), 9)
 np.repeat(v, i[:, 0] + 3); np.linalg.solve(s, v); np.linalg.solve(s, c); np.linalg.inv(s)
 np.linalg.det(s); np.linalg.cholesky(s @ s.T); at(np.add, a, (i, i), b[:, :3])
 at(np.subtract, a, i[0], w); at(np.maximum, u, i, a[:, :3]); at(np.multiply, u, i, 2.0)
@@ -254,3 +255,12 @@ def test_cube_roots_are_exact_for_cubes_and_close_at_any_size(dtype):
     x = np.append(np.geomspace(limits.smallest_subnormal, limits.max / 2, 999), limits.max)
     x = x.astype(dtype)
     np.testing.assert_array_max_ulp(uopc.Tensor(x).cbrt().numpy(), np.cbrt(x), 3)
+
+
+@pytest.mark.parametrize(
+    "case", ["a.clip(1, 2)", "a.round(2)", "np.isclose(a, b)", "np.trapezoid(a)"]
+)
+def test_steps_of_one_function_are_fused(case):
+    function, names = program(case)
+    (jitted := uopc.jit(function))(*arrays(names))
+    assert jitted.explain().startswith("Compiled, in 1 run:")

@@ -128,10 +128,9 @@ static uint64_t current_site(void) {
   int callers = 0;
   for (PyFrameObject *frame = PyEval_GetFrame(); frame && callers < CALLERS_IN_SITE;) {
     PyCodeObject *code = PyFrame_GetCode(frame);
-    if (callers || !is_own_code(code)) {
-      site = hash_mix(site ^ (uintptr_t)code, (uint64_t)instruction_of(frame));
-      callers++;
-    }
+    // The steps of a function that uopc spells in others are no loop either.
+    site = hash_mix(site ^ (uintptr_t)code, (uint64_t)instruction_of(frame));
+    callers += callers || !is_own_code(code);
     Py_DECREF(code);
     if (callers < CALLERS_IN_SITE) Py_XDECREF(frame = PyFrame_GetBack(frame)); // it is running
   }

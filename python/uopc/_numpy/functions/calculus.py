@@ -14,20 +14,25 @@ from uopc._numpy.functions.common import (
     part,
     require,
     require_rows,
+    step_of,
     tensor_of,
 )
-from uopc._numpy.handing import is_deferred
-from uopc._numpy.table import computes, spells
+from uopc._numpy.handing import deferred_in, is_deferred
+from uopc._numpy.table import spells
 from uopc.tensor import Tensor
+
+_PROBED = 16
 
 
 @spells(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = (), append: Any = ()) -> Any:
+def _diff(a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
+    require(ends.keys() <= {"prepend", "append"})
     require(is_deferred(a) and a.ndim and n > 0)
     axis = axis_of(axis, a.ndim)
     slab = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-    given = [x for x in (prepend, a, append) if type(x) is not tuple or x]
-    if len(given) > 1:
+    if ends:
+        ends["a"] = a
+        given = [ends[name] for name in ("prepend", "a", "append") if name in ends]
         a = np.concatenate([x if np.ndim(x) else np.broadcast_to(x, slab) for x in given], axis)
     for _ in range(n):
         later, earlier = part(a, axis, 1, None), part(a, axis, -1)
@@ -88,12 +93,8 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return (dx * (part(y, axis, 1, None) + part(y, axis, -1)) / 2.0).sum(axis)
 
 
-def _samples(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> tuple[Any, ...]:
-    return tuple(as_data(value, np.float64) for value in (x, xp, fp, left, right))
-
-
-@computes(np.interp, prepare=_samples)
-def _interp(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Tensor:
+@step_of(np.interp, lambda *args: np.interp(*args))
+def _interpolated(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Tensor:
     x, xp, fp = (tensor_of(value, np.float64) for value in (x, xp, fp))
     require(xp.ndim == 1 and xp.shape == fp.shape and len(xp) > 1)
     left = fp[0] if left is None else tensor_of(left, np.float64)
@@ -108,3 +109,14 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Tensor:
     value = (value.isnan() & (y0 == y1) & ~x.isnan()).where(y0, value)
     value = (x == x1).where(y1, (x == x0).where(y0, value))
     return (x < xp[0]).where(left, (x > xp[-1]).where(right, value))
+
+
+@spells(np.interp)
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    if not deferred_in((x, xp, fp, left, right))[0]._deferral.tape:
+        require(are_plain(x) and np.ndim(x))
+        # NumPy starts each search where the last one ended.
+        first = (x._array if is_deferred(x) else x).flat[:_PROBED]
+        is_ordered = (first[1:] >= first[:-1]).all() or (first[1:] <= first[:-1]).all()
+        require(not is_ordered, "NumPy is quicker for points that are in order")
+    return _interpolated(*(as_data(value, np.float64) for value in (x, xp, fp, left, right)))

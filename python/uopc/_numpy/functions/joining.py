@@ -33,10 +33,16 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
     return Tensor.stack(*pieces, dim=axis_of(axis, pieces[0].ndim + 1)).clone()
 
 
-@computes(np.roll)
-def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
-    if axis is None:
-        return _roll(a.reshape(-1), shift, 0).reshape(a.shape)
+@spells(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    require(is_deferred(a))
+    if axis is None and a.ndim != 1:  # in one kernel, each element's place would take divisions
+        return _rolled(a.ravel(), shift, 0).reshape(a.shape)
+    return _rolled(a, shift, 0 if axis is None else axis)
+
+
+@step_of(np.roll, lambda *args: np.roll(*args))
+def _rolled(a: Tensor, shift: Any, axis: Any) -> Tensor:
     require(not isinstance(shift, Tensor) and np.ndim(shift) < 2 and np.ndim(axis) < 2)
     for step, dim in np.broadcast(shift, axis):
         a = a.roll(step.__index__(), axis_of(dim, a.ndim))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from uopc._numpy.functions.common import axes_of, dtype_of, require, strong
+from uopc._numpy.functions.common import axes_of, dtype_of, require, step_of, strong
 from uopc._numpy.functions.reductions import total
 from uopc._numpy.functions.views import view
 from uopc._numpy.handing import is_deferred
@@ -46,12 +47,30 @@ def _systems(*arrays: Any) -> list[Tensor]:
     return strong(*arrays)
 
 
-@computes(np.linalg.solve, is_for_gradients=True, is_checked=True)
+def _factorises(function: Any) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """For one that fails for some matrices, which NumPy is then to report in its own way."""
+
+    def register(compute: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        step = step_of(function, lambda *args: function(*args), is_checked=True)(compute)
+
+        @spells(function, is_for_gradients=True)
+        def spelled(*args: Any) -> Any:
+            try:
+                return step(*args)
+            except ValueError as error:
+                raise NotImplementedError(str(error)) from None
+
+        return compute
+
+    return register
+
+
+@_factorises(np.linalg.solve)
 def _solve(a: Tensor, b: Tensor) -> Tensor:
     return Tensor.solve(*_systems(a, b))
 
 
-@computes(np.linalg.inv, is_for_gradients=True, is_checked=True)
+@_factorises(np.linalg.inv)
 def _inv(a: Tensor) -> Tensor:
     return _solve(a, Tensor.eye(a.shape[-1], dtype=a.dtype))
 
@@ -61,6 +80,6 @@ def _det(a: Tensor) -> Tensor:
     return Tensor.det(*_systems(a))
 
 
-@computes(np.linalg.cholesky, is_for_gradients=True, is_checked=True)
-def _cholesky(a: Tensor, /, *, upper: bool = False) -> Tensor:
-    return _systems(a)[0].cholesky(upper)
+@_factorises(np.linalg.cholesky)
+def _cholesky(a: Tensor) -> Tensor:
+    return _systems(a)[0].cholesky()

@@ -20,6 +20,7 @@ from uopc._numpy.handing import is_deferred
 from uopc._numpy.table import computes, spells
 from uopc.tensor import Tensor
 
+_MOST_EDGES = 32  # that are uneven, and still quicker to search than the values are to sort
 _COMBINATIONS = {np.add: "sum", np.subtract: "sum", np.multiply: "prod"}
 _COMBINATIONS |= {np.maximum: "amax", np.minimum: "amin"}
 
@@ -96,11 +97,19 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     return _counted(x, weights, max(int(x.max()) + 1, operator.index(minlength)))
 
 
-@step_of(np.histogram, lambda a, edges, weights: np.histogram(a, edges, weights=weights)[0])
-def _binned(a: Tensor, edges: Tensor, weights: Tensor | None) -> Tensor:
+def _among_even(a: Tensor, edges: Tensor) -> Tensor:
+    """As searchsorted() to the right, but NaN is first. A guess is at most one bin out."""
+    low, high, count = edges[0].double(), edges[-1].double(), len(edges) - 1
+    guess = ((a.double() - low) / (high - low) * count).detach()
+    guess = (guess > 0).where(guess, 0).minimum(count).int().clip(0, count - 1)
+    return a.isnan().where(0, guess + (a >= edges[guess]).int() + (a >= edges[guess + 1]).int())
+
+
+@step_of(np.histogram, lambda a, edges, weights, _: np.histogram(a, edges, weights=weights)[0])
+def _binned(a: Tensor, edges: Tensor, weights: Tensor | None, is_even: bool) -> Tensor:
     a, edges = strong(a, edges)
     # The first and last totals are of what is outside, and the last edge is inside.
-    places = edges.searchsorted(a, "right")
+    places = _among_even(a, edges) if is_even else edges.searchsorted(a, "right")
     places = (a == edges[-1]).where(len(edges) - 1, places)
     totals = _totals(places, weights, len(edges) + 1)[1:-1]
     return totals if weights is None else totals.cast(weights.dtype)
@@ -120,5 +129,10 @@ def _histogram(
     edges = bins if is_deferred(bins) else np.histogram_bin_edges(ends, bins, range)
     require(are_plain(edges) and edges.ndim == 1 and len(edges) > 1)
     require((edges[1:] >= edges[:-1]).all())
-    counts = _binned(a, edges, weights)
+    require(is_even or len(edges) <= _MOST_EDGES or a._deferral.tape, "NumPy is quicker")
+    if is_even:
+        values = edges.astype(float)
+        errors = values - np.linspace(values[0], values[-1], len(values))
+        is_even = bool(abs(errors).max() < np.diff(values).min() / 4)
+    counts = _binned(a, edges, weights, is_even)
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges

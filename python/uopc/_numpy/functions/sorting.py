@@ -12,13 +12,15 @@ from uopc._numpy.functions.common import (
     are_plain,
     axes_of,
     dtype_from,
-    dtype_of,
     require,
     strong,
 )
+from uopc._numpy.functions.reductions import mean
 from uopc._numpy.handing import is_deferred
 from uopc._numpy.table import computes, spells
 from uopc.tensor import Tensor
+
+_MOST_QUANTILES = 32
 
 
 @computes(np.sort, is_for_gradients=True)
@@ -50,35 +52,44 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return np.searchsorted(bins if is_deferred(bins) else edges, x, "left" if right else "right")
 
 
-def _quantiles(a: Tensor, fractions: Any, axis: Any, keepdims: bool, dtype: Any) -> Tensor:
-    require(a.is_floating_point() and ((fractions >= 0) & (fractions <= 1)).all())
+def _sorted_rows(a: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    """The axes become a last one, which is in order."""
     axes = axes_of(axis, a.ndim)
     others = [i for i in range(a.ndim) if i not in axes]
-    rows = a.permute([*others, *axes]).reshape([a.shape[i] for i in others] + [-1])
-    rows = rows.sort()[0].cast(dtype)._widened()
-
-    def at(place: float) -> Tensor:
-        low, high, weight = rows[..., math.floor(place)], rows[..., math.ceil(place)], place % 1
-        value = low * (1 - weight) + high * weight if weight else low
-        return rows[..., -1].isnan().where(math.nan, value)
-
-    found = Tensor.stack(*map(at, (fractions.ravel() * (rows.shape[-1] - 1)).tolist()))
     shape = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i in others]
-    return found.reshape([*fractions.shape, *shape]).cast(dtype)
+    return a.permute([*others, *axes]).reshape([*shape, -1]).sort()[0]
 
 
-@computes(np.median, is_for_gradients=True)
+@computes(np.median)
 def _median(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    return _quantiles(a, np.array(0.5), axis, keepdims, dtype_of(a))
+    rows = _sorted_rows(a, axis, keepdims)
+    middle = rows[..., (rows.shape[-1] - 1) // 2 : rows.shape[-1] // 2 + 1]
+    return rows[..., -1].isnan().where(math.nan, mean(middle, -1))
+
+
+def _between(rows: Tensor, place: float, dtype: Any) -> Tensor:
+    """It is reached from the nearer neighbour."""
+    index, weight = int(place), place % 1
+    low, high = rows[..., index], rows[..., min(index + 1, rows.shape[-1] - 1)]
+    gap = (high - low).cast(dtype)
+    value = low + gap * weight if weight < 0.5 else high - gap * (1 - weight)
+    return rows[..., -1].isnan().where(math.nan, value)
 
 
 def _by_share(function: Any, whole: int) -> None:
-    @computes(function, is_for_gradients=True)
+    @computes(function)
     def share(
         a: Tensor, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
     ) -> Tensor:
         require(method == "linear" and type(q) in (int, float, list, tuple))
-        return _quantiles(a, np.divide(q, whole), axis, keepdims, dtype_from(function, a, q=q))
+        fractions, dtype = np.divide(q, whole), dtype_from(function, a, q=q)
+        # NumPy takes a quantile that is an integer without interpolating.
+        require(a.is_floating_point() and (whole > 1 or np.asarray(q).dtype.kind == "f"))
+        require(fractions.size <= _MOST_QUANTILES)
+        rows = _sorted_rows(a, axis, keepdims)
+        places = (fractions.ravel() * (rows.shape[-1] - 1)).tolist()
+        found = Tensor.stack(*(_between(rows, place, dtype) for place in places))
+        return found.reshape(fractions.shape + rows.shape[:-1]).cast(dtype)
 
 
 _by_share(np.quantile, 1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from uopc._numpy.functions import reductions
-from uopc._numpy.functions.common import are_plain, axis_of, require, require_rows
+from uopc._numpy.functions.common import are_plain, axis_of, require
 from uopc._numpy.handing import is_deferred
 from uopc._numpy.table import computes, spells
 from uopc.tensor import Tensor
@@ -46,20 +46,20 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     return terms.sum(axis, keepdims=keepdims) / scale
 
 
-@spells(np.cov, is_for_gradients=True)
+@spells(np.cov)
 def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
-    require_rows(m)
     given = [m] if y is None else [m, y]
     require(are_plain(*given) and all(np.ndim(x) in (1, 2) for x in given))
     require(rowvar or all(x.ndim == 1 or min(x.shape) > 1 for x in given))
-    rows = np.vstack([x if rowvar else x.T for x in given]).astype(np.float64, copy=False)
+    given = [np.atleast_2d(x if rowvar else x.T).astype(np.float64, copy=False) for x in given]
+    rows = given[0] if y is None else np.concatenate(given)
     freedom = rows.shape[1] - ((0 if bias else 1) if ddof is None else ddof)
     require(type(freedom) is int and freedom > 0)
     rows = rows - rows.mean(1, keepdims=True)
     return (rows @ rows.T / freedom).squeeze()
 
 
-@spells(np.corrcoef, is_for_gradients=True)
+@spells(np.corrcoef)
 def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     covariances = _cov(x, y, rowvar)
     require(covariances.ndim)
