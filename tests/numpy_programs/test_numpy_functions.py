@@ -264,3 +264,27 @@ def test_steps_of_one_function_are_fused(case):
     function, names = program(case)
     (jitted := uopc.jit(function))(*arrays(names))
     assert jitted.explain().startswith("Compiled, in 1 run:")
+
+
+def test_copies_are_apart_from_their_source_and_each_other():
+    def function(a):
+        copies = a.copy(), +a, np.roll(a, 0, 0), np.pad(a, 0), a.copy()
+        for step, x in enumerate((a, *copies[1:]), 1):
+            x += step
+        return a.copy(), a.copy(), *copies
+
+    found = uopc.jit(function)(*arrays("a"))
+    assert_same(found, function(*arrays("a")))
+    assert sum(np.shares_memory(x, y) for x in found for y in found) == len(found)
+
+
+@pytest.mark.parametrize(
+    "case",
+    cases("""
+    a.round(1); np.nan_to_num(a); np.cbrt(a); np.pad(a, 1, constant_values=-0.0); np.triu(a)
+    np.heaviside(a, a); np.diag(a[0]); np.kron(a, a); a.cumsum(); a.prod(0); np.diff(a); a.sum(0)
+    """),
+)
+def test_zeros_have_numpys_signs(case):
+    function, a = program(case)[0], np.array([[-0.0, 0.0, -0.01], [-0.0, -0.0, 0.0]])
+    np.testing.assert_array_equal(np.signbit(uopc.jit(function)(a)), np.signbit(function(a)))

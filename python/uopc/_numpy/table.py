@@ -1,8 +1,9 @@
 """The table from NumPy's functions to functions of Tensors.
 
 A function that `computes` one of NumPy's gets the same arguments, with a Tensor for each array and
-for each of NumPy's floats and bools. It returns one new Tensor, of NumPy's shape and dtype. It may
-read no value, and so is traced once for all arrays of the same shapes.
+for each of NumPy's floats and bools. It returns a Tensor, of NumPy's shape and dtype. It may
+read no value, and so is traced once for all arrays of the same shapes. The result is given memory
+of its own, so clone() would only cost a copy.
 
 One that `spells` it gets the arguments as they are, and calls other functions of NumPy's on them.
 That suits views, several results, and shapes that depend on values.

@@ -94,7 +94,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @step_of(np.interp, lambda *args: np.interp(*args))
-def _interpolated(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Tensor:
+def _interpolated(x: Tensor, xp: Tensor, fp: Tensor, left: Any, right: Any) -> Tensor:
     x, xp, fp = (tensor_of(value, np.float64) for value in (x, xp, fp))
     require(xp.ndim == 1 and xp.shape == fp.shape and len(xp) > 1)
     left = fp[0] if left is None else tensor_of(left, np.float64)

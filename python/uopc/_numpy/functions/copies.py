@@ -15,7 +15,7 @@ from uopc.tensor import Tensor
 @computes(np.ndarray.copy)
 @computes(np.copy, is_elementwise=True)
 def _copy(a: Tensor) -> Tensor:
-    return a.clone()
+    return a
 
 
 @computes(np.astype, is_elementwise=True)
@@ -43,4 +43,4 @@ def _where(condition: Any, x: Any, y: Any) -> Tensor:
 @computes(np.ndarray.flatten)
 def _flatten(a: Tensor, order: str = "C") -> Tensor:
     require(order in ("C", "F"))
-    return (a if order == "C" else a.permute(*reversed(range(a.ndim)))).reshape(-1).clone()
+    return (a if order == "C" else a.permute(*reversed(range(a.ndim)))).reshape(-1)

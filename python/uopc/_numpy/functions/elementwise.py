@@ -30,7 +30,7 @@ def _clip(a: Any, *bounds: Any, **named: Any) -> Any:
     names = ("a_min", "a_max") if bounds or "a_min" in named else ("min", "max")
     require(len(bounds) <= 2 and named.keys() <= {*names[len(bounds) :]})
     require(names[0] == "min" or len(bounds) + len(named) == 2)
-    low, high = *bounds, *map(named.get, names[len(bounds) :])
+    low, high = bounds + tuple(map(named.get, names[len(bounds) :]))
     require(is_deferred(a) and are_plain(a, *(x for x in (low, high) if x is not None)))
     if a.dtype.kind in "iu":  # NumPy drops a bound that cannot bind
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
@@ -58,7 +58,7 @@ def _nan_to_num(
 ) -> Tensor:
     require(copy is True, "it works in place")
     if not x.is_floating_point():
-        return x.clone()
+        return x
     require(all(type(v) in (int, float, type(None)) for v in (nan, posinf, neginf)))
     special = np.array([np.nan, np.inf, -np.inf], dtype_of(x))
     none, high, low = map(tensor_of, np.nan_to_num(special, True, nan, posinf, neginf))
@@ -104,7 +104,7 @@ def _polynomial(p: Any, x: Any) -> tuple[Any, ...]:
 def _polyval(p: Any, x: Any) -> Tensor:
     require(isinstance(p, Tensor | list | tuple) and len(p) <= _MOST_TERMS)
     require(isinstance(x, Tensor) and all(tensor_of(term).ndim == 0 for term in p))
-    result = x.zeros_like()
+    result: Tensor = x.zeros_like()
     for term in p:
         result = operator.add(*strong(operator.mul(*strong(result, x)), term))
     return result

@@ -21,16 +21,16 @@ def _pieces(arrays: Any) -> list[Tensor]:
 
 @computes(np.concatenate)
 def concatenated(arrays: Sequence[Any], /, axis: Any = 0) -> Tensor:
-    pieces, axes = zip(*(along(x, axis) for x in _pieces(arrays)), strict=True)
+    pieces = [along(x, axis)[0] for x in _pieces(arrays)]
     require(len({x.ndim for x in pieces}) == 1)
-    return Tensor.cat(*pieces, dim=axes[0]).clone()
+    return Tensor.cat(*pieces, dim=axis or 0)
 
 
 @computes(np.stack)
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
     pieces = _pieces(arrays)
     require(len({x.shape for x in pieces}) == 1)
-    return Tensor.stack(*pieces, dim=axis_of(axis, pieces[0].ndim + 1)).clone()
+    return Tensor.stack(*pieces, dim=axis_of(axis, pieces[0].ndim + 1))
 
 
 @spells(np.roll)
@@ -46,7 +46,7 @@ def _rolled(a: Tensor, shift: Any, axis: Any) -> Tensor:
     require(not isinstance(shift, Tensor) and np.ndim(shift) < 2 and np.ndim(axis) < 2)
     for step, dim in np.broadcast(shift, axis):
         a = a.roll(step.__index__(), axis_of(dim, a.ndim))
-    return a.clone()
+    return a
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:
@@ -84,13 +84,13 @@ def _append(arr: Any, values: Any, axis: Any) -> Tensor:
 def _tile(a: Tensor, reps: Any) -> Tensor:
     counts = [*map(operator.index, reps if type(reps) in (list, tuple) else [reps])]
     require(min(counts) > 0)
-    return a.repeat([1] * (a.ndim - len(counts)) + counts).clone()
+    return a.repeat([1] * (a.ndim - len(counts)) + counts)
 
 
 @step_of(np.repeat, lambda a, count, axis: np.repeat(a, count, axis))
 def _repeated(a: Tensor, count: int, axis: Any) -> Tensor:
     x, axis = along(a, axis)
-    return x.repeat_interleave(count, axis).clone()
+    return x.repeat_interleave(count, axis)
 
 
 @spells(np.repeat)

@@ -49,9 +49,9 @@ def _pad(a: Tensor, pad_width: Any, mode: str = "constant", **options: Any) -> T
         exact = given.astype(dtype_of(a))
         require(given.dtype.kind in "bif" and (a.is_floating_point() or (exact == given).all()))
         if mode == "constant" and not any(exact.tobytes()):
-            return a.pad(pairs.tolist()).clone()
+            return a.pad(pairs.tolist())
         values = [[*map(tensor_of, pair)] for pair in exact]  # type: ignore[assignment]
     for axis, pair in enumerate(pairs.tolist()):
         before, after = _margins(a, axis, pair, mode, values[axis])
         a = Tensor.cat(*(x for x in (before, a, after) if x.numel()), dim=axis)
-    return a.clone()
+    return a

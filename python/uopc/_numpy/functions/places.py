@@ -21,7 +21,7 @@ from uopc._numpy.table import computes, spells
 from uopc.tensor import Tensor
 
 _MOST_EDGES = 32  # that are uneven, and still quicker to search than the values are to sort
-_COMBINATIONS = {np.add: "sum", np.subtract: "sum", np.multiply: "prod"}
+_COMBINATIONS: dict[Any, str] = {np.add: "sum", np.subtract: "sum", np.multiply: "prod"}
 _COMBINATIONS |= {np.maximum: "amax", np.minimum: "amin"}
 
 
@@ -38,7 +38,8 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Ten
     if mode != "raise":
         size = x.shape[axis]
         places = places.long() % size if mode == "wrap" else places.long().clip(0, size - 1)
-    return x[(slice(None),) * axis + (places,)].clone()
+    taken: Tensor = x[(slice(None),) * axis + (places,)]
+    return taken
 
 
 @computes(np.take_along_axis, is_checked=True)
@@ -50,7 +51,7 @@ def _take_along_axis(arr: Tensor, indices: Tensor, axis: Any) -> Tensor:
         for i, size in enumerate(x.shape)
     ]
     key[axis] = _integers(indices)
-    return x[tuple(key)].clone()
+    return x[tuple(key)]
 
 
 @spells(np.ufunc.outer)

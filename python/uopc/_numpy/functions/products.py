@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from uopc._numpy.functions.common import axes_of, axis_of, dtype_of, promoted, require, strong
+from uopc._numpy.functions.common import (
+    axes_of,
+    axis_of,
+    dtype_of,
+    promoted,
+    require,
+    strong,
+    tensor_of,
+)
 from uopc._numpy.table import computes
 from uopc.dtype import dtypes
 from uopc.tensor import Tensor
@@ -20,15 +28,15 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 @computes(np.dot)
-def _dot(a: Any, b: Any) -> Tensor:
+def _dot(a: Tensor, b: Tensor) -> Tensor:
     a, b = strong(a, b)
     if not (a.ndim and b.ndim):
-        return a * b
+        return (a * b + 0).cast(a.dtype)  # a sum, and so never -0.0
     return _matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
 @computes(np.tensordot, np.linalg.tensordot)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
+def _tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     a, b = strong(a, b)
     if type(axes) is int:
         require(axes >= 0)
@@ -47,7 +55,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
 
 
 @computes(np.outer)
-def _outer(a: Any, b: Any) -> Tensor:
+def _outer(a: Tensor, b: Tensor) -> Tensor:
     a, b = strong(a, b)
     return a.reshape(-1, 1) * b.reshape(1, -1)
 
@@ -63,18 +71,18 @@ def _einsum(formula: str, *operands: Any, optimize: Any = False) -> Tensor:
 
 
 @computes(np.inner)
-def _inner(a: Any, b: Any) -> Tensor:
+def _inner(a: Tensor, b: Tensor) -> Tensor:
     a, b = strong(a, b)
     return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
 @computes(np.vdot)
-def _vdot(a: Any, b: Any) -> Tensor:
-    return _tensordot(*(x.reshape(-1) for x in strong(a, b)), 1)
+def _vdot(a: Tensor, b: Tensor) -> Tensor:
+    return _tensordot(tensor_of(a).reshape(-1), tensor_of(b).reshape(-1), 1)
 
 
 @computes(np.vecdot, np.linalg.vecdot)
-def _vecdot(a: Any, b: Any, /, *, axis: int = -1) -> Tensor:
+def _vecdot(a: Tensor, b: Tensor, /, *, axis: int = -1) -> Tensor:
     a, b = (_last(x, axis) for x in strong(a, b))
     require(a.shape[-1] == b.shape[-1])
     return _matmul(a.unsqueeze(-2), b.unsqueeze(-1))[..., 0, 0]
@@ -96,7 +104,7 @@ def _kron(a: Tensor, b: Tensor) -> Tensor:
 
 
 @computes(np.cross)
-def _cross(a: Any, b: Any, *, axis: int = -1) -> Tensor:
+def _cross(a: Tensor, b: Tensor, *, axis: int = -1) -> Tensor:
     a, b = (_last(x, axis) for x in strong(a, b))
     require(a.shape[-1] == b.shape[-1] == 3 and dtype_of(a).kind != "b")
     terms = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]

@@ -61,10 +61,12 @@ def reduced(
     first = None if initial is _ABSENT else tensor_of(initial, dtype)
     require(first is None or not first.ndim)
     if where is not True:
-        neutral = first if ufunc.identity is None else tensor_of(ufunc.identity, dtype)
+        neutral: Any = first if ufunc.identity is None else tensor_of(ufunc.identity, dtype)
         require(neutral is not None)
         x = _mask(where, x).where(x, neutral)
-    result = REDUCTIONS[ufunc](x, axes, bool(keepdims)).cast(dtype) if axes else x.clone()
+    if not axes:
+        x, axes, keepdims = x.unsqueeze(0), (0,), False
+    result = REDUCTIONS[ufunc](x, axes, bool(keepdims)).cast(dtype)
     return result if first is None else UFUNCS[ufunc](first, result).cast(dtype)
 
 
@@ -122,7 +124,7 @@ def mean(
 ) -> Tensor:
     x, dtype = _in_floats(a, dtype)
     sums = total(x, axis, keepdims=keepdims, where=where)
-    return (sums / _count(x, axis, keepdims, where)).cast(dtype)
+    return tensor_of(sums / _count(x, axis, keepdims, where), dtype)
 
 
 @computes(np.var)

@@ -26,7 +26,7 @@ _MOST_QUANTILES = 32
 @computes(np.sort, is_for_gradients=True)
 def _sort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
     np.sort([0], kind=kind, stable=stable)
-    return Tensor.sort(*along(a, axis))[0].clone()
+    return Tensor.sort(*along(a, axis))[0]
 
 
 @computes(np.argsort)
@@ -37,7 +37,7 @@ def _argsort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None)
 
 
 @computes(np.searchsorted)
-def _searchsorted(a: Any, v: Tensor, side: str = "left") -> Tensor:
+def _searchsorted(a: Tensor, v: Tensor, side: str = "left") -> Tensor:
     require(isinstance(v, Tensor) and v.ndim, "it looks for few values")
     a, v = strong(a, v)
     require(a.ndim == 1 and side in ("left", "right"))
