@@ -20,7 +20,7 @@ from workloads import Lazy
 import uopc
 
 numba = Lazy("numba")
-IN_NUMBA = "heat", "jacobi", "wave_3d", "maxwell", "shortest_paths"
+IN_NUMBA = "heat", "jacobi", "wave_3d", "maxwell"
 
 
 def program(compiler: Callable[[Any], Any], name: str) -> Run:

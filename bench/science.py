@@ -32,8 +32,9 @@ def arguments(name: str, scale: float = 1) -> tuple[Any, ...]:
 @given(lambda r, n: (r.random((n(600), n(600))), n(60)))
 def heat(u, steps):
     for _ in range(steps):
-        u[1:-1, 1:-1] += 0.1 * (
-            u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+        old = u.copy()
+        u[1:-1, 1:-1] = old[1:-1, 1:-1] + 0.1 * (
+            old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2] - 4 * old[1:-1, 1:-1]
         )
     return u
 

@@ -298,7 +298,7 @@ def simulated(deferred, plain, least_plain, calls=40):
         is_plain = next(choice.plain_calls, False)
         were_deferred.append(not is_plain and choice.defers_next())
         if were_deferred[-1]:
-            choice.note_deferred(deferred, least_plain)
+            choice.note_deferred(deferred, least_plain, True)
         elif not is_plain:
             choice.note_plain(plain)
     return were_deferred

@@ -195,11 +195,12 @@ static Correspondence places_of_source(const UOp *node, Correspondence own, UOp 
   return source->tensor->tracker == source->tensor->base->tensor->tracker ? SAME_SHAPE : RESHAPED;
 }
 
-// Whether a scatter's values are a few elementwise ops on inputs that cannot be its target's
+// Whether a scatter's values are some elementwise ops on inputs that cannot be its target's
 // memory.
 static bool has_foreign_values(UOp *scatter) {
-  enum { MOST_NODES = 16 };
-  UOp *target = scatter->src[0]->tensor->base, *found[MOST_NODES] = {scatter->src[1]->tensor->base};
+  enum { MOST_NODES = 192 };
+  UOp *target = scatter->src[0]->tensor->base, *found[MOST_NODES];
+  found[0] = scatter->src[1]->tensor->base;
   for (uint32_t at = 0, count = 1; at < count; at++) {
     UOp *node = found[at];
     if (tensor_is_implicit(node)) continue;
@@ -209,7 +210,11 @@ static bool has_foreign_values(UOp *scatter) {
       continue;
     }
     if (!op_is_elementwise(node->op) || count + node->source_count > MOST_NODES) return false;
-    for (uint32_t i = 0; i < node->source_count; i++) found[count++] = node->src[i]->tensor->base;
+    for (uint32_t i = 0, seen; i < node->source_count; i++) {
+      found[count] = node->src[i]->tensor->base;
+      for (seen = 0; found[seen] != found[count];) seen++;
+      count += seen == count;
+    }
   }
   return true;
 }

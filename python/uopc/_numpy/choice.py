@@ -21,7 +21,7 @@ class Choice:
         self.seconds = {True: math.inf, False: math.inf}  # the least, deferred and plain
         self.obstacle: str | None = None
         self._calls, self._deferred_calls, self._review = 0, 0, _FIRST_REVIEW
-        self._least_plain = 0.0
+        self._least_plain, self._has_large_steps = 0.0, False
 
     @property
     def is_new(self) -> bool:
@@ -43,13 +43,13 @@ class Choice:
         if self._favours_deferring():
             return plain > deferred * _CLOSE
         is_on_arrays = self._least_plain > max(_LEAST_ARRAY_SECONDS, plain * _LEAST_ARRAY_SHARE)
-        if self._deferred_calls == 1 and is_on_arrays:
+        if self._deferred_calls == 1 and is_on_arrays and self._has_large_steps:
             return deferred < plain * _COLD_FACTOR + _COLD_SECONDS
         return deferred < plain * _CLOSE
 
-    def note_deferred(self, seconds: float, least_plain: float) -> None:
+    def note_deferred(self, seconds: float, least_plain: float, has_large_steps: bool) -> None:
         self._deferred_calls += 1
-        self._least_plain = least_plain
+        self._least_plain, self._has_large_steps = least_plain, has_large_steps
         self._note(True, seconds)
 
     def note_plain(self, seconds: float) -> None:

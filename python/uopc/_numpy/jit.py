@@ -67,7 +67,8 @@ class jit(Generic[_Arguments, _Result]):
             start = time.perf_counter()
         self._latest = call
         result = running.result()
-        choice.note_deferred(time.perf_counter() - start - call.compile_seconds, call.numpy_seconds)
+        seconds = time.perf_counter() - start - call.compile_seconds
+        choice.note_deferred(seconds, call.numpy_seconds, call.small_ops <= call.runs)
         return result
 
     def explain(self) -> str:

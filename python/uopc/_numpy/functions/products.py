@@ -16,7 +16,7 @@ from uopc._numpy.functions.common import (
     strong,
     tensor_of,
 )
-from uopc._numpy.table import computes
+from uopc._numpy.table import computes, spells
 from uopc.dtype import dtypes
 from uopc.tensor import Tensor
 
@@ -54,10 +54,10 @@ def _tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     return _matmul(a.reshape(-1, length), b.reshape(length, -1)).reshape(shape)
 
 
-@computes(np.outer)
-def _outer(a: Tensor, b: Tensor) -> Tensor:
-    a, b = strong(a, b)
-    return a.reshape(-1, 1) * b.reshape(1, -1)
+@spells(np.outer)
+def _outer(a: Any, b: Any) -> Any:
+    """As an elementwise op, it can be added to a matrix in place."""
+    return np.ravel(a)[:, None] * np.ravel(b)
 
 
 @computes(np.einsum)
