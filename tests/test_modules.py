@@ -98,5 +98,6 @@ def test_importing_uopc_leaves_the_rest_for_first_use():
         [sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True
     )
     later = {"uopc.nn", "uopc._numpy", "uopc._profile", "uopc._display", "uopc._tinygrad"}
+    later |= {"uopc.array_api", "einops"}
     assert "uopc.tensor" in loaded.split() and not later & set(loaded.split())
     assert set(uopc.__all__) <= set(dir(uopc)) and not hasattr(uopc, "absent")

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 from uopc._core import version
-
-_NAME = "threadpoolctl"
+from uopc._imports import when_imported
 
 
 def _register(threadpoolctl: Any) -> None:
@@ -35,40 +30,5 @@ def _register(threadpoolctl: Any) -> None:
     threadpoolctl.register(UopcController)
 
 
-class _RegisteringLoader:
-    """Stands in for threadpoolctl's own loader until the module has run."""
-
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _register(module)
-
-
-class _Finder:
-    @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != _NAME:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(_FINDER) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec and spec.loader:
-                spec.loader = _RegisteringLoader(spec.loader)  # type: ignore[assignment]
-                return spec
-        return None
-
-
-_FINDER = _Finder()
-
 # Importing threadpoolctl would slow every start, and it sets variables in the environment.
-if sys.modules.get(_NAME):
-    _register(__import__(_NAME))  # which waits, if another thread is still importing it
-else:
-    sys.meta_path.insert(0, _FINDER)
+when_imported("threadpoolctl", _register)

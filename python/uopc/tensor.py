@@ -164,7 +164,7 @@ class Tensor(
     carry no gradients; `Tensor.no_grad()` sets it for a `with` block or a decorated function.
     """
 
-    # Makes NumPy's operators defer to ours.
+    # Makes the operators of other libraries' arrays defer to ours.
     __array_priority__ = 100
 
     def __init__(

@@ -2,12 +2,17 @@
 
 import inspect
 import math
+import os
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import optional
 import pytest
 
+import uopc
 from uopc import GlobalCounters, Tensor, TinyJit, Variable, dtypes
 from uopc import array_api as xp
 
@@ -108,7 +113,7 @@ def test_functions_of_two_elements(name):
     allowed = []
     for first, second in [*zip(DTYPES, DTYPES, strict=True), *mixed]:
         x, y = edges(first)[:, None], edges(second)
-        if second in INTEGERS and ("shift" in name or name == "pow"):
+        if "shift" in name or (name == "pow" and second in INTEGERS):
             y = y[(y >= 0) & (y < 8)]
         allowed.append(compare(f"{name}(x, y)", x=x, y=y))
     for dtype, number in ("bool", True), ("uint8", 3), ("float32", 2), ("float64", -1.5):
@@ -305,3 +310,59 @@ def test_under_tinyjit():
     for value in range(4):
         found = step(Tensor([1.0, value]))
         assert type(found) is xp.Array and found.item() == pytest.approx(math.exp(value))
+
+
+EINOPS = """
+rearrange(x, "a (b c) -> c (b a)", c=2); rearrange([x, x], "n a b -> a (n b)")
+reduce(x, "a (b c) -> b", "max", c=2); reduce(x, "a b -> b ()", "mean"); reduce(x, "a b ->", "prod")
+repeat(x, "a b -> (a 2) b 3"); pack([x, x[:, 0]], "a *")[0]; unpack(x, [(), (3,)], "a *")[1]
+"""
+
+
+@pytest.mark.parametrize("case", [*cases(EINOPS), "einsum(x, x, 'a n, b n -> a b')"])
+def test_einops(case):
+    einops, x = optional.package("einops"), np.arange(1.0, 13).reshape(3, 4)
+    expected = eval(case, vars(einops) | {"x": x})
+    for module in einops, optional.package("einops.array_api"):
+        found = eval(case, vars(einops) | vars(module) | {"x": Tensor(x, requires_grad=True)})
+        assert found.requires_grad and found.tolist() == expected.tolist()
+
+
+SCIPY = """
+stats.zscore(x); stats.describe(x).skewness; stats.ttest_ind(v, w).pvalue; stats.rankdata(v)
+stats.pearsonr(v, w).statistic; stats.quantile(v, 0.3); stats.mode(y).mode; special.erf(x)
+special.logsumexp(x, axis=1); cluster.vq.whiten(x); integrate.simpson(v); fft.dct(v)
+ndimage.gaussian_filter(x, 1); spatial.transform.Rotation.from_quat(x).as_matrix()
+differentiate.derivative(lambda x: x**3, v).df
+"""
+SKLEARN = """
+preprocessing.StandardScaler().fit_transform(x); metrics.confusion_matrix(y, 1 - y)
+decomposition.PCA(2, svd_solver="full").fit_transform(x); metrics.pairwise.rbf_kernel(x)
+linear_model.Ridge(solver="svd").fit(x, w).predict(x)
+linear_model.LogisticRegression().fit(x, y).predict_proba(x)
+discriminant_analysis.LinearDiscriminantAnalysis().fit(x, y).predict(x)
+"""
+ON_TENSORS = """
+import sys, numpy as np, scipy, sklearn
+from uopc import Tensor
+sklearn.set_config(array_api_dispatch=True)
+x, (v, w) = np.random.default_rng(0).normal(size=(30, 4)), np.random.default_rng(1).random((2, 30))
+arrays = {"x": x, "v": v, "w": w, "y": (x[:, 0] + v > 0.5).astype(int)}
+for case in sys.argv[1:]:
+    expected = eval(case, globals(), arrays)
+    found = eval(case, globals(), {name: Tensor(array) for name, array in arrays.items()})
+    assert isinstance(found, Tensor), case
+    np.testing.assert_allclose(found.numpy(), expected, 1e-6, 1e-8, err_msg=case)
+"""
+
+
+def test_scipy_and_scikit_learn():
+    """In a process of its own, since SciPy reads its switch when it is imported."""
+    optional.package("sklearn")
+    calls = [f"scipy.{case}" for case in cases(SCIPY)]
+    calls += [f"sklearn.{case}" for case in cases(SKLEARN)]
+    settings = {"SCIPY_ARRAY_API": "1", "PYTHONPATH": str(Path(uopc.__file__).parents[1])}
+    settings["DEV"] = uopc.Device.DEFAULT
+    subprocess.run(
+        [sys.executable, "-c", ON_TENSORS, *calls], env=os.environ | settings, check=True
+    )

@@ -40,8 +40,12 @@ class Call(Deferral):
         self.handed[name, why][0] += 1
 
 
+class StandIn:
+    """What a spelling takes for a deferred array, although it is not one."""
+
+
 def is_deferred(value: object) -> bool:
-    return issubclass(type(value), DeferredArray)
+    return issubclass(type(value), (DeferredArray, StandIn))
 
 
 def mapped(convert: Callable[[Any], Any], value: Any) -> Any:

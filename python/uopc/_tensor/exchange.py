@@ -39,6 +39,14 @@ PYTORCH_DTYPES: dict[str, DType] = {
     for name in "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 "
     "float64 float8_e4m3fn float8_e5m2".split()
 }
+# NumPy's operators come here as these ufuncs, and are answered by Tensor's.
+_REFLECTED: dict[np.ufunc, str] = {
+    getattr(np, pair.partition(":")[0]): f"__{pair.partition(':')[2]}__"
+    for pair in "add:radd subtract:rsub multiply:rmul divide:rtruediv floor_divide:rfloordiv "
+    "remainder:rmod power:rpow matmul:rmatmul bitwise_and:rand bitwise_or:ror bitwise_xor:rxor "
+    "left_shift:rlshift right_shift:rrshift less:gt less_equal:ge greater:lt greater_equal:le "
+    "equal:eq not_equal:ne".split()
+}
 _FIRST_ADDRESS = 4096  # no system maps the first page
 
 
@@ -207,6 +215,22 @@ class Exchange(TensorBase):
         if self.dtype in _ML_NAMES:
             array = array.view(getattr(importlib.import_module("ml_dtypes"), _ML_NAMES[self.dtype]))
         return np.asarray(array, dtype, copy=False if copy is False else None)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and ufunc in _REFLECTED and not kwargs and args[1] is self:
+            is_array = type(args[0]) is np.ndarray or isinstance(args[0], np.generic)
+            if is_array and args[0].dtype.kind in "biufV":
+                # A scalar that is compared has been made an array by now.
+                left = args[0][()] if _REFLECTED[ufunc][2] != "r" else args[0]
+                return getattr(self, _REFLECTED[ufunc])(left)
+        from uopc._numpy.tensors import ufunc_called
+
+        return ufunc_called(ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        from uopc._numpy.tensors import called
+
+        return called(function, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         from uopc import array_api

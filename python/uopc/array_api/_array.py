@@ -90,7 +90,7 @@ def with_number(dtype: DType, number: Any, device: str | None) -> DType:
 
 def promoted(*values: Any) -> list[Array]:
     device = next((x.device for x in values if isinstance(x, Tensor)), None)
-    given = [x if is_number(x) else array(x, device) for x in values]
+    given: list[Any] = [x if is_number(x) else array(x, device) for x in values]
     dtype = least_upper_dtype(dtypes.bool, *(x.dtype for x in given if not is_number(x)))
     for number in filter(is_number, given):
         dtype = with_number(dtype, number, device)

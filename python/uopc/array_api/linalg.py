@@ -128,7 +128,7 @@ def _are_large(x: Array, values: Array, rtol: Any) -> Array:
     if not values.shape[-1]:
         return values > 0
     rtol = max(x.shape[-2:]) * finfo(x).eps if rtol is None else rtol
-    return values > (values[..., 0] * rtol).unsqueeze(-1)
+    return values > array(values[..., 0] * rtol).unsqueeze(-1)
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Array:
