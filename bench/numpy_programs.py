@@ -20,7 +20,25 @@ from workloads import Lazy
 import uopc
 
 numba = Lazy("numba")
-IN_NUMBA = "heat", "jacobi", "wave_3d", "maxwell"
+IN_NUMBA = "jacobi", "wave_3d", "maxwell"
+
+
+def heat_in_loops(_: Any) -> Any:
+    """Numba at its best: it swaps two arrays, and so needs no copy."""
+    rows = numba.prange
+
+    @numba.njit(parallel=True)
+    def heat(u, steps):
+        v = u.copy()
+        for _ in range(steps):
+            for i in rows(1, len(u) - 1):
+                for j in range(1, u.shape[1] - 1):
+                    around = u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1]
+                    v[i, j] = u[i, j] + 0.1 * (around - 4 * u[i, j])
+            u, v = v, u
+        return u
+
+    return heat
 
 
 def program(compiler: Callable[[Any], Any], name: str) -> Run:
@@ -36,6 +54,8 @@ def program(compiler: Callable[[Any], Any], name: str) -> Run:
 
 def workload(name: str) -> Workload:
     compilers: dict[str, Any] = {"uopc": uopc.jit, "NumPy": lambda function: function}
+    if name == "heat":
+        compilers["parallel Numba"] = heat_in_loops
     if name in IN_NUMBA:
         compilers["parallel Numba"] = lambda function: numba.njit(function, parallel=True)
     sides = {side: partial(program, compiler, name) for side, compiler in compilers.items()}
