@@ -1,6 +1,7 @@
 """uopc.grad agrees with finite differences, or names what it cannot follow."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -101,6 +102,11 @@ def writes_outside(x):
         (lambda x: np.float64(x.tolist()[0][0]), "tolist"),
         (lambda x: np.linalg.eigvals(x[:, :3]).real.sum(), "eigvals"),
         (lambda x: np.abs(x * 1j).sum(), "mul"),
+        (lambda x: np.polynomial.Polynomial(x[0])(2.0), "plain ndarray"),
+        (lambda x: (DATA * 0).__setitem__(..., x), "plain ndarray"),
+        (lambda x: np.asarray(memoryview(x)).sum(), "plain ndarray"),
+        (lambda x: pickle.loads(pickle.dumps(x)).sum(), "pickling"),
+        (lambda x: np.put(np.zeros(12), np.arange(12), x * 0), "put"),
         (writes_outside, "did not make"),
         (lambda x: x * 2, "one float"),
         (lambda x: uopc.grad(np.sum)(x).sum(), "inside another"),
@@ -109,6 +115,25 @@ def writes_outside(x):
 def test_what_would_lose_a_gradient_is_named(function, message):
     with pytest.raises(TypeError, match=message):
         uopc.grad(function)(DATA)
+
+
+def test_many_lent_arrays_leave_the_gradient_alone():
+    def loss(x):
+        lent = [memoryview(np.ones(2)) for _ in range(100)]
+        return (x * len(lent)).sum()
+
+    assert (uopc.grad(loss)(DATA) == 100).all()
+
+
+def test_a_program_that_once_failed_to_compile_has_a_gradient(monkeypatch):
+    def loss(x):
+        return (x * x).sum()
+
+    x = np.arange(37.0)
+    with monkeypatch.context() as patch:
+        patch.setattr("uopc._numpy.door.translated", lambda *_: 1 / 0)
+        assert uopc.jit(loss)(x) == loss(x)
+    assert_allclose(uopc.grad(loss)(x), 2 * x)
 
 
 def test_integers_have_no_gradient():

@@ -206,7 +206,9 @@ static PyObject *entry_for(Batch *batch) {
   PyObject *key = own(PyBytes_FromStringAndSize((char *)batch->key.items,
                                                 (Py_ssize_t)(batch->key.count * sizeof(int64_t))));
   PyObject *entry = PyDict_GetItemWithError(deferral->programs, key);
-  if (entry) return own(Py_NewRef(entry));
+  // NumPy cannot stand in for a tape's program, so one that failed is tried again.
+  if (entry && !(deferral->tape && PyTuple_GET_ITEM(entry, 0) == Py_None))
+    return own(Py_NewRef(entry));
   double start = clock_seconds();
   batch->description = describe(batch);
   ErrorKind error = scope_run(compile, batch);

@@ -153,7 +153,8 @@ typedef struct {
 } Loan;
 
 bool is_exposed(const Deferral *deferral, PyArrayObject *array) {
-  if (deferral->loan_count > MOST_LOANS) return true;
+  // A tape would not see the copies that are made of exposed memory.
+  if (deferral->loan_count > MOST_LOANS && !deferral->tape) return true;
   for (const Link *at = deferral->loans.next; at != &deferral->loans; at = at->next)
     if (may_overlap(array, ((const Loan *)((const char *)at - offsetof(Loan, link)))->array))
       return true;

@@ -45,9 +45,9 @@ class Array(DeferredArray):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         call = self._deferral
-        if call.tape:
-            call.tape.lend(self._array)
-        return np.array(self._array if copy else call.lend(self), dtype, copy=copy)
+        return np.array(
+            self._array if copy and not call.tape else call.lend(self), dtype, copy=copy
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name in _PAST_LOANS or not hasattr(np.ndarray, name):
@@ -77,6 +77,8 @@ class Array(DeferredArray):
     __deepcopy__ = __copy__
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        if tape := self._deferral.tape:
+            tape.refuse_if_active(self._array, "pickling")
         return copy.copy(self._array).__reduce_ex__(2)
 
 

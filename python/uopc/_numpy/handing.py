@@ -31,6 +31,11 @@ class Call(Deferral):
             self.tape.own(array)
         return found
 
+    def lend(self, array: Any) -> Any:
+        if self.tape:
+            self.tape.lend(array._array if is_deferred(array) else array)
+        return super().lend(array)
+
     def note(self, name: str, why: str) -> None:
         if (name, why) not in self.handed:
             frame: Any = sys._getframe()
@@ -100,8 +105,6 @@ def by_numpy(
         call.store(*ours)
     # What is not NumPy's may keep an array, and write to it at any time.
     is_lent = bool(strangers) or not is_numpys
-    for array in ours if is_lent and call.tape else ():
-        call.tape.lend(array._array)
     real = {
         id(x): x._deferral.lend(x) if is_lent else x._deferral.open(x) if writes else x._array
         for x in ours
@@ -122,7 +125,8 @@ def by_numpy(
         if is_lent:
             return value
         if kind is not np.ndarray:  # such as `flat`, which may read and write them from now on
-            call.loans += [x._deferral.lend(x) for x in ours]
+            # After the call, nothing would end a loan, which keeps the call alive.
+            call.loans += [x._deferral.lend(x) for x in ours if not call.is_finished]
             return value
         if any(value is x or np.may_share_memory(value, x) for x in foreign):
             return value

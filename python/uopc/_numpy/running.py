@@ -35,7 +35,8 @@ class Running:
 
     def result(self, convert: Callable[[Any], Any] | None = None) -> Any:
         call, reach = self._call, self._reach
-        expose_shared(call, self._arguments, reach)
+        if not call.tape:  # whose arguments are copies
+            expose_shared(call, self._arguments, reach)
         rebinding = Rebinding(call, reach.home, reach.assigned)
         call.rebound, results = rebinding.rebound, []
         try:

@@ -96,6 +96,8 @@ class Tape:
         before = [array.copy() for array in arrays if is_work]
         active, use = [*filter(self.is_active, arrays)], name_of(function)
         result = function(*args, **kwargs)
+        if active and is_work and result is None:  # it writes, if only what was there already
+            self.refuse_if_active(active[0], use)
         for array, old in zip(arrays, before, strict=False):
             if array.tobytes() != old.tobytes():
                 for source in active:
