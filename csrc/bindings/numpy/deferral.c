@@ -1,7 +1,7 @@
 // The class of one call of a function, and the signature by which calls are told apart.
-#include <structmember.h>
-
 #include "bindings/numpy/deferral.h"
+// Only after Python.h, which it needs in 3.10.
+#include <structmember.h>
 
 static Deferral *own_deferral(const Call *call) { return (Deferral *)call->self; }
 
