@@ -309,3 +309,13 @@ def test_the_quicker_way_is_taken_from_the_third_call():
     assert simulated(0.1, 1.0, 0.01) == [True, False] + [True] * 38
     assert all(simulated(0.1, 1.0, 0.5))  # NumPy is not even tried
     assert 0 < sum(simulated(1.2, 1.0, 0.01)[2:]) <= 2  # one that is close is tried again
+
+
+def test_a_write_through_a_ragged_array_is_not_seen_by_earlier_ops():
+    def program(x):
+        parts = np.array([x[:3], x[3:]], dtype=object)
+        earlier = x + 1
+        parts[0][:] = 0
+        return earlier
+
+    checked(program, np.arange(9.0))

@@ -124,8 +124,9 @@ def by_numpy(
             return originals.get(id(value), value)
         if is_lent:
             return value
-        if kind is not np.ndarray:  # such as `flat`, which may read and write them from now on
-            # After the call, nothing would end a loan, which keeps the call alive.
+        if kind is not np.ndarray or value.dtype.hasobject:
+            # It may read and write them from now on, as `flat` does. After the call, nothing would
+            # end the loan.
             call.loans += [x._deferral.lend(x) for x in ours if not call.is_finished]
             return value
         if any(value is x or np.may_share_memory(value, x) for x in foreign):
