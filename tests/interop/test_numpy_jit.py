@@ -5,6 +5,7 @@ import numbers
 import pickle
 import subprocess
 import sys
+import warnings
 from collections import abc, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
@@ -337,3 +338,37 @@ def test_a_function_from_a_notebook_travels_by_value():
 def test_clip_takes_bounds_outside_the_dtype():
     x = np.uint8([1, 200])
     assert uopc.jit(lambda x: np.clip(x, -5, 300) + x.clip(7, 2**40))(x).tolist() == [8, 144]
+
+
+def halved(x, times):
+    return halved(x / 2 + 1, times - 1) if times else x
+
+
+def written_through_a_buffer(x):
+    twice = x * 2
+    view = np.ndarray(2, x.dtype, buffer=twice)
+    later = twice + 1
+    view[:] = 0
+    return twice, later
+
+
+def with_warnings_as_errors(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            return np.log(-x)
+        except RuntimeWarning:
+            return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: halved(x, 400),
+        lambda x: np.ndarray.sum(x * 2),
+        written_through_a_buffer,
+        with_warnings_as_errors,
+    ],
+)
+def test_rarer_habits_keep_working(function):
+    same(uopc.jit(function)(WEIGHTS), function(WEIGHTS))

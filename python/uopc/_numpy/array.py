@@ -63,7 +63,7 @@ class Array(DeferredArray):
         return dir(np.ndarray)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self.__getitem__, range(len(self))) if self.ndim else iter(self._array)
 
     def __reversed__(self) -> Iterator[Any]:
         return map(self.__getitem__, reversed(range(len(self))))

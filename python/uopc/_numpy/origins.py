@@ -8,6 +8,7 @@ import itertools
 import sys
 import types
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 NUMPY, STANDARD, LIBRARY, USER = "NumPy", "standard", "library", "user"
@@ -15,8 +16,9 @@ NUMPY, STANDARD, LIBRARY, USER = "NumPy", "standard", "library", "user"
 _TELLING_GLOBALS = frozenset("type id globals locals vars eval exec".split())
 _TELLING_ATTRIBUTES = frozenset(
     "base owndata resize shuffle permuted nditer __array_interface__ __class__ "
-    "Pool ProcessPoolExecutor Process".split()
+    "frombuffer as_ctypes Pool ProcessPoolExecutor Process".split()
 )
+_FILTERS = "simplefilter", "filterwarnings"
 _DRAWS = frozenset("random standard_normal standard_exponential standard_gamma".split())
 
 
@@ -84,6 +86,25 @@ def _draws_into(steps: list[dis.Instruction], at: int) -> bool:
     return any(type(step.argval) is tuple and "out" in step.argval for step in arguments)
 
 
+def _telling_uses(steps: list[dis.Instruction]) -> Iterator[str]:
+    """Of names that are harmless in other uses."""
+    for at, (step, after) in enumerate(itertools.pairwise(steps)):
+        if type(name := step.argval) is not str:
+            continue
+        if _draws_into(steps, at):
+            yield "out"
+        elif name == "ndarray" and after.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            yield f"ndarray.{after.argval}"  # which takes only a true array
+        elif name == "ndarray" and any("buffer" in names for names in _keywords(steps[at:])):
+            yield "buffer"  # which it goes on using after it has released it
+        elif name in _FILTERS and any(x.argval == "error" for x in steps[at : at + 3]):
+            yield name  # kernels do not warn
+
+
+def _keywords(steps: list[dis.Instruction]) -> Iterator[tuple[Any, ...]]:
+    return (step.argval for step in steps if type(step.argval) is tuple)
+
+
 def names_in(code: types.CodeType) -> Names:
     if (known := _names.get(code)) is not None:
         return known
@@ -94,8 +115,7 @@ def names_in(code: types.CodeType) -> Names:
 
     loaded, attributes = named("LOAD_GLOBAL"), named("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
     telling = {*(loaded & _TELLING_GLOBALS), *(attributes & _TELLING_ATTRIBUTES)}
-    if any(_draws_into(steps, at) for at in range(len(steps))):
-        telling.add("out")
+    telling.update(_telling_uses(steps))
     if named("LOAD_BUILD_CLASS"):
         telling.add("class")
     stored = named("STORE_GLOBAL", "DELETE_GLOBAL")

@@ -68,6 +68,12 @@ class _Function(_StandIn):
         return self._original[key]
 
 
+class _UserFunction(_Function):
+    """Its twin is called with no frame between, so it can recurse as deeply as its original."""
+
+    __call__ = property(lambda self: self._convert(self._original))
+
+
 def original_of(value: Any) -> Any:
     return value._original if issubclass(type(value), _StandIn) else value
 
@@ -148,7 +154,7 @@ class Rebinding:
         if not callable(value):
             return value
         if hasattr(kind, "_is_jit") or (owner is USER and kind is types.FunctionType):
-            return _Function(value, lambda *args, **kwargs: self.rebound(value)(*args, **kwargs))
+            return _UserFunction(value, self.rebound)
         if id(value) in CREATORS:
             return _Function(value, functools.partial(self._created, value))
         if owner is LIBRARY or module_of(value).startswith("numpy.random"):
