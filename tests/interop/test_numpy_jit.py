@@ -372,3 +372,18 @@ def with_warnings_as_errors(x):
 )
 def test_rarer_habits_keep_working(function):
     same(uopc.jit(function)(WEIGHTS), function(WEIGHTS))
+
+
+def test_a_gradient_is_not_lost_in_a_plain_array():
+    def stored(x):
+        plain = np.ndarray(x.shape)
+        plain[:] = x * x
+        return plain.sum()
+
+    with pytest.raises(TypeError, match="plain ndarray"):
+        uopc.grad(stored)(WEIGHTS)
+
+
+def test_an_empty_product_has_a_gradient():
+    gradient = uopc.grad(lambda x: sum(x[:i] @ x[:i] + np.dot(x[:i], x[:i]) for i in range(3)))
+    same(gradient(WEIGHTS), np.float32([8, 8, 0, 0]))

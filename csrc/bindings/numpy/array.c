@@ -256,7 +256,7 @@ GETTER(get_is_expanding) { return PyBool_FromLong(is_expanding(value_of(call->se
 
 static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
   view->obj = NULL;
-  PyObject *lent = PyObject_CallMethod((PyObject *)deferral_of(self), "lend", "O", self);
+  PyObject *lent = PyObject_CallMethod(self, "__array__", NULL); // which tells a tape
   int status = lent ? PyObject_GetBuffer(lent, view, flags) : -1;
   Py_XDECREF(lent);
   return status;

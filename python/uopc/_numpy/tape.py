@@ -94,7 +94,7 @@ class Tape:
     ) -> Any:
         """NumPy may take views of active arrays, and work out integers and text from them."""
         before = [array.copy() for array in arrays if is_work]
-        active, use = [*filter(self.is_active, arrays)], name_of(function)
+        active, use = [x for x in arrays if x.size and self.is_active(x)], name_of(function)
         result = function(*args, **kwargs)
         if active and is_work and result is None:  # it writes, if only what was there already
             self.refuse_if_active(active[0], use)
