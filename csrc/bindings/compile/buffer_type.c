@@ -56,12 +56,6 @@ METHOD(copyout) {
   return Py_NewRef(call->args[0]);
 }
 
-// Whether the memory is its own, and only this Python object uses it.
-GETTER(get_is_private) {
-  const Buffer *buffer = self_of(call);
-  return PyBool_FromLong(!buffer->lender && storage_uses(&buffer->storage) == 1);
-}
-
 METHOD(as_buffer) {
   size_t bytes = self_of(call)->memory ? buffer_bytes(self_of(call)) : 0;
   PyObject *copy = own(PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes));
@@ -85,7 +79,6 @@ PyTypeObject BufferType = {
                                  PROPERTY("size", get_size, NULL),
                                  PROPERTY("dtype", get_dtype, NULL),
                                  PROPERTY("nbytes", get_nbytes, NULL),
-                                 PROPERTY("_is_private", get_is_private, NULL),
                                  {0}},
     .tp_methods =
         (PyMethodDef[]){
