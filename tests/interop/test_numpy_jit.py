@@ -18,6 +18,7 @@ from properties.numpy_writes import check_numpy_writes
 
 import uopc
 from uopc import GlobalCounters, Tensor, TinyJit
+from uopc._numpy.choice import Choice
 from uopc._numpy.ufuncs import UFUNCS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -387,3 +388,14 @@ def test_a_gradient_is_not_lost_in_a_plain_array():
 def test_an_empty_product_has_a_gradient():
     gradient = uopc.grad(lambda x: sum(x[:i] @ x[:i] + np.dot(x[:i], x[:i]) for i in range(3)))
     same(gradient(WEIGHTS), np.float32([8, 8, 0, 0]))
+
+
+def test_one_slow_call_of_numpy_does_not_keep_small_steps_on_kernels():
+    choice, plain_times, ways = Choice(), iter([9.0, *[1.0] * 9]), []
+    for _ in range(8):
+        ways.append(choice.defers_next())
+        if ways[-1]:
+            choice.note_deferred(4.0, 0.01, has_large_steps=False)
+        else:
+            choice.note_plain(next(plain_times))
+    assert ways[0] and not any(ways[4:])

@@ -41,7 +41,8 @@ class Choice:
             return self._favours_deferring()
         self._review = self._calls * _REVIEW_GROWTH
         if self._favours_deferring():
-            return plain > deferred * _CLOSE
+            # Small steps seldom beat NumPy by much, so its one timing may have been disturbed.
+            return self._has_large_steps and plain > deferred * _CLOSE
         is_on_arrays = self._least_plain > max(_LEAST_ARRAY_SECONDS, plain * _LEAST_ARRAY_SHARE)
         if self._deferred_calls == 1 and is_on_arrays and self._has_large_steps:
             return deferred < plain * _COLD_FACTOR + _COLD_SECONDS
