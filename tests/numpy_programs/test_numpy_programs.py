@@ -151,6 +151,16 @@ def changes_in_place(x):
     return before, np.random.permutation(x), x.tolist(), x.item(3), divmod(x, 0.3), 2.0 in x
 
 
+def writes_through_buffers(x):
+    found = []
+    for over in lambda y: np.ndarray(y.shape, y.dtype, y), np.frombuffer:
+        other = over(y := x + 1)
+        before = y * 2
+        other[:] = 0
+        found += before, y
+    return found
+
+
 def shuffles(x):
     np.random.default_rng(0).shuffle(x)
     np.random.default_rng(0).random(out=x[0])
@@ -188,6 +198,7 @@ def yields(x):
     "function",
     [
         *(converges, makes_arrays, indexes, leaves_the_reals, changes_in_place, shuffles),
+        writes_through_buffers,
         *(uses_the_standard_library, lambda x: tells_functions_apart(x, doubled)),
         lambda x: [*uopc.jit(yields)(x)],
         lambda x: types.SimpleNamespace(a=(x + 1, [x * 2]), b=State(x.T, [])),

@@ -258,6 +258,9 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
   view->obj = NULL;
   PyObject *lent = PyObject_CallMethod(self, "__array__", NULL); // which tells a tape
   int status = lent ? PyObject_GetBuffer(lent, view, flags) : -1;
+  // NumPy asks so for an array over a buffer, and goes on using the memory after releasing it.
+  if (!status && flags & PyBUF_WRITABLE && !(flags & PyBUF_FORMAT))
+    Py_XSETREF(((DeferredArray *)self)->lasting_loan, Py_NewRef(lent));
   Py_XDECREF(lent);
   return status;
 }
@@ -266,6 +269,7 @@ static void array_dealloc(PyObject *self) {
   DeferredArray *array = (DeferredArray *)self;
   if (array->weak_references) PyObject_ClearWeakRefs(self);
   set_deferred_value(array, NULL);
+  Py_XDECREF(array->lasting_loan);
   array->deferral->live_count--;
   Py_DECREF(array->deferral);
   Py_TYPE(self)->tp_free(self);

@@ -81,7 +81,7 @@ struct DeferredArray {
   Link link; // among the pending
   Deferral *deferral;
   Value *value;
-  PyObject *weak_references;
+  PyObject *lasting_loan, *weak_references; // either may be NULL
 };
 
 static inline PyObject *field_of(PyObject *operation, int field) {

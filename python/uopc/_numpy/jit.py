@@ -18,7 +18,7 @@ from uopc._pickle import reduce_jit
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_MOST_CHOICES = 256
+_MOST_CHOICES, _FEW_PROGRAMS = 256, 40
 
 
 class jit(Generic[_Arguments, _Result]):
@@ -67,8 +67,11 @@ class jit(Generic[_Arguments, _Result]):
             start = time.perf_counter()
         self._latest = call
         result = running.result()
-        seconds = time.perf_counter() - start - call.compile_seconds
-        choice.note_deferred(seconds, call.numpy_seconds, call.small_ops <= call.runs)
+        keeps_compiling = call.new_programs > _FEW_PROGRAMS  # as where slices shrink in a loop
+        seconds = time.perf_counter() - start - (0 if keeps_compiling else call.compile_seconds)
+        choice.note_deferred(
+            seconds, call.numpy_seconds, call.small_ops <= call.runs and not keeps_compiling
+        )
         return result
 
     def explain(self) -> str:

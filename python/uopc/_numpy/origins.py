@@ -16,7 +16,7 @@ NUMPY, STANDARD, LIBRARY, USER = "NumPy", "standard", "library", "user"
 _TELLING_GLOBALS = frozenset("type id globals locals vars eval exec".split())
 _TELLING_ATTRIBUTES = frozenset(
     "base owndata resize shuffle permuted nditer __array_interface__ __class__ "
-    "frombuffer as_ctypes Pool ProcessPoolExecutor Process".split()
+    "as_ctypes Pool ProcessPoolExecutor Process".split()
 )
 _FILTERS = "simplefilter", "filterwarnings"
 _DRAWS = frozenset("random standard_normal standard_exponential standard_gamma".split())
@@ -95,14 +95,8 @@ def _telling_uses(steps: list[dis.Instruction]) -> Iterator[str]:
             yield "out"
         elif name == "ndarray" and after.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             yield f"ndarray.{after.argval}"  # which takes only a true array
-        elif name == "ndarray" and any("buffer" in names for names in _keywords(steps[at:])):
-            yield "buffer"  # which it goes on using after it has released it
         elif name in _FILTERS and any(x.argval == "error" for x in steps[at : at + 3]):
             yield name  # kernels do not warn
-
-
-def _keywords(steps: list[dis.Instruction]) -> Iterator[tuple[Any, ...]]:
-    return (step.argval for step in steps if type(step.argval) is tuple)
 
 
 def names_in(code: types.CodeType) -> Names:

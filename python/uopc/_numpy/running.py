@@ -53,8 +53,8 @@ class Running:
         call, arguments = self._call, self._arguments
         call.rebound = None
         call.loans.clear()
-        call.finish()
         arguments.copy_back()
+        call.finish()
         settling = Settling(self._reach.home, arguments.originals)
         changed, others = arguments.changed(), arguments.others
         if len(results) == 1 and is_deferred(results[0]):
