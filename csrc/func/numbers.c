@@ -43,9 +43,13 @@ static bool is_foreign_to(Arg number, Arg node) {
          !is_at_home(number, dtype_scalar(node.uop->dtype));
 }
 
+static bool are_unlike(Arg left, Arg right) {
+  if (left.kind == ARG_UOP && right.kind == ARG_UOP) return left.uop->dtype != right.uop->dtype;
+  return is_foreign_to(left, right) || is_foreign_to(right, left);
+}
+
 bool operands_promote(Arg left, Arg right) {
-  return (is_foreign_to(left, right) && is_in_func(right)) ||
-         (is_foreign_to(right, left) && is_in_func(left));
+  return are_unlike(left, right) && (is_in_func(left) || is_in_func(right));
 }
 
 static bool needs_float(Op op, UOp *operand) {
@@ -54,9 +58,8 @@ static bool needs_float(Op op, UOp *operand) {
 
 UOp *operator_of(Op op, Arg left, Arg right) {
   UOp *like = left.kind == ARG_UOP ? left.uop : right.uop;
-  bool are_alike = left.kind != right.kind || left.uop->dtype == right.uop->dtype;
   if (operands_promote(left, right) ||
-      (needs_float(op, like) && are_alike && (is_in_func(left) || is_in_func(right))))
+      (needs_float(op, like) && (is_in_func(left) || is_in_func(right))))
     return as_expression(tensor_binary(op, as_tensor(left), as_tensor(right)));
   return uop_binary(op, operand_node(left, like->dtype), operand_node(right, like->dtype));
 }
@@ -84,9 +87,7 @@ UOp *minimum_of(UOp *node, Arg limit) {
 
 UOp *choice_of(UOp *condition, Arg chosen, Arg otherwise) {
   bool are_numbers = chosen.kind != ARG_UOP && otherwise.kind != ARG_UOP;
-  bool may_promote =
-      are_numbers || is_foreign_to(chosen, otherwise) || is_foreign_to(otherwise, chosen);
-  if (may_promote && condition->dtype == DT_BOOL &&
+  if ((are_numbers || are_unlike(chosen, otherwise)) && condition->dtype == DT_BOOL &&
       (is_in_func(arg_uop(condition)) || is_in_func(chosen) || is_in_func(otherwise)))
     return as_expression(
         tensor_where(as_tensor(arg_uop(condition)).uop, as_tensor(chosen), as_tensor(otherwise)));

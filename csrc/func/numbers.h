@@ -1,5 +1,5 @@
-// Operators in a Func, where a plain number meets an expression by the rules for tensors. Outside a
-// Func it becomes a constant of the node's own dtype, whatever that does to it.
+// Operators in a Func, where operands are promoted by the rules for tensors. Outside a Func, a
+// number becomes a constant of the node's own dtype, whatever that does to it.
 #pragma once
 
 #include "ir/build.h"

@@ -9,6 +9,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from uopc import _core
+from uopc._borders import (
+    constant_exterior,
+    mirror_image,
+    mirror_interior,
+    repeat_edge,
+    repeat_image,
+)
 from uopc._core import DType, KernelOptError, UOp
 from uopc._tensor.base import plain
 from uopc.device import Device
@@ -19,7 +26,16 @@ from uopc.tensor import Tensor
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-__all__ = ["Func", "Param", "Var"]
+__all__ = [
+    "Func",
+    "Param",
+    "Var",
+    "constant_exterior",
+    "mirror_image",
+    "mirror_interior",
+    "repeat_edge",
+    "repeat_image",
+]
 
 _Index = UOp | int
 _Directive = tuple[str, tuple[str, ...], tuple[int, ...]]

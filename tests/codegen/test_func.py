@@ -402,7 +402,7 @@ def test_bad_definitions():
         (ValueError, "has no value", lambda: define(x, Variable("n", 0, 3))),
         (ValueError, "rank", lambda: Param(dtypes.int32, 10**12)),
         (TypeError, "must be a Var", lambda: define(x + 1, x)),
-        (TypeError, "ill-typed Ops.ADD", lambda: define(x, x + x.cast(dtypes.float32))),
+        (TypeError, "ill-typed Ops.ADD", lambda: define(x, x.alu(Ops.ADD, x.float()))),
         (TypeError, "cannot be part", lambda: define(x, x.broadcast(4))),
         (TypeError, "cannot be part", lambda: define(x, UOp.range(dtypes.int32, 0, 4, 0))),
         (

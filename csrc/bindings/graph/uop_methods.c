@@ -534,6 +534,15 @@ METHOD(tensor_as_value) {
   return wrap_uop(as_expression(node));
 }
 
+// Python cannot set an attribute of a type that is written in C.
+METHOD(add_uop_method) {
+  PyObject *a[2];
+  unpack(call, "add_uop_method(name, function)", a);
+  check_python(PyDict_SetDefault(UOpType.tp_dict, a[0], a[1]));
+  PyType_Modified(&UOpType);
+  Py_RETURN_NONE;
+}
+
 METHOD(live_nodes) { return PyLong_FromSize_t(object_interned_count()); }
 
 PyMethodDef uop_functions[] = {
@@ -542,6 +551,7 @@ PyMethodDef uop_functions[] = {
           "The value of an integer expression, given those of its variables."),
     ENTRY("value_as_tensor", value_as_tensor, NULL),
     ENTRY("tensor_as_value", tensor_as_value, NULL),
+    ENTRY("add_uop_method", add_uop_method, "Gives UOp a method, unless it has one of that name."),
     ENTRY("live_nodes", live_nodes, NULL),
     {0},
 };

@@ -105,6 +105,22 @@ static PyObject *subscript(PyObject *self, PyObject *index) {
 
 UNARY(negate) { return wrap_uop(uop_negate(self_of(call))); }
 
+// These three are a Tensor's, which a Func's expressions borrow.
+UNARY(absolute) { return PyObject_CallMethod(call->self, "abs", NULL); }
+UNARY(invert) { return PyObject_CallMethod(call->self, "bitwise_not", NULL); }
+
+static PyObject *raise_to(const Call *call) {
+  for (int i = 0; i < 2; i++)
+    if (is_uop(call->args[i]) && belongs_to_func(wrapped(call->args[i])))
+      return PyObject_CallMethod(call->args[i], "pow", "Oi", call->args[!i], i);
+  Py_RETURN_NOTIMPLEMENTED;
+}
+
+static PyObject *power(PyObject *base, PyObject *exponent, PyObject *modulus) {
+  if (modulus != Py_None) Py_RETURN_NOTIMPLEMENTED;
+  return guarded(raise_to, NULL, (PyObject *[]){base, exponent}, 2, NULL);
+}
+
 static PyObject *only_value(const Call *call) {
   UOp *node = simplify(self_of(call));
   if (node->op == OP_CONST)
@@ -286,7 +302,10 @@ PyTypeObject UOpType = {
                                        .nb_xor = bit_xor,
                                        .nb_lshift = shift_left,
                                        .nb_rshift = shift_right,
+                                       .nb_power = power,
                                        .nb_negative = negate,
+                                       .nb_absolute = absolute,
+                                       .nb_invert = invert,
                                        .nb_bool = is_true,
                                        .nb_int = to_int,
                                        .nb_float = to_float},

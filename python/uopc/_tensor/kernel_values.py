@@ -11,11 +11,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from uopc._core import DType, Ops, ShapeTracker, UOp, tensor_as_value, value_as_tensor
-from uopc._tensor.activations import Activations
+from uopc._core import DType, Ops, ShapeTracker, UOp
 from uopc._tensor.base import most
-from uopc._tensor.elementwise import Elementwise
-from uopc._tensor.functions import Functions
+from uopc._tensor.single_values import FUNCTIONS, borrowed
 from uopc.dtype import AddrSpace, dtypes
 from uopc.ops import AxisType
 from uopc.tensor import Tensor
@@ -224,17 +222,8 @@ class KernelValue(UOp):
         raise AttributeError(f"{name!r} is not supported in a custom kernel")
 
 
-def _as_tensor(operand: Any) -> Any:
-    return Tensor(value_as_tensor(_single(operand))) if isinstance(operand, UOp) else operand
-
-
 def _elementwise(name: str) -> Callable[..., UOp]:
-    def method(self: UOp, *args: Any, **kwargs: Any) -> Any:
-        options = {key: _as_tensor(value) for key, value in kwargs.items()}
-        result = getattr(_as_tensor(self), name)(*map(_as_tensor, args), **options)
-        return result if result is NotImplemented else tensor_as_value(result.uop)
-
-    return method
+    return borrowed(name, _single)
 
 
 def _movement(name: str) -> Callable[..., UOp]:
@@ -252,13 +241,9 @@ _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift".spl
 _ELEMENTWISE = [
     *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")),
     *"__neg__ __invert__ __abs__ __lt__ __le__ __gt__ __ge__ __ne__".split(),
-    *"where cast float half bfloat16 double short int long bool".split(),
-    *(
-        name
-        for topic in (Activations, Elementwise, Functions)
-        for name in vars(topic)
-        if name[0] != "_"
-    ),
+    "where",
+    "cast",
+    *FUNCTIONS,
 ]
 _MOVEMENTS = (
     "reshape view flatten unflatten squeeze unsqueeze permute transpose flip expand shrink "
