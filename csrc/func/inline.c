@@ -207,7 +207,8 @@ static UOp *evaluate(Inliner *state, UOp *root, Site *site) {
 }
 
 static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg *details) {
-  const Source *func = pipeline->members[slot].source;
+  const Member *member = &pipeline->members[slot];
+  const Source *func = member->source;
   Inliner state = {pipeline, slot, pipeline->is_large ? DT_INT64 : DT_INT32, uop_sink(NULL, 0),
                    .free_vars = SCRATCH(FreeVars, pipeline->count)};
   UOp *loops[MAX_VARS + 1] = {0}, *indices[MAX_VARS] = {0};
@@ -221,7 +222,8 @@ static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg 
       evaluate(&state, pipeline->members[slot].value, site_of_element(&state, slot, indices));
   loops[0] = uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, address_of(&state, slot, loops + 1), value)));
   *details = TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->rank),
-                   directives_with_consumer(func->directives, (int64_t)consumer),
+                   directives_with_consumer(member->directives, member->schedule->computed.func,
+                                            (int64_t)consumer),
                    arg_tuple(state.range_names.items, state.range_names.count));
   return tidy(uop_new(OP_END, DT_VOID, loops, func->rank + 1, NO_ARG));
 }

@@ -215,6 +215,14 @@ static Resident *resident_of(const Scheduler *scheduler, const Stage *producer) 
   return map_get(&scheduler->residents, producer->memory);
 }
 
+// Whether its memory outlasts an iteration of that loop of its consumer.
+static bool is_stored_outside(const Resident *producer, const NamedLoop *loop) {
+  const LoopSchedule *own = producer->func.schedule;
+  if (own->storage != STORED_AT_LEVEL || own->stored.func != own->computed.func)
+    return own->storage;
+  return schedule_loop(producer->consumer->func.schedule, own->stored.loop)->place < loop->place;
+}
+
 // Places those of the producers that are at the outermost loop which has any.
 static void place_outermost(const Scheduler *scheduler, const Resident *resident,
                             ScheduledFunc *func) {
@@ -228,11 +236,16 @@ static void place_outermost(const Scheduler *scheduler, const Resident *resident
   for (Stage *producer = producers; producer < end; producer++)
     producer->is_deferred = resident_of(scheduler, producer)->site != first->site;
   int64_t axis = -1;
+  const NamedLoop *innermost = NULL;
   for (size_t a = 0; a < kernel->output_count; a++) {
     const NamedLoop *loop = piece_of(func, kernel->axes.items[a].range)->loop;
-    if (loop->place <= first->site->place && !loop_is_fixed(kind_on(kernel->target, loop)))
-      axis = (int64_t)a;
+    if (loop->place > first->site->place || loop_is_fixed(kind_on(kernel->target, loop))) continue;
+    axis = (int64_t)a;
+    innermost = loop;
   }
+  for (Stage *producer = producers; producer < end; producer++)
+    producer->slides = innermost && !producer->is_deferred &&
+                       is_stored_outside(resident_of(scheduler, producer), innermost);
   const char *reason = compute_at(kernel, (Opt){.kind = OPT_COMPUTE_AT, axis, 1});
   if (reason) refuse_site(first->func.schedule, reason);
 }
@@ -302,7 +315,7 @@ ScheduledFunc schedule_func(UOp *graph, const Target *target, bool optimizes) {
                     (int)details[DETAIL_RANK].integer, details[DETAIL_DIRECTIVES].box);
     residents[i].func = (ScheduledFunc){.details = details, schedule};
     if (!i) continue;
-    Resident *consumer = &residents[schedule->consumer];
+    Resident *consumer = &residents[schedule->computed.func];
     residents[i].consumer = consumer;
     residents[i].site = schedule_site(schedule, consumer->func.schedule);
     consumer->outer = MAX(consumer->outer, residents[i].site->place + 1);

@@ -15,16 +15,46 @@ LoopSchedule *schedule_for(const Source *func, const Box *directives) {
 static void find_site(Pipeline *pipeline, size_t slot, size_t *producer_counts) {
   Member *member = &pipeline->members[slot], *consumer = pipeline->members;
   while (consumer < member &&
-         !(consumer->value && consumer->source->serial == member->schedule->consumer))
+         !(consumer->value && consumer->source->serial == member->schedule->computed.func))
     consumer++;
   if (consumer == member)
     refuse_site(member->schedule, "that Func does not read it, or is not part of what is realized");
+  if (consumer > pipeline->members && consumer->schedule->is_inlined)
+    refuse_site(member->schedule, "that Func is inlined, so it has no loops");
   member->site = schedule_site(member->schedule, consumer->schedule);
   member->consumer = (size_t)(consumer - pipeline->members);
   member->kernel = consumer->kernel;
   consumer->has_producers = pipeline->has_producers = true;
   if (++producer_counts[member->kernel] > MOST_PRODUCERS)
     refuse_site(member->schedule, "one kernel can have at most 64 Funcs computed inside it");
+}
+
+// Goes out through the loops around the Func, as far as the one that has its memory.
+static void check_storage(const Pipeline *pipeline, const Member *producer) {
+  const LoopSchedule *own = producer->schedule;
+  bool is_at_level = own->storage == STORED_AT_LEVEL;
+  if (own->is_inlined) refuse_storage(own, "it is inlined");
+  for (const Member *inner = producer; inner->site;) {
+    const Member *around = &pipeline->members[inner->consumer];
+    const LoopSchedule *loops = around->schedule;
+    bool has_memory = is_at_level && around->source->serial == own->stored.func;
+    const NamedLoop *level = has_memory ? schedule_loop(loops, own->stored.loop) : NULL;
+    if (has_memory && !level) refuse_storage(own, no_such_loop(loops));
+    if (level && level->place > inner->site->place) break;
+    for (size_t at = level ? level->place + 1 : 0; at <= inner->site->place; at++) {
+      const NamedLoop *loop = loops->running.items[at];
+      if (loop_has_groups(loop->kind))
+        refuse_storage(own, format_string("the iterations of '%.100s' of '%.100s', which has had "
+                                          "%s applied, would race to fill it",
+                                          arg_chars(loop->name), arg_chars(loops->func_name),
+                                          loop_verb(loop)));
+    }
+    if (level) return;
+    inner = around;
+  }
+  if (is_at_level)
+    refuse_storage(
+        own, "it is not computed inside that loop, so it would be read before it is computed");
 }
 
 static bool runs_within(const Pipeline *pipeline, size_t slot, const Member *producer) {
@@ -58,6 +88,7 @@ Pipeline *pipeline_new(Source *output) {
     const Source *source = output->members[slot];
     pipeline->members[slot] =
         (Member){source,
+                 source->directives,
                  source->value ? schedule_for(source, source->directives) : NULL,
                  source->value,
                  SCRATCH(Interval, source->rank),
@@ -70,6 +101,9 @@ Pipeline *pipeline_new(Source *output) {
   for (size_t slot = 1; slot < pipeline->count; slot++)
     if (pipeline->members[slot].value && pipeline->members[slot].schedule->is_inside)
       find_site(pipeline, slot, producer_counts);
+  for (const Member *member = pipeline->members + 1; member < pipeline->members + pipeline->count;
+       member++)
+    if (member->value && member->schedule->storage) check_storage(pipeline, member);
   for (size_t slot = 0; pipeline->has_producers && slot < pipeline->count; slot++)
     if (member_is_stored(pipeline, slot)) check_readers(pipeline, slot);
   return pipeline;

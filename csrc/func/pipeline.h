@@ -11,7 +11,8 @@ enum { SMALL_SIZE = 1 << 30 };
 
 typedef struct {
   const Source *source;
-  const LoopSchedule *schedule; // of a Func
+  const Box *directives;        // of a Func: its own, or those of the default schedule
+  const LoopSchedule *schedule; // likewise
   UOp *value;                   // of a Func, without the reductions that are empty
   Interval *region;             // for each axis: what is computed of a Func, or all of an input
   UOp **sizes;                  // for each axis, once member_size() has made a variable of it
@@ -30,7 +31,7 @@ typedef struct {
   bool is_large, has_producers;
 } Pipeline;
 
-// Fails if a compute_at is not legal.
+// Fails if a compute_at or a store_at is not legal.
 Pipeline *pipeline_new(Source *output);
 static inline size_t slot_read_by(const Pipeline *pipeline, const UOp *read) {
   return (size_t)map_get_index(&pipeline->slots, source_read_by(read));
@@ -39,7 +40,8 @@ static inline size_t slot_read_by(const Pipeline *pipeline, const UOp *read) {
 static inline bool member_is_stored(const Pipeline *pipeline, size_t slot) {
   const Member *member = &pipeline->members[slot];
   return member->value && member->is_needed &&
-         (!slot || member->source->directives->count || member->has_producers);
+         (!slot || (member->directives->count && !member->schedule->is_inlined) ||
+          member->has_producers);
 }
 static inline bool member_has_kernel(const Pipeline *pipeline, size_t slot) {
   return member_is_stored(pipeline, slot) && !pipeline->members[slot].site;

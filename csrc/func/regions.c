@@ -158,6 +158,11 @@ static void note_storage(Pipeline *pipeline, const Member *member) {
     elements *= (double)MAX(interval_length(span), 1);
     pipeline->is_large |= wide_abs(span.low) > SMALL_SIZE / 2;
   }
+  // A fused loop also counts what splits have rounded up, each to less than twice as much.
+  for (int i = 0;
+       member->schedule && member->schedule->fusions.count && i < member->schedule->split_count;
+       i++)
+    elements *= 2;
   pipeline->is_large |= elements > SMALL_SIZE;
 }
 

@@ -31,8 +31,18 @@ void refuse_schedule(const LoopSchedule *schedule, const char *verb, Arg name, c
 
 void refuse_site(const LoopSchedule *producer, const char *reason) {
   fail(ERROR_KERNEL_OPT, "cannot compute the Func '%.100s' at '%.100s' of the Func '%.100s': %s",
-       arg_chars(producer->func_name), arg_chars(producer->consumer_loop),
-       arg_chars(producer->consumer_name), reason);
+       arg_chars(producer->func_name), arg_chars(producer->computed.loop),
+       arg_chars(producer->computed.func_name), reason);
+}
+
+void refuse_storage(const LoopSchedule *producer, const char *reason) {
+  const Level *level = &producer->stored;
+  fail(ERROR_KERNEL_OPT, "cannot store the Func '%.100s' at %s: %s", arg_chars(producer->func_name),
+       producer->storage == STORED_AT_ROOT
+           ? "the root"
+           : format_string("'%.100s' of the Func '%.100s'", arg_chars(level->loop),
+                           arg_chars(level->func_name)),
+       reason);
 }
 
 typedef struct {
@@ -52,13 +62,13 @@ NamedLoop *schedule_root(const LoopSchedule *schedule, Arg name) {
   return NULL;
 }
 
-static NamedLoop *running_loop(const LoopSchedule *schedule, Arg name) {
+NamedLoop *schedule_loop(const LoopSchedule *schedule, Arg name) {
   for (size_t i = 0; i < schedule->running.count; i++)
     if (arg_same(schedule->running.items[i]->name, name)) return schedule->running.items[i];
   return NULL;
 }
 
-static const char *no_such_loop(const LoopSchedule *schedule) {
+const char *no_such_loop(const LoopSchedule *schedule) {
   Text reason = {0};
   text_put(&reason, "it has no such loop, only (");
   for (size_t i = 0; i < schedule->running.count; i++)
@@ -70,7 +80,7 @@ static const char *no_such_loop(const LoopSchedule *schedule) {
 static NamedLoop *loop_named(const Directive *directive, uint32_t which) {
   const LoopSchedule *schedule = directive->schedule;
   Arg name = directive->names->items[which];
-  NamedLoop *loop = running_loop(schedule, name);
+  NamedLoop *loop = schedule_loop(schedule, name);
   if (!loop) refuse_schedule(schedule, directive->verb, name, no_such_loop(schedule));
   return loop;
 }
@@ -87,7 +97,7 @@ static void require_no_groups(const LoopSchedule *producer, const LoopSchedule *
 }
 
 const NamedLoop *schedule_site(const LoopSchedule *producer, const LoopSchedule *consumer) {
-  const NamedLoop *loop = running_loop(consumer, producer->consumer_loop);
+  const NamedLoop *loop = schedule_loop(consumer, producer->computed.loop);
   if (!loop) refuse_site(producer, no_such_loop(consumer));
   if (loop->is_reduced) refuse_site(producer, "that loop is part of a reduction");
   if (loop->kind == LOOP_UNROLLED || loop->kind == LOOP_VECTOR)
@@ -97,12 +107,15 @@ const NamedLoop *schedule_site(const LoopSchedule *producer, const LoopSchedule 
   return loop;
 }
 
-Arg directives_with_consumer(const Box *directives, int64_t consumer) {
+Arg directives_with_consumer(const Box *directives, int64_t old, int64_t consumer) {
   Arg *items = SCRATCH(Arg, directives->count);
   for (uint32_t i = 0; i < directives->count; i++) {
     items[i] = directives->items[i];
-    if (strcmp(arg_chars(arg_item(items[i], 0)), "compute_at") == 0)
-      items[i] = TUPLE(arg_item(items[i], 0), arg_item(items[i], 1), TUPLE(arg_int(consumer)));
+    Arg verb = arg_item(items[i], 0);
+    if (strcmp(arg_chars(verb), "compute_at") != 0 && strcmp(arg_chars(verb), "store_at") != 0)
+      continue;
+    bool is_consumer = arg_item(arg_item(items[i], 2), 0).integer == old;
+    items[i] = TUPLE(verb, arg_item(items[i], 1), TUPLE(arg_int(is_consumer ? consumer : -1)));
   }
   return arg_tuple(items, directives->count);
 }
@@ -124,12 +137,14 @@ static NamedLoop *split(const Directive *directive, NamedLoop *loop, Arg outer, 
     require(directive, false,
             format_string("the factor must be from 1 to 2**28, not %lld", (long long)factor));
   require_kind(directive, loop, !loop_is_fixed(loop->kind));
-  require(directive, schedule->running.count < MAX_NAMED_LOOPS, "there would be over 128 loops");
-  const NamedLoop *taken[] = {running_loop(schedule, outer), running_loop(schedule, inner)};
+  require(directive, schedule->running.count + 2 * schedule->fusions.count < MAX_NAMED_LOOPS,
+          "there would be over 128 loops");
+  const NamedLoop *taken[] = {schedule_loop(schedule, outer), schedule_loop(schedule, inner)};
   require(directive,
           !arg_same(outer, inner) && (!taken[0] || taken[0] == loop) &&
               (!taken[1] || taken[1] == loop),
           "the two new loops need names that no other loop has");
+  schedule->split_count++;
   loop->factor = factor;
   loop->outer = new_loop((NamedLoop){outer, .kind = loop->kind, .dimension = loop->dimension,
                                      .is_reduced = loop->is_reduced});
@@ -141,10 +156,35 @@ static NamedLoop *split(const Directive *directive, NamedLoop *loop, Arg outer, 
   return *at = loop->inner;
 }
 
+// The fused loop takes the place of the inner one.
+static void fuse(const Directive *directive) {
+  LoopSchedule *schedule = directive->schedule;
+  NamedLoop *inner = loop_named(directive, 0), *outer = loop_named(directive, 1);
+  Arg name = directive->names->items[2];
+  const NamedLoop *taken = schedule_loop(schedule, name);
+  require(directive, inner != outer, "it is named twice");
+  require(directive, !taken || taken == inner || taken == outer,
+          "the new loop needs a name that no other loop has");
+  require_kind(directive, inner, inner->kind == LOOP_SERIAL);
+  if (outer->kind != LOOP_SERIAL)
+    refuse_schedule(schedule, "fuse", outer->name,
+                    format_string("it has had %s applied", loop_verb(outer)));
+  require(directive, inner->is_reduced == outer->is_reduced,
+          "only one of the two loops is part of a reduction");
+  inner->fused = outer->fused = new_loop((NamedLoop){name, .is_reduced = inner->is_reduced});
+  LIST_PUSH(schedule->fusions, (Fusion){inner, outer});
+  size_t count = 0;
+  for (size_t at = 0; at < schedule->running.count; at++) {
+    NamedLoop *loop = schedule->running.items[at];
+    if (loop != outer) schedule->running.items[count++] = loop == inner ? inner->fused : loop;
+  }
+  schedule->running.count = count;
+}
+
 static Arg unused_name(const LoopSchedule *schedule, Arg like) {
   for (int number = 1;; number++) {
     Arg name = arg_string(format_string("%s.%d", arg_chars(like), number));
-    if (!running_loop(schedule, name)) return name;
+    if (!schedule_loop(schedule, name)) return name;
   }
 }
 
@@ -218,6 +258,34 @@ static bool is_call(const Directive *directive, const char *verb, uint32_t names
          directive->numbers->count == numbers;
 }
 
+static Level level_of(const Directive *directive) {
+  return (Level){directive->names->items[0], directive->names->items[1],
+                 directive->numbers->items[0].integer};
+}
+
+// Returns false unless the directive says where the Func is computed or stored.
+static bool place(const Directive *directive) {
+  LoopSchedule *schedule = directive->schedule;
+  bool inlines = is_call(directive, "compute_inline", 0, 0);
+  if (inlines || is_call(directive, "compute_root", 0, 0)) {
+    schedule->is_inlined = inlines;
+    schedule->is_inside = false;
+    schedule->storage = STORED_WHERE_COMPUTED;
+  } else if (is_call(directive, "compute_at", 2, 1)) {
+    schedule->is_inlined = false;
+    schedule->is_inside = true;
+    schedule->computed = level_of(directive);
+  } else if (is_call(directive, "store_at", 2, 1)) {
+    schedule->storage = STORED_AT_LEVEL;
+    schedule->stored = level_of(directive);
+  } else if (is_call(directive, "store_root", 0, 0)) {
+    schedule->storage = STORED_AT_ROOT;
+  } else {
+    return false;
+  }
+  return true;
+}
+
 static void follow(LoopSchedule *schedule, Arg given) {
   if (!arg_is_tuple(given, 3) || arg_item(given, 0).kind != ARG_STRING ||
       !is_tuple_of(arg_item(given, 1), ARG_STRING) || !is_tuple_of(arg_item(given, 2), ARG_INT))
@@ -226,17 +294,7 @@ static void follow(LoopSchedule *schedule, Arg given) {
   Directive directive = {schedule, arg_chars(arg_item(given, 0)), arg_item(given, 1).box,
                          arg_item(given, 2).box};
   const Arg *names = directive.names->items;
-  if (is_call(&directive, "compute_root", 0, 0)) {
-    schedule->is_inside = false;
-    return;
-  }
-  if (is_call(&directive, "compute_at", 2, 1)) {
-    schedule->is_inside = true;
-    schedule->consumer_name = names[0];
-    schedule->consumer_loop = names[1];
-    schedule->consumer = directive.numbers->items[0].integer;
-    return;
-  }
+  if (place(&directive)) return;
   if (is_call(&directive, "bound", 1, 2)) {
     bound(&directive);
     return;
@@ -244,6 +302,8 @@ static void follow(LoopSchedule *schedule, Arg given) {
   schedule->is_automatic = false;
   if (is_call(&directive, "split", 3, 1)) {
     split(&directive, loop_named(&directive, 0), names[1], names[2]);
+  } else if (is_call(&directive, "fuse", 3, 0)) {
+    fuse(&directive);
   } else if (is_call(&directive, "reorder", directive.names->count, 0)) {
     reorder(&directive);
   } else {

@@ -17,11 +17,12 @@ typedef enum {
 // No split, with those inside it, takes steps longer than this, so that indices cannot wrap.
 enum { LONGEST_STEP = 1 << 28 };
 
-// One that has been split counts `outer * factor + inner`, and only the others run.
+// One that has been split counts `outer * factor + inner`, and two that have been fused are the
+// digits of a third. Only the others run.
 typedef struct NamedLoop NamedLoop;
 struct NamedLoop {
   Arg name;
-  NamedLoop *outer, *inner;
+  NamedLoop *outer, *inner, *fused;
   int64_t factor;
   LoopKind kind;
   int dimension; // of a block or a thread
@@ -31,14 +32,27 @@ struct NamedLoop {
 };
 
 typedef struct {
+  NamedLoop *inner, *outer;
+} Fusion;
+
+// A loop of another Func: their names, and the number that identifies that Func.
+typedef struct {
+  Arg func_name, loop;
+  int64_t func;
+} Level;
+
+typedef enum { STORED_WHERE_COMPUTED, STORED_AT_LEVEL, STORED_AT_ROOT } StoredWhere;
+
+typedef struct {
   Arg func_name;
   LIST(NamedLoop *) roots; // one for each name of a Var, the axes first
   LIST(NamedLoop *) running;
-  bool is_automatic; // no directive has touched the loops
-  // After compute_at: the names of the consumer and of its loop, and the number that identifies it.
-  bool is_inside;
-  Arg consumer_name, consumer_loop;
-  int64_t consumer;
+  LIST(Fusion) fusions;
+  int split_count;
+  bool is_automatic;          // the default schedule decides how the loops run
+  bool is_inlined, is_inside; // after compute_inline, and after compute_at
+  StoredWhere storage;
+  Level computed, stored;
 } LoopSchedule;
 
 // Fails if a directive is not legal. `names` are those of the Func's Vars.
@@ -47,8 +61,11 @@ LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *
 NamedLoop *schedule_root(const LoopSchedule *schedule, Arg name);
 // The consumer's loop that a producer is computed in. Fails if nothing can be computed there.
 const NamedLoop *schedule_site(const LoopSchedule *producer, const LoopSchedule *consumer);
-// The directives, with another number for the consumer of any compute_at.
-Arg directives_with_consumer(const Box *directives, int64_t consumer);
+// NULL if no loop that runs has that name.
+NamedLoop *schedule_loop(const LoopSchedule *schedule, Arg name);
+const char *no_such_loop(const LoopSchedule *schedule);
+// The directives, in which the Func that had the number `old` has `consumer`, and any other -1.
+Arg directives_with_consumer(const Box *directives, int64_t old, int64_t consumer);
 
 static inline bool loop_is_fixed(LoopKind kind) { return kind >= LOOP_UNROLLED; }
 static inline bool loop_has_groups(LoopKind kind) {
@@ -58,4 +75,5 @@ static inline bool loop_has_groups(LoopKind kind) {
 const char *loop_verb(const NamedLoop *loop);
 _Noreturn void refuse_schedule(const LoopSchedule *schedule, const char *verb, Arg name,
                                const char *reason);
+_Noreturn void refuse_storage(const LoopSchedule *producer, const char *reason);
 _Noreturn void refuse_site(const LoopSchedule *producer, const char *reason);

@@ -124,11 +124,26 @@ class Func(_Readable):
         """Computes it in a kernel of its own, as any other directive does, and not inline."""
         return self._with(_directive("compute_root", ()))
 
-    def compute_at(self, consumer: Func, x: UOp) -> Self:
-        """Computes, in each iteration of the consumer's loop, just what that iteration reads."""
+    def compute_inline(self) -> Self:
+        """Computes it anew wherever it is read, whatever the default schedule would choose."""
+        return self._with(_directive("compute_inline", ()))
+
+    def _at(self, verb: str, consumer: Func, x: UOp) -> Self:
         if not isinstance(consumer, Func):
             raise TypeError(f"the consumer must be a Func, not {type(consumer).__name__}")
-        return self._with(("compute_at", (consumer.name, _core.var_name(x)), (consumer._serial,)))
+        return self._with((verb, (consumer.name, _core.var_name(x)), (consumer._serial,)))
+
+    def compute_at(self, consumer: Func, x: UOp) -> Self:
+        """Computes, in each iteration of the consumer's loop, just what that iteration reads."""
+        return self._at("compute_at", consumer, x)
+
+    def store_at(self, consumer: Func, x: UOp) -> Self:
+        """Keeps its values for an iteration of a loop around the one that it is computed in."""
+        return self._at("store_at", consumer, x)
+
+    def store_root(self) -> Self:
+        """Keeps its values from one iteration of the loop that it is computed in to the next."""
+        return self._with(_directive("store_root", ()))
 
     def bound(self, x: UOp, start: int, extent: int) -> Self:
         """Computes exactly this much of the axis, whose length is then known when compiling."""
@@ -137,6 +152,10 @@ class Func(_Readable):
     def split(self, x: UOp, outer: UOp, inner: UOp, factor: int) -> Self:
         """Counts x as `outer * factor + inner`. The factor need not divide the length."""
         return self._with(_directive("split", (x, outer, inner), factor))
+
+    def fuse(self, inner: UOp, outer: UOp, fused: UOp) -> Self:
+        """Makes one loop of two, in the place of the inner one."""
+        return self._with(_directive("fuse", (inner, outer, fused)))
 
     def reorder(self, *loops: UOp) -> Self:
         """Rearranges these loops among their places, innermost first."""

@@ -4,6 +4,7 @@ Each expression is built twice: as UOps, and as a NumPy function of arrays of in
 whole numbers, so that no order of summing changes a result.
 """
 
+import itertools
 import operator
 import random
 from dataclasses import dataclass
@@ -153,7 +154,7 @@ class Scheduler:
     """Applies only directives that the documentation calls legal."""
 
     def __init__(self, rng, stage, shape, is_inside=False):
-        self.is_inside = is_inside
+        self.is_inside, self.names = is_inside, (f"v{number}" for number in itertools.count())
         self.rng, self.stage, self.func, self.copies = rng, stage, stage.func, 1
         self.loops = [Loop(var, None, False) for var in stage.axes]
         for loop, length in zip(self.loops, shape, strict=False):
@@ -164,7 +165,7 @@ class Scheduler:
             if self.runs(Var(name)):
                 self.loops.append(Loop(Var(name), None if None in lengths else max(lengths), True))
         for _ in range(rng.randint(0, 8) if self.loops else 0):
-            rng.choice((self.split, self.split, self.mark, self.mark, self.mark))()
+            rng.choice((self.split, self.split, self.fuse, self.mark, self.mark, self.mark))()
         if self.loops and rng.random() < 0.6:
             self.reorder()
 
@@ -180,11 +181,25 @@ class Scheduler:
         loop = loop or self.rng.choice(self.loops)
         if loop.mark:
             return None
-        inner = Loop(Var(f"v{len(self.loops)}"), self.rng.choice(FACTORS), loop.is_reduced)
+        inner = Loop(Var(next(self.names)), self.rng.choice(FACTORS), loop.is_reduced)
         self.func.split(loop.var, loop.var, inner.var, inner.length)
         loop.length = loop.length and -(-loop.length // inner.length)
         self.loops.append(inner)
         return inner
+
+    def fuse(self):
+        is_reduced = self.rng.choice(self.loops).is_reduced
+        loops = [
+            loop
+            for loop in self.loops
+            if not loop.mark and loop.is_reduced == is_reduced and (loop.length or not is_reduced)
+        ]
+        if len(loops) < 2 or (is_reduced and any(None in n for n in self.stage.reduced.values())):
+            return
+        inner, outer = self.rng.sample(loops, 2)
+        self.func.fuse(inner.var, outer.var, inner.var)
+        inner.length = None
+        self.loops = [loop for loop in self.loops if loop is not outer]
 
     def mark(self):
         loop, marks = self.rng.choice(self.loops), [other.mark for other in self.loops]
@@ -291,5 +306,14 @@ def check_compute_at(seed, device):
             except KernelOptError as error:
                 assert str(error).startswith("cannot compute the Func"), error
                 stage.func.compute_root()
+        for level in [*rng.sample(sites, min(len(sites), 2)), None] if sites else []:
+            stage.func.store_at(*level) if level else stage.func.store_root()
+            try:
+                check_scheduled(output, expected, device)
+                break
+            except KernelOptError as error:
+                assert str(error).startswith("cannot store the Func"), error
+                if not level:
+                    stage.func.compute_root()
         sites += [(stage.func, loop) for loop in loops]
     check_scheduled(output, expected, device)

@@ -59,11 +59,13 @@ static const char *keep_in_registers(Kernel *kernel, int64_t axis) {
 typedef struct {
   UOp *origin;
   int64_t stride;
+  int64_t fold; // if not 0, the coordinate wraps round at this power of two, and has no origin
 } Side;
 
 typedef struct {
   Stage stage;
   UOp *nest;
+  UOp *window;   // if it slides: the nest that would compute all that an iteration reads
   UOpList reads; // the coordinates of each
   Side *sides;
   double room;   // if not 0, the last coordinate is below this
@@ -192,12 +194,18 @@ static UOp *nest_that_clears(UOp *spread, UOp *chunk, bool has_rows) {
   return tidy(substituted(nest, loop, uop_with_source(loop, 1, length)));
 }
 
-static void note_reads(Placing *placing, UOp *nest) {
+static bool may_slide(const Placing *placing, const Narrowed *producer) {
+  return producer->stage.slides && !producer->stage.is_deferred && placing->chunk;
+}
+
+// Notes the reads of those producers that may slide, or else of the others.
+static void note_reads(Placing *placing, UOp *nest, bool of_sliding) {
   Order order = toposort(nest);
   for (size_t at = 0; at < order.count; at++) {
     const UOp *index = order.items[at]->op == OP_LOAD ? order.items[at]->src[0] : NULL;
     Narrowed *producer = index ? map_get(&placing->by_memory, index->src[0]) : NULL;
-    if (producer) LIST_PUSH(producer->reads, index->src[1]);
+    if (producer && may_slide(placing, producer) == of_sliding)
+      LIST_PUSH(producer->reads, index->src[1]);
   }
 }
 
@@ -212,33 +220,64 @@ static Term leading_term(UOp *coordinate) {
   return leading;
 }
 
+static Region region_along(const Narrowed *producer, uint32_t d, Term counted) {
+  UOpList reads = {0};
+  for (size_t i = 0; i < producer->reads.count; i++)
+    LIST_PUSH(reads, producer->reads.items[i]->src[d]);
+  return region_of(reads, counted.node->src[1], (int64_t)counted.factor);
+}
+
+static void keep_to_region(Map *changes, UOp *range, Region region) {
+  UOp *loop = uop_with_source(range, 1, region.length);
+  change_loop(changes, range, uop_add(region.start, loop), loop, NULL);
+}
+
+// The only coordinate along which its region moves with the counter, or else -1.
+static int64_t moving_coordinate(const Narrowed *producer, const UOp *stored, const UOp *counter) {
+  int64_t found = -1;
+  for (uint32_t d = 0; d < stored->source_count; d++) {
+    Term counted = leading_term(stored->src[d]);
+    if (!counted.node || !region_moves_with(region_along(producer, d, counted), counter)) continue;
+    if (found >= 0 || counted.factor != 1) return -1;
+    found = d;
+  }
+  return found;
+}
+
 // Returns the elements of its region, at the most.
-static double narrow(Narrowed *producer, int64_t lanes) {
+static double narrow(const Placing *placing, Narrowed *producer) {
   const UOp *stored = nest_store(producer->nest)->src[0]->src[1];
   uint32_t count = stored->source_count;
-  Map changes = {0};
+  Map changes = {0}, whole = {0};
   double elements = 1;
+  int64_t lanes = placing->lanes,
+          sliding = may_slide(placing, producer)
+                        ? moving_coordinate(producer, stored, placing->chunk)
+                        : -1;
   producer->sides = SCRATCH(Side, count);
   for (uint32_t nearness = 0; nearness < count; nearness++) {
     // With lanes, the row is nearer than the place in it.
     uint32_t d = count - 1 - (lanes && nearness < 2 ? !nearness : nearness);
     if (lanes && nearness == 1) elements = (double)(ceil_div((Wide)elements, lanes) * lanes);
     Term counted = leading_term(stored->src[d]);
-    producer->sides[d] = (Side){int_like(stored, 0), (int64_t)MIN(elements, INT32_MAX)};
+    producer->sides[d] = (Side){int_like(stored, 0), (int64_t)MIN(elements, INT32_MAX), 0};
     if (producer->room && d + 1 == count && (count == 1 || stored->src[d]->op != OP_RANGE)) {
       elements *= producer->room;
       continue;
     }
     if (!counted.node) continue;
-    UOpList reads = {0};
-    for (size_t i = 0; i < producer->reads.count; i++)
-      LIST_PUSH(reads, producer->reads.items[i]->src[d]);
-    Region region = region_of(reads, counted.node->src[1], (int64_t)counted.factor);
-    UOp *loop = uop_with_source(counted.node, 1, region.length);
-    change_loop(&changes, counted.node, uop_add(region.start, loop), loop, NULL);
-    producer->sides[d].origin = uop_by(OP_MUL, region.start, counted.factor);
+    Region region = region_along(producer, d, counted);
+    keep_to_region(&whole, counted.node, region);
+    if (d == sliding) {
+      region = region_that_is_new(region, placing->chunk);
+      region.most = producer->sides[d].fold = (int64_t)1 << ceil_log2(region.most);
+    } else {
+      producer->sides[d].origin = uop_by(OP_MUL, region.start, counted.factor);
+    }
+    keep_to_region(&changes, counted.node, region);
     elements *= (double)region.most * (double)counted.factor;
   }
+  if (sliding >= 0) producer->window = with_changed_loops(producer->nest, &whole);
   producer->nest = with_changed_loops(producer->nest, &changes);
   return elements;
 }
@@ -260,7 +299,9 @@ static UOp *within_region(UOp *original, UOp *copy, void *by_memory) {
   linear_init(&sum, given->dtype);
   for (uint32_t d = 0; d < given->source_count; d++) {
     int64_t stride = stays_apart ? 1 : producer->sides[d].stride;
-    linear_add(&sum, given->src[d], stride, DISTRIBUTE);
+    int64_t fold = producer->sides[d].fold;
+    linear_add(&sum, fold ? uop_by(OP_AND, given->src[d], fold - 1) : given->src[d], stride,
+               DISTRIBUTE);
     linear_add(&sum, producer->sides[d].origin, -stride, DISTRIBUTE);
     if (!stays_apart) continue;
     moved[d] = built(&sum);
@@ -306,6 +347,7 @@ static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *i
       LIST_PUSH(outer->stages, stage);
       LIST_LAST(outer->axes).is_ordered = true;
     }
+    if (at->window) LIST_LAST(outer->axes).is_ordered = true;
     stage.kernel = stage_kernel(placing, at->nest, inner, kernel->depth);
     if (stage.is_deferred)
       LIST_PUSH(outer->producers, stage);
@@ -321,10 +363,12 @@ const char *compute_at(Kernel *kernel, Opt opt) {
   size_t untouched = 0;
   while (kernel->producers.items[untouched].is_deferred) untouched++;
   size_t last = kernel->producers.count - untouched;
+  bool has_windows = false;
   Placing placing = {.nests = SCRATCH(Narrowed, last + 1), last + 1};
   for (size_t i = 0; i < last; i++) {
     Stage producer = kernel->producers.items[untouched + i];
     placing.nests[i] = (Narrowed){.stage = producer, producer.kernel->nest};
+    has_windows |= producer.slides;
     if (!producer.is_output) map_set(&placing.by_memory, producer.memory, &placing.nests[i]);
   }
   placing.nests[last].nest = kernel->nest;
@@ -335,7 +379,7 @@ const char *compute_at(Kernel *kernel, Opt opt) {
   double bytes = 0;
   for (Narrowed *at = placing.nests + placing.count; at-- > placing.nests;) {
     if (at->stage.memory && !at->stage.is_output) {
-      double elements = narrow(at, placing.lanes);
+      double elements = narrow(&placing, at);
       at->stage.length = (int64_t)MIN(elements, INT32_MAX);
       if (!at->stage.is_deferred)
         bytes += elements * dtype_bytes(at->stage.memory->dtype) + SCRATCH_ALIGNMENT;
@@ -348,7 +392,9 @@ const char *compute_at(Kernel *kernel, Opt opt) {
       at->clearing = nest_that_clears(at->nest, placing.chunk, opt.amount > 1);
     if (at->sum) at->nest = with_rows_summed(&placing, at, opt.amount > 1);
     if (at->has_masks && !at->sum) at->nest = with_shorter_reductions(at->nest);
-    note_reads(&placing, at->nest);
+    note_reads(&placing, at->nest, false);
+    // A whole window moves steadily, which the part that is new does not.
+    if (has_windows) note_reads(&placing, at->window ? at->window : at->nest, true);
   }
   if (bytes > (double)kernel->target->shared_max)
     return format_string("that takes %.0f bytes of local memory, and the device has %lld left",

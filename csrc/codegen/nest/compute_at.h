@@ -5,6 +5,10 @@
 // producers, each narrowed to what is read of it, and then the rest of the kernel's own loops. They
 // pass values through local memory, which is a thread's scratch or is shared by a work group.
 //
+// A producer that slides has a window which moves along one coordinate as the innermost loop
+// counts. That loop runs in order and computes only what is new, and the coordinate wraps round in
+// memory.
+//
 // A producer that is an output has each chunk of its rows stored to its parameter. One that adds up
 // the rows (rows.h) is cleared at the first chunk and added to by each, so those run in order.
 #pragma once

@@ -79,6 +79,7 @@ typedef struct {
   UOp *memory;      // the parameter that stands for a producer's values
   int64_t length;   // of the local memory that has them
   bool is_deferred; // set beforehand, COMPUTE_AT leaves it for a loop further in
+  bool slides;      // set beforehand, it keeps what the iteration before has computed
   bool is_output;   // the parameter is real, and all of its values are stored there
 } Stage;
 

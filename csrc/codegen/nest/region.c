@@ -167,3 +167,22 @@ Region region_of(UOpList reads, UOp *length, int64_t unit) {
   if (uop_max(count) > most) count = uop_minimum(count, int_like(count, most));
   return (Region){first, tidy(count), (int64_t)most};
 }
+
+bool region_moves_with(Region region, const UOp *counter) {
+  Order order = toposort(region.start);
+  order_extend(&order, region.length, NULL);
+  return map_get(&order.positions, counter);
+}
+
+// A region that has moved back is all new. One that has gained nothing repeats its last iteration.
+Region region_that_is_new(Region region, UOp *counter) {
+  UOp *first = region.start, *end = tidy(uop_add(first, region.length)),
+      *before = uop_by(OP_MAX, uop_by(OP_ADD, counter, -1), 0);
+  UOp *is_kept = uop_and(uop_less(int_like(counter, 0), counter),
+                         uop_at_most(substituted(first, counter, before), first));
+  UOp *start = uop_where(is_kept, substituted(end, counter, before), first);
+  start = tidy(uop_binary(OP_MAX, first, uop_minimum(start, uop_by(OP_ADD, end, -1))));
+  // These limits never bind. They give the loop its bounds.
+  UOp *count = uop_by(OP_MAX, uop_subtract(end, start), 1);
+  return (Region){start, tidy(uop_minimum(count, int_like(count, region.most))), region.most};
+}

@@ -19,3 +19,7 @@ typedef struct {
 // The part of a loop of `length` iterations, each of which makes `unit` coordinates, that covers
 // every value that the `reads` take while all their RANGEs run.
 Region region_of(UOpList reads, UOp *length, int64_t unit);
+
+bool region_moves_with(Region region, const UOp *counter);
+// The part of the region that it did not have when the counter was one less.
+Region region_that_is_new(Region region, UOp *counter);

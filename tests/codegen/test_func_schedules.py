@@ -1,0 +1,108 @@
+"""Fused loops, sliding windows, and the default schedule of a whole pipeline."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from uopc import Tensor, dtypes
+from uopc.codegen.kernel import KernelOptError
+from uopc.func import Func, Param, Var
+
+x, y, xi, yi, t = map(Var, ["x", "y", "xi", "yi", "t"])
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).integers(-9, 10, shape).astype(np.int32)
+
+
+def chain(length, array, device):
+    """Funcs that each add up three neighbours in the one before, and the values of the last."""
+    image = Param(dtypes.int32, 2, "image").set(Tensor(array, device))
+    funcs = [Func(f"f{i}") for i in range(length)]
+    read, expected = image.clamped, np.pad(array, length, "edge")
+    for func in funcs:
+        func[y, x] = read(y - 1, x - 1) + read(y, x + 1) * 3 + read(y + 1, x)
+        expected = expected[:-2, :-2] + expected[1:-1, 2:] * 3 + expected[2:, 1:-1]
+        read = lambda *at, func=func: func[at]  # noqa: E731
+    return funcs, expected
+
+
+def test_fused_tiles_are_one_parallel_loop(device):
+    (rows, out), expected = chain(2, numbers(37, 53), device)
+    out.tile(x, y, xi, yi, 16, 8).fuse(x, y, t).parallel(t).vectorize(xi, 8)
+    rows.compute_at(out, t)
+    assert_array_equal(out.realize(expected.shape).numpy(), expected)
+    assert out.loop_nest("CLANG").startswith(
+        "compute f1:\n  parallel t:\n    compute f0 in local[180]"
+    )
+
+
+def test_what_cannot_be_fused():
+    k, total = Var("k", 4), Func("total")
+    total[y, x] = (x + y + k).sum(k)
+    for loops, reason in [
+        ((x, x, t), "named twice"),
+        ((x, xi, t), "no such loop"),
+        ((x, y, k), "a name that no other loop has"),
+        ((k, x, t), "part of a reduction"),
+    ]:
+        with pytest.raises(KernelOptError, match=f"fuse to '.*' of the Func 'total'.*{reason}"):
+            total.fuse(*loops)
+    with pytest.raises(KernelOptError, match="'y' of the Func 'total': it has had parallel"):
+        total.parallel(y).fuse(x, y, t)
+
+
+@pytest.mark.parametrize("length", [2, 5])
+def test_windows_slide_in_folded_memory(length, device):
+    (*producers, out), expected = chain(length, numbers(45, 40), device)
+    out.bound(x, 0, 40).split(y, y, yi, 16).parallel(y).vectorize(x, 8)
+    for func in producers:
+        func.store_at(out, y).compute_at(out, yi)
+    assert_array_equal(out.realize(expected.shape).numpy(), expected)
+    assert f"compute f{length - 2} in local[{4 * 42}]" in out.loop_nest("CLANG")
+    for gpu in ("CUDA", "PTX", "CL"):
+        assert out.compile(gpu).src
+
+
+@pytest.mark.parametrize(
+    "row", [lambda y: 20 - y, lambda y: y // 3, lambda y: y * 3, lambda y: y % 7]
+)
+def test_a_window_can_move_back_stay_or_jump(row, device):
+    square, out = Func("square"), Func("out")
+    square[y, x] = y * y + x
+    out[y, x] = square[row(y), x] - square[row(y) + 1, x + 1] * 2
+    square.store_root().compute_at(out, y)
+    rows, columns = np.indices((20, 9))
+    expected = row(rows) ** 2 + columns - ((row(rows) + 1) ** 2 + columns + 1) * 2
+    assert_array_equal(out.realize((20, 9), device).numpy(), expected)
+
+
+def test_storage_that_would_race_or_be_read_too_early_is_refused():
+    (first, second, out), _ = chain(3, numbers(9, 9), "INTERP")
+    out.split(y, y, yi, 4).parallel(yi)
+    second.compute_at(out, yi)
+    first.compute_at(second, y)
+    for directive, message in [
+        (first.store_root, "'f0' at the root: the iterations of 'yi' of 'f2'.* would race"),
+        (lambda: first.store_at(out, y), "'f0' at 'y' of the Func 'f2':.*'yi'.* would race"),
+        (
+            lambda: first.store_at(second, x),
+            "'f0' at 'x' of the Func 'f1':.* before it is computed",
+        ),
+        (lambda: first.store_at(out, xi), "'f0' at 'xi' of the Func 'f2': it has no such loop"),
+        (lambda: first.compute_root().store_at(out, y), "not computed inside that loop"),
+        (lambda: first.compute_inline().store_root(), "'f0' at the root: it is inlined"),
+    ]:
+        directive()
+        with pytest.raises(KernelOptError, match=message):
+            out.realize((9, 9))
+
+
+def test_compute_inline_undoes_a_placement(device):
+    (first, second, out), expected = chain(3, numbers(9, 9), device)
+    second.compute_root().compute_inline()
+    assert len(out.vectorize(x, 4).compile_stages()) == 1
+    assert_array_equal(out.realize((9, 9)).numpy(), expected)
+    first.compute_at(second, y)
+    with pytest.raises(KernelOptError, match="'f0' at 'y' of the Func 'f1': that Func is inlined"):
+        out.realize((9, 9))
