@@ -5,11 +5,14 @@ Halide has its axes in the other order, and functions where uopc has methods.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import halide as hl
 import numpy as np
+
+warnings.filterwarnings("ignore", ".* will be interpreted as a float32")  # as it is in uopc
 
 Var = hl.Var
 

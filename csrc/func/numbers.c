@@ -72,7 +72,7 @@ UOp *unary_operator_of(Op op, UOp *operand) {
 // Whether the limit is an integer past all of the node's type, on the side where it has no effect.
 static bool never_binds(UOp *node, Arg limit, int side) {
   return operands_promote(arg_uop(node), limit) && dtype_is_int(node->dtype) &&
-         limit.kind != ARG_FLOAT && arg_exact(limit) * side > 0;
+         limit.kind != ARG_FLOAT && limit.kind != ARG_UOP && arg_exact(limit) * side > 0;
 }
 
 UOp *maximum_of(UOp *node, Arg limit) {

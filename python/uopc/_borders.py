@@ -6,6 +6,7 @@ its clamps (csrc/codegen/nest/interior.c), the rest of the border folds away wit
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -51,7 +52,9 @@ def _axes(source: Source, bounds: Bounds | None) -> list[_Axis]:
     axes = []
     for number, bound in enumerate(bounds):
         var = make_var(f"_{number}", None)
-        start, extent = map(var.ufix, bound or (0, 1))
+        start, extent = (
+            n if isinstance(n, UOp) else var.ufix(operator.index(n)) for n in bound or (0, 1)
+        )
         if (start.dtype, extent.dtype) != (dtypes.int32,) * 2:
             raise TypeError(f"the bounds of axis {number} must be integers or int32 expressions")
         if extent.vmax < 1:

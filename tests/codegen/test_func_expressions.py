@@ -82,7 +82,8 @@ def test_bad_borders():
         (TypeError, "needs bounds", define(x, x), None),
         (ValueError, "2 bounds do not suit", define(x, x), [None, None]),
         (ValueError, "is empty", Tensor.zeros(0), None),
-        (TypeError, "must be integers", define(x, x), [(0, 2.5)]),
+        (TypeError, "as an integer", define(x, x), [(0, 2.5)]),
+        (TypeError, "must be integers", define(x, x), [(0, x.float())]),
     ):
         with pytest.raises(error, match=message):
             mirror_image(source, bounds)
@@ -121,6 +122,7 @@ def test_unlike_expressions_promote_as_tensors_do(pair):
         *(operator.add, operator.sub, operator.mul, operator.truediv),
         *(operator.lt, operator.le, operator.ge, operator.eq),
         lambda p, q: p.minimum(q),
+        lambda p, q: p.maximum(q),
         lambda p, q: (p < 5).where(p, q),
     ):
         assert_same(expression, a, b[::-1].copy())

@@ -20,7 +20,7 @@ def pipeline(image: Param, by_hand: bool) -> Func:
         rows[y, x] = mean(lambda d: fine[y * 2 + d, x])
         coarse[y, x] = mean(lambda d: rows[y, x * 2 + d])
         if by_hand:
-            coarse.split(y, y, yi, 8).parallel(y).vectorize(x, LANES)
+            coarse.compute_root().split(y, y, yi, 8).parallel(y).vectorize(x, LANES)
             rows.compute_at(coarse, yi).vectorize(x, LANES)
         return coarse
 
@@ -56,7 +56,7 @@ def pipeline(image: Param, by_hand: bool) -> Func:
     if by_hand:
         for stage, *wides in stages:
             consumer = sharp if stage is rebuilt else stage
-            consumer.split(y, y, yi, 16).parallel(y).vectorize(x, LANES)
+            consumer.compute_root().split(y, y, yi, 16).parallel(y).vectorize(x, LANES)
             for wide in wides:
                 wide.compute_at(consumer, y).vectorize(x, LANES)
         sharp.reorder(x, c, yi, y)
