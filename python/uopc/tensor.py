@@ -19,6 +19,7 @@ from uopc._tensor.decompositions import Decompositions
 from uopc._tensor.elementwise import Elementwise
 from uopc._tensor.exchange import Exchange, is_pytorch_tensor
 from uopc._tensor.files import Files, is_file_name, storage_type
+from uopc._tensor.fixed_point import FixedPoint
 from uopc._tensor.formulas import Formulas
 from uopc._tensor.fourier import Fourier
 from uopc._tensor.functions import Functions
@@ -137,6 +138,7 @@ class Tensor(
     Files,
     Formulas,
     Fourier,
+    FixedPoint,
     Functions,
     Indexing,
     Joining,

@@ -259,3 +259,34 @@ def test_a_division_stays_in_the_range_whose_bounds_make_it_safe(check):
     for first in (3, 5):
         values = {start: first, end: 4, outer.src[1]: 2}
         assert check(Case(linearize_uop(store.sink()), {0: np.zeros(2, "i4")}, values))
+
+
+@pytest.mark.parametrize("narrow", ["uint8", "int8", "uint16", "int16"])
+def test_widened_arithmetic_that_is_cast_back(check, narrow):
+    """Some of these have a narrow instruction, and the others nearly do."""
+    dtype, random = getattr(dtypes, narrow), np.random.default_rng(0)
+    low, high = dtypes.min(dtype), dtypes.max(dtype)
+    rows = [*itertools.product((low, 0, 1, high), repeat=2)]
+    rows += map(tuple, random.integers(low, high, (50, 2)).tolist())
+    wholes = (
+        lambda a, b: a.alu(Ops.SUB, b),
+        lambda a, b: a + b,
+        lambda a, b: a + b + 1 >> 1,
+        lambda a, b: a + b + 2 >> 1,
+        lambda a, b: a + 100,
+        lambda a, b: a - 100,
+        lambda a, b: a * b,
+        lambda a, b: a * b >> 16,
+        lambda a, b: a * 171 >> 9,
+        lambda a, b: a * -77 >> 18,
+    )
+    limits = None, (low, high), (low + 1, high), (0, 255), (-128, 127)
+    targets = dtype, dtypes.uint8, dtypes.int8
+
+    def expression(whole, wide, ends, to, a, b):
+        value = whole(*(x.cast(wide.vec(x.dtype.count)) for x in (a, b)))
+        return (value.clamp(*ends) if ends else value).cast(to.vec(a.dtype.count))
+
+    for choice in itertools.product(wholes, (dtypes.int16, dtypes.int32), limits, targets):
+        lanes = int(random.choice([2, 3, 8, 16, 24, 32, 33, 64]))
+        check(elementwise_case(dtype, lanes, rows, functools.partial(expression, *choice)))

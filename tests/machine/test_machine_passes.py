@@ -1,11 +1,13 @@
 """From a linear program to x86-64, a pass at a time. Nothing here runs the code."""
 
+import re
 import textwrap
 
+import pytest
 from handbuilt import linear, loop, parameter
 from printed import kernel, stored, text
 
-from uopc import _core
+from uopc import Tensor, _core
 
 
 def assembly(uops, isa="avx2"):
@@ -135,3 +137,27 @@ def test_what_does_not_fit_in_sixteen_registers_is_spilled_to_the_frame():
         181:  vmovups xmm0, xmmword ptr [rbp]
         18b:  vmovups xmm0, xmmword ptr [rbp+0x10]
     """)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expression", "arithmetic"),
+    [
+        ("uint8", lambda a, b: a.saturating_add(b), "vpaddusb"),
+        ("uint8", lambda a, b: a.saturating_sub(9), "vpsubusb"),
+        ("uint8", lambda a, b: (a.int() + b).minimum(255).cast("uint8"), "vpaddusb"),
+        ("uint16", lambda a, b: a.saturating_sub(b), "vpsubusw"),
+        ("int8", lambda a, b: a.saturating_sub(b), "vpsubsb"),
+        ("int16", lambda a, b: a.saturating_add(b), "vpaddsw"),
+        ("uint8", lambda a, b: a.rounding_halving_add(b), "vpavgb"),
+        ("uint16", lambda a, b: a.mul_shift_right(b, 16), "vpmulhuw"),
+        ("int16", lambda a, b: a.mul_shift_right(b, 16), "vpmulhw"),
+        ("uint16", lambda a, b: a // 3, "vpmulhuw vpsrlw"),
+        ("uint16", lambda a, b: a // 7, "vpmulhuw vpsubw vpsrlw vpaddw vpsrlw"),
+        ("int16", lambda a, b: a.saturating_cast("uint8"), "vpackuswb"),
+        ("int32", lambda a, b: a.saturating_cast("int16"), "vpackssdw"),
+    ],
+)
+def test_widened_arithmetic_is_done_in_narrow_lanes(dtype, expression, arithmetic):
+    a, b = (Tensor.empty(16, dtype=dtype) for _ in range(2))
+    listing = compiled(expression(a, b), ("VECTOR", 0, 16))
+    assert re.findall(r"\bvp(?!erm|broadcast)\w+", listing) == arithmetic.split()

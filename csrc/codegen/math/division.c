@@ -7,8 +7,12 @@ typedef unsigned __int128 Huge;
 
 static UOp *shifted(UOp *x, int count) { return count ? uop_by(OP_SHR, x, count) : x; }
 
-// The upper half of a 128-bit product, from 32-bit pieces.
+// The upper half of a product of 32 bits, or of 128 from 32-bit pieces.
 static UOp *high_product(UOp *x, uint64_t factor) {
+  if (dtype_bytes(x->dtype) == 2)
+    return uop_cast(
+        shifted(uop_by(OP_MUL, uop_cast(x, dtype_like(x->dtype, DT_UINT32)), factor), 16),
+        x->dtype);
   UOp *low = uop_by(OP_AND, x, UINT32_MAX), *high = shifted(x, 32);
   UOp *middle = uop_add(uop_by(OP_MUL, high, factor & UINT32_MAX),
                         shifted(uop_by(OP_MUL, low, factor & UINT32_MAX), 32));
@@ -22,19 +26,23 @@ static UOp *natural_quotient(UOp *x, Wide most, Wide divisor) {
   int width = ceil_log2(divisor);
   if (is_power_of_two(divisor)) return shifted(x, width);
   if (most < divisor) return int_like(x, 0);
+  // Narrow lanes have an instruction for the upper half of a product of 16 bits.
+  bool is_narrow = dtype_bytes(x->dtype) <= 2;
   for (int shift = width; shift < 64; shift++) {
     Huge factor = (Huge)ceil_div((Wide)1 << shift, divisor), product = factor * (Huge)most;
+    if (is_narrow && factor > UINT16_MAX) break;
     if ((factor * (Huge)divisor - ((Huge)1 << shift)) * (Huge)most >> shift || product > UINT64_MAX)
       continue;
-    DType wide = product <= (Huge)dtype_max(x->dtype)
-                     ? x->dtype
-                     : dtype_integer(x->dtype, product <= UINT32_MAX ? 4 : 8, false);
+    int bytes = product <= UINT16_MAX ? 2 : product <= UINT32_MAX ? 4 : 8;
+    DType wide =
+        product <= (Huge)dtype_max(x->dtype) ? x->dtype : dtype_integer(x->dtype, bytes, false);
     return uop_cast(shifted(uop_by(OP_MUL, uop_cast(x, wide), (Wide)factor), shift), x->dtype);
   }
-  // The factor has 65 bits. Its top bit adds the dividend itself, by halves so as not to overflow.
-  UOp *wide = uop_cast(x, dtype_like(x->dtype, DT_UINT64));
-  UOp *rest = high_product(
-      wide, (uint64_t)(((((Huge)1 << width) - (Huge)divisor) << 64) / (Huge)divisor + 1));
+  // The factor has 17 or 65 bits. The top one adds the dividend, by halves so as not to overflow.
+  UOp *wide = uop_cast(x, dtype_like(x->dtype, is_narrow ? DT_UINT16 : DT_UINT64));
+  Huge excess = ((Huge)1 << width) - (Huge)divisor;
+  UOp *rest =
+      high_product(wide, (uint64_t)((excess << dtype_bits(wide->dtype)) / (Huge)divisor + 1));
   return uop_cast(shifted(uop_add(shifted(uop_binary(OP_SUB, wide, rest), 1), rest), width - 1),
                   x->dtype);
 }

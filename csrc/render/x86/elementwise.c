@@ -96,7 +96,10 @@ Value *select_elementwise(Selector *s, const UOp *node) {
   for (uint32_t i = 0; i < 3; i++) x[i] = value_of(s, node->src[MIN(i, node->source_count - 1)]);
   if (runs_in_general_registers(node, x))
     return general_value(node->dtype, select_scalar(s, node, x));
-  if (node->op == OP_CAST) return converted(s, x[0], dtype_scalar(node->dtype));
+  if (node->op == OP_CAST) {
+    Value *narrow = select_narrowing(s, node);
+    return narrow ? narrow : converted(s, x[0], dtype_scalar(node->dtype));
+  }
   DType t = node->src[node->op == OP_WHERE]->dtype;
   bool divides = node->op == OP_IDIV || node->op == OP_MOD;
   const UOp *less = less_of_at_most(s, node);

@@ -203,6 +203,9 @@ Reg rounded(Selector *s, DType t, Reg a, int mode);
 // Of a WHERE that chooses between the two floats that it compared; otherwise 0.
 Reg select_extreme(Selector *s, const UOp *node, DType t, int first);
 
+// narrow.c: a CAST of integers whose operand can be computed in the narrow lanes; otherwise NULL.
+Value *select_narrowing(Selector *s, const UOp *cast);
+
 // dot.c: one piece of an SDOT or USDOT.
 Reg select_dot(Selector *s, const UOp *node, DType t, Value *const *x, int first);
 

@@ -18,6 +18,7 @@ from uopc._core import (
 )
 from uopc._tensor.activations import Activations
 from uopc._tensor.elementwise import Elementwise
+from uopc._tensor.fixed_point import FixedPoint
 from uopc._tensor.functions import Functions
 from uopc.tensor import Tensor
 
@@ -25,7 +26,7 @@ FUNCTIONS = [
     *"float half bfloat16 double short int long bool".split(),
     *(
         name
-        for topic in (Activations, Elementwise, Functions)
+        for topic in (Activations, Elementwise, FixedPoint, Functions)
         for name in vars(topic)
         if name[0] != "_"
     ),
