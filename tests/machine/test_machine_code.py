@@ -290,3 +290,24 @@ def test_widened_arithmetic_that_is_cast_back(check, narrow):
     for choice in itertools.product(wholes, (dtypes.int16, dtypes.int32), limits, targets):
         lanes = int(random.choice([2, 3, 8, 16, 24, 32, 33, 64]))
         check(elementwise_case(dtype, lanes, rows, functools.partial(expression, *choice)))
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16, 32])
+def test_loads_of_clamped_and_halved_ramps(check, lanes):
+    """Each reaches both ends of its input. The last two leave gaps or go backwards."""
+    trip, ints = loop(4), dtypes.int.vec(lanes)
+    ramp = (trip * lanes - 5).broadcast(lanes) + UOp.const(ints, tuple(range(lanes)))
+    for offsets in (
+        ramp.clamp(0, 9),
+        (ramp >> 1) + 3,
+        (ramp >> 2).clamp(0, 2),
+        (ramp + ramp).clamp(0, 20),
+        (-ramp + 6).clamp(0, 11),
+    ):
+        load = parameter(0, dtypes.int).index(offsets).load(dtype=ints)
+        store = parameter(1, dtypes.int).index(trip * lanes).store(load)
+        arrays = np.arange(offsets.vmax + 1, dtype=np.int32) * 7, np.zeros(4 * lanes, np.int32)
+        case = Case(linear(store, renderer=Device["CPU"].renderer), dict(enumerate(arrays)))
+        assert check(case) == check(case, guards_end=False)
+        if lanes > 4 and offsets.vmax == 9:
+            assert "vpermd" in check.listing(case)

@@ -134,6 +134,49 @@ Address displaced(Selector *s, Address address, int64_t bytes) {
   return address;
 }
 
+typedef enum { FALLING = -1, LEVEL, RISING, IRREGULAR } Trend; // by at most 1 from lane to lane
+
+static Trend constant_trend(const Value *v) {
+  bool rises = true, falls = true;
+  for (int lane = 1; lane < dtype_lanes(v->type); lane++) {
+    Wide step = (Wide)(int64_t)lane_number(v, lane) - (int64_t)lane_number(v, lane - 1);
+    rises &= step == 0 || step == 1;
+    falls &= step == 0 || step == -1;
+  }
+  return rises && falls ? LEVEL : rises ? RISING : falls ? FALLING : IRREGULAR;
+}
+
+static Trend reversed(Trend trend) { return trend == IRREGULAR ? trend : (Trend)-trend; }
+
+// Each call takes one of `steps`, which so bounds the depth.
+static Trend trend_of(const Selector *s, const UOp *node, int *steps) {
+  const Value *v = value_of(s, node);
+  if (v->repeated) return LEVEL;
+  if (!dtype_is_signed(node->dtype) || --*steps < 0) return IRREGULAR;
+  if (v->bits) return constant_trend(v);
+  if (!op_is_elementwise(node->op) || !is_transparent(s, node)) return IRREGULAR;
+  Trend first = trend_of(s, node->src[0], steps);
+  if (first == IRREGULAR) return first;
+  Trend second = node->source_count == 2 ? trend_of(s, node->src[1], steps) : LEVEL;
+  if (node->op == OP_SUB) second = reversed(second);
+  Trend either = first == LEVEL ? second : second == LEVEL ? first : IRREGULAR;
+  switch (node->op) {
+  case OP_MAX: return either;
+  case OP_CAST:
+  case OP_ADD:
+  case OP_SUB: return bounds_prove_no_wrap(node) ? either : IRREGULAR;
+  case OP_NEG: return bounds_prove_no_wrap(node) ? reversed(first) : IRREGULAR;
+  case OP_SHR: return second == LEVEL ? first : IRREGULAR;
+  case OP_XOR:
+    return uop_min(node->src[1]) == -1 && uop_max(node->src[1]) == -1 ? reversed(first) : IRREGULAR;
+  default: return IRREGULAR;
+  }
+}
+
+bool leaves_no_gaps(const Selector *s, const UOp *offsets) {
+  return trend_of(s, offsets, &(int){2 * MAX_SPLITS}) == RISING;
+}
+
 Place place_of(Selector *s, const UOp *index) {
   Value *offset = value_of(s, index->src[1]);
   Reg pointer = value_of(s, index->src[0])->general;

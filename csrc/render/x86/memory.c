@@ -254,6 +254,24 @@ static Value *load_near_lanes(Selector *s, const Access *access) {
   return v;
 }
 
+// Lanes of 4 bytes, picked from the elements between the first one's and the last one's.
+static Value *load_without_gaps(Selector *s, const Access *access) {
+  static const int32_t ramp[MAX_WINDOW_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                 8, 9, 10, 11, 12, 13, 14, 15};
+  Value *v = parted_value(access->type, 4, s->register_bytes);
+  DType t = dtype_vector(DT_INT32, v->part_lanes);
+  Reg places = machine_constant(&s->machine, BANK_VECTOR, ramp, width_of(t));
+  for (int i = 0, first = 0; i < part_count(v); i++, first += v->part_lanes) {
+    Reg offsets = piece_of(s, access->place.offsets, first, v->part_lanes);
+    Reg picks = binary(s, X_PSUBD, t, offsets, unary(s, X_REPEATD, t, offsets));
+    Reg last = binary(s, X_PERMD, t, splat(s, t, v->part_lanes - 1), picks);
+    Reg used = compare_less(s, t, binary(s, X_PADDD, t, places, splat(s, t, UINT32_MAX)), last);
+    v->parts[i] =
+        binary(s, X_PERMD, t, picks, load_masked(s, lane_address(s, access, first), t, used));
+  }
+  return v;
+}
+
 static void store_lanes(Selector *s, const Access *access, const Value *v) {
   int lanes = MIN(16 / dtype_bytes(v->type), 1 << ceil_log2(dtype_lanes(v->type)));
   for (int lane = 0; lane < dtype_lanes(v->type); lane++) {
@@ -314,6 +332,10 @@ static Value *load_stored(Selector *s, const Access *access, const UOp *index) {
                                                     : load_spans(s, access);
   Value *near = access->place.distance ? load_near_lanes(s, access) : NULL;
   if (near) return near;
+  if (access->place.offsets && !access->gate && dtype_bytes(t) == 4 && dtype_lanes(t) >= 8 &&
+      is_power_of_two(dtype_lanes(t)) && dtype_bytes(offset->dtype) == 4 &&
+      leaves_no_gaps(s, offset))
+    return load_without_gaps(s, access);
   // AVX2's gather is slower than separate loads on AMD's processors, so it only saves branches.
   bool gathers = has_live_gate(access) || (s->has_avx512 && !access->place.distance);
   if (dtype_bytes(t) < 4 || !gathers) return load_lanes(s, access);

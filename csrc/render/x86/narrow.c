@@ -179,8 +179,17 @@ static Reg high_half(Selector *s, const UOp *product, int count, DType t, int fi
   return 0;
 }
 
+static const UOp *without_idle_limits(const Selector *s, const UOp *node) {
+  Sum sum = sum_of(node);
+  for (int step = 0; step < MAX_STEPS && open_sum(s, &sum) && sum.count == 1; step++)
+    if (sum.signs[0] > 0 && !sum.constant && sum.limits.low <= uop_min(sum.terms[0]) &&
+        sum.limits.high >= uop_max(sum.terms[0]))
+      node = sum.terms[0];
+  return without_casts(s, node);
+}
+
 static Reg narrow_piece(Selector *s, const UOp *node, DType t, int first) {
-  node = without_casts(s, node);
+  node = without_idle_limits(s, node);
   if (!is_by_constant(s, node, OP_SHR)) return saturating(s, node, t, first);
   Wide count = uop_min(node->src[1]);
   if (count < 1 || count >= dtype_bits(node->dtype)) return 0;

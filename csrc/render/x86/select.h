@@ -238,6 +238,8 @@ typedef struct {
 } Place;
 
 Place place_of(Selector *s, const UOp *index);
+// Whether each lane of a vector is the one before or one more, as clamps and shifts leave a ramp.
+bool leaves_no_gaps(const Selector *s, const UOp *offsets);
 Address displaced(Selector *s, Address address, int64_t bytes);
 
 // memory.c
