@@ -113,7 +113,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "func/calls.h"
 #include "func/loops.h"
 #include "func/numbers.h"
-#include "func/source.h"
+#include "func/update.h"
 #include "tensor/graph/call.h"
 
 // Functions on the host as steps of a plan

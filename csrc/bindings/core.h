@@ -168,6 +168,9 @@ bool read_uop_operand(const UOp *like, PyObject *value, Arg *operand);
 // The node itself, or a plain number as a constant of `like`'s dtype. NULL for anything else.
 UOp *uop_like(const UOp *like, PyObject *value);
 
+// func.c: those of an RDom, or none for anything else.
+UOpList coordinates_in(PyObject *given);
+
 // The Matcher of a PatternMatcher.
 Matcher *matcher_of(PyObject *pattern_matcher);
 

@@ -21,9 +21,25 @@ static Source *self_of(const Call *call) { return source_of(call->self); }
 static bool is_same_object(void *a, void *b) { return a == b; }
 static void keep_object(void *value) { Py_INCREF((PyObject *)value); }
 
-static Arg handle_of(const Call *call) {
-  return arg_foreign(call->self, (uint64_t)PyBaseObject_Type.tp_hash(call->self), is_same_object,
+static Arg handle_for(PyObject *source) {
+  return arg_foreign(source, (uint64_t)PyBaseObject_Type.tp_hash(source), is_same_object,
                      keep_object);
+}
+static Arg handle_of(const Call *call) { return handle_for(call->self); }
+
+UOpList coordinates_in(PyObject *given) {
+  const Source *source = source_of(given);
+  UOpList coordinates = {0};
+  for (int axis = 0; source && source->domain && axis < source->rank; axis++)
+    LIST_PUSH(coordinates, read_size(handle_for(given), axis));
+  return coordinates;
+}
+
+// A domain with one axis stands for its coordinate. NULL for anything else that is not a node.
+static UOp *expression_in(PyObject *given) {
+  if (is_uop(given)) return wrapped(given);
+  UOpList coordinates = coordinates_in(given);
+  return coordinates.count == 1 ? coordinates.items[0] : NULL;
 }
 
 CONSTRUCTOR(source_create) {
@@ -104,9 +120,39 @@ METHOD(define) {
   Py_RETURN_NONE;
 }
 
+METHOD(update) {
+  PyObject *a[2];
+  unpack(call, "_update(blank, pairs)", a);
+  if (!source_of(a[0]) || source_of(a[0])->serial) wrong_type("a Func with no definition", a[0]);
+  refuse_to_unbind();
+  source_update(self_of(call), handle_for(a[0]), uops_of(a[1]));
+  Py_RETURN_NONE;
+}
+
+METHOD(step) {
+  PyObject *number;
+  unpack(call, "_step(number)", &number);
+  const Source *step = source_step(self_of(call), integer_of(number));
+  return Py_NewRef(step ? (PyObject *)object_of(step) : Py_None);
+}
+
+METHOD(set_domain) {
+  PyObject *a[2];
+  unpack(call, "_set_domain(vars, starts)", a);
+  domain_define(self_of(call), uops_of(a[0]), uops_of(a[1]));
+  Py_RETURN_NONE;
+}
+
+METHOD(restrict_domain) {
+  PyObject *condition;
+  unpack(call, "_restrict(condition)", &condition);
+  domain_restrict(self_of(call), uop_of(condition));
+  Py_RETURN_NONE;
+}
+
 // A plain integer is an int32.
 static UOp *index_of(PyObject *given) {
-  if (is_uop(given)) return wrapped(given);
+  if (expression_in(given)) return expression_in(given);
   if (!PyIndex_Check(given) || PyBool_Check(given) || is_tensor(given))
     wrong_type("an integer or an expression of Vars", given);
   int64_t value = integer_of(given);
@@ -273,7 +319,8 @@ static const Source *complete_self(const Call *call) {
   return self_of(call)->serial ? self_of(call) : defined_self(call);
 }
 GETTER(get_dtype) { return wrap_dtype(complete_self(call)->dtype); }
-GETTER(get_serial) { return PyLong_FromLongLong(complete_self(call)->serial); }
+GETTER(get_serial) { return PyLong_FromLongLong(source_definition(complete_self(call))->serial); }
+GETTER(get_is_defined) { return PyBool_FromLong(self_of(call)->serial != 0); }
 GETTER(get_ndim) { return PyLong_FromLong(complete_self(call)->rank); }
 
 PyTypeObject SourceType = {
@@ -287,6 +334,7 @@ PyTypeObject SourceType = {
     .tp_getset = (PyGetSetDef[]){PROPERTY("name", get_name, "The name that messages use."),
                                  PROPERTY("dtype", get_dtype, "The type of the elements."),
                                  PROPERTY("ndim", get_ndim, "The number of axes."),
+                                 PROPERTY("_is_defined", get_is_defined, NULL),
                                  PROPERTY("_serial", get_serial, NULL),
                                  {0}},
     .tp_methods =
@@ -294,6 +342,10 @@ PyTypeObject SourceType = {
             ENTRY("_set_name", set_name, NULL),
             ENTRY("_declare", declare, NULL),
             ENTRY("_define", define, NULL),
+            ENTRY("_update", update, NULL),
+            ENTRY("_step", step, NULL),
+            ENTRY("_set_domain", set_domain, NULL),
+            ENTRY("_restrict", restrict_domain, NULL),
             ENTRY("_read", read_method, NULL),
             ENTRY("_size", size_method, NULL),
             ENTRY("_set", set_quickly,
@@ -329,8 +381,9 @@ METHOD(make_var) {
 METHOD(var_name) {
   PyObject *given;
   unpack(call, "var_name(var)", &given);
-  if (!is_uop(given) || !is_var(wrapped(given))) wrong_type("a Var", given);
-  return wrap_arg(uop_of(given)->arg);
+  UOp *var = expression_in(given);
+  if (!var || !is_var(var = domain_var(var))) wrong_type("a Var", given);
+  return wrap_arg(var->arg);
 }
 
 METHOD(is_func_expression) {

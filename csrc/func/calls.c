@@ -57,7 +57,9 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Ar
   }
   qsort(members.items, members.count, sizeof(int64_t), compare_numbers);
   UOp **sources = SCRATCH(UOp *, members.count);
-  sources[0] = zeros_like(&pipeline->members[slot], device);
+  const Source *previous = pipeline->members[slot].source->previous;
+  sources[0] = previous ? nodes[map_get_index(&pipeline->slots, previous)]
+                        : zeros_like(&pipeline->members[slot], device);
   for (size_t i = 1; i < members.count; i++) {
     UOp **node = &nodes[members.items[i]];
     if (!*node) {
@@ -71,7 +73,8 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Ar
   for (size_t i = 0; i < producers.count; i++) LIST_PUSH(members, producers.items[i]);
   return uop_new(OP_CALL, sources[0]->dtype, sources, source_count,
                  TUPLE(arg_uop(with_parameters_in_order(graph, members.items, members.count)),
-                       TUPLE(arg_bool(false)), arg_tuple(given.items, given.count), arg_int(0)));
+                       TUPLE(arg_bool(previous != NULL)), arg_tuple(given.items, given.count),
+                       arg_int(0)));
 }
 
 static const Box *as_shape(const Box *given) {
@@ -92,6 +95,9 @@ UOp *func_graph(Source *func, const Box *const *shapes, Arg device, UOp **inputs
   for (size_t slot = pipeline->count; slot-- > 0;)
     if (member_has_kernel(pipeline, slot))
       nodes[slot] = call_of(pipeline, slot, &values, device, nodes);
+    else if (pipeline->members[slot].is_idle)
+      nodes[slot] =
+          nodes[map_get_index(&pipeline->slots, pipeline->members[slot].source->previous)];
   for (size_t slot = 0; slot < pipeline->count; slot++)
     inputs[slot] = pipeline->members[slot].value ? NULL : nodes[slot];
   return nodes[0] ? nodes[0] : zeros_like(pipeline->members, device);

@@ -30,6 +30,7 @@ typedef struct {
   size_t own_slot;
   DType index_type;
   UOp *unset;
+  UOp *order; // of an update: the term of its own addresses that keeps loops in order, or NULL
   Map sites;
   FreeVars *free_vars;   // for each member, made on first use
   LIST(Arg) range_names; // by number; None for a loop of a Func that is inlined
@@ -54,7 +55,7 @@ static Site *site_at(Inliner *state, size_t slot, UOp *const *values) {
 static Site *site_of_element(Inliner *state, size_t slot, UOp *const *indices) {
   UOp *values[MAX_VARS];
   for (int i = 0; i < (int)vars_at(state, slot)->source_count; i++)
-    values[i] = i < state->pipeline->members[slot].source->rank ? indices[i] : state->unset;
+    values[i] = i < state->pipeline->members[slot].source->loop_count ? indices[i] : state->unset;
   return site_at(state, slot, values);
 }
 
@@ -95,6 +96,7 @@ static UOp *address_of(const Inliner *state, size_t slot, UOp *const *offsets) {
     offset = axis
                  ? uop_add(uop_mul(offset, member_size(state->pipeline, slot, axis)), offsets[axis])
                  : offsets[axis];
+  if (slot == state->own_slot && state->order) offset = uop_add(offset, state->order);
   if (state->pipeline->members[slot].site)
     offset = coordinates(state->index_type, offsets, (size_t)source->rank);
   return uop_index(uop_new(OP_DEFINE_GLOBAL, dtype_pointer(source->dtype, SPACE_GLOBAL), NULL, 0,
@@ -107,6 +109,8 @@ static UOp *begin_read(Inliner *state, Task *task) {
   const Pipeline *pipeline = state->pipeline;
   const UOp *read = task->node;
   size_t slot = slot_read_by(pipeline, read);
+  if (pipeline->members[slot].source == pipeline->members[state->own_slot].source->previous)
+    slot = state->own_slot;
   bool is_stored = !pipeline->members[slot].value || member_is_stored(pipeline, slot);
   UOp *indices[MAX_VARS] = {0};
   for (uint32_t axis = 0; axis < read->source_count; axis++) {
@@ -206,26 +210,43 @@ static UOp *evaluate(Inliner *state, UOp *root, Site *site) {
   return map_get(&site->values, root);
 }
 
+static UOp *stores_of_update(Inliner *state, UOp *pairs, Site *site) {
+  const UOp *values = evaluate(state, pairs, site);
+  UOpList stores = {0};
+  for (uint32_t i = 0; i < values->source_count; i += 2)
+    LIST_PUSH(stores, UOP(OP_STORE, DT_VOID, values->src[i]->src[0], values->src[i + 1]));
+  return uop_sink(stores.items, stores.count);
+}
+
 static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg *details) {
   const Member *member = &pipeline->members[slot];
   const Source *func = member->source;
   Inliner state = {pipeline, slot, pipeline->is_large ? DT_INT64 : DT_INT32, uop_sink(NULL, 0),
                    .free_vars = SCRATCH(FreeVars, pipeline->count)};
   UOp *loops[MAX_VARS + 1] = {0}, *indices[MAX_VARS] = {0};
-  for (int axis = 0; axis < func->rank; axis++) {
-    loops[1 + axis] =
-        new_loop(&state, slot, func->vars->src[axis], member_size(pipeline, slot, axis));
-    indices[axis] =
-        tidy(uop_cast(uop_add(loops[1 + axis], member_start(pipeline, slot, axis)), DT_INT32));
+  for (int loop = 0; loop < func->loop_count; loop++) {
+    const UOp *var = func->vars->src[loop];
+    int axis = axis_of_loop(func, loop);
+    UOp *range = loops[1 + loop] =
+        new_loop(&state, slot, var,
+                 axis < 0 ? reduced_length(&state, var) : member_size(pipeline, slot, axis));
+    indices[loop] = tidy(
+        uop_cast(axis < 0 ? range : uop_add(range, member_start(pipeline, slot, axis)), DT_INT32));
+    if (!schedule_root(pipeline->members[slot].schedule, var->arg)->is_ordered) continue;
+    UOp *term = uop_unary(OP_ORDERED, range);
+    state.order = state.order ? uop_add(state.order, term) : term;
   }
-  UOp *value =
-      evaluate(&state, pipeline->members[slot].value, site_of_element(&state, slot, indices));
-  loops[0] = uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, address_of(&state, slot, loops + 1), value)));
-  *details = TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->rank),
+  Site *site = site_of_element(&state, slot, indices);
+  UOp *value = pipeline->members[slot].value;
+  loops[0] = func->previous
+                 ? stores_of_update(&state, value, site)
+                 : uop_sink(SOURCES(UOP(OP_STORE, DT_VOID, address_of(&state, slot, loops + 1),
+                                        evaluate(&state, value, site))));
+  *details = TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->loop_count),
                    directives_with_consumer(member->directives, member->schedule->computed.func,
                                             (int64_t)consumer),
                    arg_tuple(state.range_names.items, state.range_names.count));
-  return tidy(uop_new(OP_END, DT_VOID, loops, func->rank + 1, NO_ARG));
+  return tidy(uop_new(OP_END, DT_VOID, loops, func->loop_count + 1, NO_ARG));
 }
 
 UOp *kernel_graph_of(const Pipeline *pipeline, size_t slot) {

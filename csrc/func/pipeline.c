@@ -9,7 +9,33 @@ enum { MOST_PRODUCERS = 64 };
 enum { LEAST_BOUND = 64, UNSIZED_BITS = 22 };
 
 LoopSchedule *schedule_for(const Source *func, const Box *directives) {
-  return schedule_of(arg_box(func->name), source_var_names(func), func->rank, directives);
+  return schedule_of(arg_box(func->name), source_var_names(func), func->loop_count, directives);
+}
+
+int axis_of_loop(const Source *step, int loop) {
+  if (!step->previous) return loop < step->rank ? loop : -1;
+  for (int axis = 0; loop < step->pure_count && axis < step->rank; axis++)
+    if (step->value->src[0]->src[axis] == step->vars->src[loop]) return axis;
+  return -1;
+}
+
+static void join_steps(Pipeline *pipeline) {
+  for (size_t slot = 0; slot < pipeline->count; slot++) {
+    const Member *member = &pipeline->members[slot];
+    if (!member->source->previous) continue;
+    Member *previous =
+        &pipeline->members[map_get_index(&pipeline->slots, member->source->previous)];
+    previous->last_step = member->last_step;
+    previous->region = member->region;
+    if (previous->schedule->is_inlined && previous->last_step)
+      fail(ERROR_KERNEL_OPT, "cannot inline %s: it has updates", source_title(previous->source));
+    if (previous->schedule->is_inside && previous->last_step)
+      refuse_site(previous->schedule, "a Func that has updates needs kernels of its own");
+  }
+  for (Member *member = pipeline->members + pipeline->count; member-- > pipeline->members;)
+    if (member->source->previous)
+      member->first_step =
+          pipeline->members[map_get_index(&pipeline->slots, member->source->previous)].first_step;
 }
 
 static void find_site(Pipeline *pipeline, size_t slot, size_t *producer_counts) {
@@ -94,12 +120,16 @@ Pipeline *pipeline_new(Source *output) {
                  SCRATCH(Interval, source->rank),
                  SCRATCH(UOp *, source->rank),
                  .is_needed = true,
+                 .first_step = slot,
+                 .last_step = slot,
                  .kernel = slot};
     map_set_index(&pipeline->slots, source, slot);
   }
+  join_steps(pipeline);
   size_t *producer_counts = SCRATCH(size_t, pipeline->count);
   for (size_t slot = 1; slot < pipeline->count; slot++)
-    if (pipeline->members[slot].value && pipeline->members[slot].schedule->is_inside)
+    if (pipeline->members[slot].value && pipeline->members[slot].schedule->is_inside &&
+        pipeline->members[slot].last_step)
       find_site(pipeline, slot, producer_counts);
   for (const Member *member = pipeline->members + 1; member < pipeline->members + pipeline->count;
        member++)
@@ -128,10 +158,11 @@ static UOp *variable(const Pipeline *pipeline, const char *kind, size_t slot, in
 }
 
 UOp *member_start(const Pipeline *pipeline, size_t slot, int axis) {
+  slot = pipeline->members[slot].first_step;
   const Member *member = &pipeline->members[slot];
   const NamedLoop *root = member->schedule ? member->schedule->roots.items[axis] : NULL;
   if (root && root->is_bound) return uop_int(index_type(pipeline), root->start);
-  if (!root || !slot || var_extent(member->source->vars->src[axis]))
+  if (!root || !member->last_step || var_extent(member->source->vars->src[axis]))
     return uop_int(index_type(pipeline), 0);
   return variable(pipeline, "start", slot, axis, member->region[axis].low,
                   pipeline->is_large ? (Interval){INT32_MIN, INT32_MAX}
@@ -139,6 +170,7 @@ UOp *member_start(const Pipeline *pipeline, size_t slot, int axis) {
 }
 
 UOp *member_size(const Pipeline *pipeline, size_t slot, int axis) {
+  slot = pipeline->members[slot].first_step;
   const Member *member = &pipeline->members[slot];
   DType t = index_type(pipeline);
   if (member->schedule) {

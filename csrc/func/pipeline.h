@@ -19,6 +19,8 @@ typedef struct {
   Interval values;              // that the elements of an integer Func can have
   bool is_needed;               // some element of it is read
   bool has_producers;           // others are computed inside its loops
+  bool is_idle;                 // an update whose domain is empty
+  size_t first_step, last_step; // of its Func, which all have one region and one layout
   size_t consumer, kernel;      // the members in whose loop, and in whose kernel, it is computed
   const NamedLoop *site;        // that loop, or NULL
 } Member;
@@ -40,12 +42,15 @@ static inline size_t slot_read_by(const Pipeline *pipeline, const UOp *read) {
 static inline bool member_is_stored(const Pipeline *pipeline, size_t slot) {
   const Member *member = &pipeline->members[slot];
   return member->value && member->is_needed &&
-         (!slot || (member->directives->count && !member->schedule->is_inlined) ||
-          member->has_producers);
+         (!slot || member->first_step != member->last_step ||
+          (member->directives->count && !member->schedule->is_inlined) || member->has_producers);
 }
 static inline bool member_has_kernel(const Pipeline *pipeline, size_t slot) {
-  return member_is_stored(pipeline, slot) && !pipeline->members[slot].site;
+  return member_is_stored(pipeline, slot) && !pipeline->members[slot].site &&
+         !pipeline->members[slot].is_idle;
 }
+// The axis over which a loop of a step runs, or -1 if it runs over its Var's extent.
+int axis_of_loop(const Source *step, int loop);
 static inline int64_t interval_length(Interval span) { return (int64_t)(span.high - span.low + 1); }
 LoopSchedule *schedule_for(const Source *func, const Box *directives);
 

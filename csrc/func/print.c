@@ -110,6 +110,11 @@ static void print_func(Text *out, const ScheduledFunc *func, int depth) {
     print_func(out, &func->inside[s], depth + is_producer);
   }
   if (kernel->stages.count) return;
+  if (func->schedule->is_update) {
+    begin_line(&printer, depth, "update", arg_chars(func->details[DETAIL_NAME]));
+    text_char(out, '\n');
+    return;
+  }
   begin_line(&printer, depth, "store", arg_chars(func->details[DETAIL_NAME]));
   text_char(out, '[');
   int64_t rank = func->details[DETAIL_RANK].integer;

@@ -64,6 +64,7 @@ static bool is_within(Interval part, Interval whole) {
 
 // Returns false if the axis goes on for ever.
 static bool find_limits(Pipeline *pipeline, const Member *member, int axis, Interval *limits) {
+  member = &pipeline->members[member->first_step];
   if (!member->schedule) {
     *limits = member->region[axis];
     return true;
@@ -85,16 +86,20 @@ static void note_read(const Walk *walk, const UOp *read, const UOp *bounded) {
   for (int axis = 0; axis < target->source->rank; axis++) {
     Interval span = uop_interval(simplify(bounded->src[axis])), limits;
     find_limits(walk->pipeline, target, axis, &limits);
+    if (!target->last_step) limits = target->region[axis];
     if (!is_within(span, limits)) {
       Text index = {0};
       print_formula(&index, read->src[axis]);
-      fail(ERROR_INDEX, "%s reads %s along axis %d of %s, which has %s; the index is %.100s",
-           source_title(walk->member->source), interval_string(span), axis,
-           source_title(target->source), interval_string(limits), text_string(&index));
+      fail(ERROR_INDEX, "%s %s %s along axis %d of %s, which has %s; the index is %.100s",
+           source_title(walk->member->source),
+           walk->member->source->previous && walk->member->value->src[0] == read ? "writes"
+                                                                                 : "reads",
+           interval_string(span), axis, source_title(target->source), interval_string(limits),
+           text_string(&index));
     }
     Interval *region = &target->region[axis];
     if (target->schedule)
-      *region = target->is_needed
+      *region = target->is_needed || target->last_step == walk->member->last_step
                     ? (Interval){MIN(region->low, span.low), MAX(region->high, span.high)}
                     : span;
   }
@@ -106,10 +111,12 @@ static UOp *bounded(UOp *original, UOp *copy, void *context) {
   const Source *func = walk->member->source;
   if (original->op == OP_REDUCE) return unknown(walk, copy->dtype, all_of(copy->dtype));
   if (original->op == OP_RANGE) {
-    for (int axis = 0; axis < func->rank; axis++)
-      if (func->vars->src[axis] == original)
+    for (int loop = 0; loop < func->loop_count; loop++) {
+      int axis = func->vars->src[loop] == original ? axis_of_loop(func, loop) : -1;
+      if (axis >= 0)
         return unknown(walk, DT_INT32,
                        walk->is_within_region ? walk->member->region[axis] : all_of(DT_INT32));
+    }
     return unknown(walk, DT_INT32, span_of_var(walk->pipeline, original));
   }
   if (original->op != OP_READ) return copy;
@@ -121,7 +128,7 @@ static UOp *bounded(UOp *original, UOp *copy, void *context) {
 
 static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
   Member *member = &pipeline->members[slot];
-  const Source *source = member->source;
+  const Source *source = pipeline->members[member->first_step].source;
   if (shape && (int)shape->count != source->rank)
     fail(ERROR_VALUE, "%s has %d axes, so it cannot have the shape %s", source_title(source),
          source->rank, sizes_string(shape->items, shape->count));
@@ -149,6 +156,7 @@ static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
 
 static void note_storage(Pipeline *pipeline, const Member *member) {
   double elements = 1;
+  member = &pipeline->members[member->first_step];
   for (int axis = 0; axis < member->source->rank; axis++) {
     Interval span = member->region[axis];
     if (interval_length(span) > INT32_MAX)
@@ -166,6 +174,24 @@ static void note_storage(Pipeline *pipeline, const Member *member) {
   pipeline->is_large |= elements > SMALL_SIZE;
 }
 
+// A Func's region must hold all that its updates touch, which can depend on that region.
+static void grow_for_updates(Pipeline *pipeline, Member *last) {
+  int rank = last->source->rank;
+  Interval *before = SCRATCH(Interval, rank);
+  for (int round = 0;; round++) {
+    memcpy(before, last->region, (size_t)rank * sizeof(Interval));
+    for (Member *step = last; step->source->previous;) {
+      if (!step->is_idle) graph_map(step->value, bounded, &(Walk){pipeline, step, true, 0});
+      step = &pipeline->members[map_get_index(&pipeline->slots, step->source->previous)];
+      step->is_needed = true;
+    }
+    if (!memcmp(before, last->region, (size_t)rank * sizeof(Interval))) return;
+    if (round > rank)
+      fail(ERROR_INDEX, "the updates of %s touch more of it the more is computed: bound() its axes",
+           source_title(last->source));
+  }
+}
+
 void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
   pipeline->is_sized = true;
   for (size_t slot = pipeline->count; slot-- > 0;) {
@@ -174,9 +200,12 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
     member->values = all_of(member->source->dtype);
     if (!member->value || !slot) set_shape(pipeline, slot, shapes[slot]);
     if (!member->value) continue;
-    if ((int)member->source->vars->source_count > member->source->rank)
+    if ((int)member->source->vars->source_count > member->source->loop_count)
       member->value = graph_map(member->value, without_empty_reductions, pipeline);
-    if (slot && dtype_is_exact(member->source->dtype))
+    const Source *source = member->source;
+    for (int loop = source->pure_count; source->previous && loop < source->loop_count; loop++)
+      member->is_idle |= !interval_length(span_of_var(pipeline, source->vars->src[loop]));
+    if (slot && member->first_step == member->last_step && dtype_is_exact(member->source->dtype))
       member->values = uop_interval(
           simplify(graph_map(member->value, bounded, &(Walk){pipeline, member, 0, 0})));
   }
@@ -188,8 +217,10 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
     Interval limits;
     for (int axis = 0; is_stored && axis < member->source->rank; axis++)
       if (find_limits(pipeline, member, axis, &limits)) member->region[axis] = limits;
+    if (is_stored && member->last_step == slot && member->first_step != slot)
+      grow_for_updates(pipeline, member);
     if (is_stored || !member->value) note_storage(pipeline, member);
-    if (member->value && member->is_needed)
+    if (member->value && member->is_needed && !member->source->previous)
       graph_map(member->value, bounded, &(Walk){pipeline, member, true, 0});
   }
 }

@@ -146,9 +146,11 @@ static NamedLoop *split(const Directive *directive, NamedLoop *loop, Arg outer, 
           "the two new loops need names that no other loop has");
   schedule->split_count++;
   loop->factor = factor;
-  loop->outer = new_loop((NamedLoop){outer, .kind = loop->kind, .dimension = loop->dimension,
-                                     .is_reduced = loop->is_reduced});
-  loop->inner = new_loop((NamedLoop){inner, .is_reduced = loop->is_reduced});
+  loop->outer =
+      new_loop((NamedLoop){outer, .kind = loop->kind, .dimension = loop->dimension,
+                           .is_reduced = loop->is_reduced, .is_ordered = loop->is_ordered});
+  loop->inner =
+      new_loop((NamedLoop){inner, .is_reduced = loop->is_reduced, .is_ordered = loop->is_ordered});
   LIST_PUSH(schedule->running, NULL);
   NamedLoop **at = &LIST_LAST(schedule->running);
   for (; at[-1] != loop; at--) *at = at[-1];
@@ -171,6 +173,7 @@ static void fuse(const Directive *directive) {
                     format_string("it has had %s applied", loop_verb(outer)));
   require(directive, inner->is_reduced == outer->is_reduced,
           "only one of the two loops is part of a reduction");
+  require(directive, !inner->is_ordered && !outer->is_ordered, "one of the two must run in order");
   inner->fused = outer->fused = new_loop((NamedLoop){name, .is_reduced = inner->is_reduced});
   LIST_PUSH(schedule->fusions, (Fusion){inner, outer});
   size_t count = 0;
@@ -203,6 +206,12 @@ static void mark(const Directive *directive, LoopKind kind, int dimension) {
   require_kind(directive, loop, loop->kind == LOOP_SERIAL);
   require(directive, !loop->is_reduced || loop_is_fixed(kind),
           "the iterations of a reduction would race");
+  // Copies would all read before any wrote, so such a loop stays a loop.
+  if (loop->is_ordered && kind == LOOP_UNROLLED) return;
+  require(directive, !loop->is_ordered,
+          "its iterations may touch the same element, so they would race");
+  require(directive, !loop->is_reduced || kind != LOOP_THREAD || !schedule->is_update,
+          "threads would read the Func while another updates it");
   int groups = loop_has_groups(kind);
   for (size_t i = 0; i < schedule->running.count; i++) {
     const NamedLoop *other = schedule->running.items[i];
@@ -244,6 +253,25 @@ static void bound(const Directive *directive) {
           root->extent > 0 && root->extent <= INT32_MAX && root->start >= INT32_MIN &&
               root->start <= INT32_MAX - root->extent,
           "the extent must be positive, and the range must fit in int32");
+}
+
+// Recursion is bounded by the limit on a schedule's loops.
+static const NamedLoop *checked_after(const LoopSchedule *schedule, const NamedLoop *loop,
+                                      const NamedLoop *before) {
+  if (loop->inner)
+    return checked_after(schedule, loop->inner, checked_after(schedule, loop->outer, before));
+  if (before && loop->place < before->place)
+    refuse_schedule(schedule, "reorder", loop->name,
+                    format_string("outside '%.100s', it would read what is not yet computed",
+                                  arg_chars(before->name)));
+  return loop;
+}
+
+static void check_update_order(const LoopSchedule *schedule) {
+  const NamedLoop *before = NULL;
+  for (size_t i = 0; !schedule->commutes && i < schedule->roots.count; i++)
+    if (schedule->roots.items[i]->is_ordered)
+      before = checked_after(schedule, schedule->roots.items[i], before);
 }
 
 static bool is_tuple_of(Arg tuple, ArgKind kind) {
@@ -294,6 +322,13 @@ static void follow(LoopSchedule *schedule, Arg given) {
   Directive directive = {schedule, arg_chars(arg_item(given, 0)), arg_item(given, 1).box,
                          arg_item(given, 2).box};
   const Arg *names = directive.names->items;
+  if (is_call(&directive, "in_order", directive.names->count, 1) && !schedule->is_update) {
+    schedule->is_update = true;
+    schedule->commutes = directive.numbers->items[0].integer;
+    for (uint32_t i = 0; i < directive.names->count; i++)
+      loop_named(&directive, i)->is_ordered = true;
+    return;
+  }
   if (place(&directive)) return;
   if (is_call(&directive, "bound", 1, 2)) {
     bound(&directive);
@@ -326,5 +361,6 @@ LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *
   }
   for (uint32_t i = 0; i < directives->count; i++) follow(schedule, directives->items[i]);
   for (size_t at = 0; at < schedule->running.count; at++) schedule->running.items[at]->place = at;
+  check_update_order(schedule);
   return schedule;
 }

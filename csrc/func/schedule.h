@@ -28,6 +28,7 @@ struct NamedLoop {
   int dimension; // of a block or a thread
   size_t place;  // among those that run, outermost first
   bool is_reduced, is_bound;
+  bool is_ordered;       // of an update, whose iterations may touch the same element
   int64_t start, extent; // if it is bound
 };
 
@@ -47,6 +48,7 @@ typedef struct {
   Arg func_name;
   LIST(NamedLoop *) roots; // one for each name of a Var, the axes first
   LIST(NamedLoop *) running;
+  bool is_update, commutes; // the latter if its ordered loops may go in any order, one at a time
   LIST(Fusion) fusions;
   int split_count;
   bool is_automatic;          // the default schedule decides how the loops run

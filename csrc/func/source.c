@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "func/update.h"
 #include "ir/build.h"
 #include "ir/verify.h"
 #include "rewrite/matcher.h"
@@ -12,7 +13,11 @@ Source *(*source_of_foreign)(void *value);
 static int64_t last_serial;
 
 const char *source_title(const Source *source) {
-  return format_string("the %s '%.100s'", source->sizes ? "input" : "Func", source_name(source));
+  return format_string("the %s '%.100s'",
+                       source->domain  ? "RDom"
+                       : source->sizes ? "input"
+                                       : "Func",
+                       source_name(source));
 }
 
 Box *source_var_names(const Source *func) {
@@ -70,7 +75,7 @@ static void check_extent(UOp *extent, Arg name) {
     const UOp *node = order.items[at];
     verify_node(node, ERROR_TYPE);
     if (!op_is_elementwise(node->op) && node->op != OP_CONST &&
-        !(node->op == OP_READ && reads_size(node)))
+        !(node->op == OP_READ && reads_size(node) && !domain_of(node)))
       fail(ERROR_VALUE, "the extent of '%.100s' can depend only on the sizes of inputs",
            arg_chars(name));
   }
@@ -119,8 +124,9 @@ static void check_reduced(UOp *const *vars, size_t count) {
 UOp *reduce_over(Op op, UOp *value, UOpList vars) {
   if (!vars.count || vars.count > MAX_VARS)
     fail(ERROR_VALUE, "a reduction must be over from 1 to %d Vars", MAX_VARS);
-  check_reduced(vars.items, vars.count);
   if (op == OP_ADD && value->dtype == DT_BOOL) value = uop_cast(value, default_int());
+  if (domain_of(vars.items[0])) value = over_domain(op, value, &vars);
+  check_reduced(vars.items, vars.count);
   UOp *sources[MAX_VARS + 1] = {value};
   memcpy(sources + 1, vars.items, vars.count * sizeof(UOp *));
   return uop_new(OP_REDUCE, value->dtype, sources, vars.count + 1, arg_op(op));
@@ -148,6 +154,9 @@ uint64_t *free_vars(const Order *order, const UOp *vars) {
 static void check_node(const Source *func, const UOp *node) {
   verify_node(node, ERROR_TYPE);
   if (node->op == OP_READ) check_read(node);
+  if (domain_of(node))
+    fail(ERROR_VALUE, "%s uses %s, which only an update or a reduction can run over",
+         source_title(func), source_title(domain_of(node)));
   if (node->op == OP_REDUCE) check_reduced(node->src + 1, node->source_count - 1);
   if (is_var(node) && var_extent(node)) check_extent(var_extent(node), node->arg);
   if (node->op == OP_DEFINE_VAR)
@@ -195,26 +204,41 @@ static UOp *with_bound_value(UOp *original, UOp *copy, void *context) {
   return original->op == OP_BIND ? original->src[1] : copy;
 }
 
+UOp *checked_vars(const Source *func, UOpList loops, UOp **value) {
+  *value = graph_map(*value, with_bound_value, NULL);
+  Order order = {0};
+  for (size_t i = 0; i < loops.count; i++)
+    if (is_var(loops.items[i])) order_extend(&order, loops.items[i], NULL);
+  order_extend(&order, *value, NULL);
+  size_t checked = order.count - (func->value && (*value)->op == OP_SINK);
+  for (size_t at = 0; at < checked; at++) check_node(func, order.items[at]);
+  UOp *vars = vars_of(func, loops, &order);
+  uint64_t used = free_vars(&order, vars)[order_position(&order, *value)];
+  uint64_t loose = loops.count < MAX_VARS ? used >> loops.count : 0;
+  if (loose)
+    fail(ERROR_VALUE, "%s uses '%.100s', which is neither one of its axes nor reduced",
+         source_title(func), arg_chars(vars->src[loops.count + __builtin_ctzll(loose)]->arg));
+  return vars;
+}
+
+void source_complete(Source *func, UOp *vars, int loop_count, UOp *value, Box *directives) {
+  func->directives = retain(directives);
+  func->value = retain(value);
+  func->vars = retain(vars);
+  func->loop_count = loop_count;
+  func->serial = func->version = ++last_serial;
+  Order order = toposort(value);
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_READ) source_read_by(order.items[at])->is_read = true;
+}
+
 void source_define(Source *func, UOpList axes, UOp *value) {
   if (func->serial) fail(ERROR_VALUE, "%s is already defined", source_title(func));
   check_rank(axes.count);
-  value = graph_map(value, with_bound_value, NULL);
-  Order order = {0};
-  for (size_t i = 0; i < axes.count; i++)
-    if (is_var(axes.items[i])) order_extend(&order, axes.items[i], NULL);
-  order_extend(&order, value, NULL);
-  for (size_t at = 0; at < order.count; at++) check_node(func, order.items[at]);
-  UOp *vars = vars_of(func, axes, &order);
-  uint64_t loose = free_vars(&order, vars)[order_position(&order, value)] >> axes.count;
-  if (loose)
-    fail(ERROR_VALUE, "%s uses '%.100s', which is neither one of its axes nor reduced",
-         source_title(func), arg_chars(vars->src[axes.count + __builtin_ctzll(loose)]->arg));
-  func->directives = retain(box_new(ARG_TUPLE, NULL, 0));
-  func->value = retain(value);
-  func->vars = retain(vars);
+  UOp *vars = checked_vars(func, axes, &value);
   func->dtype = value->dtype;
   func->rank = (int)axes.count;
-  func->serial = func->version = ++last_serial;
+  source_complete(func, vars, func->rank, value, box_new(ARG_TUPLE, NULL, 0));
 }
 
 void source_declare(Source *input, DType dtype, Box *sizes) {
@@ -268,7 +292,14 @@ void source_find_members(Source *func) {
   func->member_count = found.count;
 }
 
+void source_forget_members(Source *func) {
+  free(func->members);
+  func->members = NULL;
+  func->member_count = 0;
+}
+
 void source_clear(Source *source) {
+  release(source->domain);
   free(source->members);
   release(source->name);
   release(source->sizes);

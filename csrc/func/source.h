@@ -2,7 +2,8 @@
 //
 // A Var is a RANGE whose arg is its name. One with no extent spans all of int32. READ(indices) with
 // the arg (source, None) is an element, and READ() with (source, axis) is a size of an input.
-// A Func is defined once, from sources that are complete already, so there are no cycles.
+// A Func is defined from sources that are complete already, so there are no cycles. See update.h
+// too.
 #pragma once
 
 #include "ir/graph.h"
@@ -22,6 +23,11 @@ struct Source {
   Box *directives;  // see schedule.h
   Source **members; // itself and all that it reads, readers first; made on first use
   size_t member_count;
+  int loop_count;   // of `vars`, those that are not reduced
+  Source *previous; // of an update: the step before it
+  int pure_count;   // of an update: the first of its loops, which run over whole axes
+  bool is_read;     // by another Func, so that it can have no more updates
+  UOp *domain;      // of a domain
 };
 
 // Set by the host: the Source of one of its values, or NULL if that is anything else.
@@ -35,9 +41,14 @@ const char *source_title(const Source *source);
 Box *source_var_names(const Source *func);
 void source_declare(Source *input, DType dtype, Box *sizes);
 void source_define(Source *func, UOpList axes, UOp *value);
+// Checks an expression that is to be computed for each value of `loops`, and gives a Source's
+// `vars`.
+UOp *checked_vars(const Source *func, UOpList loops, UOp **value);
+void source_complete(Source *func, UOp *vars, int loop_count, UOp *value, Box *directives);
 void source_set_directives(Source *func, Box *directives);
 // Fails if the Func has no definition.
 void source_find_members(Source *func);
+void source_forget_members(Source *func);
 void source_clear(Source *source);
 
 // `extent` may be NULL.

@@ -17,6 +17,7 @@ from uopc._borders import (
     repeat_image,
 )
 from uopc._core import DType, KernelOptError, UOp
+from uopc._domain import RDom
 from uopc._tensor.base import plain
 from uopc.device import Device
 from uopc.dtype import ConstType, dtypes
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Func",
     "Param",
+    "RDom",
+    "Update",
     "Var",
     "constant_exterior",
     "mirror_image",
@@ -47,6 +50,11 @@ _GPU_AXES = {
 def Var(name: str, extent: _Index | None = None) -> UOp:
     """An int32 loop variable. One with an extent counts from 0, and can be reduced over."""
     return _core.make_var(name, extent)
+
+
+def _as_element(value: UOp | ConstType, element: UOp) -> UOp:
+    """A number meets the element as it would in an operator."""
+    return value if isinstance(value, UOp) else (element != element).where(element, value).src[2]
 
 
 def _directive(verb: str, loops: Sequence[UOp], *numbers: int) -> _Directive:
@@ -101,53 +109,15 @@ class Param(_Readable):
         set = _core.Source._set
 
 
-class Func(_Readable):
-    """A value for each point of a grid, defined once by `f[y, x] = expression`.
+class _Loops:
+    """The directives that arrange the loops of a definition or of an update."""
 
-    The methods that schedule it return it, and never change its values. One that is not legal
-    raises KernelOptError, and changes nothing.
-    """
+    if TYPE_CHECKING:
 
-    def __init__(self, name: str = "f"):
-        self._set_name(name)
+        @property
+        def name(self) -> str: ...
 
-    def __setitem__(self, axes: UOp | tuple[UOp, ...], value: UOp | ConstType) -> None:
-        if isinstance(value, np.generic | int | float):
-            value = UOp.const(Tensor(value, "INTERP").dtype, plain(value))
-        self._define(axes if isinstance(axes, tuple) else (axes,), value)
-
-    def _with(self, *directives: _Directive) -> Self:
-        self._schedule(*directives)
-        return self
-
-    def compute_root(self) -> Self:
-        """Computes it in a kernel of its own, as any other directive does, and not inline."""
-        return self._with(_directive("compute_root", ()))
-
-    def compute_inline(self) -> Self:
-        """Computes it anew wherever it is read, whatever the default schedule would choose."""
-        return self._with(_directive("compute_inline", ()))
-
-    def _at(self, verb: str, consumer: Func, x: UOp) -> Self:
-        if not isinstance(consumer, Func):
-            raise TypeError(f"the consumer must be a Func, not {type(consumer).__name__}")
-        return self._with((verb, (consumer.name, _core.var_name(x)), (consumer._serial,)))
-
-    def compute_at(self, consumer: Func, x: UOp) -> Self:
-        """Computes, in each iteration of the consumer's loop, just what that iteration reads."""
-        return self._at("compute_at", consumer, x)
-
-    def store_at(self, consumer: Func, x: UOp) -> Self:
-        """Keeps its values for an iteration of a loop around the one that it is computed in."""
-        return self._at("store_at", consumer, x)
-
-    def store_root(self) -> Self:
-        """Keeps its values from one iteration of the loop that it is computed in to the next."""
-        return self._with(_directive("store_root", ()))
-
-    def bound(self, x: UOp, start: int, extent: int) -> Self:
-        """Computes exactly this much of the axis, whose length is then known when compiling."""
-        return self._with(_directive("bound", (x,), start, extent))
+        def _with(self, *directives: _Directive) -> Self: ...
 
     def split(self, x: UOp, outer: UOp, inner: UOp, factor: int) -> Self:
         """Counts x as `outer * factor + inner`. The factor need not divide the length."""
@@ -213,6 +183,87 @@ class Func(_Readable):
             tiling += [_directive(f"blockIdx.{axis}", (block,))]
             tiling += [_directive(f"threadIdx.{axis}", (thread,))]
         return self._with(*tiling)
+
+
+class Update(_Loops):
+    """One update of a Func, as `f.update(i)` gives it, to be scheduled."""
+
+    def __init__(self, func: Func, index: int):
+        self._func, self._index = func, index
+
+    @property
+    def name(self) -> str:
+        """That of the Func."""
+        return self._func.name
+
+    def _with(self, *directives: _Directive) -> Self:
+        self._func._schedule_step(self._index + 1, directives)
+        return self
+
+
+class Func(_Readable, _Loops):
+    """A value for each point of a grid, defined by `f[y, x] = expression`. Later assignments
+    are updates.
+
+    The methods that schedule it return it, and never change its values. One that is not legal
+    raises KernelOptError, and changes nothing.
+    """
+
+    def __init__(self, name: str = "f"):
+        self._set_name(name)
+
+    def __setitem__(self, axes: Any, value: UOp | RDom | ConstType) -> None:
+        if isinstance(value, RDom):
+            value = value._coordinate()
+        if self._is_defined:
+            element = self._read(axes)
+            self._update(Func(), (element, _as_element(value, element)))
+            return
+        if isinstance(value, np.generic | int | float):
+            value = UOp.const(Tensor(value, "INTERP").dtype, plain(value))
+        self._define(axes if isinstance(axes, tuple) else (axes,), value)
+
+    def _with(self, *directives: _Directive) -> Self:
+        self._schedule_step(0, directives)
+        return self
+
+    def _schedule_step(self, number: int, directives: Sequence[_Directive]) -> None:
+        (self._step(number) or self)._schedule(*directives)
+
+    def update(self, index: int = 0) -> Update:
+        """That update, counted from 0, whose loops have a schedule of their own."""
+        if operator.index(index) < 0 or self._step(index + 1) is None:
+            raise IndexError(f"the Func {self.name!r} has no update {index}")
+        return Update(self, index)
+
+    def compute_root(self) -> Self:
+        """Computes it in a kernel of its own, as any other directive does, and not inline."""
+        return self._with(_directive("compute_root", ()))
+
+    def compute_inline(self) -> Self:
+        """Computes it anew wherever it is read, whatever the default schedule would choose."""
+        return self._with(_directive("compute_inline", ()))
+
+    def _at(self, verb: str, consumer: Func, x: UOp) -> Self:
+        if not isinstance(consumer, Func):
+            raise TypeError(f"the consumer must be a Func, not {type(consumer).__name__}")
+        return self._with((verb, (consumer.name, _core.var_name(x)), (consumer._serial,)))
+
+    def compute_at(self, consumer: Func, x: UOp) -> Self:
+        """Computes, in each iteration of the consumer's loop, just what that iteration reads."""
+        return self._at("compute_at", consumer, x)
+
+    def store_at(self, consumer: Func, x: UOp) -> Self:
+        """Keeps its values for an iteration of a loop around the one that it is computed in."""
+        return self._at("store_at", consumer, x)
+
+    def store_root(self) -> Self:
+        """Keeps its values from one iteration of the loop that it is computed in to the next."""
+        return self._with(_directive("store_root", ()))
+
+    def bound(self, x: UOp, start: int, extent: int) -> Self:
+        """Computes exactly this much of the axis, whose length is then known when compiling."""
+        return self._with(_directive("bound", (x,), start, extent))
 
     _tensor_type = Tensor
 

@@ -387,7 +387,7 @@ def test_bad_definitions():
     source, func = add_one()
     k = Var("k", 3)
     for error, message, action in (
-        (ValueError, "already defined", lambda: func.__setitem__(x, x)),
+        (IndexError, "has 2 axes", lambda: func.__setitem__(x, x)),
         (ValueError, "read before it is defined", lambda: Func()[x]),
         (ValueError, "has no definition", lambda: Func().realize(3)),
         (ValueError, "has no definition", lambda: Func().vectorize(x, 4)),

@@ -272,8 +272,9 @@ METHOD(clamp) {
 
 static PyObject *reduced(const Call *call, Op op) {
   refuse_keywords(call, "this method()");
-  UOpList vars = {0};
-  for (Py_ssize_t i = 0; i < call->count; i++) LIST_PUSH(vars, uop_of(call->args[i]));
+  UOpList vars = call->count == 1 ? coordinates_in(call->args[0]) : (UOpList){0};
+  for (Py_ssize_t i = vars.count ? 1 : 0; i < call->count; i++)
+    LIST_PUSH(vars, uop_of(call->args[i]));
   return wrap_uop(reduce_over(op, self_of(call), vars));
 }
 

@@ -28,7 +28,11 @@ bool read_uop_operand(const UOp *like, PyObject *value, Arg *operand) {
     return true;
   }
   if (read_number(value, operand)) return true;
-  if (!PyLong_Check(value)) return false;
+  if (!PyLong_Check(value)) {
+    UOpList coordinates = coordinates_in(value);
+    if (coordinates.count == 1) *operand = arg_uop(coordinates.items[0]);
+    return coordinates.count == 1;
+  }
   if (!dtype_is_float(like->dtype)) fail(ERROR_OVERFLOW, "an integer constant must fit in 64 bits");
   return read_number(own(PyNumber_Float(value)), operand);
 }

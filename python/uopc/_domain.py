@@ -1,0 +1,81 @@
+"""The reduction domains of uopc.func."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from uopc import _core
+from uopc._core import UOp
+from uopc.dtype import dtypes
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def _as_node(number: UOp | int) -> UOp:
+    if isinstance(number, UOp):
+        return number
+    if not -(2**31) <= number.__index__() < 2**31:
+        raise OverflowError(f"{number} does not fit in int32")
+    return UOp.const(dtypes.int32, number.__index__())
+
+
+class RDom(_core.Source):
+    """A box of points for an update to run over in order, or for a reduction.
+
+    `ranges` has a (start, extent) for each axis, from the innermost loop outward. The coordinates
+    are `r.x`, `r.y`, `r.z`, `r.w` or `r[i]`, and a domain with one axis stands for its coordinate.
+    """
+
+    def __init__(self, ranges: Sequence[tuple[UOp | int, UOp | int]], name: str = "r"):
+        if not isinstance(ranges, Sequence) or not all(
+            isinstance(pair, Sequence) and len(pair) == 2 for pair in ranges
+        ):
+            raise TypeError("an RDom takes a list with a (start, extent) for each axis")
+        if not ranges:
+            raise ValueError("an RDom needs at least one axis")
+        self._set_name(name)
+        self._declare(dtypes.int32, (None,) * len(ranges))
+        names = (f"{name}.{'xyzw'[i] if i < 4 else i}" for i in range(len(ranges)))
+        self._set_domain(
+            [_core.make_var(axis, pair[1]) for axis, pair in zip(names, ranges, strict=True)],
+            [_as_node(start) for start, _ in ranges],
+        )
+
+    def where(self, condition: UOp) -> Self:
+        """Leaves out the points at which this is false, from all that is defined afterwards."""
+        self._restrict(condition)
+        return self
+
+    def __getitem__(self, axis: int) -> UOp:
+        if not -self.ndim <= axis < self.ndim:
+            raise IndexError(f"the RDom {self.name!r} has {self.ndim} axes, and no axis {axis}")
+        return self._size(axis % self.ndim)
+
+    def __iter__(self) -> Iterator[UOp]:
+        return map(self._size, range(self.ndim))
+
+    def _coordinate(self) -> UOp:
+        if self.ndim != 1:
+            raise TypeError(f"the RDom {self.name!r} has {self.ndim} axes: use its x, y, z or w")
+        return self[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("x", "y", "z", "w") and "xyzw".index(name) < self.ndim:
+            return self["xyzw".index(name)]
+        if name.startswith("_") or self.ndim != 1:
+            raise AttributeError(f"this RDom has no attribute {name!r}")
+        return getattr(self[0], name)
+
+    def __repr__(self) -> str:
+        return f"RDom({self.name!r})"
+
+
+def _of_coordinate(method: str) -> Any:
+    return lambda self, *others: getattr(self._coordinate(), method)(*others)
+
+
+_BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
+for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *"neg invert lt le gt ge eq ne".split()]:
+    setattr(RDom, f"__{_name}__", _of_coordinate(f"__{_name}__"))

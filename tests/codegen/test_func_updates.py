@@ -1,0 +1,218 @@
+"""Updates of a Func over a reduction domain, against loops in NumPy."""
+
+import random
+
+import numpy as np
+import pytest
+
+from uopc import Tensor, dtypes
+from uopc.codegen.kernel import KernelOptError
+from uopc.func import Func, Param, RDom, Var
+
+x, y, i = map(Var, "xyi")
+pytestmark = pytest.mark.usefixtures("device")
+
+
+def given(array, name="image"):
+    return Param(Tensor(array).dtype, array.ndim, name).set(array)
+
+
+def pixels(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def whole(image):
+    return RDom([(0, size) for size in reversed(image.shape)])
+
+
+def histogram(array):
+    image, counts = given(array), Func("counts")
+    r = whole(image)
+    counts[i] = 0
+    counts[image[r.y, r.x]] += 1
+    return counts, r, [r.x, r.y], np.bincount(array.ravel(), minlength=256)
+
+
+def filtered_down(array):
+    image, f = given(array), Func("f")
+    r = RDom([(1, image.shape[0] - 1)])
+    f[y, x] = image[y, x].cast(dtypes.int32)
+    f[r, x] = f[r - 1, x] // 2 + f[r, x]
+    expected = array.astype(np.int32)
+    for row in range(1, len(array)):
+        expected[row] += expected[row - 1] // 2
+    return f, r, [r.x, x], expected
+
+
+def filtered_leftward(array):
+    image, f = given(array), Func("f")
+    r = RDom([(1, image.shape[1] - 1)])
+    at = image.shape[1] - 1 - r
+    f[y, x] = image[y, x].cast(dtypes.int32)
+    f[y, at] = f[y, at + 1] // 2 + image.clamped(y - 1, at - 1).cast(dtypes.int32)
+    expected = array.astype(np.int32)
+    shifted = np.pad(array, 1, "edge")
+    for column in reversed(range(array.shape[1] - 1)):
+        expected[:, column] = expected[:, column + 1] // 2 + shifted[:-2, column]
+    return f, r, [r.x, y], expected
+
+
+def wavefront(array):
+    image, f = given(array), Func("f")
+    r = RDom([(1, image.shape[1] - 1), (1, image.shape[0] - 1)])
+    r.where(image[r.y, r.x] > 40)
+    f[y, x] = image[y, x].cast(dtypes.int32)
+    f[r.y, r.x] = (f[r.y - 1, r.x] + f[r.y, r.x - 1] * 3 + f[r.y, r.x]) % 1000
+    e = array.astype(np.int32)
+    for a, b in np.ndindex(array.shape):
+        if a and b and array[a, b] > 40:
+            e[a, b] = (e[a - 1, b] + e[a, b - 1] * 3 + e[a, b]) % 1000
+    return f, r, [r.x, r.y], e
+
+
+def corner_doubled(array):
+    image, f = given(array), Func("f")
+    r = RDom([(1, image.shape[1] - 1), (0, image.shape[0] // 2)])
+    f[y, x] = image[y, x].cast(dtypes.int32)
+    f[r.y, r.x] = f[r.y, r.x] * 2 + image.clamped(r.y, r.x + 1).cast(dtypes.int32)
+    e, rows = array.astype(np.int32), len(array) // 2
+    e[:rows, 1:] = e[:rows, 1:] * 2 + np.pad(array, (0, 1), "edge")[:rows, 2:]
+    return f, r, [r.x, r.y], e
+
+
+def column_sums(array):
+    image, f = given(array), Func("f")
+    r = RDom([(0, image.shape[0])])
+    f[x] = 7
+    f[x] += image[r, x].cast(dtypes.int32)
+    return f, r, [r.x, x], array.sum(0) + 7
+
+
+def all_squared(array):
+    image, f = given(array), Func("f")
+    f[y, x] = image[y, x].cast(dtypes.int32)
+    f[y, x] = f[y, x] * f[y, x] + image.clamped(y, x - 1).cast(dtypes.int32)
+    return f, None, [x, y], array.astype(np.int32) ** 2 + np.pad(array, 1, "edge")[1:-1, :-2]
+
+
+CASES = [
+    histogram,
+    filtered_down,
+    filtered_leftward,
+    wavefront,
+    corner_doubled,
+    column_sums,
+    all_squared,
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_updates_with_no_schedule(case):
+    for shape in [(1, 1), (2, 3), (37, 70)]:
+        f, _, _, expected = case(pixels(*shape))
+        np.testing.assert_array_equal(f.realize(expected.shape).numpy(), expected)
+        np.testing.assert_array_equal(f.tensor(expected.shape).numpy(), expected)
+    for device in ["CUDA", "METAL", "WEBGPU"]:
+        assert len(f.compile_stages(device)) >= 2
+
+
+def scramble(update, loops, rng):
+    for number in range(rng.randint(1, 5)):
+        loop, factor = rng.choice(loops), rng.choice([2, 3, 4, 8])
+        verb = rng.choice(["split", "reorder", "vectorize", "unroll", "parallel"])
+        try:
+            if verb == "split":
+                update.split(loop, loop, inner := Var(f"inner{number}"), factor)
+                loops.append(inner)
+            elif verb == "reorder":
+                update.reorder(*rng.sample(loops, len(loops)))
+            else:
+                getattr(update, verb)(loop, factor)
+        except KernelOptError as error:
+            assert f"of the Func '{update.name}'" in str(error)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_schedule_gives_the_same_result(case):
+    for seed in range(12):
+        rng = random.Random(f"{case.__name__}{seed}")
+        f, _, loops, expected = case(pixels(rng.randint(1, 20), rng.randint(1, 40), seed=seed))
+        scramble(f.update(), loops, rng)
+        result = f.realize(expected.shape).numpy()
+        np.testing.assert_array_equal(result, expected, f.loop_nest())
+
+
+def test_races_and_early_reads_are_refused():
+    counts, r, _, _ = histogram(pixels(4, 4))
+    for verb in ["parallel", "vectorize"]:
+        with pytest.raises(KernelOptError, match=f"{verb} to 'r.y' of the Func 'counts'.*race"):
+            getattr(counts.update(), verb)(r.y, 4)
+    counts.update().reorder(r.y, r.x)  # sums commute
+    f, r, _, _ = wavefront(pixels(4, 4))
+    with pytest.raises(KernelOptError, match="'r.x' of the Func 'f'.*not yet computed"):
+        f.update().reorder(r.y, r.x)
+    with pytest.raises(KernelOptError, match="'i' of the Func 'f'.*not yet computed"):
+        f.update().split(r.x, r.x, i, 2).reorder(r.x, i)
+    with pytest.raises(IndexError, match="no update 1"):
+        f.update(1)
+
+
+def test_a_func_that_is_read_grows_to_hold_its_updates():
+    array = pixels(9, 11)
+    counts, _, _, expected = histogram(array)
+    r, below, out = RDom([(0, 256)]), Func("below"), Func("out")
+    below[i] = 0
+    below[r] = below[r - 1] + counts[r]
+    below[3] = -1
+    out[x] = below[x + 2]
+    assert out.realize(2).tolist() == [expected[:3].sum(), -1]
+    assert out.realize(300).tolist()[2:] == [*expected.cumsum()[4:], *[0] * 46]
+
+
+def test_an_empty_domain_changes_nothing():
+    counts, _, _, _ = histogram(pixels(0, 5))
+    assert counts.realize(256).tolist() == [0] * 256
+
+
+def test_updates_of_a_scalar_and_of_single_elements():
+    r, f, g = RDom([(1, 5)]), Func("f"), Func("g")
+    f[()] = 1
+    f[()] = f[()] * r + 1
+    g[x] = x
+    g[2] = g[0] + f[()]
+    g[0] = g[0]
+    g[r] = r
+    g[1] = g[2] + f[()]
+    assert g.realize(7).tolist() == [0, 328, 2, 3, 4, 5, 6]
+
+
+def test_a_reduction_over_a_domain():
+    array = pixels(5, 6).astype(np.int32)
+    image, f = given(array), Func("f")
+    r = whole(image)
+    r.where(r.x < r.y)
+    f[x] = (image[r.y, r.x] * x).sum(r)
+    assert f.realize(3).tolist() == [np.tril(array, -1).sum() * n for n in range(3)]
+
+
+def test_mistakes_name_their_cause():
+    counts, r, _, _ = histogram(pixels(4, 4))
+    with pytest.raises(IndexError, match="'counts' writes 0 to 255 along axis 0.*has 0 to 99"):
+        counts.realize(100)
+    with pytest.raises(ValueError, match="must read the Func with just that"):
+        counts[i] = counts[i - 1]
+    with pytest.raises(ValueError, match="uses 'x'"):
+        counts[0] = x
+    with pytest.raises(TypeError, match="holds dtypes.int.*cannot give it dtypes.float"):
+        counts[0] = 0.5
+    with pytest.raises(ValueError, match="only one domain"):
+        counts[r.x] = RDom([(0, 3)], "s")
+    with pytest.raises(ValueError, match="the RDom 'r', which only an update or a reduction"):
+        Func()[x] = r.x
+    reader = Func("reader")
+    reader[x] = counts[x]
+    with pytest.raises(ValueError, match="another Func reads it already"):
+        counts[0] = 1
+    counts.compute_at(reader, x)
+    with pytest.raises(KernelOptError, match="has updates"):
+        reader.realize(3)
