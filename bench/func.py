@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ import uopc
 from uopc import Device, Tensor, dtypes
 from uopc.func import Func, Param, Var
 
-hl = Lazy("halide")
+hl, as_halide = Lazy("halide"), Lazy("as_halide")
 
 KERNELS, PRODUCT_SIZE, STEP, IMAGE = 70, 10 * 2**20, 1024, (1920, 2560)
 LEVEL = Device["CPU"].description
@@ -120,33 +119,23 @@ def blur(dtype: str, is_clamped: bool, is_tiled: bool) -> Workload:
     def mean(a: Any, b: Any, c: Any) -> Any:
         return (a + b + c) // 3 if dtype == "uint16" else (a + b + c) * 0.25
 
-    def define(library: Any, at: Callable[..., Any], read: Callable[..., Any]) -> Any:
+    def define(library: Any, image: Array) -> Any:
         x, y, xi, yi = map(library.Var, ["x", "y", "xi", "yi"])
+        param = library.Param(getattr(dtypes, dtype), 2).set(image)
+        source, margin = (library.repeat_edge(param), 1) if is_clamped else (param, 0)
         rows, both = library.Func("rows"), library.Func("both")
-        rows[at(y, x)] = mean(*(read(y, x + d) for d in range(3)))
-        both[at(y, x)] = mean(*(rows[at(y + d, x)] for d in range(3)))
+        rows[y, x] = mean(*(source[y - margin, x + d - margin] for d in range(3)))
+        both[y, x] = mean(*(rows[y + d, x] for d in range(3)))
         if is_tiled:
             return both.tile(x, y, xi, yi, 256, 32).vectorize(xi, lanes).parallel(y)
         rows.compute_root().vectorize(x, lanes).parallel(y, 16)
         return both.vectorize(x, lanes).parallel(y, 16)
 
     def ours(image: Array) -> Run:
-        param = Param(getattr(dtypes, dtype), 2).set(image)
-
-        def read(y: Any, x: Any) -> Any:
-            return param.clamped(y - 1, x - 1) if is_clamped else param[y, x]
-
-        return into_our_output(define(uopc.func, lambda y, x: (y, x), read), IMAGE)
+        return into_our_output(define(uopc.func, image), IMAGE)
 
     def theirs(image: Array) -> Run:
-        param = hl.ImageParam(hl.Buffer(image).type(), 2)
-        param.set(hl.Buffer(image).copy())
-        clamped = hl.BoundaryConditions.repeat_edge(param)
-
-        def read(y: Any, x: Any) -> Any:
-            return clamped[x - 1, y - 1] if is_clamped else param[x, y]
-
-        return into_their_output(define(hl, lambda y, x: (x, y), read), IMAGE, dtype)
+        return into_their_output(define(as_halide, image), IMAGE, dtype)
 
     def reference(image: Array) -> Run:
         padded = np.pad(image, 1, "edge") if is_clamped else image

@@ -71,27 +71,23 @@ def _defined(name: str, axes: list[_Axis], value: UOp) -> Func:
     return func
 
 
-def _read(source: Source, indices: list[UOp]) -> UOp:
-    return source[tuple(indices)]  # type: ignore[return-value]
-
-
 def _folded(
     name: str, source: Source, bounds: Bounds | None, fold: Callable[[UOp, UOp], UOp]
 ) -> Func:
     axes = _axes(source, bounds)
-    return _defined(name, axes, _read(source, [axis.folded(fold) for axis in axes]))
+    return _defined(name, axes, source[tuple(axis.folded(fold) for axis in axes)])
 
 
 def repeat_edge(source: Source, bounds: Bounds | None = None) -> Func:
     """`a a | a b c | c c`. The bounds are a `(start, extent)` or None for each axis."""
     axes = _axes(source, bounds)
-    return _defined("repeat_edge", axes, _read(source, [axis.nearest(axis.var) for axis in axes]))
+    return _defined("repeat_edge", axes, source[tuple(axis.nearest(axis.var) for axis in axes)])
 
 
 def constant_exterior(source: Source, value: UOp | ConstType, bounds: Bounds | None = None) -> Func:
     """`v v | a b c | v v`, with the dtype that the value and the source promote to."""
     axes = _axes(source, bounds)
-    element = _read(source, [axis.nearest(axis.var) for axis in axes])
+    element = source[tuple(axis.nearest(axis.var) for axis in axes)]
     for axis in axes:
         element = element if axis.extent is None else axis.is_inside().where(element, value)
     return _defined("constant_exterior", axes, element)

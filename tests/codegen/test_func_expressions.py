@@ -77,6 +77,44 @@ def test_the_interior_does_not_pay_for_the_border(mode):
     assert interior.op is Ops.ADD and interior.dtype.count == 8
 
 
+@pytest.mark.parametrize("seed", range(15))
+def test_no_schedule_changes_a_border(device, seed):
+    random, mode = np.random.default_rng(seed), list(BORDERS)[seed % len(BORDERS)]
+    height, width, near, far = map(int, random.integers(1, [12, 90, 4, 30]))
+    values = random.integers(0, 99, (height, width)).astype(random.choice(["u1", "i4", "f4"]))
+    source = Param(Tensor(values).dtype, 2).set(Tensor(values, device=device))
+    inner = define((y, x), source[y, x] + 1)
+    edged = BORDERS[mode](inner, [(0, size) for size in source.shape])
+    middle = define((y, x), edged[y - near, x - far] + edged[y, x + near])
+    func = define((y, x), middle[y, x] + middle[y + near, x >> 1])
+    lanes = int(2 ** random.integers(1, 6))
+    func.tile(x, y, xi, yi, 2 * lanes, 4).vectorize(xi, lanes).parallel(y)
+    for stage in random.permutation(2)[: random.integers(3)]:
+        (inner, middle)[stage].vectorize(x, lanes)
+        if stage:
+            middle.compute_at(func, (x, y, yi)[random.integers(3)])
+    padded = np.pad(values + 1, 40, mode)
+
+    def at(j, i):
+        return padded[40 + j - near, 40 + i - far] + padded[40 + j, 40 + i + near]
+
+    j, i = np.indices(values.shape)
+    assert_array_equal(func.realize(values.shape).numpy(), at(j, i) + at(j + near, i >> 1))
+
+
+@pytest.mark.parametrize("target", ["CUDA", "METAL", "WEBGPU"])
+def test_borders_and_fixed_point_compile_for_gpus(target):
+    source = Param(dtypes.int32, 2)
+    total = source[y, x]
+    for border in BORDERS.values():
+        total = total.saturating_add(border(source)[y - 1, x + 1])
+    assert define((y, x), total).gpu_tile(x, y, xi, yi, 8, 8).compile(target).local_size == [
+        8,
+        8,
+        1,
+    ]
+
+
 def test_bad_borders():
     for error, message, source, bounds in (
         (TypeError, "needs bounds", define(x, x), None),
