@@ -6,7 +6,9 @@
 #include "engine/plan/cache.h"
 #include "engine/plan/plan_run.h"
 #include "engine/replay/replay.h"
+#include "engine/search/styles.h"
 #include "func/calls.h"
+#include "func/defaults.h"
 
 // For one set of shapes and schedules, and already checked against those.
 typedef struct {
@@ -33,6 +35,14 @@ static void destroy_graph(Resource *resource) {
   free(func->members);
 }
 
+static FuncEffort effort_for(Source *source, const Box *const *shapes, Arg device, int effort) {
+  Device *named = device_named(device);
+  const Target *target = &backend_renderer(named->backend)->target;
+  RunOptions options = current_options();
+  if (effort > 0) return (FuncEffort){target, searched_style(source, shapes, named, &options)};
+  return (FuncEffort){target, effort == UNSCHEDULED ? UNTILED_STYLE : 0};
+}
+
 static FuncGraph *graph_for(Source *source, const Box *const *shapes, Arg device, int effort) {
   Arg *items = scratch((2 * source->member_count + 1) * sizeof(Arg));
   size_t count = 0;
@@ -46,7 +56,8 @@ static FuncGraph *graph_for(Source *source, const Box *const *shapes, Arg device
   if (func) return func;
   UOp **inputs = SCRATCH(UOp *, source->member_count);
   func = resource_new(sizeof *func, destroy_graph);
-  func->graph = retain(func_graph(source, shapes, device, inputs));
+  func->graph = retain(
+      func_graph(source, shapes, device, effort_for(source, shapes, device, effort), inputs));
   func->size = tensor_size(func->graph);
   func->inputs = heap_copy(inputs, source->member_count * sizeof(UOp *));
   while (func->member_count < source->member_count) retain(inputs[func->member_count++]);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "func/defaults.h"
 #include "func/loops.h"
 #include "ir/build.h"
 #include "tensor/graph/call.h"
@@ -85,11 +86,13 @@ static const Box *as_shape(const Box *given) {
   return box_new(ARG_TUPLE, shape, (size_t)view.rank);
 }
 
-UOp *func_graph(Source *func, const Box *const *shapes, Arg device, UOp **inputs) {
+UOp *func_graph(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
+                UOp **inputs) {
   Pipeline *pipeline = pipeline_new(func);
   const Box **known = SCRATCH(const Box *, pipeline->count);
   for (size_t slot = 0; slot < pipeline->count; slot++) known[slot] = as_shape(shapes[slot]);
   pipeline_set_sizes(pipeline, known);
+  pipeline_schedule(pipeline, effort.target, effort.style);
   Map values = variable_values(pipeline);
   UOp **nodes = SCRATCH(UOp *, pipeline->count);
   for (size_t slot = pipeline->count; slot-- > 0;)
@@ -105,6 +108,7 @@ UOp *func_graph(Source *func, const Box *const *shapes, Arg device, UOp **inputs
 
 FuncListing *func_listings(Source *func, const Target *target, bool optimizes, size_t *count) {
   Pipeline *pipeline = pipeline_new(func);
+  pipeline_schedule(pipeline, target, optimizes ? 0 : UNTILED_STYLE);
   FuncListing *listings = SCRATCH(FuncListing, pipeline->count);
   *count = 0;
   for (size_t slot = pipeline->count; slot-- > 0;) {

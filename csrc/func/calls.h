@@ -4,9 +4,16 @@
 #include "codegen/nest/kernel.h"
 #include "func/source.h"
 
+// For the default schedule of a pipeline: see defaults.h.
+typedef struct {
+  const Target *target;
+  int style;
+} FuncEffort;
+
 // `shapes` is as for pipeline_set_sizes(), but may have a tensor's tracker for its shape. Gives
 // each member that is an input a tensor over a new BUFFER in `inputs`, unless nothing reads it.
-UOp *func_graph(Source *func, const Box *const *shapes, Arg device, UOp **inputs);
+UOp *func_graph(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
+                UOp **inputs);
 
 // The linear program of each kernel, in the order they run, for any sizes. Needs no hardware.
 typedef struct {

@@ -250,6 +250,7 @@ static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg 
 }
 
 UOp *kernel_graph_of(const Pipeline *pipeline, size_t slot) {
+  if (pipeline->members[slot].graph) return pipeline->members[slot].graph;
   size_t end = pipeline->members[slot].has_producers ? pipeline->count : slot + 1;
   size_t *places = SCRATCH(size_t, end - slot);
   Arg *items = SCRATCH(Arg, DETAIL_COUNT + end - slot), *details = items + DETAIL_COUNT - 1;

@@ -39,4 +39,4 @@ static inline LoopKind kind_on(const Target *target, const NamedLoop *loop) {
 }
 
 // print.c: the loops of every kernel, for people.
-void print_pipeline(Text *out, const Pipeline *pipeline, const Target *target, bool optimizes);
+void print_pipeline(Text *out, Pipeline *pipeline, const Target *target, bool optimizes);

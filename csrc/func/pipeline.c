@@ -51,6 +51,7 @@ static void find_site(Pipeline *pipeline, size_t slot, size_t *producer_counts) 
   member->consumer = (size_t)(consumer - pipeline->members);
   member->kernel = consumer->kernel;
   consumer->has_producers = pipeline->has_producers = true;
+  pipeline->least_bound = LEAST_BOUND;
   if (++producer_counts[member->kernel] > MOST_PRODUCERS)
     refuse_site(member->schedule, "one kernel can have at most 64 Funcs computed inside it");
 }
@@ -145,16 +146,20 @@ static DType index_type(const Pipeline *pipeline) {
 
 static UOp *variable(const Pipeline *pipeline, const char *kind, size_t slot, int axis, Wide value,
                      Interval bounds) {
-  if (pipeline->has_producers) {
+  if (pipeline->least_bound) {
     int rank = 1;
     for (size_t other = 0; other < pipeline->count; other++)
       rank = MAX(rank, pipeline->members[other].source->rank);
     if (!pipeline->is_sized) value = (Wide)1 << UNSIZED_BITS / rank;
-    Wide most = (Wide)1 << ceil_log2(MAX(wide_abs(value), LEAST_BOUND));
+    Wide most = (Wide)1 << ceil_log2(MAX(wide_abs(value), pipeline->least_bound));
     bounds = (Interval){MAX(bounds.low, -most), MIN(bounds.high, most)};
   }
   return uop_variable(index_type(pipeline), arg_string(format_string("%s%zu_%d", kind, slot, axis)),
                       arg_wide(bounds.low), arg_wide(bounds.high));
+}
+
+static const UOp *whole_extent(const Member *member, int axis) {
+  return member->cropped_axes >> axis & 1 ? NULL : var_extent(member->source->vars->src[axis]);
 }
 
 UOp *member_start(const Pipeline *pipeline, size_t slot, int axis) {
@@ -162,7 +167,9 @@ UOp *member_start(const Pipeline *pipeline, size_t slot, int axis) {
   const Member *member = &pipeline->members[slot];
   const NamedLoop *root = member->schedule ? member->schedule->roots.items[axis] : NULL;
   if (root && root->is_bound) return uop_int(index_type(pipeline), root->start);
-  if (!root || !member->last_step || var_extent(member->source->vars->src[axis]))
+  if (member->has_fixed_row && axis + 1 == member->source->rank)
+    return uop_int(index_type(pipeline), member->region[axis].low);
+  if (!root || !member->last_step || whole_extent(member, axis))
     return uop_int(index_type(pipeline), 0);
   return variable(pipeline, "start", slot, axis, member->region[axis].low,
                   pipeline->is_large ? (Interval){INT32_MIN, INT32_MAX}
@@ -173,9 +180,11 @@ UOp *member_size(const Pipeline *pipeline, size_t slot, int axis) {
   slot = pipeline->members[slot].first_step;
   const Member *member = &pipeline->members[slot];
   DType t = index_type(pipeline);
+  if (member->has_fixed_row && axis + 1 == member->source->rank)
+    return uop_int(t, interval_length(member->region[axis]));
   if (member->schedule) {
     const NamedLoop *root = member->schedule->roots.items[axis];
-    const UOp *extent = var_extent(member->source->vars->src[axis]);
+    const UOp *extent = whole_extent(member, axis);
     if (root->is_bound) return uop_int(t, root->extent);
     if (extent && extent->op == OP_CONST) return uop_int(t, MAX(uop_min(extent), 0));
   } else if (member->source->sizes->items[axis].kind == ARG_INT) {

@@ -23,14 +23,19 @@ typedef struct {
   size_t first_step, last_step; // of its Func, which all have one region and one layout
   size_t consumer, kernel;      // the members in whose loop, and in whose kernel, it is computed
   const NamedLoop *site;        // that loop, or NULL
+  uint64_t cropped_axes;        // whose Vars have extents, but of which only a part is computed
+  bool has_fixed_row;           // the region of its last axis is compiled in
+  UOp *graph;                   // of its kernel, if that has been made already
 } Member;
 
 typedef struct {
   Member *members;
   size_t count;
   Map slots;
-  bool is_sized; // otherwise nothing is checked, and every size is taken to be small but not 0
+  bool is_sized;   // otherwise nothing is checked, and every size is taken to be small but not 0
+  bool is_guessed; // its sizes are made up, so reads are not checked
   bool is_large, has_producers;
+  int64_t least_bound; // if not 0, sizes are compiled for powers of two from this
 } Pipeline;
 
 // Fails if a compute_at or a store_at is not legal.
@@ -62,6 +67,9 @@ UOp *member_size(const Pipeline *pipeline, size_t slot, int axis);
 // regions.c: finds what is needed of each Func, and fails if a read could leave its input.
 // `shapes` has a tuple for each input, and for the output unless its Vars give its shape.
 void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes);
+
+// Of a Var that has an extent.
+Interval span_of_var(Pipeline *pipeline, const UOp *var);
 
 // inline.c: all that the kernel of a member depends on, as a node that holds no Source. It is a
 // KERNEL of a SINK of loop nests: its own, then those of its producers, each after its readers. The

@@ -1,5 +1,6 @@
 // Prints what the Kernel will do, so an automatic schedule shows too.
 #include "ir/print.h"
+#include "func/defaults.h"
 #include "func/loops.h"
 
 enum { DEEPEST_INDENT = 40 };
@@ -124,7 +125,8 @@ static void print_func(Text *out, const ScheduledFunc *func, int depth) {
   text_put(out, rank ? "]\n" : "()]\n");
 }
 
-void print_pipeline(Text *out, const Pipeline *pipeline, const Target *target, bool optimizes) {
+void print_pipeline(Text *out, Pipeline *pipeline, const Target *target, bool optimizes) {
+  pipeline_schedule(pipeline, target, optimizes ? 0 : UNTILED_STYLE);
   for (size_t slot = pipeline->count; slot-- > 0;) {
     if (!member_has_kernel(pipeline, slot)) continue;
     ScheduledFunc func = schedule_func(kernel_graph_of(pipeline, slot), target, optimizes);

@@ -23,7 +23,7 @@ static UOp *with_sizes(UOp *original, UOp *copy, void *pipeline) {
   return original->op == OP_READ ? size_read(pipeline, original) : copy;
 }
 
-static Interval span_of_var(Pipeline *pipeline, const UOp *var) {
+Interval span_of_var(Pipeline *pipeline, const UOp *var) {
   UOp *extent = simplify(graph_map(var_extent(var), with_sizes, pipeline));
   if (extent->op != OP_CONST)
     fail(ERROR_VALUE, "the extent of '%.100s' does not evaluate to an integer",
@@ -87,7 +87,7 @@ static void note_read(const Walk *walk, const UOp *read, const UOp *bounded) {
     Interval span = uop_interval(simplify(bounded->src[axis])), limits;
     find_limits(walk->pipeline, target, axis, &limits);
     if (!target->last_step) limits = target->region[axis];
-    if (!is_within(span, limits)) {
+    if (!is_within(span, limits) && !walk->pipeline->is_guessed) {
       Text index = {0};
       print_formula(&index, read->src[axis]);
       fail(ERROR_INDEX, "%s %s %s along axis %d of %s, which has %s; the index is %.100s",
@@ -138,7 +138,8 @@ static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
     if (!shape && !is_limited)
       fail(ERROR_VALUE, "%s needs a shape, because its axis '%.100s' is not bound",
            source_title(source), arg_chars(source->vars->src[axis]->arg));
-    Arg size = shape ? shape->items[axis] : arg_int(interval_length(limits));
+    bool is_given = shape && !(is_limited && pipeline->is_guessed);
+    Arg size = is_given ? shape->items[axis] : arg_int(interval_length(limits));
     if (shape && (size.kind != ARG_INT || size.bits > INT32_MAX))
       fail(ERROR_VALUE, "each size of %s must be from 0 to 2**31 - 1, not %s", source_title(source),
            sizes_string(shape->items, shape->count));

@@ -297,17 +297,20 @@ static bool place(const Directive *directive) {
   bool inlines = is_call(directive, "compute_inline", 0, 0);
   if (inlines || is_call(directive, "compute_root", 0, 0)) {
     schedule->is_inlined = inlines;
+    schedule->is_placed = !inlines;
     schedule->is_inside = false;
     schedule->storage = STORED_WHERE_COMPUTED;
   } else if (is_call(directive, "compute_at", 2, 1)) {
     schedule->is_inlined = false;
-    schedule->is_inside = true;
+    schedule->is_inside = schedule->is_placed = true;
     schedule->computed = level_of(directive);
   } else if (is_call(directive, "store_at", 2, 1)) {
     schedule->storage = STORED_AT_LEVEL;
+    schedule->is_placed = true;
     schedule->stored = level_of(directive);
   } else if (is_call(directive, "store_root", 0, 0)) {
     schedule->storage = STORED_AT_ROOT;
+    schedule->is_placed = true;
   } else {
     return false;
   }
@@ -334,7 +337,9 @@ static void follow(LoopSchedule *schedule, Arg given) {
     bound(&directive);
     return;
   }
-  schedule->is_automatic = false;
+  // The default schedule of a pipeline cuts tiles, and leaves the rest to that of the kernel.
+  schedule->is_automatic = is_call(&directive, "by_default", 0, 0);
+  if (schedule->is_automatic) return;
   if (is_call(&directive, "split", 3, 1)) {
     split(&directive, loop_named(&directive, 0), names[1], names[2]);
   } else if (is_call(&directive, "fuse", 3, 0)) {

@@ -53,6 +53,7 @@ typedef struct {
   int split_count;
   bool is_automatic;          // the default schedule decides how the loops run
   bool is_inlined, is_inside; // after compute_inline, and after compute_at
+  bool is_placed;             // after any other directive that says where it is computed or stored
   StoredWhere storage;
   Level computed, stored;
 } LoopSchedule;

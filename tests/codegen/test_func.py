@@ -510,8 +510,9 @@ def test_long_pipelines_take_no_stack_and_no_exponential_time():
     assert func.realize(2, "CPU").tolist() == [2**29] * 2
     for prime in range(3, 63, 2):
         func = define(x, func[x * prime % 1009] ^ func[(x ^ prime) % 1013])
+    assert len(func.realize(2, "CPU").tolist()) == 2  # the default schedule stores some
     with pytest.raises(ValueError, match="compute_root"):
-        func.realize(2, "CPU")
+        func.unroll(x, 2).realize(2, "CPU")
 
 
 def test_a_func_keeps_its_inputs_and_caches_do_not():

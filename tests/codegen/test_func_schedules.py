@@ -1,10 +1,12 @@
 """Fused loops, sliding windows, and the default schedule of a whole pipeline."""
 
+import re
+
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from uopc import Tensor, dtypes
+from uopc import Context, Device, Tensor, dtypes
 from uopc.codegen.kernel import KernelOptError
 from uopc.func import Func, Param, Var
 
@@ -106,3 +108,74 @@ def test_compute_inline_undoes_a_placement(device):
     first.compute_at(second, y)
     with pytest.raises(KernelOptError, match="'f0' at 'y' of the Func 'f1': that Func is inlined"):
         out.realize((9, 9))
+
+
+def kernel_count(func, shape):
+    return len(func.tensor(shape).schedule())
+
+
+@pytest.mark.parametrize("shape", [(9, 9), (301, 203)])
+def test_a_deep_pipeline_needs_no_schedule(shape, device):
+    if device == "INTERP":
+        shape = (9, 9)
+    funcs, expected = chain(40, numbers(*shape), device)
+    assert_array_equal(funcs[-1].realize(shape).numpy(), expected)
+    assert sum(len(program.uops) for program in funcs[-1].compile_stages("CUDA")) < 20000
+
+
+def test_stencils_share_the_strips_of_one_kernel():
+    funcs, _ = chain(5, numbers(1024, 1024), "CLANG")
+    assert kernel_count(funcs[-1], (1024, 1024)) == 1
+    assert "compute f3 in local" in funcs[-1].loop_nest("CLANG")
+    funcs[3].compute_inline()
+    assert "f3" not in funcs[-1].loop_nest("CLANG")
+    funcs[-1].vectorize(x, 8)
+    assert funcs[-1].loop_nest("CLANG").count("compute") == 1
+
+
+def test_a_table_gets_a_kernel_and_what_is_read_sparsely_does_not(device):
+    array = numbers(200, 300).astype(np.uint8)
+    image = Param(dtypes.uint8, 2).set(Tensor(array, device))
+    table, mapped, sparse = Func("table"), Func("mapped"), Func("sparse")
+    table[x] = (x / 255).exp().sin()
+    mapped[y, x] = table[image[y, x]]
+    sparse[y, x] = table[image[y, x].int() * 1000003]
+    assert (kernel_count(mapped, array.shape), kernel_count(sparse, array.shape)) == (2, 1)
+    assert_allclose(mapped.realize(array.shape).numpy(), np.sin(np.exp(array / 255)), atol=1e-6)
+
+
+def test_only_what_is_read_is_stored_of_a_var_with_an_extent(device):
+    array = numbers(5000)
+    line, long = Param(dtypes.int32, 1).set(Tensor(array, device)), Var("long", 10**6)
+    dear, out = Func("dear"), Func("out")
+    dear[long] = sum(line[long + i] * i for i in range(9))
+    out[x] = sum(dear[x + i] for i in range(9))
+    expected = np.convolve(np.correlate(array, np.arange(9)), np.ones(9, int), "valid")
+    assert kernel_count(out, expected.shape) == 2
+    assert_array_equal(out.realize(expected.shape).numpy(), expected)
+
+
+def test_beam_times_other_schedules_of_a_pipeline(capfd):
+    funcs, expected = chain(4, numbers(300, 700), Device.DEFAULT)
+    with Context(BEAM=3, DEBUG=2):
+        assert_array_equal(funcs[-1].realize(expected.shape).numpy(), expected)
+    assert re.search(r"searching func_f3 +\d+ schedules", "".join(capfd.readouterr()))
+
+
+@pytest.mark.parametrize(
+    "shape", [(41, 53, 3), (150, 301, 3), (70, 4500, 2), (150, 300, 4), (300, 301, 1)]
+)
+def test_interleaved_colours_need_no_schedule(shape, device):
+    if device == "INTERP":
+        shape = (41, 53, 3)
+    array, c = numbers(*shape), Var("c")
+    image = Param(dtypes.int32, 3).set(Tensor(array, device))
+    rows, out = Func("rows"), Func("out")
+    rows[y, x, c] = sum(image.clamped(y, x + i - 2, c) * i for i in range(5)) + image.clamped(
+        y, x, 0
+    )
+    out[y, x, c] = sum(rows[y + i - 2, x, c] for i in range(5))
+    padded = np.pad(array, [(2, 2), (2, 2), (0, 0)], "edge")
+    expected = sum(padded[:, i : i + shape[1]] * i for i in range(5)) + padded[:, 2:-2, :1]
+    expected = sum(expected[i : i + shape[0]] for i in range(5))
+    assert_array_equal(out.realize(shape).numpy(), expected)

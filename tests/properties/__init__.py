@@ -9,7 +9,7 @@ from .control import check_control_flow
 from .convolutions import check_convolutions, check_transposes
 from .differential import check_against_numpy
 from .families import check_families
-from .funcs import check_compute_at, check_funcs
+from .funcs import check_compute_at, check_default_schedules, check_funcs
 from .graphs import check_graphs, check_index_arithmetic
 from .growth import check_growth
 from .outputs import check_outputs
@@ -44,6 +44,7 @@ CHECKS = [
     check_control_flow,
     check_funcs,
     check_compute_at,
+    check_default_schedules,
     check_growth,
 ]
 

@@ -317,3 +317,45 @@ def check_compute_at(seed, device):
                     stage.func.compute_root()
         sites += [(stage.func, loop) for loop in loops]
     check_scheduled(output, expected, device)
+
+
+def check_default_schedules(seed, device):
+    """Stencils and resamplings of pictures that are large enough for tiles, with no directives."""
+    rng = random.Random(seed)
+    shape = (9, 11) if device == "INTERP" else rng.choice([(263, 131), (67, 601), (9, 4201)])
+    array = np.random.default_rng(seed).integers(-9, 10, shape).astype(np.int32)
+    image = Param(Tensor(array).dtype, 2).set(Tensor(array, device))
+    sources = [
+        (image.clamped, lambda i, j: array[i.clip(0, shape[0] - 1), j.clip(0, shape[1] - 1)])
+    ]
+    moves = 6 * [lambda i: i] + [
+        lambda i: i * 2,
+        lambda i: i >> 1,
+        lambda i: 50 - i,
+        lambda i: i & 15,
+    ]
+
+    def add_stage(func):
+        down, across = rng.choice(moves), rng.choice(moves)
+        taps = [
+            (rng.choice(sources[-2:] + sources[-1:]), rng.randint(-2, 2), rng.randint(-2, 2))
+            for _ in range(rng.randint(1, 3))
+        ]
+
+        def value(side, i, j):
+            total = sum(read[side](down(i) + dy, across(j) + dx) for read, dy, dx in taps)
+            for _ in range(4):  # dear enough to be stored
+                total = total * total + (total >> 3)
+            return total
+
+        func[Var("y"), Var("x")] = value(0, Var("y"), Var("x"))
+        sources.append((lambda i, j: func[i, j], lambda i, j: value(1, i, j)))
+
+    for number in range(rng.randint(2, 4)):
+        add_stage(output := Func(f"stage{number}"))
+    expected = sources[-1][1](*np.ix_(*map(range, shape)))
+    if rng.random() < 0.4:
+        c, y, x, gray, output = *map(Var, "cyx"), output, Func("planes")
+        output[c, y, x] = gray[y, x] + c
+        expected = expected + np.arange(3, dtype=np.int32)[:, None, None]
+    check_scheduled(output, expected, device)

@@ -65,7 +65,8 @@ typedef struct {
 typedef struct {
   Stage stage;
   UOp *nest;
-  UOp *window;   // if it slides: the nest that would compute all that an iteration reads
+  UOp *window; // a nest over all that an iteration reads of it, even if it slides
+  bool slides;
   UOpList reads; // the coordinates of each
   Side *sides;
   double room;   // if not 0, the last coordinate is below this
@@ -81,7 +82,8 @@ typedef struct {
   Map by_memory;
   UOpList loops, counters; // those that are taken out, and what stands for each in the stages
   UOp *chunk;              // that which counts the chunks of a period, if there are several
-  int64_t lanes; // if not 0, the rows of a chunk lie side by side in whole vectors of these
+  int64_t lanes;       // if not 0, the rows of a chunk lie side by side in whole vectors of these
+  bool reads_are_real; // no gate skips one, so each iteration reads some of every producer
 } Placing;
 
 // The most outputs that it can have, or 0 if their number is known.
@@ -227,9 +229,9 @@ static Region region_along(const Narrowed *producer, uint32_t d, Term counted) {
   return region_of(reads, counted.node->src[1], (int64_t)counted.factor);
 }
 
-static void keep_to_region(Map *changes, UOp *range, Region region) {
-  UOp *loop = uop_with_source(range, 1, region.length);
-  change_loop(changes, range, uop_add(region.start, loop), loop, NULL);
+static void keep_to(Map *changes, UOp *range, UOp *start, UOp *length) {
+  UOp *loop = uop_with_source(range, 1, length);
+  change_loop(changes, range, uop_add(start, loop), loop, NULL);
 }
 
 // The only coordinate along which its region moves with the counter, or else -1.
@@ -267,17 +269,21 @@ static double narrow(const Placing *placing, Narrowed *producer) {
     }
     if (!counted.node) continue;
     Region region = region_along(producer, d, counted);
-    keep_to_region(&whole, counted.node, region);
+    bool is_loose = placing->reads_are_real && region.loose_start;
+    keep_to(&whole, counted.node, is_loose ? region.loose_start : region.start,
+            is_loose ? region.loose_length : region.length);
     if (d == sliding) {
       region = region_that_is_new(region, placing->chunk);
       region.most = producer->sides[d].fold = (int64_t)1 << ceil_log2(region.most);
     } else {
       producer->sides[d].origin = uop_by(OP_MUL, region.start, counted.factor);
     }
-    keep_to_region(&changes, counted.node, region);
+    keep_to(&changes, counted.node, region.start, region.length);
     elements *= (double)region.most * (double)counted.factor;
   }
-  if (sliding >= 0) producer->window = with_changed_loops(producer->nest, &whole);
+  producer->slides = sliding >= 0;
+  if (producer->slides || (placing->reads_are_real && producer > placing->nests))
+    producer->window = with_changed_loops(producer->nest, &whole);
   producer->nest = with_changed_loops(producer->nest, &changes);
   return elements;
 }
@@ -347,7 +353,7 @@ static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *i
       LIST_PUSH(outer->stages, stage);
       LIST_LAST(outer->axes).is_ordered = true;
     }
-    if (at->window) LIST_LAST(outer->axes).is_ordered = true;
+    if (at->slides) LIST_LAST(outer->axes).is_ordered = true;
     stage.kernel = stage_kernel(placing, at->nest, inner, kernel->depth);
     if (stage.is_deferred)
       LIST_PUSH(outer->producers, stage);
@@ -375,6 +381,7 @@ const char *compute_at(Kernel *kernel, Opt opt) {
   bool is_flat = nest_store(placing.nests->nest)->src[0]->src[1]->op != OP_NOOP;
   const char *reason = is_flat ? give_coordinates(&placing, kernel, &opt) : NULL;
   if (reason) return reason;
+  placing.reads_are_real = !is_flat && !index_gate(nest_store(kernel->nest)->src[0]);
 
   double bytes = 0;
   for (Narrowed *at = placing.nests + placing.count; at-- > placing.nests;) {
@@ -392,9 +399,10 @@ const char *compute_at(Kernel *kernel, Opt opt) {
       at->clearing = nest_that_clears(at->nest, placing.chunk, opt.amount > 1);
     if (at->sum) at->nest = with_rows_summed(&placing, at, opt.amount > 1);
     if (at->has_masks && !at->sum) at->nest = with_shorter_reductions(at->nest);
-    note_reads(&placing, at->nest, false);
+    UOp *window = at->window ? at->window : at->nest;
+    note_reads(&placing, at->slides ? at->nest : window, false);
     // A whole window moves steadily, which the part that is new does not.
-    if (has_windows) note_reads(&placing, at->window ? at->window : at->nest, true);
+    if (has_windows) note_reads(&placing, window, true);
   }
   if (bytes > (double)kernel->target->shared_max)
     return format_string("that takes %.0f bytes of local memory, and the device has %lld left",

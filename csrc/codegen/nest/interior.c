@@ -239,12 +239,42 @@ static Interval at_probe(const Interior *interior, const Linear *sum) {
   return (Interval){rest.low + own, rest.high + own};
 }
 
+// Where one term is a quotient that moves with the iteration, makes of the sum one that has the
+// dividend instead, and is negative just when it was.
+static void open_quotient(const Interior *interior, Linear *sum) {
+  for (const Term *term = sum->terms; term < sum->terms + sum->count; term++) {
+    UOp *node = term->node;
+    if (node->op != OP_IDIV || !is_division(node) || !map_get(&interior->varying, node) ||
+        wide_abs(term->factor) != 1 || uop_min(node->src[0]) < 0 ||
+        uop_min(node->src[1]) > MAX_VECTOR_LANES)
+      continue;
+    Wide divisor = uop_min(node->src[1]);
+    Linear opened;
+    linear_init(&opened, DT_INT64);
+    opened.constant = sum->constant * divisor + (term->factor < 0 ? divisor - 1 : 0);
+    for (const Term *other = sum->terms; other < sum->terms + sum->count; other++)
+      if (other != term) linear_add_term(&opened, other->node, other->factor * divisor);
+    if (add_exact(&opened, node->src[0], term->factor)) linear_copy(sum, &opened);
+    return;
+  }
+}
+
+static bool is_steady(const Interior *interior, const Linear *sum) {
+  for (const Term *term = sum->terms; term < sum->terms + sum->count; term++)
+    if (term->node == interior->iteration ||
+        (term->node->op == OP_IDIV && map_get(&interior->varying, term->node)))
+      return false;
+  return true;
+}
+
 static UOp *without_clamp(Interior *interior, UOp *clamp) {
   for (int i = 0; i < 2; i++) {
     Linear sum, limit;
-    if (difference(&limit, clamp->src[!i], NULL) &&
-        !linear_factor_of(&limit, interior->iteration) &&
-        difference(&sum, clamp->src[i], clamp->src[!i]) && follows_iteration(interior, &sum)) {
+    if (!difference(&limit, clamp->src[!i], NULL) || !is_steady(interior, &limit) ||
+        !difference(&sum, clamp->src[i], clamp->src[!i]))
+      continue;
+    if (!interior->is_probed) open_quotient(interior, &sum);
+    if (follows_iteration(interior, &sum)) {
       keep_from(interior, &sum, 1, 0);
       return clamp->src[i];
     }

@@ -11,7 +11,13 @@ typedef struct {
 } Span;
 
 static bool is_division(const UOp *node) {
-  return node->op == OP_IDIV && node->src[1]->op == OP_CONST && uop_min(node->src[1]) > 0;
+  return (node->op == OP_IDIV || node->op == OP_SHR) && node->src[1]->op == OP_CONST &&
+         uop_min(node->src[1]) > 0 &&
+         (node->op == OP_IDIV || uop_min(node->src[1]) < 8 * dtype_bytes(node->dtype) - 1);
+}
+
+static Wide divisor_of(const UOp *division) {
+  return division->op == OP_SHR ? (Wide)1 << uop_min(division->src[1]) : uop_min(division->src[1]);
 }
 
 static bool is_exact_cast(const UOp *node) {
@@ -35,9 +41,9 @@ static void add_exactly(Linear *sum, UOp *node, Wide factor) {
 // that divisor, or 0 if the numbers are too large.
 static Wide open_term(Linear *opened, const Linear *sum, const Term *term, int source) {
   const UOp *node = term->node;
-  Wide scale = is_division(node) ? uop_min(node->src[1]) : 1;
+  Wide scale = is_division(node) ? divisor_of(node) : 1;
   // A quotient times its divisor is short of the dividend, towards zero, by less than the divisor.
-  bool may_exceed = term->factor < 0 || uop_min(node->src[0]) < 0;
+  bool may_exceed = term->factor < 0 || (node->op != OP_SHR && uop_min(node->src[0]) < 0);
   Wide constant = sum->constant * scale + may_exceed * wide_abs(term->factor) * (scale - 1);
   if (wide_abs(constant) > INT64_MAX / 2) return 0;
   linear_init(opened, DT_INT64);
@@ -156,16 +162,23 @@ Region region_of(UOpList reads, UOp *length, int64_t unit) {
     last = i ? larger(last, high) : high;
   }
   Wide most = MAX(MIN(most_above(last, first) + 1, uop_max(length)), 1);
+  Region region = {.most = (int64_t)most};
+  if (most < uop_max(length)) {
+    region.loose_start = first;
+    region.loose_length = tidy(uop_by(OP_ADD, uop_subtract(last, first), 1));
+  }
   // The spans can be too wide, as where a read is gated, and the producer must not leave its loop.
   first = smaller(larger(first, zero), end);
   last = smaller(last, end);
-  if (most_above(first, last) <= 1 - most)
-    return (Region){first, int_like(first, most), (int64_t)most};
+  region.start = first;
+  region.length = int_like(first, most);
+  if (most_above(first, last) <= 1 - most) return region;
   UOp *count = tidy(uop_by(OP_ADD, uop_subtract(last, first), 1));
   // The second limit never binds. It gives the loop its bounds.
   if (uop_min(count) < 1) count = uop_by(OP_MAX, count, 1);
   if (uop_max(count) > most) count = uop_minimum(count, int_like(count, most));
-  return (Region){first, tidy(count), (int64_t)most};
+  region.length = tidy(count);
+  return region;
 }
 
 bool region_moves_with(Region region, const UOp *counter) {
@@ -184,5 +197,6 @@ Region region_that_is_new(Region region, UOp *counter) {
   start = tidy(uop_binary(OP_MAX, first, uop_minimum(start, uop_by(OP_ADD, end, -1))));
   // These limits never bind. They give the loop its bounds.
   UOp *count = uop_by(OP_MAX, uop_subtract(end, start), 1);
-  return (Region){start, tidy(uop_minimum(count, int_like(count, region.most))), region.most};
+  return (Region){start, tidy(uop_minimum(count, int_like(count, region.most))),
+                  .most = region.most};
 }

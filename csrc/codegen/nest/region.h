@@ -14,6 +14,9 @@ static inline UOp *coordinates(DType t, UOp *const *values, size_t count) {
 typedef struct {
   UOp *start, *length;
   int64_t most;
+  // The same before it was kept within the loop, or NULL. What several of these read has ends that
+  // cancel, which it has not once each is clamped in its own way.
+  UOp *loose_start, *loose_length;
 } Region;
 
 // The part of a loop of `length` iterations, each of which makes `unit` coordinates, that covers

@@ -9,8 +9,7 @@
 enum { LEAST_RUNS = 3, MOST_RUNS = 200 };
 static const double ENOUGH_SECONDS = 2e-3;
 
-// Small and positive, so that sums are exact, logarithms exist and indices are in range.
-static char *made_up_contents(const Buffer *buffer, size_t seed) {
+char *made_up_contents(const Buffer *buffer, size_t seed) {
   char *contents = scratch(buffer_bytes(buffer));
   size_t bytes = dtype_bytes(buffer->dtype);
   uint64_t choices[4];

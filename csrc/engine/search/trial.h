@@ -10,6 +10,8 @@ typedef struct {
   Map values;
 } Trial;
 
+// Small and positive, so that sums are exact, logarithms exist and indices are in range.
+char *made_up_contents(const Buffer *buffer, size_t seed);
 // Takes the reference's results as the right ones. All of it lasts until the scope ends.
 Trial trial_new(const Program *reference, Device *device);
 // Whether the program gives those results, but for the order of its sums.
