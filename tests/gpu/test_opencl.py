@@ -56,6 +56,16 @@ for seed in range(30):
     assert oclgrind(script) == ""
 
 
+def test_sliding_windows_are_free_of_races(oclgrind):
+    script = """from codegen.test_func_schedules import *
+(*producers, out), expected = chain(3, numbers(21, 40), "CL")
+out.tile(x, y, xi, yi, 16, 8).bind(x, "blockIdx.x").bind(y, "blockIdx.y").bind(xi, "threadIdx.x")
+for func in producers:
+    func.store_at(out, x).compute_at(out, yi)
+assert_array_equal(out.realize(expected.shape).numpy(), expected)"""
+    assert oclgrind(script) == ""
+
+
 def test_a_race_would_be_found(oclgrind):
     script = """from handbuilt import *
 run(compiled("CL", parameter(0).index(integer(0)).store(special("lidx0", 4))), [0])"""
