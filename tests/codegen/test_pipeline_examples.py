@@ -83,8 +83,6 @@ def scale_of(names):
 @each_example
 @pytest.mark.parametrize("by_hand", [True, False], ids=["by_hand", "no_schedule"])
 def test_a_pipeline_matches_numpy(reference, by_hand):
-    if reference is laplacian_pyramid and not by_hand:
-        pytest.skip("too large to inline")
     names = example(reference)
     image = Param(names["DTYPE"], 3)
     func = names["pipeline"](image, by_hand)
