@@ -14,7 +14,7 @@ import numpy as np
 
 warnings.filterwarnings("ignore", ".* will be interpreted as a float32")  # as it is in uopc
 
-Var = hl.Var
+Var, RDom = hl.Var, hl.RDom
 
 
 def _type(dtype: Any) -> Any:

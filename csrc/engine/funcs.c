@@ -135,8 +135,19 @@ static UOp *lazy_result(const FuncGraph *func, Tensor *const *inputs) {
 }
 
 Tensor *func_tensor(const FuncCall *call) {
-  return make_tensor(
-      lazy_result(checked_graph(call, NULL, current_options().effort), call->inputs));
+  const FuncGraph *func = checked_graph(call, NULL, current_options().effort);
+  bool is_tracked = false;
+  for (size_t i = 0; i < func->member_count; i++)
+    is_tracked |= call->inputs[i] && tensor_info(operand_of(call->inputs[i]))->is_tracked;
+  if (!is_tracked) return make_tensor(lazy_result(func, call->inputs));
+  const Box **shapes = SCRATCH(const Box *, func->member_count);
+  UOp **inputs = SCRATCH(UOp *, func->member_count);
+  shapes[0] = call->shape;
+  for (size_t i = 0; i < func->member_count; i++)
+    if (call->inputs[i]) shapes[i] = layout_of(inputs[i] = operand_of(call->inputs[i]));
+  Arg device = tensor_device(func->graph);
+  FuncEffort effort = effort_for(call->func, shapes, device, current_options().effort);
+  return make_tensor(func_with_gradients(call->func, shapes, device, effort, inputs));
 }
 
 static void find_plan(FuncGraph *func, const RunOptions *options) {

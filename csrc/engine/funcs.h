@@ -1,5 +1,5 @@
 // Applying a Func to tensors. Its graph and that graph's plan are kept, so that a small Func costs
-// little more than its launch. No gradient flows through one.
+// little more than its launch. Gradients flow only through func_tensor().
 #pragma once
 
 #include "func/source.h"

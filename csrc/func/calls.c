@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "func/defaults.h"
+#include "func/gradients.h"
 #include "func/loops.h"
+#include "func/update.h"
+#include "ir/alu.h"
 #include "ir/build.h"
 #include "tensor/graph/call.h"
 
@@ -37,9 +40,42 @@ static int compare_numbers(const void *a, const void *b) {
   return (first > second) - (first < second);
 }
 
-// `nodes` has those of the stored Funcs that it reads, and gets those of inputs.
-static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Arg device,
+static UOp *identities_like(const Member *member, Arg device) {
+  Size shape[MAX_RANK] = {arg_int(member->partials)};
+  for (int axis = 0; axis < member->source->rank; axis++)
+    shape[1 + axis] = arg_int(interval_length(member->region[axis]));
+  DType t = member->source->dtype;
+  return tensor_literal(device, uop_scalar(t, alu_identity(fold_of(member->value).op, t)),
+                        arg_tuple(shape, (size_t)member->source->rank + 1));
+}
+
+// Integers give the same result in any grouping. The copies must be small beside the work.
+static int partials_for(Pipeline *pipeline, const Member *step) {
+  enum { MOST_PARTIALS = 32, LEAST_POINTS = 1 << 16, POINTS_FOR_EACH_ELEMENT = 8 };
+  const Source *source = step->source;
+  if (!step->schedule->commutes || !step->schedule->is_automatic || step->has_producers ||
+      source->pure_count || !dtype_is_int(source->dtype) || source->rank == MAX_RANK ||
+      !source->loop_count)
+    return 0;
+  double points = 1, elements = 1;
+  for (int loop = 0; loop < source->loop_count; loop++) {
+    if (!step->schedule->roots.items[loop]->is_ordered) return 0;
+    points *= (double)interval_length(span_of_var(pipeline, source->vars->src[loop]));
+  }
+  for (int axis = 0; axis < source->rank; axis++)
+    elements *= (double)interval_length(step->region[axis]);
+  int partials = MOST_PARTIALS;
+  while (partials > 1 && (partials > interval_length(span_of_var(pipeline, source->vars->src[0])) ||
+                          partials * elements > MIN(points / POINTS_FOR_EACH_ELEMENT, SMALL_SIZE)))
+    partials /= 2;
+  return partials > 1 && points >= LEAST_POINTS ? partials : 0;
+}
+
+// `first` is what the output holds beforehand. `nodes` has those of the stored Funcs that it reads,
+// and gets those of inputs.
+static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, UOp *first,
                     UOp **nodes) {
+  Arg device = tensor_device(first);
   UOp *graph = kernel_graph_of(pipeline, slot);
   Order order = toposort(graph);
   LIST(int64_t) members = {0}; // a member comes before all that it reads
@@ -58,9 +94,7 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Ar
   }
   qsort(members.items, members.count, sizeof(int64_t), compare_numbers);
   UOp **sources = SCRATCH(UOp *, members.count);
-  const Source *previous = pipeline->members[slot].source->previous;
-  sources[0] = previous ? nodes[map_get_index(&pipeline->slots, previous)]
-                        : zeros_like(&pipeline->members[slot], device);
+  sources[0] = first;
   for (size_t i = 1; i < members.count; i++) {
     UOp **node = &nodes[members.items[i]];
     if (!*node) {
@@ -74,8 +108,8 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, Ar
   for (size_t i = 0; i < producers.count; i++) LIST_PUSH(members, producers.items[i]);
   return uop_new(OP_CALL, sources[0]->dtype, sources, source_count,
                  TUPLE(arg_uop(with_parameters_in_order(graph, members.items, members.count)),
-                       TUPLE(arg_bool(previous != NULL)), arg_tuple(given.items, given.count),
-                       arg_int(0)));
+                       TUPLE(arg_bool(pipeline->members[slot].source->previous != NULL)),
+                       arg_tuple(given.items, given.count), arg_int(0)));
 }
 
 static const Box *as_shape(const Box *given) {
@@ -86,24 +120,58 @@ static const Box *as_shape(const Box *given) {
   return box_new(ARG_TUPLE, shape, (size_t)view.rank);
 }
 
-UOp *func_graph(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
-                UOp **inputs) {
+static Pipeline *sized_pipeline(Source *func, const Box *const *shapes, FuncEffort effort) {
   Pipeline *pipeline = pipeline_new(func);
   const Box **known = SCRATCH(const Box *, pipeline->count);
   for (size_t slot = 0; slot < pipeline->count; slot++) known[slot] = as_shape(shapes[slot]);
   pipeline_set_sizes(pipeline, known);
   pipeline_schedule(pipeline, effort.target, effort.style);
+  return pipeline;
+}
+
+// Gives a node to each stored Func, and to each input that is read and has none. Returns the
+// output's.
+// A lazy graph shares no call with one that is kept, which computing it would cut.
+static UOp *add_calls(Pipeline *pipeline, Arg device, bool is_lazy, UOp **nodes) {
   Map values = variable_values(pipeline);
-  UOp **nodes = SCRATCH(UOp *, pipeline->count);
-  for (size_t slot = pipeline->count; slot-- > 0;)
-    if (member_has_kernel(pipeline, slot))
-      nodes[slot] = call_of(pipeline, slot, &values, device, nodes);
-    else if (pipeline->members[slot].is_idle)
-      nodes[slot] =
-          nodes[map_get_index(&pipeline->slots, pipeline->members[slot].source->previous)];
+  for (size_t slot = pipeline->count; slot-- > 0;) {
+    Member *member = &pipeline->members[slot];
+    const Source *previous = member->source->previous;
+    UOp *before = previous ? nodes[map_get_index(&pipeline->slots, previous)] : NULL;
+    if (member->is_idle) nodes[slot] = before;
+    if (!member_has_kernel(pipeline, slot)) continue;
+    member->partials = partials_for(pipeline, member);
+    UOp *first = member->partials ? identities_like(member, device) : zeros_like(member, device);
+    if (is_lazy) first = tensor_mark(first, OP_DETACH);
+    if (previous) first = member->partials ? tensor_contiguous(first) : before;
+    nodes[slot] = call_of(pipeline, slot, &values, first, nodes);
+    if (!member->partials) continue;
+    Op op = fold_of(member->value).op;
+    nodes[slot] =
+        tensor_contiguous(tensor_alu(op, SOURCES(before, tensor_reduce_away(nodes[slot], op, 1))));
+  }
+  return nodes[0] ? nodes[0] : zeros_like(pipeline->members, device);
+}
+
+UOp *func_graph(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
+                UOp **inputs) {
+  Pipeline *pipeline = sized_pipeline(func, shapes, effort);
+  UOp **nodes = SCRATCH(UOp *, pipeline->count),
+      *result = add_calls(pipeline, device, false, nodes);
   for (size_t slot = 0; slot < pipeline->count; slot++)
     inputs[slot] = pipeline->members[slot].value ? NULL : nodes[slot];
-  return nodes[0] ? nodes[0] : zeros_like(pipeline->members, device);
+  return result;
+}
+
+UOp *func_with_gradients(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
+                         UOp *const *inputs) {
+  Pipeline *pipeline = sized_pipeline(func, shapes, effort);
+  UOp **nodes = SCRATCH(UOp *, pipeline->count);
+  for (size_t slot = 0; slot < pipeline->count; slot++)
+    if (inputs[slot]) nodes[slot] = tensor_mark(tensor_contiguous(inputs[slot]), OP_DETACH);
+  UOp *result = add_calls(pipeline, device, true, nodes);
+  tensor_info(result);
+  return nodes[0] ? with_gradients(pipeline, inputs, nodes, device) : result;
 }
 
 FuncListing *func_listings(Source *func, const Target *target, bool optimizes, size_t *count) {

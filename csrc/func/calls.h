@@ -14,6 +14,9 @@ typedef struct {
 // each member that is an input a tensor over a new BUFFER in `inputs`, unless nothing reads it.
 UOp *func_graph(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
                 UOp **inputs);
+// The same over the given tensors, one for each member that is an input, and with their gradients.
+UOp *func_with_gradients(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
+                         UOp *const *inputs);
 
 // The linear program of each kernel, in the order they run, for any sizes. Needs no hardware.
 typedef struct {

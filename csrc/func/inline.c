@@ -30,7 +30,8 @@ typedef struct {
   size_t own_slot;
   DType index_type;
   UOp *unset;
-  UOp *order; // of an update: the term of its own addresses that keeps loops in order, or NULL
+  UOp *partial; // of one with partials: the range that says which, or NULL
+  UOp *order;   // of an update: the term of its own addresses that keeps loops in order, or NULL
   Map sites;
   FreeVars *free_vars;   // for each member, made on first use
   LIST(Arg) range_names; // by number; None for a loop of a Func that is inlined
@@ -91,11 +92,15 @@ static UOp *reduced_length(Inliner *state, const UOp *var) {
 // `offsets` count from the start of each axis.
 static UOp *address_of(const Inliner *state, size_t slot, UOp *const *offsets) {
   const Source *source = state->pipeline->members[slot].source;
-  UOp *offset = uop_int(state->index_type, 0);
+  UOp *offset = uop_int(state->index_type, 0),
+      *copy = slot == state->own_slot ? state->partial : NULL;
   for (int axis = 0; axis < source->rank; axis++)
     offset = axis
                  ? uop_add(uop_mul(offset, member_size(state->pipeline, slot, axis)), offsets[axis])
                  : offsets[axis];
+  for (int axis = 0; copy && axis < source->rank; axis++)
+    copy = uop_mul(copy, member_size(state->pipeline, slot, axis));
+  if (copy) offset = uop_add(offset, copy);
   if (slot == state->own_slot && state->order) offset = uop_add(offset, state->order);
   if (state->pipeline->members[slot].site)
     offset = coordinates(state->index_type, offsets, (size_t)source->rank);
@@ -218,6 +223,44 @@ static UOp *stores_of_update(Inliner *state, UOp *pairs, Site *site) {
   return uop_sink(stores.items, stores.count);
 }
 
+static Arg partial_name(void) { return arg_string("(partial)"); }
+
+// Makes the loop over one partial's share of a Var. The last share takes the remainder.
+static UOp *share_of(Inliner *state, const UOp *var, int partials, UOp **start) {
+  UOp *length = reduced_length(state, var), *share = uop_by(OP_IDIV, length, partials);
+  LIST_PUSH(state->range_names, partial_name());
+  state->partial = uop_range(int_like(length, 0), int_like(length, partials), 0);
+  *start = uop_mul(state->partial, share);
+  UOp *rest =
+      uop_mul(uop_by(OP_IDIV, state->partial, partials - 1), uop_by(OP_MOD, length, partials));
+  return new_loop(state, state->own_slot, var, tidy(uop_by(OP_MAX, uop_add(share, rest), 1)));
+}
+
+static Arg prefixed(Arg item, Arg tuple) {
+  Arg *items = SCRATCH(Arg, tuple.box->count + 1);
+  items[0] = item;
+  memcpy(items + 1, tuple.box->items, tuple.box->count * sizeof(Arg));
+  return arg_tuple(items, tuple.box->count + 1);
+}
+
+// Puts a parallel loop over the partials around the others.
+static UOp *in_partials(UOp *nest, UOp *partial, Arg *details) {
+  UOpList sources = {0};
+  for (uint32_t i = 0; i < nest->source_count; i++) {
+    LIST_PUSH(sources, nest->src[i]);
+    if (!i) LIST_PUSH(sources, partial);
+  }
+  Arg items[DETAIL_COUNT];
+  memcpy(items, details->box->items, sizeof items);
+  items[DETAIL_VAR_NAMES] = prefixed(partial_name(), items[DETAIL_VAR_NAMES]);
+  items[DETAIL_RANK].integer++;
+  items[DETAIL_DIRECTIVES] =
+      prefixed(TUPLE(arg_string("parallel"), TUPLE(partial_name()), arg_tuple(NULL, 0)),
+               items[DETAIL_DIRECTIVES]);
+  *details = arg_tuple(items, DETAIL_COUNT);
+  return uop_new(OP_END, DT_VOID, sources.items, sources.count, NO_ARG);
+}
+
 static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg *details) {
   const Member *member = &pipeline->members[slot];
   const Source *func = member->source;
@@ -227,11 +270,13 @@ static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg 
   for (int loop = 0; loop < func->loop_count; loop++) {
     const UOp *var = func->vars->src[loop];
     int axis = axis_of_loop(func, loop);
+    UOp *start = axis < 0 ? NULL : member_start(pipeline, slot, axis);
     UOp *range = loops[1 + loop] =
-        new_loop(&state, slot, var,
-                 axis < 0 ? reduced_length(&state, var) : member_size(pipeline, slot, axis));
-    indices[loop] = tidy(
-        uop_cast(axis < 0 ? range : uop_add(range, member_start(pipeline, slot, axis)), DT_INT32));
+        !loop && member->partials
+            ? share_of(&state, var, member->partials, &start)
+            : new_loop(&state, slot, var,
+                       axis < 0 ? reduced_length(&state, var) : member_size(pipeline, slot, axis));
+    indices[loop] = tidy(uop_cast(start ? uop_add(range, start) : range, DT_INT32));
     if (!schedule_root(pipeline->members[slot].schedule, var->arg)->is_ordered) continue;
     UOp *term = uop_unary(OP_ORDERED, range);
     state.order = state.order ? uop_add(state.order, term) : term;
@@ -246,7 +291,8 @@ static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg 
                    directives_with_consumer(member->directives, member->schedule->computed.func,
                                             (int64_t)consumer),
                    arg_tuple(state.range_names.items, state.range_names.count));
-  return tidy(uop_new(OP_END, DT_VOID, loops, func->loop_count + 1, NO_ARG));
+  UOp *nest = uop_new(OP_END, DT_VOID, loops, func->loop_count + 1, NO_ARG);
+  return tidy(state.partial ? in_partials(nest, state.partial, details) : nest);
 }
 
 UOp *kernel_graph_of(const Pipeline *pipeline, size_t slot) {

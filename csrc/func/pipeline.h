@@ -21,11 +21,12 @@ typedef struct {
   bool has_producers;           // others are computed inside its loops
   bool is_idle;                 // an update whose domain is empty
   size_t first_step, last_step; // of its Func, which all have one region and one layout
-  size_t consumer, kernel;      // the members in whose loop, and in whose kernel, it is computed
-  const NamedLoop *site;        // that loop, or NULL
-  uint64_t cropped_axes;        // whose Vars have extents, but of which only a part is computed
-  bool has_fixed_row;           // the region of its last axis is compiled in
-  UOp *graph;                   // of its kernel, if that has been made already
+  int partials; // of an update: if not 0, it folds so many parts of its domain into separate copies
+  size_t consumer, kernel; // the members in whose loop, and in whose kernel, it is computed
+  const NamedLoop *site;   // that loop, or NULL
+  uint64_t cropped_axes;   // whose Vars have extents, but of which only a part is computed
+  bool has_fixed_row;      // the region of its last axis is compiled in
+  UOp *graph;              // of its kernel, if that has been made already
 } Member;
 
 typedef struct {

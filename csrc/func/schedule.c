@@ -325,8 +325,10 @@ static void follow(LoopSchedule *schedule, Arg given) {
   Directive directive = {schedule, arg_chars(arg_item(given, 0)), arg_item(given, 1).box,
                          arg_item(given, 2).box};
   const Arg *names = directive.names->items;
-  if (is_call(&directive, "in_order", directive.names->count, 1) && !schedule->is_update) {
+  if (is_call(&directive, "in_order", directive.names->count, 2) && !schedule->is_update) {
     schedule->is_update = true;
+    if (directive.numbers->items[1].bits < schedule->roots.count)
+      schedule->along_rows = schedule->roots.items[directive.numbers->items[1].integer];
     schedule->commutes = directive.numbers->items[0].integer;
     for (uint32_t i = 0; i < directive.names->count; i++)
       loop_named(&directive, i)->is_ordered = true;
@@ -365,6 +367,10 @@ LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *
     LIST_PUSH(schedule->running, LIST_LAST(schedule->roots));
   }
   for (uint32_t i = 0; i < directives->count; i++) follow(schedule, directives->items[i]);
+  for (NamedLoop **at = schedule->running.items;
+       schedule->is_automatic && schedule->along_rows && at < &LIST_LAST(schedule->running); at++)
+    if (*at == schedule->along_rows && !at[1]->is_reduced)
+      *at = at[1], at[1] = schedule->along_rows;
   for (size_t at = 0; at < schedule->running.count; at++) schedule->running.items[at]->place = at;
   check_update_order(schedule);
   return schedule;

@@ -48,6 +48,7 @@ typedef struct {
   Arg func_name;
   LIST(NamedLoop *) roots; // one for each name of a Var, the axes first
   LIST(NamedLoop *) running;
+  NamedLoop *along_rows;    // of an update: the loop that is innermost by default, or NULL
   bool is_update, commutes; // the latter if its ordered loops may go in any order, one at a time
   LIST(Fusion) fusions;
   int split_count;

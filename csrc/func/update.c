@@ -155,6 +155,20 @@ static bool commutes(const Source *func, UOp *target, UOp *value, UOp *condition
          !reads_func(uop_sink(target->src, target->source_count), func);
 }
 
+Fold fold_of(const UOp *pairs) {
+  const UOp *value = pairs->src[1];
+  UOp *condition = value->op == OP_WHERE ? value->src[0] : uop_bool(true);
+  if (value->op == OP_WHERE) value = value->src[1];
+  return (Fold){value->op, value->src[value->src[0] == pairs->src[0]], condition};
+}
+
+// Which of the loops goes along the Func's rows, or -1.
+static int loop_along_rows(const UOp *target, const UOpList *loops, int pure_count) {
+  for (int i = 0; i < pure_count; i++)
+    if (loops->items[i] == target->src[target->source_count - 1]) return i;
+  return -1;
+}
+
 typedef struct {
   const Source *func;
   Arg earlier;
@@ -207,7 +221,8 @@ void source_update(Source *func, Arg earlier, UOpList pairs) {
     if (!is_independent(func, &order, sets, counted.items[i]))
       LIST_PUSH(ordered, counted.items[i]->arg);
   Box *directives = TUPLE(TUPLE(arg_string("in_order"), arg_tuple(ordered.items, ordered.count),
-                                TUPLE(arg_int(is_any_order))))
+                                TUPLE(arg_int(is_any_order),
+                                      arg_int(loop_along_rows(value->src[0], &loops, pure_count)))))
                         .box;
   value = graph_map(value, reading_earlier, &(Renaming){func, earlier});
 

@@ -22,6 +22,13 @@ UOp *over_domain(Op op, UOp *value, UOpList *vars);
 
 // Moves what the Func holds to the blank source `earlier`, and gives it a step that reads that.
 void source_update(Source *func, Arg earlier, UOpList pairs);
+// Of an update that commutes: the element becomes `op` of itself and `term`, where `condition`
+// holds.
+typedef struct {
+  Op op;
+  UOp *term, *condition;
+} Fold;
+Fold fold_of(const UOp *pairs);
 // 0 is the definition. NULL if there is no such step.
 Source *source_step(Source *func, int64_t number);
 static inline const Source *source_definition(const Source *step) {

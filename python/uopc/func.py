@@ -19,6 +19,7 @@ from uopc._borders import (
 from uopc._core import DType, KernelOptError, UOp
 from uopc._domain import RDom
 from uopc._tensor.base import plain
+from uopc._values import packed, plane_axis, shared_dtype, unpacked
 from uopc.device import Device
 from uopc.dtype import ConstType, dtypes
 from uopc.renderer import ProgramSpec
@@ -33,6 +34,8 @@ __all__ = [
     "RDom",
     "Update",
     "Var",
+    "argmax",
+    "argmin",
     "constant_exterior",
     "mirror_image",
     "mirror_interior",
@@ -52,8 +55,43 @@ def Var(name: str, extent: _Index | None = None) -> UOp:
     return _core.make_var(name, extent)
 
 
-def _as_element(value: UOp | ConstType, element: UOp) -> UOp:
+def _as_expression(value: UOp | RDom | ConstType) -> Any:
+    if isinstance(value, np.generic | int | float):
+        return UOp.const(Tensor(value, "INTERP").dtype, plain(value))
+    return value._coordinate() if isinstance(value, RDom) else value
+
+
+def _as_tuple(items: Any) -> tuple[Any, ...]:
+    return items if isinstance(items, tuple) else (items,)
+
+
+def _where_it_is(over: RDom | UOp, value: UOp, extreme: UOp) -> tuple[UOp, ...]:
+    axes = list(over) if isinstance(over, RDom) else [over]
+    is_there = (value == extreme) | (value != value)
+    found: list[UOp] = []
+    for axis in reversed(axes):
+        found.insert(0, ~is_there.where(~axis, dtypes.min(dtypes.int32)).max(*axes))
+        is_there = is_there & (axis == found[0])
+    return (*found, extreme)
+
+
+def argmax(over: RDom | UOp, value: UOp) -> tuple[UOp, ...]:
+    """The coordinates of the first greatest value, and then that value. NaN beats any number.
+
+    `over` is an RDom, or a Var that has an extent.
+    """
+    return _where_it_is(over, value, value.max(over))
+
+
+def argmin(over: RDom | UOp, value: UOp) -> tuple[UOp, ...]:
+    """The same as argmax, for the least value."""
+    least = -(-value).max(over) if dtypes.is_float(value.dtype) else ~(~value).max(over)
+    return _where_it_is(over, value, least)
+
+
+def _as_element(value: UOp | RDom | ConstType, element: UOp) -> UOp:
     """A number meets the element as it would in an operator."""
+    value = value._coordinate() if isinstance(value, RDom) else value
     return value if isinstance(value, UOp) else (element != element).where(element, value).src[2]
 
 
@@ -212,16 +250,16 @@ class Func(_Readable, _Loops):
     def __init__(self, name: str = "f"):
         self._set_name(name)
 
-    def __setitem__(self, axes: Any, value: UOp | RDom | ConstType) -> None:
-        if isinstance(value, RDom):
-            value = value._coordinate()
+    def __setitem__(self, axes: Any, value: Any) -> None:
         if self._is_defined:
             element = self._read(axes)
+            if isinstance(value, tuple | list):
+                raise TypeError(f"the Func {self.name!r} has one value, not {len(value)}")
             self._update(Func(), (element, _as_element(value, element)))
-            return
-        if isinstance(value, np.generic | int | float):
-            value = UOp.const(Tensor(value, "INTERP").dtype, plain(value))
-        self._define(axes if isinstance(axes, tuple) else (axes,), value)
+        elif isinstance(value, tuple | list):
+            _Several._become(self, _as_tuple(axes), [_as_expression(item) for item in value])
+        else:
+            self._define(_as_tuple(axes), _as_expression(value))
 
     def _with(self, *directives: _Directive) -> Self:
         self._schedule_step(0, directives)
@@ -302,3 +340,77 @@ class Func(_Readable, _Loops):
     def print_loop_nest(self, device: str | None = None) -> None:
         """Prints loop_nest()."""
         print(self.loop_nest(device), end="")
+
+
+class _Several(Func):
+    """What a Func becomes when it is defined as a tuple. See _values.py."""
+
+    _dtypes: tuple[DType, ...]
+    _is_unrolled = False
+
+    @staticmethod
+    def _become(func: Any, axes: tuple[UOp, ...], values: list[UOp]) -> None:
+        if not values or not all(isinstance(value, UOp) for value in values):
+            raise TypeError(f"the values of the Func {func.name!r} must be expressions or numbers")
+        kinds = tuple(value.dtype for value in values)
+        plane, shared = plane_axis(len(kinds)), shared_dtype(kinds)
+        chosen = packed(values[0], shared)
+        for number, value in enumerate(values[1:], 1):
+            chosen = (plane < number).where(chosen, packed(value, shared))
+        func._define((plane, *axes), chosen)
+        func.__class__, func._dtypes = _Several, kinds
+
+    @property
+    def ndim(self) -> int:
+        return super().ndim - 1
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtypes
+
+    def _planes(self, indices: Any) -> list[UOp]:
+        if (count := len(indices := _as_tuple(indices))) != self.ndim:
+            raise IndexError(
+                f"the Func {self.name!r} has {self.ndim} axes, but is read with {count} indices"
+            )
+        return [self._read((plane, *indices)) for plane in range(len(self._dtypes))]
+
+    def __getitem__(self, indices: Any) -> Any:
+        return tuple(map(unpacked, self._planes(indices), self._dtypes))
+
+    def __setitem__(self, indices: Any, values: Any) -> None:
+        if not isinstance(values, tuple | list) or len(values) != len(self._dtypes):
+            raise TypeError(f"an update of the Func {self.name!r} needs {len(self._dtypes)} values")
+        pairs = []
+        for plane, kind, value in zip(self._planes(indices), self._dtypes, values, strict=True):
+            value = _as_element(value, unpacked(plane, kind))
+            if value.dtype != kind:
+                raise TypeError(
+                    f"the Func {self.name!r} holds {kind}, and cannot be given {value.dtype}"
+                )
+            pairs += [plane, packed(value, plane.dtype)]
+        self._update(Func(), pairs)
+
+    def _with(self, *directives: _Directive) -> Self:
+        # The values of a point are computed together, so that they share their work.
+        if self._is_unrolled or all(
+            verb.startswith(("compute", "store", "bound")) for verb, _, _ in directives
+        ):
+            return super()._with(*directives)
+        super()._with(_directive("unroll", (plane_axis(len(self._dtypes)),)), *directives)
+        self._is_unrolled = True
+        return self
+
+    def _split(self, compute: Any, shape: Any, device: str | None) -> Any:
+        if isinstance(shape, Tensor):
+            raise TypeError(f"the Func {self.name!r} has several values, so it takes a shape")
+        if shape is not None:
+            shape = (len(self._dtypes), *(shape if isinstance(shape, Sequence) else (shape,)))
+        planes = compute(shape, device)
+        return tuple(unpacked(planes[number], kind) for number, kind in enumerate(self._dtypes))
+
+    def realize(self, out: Any = None, device: str | None = None) -> Any:
+        return self._split(self._realize, out, device)
+
+    def tensor(self, shape: Any = None, device: str | None = None) -> Any:
+        return self._split(self._tensor, shape, device)

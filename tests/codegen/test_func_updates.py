@@ -7,7 +7,7 @@ import pytest
 
 from uopc import Tensor, dtypes
 from uopc.codegen.kernel import KernelOptError
-from uopc.func import Func, Param, RDom, Var
+from uopc.func import Func, Param, RDom, Var, argmax, argmin
 
 x, y, i = map(Var, "xyi")
 pytestmark = pytest.mark.usefixtures("device")
@@ -116,6 +116,22 @@ def test_updates_with_no_schedule(case):
         assert len(f.compile_stages(device)) >= 2
 
 
+@pytest.mark.parametrize("shape", [(301, 257), (9, 9001), (70001, 1)])
+def test_a_large_histogram_is_made_of_partial_ones(shape):
+    array = pixels(*shape)
+    counts, _, _, expected = histogram(array)
+    r, last = whole(image := given(array)), Func("last")
+    r.where(r.y % 7 != 3)
+    last[i] = -5
+    last[image[r.y, r.x]] = last[image[r.y, r.x]].maximum(r.y - 3)
+    rows = np.where(np.arange(len(array)) % 7 != 3, np.arange(len(array)) - 3, -5)
+    np.maximum.at(latest := np.full(256, -5), array, rows[:, None])
+    for _ in range(2):
+        np.testing.assert_array_equal(counts.realize(256).numpy(), expected)
+        np.testing.assert_array_equal(last.tensor(256).numpy(), latest)
+    assert len(counts.tensor(256).schedule()) > 2
+
+
 def scramble(update, loops, rng):
     for number in range(rng.randint(1, 5)):
         loop, factor = rng.choice(loops), rng.choice([2, 3, 4, 8])
@@ -216,3 +232,42 @@ def test_mistakes_name_their_cause():
     counts.compute_at(reader, x)
     with pytest.raises(KernelOptError, match="has updates"):
         reader.realize(3)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_several_values_are_updated_together(by_hand):
+    array = pixels(9, 21).astype(np.float32) - 100.5
+    image, best, out = given(array), Func("best"), Func("out")
+    r = RDom([(0, image.shape[0])])
+    best[x] = (-np.inf, -1, False)
+    value, row, is_odd = best[x]
+    wins = image[r, x] > value
+    best[x] = (wins.where(image[r, x], value), wins.where(r, row), row % 2 != 0)
+    out[x] = (best[x][0] * 2, best[x][1].cast(dtypes.float32))
+    if by_hand:
+        best.vectorize(x, 4).update().vectorize(x, 8).parallel(x)
+        out.vectorize(x, 8)
+    assert (best.ndim, best.dtype) == (1, (dtypes.float32, dtypes.int32, dtypes.bool))
+    expected = [array.max(0), array.argmax(0), array[:-1].argmax(0) % 2 != 0]
+    assert [plane.tolist() for plane in best.realize(21)] == [e.tolist() for e in expected]
+    doubled, rows = out.tensor(21)
+    assert (doubled.tolist(), rows.tolist()) == ((expected[0] * 2).tolist(), expected[1].tolist())
+    with pytest.raises(TypeError, match="needs 2 values"):
+        out[0] = 1.0
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float32])
+@pytest.mark.parametrize(("ours", "numpys"), [(argmax, np.argmax), (argmin, np.argmin)])
+def test_argmin_and_argmax_find_the_first(dtype, ours, numpys):
+    array = (pixels(7, 19) // 40).astype(dtype)
+    if dtype is np.float32:
+        array[3, 5] = array[3, 9] = array[5, 0] = np.nan
+    image, rows, anywhere = given(array), Func("rows"), Func("anywhere")
+    k, r = Var("k", image.shape[1]), whole(image)
+    rows[y] = ours(k, image[y, k])
+    places, values = rows.realize(7)
+    np.testing.assert_array_equal(places.numpy(), numpys(array, 1))
+    np.testing.assert_array_equal(values.numpy(), array[range(7), numpys(array, 1)])
+    anywhere[()] = ours(r, image[r.y, r.x])
+    column, row, _ = anywhere.realize(())
+    assert (row.item(), column.item()) == divmod(numpys(array), 19)

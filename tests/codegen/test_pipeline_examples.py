@@ -59,7 +59,48 @@ def laplacian_pyramid(planes):
     return planes + (rebuilt(gray, 5) - gray)[margin:-margin, margin:-margin]
 
 
-REFERENCES = [blur, unsharp_mask, harris, laplacian_pyramid]
+def equalize(planes):
+    red, green, blue = planes.astype(int)
+    gray = (red * 77 + green * 150 + blue * 29) >> 8
+    below = np.bincount(gray.ravel(), minlength=256).cumsum().astype(np.float32)
+    level = (below * np.float32(255) / np.float32(gray.size)).astype(int)
+    return (planes + level[gray] - gray).clip(0, 255)
+
+
+def recursive_blur(planes):
+    planes = planes.copy()
+    for lines in (planes.swapaxes(0, 1), planes.transpose(2, 0, 1)):
+        for ordered in (lines, lines[::-1]):
+            for at in range(1, len(ordered)):
+                ordered[at] = ordered[at - 1] * 0.9 + ordered[at] * 0.1
+    return planes
+
+
+def bilateral_grid(planes):
+    gray, margin = gray_of(planes).clip(0, 1), 32
+    padded = np.pad(gray, margin + 4, "edge")[:-4, :-4]
+    rows, columns = np.indices(padded.shape) // 8
+    grid = np.zeros((2, 16, rows.max() + 1, columns.max() + 1))
+    for plane, weight in zip(grid, (padded, 1), strict=True):
+        np.add.at(plane, ((padded * 10 + 0.5).astype(int) + 2, rows, columns), weight)
+    for axis in (1, 2, 3):
+        grid = sum(np.roll(grid, d - 2, axis) * w for d, w in enumerate([1, 4, 6, 4, 1]))
+    at, total = np.array([gray * 10 + 2, *((np.indices(gray.shape) + margin) / 8)]), 0
+    for corner in np.ndindex(2, 2, 2):
+        cell = at.astype(int) + np.reshape(corner, (3, 1, 1))
+        total = total + grid[:, cell[0], cell[1], cell[2]] * (1 - abs(at - cell)).prod(0)
+    return total[0] / total[1]
+
+
+REFERENCES = [
+    blur,
+    unsharp_mask,
+    harris,
+    laplacian_pyramid,
+    equalize,
+    recursive_blur,
+    bilateral_grid,
+]
 each_example = pytest.mark.parametrize("reference", REFERENCES, ids=lambda f: f.__name__)
 
 

@@ -30,8 +30,12 @@ static void add_axes(Kernel *kernel, UOp *owner) {
   }
 }
 
+static bool is_range(const UOp *node) { return node->op == OP_RANGE; }
+
+// A loop is not ordered just because the length of an ordered one depends on it.
 static void mark_ordered(Kernel *kernel, UOp *ordered) {
-  Order order = toposort(ordered);
+  Order order = {0};
+  order_extend(&order, ordered, is_range);
   for (size_t a = 0; a < kernel->output_count; a++)
     kernel->axes.items[a].is_ordered |=
         map_get(&order.positions, kernel->axes.items[a].range) != NULL;

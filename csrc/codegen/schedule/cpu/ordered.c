@@ -30,6 +30,17 @@ static void interleave_scans(Survey *survey, size_t column) {
                (int64_t)ceil_div(count, ceil_div(count, survey->processor->chains)));
 }
 
+// The same for a recurrence along rows, each step of which reads what the last one stored.
+static void interleave_rows(Survey *survey) {
+  size_t count = survey->kernel->output_count;
+  if (count < 2 || !survey_axis(survey, count - 1)->is_ordered ||
+      survey_axis(survey, count - 2)->is_ordered ||
+      depends_on_load(LIST_LAST(survey->accesses).index->src[1]))
+    return;
+  survey_apply(survey, OPT_UPCAST, count - 2,
+               MIN(iterations_of(survey, count - 2), survey->processor->chains));
+}
+
 // Inside an ordered loop, threads store to the same rows. Only wide parts of those keep them from
 // taking cache lines from one another, and consecutive stores are fetched further ahead.
 static void share_apart(Survey *survey, size_t column) {
@@ -51,7 +62,10 @@ bool schedule_in_order(Survey *survey) {
     return false;
   size_t column = stored_column(survey);
   if (column != NO_AXIS) survey_apply(survey, OPT_VECTOR, column, survey_lanes(survey, column));
-  if (kernel_is_scan(survey->kernel)) interleave_scans(survey, column);
+  if (kernel_is_scan(survey->kernel))
+    interleave_scans(survey, column);
+  else if (column == NO_AXIS)
+    interleave_rows(survey);
   share_apart(survey, column);
   return true;
 }
