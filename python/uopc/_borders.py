@@ -10,7 +10,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from uopc._core import UOp, make_var
+from uopc import _core
+from uopc._core import UOp
 from uopc.dtype import ConstType, dtypes
 
 if TYPE_CHECKING:
@@ -42,7 +43,19 @@ class _Axis(NamedTuple):
         return self.is_inside().where(self.nearest(self.var), outside)
 
 
+def _coordinate(value: UOp | int) -> UOp:
+    if isinstance(value, UOp):
+        if value.dtype is not dtypes.int32:
+            raise TypeError(f"bounds must be integers or int32 expressions, not {value.dtype}")
+        return value
+    if not -(2**31) <= operator.index(value) < 2**31:
+        raise OverflowError(f"the bound {value} is outside the range of int32")
+    return UOp.const(dtypes.int32, operator.index(value))
+
+
 def _axes(source: Source, bounds: Bounds | None) -> list[_Axis]:
+    if not isinstance(source, _core.Source | _core.TensorBase):
+        raise TypeError(f"expected a Param, a Tensor or a Func, not {type(source).__name__}")
     if bounds is None:
         if not hasattr(source, "shape"):
             raise TypeError(f"{source!r} has no shape, so its border needs bounds")
@@ -51,12 +64,8 @@ def _axes(source: Source, bounds: Bounds | None) -> list[_Axis]:
         raise ValueError(f"{len(bounds)} bounds do not suit a source with {source.ndim} axes")
     axes = []
     for number, bound in enumerate(bounds):
-        var = make_var(f"_{number}", None)
-        start, extent = (
-            n if isinstance(n, UOp) else var.ufix(operator.index(n)) for n in bound or (0, 1)
-        )
-        if (start.dtype, extent.dtype) != (dtypes.int32,) * 2:
-            raise TypeError(f"the bounds of axis {number} must be integers or int32 expressions")
+        var = _core.make_var(f"_{number}", None)
+        start, extent = map(_coordinate, bound or (0, 1))
         if extent.vmax < 1:
             raise ValueError(f"axis {number} is empty, so it has no edge")
         axes.append(_Axis(var, start, None if bound is None else extent))

@@ -119,6 +119,8 @@ def test_bad_borders():
     for error, message, source, bounds in (
         (TypeError, "needs bounds", define(x, x), None),
         (ValueError, "2 bounds do not suit", define(x, x), [None, None]),
+        (OverflowError, "range of int32", define(x, x), [(0, 2**32 + 3)]),
+        (TypeError, "not ndarray", np.zeros(3), None),
         (ValueError, "is empty", Tensor.zeros(0), None),
         (TypeError, "as an integer", define(x, x), [(0, 2.5)]),
         (TypeError, "must be integers", define(x, x), [(0, x.float())]),
@@ -175,3 +177,5 @@ def test_division_still_rounds_toward_zero():
 def test_other_nodes_do_not_borrow():
     with pytest.raises(TypeError, match="only in a Func"):
         Variable("n", 0, 3).exp()
+    with pytest.raises(TypeError, match="not a whole Tensor"):
+        x ** Tensor(2)

@@ -37,6 +37,8 @@ def borrowed(name: str, checked: Callable[[UOp], UOp]) -> Callable[..., UOp]:
     """The method for nodes, each of which goes through `checked` first."""
 
     def as_tensor(operand: Any) -> Any:
+        if isinstance(operand, Tensor):
+            raise TypeError(f"{name}() of a single value takes an element, not a whole Tensor")
         return Tensor(value_as_tensor(checked(operand))) if isinstance(operand, UOp) else operand
 
     def method(self: UOp, *args: Any, **kwargs: Any) -> Any:
