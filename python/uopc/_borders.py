@@ -57,9 +57,9 @@ def _axes(source: Source, bounds: Bounds | None) -> list[_Axis]:
     if not isinstance(source, _core.Source | _core.TensorBase):
         raise TypeError(f"expected a Param, a Tensor or a Func, not {type(source).__name__}")
     if bounds is None:
-        if not hasattr(source, "shape"):
+        if (shape := getattr(source, "shape", None)) is None:
             raise TypeError(f"{source!r} has no shape, so its border needs bounds")
-        bounds = [(0, size) for size in source.shape]
+        bounds = [(0, size) for size in shape]
     if len(bounds) != source.ndim:
         raise ValueError(f"{len(bounds)} bounds do not suit a source with {source.ndim} axes")
     axes = []
