@@ -18,6 +18,7 @@ enum {
 enum { MANY_NODES = 1 << 10, TOO_MANY_NODES = 1 << 14, MOST_NODES = 1 << 18, SPARSE = 16 };
 enum {
   SHORT_AXIS = 4,
+  FIXED_AXIS = 16,
   MOST_IN_TILE = 32,
   TILE_BOUND = 1 << 16,
   USUAL_SIDE = 1024,
@@ -127,7 +128,8 @@ static Arg plain_directive(const char *verb) {
 // Whether its last two loops are fused, so that lanes follow memory across the colours of pixels.
 static bool has_flat_rows(const Member *member) {
   const Source *func = member->source;
-  return is_free(member) && member->has_fixed_row &&
+  return is_free(member) && member->fixed_axes && func->rank > 1 &&
+         interval_length(member->region[func->rank - 1]) <= SHORT_AXIS &&
          interval_length(member->region[func->rank - 2]) > SHORT_AXIS &&
          (func->rank > 2 || (int)func->vars->source_count == func->rank);
 }
@@ -361,25 +363,24 @@ bool pipeline_is_unscheduled(const Pipeline *pipeline) {
     const Member *member = &pipeline->members[slot];
     if (!member->value) continue;
     if (!member->schedule->is_automatic || (slot && member->schedule->is_placed)) return false;
-    has_choice |= member->is_needed && !member_is_stored(pipeline, slot);
+    has_choice |= slot && member->is_needed;
   }
   return has_choice;
 }
 
-// Lanes cannot follow a last axis as short as a pixel's colours, and a kernel must know that.
-static void fix_short_rows(Pipeline *pipeline) {
-  for (Member *member = pipeline->members; member < pipeline->members + pipeline->count; member++) {
-    int last = member->source->rank - 1;
-    member->has_fixed_row = last > 0 && member->is_needed &&
-                            interval_length(member->region[last]) <= SHORT_AXIS &&
-                            points_of(member) >= LAUNCH;
-  }
+// Neither lanes nor threads can be spread along an axis as short as a pixel's colours, and the
+// default schedule of a kernel must know that.
+static void fix_short_axes(Pipeline *pipeline) {
+  for (Member *member = pipeline->members; member < pipeline->members + pipeline->count; member++)
+    for (int axis = 0;
+         member->is_needed && points_of(member) >= LAUNCH && axis < member->source->rank; axis++)
+      member->fixed_axes |= (uint64_t)(interval_length(member->region[axis]) <= FIXED_AXIS) << axis;
 }
 
 void pipeline_schedule(Pipeline *pipeline, const Target *target, int style) {
   if (!pipeline_is_unscheduled(pipeline)) return;
   if (!pipeline->is_sized && scope_run(guess_regions, pipeline)) return;
-  if (pipeline->is_sized) fix_short_rows(pipeline);
+  if (pipeline->is_sized) fix_short_axes(pipeline);
   Chooser chooser = {pipeline, target, styles[style], usages_new(pipeline, target),
                      SCRATCH(Tiling, pipeline->count)};
   for (size_t slot = 0; slot < pipeline->count; slot++) {

@@ -9,7 +9,7 @@
 // Style 0 is the default. The others weigh things differently, for a search to time.
 enum { UNTILED_STYLE = 7, STYLE_COUNT = 12 };
 
-// Whether no Func has a schedule, and some could be inlined.
+// Whether it has several Funcs or steps, and none has a schedule.
 bool pipeline_is_unscheduled(const Pipeline *pipeline);
 // Changes only such a pipeline. A pipeline without sizes is taken to be of pictures.
 void pipeline_schedule(Pipeline *pipeline, const Target *target, int style);

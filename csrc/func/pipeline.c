@@ -167,7 +167,7 @@ UOp *member_start(const Pipeline *pipeline, size_t slot, int axis) {
   const Member *member = &pipeline->members[slot];
   const NamedLoop *root = member->schedule ? member->schedule->roots.items[axis] : NULL;
   if (root && root->is_bound) return uop_int(index_type(pipeline), root->start);
-  if (member->has_fixed_row && axis + 1 == member->source->rank)
+  if (member->fixed_axes >> axis & 1)
     return uop_int(index_type(pipeline), member->region[axis].low);
   if (!root || !member->last_step || whole_extent(member, axis))
     return uop_int(index_type(pipeline), 0);
@@ -180,8 +180,7 @@ UOp *member_size(const Pipeline *pipeline, size_t slot, int axis) {
   slot = pipeline->members[slot].first_step;
   const Member *member = &pipeline->members[slot];
   DType t = index_type(pipeline);
-  if (member->has_fixed_row && axis + 1 == member->source->rank)
-    return uop_int(t, interval_length(member->region[axis]));
+  if (member->fixed_axes >> axis & 1) return uop_int(t, interval_length(member->region[axis]));
   if (member->schedule) {
     const NamedLoop *root = member->schedule->roots.items[axis];
     const UOp *extent = whole_extent(member, axis);

@@ -25,7 +25,7 @@ typedef struct {
   size_t consumer, kernel; // the members in whose loop, and in whose kernel, it is computed
   const NamedLoop *site;   // that loop, or NULL
   uint64_t cropped_axes;   // whose Vars have extents, but of which only a part is computed
-  bool has_fixed_row;      // the region of its last axis is compiled in
+  uint64_t fixed_axes;     // whose regions are compiled in
   UOp *graph;              // of its kernel, if that has been made already
 } Member;
 
