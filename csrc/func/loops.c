@@ -150,6 +150,44 @@ static UOp *with_typical_size(UOp *original, UOp *copy, void *size) {
   return int_like(original, uop_min(original) > 0 ? *(const int64_t *)size : 0);
 }
 
+// Whether an element is read that varies along the last output axis, but not along this one.
+static bool shares_a_read(const Kernel *kernel, const Axis *axis) {
+  Map along = {0}, streaming = {0};
+  const UOp *last = kernel->axes.items[kernel->output_count - 1].range;
+  for (UOp **node = kernel->nodes.items; node < kernel->nodes.items + kernel->nodes.count; node++) {
+    bool varies = *node == axis->range, streams = *node == last;
+    for (uint32_t i = 0; i < (*node)->source_count; i++) {
+      varies |= map_get(&along, (*node)->src[i]) != NULL;
+      streams |= map_get(&streaming, (*node)->src[i]) != NULL;
+    }
+    if ((*node)->op == OP_LOAD && streams && !varies) return true;
+    if (varies) map_set(&along, *node, *node);
+    if (streams) map_set(&streaming, *node, *node);
+  }
+  return false;
+}
+
+// A few planes that have work in common are computed side by side, so that it is done once.
+static void unroll_planes(Kernel *kernel) {
+  enum { FEW_PLANES = 4, SMALL_BODY = 512 };
+  const Target *target = kernel->target;
+  if (!target->threads || target->is_gpu || kernel->axes.count > kernel->output_count ||
+      kernel->nodes.count > SMALL_BODY)
+    return;
+  Target without_lanes = *target;
+  without_lanes.vector_bytes = 0;
+  for (size_t a = 0; a + 1 < kernel->output_count; a++) {
+    const Axis *axis = &kernel->axes.items[a];
+    if (!size_is_known(axis->length) || axis->length.integer > FEW_PLANES || axis->is_ordered ||
+        !shares_a_read(kernel, axis))
+      continue;
+    kernel->target = &without_lanes;
+    try_to_apply(kernel, (Opt){.kind = OPT_UPCAST, (int64_t)a, axis->length.integer});
+    kernel->target = target;
+    return;
+  }
+}
+
 // The default schedule needs sizes, so it is chosen for a stand-in of about a million iterations.
 static void apply_default(Kernel *kernel) {
   int unknown = 0, unknown_reduction = 0;
@@ -164,6 +202,7 @@ static void apply_default(Kernel *kernel) {
     target.shared_max = 0;
   Kernel *stand_in =
       kernel_of_nest(tidy(graph_map(kernel->nest, with_typical_size, &typical)), &target);
+  unroll_planes(kernel);
   kernel_optimize(stand_in);
   for (size_t i = 0; i < stand_in->applied.count; i++)
     try_to_apply(kernel, stand_in->applied.items[i]);
