@@ -135,6 +135,12 @@ static Reg product(Selector *s, Reg a, Reg b) {
   return general_op(s, X_IMUL, a, b);
 }
 
+// For an op whose result will be wrapped to 32 bits or fewer, and needs no higher bit of this.
+static Reg before_wrapping(const Selector *s, Reg reg) {
+  const Instruction *made = machine_definition(&s->machine, reg);
+  return made && (made->opcode == X_MOVSX32 || made->opcode == X_MOV32) ? made->in[0] : reg;
+}
+
 Reg select_scalar(Selector *s, const UOp *node, Value *const *x) {
   DType t = dtype_scalar(node->dtype);
   Op op = node->op;
@@ -146,6 +152,11 @@ Reg select_scalar(Selector *s, const UOp *node, Value *const *x) {
     if (op == OP_CAST) return is_nonzero(s, a);
     if (op == OP_NEG) return general_op(s, X_XOR, a, number(s, 1));
     op = op == OP_MUL ? OP_AND : op == OP_ADD || op == OP_MAX ? OP_OR : op;
+  }
+  if ((op == OP_ADD || op == OP_SUB || op == OP_MUL) && dtype_bytes(t) < 8 &&
+      !bounds_prove_no_wrap(node)) {
+    a = before_wrapping(s, a);
+    b = before_wrapping(s, b);
   }
   switch (op) {
   case OP_CAST:
