@@ -8,6 +8,7 @@
 // Costs are in simple operations on one element.
 enum {
   GATHER = 4,
+  SCALAR = 8,
   LAUNCH = 4096,
   CACHED_BYTE = 1,   // to store and load it again, where the whole Func stays in a cache
   UNCACHED_BYTE = 6, // likewise, through memory
@@ -109,6 +110,15 @@ static Tiling tiling_of(const Chooser *chooser, size_t slot) {
   return tiling.column < 0 || tiling.count < target->threads ? (Tiling){0} : tiling;
 }
 
+// Whether it is an update that finds its element by what it reads.
+static bool is_scatter(const Member *member) {
+  if (!member->source->previous) return false;
+  Order target = toposort(member->value->src[0]);
+  for (size_t at = 0; at + 1 < target.count; at++)
+    if (target.items[at]->op == OP_READ && !reads_size(target.items[at])) return true;
+  return false;
+}
+
 // `box` has the part of each axis that is computed at one time, or is NULL.
 static void spread_from_loops(Chooser *chooser, size_t slot, const Probe *box) {
   const Member *member = &chooser->pipeline->members[slot];
@@ -118,6 +128,10 @@ static void spread_from_loops(Chooser *chooser, size_t slot, const Probe *box) {
     use.indices[i] = (Probe){hash_mix(hash_mix(1, slot), i), use.runs, box ? box[i].low : -INFINITY,
                              box ? box[i].high : INFINITY, false};
   }
+  // It goes an element at a time, or gathers, so whatever is inlined into it is that much dearer.
+  for (int i = 0; !chooser->target->is_gpu && is_scatter(member) && i < member->source->loop_count;
+       i++)
+    use.runs = use.indices[i].runs *= SCALAR;
   usages_spread(chooser->usages, chooser->pipeline, slot, use);
 }
 

@@ -1,6 +1,7 @@
 #include "func/loops.h"
 
 #include "codegen/nest/compute_at.h"
+#include "codegen/nest/loopify.h"
 #include "codegen/nest/tiles.h"
 #include "ir/build.h"
 #include "rewrite/simplify.h"
@@ -188,6 +189,21 @@ static void unroll_planes(Kernel *kernel) {
   }
 }
 
+// Gathering and scattering lanes is repaid where it takes some float arithmetic to find the
+// element.
+static void vectorize_scatter(Kernel *kernel) {
+  enum { MANY_FLOAT_OPERATIONS = 4 };
+  Order address = toposort(nest_store(kernel->nest)->src[0]);
+  int count = 0;
+  for (size_t at = 0; at < address.count; at++)
+    count += op_is_alu(address.items[at]->op) && dtype_is_float(address.items[at]->dtype);
+  int64_t lanes = kernel->target->vector_bytes / (int)sizeof(float);
+  for (size_t a = kernel->output_count; count >= MANY_FLOAT_OPERATIONS && lanes > 1 && a-- > 0;)
+    if (size_max(kernel->axes.items[a].length) >= lanes &&
+        !try_to_apply(kernel, (Opt){.kind = OPT_VECTOR, (int64_t)a, lanes}))
+      return;
+}
+
 // The default schedule needs sizes, so it is chosen for a stand-in of about a million iterations.
 static void apply_default(Kernel *kernel) {
   int unknown = 0, unknown_reduction = 0;
@@ -203,6 +219,7 @@ static void apply_default(Kernel *kernel) {
   Kernel *stand_in =
       kernel_of_nest(tidy(graph_map(kernel->nest, with_typical_size, &typical)), &target);
   unroll_planes(kernel);
+  if (target.threads && !target.is_gpu && kernel->output_count) vectorize_scatter(kernel);
   kernel_optimize(stand_in);
   for (size_t i = 0; i < stand_in->applied.count; i++)
     try_to_apply(kernel, stand_in->applied.items[i]);

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from uopc import Context, Device, Tensor, dtypes
 from uopc.codegen.kernel import KernelOptError
-from uopc.func import Func, Param, Var
+from uopc.func import Func, Param, RDom, Var
 
 x, y, xi, yi, t = map(Var, ["x", "y", "xi", "yi", "t"])
 
@@ -179,3 +179,17 @@ def test_interleaved_colours_need_no_schedule(shape, device):
     expected = sum(padded[:, i : i + shape[1]] * i for i in range(5)) + padded[:, 2:-2, :1]
     expected = sum(expected[i : i + shape[0]] for i in range(5))
     assert_array_equal(out.realize(shape).numpy(), expected)
+
+
+def test_a_scatter_with_a_float_index_needs_no_schedule(device):
+    array, c, r = numbers(40, 37 * 4).astype(np.float32), Var("c"), RDom([(0, 4)])
+    image = Param(dtypes.float32, 2).set(Tensor(array, device))
+    doubled, cells = Func("doubled"), Func("cells")
+    doubled[y, x] = image[y, x] * 2
+    value = doubled[y, x * 4 + r.x].clamp(-8, 8)
+    cells[c, t, y, x] = 0.0
+    cells[c, (value * 0.5 + 4).int().clamp(0, 8), y, x] += (c == 0).where(value, 1)
+    values = (array * 2).clip(-8, 8).reshape(40, 37, 4)
+    is_in = values / 2 + 4 == np.arange(9).reshape(9, 1, 1, 1)
+    expected = np.stack([(is_in * values).sum(-1), is_in.sum(-1)])
+    assert_array_equal(cells.realize(expected.shape).numpy(), expected)
