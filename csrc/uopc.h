@@ -137,7 +137,7 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 #include "rewrite/trace.h"
 #include "runtime/device.h"
 #include "runtime/disk_cache.h"
-#include "runtime/host/pool.h"
+#include "runtime/team.h"
 
 // For a host that the core calls back: text, time, and a thread's float mode and stack
 #include "base/platform/clock.h"

@@ -7,6 +7,7 @@ import pytest
 
 _cache = tempfile.TemporaryDirectory(prefix="uopc-tests-")
 os.environ["UOPC_CACHE_DIR"] = _cache.name
+os.environ.setdefault("DEV", "CPU")  # or tinygrad writes its choice there, for every later process
 os.environ["POCL_CACHE_DIR"] = os.path.join(_cache.name, "pocl")
 os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles each kernel twice
 os.environ["MESA_SHADER_CACHE_DIR"] = os.path.join(_cache.name, "mesa")

@@ -18,7 +18,6 @@ BENCH = Path(__file__).parents[1] / "bench"
 @pytest.fixture
 def timing(monkeypatch):
     monkeypatch.syspath_prepend(BENCH)
-    monkeypatch.setenv("DEV", uopc.Device.DEFAULT)  # which importing would set for good
     return importlib.import_module("timing")
 
 

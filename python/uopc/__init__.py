@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from uopc import _einops, _threadpoolctl  # noqa: F401
+from uopc import _einops, _numpy_protocols, _threadpoolctl  # noqa: F401
 from uopc._control import cond, fori_loop, scan, while_loop
 from uopc._core import version as __version__
 from uopc._tensor import kernel_values as _kernel_values  # noqa: F401  (UOp's methods call it)

@@ -82,9 +82,9 @@ METHOD(store_given) {
   Py_RETURN_NONE;
 }
 
-METHOD(open_given) {
+METHOD(writable_given) {
   PyObject *given;
-  unpack(call, "open(array)", &given);
+  unpack(call, "writable(array)", &given);
   PyArrayObject *array = array_given(given);
   store_readers(own_deferral(call), array, NULL);
   return Py_NewRef(array);
@@ -129,7 +129,7 @@ PyTypeObject DeferralType = {
                                   ENTRY("are_too_small", are_small, NULL),
                                   ENTRY("wrap_as", wrap_as, NULL),
                                   ENTRY("store", store_given, NULL),
-                                  ENTRY("open", open_given, NULL),
+                                  ENTRY("writable", writable_given, NULL),
                                   ENTRY("lend", lend_given, NULL),
                                   ENTRY("finish", finish, NULL),
                                   {0}},

@@ -1,6 +1,4 @@
 // Where the elements of NumPy's arrays lie.
-#include <stdlib.h>
-
 #include "bindings/numpy/deferral.h"
 
 // 0 for an axis along which nothing moves.

@@ -106,7 +106,7 @@ def by_numpy(
     # What is not NumPy's may keep an array, and write to it at any time.
     is_lent = bool(strangers) or not is_numpys
     real = {
-        id(x): x._deferral.lend(x) if is_lent else x._deferral.open(x) if writes else x._array
+        id(x): x._deferral.lend(x) if is_lent else x._deferral.writable(x) if writes else x._array
         for x in ours
     }
     args, kwargs = mapped(lambda x: real.get(id(x), x), given)

@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -88,6 +88,8 @@ def check_pytorch_tensor(x: Any) -> None:
 
 
 class Exchange(TensorBase):
+    _doors: ClassVar[Any]  # from uopc._numpy_protocols
+
     @classmethod
     def _from_pytorch(cls: type[T], x: Any, device: str) -> T:
         """Its value, in memory that may still be PyTorch's."""
@@ -223,21 +225,13 @@ class Exchange(TensorBase):
                 # A scalar that is compared has been made an array by now.
                 left = args[0][()] if _REFLECTED[ufunc][2] != "r" else args[0]
                 return getattr(self, _REFLECTED[ufunc])(left)
-        from uopc._numpy.tensors import ufunc_called
-
-        return ufunc_called(ufunc, method, args, kwargs)
+        return Exchange._doors.ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from uopc._numpy.tensors import called
-
-        return called(function, args, kwargs)
+        return Exchange._doors.function(function, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        from uopc import array_api
-
-        if api_version not in (None, *array_api._VERSIONS):
-            raise ValueError(f"{api_version!r} is none of the versions {array_api._VERSIONS}")
-        return array_api
+        return Exchange._doors.namespace(api_version)
 
     def data(self: T) -> memoryview:
         """The elements as a read-only memoryview of this shape, in row-major order."""
