@@ -104,7 +104,8 @@ ErrorKind uopc_run(void (*body)(void *), void *data);
 // Files as memory that tensors can borrow
 #include "base/platform/mapping.h"
 
-// Recording and replay
+// Recording, replay, and export as C
+#include "engine/export/export.h"
 #include "engine/replay/memory.h"
 #include "engine/replay/replay.h"
 

@@ -113,7 +113,7 @@ extern PyMethodDef uop_methods[];
 extern PyMethodDef dtype_functions[], alu_functions[], uop_functions[], rewrite_functions[],
     codegen_functions[], runtime_functions[], schedule_functions[], settings_functions[],
     observe_functions[], random_functions[], func_functions[], dlpack_functions[];
-extern PyMethodDef guard_functions[], string_functions[], deferral_functions[];
+extern PyMethodDef guard_functions[], string_functions[], deferral_functions[], export_functions[];
 extern PyMethodDef formula_functions[], control_functions[], routine_functions[],
     window_functions[];
 extern PyObject *error_classes[ERROR_KIND_COUNT], *tensor_error;

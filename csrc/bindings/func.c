@@ -313,6 +313,23 @@ METHOD(loop_nest) {
   return wrap_text(&out);
 }
 
+// Each Param that it reads, with its tensor or None.
+METHOD(params) {
+  unpack(call, "_params()", NULL);
+  Source *func = self_of(call);
+  source_find_members(func);
+  PyObject *found = own(PyList_New(0));
+  for (size_t slot = func->member_count; slot-- > 1;) {
+    SourceObject *input =
+        (SourceObject *)((char *)func->members[slot] - offsetof(SourceObject, source));
+    if (!input->source.sizes || input->tensor) continue;
+    Tensor *tensor = hold_tensor(tensor_for(&input->source));
+    PyObject *pair = own(PyTuple_Pack(2, input, tensor ? own(wrap_result(call, tensor)) : Py_None));
+    check_python(PyList_Append(found, pair) == 0);
+  }
+  return Py_NewRef(found);
+}
+
 GETTER(get_name) { return wrap_arg(arg_box(self_of(call)->name)); }
 
 static const Source *complete_self(const Call *call) {
@@ -363,6 +380,7 @@ PyTypeObject SourceType = {
             ENTRY("_tensor", tensor_method,
                   "_tensor($self, shape=None, device=None)\n--\n\n"
                   "What realize() would give for the inputs' present values, as a lazy Tensor."),
+            ENTRY("_params", params, NULL),
             ENTRY("_lower", lower, NULL),
             ENTRY("_loop_nest", loop_nest, NULL),
             {0}},

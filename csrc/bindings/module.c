@@ -48,7 +48,7 @@ static bool add_contents(PyObject *module) {
       codegen_functions, runtime_functions, schedule_functions, settings_functions,
       observe_functions, random_functions,  func_functions,     dlpack_functions,
       formula_functions, guard_functions,   control_functions,  routine_functions,
-      window_functions,  string_functions,  deferral_functions};
+      window_functions,  string_functions,  deferral_functions, export_functions};
   if (PyType_Ready(&LoanType) < 0) return false;
   for (size_t i = 0; i < COUNT_OF(types); i++)
     if (PyModule_AddType(module, types[i]) < 0) return false;

@@ -4,8 +4,8 @@
 #include "codegen/lower/linearize.h"
 #include "ir/print.h"
 
-Target host_target(void) {
-  const Processor *cpu = cpu_processor(cpu_level());
+Target cpu_target(Isa isa) {
+  const Processor *cpu = cpu_processor(isa.level);
   return (Target){.cpu = cpu,
                   .vector_bytes = cpu->vector_bytes,
                   .cache_bytes = cpu_cache_bytes(),
@@ -13,8 +13,8 @@ Target host_target(void) {
                   .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},
                   .local_max = {1, 1, 1},
                   .shared_max = INT32_MAX,
-                  .has_narrow_dots = cpu_level() >= CPU_AVX2 && !cpu_isa().has_vnni,
-                  .expansions = cpu_level() >= CPU_AVX2 ? &function_expansions : &expansions};
+                  .has_narrow_dots = isa.level >= CPU_AVX2 && !isa.has_vnni,
+                  .expansions = isa.level >= CPU_AVX2 ? &function_expansions : &expansions};
 }
 
 OpSet alu_ops(const Builtin *rules) {

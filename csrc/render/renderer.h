@@ -33,8 +33,9 @@ void require_expanded(const UOp *node, const Builtin *rules);
 typedef void (*HostKernel)(void *const *buffers, const Scalar *values, char *scratch,
                            const int *group);
 
-// A target for code that runs on the host's own processors.
-Target host_target(void);
+// A target for processors with those instructions, and with the host's caches and threads.
+Target cpu_target(Isa isa);
+static inline Target host_target(void) { return cpu_target(cpu_isa()); }
 // Those that a target's expansions leave.
 OpSet alu_ops(const Builtin *rules);
 
@@ -52,6 +53,8 @@ MachineCode render_machine_code(UOp *const *nodes, size_t count, Isa isa, Text *
 
 // C for gcc and clang, defining a HostKernel named C_KERNEL_NAME.
 const Renderer *c_renderer(void);
+// The same on any host. At the baseline it names no instruction.
+const char *render_c_for(Isa isa, const char *name, UOp *const *nodes, size_t count);
 #define C_KERNEL_NAME "uopc_kernel"
 // Adds source in any of the C family to a file of several kernels, unless it is there already.
 void append_renamed_kernel(Text *file, const char *symbol, const char *source);

@@ -31,6 +31,7 @@ __all__ = [
     "cond",
     "custom_gradient",
     "dtypes",
+    "export",
     "fetch",
     "fori_loop",
     "function",
@@ -47,6 +48,7 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from uopc import nn
+    from uopc._export import export
     from uopc._fetch import fetch
     from uopc._numpy.gradients import grad, value_and_grad
     from uopc._numpy.jit import jit
@@ -54,6 +56,7 @@ if _typing.TYPE_CHECKING:
 else:
     # These load on first use, which keeps importing uopc quick.
     _HOMES = {
+        "export": "uopc._export",
         "fetch": "uopc._fetch",
         "grad": "uopc._numpy.gradients",
         "value_and_grad": "uopc._numpy.gradients",

@@ -2,6 +2,7 @@
 
 `python -m uopc check DEVICE` compares a device with INTERP, and prints a report.
 `python -m uopc onnx FILE` runs an ONNX model on made-up inputs, and prints where the time goes.
+`python -m uopc export FILE` writes an ONNX model as C.
 `python -m uopc run script.py` runs a program with `import tinygrad` meaning uopc.
 """
 
@@ -58,6 +59,26 @@ def _named_size(text: str) -> tuple[str, int]:
     return name, int(size)
 
 
+def _named_range(text: str) -> tuple[str, int | tuple[int, int]]:
+    name, _, sizes = text.rpartition("=")
+    least, is_range, most = sizes.partition(":")
+    if not name or not least.isdecimal() or (is_range and not most.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like batch=4 or batch=1:8")
+    return name, (int(least), int(most)) if is_range else int(least)
+
+
+def _use_model(options: argparse.Namespace) -> None:
+    if options.command == "onnx":
+        from uopc.onnx._command import report
+
+        report(options.file, dict(options.sizes))
+        return
+    from uopc import export
+
+    path = options.output or os.path.splitext(os.path.basename(options.file))[0]
+    print(*export(options.file, path=path, name=options.name, sizes=dict(options.sizes)), sep="\n")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         "python -m uopc", description="With no command, lists the devices and checks a computation."
@@ -78,21 +99,23 @@ def main() -> int:
         metavar="NAME=SIZE",
         help="of the inputs' named axes; by default 1 for a first axis, and otherwise 32",
     )
+    export = commands.add_parser("export", help="write an ONNX model as C, with its weights")
+    export.add_argument("file")
+    export.add_argument(
+        "sizes",
+        nargs="*",
+        type=_named_range,
+        metavar="NAME=SIZE",
+        help="of the inputs' named axes; NAME=LEAST:MOST makes one an argument",
+    )
+    export.add_argument("-o", "--output", help="the files' path, less .c, .h and .weights")
+    export.add_argument("--name", help="what the names in the header start with")
     options = parser.parse_args()
-    if options.command == "onnx":
+    if options.command in ("onnx", "export"):
         try:
-            from uopc.onnx._command import report as report_model
-
-            report_model(options.file, dict(options.sizes))
-        except (
-            ImportError,
-            OSError,
-            ValueError,
-            TypeError,
-            IndexError,
-            NotImplementedError,
-        ) as error:
-            onnx.exit(1, f"{error}\n")
+            _use_model(options)
+        except (ImportError, OSError, ValueError, TypeError, IndexError, RuntimeError) as error:
+            parser.exit(1, f"{error}\n")
         return 0
     if options.command is None:
         return _check()

@@ -19,7 +19,7 @@ Case *case_new(const JitCall *call, StateGuard *state) {
   return known;
 }
 
-static _Thread_local bool records_variables; // of the latest recording
+_Thread_local bool records_variables;
 
 void refuse_to_unbind(void) {
   if (recorder ? records_variables : watches_variables())

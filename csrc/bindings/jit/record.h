@@ -14,6 +14,8 @@ typedef struct {
   PyObject *leaves;   // of the result, in a list: each constant, and the class of each tensor
 } Case;
 
+extern _Thread_local bool records_variables; // of the latest recording
+
 Case *case_new(const JitCall *call, StateGuard *state);
 
 // Calls the function, which changes nothing, and gives the case a replay or an obstacle. It gets

@@ -137,7 +137,7 @@ METHOD(range_method) {
 METHOD(has_routines) {
   UOp *node = outline_of(self_of(call));
   return PyBool_FromLong(device_prefers_routines(device_named(tensor_device(node))) &&
-                         tensor_size(node));
+                         tensor_size(node) && !is_exporting());
 }
 
 METHOD(diagonal) { return like_self(call, diagonal_view(self_of(call))); }

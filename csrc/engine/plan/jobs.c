@@ -65,6 +65,10 @@ static Program *lowered(const Job *job, const RunOptions *options, const Target 
   return lowering.program;
 }
 
+Program *job_lowered_for(const Job *job, const Target *target, int effort) {
+  return lowered(job, &(RunOptions){.effort = MIN(effort, 0)}, target);
+}
+
 // A schedule that was asked for stays as it is.
 static bool may_shrink_groups(const Job *job, const RunOptions *options) {
   return gpu_of(job->device->backend) && options->effort <= 0 && job->ast->op != OP_KERNEL &&

@@ -31,6 +31,8 @@ typedef struct {
 // Gives each job its program, building all that are not cached in one call for each back end.
 void jobs_compile(Job *jobs, size_t count, const RunOptions *options);
 void forget_programs(void);
+// A kernel's linear program for a target that is not its device's. It is not searched for or built.
+Program *job_lowered_for(const Job *job, const Target *target, int effort);
 
 // Allocates the job's outputs, and runs it. The arguments' buffers are by parameter number.
 void job_run(Job *job, Arguments arguments, const RunOptions *options);

@@ -136,6 +136,8 @@ typedef struct {
   Recording recording;
   const Recordable *recordable;
   const ReplayArguments *arguments;
+  Conclude *conclude;
+  void *data;
   UOp *products; // a SINK
 } Session;
 
@@ -191,10 +193,13 @@ static void record_and_compile(void *data) {
     fail(ERROR_JIT, "a replay cannot %s", recording->refused);
   if (error) fail(error, "%s", error_message());
   recording->replay->condition = replay_keep(recording->replay, recording->recorder.condition);
-  plan_products(recording, (UOpList){session->products->src, session->products->source_count, 0});
+  session->conclude(recording,
+                    (UOpList){session->products->src, session->products->source_count, 0},
+                    session->data);
 }
 
-Replay *record(const Recordable *recordable, const ReplayArguments *arguments) {
+Replay *record_with(const Recordable *recordable, const ReplayArguments *arguments,
+                    Conclude *conclude, void *data) {
   static uint64_t serial;
   refuse_in_recording("make another recording");
   Replay *replay = replay_new();
@@ -206,6 +211,16 @@ Replay *record(const Recordable *recordable, const ReplayArguments *arguments) {
   Recording recording = {{++serial, make_stand_in, find_stand_in, read_grad, NULL},
                          .replay = replay};
   // In a scope of its own, so that the stand-ins' graphs are gone before a replay runs.
-  scope_nest(record_and_compile, &(Session){recording, recordable, arguments, NULL});
+  scope_nest(record_and_compile,
+             &(Session){recording, recordable, arguments, conclude, data, NULL});
   return replay;
+}
+
+static void make_plan(const Recording *finished, UOpList products, void *data) {
+  (void)data;
+  plan_products(finished, products);
+}
+
+Replay *record(const Recordable *recordable, const ReplayArguments *arguments) {
+  return record_with(recordable, arguments, make_plan, NULL);
 }

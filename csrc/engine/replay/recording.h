@@ -98,6 +98,11 @@ typedef struct {
 
 void note_draw(UOp *key);
 
+// As record(), which concludes by making the replay's plan. This is called in an inner scope.
+typedef void Conclude(const Recording *finished, UOpList products, void *data);
+Replay *record_with(const Recordable *recordable, const ReplayArguments *arguments,
+                    Conclude *conclude, void *data);
+
 // outcome.c: fills in the replay's products and outputs, and gives the node of each product.
 UOpList note_outcome(Recording *finished, TensorList results);
 void plan_products(const Recording *finished, UOpList products);

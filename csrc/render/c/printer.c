@@ -262,13 +262,12 @@ static void define_vectors(const CPrinter *printer, Text *out) {
                          c_number(dtype_bytes(t) << size)));
 }
 
-static const char *render_c(const Renderer *self, const char *name, UOp *const *nodes,
-                            size_t count) {
-  (void)self;
+const char *render_c_for(Isa isa, const char *name, UOp *const *nodes, size_t count) {
   Signature signature = signature_of(nodes, count);
   CPrinter printer = {.dialect = &c_dialect,
                       .signature = &signature,
-                      .level = cpu_level(),
+                      .level = isa.level,
+                      .has_vnni = isa.has_vnni,
                       .depth = 1,
                       .mask_bytes = mask_bytes_for(nodes, count)};
   map_reserve(&printer.names, count);
@@ -282,6 +281,12 @@ static const char *render_c(const Renderer *self, const char *name, UOp *const *
            "(void *const *buffers, const void *values, char *scratch, const int *group) {\n$0}\n",
            STRINGS(text_string(&printer.body)));
   return text_string(&out);
+}
+
+static const char *render_c(const Renderer *self, const char *name, UOp *const *nodes,
+                            size_t count) {
+  (void)self;
+  return render_c_for(cpu_isa(), name, nodes, count);
 }
 
 const Renderer *c_renderer(void) {

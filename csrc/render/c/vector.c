@@ -216,7 +216,7 @@ static const char *widened_bytes(CPrinter *printer, const UOp *words, bool is_si
 static const char *dot(CPrinter *printer, const UOp *node) {
   DType t = node->dtype;
   UOp *const *src = node->src;
-  if (node->op == OP_USDOT && cpu_isa().has_vnni)
+  if (node->op == OP_USDOT && printer->has_vnni)
     return INSTRUCTION(printer, t, t,
                        printer->level == CPU_AVX512 ? "vpdpbusd %2, %1, %0"
                                                     : "%{vex%} vpdpbusd %2, %1, %0",

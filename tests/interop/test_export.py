@@ -1,0 +1,289 @@
+"""Exported C is built with -Wall -Werror, and run from a small program."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import optional
+import pytest
+
+import uopc
+from uopc import Tensor, TinyJit, Variable, dtypes, nn
+from uopc.engine.jit import JitError
+from uopc.func import Func, Param, Var
+
+ROOT = Path(__file__).parents[2]
+OK, BAD_ARGUMENT, BAD_WEIGHTS, BAD_WORKSPACE, BAD_SIZE, BAD_INDEX, BAD_VALUE = range(7)
+NATIVE = ("gcc", "-march=native")
+random = np.random.default_rng(0)
+
+# Each buffer ends where its memory does. The arguments are the weights, the workspace's shortfall,
+# the sizes, and a file for each tensor. The tasks run backwards, on three workers in turn.
+MAIN = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include "net.h"
+static size_t bytes_of(const char *path) { struct stat s; return stat(path, &s) ? 0 : s.st_size; }
+static void *fenced(size_t bytes) {
+  size_t room = (bytes + 65535) / 65536 * 65536;
+  char *start = mmap(0, room + 65536, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(start + room, 65536, 0);
+  return memset(start + room - bytes, 0x55, bytes);
+}
+static void *contents(const char *path) {
+  void *memory = fenced(bytes_of(path));
+  FILE *file = fopen(path, "rb");
+  return fread(memory, 1, bytes_of(path), file) == bytes_of(path) ? memory : 0;
+}
+static void backwards(void *pool, uopc_task task, void *context, int64_t count) {
+  while (count--) task(context, count, count %% *(int *)pool);
+}
+int main(int count, char **words) {
+  int workers = 3, error;
+  net_weights weights;
+  if ((error = net_load(&weights, contents(words[1]), bytes_of(words[1])))) return error;
+  size_t room = net_WORKSPACE_BYTES(workers) - atoi(words[2]);
+  void *t[64];
+  for (int i = 3; i < count; i++) t[i] = bytes_of(words[i]) ? contents(words[i]) : 0;
+  error = net_run(&weights, fenced(room), room, &(uopc_parallel){backwards, &workers, 3} %s %s);
+  for (int i = 3; i < count; i++)
+    if (t[i]) { size_t n = bytes_of(words[i]); fwrite(t[i], 1, n, fopen(words[i], "r+b")); }
+  int64_t shape[32] = {0};
+  if (net_shape(0, shape %s) == UOPC_OK) printf("%%d", (int)shape[0]);
+  return error;
+}
+"""
+
+
+class Program:
+    def __init__(self, files, compiler=NATIVE):
+        self.files, self.folder = files, files.source.parent
+        run = files.header.read_text().partition("int net_run(")[2]
+        sizes, tensors = (
+            len(re.findall(r"int64_t size\d", run)),
+            len(re.findall(r"\*(in|out)\d", run)),
+        )
+        numbers = "".join(f", atoll(words[{3 + i}])" for i in range(sizes))
+        pointers = "".join(f", t[{3 + sizes + i}]" for i in range(tensors))
+        (self.folder / "main.c").write_text(MAIN % (numbers, pointers, numbers))
+        flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "main.c", "net.c", "-lm"]
+        subprocess.run(
+            [optional.program(compiler[0]), *compiler[1:], *flags], cwd=self.folder, check=True
+        )
+        self.emulator = [optional.program("qemu-aarch64")] if "aarch64" in str(compiler) else []
+
+    def code(self, inputs, outputs, sizes=(), shortfall=0):
+        """Runs it, and fills the outputs."""
+        paths = [self.folder / f"tensor{i}" for i in range(len(inputs) + len(outputs))]
+        for path, array in zip(paths, [*inputs, *outputs], strict=True):
+            path.write_bytes(array.tobytes())
+        words = [
+            *self.emulator,
+            self.folder / "a.out",
+            self.files.weights,
+            shortfall,
+            *sizes,
+            *paths,
+        ]
+        done = subprocess.run([*map(str, words)], stdout=subprocess.PIPE, timeout=100)
+        for path, array in zip(paths[len(inputs) :], outputs, strict=True):
+            array[...] = np.fromfile(path, array.dtype).reshape(array.shape)
+        if not done.returncode and outputs[0].ndim:
+            assert int(done.stdout) == len(outputs[0])
+        return done.returncode
+
+    def check(self, inputs, expected, sizes=(), tolerance=1e-4):
+        expected = [np.asarray(x) for x in expected]
+        outputs = [np.full_like(x, 77) for x in expected]
+        assert self.code(inputs, outputs, sizes) == OK
+        for output, wanted in zip(outputs, expected, strict=True):
+            np.testing.assert_allclose(output, wanted, rtol=tolerance, atol=tolerance)
+
+
+def floats(*shape):
+    return random.standard_normal(shape, np.float32)
+
+
+@pytest.fixture
+def net(tmp_path):
+    return tmp_path / "net"
+
+
+def test_resnet(net):
+    model, images = (
+        runpy.run_path(str(ROOT / "docs/examples/resnet.py"))["ResNet18"](),
+        floats(1, 3, 32, 32),
+    )
+    Program(uopc.export(model, images, path=net)).check([images], [model(Tensor(images))])
+
+
+@pytest.mark.parametrize(
+    "compiler",
+    [
+        NATIVE,
+        ("gcc",),
+        ("clang", "-march=native"),
+        ("aarch64-linux-gnu-gcc",),
+        ("clang", "--target=aarch64-linux-gnu"),
+    ],
+    ids=" ".join,
+)
+def test_compilers(net, compiler):
+    layer, table = nn.Linear(19, 21), Tensor(floats(50, 19))
+
+    def function(x, indices, pixels):
+        y = layer(x + table[indices]).softmax()
+        return (
+            y,
+            y.argmax(1),
+            (x * 9).floor().half(),
+            (pixels // 3 + 1, pixels > 9, pixels.short() * 5),
+        )
+
+    inputs = [
+        floats(7, 19),
+        random.integers(0, 50, 7, np.int32),
+        random.integers(0, 255, 77, np.uint8),
+    ]
+    *first, rest = function(*map(Tensor, inputs))
+    Program(uopc.export(function, *inputs, path=net), compiler).check(inputs, [*first, *rest])
+
+
+def test_sizes_and_errors(net):
+    table, n = floats(10, 5), Variable("n", 1, 40).bind(6)
+    weights = Tensor(table)
+
+    def function(indices):
+        return weights[indices] * 2, weights[indices].mean(0), indices[3]
+
+    files = uopc.export(function, Tensor.zeros(n, dtype=dtypes.int32), path=net)
+    program = Program(files)
+    for count in 4, 17, 40:
+        indices = random.integers(0, 10, count, np.int32)
+        expected = [table[indices] * 2, table[indices].mean(0), indices[3]]
+        program.check([indices], expected, [count])
+    for count in -1, 0, 3, 41, 2**32 + 5:
+        assert program.code([indices], expected, [count]) == BAD_SIZE
+    assert program.code([indices + 10], expected, [40]) == BAD_INDEX
+    assert program.code([indices], expected, [40], shortfall=1) == BAD_WORKSPACE
+    assert program.code([indices[:0]], expected, [40]) == BAD_ARGUMENT
+    good = files.weights.read_bytes()
+    for bad in good[:-64], good + bytes(64), good[:70] + bytes([good[70] ^ 1]) + good[71:]:
+        files.weights.write_bytes(bad)
+        assert program.code([indices], expected, [40]) == BAD_WEIGHTS
+
+
+def test_loops_sorting_and_shared_results(net):
+    def function(x, same):
+        last, rows = uopc.scan(lambda state, row: ((state + row).tanh(), state * 2), x[0], x)
+        grown = uopc.while_loop(lambda v: v.sum() < 500, lambda v: v * 2, x[1].abs())
+        pieces = Tensor.cat(*((x + i).realize() for i in range(70)), dim=1)
+        return last, last, rows, grown, x.T, same, x[0].sort()[0], pieces, Tensor.full((2,), 3)
+
+    example, inputs = Tensor(floats(5, 4)), [floats(5, 4), floats(5, 4)]
+    files = uopc.export(TinyJit(function), example, example, path=net)
+    Program(files).check(inputs, function(*map(Tensor, inputs)))
+
+
+def blur_pipeline():
+    x, y, xi, yi = map(Var, ["x", "y", "xi", "yi"])
+    image, rows, blur = Param(dtypes.int32, 2, "image"), Func("rows"), Func("blur")
+    rows[y, x] = image[y, x] + image[y, x + 1] + image.clamped(y, x + 2)
+    blur[y, x] = (rows[y, x] + rows[y + 1, x] + rows[y + 2, x]) // 9
+    blur.tile(x, y, xi, yi, 32, 8).vectorize(xi, 8).parallel(y)
+    return image, rows.compute_root().vectorize(x, 8), blur, x
+
+
+def test_pipeline(net):
+    image, _, blur, _ = blur_pipeline()
+    picture = random.integers(0, 255, (32, 51), np.int32)
+    files = uopc.export(blur, picture * 0, shape=(30, 50), path=net)
+    image.set(picture)
+    Program(files).check([picture], [blur.realize((30, 50))], tolerance=0)
+
+
+def test_onnx_from_the_command_line(net):
+    onnx = optional.package("onnx")
+    from uopc.onnx import InferenceSession
+
+    make, model = onnx.helper, net.with_suffix(".onnx")
+    weights = {"w": floats(16, 3, 3, 3), "v": floats(16 * 36, 64) / 30}
+    graph = make.make_graph(
+        [
+            make.make_node("Conv", ["*/ x", "w"], ["c"]),
+            make.make_node("Flatten", ["c"], ["f"]),
+            make.make_node("Gemm", ["f", "v"], ["int"]),
+        ],
+        "g",
+        [make.make_tensor_value_info("*/ x", 1, ["batch", 3, 8, 8])],
+        [make.make_tensor_value_info("int", 1, ["batch", 64])],
+        [onnx.numpy_helper.from_array(value, name) for name, value in weights.items()],
+    )
+    onnx.save(make.make_model(graph), model)
+    with pytest.raises(ValueError, match="'batch'"):
+        uopc.export(model, path=net)
+    files = uopc.export(model, floats(2, 3, 8, 8), path=net)
+    assert "net_OUT0_COUNT 128" in files.header.read_text()
+    subprocess.run(
+        [sys.executable, "-m", "uopc", "export", model, "batch=1:4"], cwd=net.parent, check=True
+    )
+    program, session = Program(files), InferenceSession(model)
+    for images in floats(1, 3, 8, 8), floats(3, 3, 8, 8):
+        program.check([images], session.run(None, {"*/ x": images}), [len(images)])
+
+
+def test_names_stay_names_and_exports_link_together(tmp_path):
+    names = ["int", "*/ oops /*", "a\n#error", "t", "é\0\\", "$0 %s", "a-b", "a_b"]
+    for i, name in enumerate(names[:3] + ['1é"', "uopc"]):
+        inputs = {key: Tensor.ones(Variable(key.strip("é\0"), 1, 4).bind(2)) for key in names}
+        uopc.export(
+            lambda d: {k: v + 1 for k, v in d.items()}, inputs, path=tmp_path / f"m{i}", name=name
+        )
+    includes = "".join(f'#include "m{i}.h"\n' for i in range(5))
+    (tmp_path / "main.c").write_text(includes + "int main(void) { return int_load(0, 0, 0); }\n")
+    sources = ["main.c", *(f"m{i}.c" for i in range(5))]
+    subprocess.run(
+        ["gcc", "-std=c11", "-Wall", "-Werror", "-c", *sources], cwd=tmp_path, check=True
+    )
+    subprocess.run(["gcc", *tmp_path.glob("*.o"), "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == BAD_ARGUMENT
+    symbols = subprocess.check_output(["nm", tmp_path / "m0.o"], text=True)
+    assert not re.findall(r" [bBdDC] ", symbols)
+    assert set(re.findall(r" U (\w+)", symbols)) <= {"memcpy", "memmove", "__stack_chk_fail"}
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x * x.sum().item(), "read the value"),
+        (lambda x: x + Tensor.rand(3, 3), "random numbers"),
+        (lambda x: x.assign(x + 1), "assign"),
+        (lambda x: x.svd()[1], "routine 'svd'"),
+    ],
+)
+def test_refusals_name_the_cause(net, function, cause):
+    with pytest.raises(JitError, match=f"exported code cannot .*{cause}"):
+        uopc.export(function, floats(3, 3), path=net)
+    assert not os.listdir(net.parent)
+
+
+def test_a_failed_write_keeps_the_old_files(net, monkeypatch):
+    files = uopc.export(lambda x: x + 1, floats(3), path=net)
+    before, replace = [path.read_bytes() for path in files], os.replace
+
+    def failing(source, destination):
+        if Path(source).name == "new2":
+            raise OSError("no space")
+        replace(source, destination)
+
+    monkeypatch.setattr(os, "replace", failing)
+    with pytest.raises(OSError, match="no space"):
+        uopc.export(lambda x: x * Tensor([1, 2]), floats(2), path=net)
+    assert [path.read_bytes() for path in files] == before and len(os.listdir(net.parent)) == 3
