@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/export/export.h"
 #include "engine/operands.h"
 #include "engine/plan/cache.h"
 #include "engine/plan/plan_run.h"
@@ -39,8 +40,9 @@ static FuncEffort effort_for(Source *source, const Box *const *shapes, Arg devic
   Device *named = device_named(device);
   const Target *target = &backend_renderer(named->backend)->target;
   RunOptions options = current_options();
-  if (effort > 0) return (FuncEffort){target, searched_style(source, shapes, named, &options)};
-  return (FuncEffort){target, effort == UNSCHEDULED ? UNTILED_STYLE : 0};
+  if (effort > 0)
+    return (FuncEffort){target, searched_style(source, shapes, named, &options), NULL};
+  return (FuncEffort){target, effort == UNSCHEDULED ? UNTILED_STYLE : 0, NULL};
 }
 
 static FuncGraph *graph_for(Source *source, const Box *const *shapes, Arg device, int effort) {
@@ -78,7 +80,7 @@ void check_func_input(const Source *input, UOp *node) {
 
 static const Box *layout_of(UOp *node) {
   View view = tensor_view(node);
-  if (!sizes_known(view.shape, view.rank))
+  if (!sizes_known(view.shape, view.rank) && !is_exporting())
     refuse_in_recording("give a Func a tensor of symbolic shape");
   return hold(node->tensor->tracker);
 }
@@ -88,6 +90,28 @@ static void agree_on_device(Arg *device, const Source *source, UOp *node) {
   if (!arg_same(*device, tensor_device(node)))
     fail(ERROR_RUNTIME, "%s is on %s, but the Func is to run on %s", source_title(source),
          arg_chars(tensor_device(node)), arg_chars(*device));
+}
+
+static bool has_variables(const Box *shape) {
+  if (shape && shape->kind == ARG_TRACKER) return !tracker_is_known(shape);
+  return shape && !sizes_known(shape->items, (int)shape->count);
+}
+
+// For an export. The sizes as they are bound are checked first, which gives the better messages.
+static FuncGraph *varying_graph(Source *source, const Box *const *shapes, Arg device, int effort) {
+  FuncGraph *func = SCRATCH(FuncGraph, 1);
+  func->member_count = graph_for(source, shapes, device, MIN(effort, 0))->member_count;
+  func->inputs = SCRATCH(UOp *, func->member_count);
+  UOp *condition = NULL;
+  FuncEffort varying = effort_for(source, shapes, device, MIN(effort, 0));
+  varying.condition = &condition;
+  func->graph = func_graph(source, shapes, device, varying, func->inputs);
+  func->size = tensor_size(func->graph);
+  if (condition && !uop_equals(uop_as_bound(condition), true))
+    fail(ERROR_VALUE, "the bounds of %s cannot be found at run time: export it with fixed sizes",
+         source_title(source));
+  note_condition(condition);
+  return func;
 }
 
 static FuncGraph *checked_graph(const FuncCall *call, Tensor *out, int effort) {
@@ -113,6 +137,8 @@ static FuncGraph *checked_graph(const FuncCall *call, Tensor *out, int effort) {
     shapes[slot] = layout_of(node);
   }
   if (device.kind == ARG_NONE) fail(ERROR_VALUE, "%s needs a device", source_title(func));
+  for (size_t slot = 0; recorder && is_exporting() && slot < func->member_count; slot++)
+    if (has_variables(shapes[slot])) return varying_graph(func, shapes, device, effort);
   return graph_for(func, shapes, device, effort);
 }
 
@@ -145,6 +171,9 @@ Tensor *func_tensor(const FuncCall *call) {
   shapes[0] = call->shape;
   for (size_t i = 0; i < func->member_count; i++)
     if (call->inputs[i]) shapes[i] = layout_of(inputs[i] = operand_of(call->inputs[i]));
+  for (size_t i = 0; is_exporting() && i < func->member_count; i++)
+    if (has_variables(shapes[i]))
+      refuse_in_recording("give a Func both sizes that vary and an input that is not detached");
   Arg device = tensor_device(func->graph);
   FuncEffort effort = effort_for(call->func, shapes, device, current_options().effort);
   return make_tensor(func_with_gradients(call->func, shapes, device, effort, inputs));

@@ -5,6 +5,7 @@
 #include "func/defaults.h"
 #include "func/gradients.h"
 #include "func/loops.h"
+#include "func/symbolic_regions.h"
 #include "func/update.h"
 #include "ir/alu.h"
 #include "ir/build.h"
@@ -30,7 +31,8 @@ static Map variable_values(const Pipeline *pipeline) {
 static UOp *zeros_like(const Member *member, Arg device) {
   Size shape[MAX_RANK];
   for (int axis = 0; axis < member->source->rank; axis++)
-    shape[axis] = arg_int(interval_length(member->region[axis]));
+    shape[axis] = member->varying_shape ? member->varying_shape->items[axis]
+                                        : arg_int(interval_length(member->region[axis]));
   return tensor_literal(device, uop_int(member->source->dtype, 0),
                         arg_tuple(shape, (size_t)member->source->rank));
 }
@@ -112,19 +114,36 @@ static UOp *call_of(const Pipeline *pipeline, size_t slot, const Map *values, UO
                        arg_tuple(given.items, given.count), arg_int(0)));
 }
 
-static const Box *as_shape(const Box *given) {
-  if (!given || given->kind != ARG_TRACKER) return given;
-  View view = tracker_view(given);
-  Size shape[MAX_RANK];
-  for (int axis = 0; axis < view.rank; axis++) shape[axis] = size_as_bound(view.shape[axis]);
-  return box_new(ARG_TUPLE, shape, (size_t)view.rank);
+static Size size_as_given(Size size) { return size; }
+static Size size_at_most(Size size) { return arg_int((int64_t)size_max(size)); }
+
+static const Box **as_shapes(const Box *const *given, size_t count, Size (*convert)(Size)) {
+  const Box **shapes = SCRATCH(const Box *, count);
+  for (size_t slot = 0; slot < count; slot++) {
+    if (!given[slot]) continue;
+    bool is_tracker = given[slot]->kind == ARG_TRACKER;
+    size_t rank = is_tracker ? (size_t)tracker_view(given[slot]).rank : given[slot]->count;
+    const Size *sizes = is_tracker ? tracker_view(given[slot]).shape : given[slot]->items;
+    Size *shape = SCRATCH(Size, rank);
+    for (size_t axis = 0; axis < rank; axis++)
+      shape[axis] = sizes[axis].kind == ARG_UOP ? convert(sizes[axis]) : sizes[axis];
+    shapes[slot] = box_new(ARG_TUPLE, shape, rank);
+  }
+  return shapes;
+}
+
+static Map varying_values(Pipeline *pipeline, const Box *const *shapes, UOp **condition) {
+  SymbolicSizes sizes = symbolic_sizes(pipeline, as_shapes(shapes, pipeline->count, size_as_given));
+  for (Member *member = pipeline->members; member < pipeline->members + pipeline->count; member++)
+    if (member->value && !member->last_step) member->varying_shape = sizes.shape;
+  *condition = sizes.condition;
+  return sizes.values;
 }
 
 static Pipeline *sized_pipeline(Source *func, const Box *const *shapes, FuncEffort effort) {
   Pipeline *pipeline = pipeline_new(func);
-  const Box **known = SCRATCH(const Box *, pipeline->count);
-  for (size_t slot = 0; slot < pipeline->count; slot++) known[slot] = as_shape(shapes[slot]);
-  pipeline_set_sizes(pipeline, known);
+  pipeline_set_sizes(pipeline, as_shapes(shapes, pipeline->count,
+                                         effort.condition ? size_at_most : size_as_bound));
   pipeline_schedule(pipeline, effort.target, effort.style);
   return pipeline;
 }
@@ -132,15 +151,14 @@ static Pipeline *sized_pipeline(Source *func, const Box *const *shapes, FuncEffo
 // Gives a node to each stored Func, and to each input that is read and has none. Returns the
 // output's.
 // A lazy graph shares no call with one that is kept, which computing it would cut.
-static UOp *add_calls(Pipeline *pipeline, Arg device, bool is_lazy, UOp **nodes) {
-  Map values = variable_values(pipeline);
+static UOp *add_calls(Pipeline *pipeline, Map values, Arg device, bool is_lazy, UOp **nodes) {
   for (size_t slot = pipeline->count; slot-- > 0;) {
     Member *member = &pipeline->members[slot];
     const Source *previous = member->source->previous;
     UOp *before = previous ? nodes[map_get_index(&pipeline->slots, previous)] : NULL;
     if (member->is_idle) nodes[slot] = before;
     if (!member_has_kernel(pipeline, slot)) continue;
-    member->partials = partials_for(pipeline, member);
+    member->partials = pipeline->members->varying_shape ? 0 : partials_for(pipeline, member);
     UOp *first = member->partials ? identities_like(member, device) : zeros_like(member, device);
     if (is_lazy) first = tensor_mark(first, OP_DETACH);
     if (previous) first = member->partials ? tensor_contiguous(first) : before;
@@ -156,8 +174,10 @@ static UOp *add_calls(Pipeline *pipeline, Arg device, bool is_lazy, UOp **nodes)
 UOp *func_graph(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
                 UOp **inputs) {
   Pipeline *pipeline = sized_pipeline(func, shapes, effort);
+  Map values = effort.condition ? varying_values(pipeline, shapes, effort.condition)
+                                : variable_values(pipeline);
   UOp **nodes = SCRATCH(UOp *, pipeline->count),
-      *result = add_calls(pipeline, device, false, nodes);
+      *result = add_calls(pipeline, values, device, false, nodes);
   for (size_t slot = 0; slot < pipeline->count; slot++)
     inputs[slot] = pipeline->members[slot].value ? NULL : nodes[slot];
   return result;
@@ -169,7 +189,7 @@ UOp *func_with_gradients(Source *func, const Box *const *shapes, Arg device, Fun
   UOp **nodes = SCRATCH(UOp *, pipeline->count);
   for (size_t slot = 0; slot < pipeline->count; slot++)
     if (inputs[slot]) nodes[slot] = tensor_mark(tensor_contiguous(inputs[slot]), OP_DETACH);
-  UOp *result = add_calls(pipeline, device, true, nodes);
+  UOp *result = add_calls(pipeline, variable_values(pipeline), device, true, nodes);
   tensor_info(result);
   return nodes[0] ? with_gradients(pipeline, inputs, nodes, device) : result;
 }

@@ -8,6 +8,9 @@
 typedef struct {
   const Target *target;
   int style;
+  // Unless NULL, the graph suits other values of the sizes' variables, and this gets their
+  // condition.
+  UOp **condition;
 } FuncEffort;
 
 // `shapes` is as for pipeline_set_sizes(), but may have a tensor's tracker for its shape. Gives

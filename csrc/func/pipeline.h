@@ -17,6 +17,7 @@ typedef struct {
   Interval *region;             // for each axis: what is computed of a Func, or all of an input
   UOp **sizes;                  // for each axis, once member_size() has made a variable of it
   Interval values;              // that the elements of an integer Func can have
+  Box *varying_shape;           // of the output's steps, if `region` is only the largest
   bool is_needed;               // some element of it is read
   bool has_producers;           // others are computed inside its loops
   bool is_idle;                 // an update whose domain is empty

@@ -199,12 +199,13 @@ static const char *check_call(const UOp *node) {
               values.kind == ARG_TUPLE && values.box->count % 2 == 0 && is_count(output) &&
               output.integer < updates.box->count,
           message);
+  bool is_func = is_node(kernel, OP_KERNEL) && kernel.uop->arg.kind != ARG_NONE;
   for (uint32_t i = 0; i < values.box->count; i += 2) {
     Arg variable = arg_item(values, i), value = arg_item(values, i + 1);
     REQUIRE(is_node(variable, OP_DEFINE_VAR) && value.kind == ARG_UOP &&
                 value.uop->dtype == variable.uop->dtype &&
-                ((is_loop && !i) || is_node(value, OP_CONST) || is_node(value, OP_BIND) ||
-                 is_node(value, OP_DEFINE_VAR)),
+                ((is_loop && !i) || is_func || is_node(value, OP_CONST) ||
+                 is_node(value, OP_BIND) || is_node(value, OP_DEFINE_VAR)),
             "each variable must be followed by its value");
   }
   REQUIRE(!is_loop || (kernel.uop->src[0]->source_count == updates.box->count &&

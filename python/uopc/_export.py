@@ -61,9 +61,7 @@ def _of_func(func: Func, examples: Sequence[Any], shape: Any) -> Exportable:
             param.set(value)  # only for the recording
         return {func.name: func.tensor(shape)}
 
-    return Exportable(
-        lambda *given: function(given[-1], *given[:-1]), [*tensors, shape], [*names, ""]
-    )
+    return Exportable(function, [shape, *tensors], ["", *names])
 
 
 def _named_leaves(name: str, tree: Any) -> Iterator[tuple[str, Any]]:

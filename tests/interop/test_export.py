@@ -14,7 +14,7 @@ import pytest
 import uopc
 from uopc import Tensor, TinyJit, Variable, dtypes, nn
 from uopc.engine.jit import JitError
-from uopc.func import Func, Param, Var
+from uopc.func import Func, Param, RDom, Var
 
 ROOT = Path(__file__).parents[2]
 OK, BAD_ARGUMENT, BAD_WEIGHTS, BAD_WORKSPACE, BAD_SIZE, BAD_INDEX, BAD_VALUE = range(7)
@@ -50,7 +50,7 @@ int main(int count, char **words) {
   net_weights weights;
   if ((error = net_load(&weights, contents(words[1]), bytes_of(words[1])))) return error;
   size_t room = net_WORKSPACE_BYTES(workers) - atoi(words[2]);
-  void *t[64];
+  void *t[64] = {0};
   for (int i = 3; i < count; i++) t[i] = bytes_of(words[i]) ? contents(words[i]) : 0;
   error = net_run(&weights, fenced(room), room, &(uopc_parallel){backwards, &workers, 3} %s %s);
   for (int i = 3; i < count; i++)
@@ -167,7 +167,7 @@ def test_sizes_and_errors(net):
     program = Program(files)
     for count in 4, 17, 40:
         indices = random.integers(0, 10, count, np.int32)
-        expected = [table[indices] * 2, table[indices].mean(0), indices[3]]
+        expected = [table[indices] * 2, table[indices].mean(0), np.array(indices[3])]
         program.check([indices], expected, [count])
     for count in -1, 0, 3, 41, 2**32 + 5:
         assert program.code([indices], expected, [count]) == BAD_SIZE
@@ -207,6 +207,50 @@ def test_pipeline(net):
     files = uopc.export(blur, picture * 0, shape=(30, 50), path=net)
     image.set(picture)
     Program(files).check([picture], [blur.realize((30, 50))], tolerance=0)
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_pipeline_with_sizes_as_arguments(net, is_fused):
+    image, rows, blur, x = blur_pipeline()
+    if is_fused:
+        rows.compute_at(blur, x)
+    h, w = (Variable(name, 1, 200).bind(9) for name in "hw")
+    out = Variable("out", 1, 198).bind(5)
+    example = Tensor.zeros(h, w, dtype=dtypes.int32)
+    program = Program(uopc.export(blur, example, shape=(out, w - 1), path=net))
+    for height, width, wanted in (3, 2, 1), (41, 67, 30), (200, 200, 198):
+        picture = random.integers(0, 255, (height, width), np.int32)
+        image.set(picture)
+        expected = blur.realize((wanted, width - 1)).numpy()
+        program.check([picture], [expected], [height, width, wanted], tolerance=0)
+    for sizes in (100, 200, 99), (2, 9, 1), (9, 1, 1), (201, 9, 1):
+        assert program.code([picture], [expected], sizes) == BAD_SIZE
+
+
+@pytest.mark.parametrize("example", ["unsharp_mask", "laplacian_pyramid"])
+def test_example_pipelines_with_sizes_as_arguments(net, example, monkeypatch):
+    monkeypatch.syspath_prepend(folder := ROOT / "docs/examples/pipelines")
+    image = Param(dtypes.float32, 3, "image")
+    func = runpy.run_path(str(folder / f"{example}.py"))["pipeline"](image, by_hand=False)
+    shape = 3, Variable("h", 2, 100).bind(9), Variable("w", 2, 100).bind(9)
+    program = Program(uopc.export(func, Tensor.zeros(shape), shape=shape, path=net))
+    for sizes in (2, 3), (37, 70):
+        image.set(picture := random.random((3, *sizes), np.float32))
+        program.check([picture], [func.realize(picture.shape)], sizes)
+
+
+def test_update_steps_with_sizes_as_arguments(net):
+    values, x = Param(dtypes.uint8, 1, "values"), Var("x")
+    counts, total, r = Func("counts"), Func("total"), RDom([(0, values.shape[0])])
+    counts[x] = 0
+    counts[values[r].cast(dtypes.int32)] += 1
+    total[x] = counts[values.clamped(x).cast(dtypes.int32)]
+    total[r] += total[(r - 1).maximum(0)] % 7
+    n = Variable("n", 1, 1 << 20).bind(9)
+    program = Program(uopc.export(total, Tensor.zeros(n, dtype=dtypes.uint8), shape=[n], path=net))
+    for count in 1, 1000, 300_001:
+        values.set(given := random.integers(0, 256, count, np.uint8))
+        program.check([given], [total.realize(count)], [count], tolerance=0)
 
 
 def test_onnx_from_the_command_line(net):

@@ -142,7 +142,7 @@ static const char functions_form[] =
 static char *grow_weights(Writer *writer, size_t bytes) {
   Text *weights = &writer->weights;
   size_t room = export_aligned(bytes);
-  text_reserve(weights, room + 1);
+  if (weights->length + room >= weights->capacity) text_reserve(weights, room);
   weights->length += room;
   return memset(weights->chars + weights->length - room, 0, room);
 }

@@ -99,14 +99,14 @@ static void write_kernel(const Site *site) {
 
 // Routines
 
-static const char *row_bytes(const Site *site, size_t operand, int axis) {
+static const char *row_bytes(const Site *site, size_t operand, int axis, DType t) {
   const UOp *node = site->step->job.ast->src[operand];
   View view = tracker_view(node->arg.box);
-  return bytes_of(site->writer, size_product(view.shape + axis, view.rank - axis),
-                  site->step->job.ast->src[0]->dtype, &site->values);
+  return bytes_of(site->writer, size_product(view.shape + axis, view.rank - axis), t,
+                  &site->values);
 }
 
-static void write_routine(const Site *site) {
+static void write_routine(const Site *site, DType t) {
   const UOp *routine = site->step->job.ast;
   if (strcmp(routine_name(routine), "cat") != 0)
     fail(ERROR_JIT, "exported code cannot run the routine '%.100s'", routine_name(routine));
@@ -117,7 +117,7 @@ static void write_routine(const Site *site) {
        write_size(site->writer, rows, &site->values));
   for (size_t i = 1; i < routine->source_count; i++)
     LINE(steps, "  memcpy($0 + at, $1 + row * $2, $2), at += $2;", site->operands[0].address,
-         site->operands[i].address, row_bytes(site, i, axis));
+         site->operands[i].address, row_bytes(site, i, axis, t));
   c_line(steps, "}", NULL);
 }
 
@@ -184,7 +184,7 @@ static void write_step(Site site, const Plan *plan, const Operand *slots) {
   if (step->job.ast->op == OP_LOOP)
     write_loop(&site);
   else if (step->job.ast->op == OP_ROUTINE)
-    write_routine(&site);
+    write_routine(&site, plan->slots[step->slots[0]].dtype);
   else if (step->job.program)
     write_kernel(&site);
   else if (step->job.ast->op == OP_COPY)

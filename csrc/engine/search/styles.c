@@ -30,7 +30,7 @@ typedef struct {
 } Entrant;
 
 static Canonical canonical_in(const Contest *contest, int style) {
-  FuncEffort effort = {&backend_renderer(contest->device->backend)->target, style};
+  FuncEffort effort = {&backend_renderer(contest->device->backend)->target, style, NULL};
   UOp *graph = func_graph(contest->func, contest->shapes, contest->device->name, effort,
                           SCRATCH(UOp *, contest->func->member_count));
   return canonical_of(&graph, 1);

@@ -59,6 +59,10 @@ static const char *masked_move(CPrinter *printer, Access access, const char *val
     return NULL;
   const char *mask = c_mask(printer, access.gate, bytes),
              *bits = c_type(printer, dtype_integer(access.stored, bytes, true));
+  if (bytes == 1) { // to gcc, plain char is a type of its own
+    bits = FORMAT("char __attribute__((vector_size($0)))", c_number(total));
+    mask = FORMAT("($0)$1", bits, mask);
+  }
   const char *letter = (const char *[]){"b", "w", "d", "q"}[size],
              *mode = (const char *[]){"qi", "hi", "si", "di"}[size];
   const char *operand = value ? FORMAT("($0)$1", bits, value) : FORMAT("($0){0}", bits),

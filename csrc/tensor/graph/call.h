@@ -16,7 +16,8 @@
 enum {
   CALL_KERNEL,
   CALL_UPDATES, // for each output, whether the kernel starts from its source's value
-  CALL_VALUES,  // each of the kernel's variables, followed by its CONST or BIND
+  CALL_VALUES,  // each of the kernel's variables, followed by its CONST or BIND; a Func's may be an
+                // expression
   CALL_OUTPUT,
   CALL_TRACED, // only of a loop, and not in a canonical graph
 };

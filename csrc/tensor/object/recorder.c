@@ -5,7 +5,7 @@
 
 _Thread_local Recorder *recorder;
 
-static void require(UOp *condition) {
+void note_condition(UOp *condition) {
   UOp *before = recorder->condition;
   if (!condition) return;
   for (UOp *rest = before; rest; rest = rest->op == OP_AND ? rest->src[0] : NULL)
@@ -16,13 +16,13 @@ static void require(UOp *condition) {
 
 void note_at_least(Size size, int64_t least) {
   if (!size_is_known(size) && recorder && size_min(size) < least)
-    require(uop_at_most(int_like(size.uop, least), size.uop));
+    note_condition(uop_at_most(int_like(size.uop, least), size.uop));
 }
 
 void note_movement(UOp *node) {
   if (!recorder) return;
   if (node->op == OP_TWIN) node = node->src[0];
-  if (op_is_movement(node->op)) require(movement_condition(node));
+  if (op_is_movement(node->op)) note_condition(movement_condition(node));
   for (int axis = 0; axis < tensor_view(node).rank; axis++)
     note_at_least(tensor_view(node).shape[axis], 0);
 }

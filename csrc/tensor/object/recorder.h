@@ -16,6 +16,7 @@ typedef struct {
 
 extern _Thread_local Recorder *recorder; // or NULL
 
+void note_condition(UOp *condition); // during a recording; it may be NULL
 // These add to the recorder's condition, if there is a recorder.
 void note_at_least(Size size, int64_t least);
 void note_movement(UOp *node);
