@@ -161,7 +161,8 @@ def export(
     elif isinstance(function, str | bytes | os.PathLike):
         from uopc.onnx._export import exportable
 
-        exported = exportable(function, example_arguments, sizes or {})
+        run, inputs = exportable(function, example_arguments, sizes or {})
+        exported = Exportable(run, [inputs], [""])
     else:
         raise TypeError(
             f"expected a function, a Func or an ONNX file, not {type(function).__name__}"

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from uopc import Tensor, Variable
-from uopc._export import Exportable
 from uopc.onnx._graph import Graph
 from uopc.onnx._model import Model
 from uopc.onnx._packing import prepared
@@ -68,11 +67,12 @@ def _with_fixed_shapes(graph: Graph, inputs: dict[str, Tensor]) -> _Remembering:
 
 def exportable(
     source: str | bytes | os.PathLike[str], examples: Sequence[Any], sizes: Mapping[str, Any]
-) -> Exportable:
+) -> tuple[Callable[..., Any], dict[str, Tensor]]:
+    """The function, and an example of its one argument."""
     model = Model(source)
     inputs = _inputs(model, examples, sizes)
     model.defaults = frozenset()  # so they are weights like any other
     graph = prepared(model, _DEVICE)
     is_fixed = all(isinstance(size, int) for each in inputs.values() for size in each.shape)
     walk = _with_fixed_shapes(graph, inputs) if is_fixed else _Symbolic(_DEVICE)
-    return Exportable(lambda given: walk.outputs(graph, given), [inputs], [""])
+    return lambda given: walk.outputs(graph, given), inputs
