@@ -174,7 +174,8 @@ static void begin_kernel(Chooser *chooser, size_t slot) {
   Probe *middle = tiling.sides ? SCRATCH(Probe, member->source->rank) : NULL;
   for (int axis = 0; middle && axis < member->source->rank; axis++) {
     int64_t length = interval_length(member->region[axis]), side = MIN(tiling.sides[axis], length);
-    middle[axis].low = (double)(member->region[axis].low + (length - side) / 2);
+    Wide start = member->region[axis].low + (length - side) / 2;
+    middle[axis].low = (double)start;
     middle[axis].high = middle[axis].low + (double)side - 1;
   }
   spread_from_loops(chooser, slot, middle);

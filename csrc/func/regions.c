@@ -155,9 +155,9 @@ static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
   }
 }
 
-static void note_storage(Pipeline *pipeline, const Member *member) {
+static void note_storage(Pipeline *pipeline, const Member *step) {
   double elements = 1;
-  member = &pipeline->members[member->first_step];
+  const Member *member = &pipeline->members[step->first_step];
   for (int axis = 0; axis < member->source->rank; axis++) {
     Interval span = member->region[axis];
     if (interval_length(span) > INT32_MAX)
@@ -169,8 +169,7 @@ static void note_storage(Pipeline *pipeline, const Member *member) {
   }
   // A fused loop also counts what splits have rounded up, each to less than twice as much.
   for (int i = 0;
-       member->schedule && member->schedule->fusions.count && i < member->schedule->split_count;
-       i++)
+       step->schedule && step->schedule->fusions.count && i < step->schedule->split_count; i++)
     elements *= 2;
   pipeline->is_large |= elements > SMALL_SIZE;
 }

@@ -15,6 +15,8 @@ void domain_define(Source *domain, UOpList vars, UOpList starts) {
     if (!is_var(vars.items[i]) || !var_extent(vars.items[i]))
       fail(ERROR_VALUE, "each axis of a domain needs an extent");
     var_new(vars.items[i]->arg, starts.items[i]); // a start obeys the rules for an extent
+    if (uop_min(starts.items[i]) + uop_min(var_extent(vars.items[i])) - 1 > INT32_MAX)
+      fail(ERROR_OVERFLOW, "'%.100s' goes past the range of int32", arg_chars(vars.items[i]->arg));
     indices[i] =
         uop_equals(starts.items[i], 0) ? vars.items[i] : uop_add(vars.items[i], starts.items[i]);
   }
@@ -36,7 +38,19 @@ static UOp *coordinate_part(const UOp *coordinate, int part) {
 
 UOp *domain_var(UOp *node) { return domain_of(node) ? coordinate_part(node, DOMAIN_VARS) : node; }
 
+static bool is_counter_of(const Source *domain, const UOp *var) {
+  for (int axis = 0; axis < domain->rank; axis++)
+    if (domain_part(domain, DOMAIN_VARS)->src[axis] == var) return true;
+  return false;
+}
+
+// Domains of one name and extent have the same Vars, so a reduction over one would take the
+// other's.
 static UOp *with_indices_of(UOp *original, UOp *copy, void *domain) {
+  for (uint32_t i = 1; original->op == OP_REDUCE && copy != original && i < copy->source_count; i++)
+    if (is_counter_of(domain, copy->src[i]))
+      fail(ERROR_VALUE, "%s is used in a reduction over another of that name: give each its own",
+           source_title(domain));
   return domain_of(original) == domain ? coordinate_part(original, DOMAIN_INDICES) : copy;
 }
 

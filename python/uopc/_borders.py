@@ -6,13 +6,13 @@ its clamps (csrc/codegen/nest/interior.c), the rest of the border folds away wit
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from uopc import _core
 from uopc._core import UOp
-from uopc.dtype import ConstType, dtypes
+from uopc._domain import as_bound
+from uopc.dtype import ConstType
 
 if TYPE_CHECKING:
     from uopc.func import Func, Param
@@ -43,16 +43,6 @@ class _Axis(NamedTuple):
         return self.is_inside().where(self.nearest(self.var), outside)
 
 
-def _coordinate(value: UOp | int) -> UOp:
-    if isinstance(value, UOp):
-        if value.dtype is not dtypes.int32:
-            raise TypeError(f"bounds must be integers or int32 expressions, not {value.dtype}")
-        return value
-    if not -(2**31) <= operator.index(value) < 2**31:
-        raise OverflowError(f"the bound {value} is outside the range of int32")
-    return UOp.const(dtypes.int32, operator.index(value))
-
-
 def _axes(source: Source, bounds: Bounds | None) -> list[_Axis]:
     if not isinstance(source, _core.Source | _core.TensorBase):
         raise TypeError(f"expected a Param, a Tensor or a Func, not {type(source).__name__}")
@@ -65,9 +55,11 @@ def _axes(source: Source, bounds: Bounds | None) -> list[_Axis]:
     axes = []
     for number, bound in enumerate(bounds):
         var = _core.make_var(f"_{number}", None)
-        start, extent = map(_coordinate, bound or (0, 1))
+        start, extent = map(as_bound, bound or (0, 1))
         if extent.vmax < 1:
             raise ValueError(f"axis {number} is empty, so it has no edge")
+        if start.vmin + extent.vmin > 2**31:
+            raise OverflowError(f"axis {number} goes past the range of int32")
         axes.append(_Axis(var, start, None if bound is None else extent))
     return axes
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,15 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _as_node(number: UOp | int) -> UOp:
-    if isinstance(number, UOp):
-        return number
-    if not -(2**31) <= number.__index__() < 2**31:
-        raise OverflowError(f"{number} does not fit in int32")
-    return UOp.const(dtypes.int32, number.__index__())
+def as_bound(value: UOp | int) -> UOp:
+    """A start or an extent, as an int32 expression."""
+    if isinstance(value, UOp):
+        if value.dtype is not dtypes.int32:
+            raise TypeError(f"bounds must be integers or int32 expressions, not {value.dtype}")
+        return value
+    if not -(2**31) <= operator.index(value) < 2**31:
+        raise OverflowError(f"the bound {value} is outside the range of int32")
+    return UOp.const(dtypes.int32, operator.index(value))
 
 
 class RDom(_core.Source):
@@ -40,7 +44,7 @@ class RDom(_core.Source):
         names = (f"{name}.{'xyzw'[i] if i < 4 else i}" for i in range(len(ranges)))
         self._set_domain(
             [_core.make_var(axis, pair[1]) for axis, pair in zip(names, ranges, strict=True)],
-            [_as_node(start) for start, _ in ranges],
+            [as_bound(start) for start, _ in ranges],
         )
 
     def where(self, condition: UOp) -> Self:
@@ -77,5 +81,6 @@ def _of_coordinate(method: str) -> Any:
 
 
 _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
-for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *"neg invert lt le gt ge eq ne".split()]:
+_OTHERS = "neg invert abs bool lt le gt ge eq ne".split()
+for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS]:
     setattr(RDom, f"__{_name}__", _of_coordinate(f"__{_name}__"))

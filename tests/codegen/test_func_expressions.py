@@ -120,6 +120,7 @@ def test_bad_borders():
         (TypeError, "needs bounds", define(x, x), None),
         (ValueError, "2 bounds do not suit", define(x, x), [None, None]),
         (OverflowError, "range of int32", define(x, x), [(0, 2**32 + 3)]),
+        (OverflowError, "range of int32", define(x, x), [(2**31 - 2, 3)]),
         (TypeError, "not ndarray", np.zeros(3), None),
         (ValueError, "is empty", Tensor.zeros(0), None),
         (TypeError, "as an integer", define(x, x), [(0, 2.5)]),

@@ -211,6 +211,26 @@ def test_a_reduction_over_a_domain():
     assert f.realize(3).tolist() == [np.tril(array, -1).sum() * n for n in range(3)]
 
 
+def test_nested_domains_are_never_taken_for_each_other():
+    array = pixels(4, 4).astype(np.int32)
+    matrix, f = Tensor(array), Func("f")
+    r, alike, s = RDom([(0, 4)]), RDom([(0, 4)]), RDom([(0, 4)], "s")
+    with pytest.raises(ValueError, match="'r' is used in a reduction over another of that name"):
+        matrix[r, alike].sum(alike).max(r)
+    f[()] = matrix[r, s].sum(s).max(r) + (matrix[alike, 0].sum(alike) * abs(-r)).max(r)
+    assert f.realize(()).item() == array.sum(1).max() + array[:, 0].sum() * 3
+
+
+def test_a_domain_stands_for_a_coordinate_that_fits_in_int32():
+    with pytest.raises(OverflowError, match="'r.x' goes past the range of int32"):
+        RDom([(2**31 - 2, 3)])
+    r, f = RDom([(2**31 - 2, 2)]), Func("f")
+    f[()] = abs(r).long().sum(r)
+    assert f.realize(()).item() == 2**32 - 3
+    with pytest.raises(ValueError, match="choose with where"):
+        bool(RDom([(0, 2)]))
+
+
 def test_mistakes_name_their_cause():
     counts, r, _, _ = histogram(pixels(4, 4))
     with pytest.raises(IndexError, match="'counts' writes 0 to 255 along axis 0.*has 0 to 99"):

@@ -13,7 +13,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from uopc._core import DType, Ops, TensorBase, TensorError, UOp, is_func_expression, routine
+from uopc._core import DType, Ops, Source, TensorBase, TensorError, UOp, is_func_expression, routine
 from uopc._tensor.base import FLOATS, Operand, T, broadcast_shape, least, most, smaller
 from uopc._tensor.func_inputs import input_for
 from uopc.dtype import ConstType, dtypes, least_upper_dtype
@@ -275,7 +275,7 @@ class Indexing(TensorBase):
         if (view := self._picked(indices)) is not None:
             return view
         for item in indices if isinstance(indices, tuple) else (indices,):
-            if type(item) is UOp and is_func_expression(item):
+            if isinstance(item, Source) or (type(item) is UOp and is_func_expression(item)):
                 return input_for(self)._read(indices)
         view, arrays, place = self._select(indices)
         if not arrays:
