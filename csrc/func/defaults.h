@@ -18,7 +18,7 @@ void pipeline_schedule(Pipeline *pipeline, const Target *target, int style);
 
 // An index, as it is in some kernel.
 typedef struct {
-  uint64_t print;   // the same for indices that are equal
+  uint64_t hash;    // the same for indices that are equal
   double runs;      // the times that it is worked out
   double low, high; // in one tile of that kernel; infinite if that is not known
   bool is_gathered; // it depends on what was read
@@ -39,7 +39,7 @@ typedef struct {
   bool loads;   // it reads something itself
   size_t reads; // the expressions in the pipeline that read it
   LIST(Use) uses;
-  Map prints; // of those uses
+  Map hashes; // of those uses
 } Usage;
 
 // One for each member, with no uses yet. The members have their regions.

@@ -358,6 +358,15 @@ static void follow(LoopSchedule *schedule, Arg given) {
   }
 }
 
+// Of the loops that are not reduced.
+static void make_innermost(LoopSchedule *schedule, NamedLoop *loop) {
+  for (NamedLoop **at = schedule->running.items; at < &LIST_LAST(schedule->running); at++) {
+    if (*at != loop || at[1]->is_reduced) continue;
+    at[0] = at[1];
+    at[1] = loop;
+  }
+}
+
 LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *directives) {
   LoopSchedule *schedule = SCRATCH(LoopSchedule, 1);
   *schedule = (LoopSchedule){func_name, .is_automatic = true};
@@ -367,10 +376,8 @@ LoopSchedule *schedule_of(Arg func_name, const Box *names, int rank, const Box *
     LIST_PUSH(schedule->running, LIST_LAST(schedule->roots));
   }
   for (uint32_t i = 0; i < directives->count; i++) follow(schedule, directives->items[i]);
-  for (NamedLoop **at = schedule->running.items;
-       schedule->is_automatic && schedule->along_rows && at < &LIST_LAST(schedule->running); at++)
-    if (*at == schedule->along_rows && !at[1]->is_reduced)
-      *at = at[1], at[1] = schedule->along_rows;
+  if (schedule->is_automatic && schedule->along_rows)
+    make_innermost(schedule, schedule->along_rows);
   for (size_t at = 0; at < schedule->running.count; at++) schedule->running.items[at]->place = at;
   check_update_order(schedule);
   return schedule;

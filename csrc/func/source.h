@@ -2,8 +2,8 @@
 //
 // A Var is a RANGE whose arg is its name. One with no extent spans all of int32. READ(indices) with
 // the arg (source, None) is an element, and READ() with (source, axis) is a size of an input.
-// A Func is defined from sources that are complete already, so there are no cycles. See update.h
-// too.
+// A Func is defined from sources that are complete already, so there are no cycles.
+// Updates are in update.h.
 #pragma once
 
 #include "ir/graph.h"

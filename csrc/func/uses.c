@@ -94,11 +94,11 @@ static void set_span(Probe *probe, double a, double b) {
 static Probe combined(const UOp *node, const Order *order, const Probe *probes) {
   Probe result = {hash_mix(node->op, node->dtype), 1, -INFINITY, INFINITY, node->op == OP_READ},
         of[2] = {{0}, {0}};
-  if (node->op == OP_READ) result.print = (uint64_t)source_read_by(node)->serial;
+  if (node->op == OP_READ) result.hash = (uint64_t)source_read_by(node)->serial;
   for (uint32_t i = 0; i < node->source_count; i++) {
     Probe source = probes[order_position(order, node->src[i])];
     if (i < 2) of[i] = source;
-    result.print = hash_mix(result.print, source.print);
+    result.hash = hash_mix(result.hash, source.hash);
     result.runs = MAX(result.runs, source.runs);
     result.is_gathered |= source.is_gathered;
   }
@@ -107,10 +107,10 @@ static Probe combined(const UOp *node, const Order *order, const Probe *probes) 
   bool is_by_number = node->source_count == 2 && b.low == b.high;
   if (node->op == OP_CAST && dtype_is_int(node->src[0]->dtype)) return a;
   if (node->op == OP_ADD) {
-    result.print = a.print + b.print;
+    result.hash = a.hash + b.hash;
     set_span(&result, a.low + b.low, a.high + b.high);
   } else if (node->op == OP_MUL) {
-    result.print = a.print * b.print;
+    result.hash = a.hash * b.hash;
     if (is_by_number || a.low == a.high) set_span(&result, a.low * b.low, a.high * b.high);
   } else if (node->op == OP_MAX) {
     set_span(&result, MAX(a.low, b.low), MAX(a.high, b.high));
@@ -125,10 +125,10 @@ static Probe combined(const UOp *node, const Order *order, const Probe *probes) 
 
 static void add_use(Usage *read, const UOp *node, const Order *order, const Probe *probes,
                     Use use) {
-  void *print =
-      (void *)(uintptr_t)(hash_mix(probes[order_position(order, node)].print, use.kernel) | 1);
-  if (map_get(&read->prints, print)) return;
-  map_set(&read->prints, print, read);
+  uintptr_t hash = hash_mix(probes[order_position(order, node)].hash, use.kernel) | 1;
+  void *key = (void *)hash; // NOLINT(performance-no-int-to-ptr): nothing is read through it
+  if (map_get(&read->hashes, key)) return;
+  map_set(&read->hashes, key, read);
   use.indices = SCRATCH(Probe, node->source_count);
   for (uint32_t axis = 0; axis < node->source_count; axis++)
     use.indices[axis] = probes[order_position(order, node->src[axis])];
@@ -140,16 +140,16 @@ void usages_spread(Usage *usages, const Pipeline *pipeline, size_t slot, Use use
   const Source *func = pipeline->members[slot].source;
   const Order *order = &usage->order;
   Probe *probes = SCRATCH(Probe, order->count);
-  uint64_t print = 0;
-  for (int i = 0; i < func->loop_count; i++) print = hash_mix(print, use.indices[i].print);
+  uint64_t hash = 0;
+  for (int i = 0; i < func->loop_count; i++) hash = hash_mix(hash, use.indices[i].hash);
   for (size_t at = 0; at < order->count; at++) {
     const UOp *node = order->items[at];
     if (node->op == OP_RANGE) {
       int i = __builtin_ctzll(usage->var_sets[at]);
       probes[at] = i < func->loop_count
                        ? use.indices[i]
-                       : (Probe){hash_mix(hash_mix(print, slot), i), use.runs * usage->extents[i],
-                                 0, usage->extents[i] - 1, false};
+                       : (Probe){hash_mix(hash_mix(hash, slot), i), use.runs * usage->extents[i], 0,
+                                 usage->extents[i] - 1, false};
     } else if (node->op == OP_CONST && dtype_is_int(node->dtype)) {
       probes[at] = constant(uop_min(node));
     } else if (node->op == OP_READ && reads_size(node)) {
