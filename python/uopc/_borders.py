@@ -1,4 +1,4 @@
-"""Funcs that continue a source past its edges. See docs/func.rst.
+"""The definitions of Funcs that continue a source past its edges. See docs/func.rst.
 
 Each asks whether a coordinate is inside by comparing it with its own clamp. So where a loop drops
 its clamps (csrc/codegen/nest/interior.c), the rest of the border folds away with them.
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     Source = Param | Func | Tensor
 
 Bounds = Sequence[tuple[UOp | int, UOp | int] | None]
+Definition = tuple[tuple[UOp, ...], UOp]  # the axes and the value
 
 
 class _Axis(NamedTuple):
@@ -64,39 +65,31 @@ def _axes(source: Source, bounds: Bounds | None) -> list[_Axis]:
     return axes
 
 
-def _defined(name: str, axes: list[_Axis], value: UOp) -> Func:
-    from uopc.func import Func
-
-    func = Func(name)
-    func[tuple(axis.var for axis in axes)] = value
-    return func
+def _vars(axes: list[_Axis]) -> tuple[UOp, ...]:
+    return tuple(axis.var for axis in axes)
 
 
-def _folded(
-    name: str, source: Source, bounds: Bounds | None, fold: Callable[[UOp, UOp], UOp]
-) -> Func:
+def nearest(source: Source, bounds: Bounds | None) -> Definition:
     axes = _axes(source, bounds)
-    return _defined(name, axes, source[tuple(axis.folded(fold) for axis in axes)])
+    return _vars(axes), source[tuple(axis.nearest(axis.var) for axis in axes)]
 
 
-def repeat_edge(source: Source, bounds: Bounds | None = None) -> Func:
-    """`a a | a b c | c c`. The bounds are a `(start, extent)` or None for each axis."""
-    axes = _axes(source, bounds)
-    return _defined("repeat_edge", axes, source[tuple(axis.nearest(axis.var) for axis in axes)])
-
-
-def constant_exterior(source: Source, value: UOp | ConstType, bounds: Bounds | None = None) -> Func:
-    """`v v | a b c | v v`, with the dtype that the value and the source promote to."""
+def surrounded(source: Source, bounds: Bounds | None, value: UOp | ConstType) -> Definition:
     axes = _axes(source, bounds)
     element = source[tuple(axis.nearest(axis.var) for axis in axes)]
     for axis in axes:
         element = element if axis.extent is None else axis.is_inside().where(element, value)
-    return _defined("constant_exterior", axes, element)
+    return _vars(axes), element
 
 
-def repeat_image(source: Source, bounds: Bounds | None = None) -> Func:
-    """`b c | a b c | a b`."""
-    return _folded("repeat_image", source, bounds, lambda i, n: (i % n < 0).where(i % n + n, i % n))
+def folded(source: Source, bounds: Bounds | None, fold: Callable[[UOp, UOp], UOp]) -> Definition:
+    axes = _axes(source, bounds)
+    return _vars(axes), source[tuple(axis.folded(fold) for axis in axes)]
+
+
+def wrapped(index: UOp, extent: UOp) -> UOp:
+    rest = index % extent
+    return (rest < 0).where(rest + extent, rest)
 
 
 def _to_and_fro(index: UOp, period: UOp, last: UOp) -> UOp:
@@ -104,15 +97,10 @@ def _to_and_fro(index: UOp, period: UOp, last: UOp) -> UOp:
     return (index // period & 1).eq(0).where(rest, last - rest)
 
 
-def mirror_image(source: Source, bounds: Bounds | None = None) -> Func:
-    """`b a | a b c | c b`."""
-    return _folded(
-        "mirror_image", source, bounds, lambda i, n: _to_and_fro(i.maximum(-1 - i), n, n - 1)
-    )
+def mirrored(index: UOp, extent: UOp) -> UOp:
+    return _to_and_fro(index.maximum(-1 - index), extent, extent - 1)
 
 
-def mirror_interior(source: Source, bounds: Bounds | None = None) -> Func:
-    """`c b | a b c | b a`."""
-    return _folded(
-        "mirror_interior", source, bounds, lambda i, n: _to_and_fro(i, (n - 1).maximum(1), n - 1)
-    )
+def reflected(index: UOp, extent: UOp) -> UOp:
+    """As mirrored(), but the edge is not repeated."""
+    return _to_and_fro(index, (extent - 1).maximum(1), extent - 1)

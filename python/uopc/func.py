@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from uopc import _core
-from uopc._borders import (
-    constant_exterior,
-    mirror_image,
-    mirror_interior,
-    repeat_edge,
-    repeat_image,
-)
+from uopc import _borders, _core
+from uopc._borders import Bounds
 from uopc._core import DType, KernelOptError, UOp
 from uopc._domain import RDom
 from uopc._tensor.base import plain
@@ -414,3 +408,36 @@ class _Several(Func):
 
     def tensor(self, shape: Any = None, device: str | None = None) -> Any:
         return self._split(self._tensor, shape, device)
+
+
+def _border(name: str, axes: tuple[UOp, ...], value: UOp) -> Func:
+    func = Func(name)
+    func[axes] = value
+    return func
+
+
+def repeat_edge(source: Param | Func | Tensor, bounds: Bounds | None = None) -> Func:
+    """`a a | a b c | c c`. The bounds are a `(start, extent)` or None for each axis."""
+    return _border("repeat_edge", *_borders.nearest(source, bounds))
+
+
+def constant_exterior(
+    source: Param | Func | Tensor, value: UOp | ConstType, bounds: Bounds | None = None
+) -> Func:
+    """`v v | a b c | v v`, with the dtype that the value and the source promote to."""
+    return _border("constant_exterior", *_borders.surrounded(source, bounds, value))
+
+
+def repeat_image(source: Param | Func | Tensor, bounds: Bounds | None = None) -> Func:
+    """`b c | a b c | a b`."""
+    return _border("repeat_image", *_borders.folded(source, bounds, _borders.wrapped))
+
+
+def mirror_image(source: Param | Func | Tensor, bounds: Bounds | None = None) -> Func:
+    """`b a | a b c | c b`."""
+    return _border("mirror_image", *_borders.folded(source, bounds, _borders.mirrored))
+
+
+def mirror_interior(source: Param | Func | Tensor, bounds: Bounds | None = None) -> Func:
+    """`c b | a b c | b a`."""
+    return _border("mirror_interior", *_borders.folded(source, bounds, _borders.reflected))
