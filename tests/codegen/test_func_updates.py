@@ -211,6 +211,22 @@ def test_a_reduction_over_a_domain():
     assert f.realize(3).tolist() == [np.tril(array, -1).sum() * n for n in range(3)]
 
 
+def test_a_fused_update_that_counts_past_2_to_the_30_has_wide_indices():
+    f = Func("f")
+    f[y, x] = x.cast(dtypes.uint8)
+    f[y, x] += 1
+    f.update().split(y, y, i, 2**14).fuse(i, y, y).fuse(x, y, y)
+    for rows, is_wide in (2**10, False), (2**15 + 1, True):  # the split rounds up by a half
+        nodes = f.tensor((rows, 2**15 - 1)).schedule()[-1].ast.toposort
+        assert any(node.dtype == dtypes.int64 for node in nodes) == is_wide
+
+
+def test_the_extreme_of_no_points_is_nowhere():
+    r, f = RDom([(0, 4)]), Func("f")
+    f[()] = argmax(r.where(r > 9), r.float())
+    assert [value.item() for value in f.realize(())] == [2**31 - 1, -np.inf]
+
+
 def test_nested_domains_are_never_taken_for_each_other():
     array = pixels(4, 4).astype(np.int32)
     matrix, f = Tensor(array), Func("f")
