@@ -156,6 +156,23 @@ def test_compilers(net, compiler):
     Program(uopc.export(function, *inputs, path=net), compiler).check(inputs, [*first, *rest])
 
 
+@pytest.mark.parametrize(
+    "compiler", [NATIVE, ("gcc",), ("clang", "-march=native"), ("clang",)], ids=" ".join
+)
+def test_strided_reads_stay_inside_their_input(net, compiler):
+    def function(*rows):
+        return [
+            view + 1
+            for row in rows
+            for step in (-1, 2, -3, 4)
+            for view in (row[::step], row.pad((5, 9))[::step])
+        ]
+
+    inputs = [random.integers(0, 100, 509).astype(t) for t in (np.uint8, np.float32, np.int64)]
+    program = Program(uopc.export(function, *inputs, path=net), compiler)
+    program.check(inputs, function(*map(Tensor, inputs)), tolerance=0)
+
+
 def test_sizes_and_errors(net):
     table, n = floats(10, 5), Variable("n", 1, 40).bind(6)
     weights = Tensor(table)
@@ -227,16 +244,29 @@ def test_pipeline_with_sizes_as_arguments(net, is_fused):
         assert program.code([picture], [expected], sizes) == BAD_SIZE
 
 
-@pytest.mark.parametrize("example", ["unsharp_mask", "laplacian_pyramid"])
+@pytest.mark.parametrize("example", ["unsharp_mask", "laplacian_pyramid", "bilateral_grid"])
 def test_example_pipelines_with_sizes_as_arguments(net, example, monkeypatch):
     monkeypatch.syspath_prepend(folder := ROOT / "docs/examples/pipelines")
     image = Param(dtypes.float32, 3, "image")
     func = runpy.run_path(str(folder / f"{example}.py"))["pipeline"](image, by_hand=False)
     shape = 3, Variable("h", 2, 100).bind(9), Variable("w", 2, 100).bind(9)
-    program = Program(uopc.export(func, Tensor.zeros(shape), shape=shape, path=net))
+    program = Program(uopc.export(func, Tensor.zeros(shape), shape=shape[-func.ndim :], path=net))
     for sizes in (2, 3), (37, 70):
         image.set(picture := random.random((3, *sizes), np.float32))
-        program.check([picture], [func.realize(picture.shape)], sizes)
+        program.check([picture], [func.realize(picture.shape[-func.ndim :])], sizes)
+
+
+def test_short_axes_that_vary_are_not_compiled_in(net):
+    image, (y, x, c) = Param(dtypes.int32, 3, "image"), map(Var, "yxc")
+    rows, blur = Func("rows"), Func("blur")
+    rows[y, x, c] = sum(image.clamped(y, x + d, c) for d in range(5))
+    blur[y, x, c] = sum(rows[y + d, x, c] for d in range(5))
+    shape = 200, 200, Variable("colours", 1, 4).bind(4)
+    example = Tensor.zeros(shape, dtype=dtypes.int32)
+    program = Program(uopc.export(blur, example, shape=shape, path=net))
+    for colours in 1, 3, 4:
+        image.set(picture := random.integers(0, 255, (200, 200, colours), np.int32))
+        program.check([picture], [blur.realize(picture.shape)], [colours], tolerance=0)
 
 
 def test_update_steps_with_sizes_as_arguments(net):

@@ -1,9 +1,10 @@
+#include "ir/bounds.h"
 #include "ir/build.h"
 #include "render/c/printer.h"
 
 typedef struct {
   DType value, stored; // a bool is stored as a byte
-  const UOp *offset, *gate;
+  UOp *offset, *gate;
   const char *pointer;
 } Access;
 
@@ -49,16 +50,23 @@ static const char *gathered(CPrinter *printer, Access access) {
   return c_define(printer, access.stored, FORMAT("{$0}", text_string(&lanes)));
 }
 
-// A call of the compiler's builtin for a masked load, or a masked store of `value`; or NULL.
-static const char *masked_move(CPrinter *printer, Access access, const char *value) {
-  int bytes = dtype_bytes(access.stored), total = c_vector_bytes(access.stored),
-      size = ceil_log2(bytes);
-  bool is_supported = printer->level == CPU_AVX512 || (printer->level == CPU_AVX2 && bytes >= 4);
-  if (!is_supported || !is_one_piece(access) || total < 16 ||
-      total > cpu_vector_bytes(printer->level))
-    return NULL;
-  const char *mask = c_mask(printer, access.gate, bytes),
-             *bits = c_type(printer, dtype_integer(access.stored, bytes, true));
+static DType mask_type(DType t) { return dtype_integer(t, dtype_bytes(t), true); }
+
+static bool is_one_register(const CPrinter *printer, DType t) {
+  return is_power_of_two(dtype_lanes(t)) && c_vector_bytes(t) >= 16 &&
+         c_vector_bytes(t) <= cpu_vector_bytes(printer->level);
+}
+
+static bool can_mask(const CPrinter *printer, DType t) {
+  return is_one_register(printer, t) &&
+         (printer->level == CPU_AVX512 || (printer->level == CPU_AVX2 && dtype_bytes(t) >= 4));
+}
+
+// A call of the compiler's builtin for a masked load, or a masked store of `value`.
+static const char *masked_call(CPrinter *printer, DType t, const char *at, const char *mask,
+                               const char *value) {
+  int bytes = dtype_bytes(t), total = c_vector_bytes(t), size = ceil_log2(bytes);
+  const char *bits = c_type(printer, mask_type(t));
   if (bytes == 1) { // to gcc, plain char is a type of its own
     bits = FORMAT("char __attribute__((vector_size($0)))", c_number(total));
     mask = FORMAT("($0)$1", bits, mask);
@@ -69,16 +77,122 @@ static const char *masked_move(CPrinter *printer, Access access, const char *val
              *width = c_number(8 * (Wide)total);
   if (printer->level == CPU_AVX512)
     return FORMAT("__builtin_ia32_$0dqu$1$2_mask((void *)$3, $4, __builtin_ia32_cvt$52mask$2($6))",
-                  value ? "store" : "load", mode, width, address(printer, access), operand, letter,
-                  mask);
+                  value ? "store" : "load", mode, width, at, operand, letter, mask);
   return FORMAT(value ? "__builtin_ia32_maskstore$0$1((void *)$2, $3, $4)"
                       : "__builtin_ia32_maskload$0$1((void *)$2, $3)",
-                letter, total == 32 ? width : "", address(printer, access), mask, operand);
+                letter, total == 32 ? width : "", at, mask, operand);
+}
+
+// NULL if there is no such instruction.
+static const char *masked_move(CPrinter *printer, Access access, const char *value) {
+  if (!is_one_piece(access) || !can_mask(printer, access.stored)) return NULL;
+  return masked_call(printer, access.stored, address(printer, access),
+                     c_mask(printer, access.gate, dtype_bytes(access.stored)), value);
+}
+
+// Lanes at small fixed distances, as a stride of 2 or -1 gives
+
+enum { MAX_TERMS = 16, MAX_WINDOWS = 4, MAX_REGISTER_LANES = 64 };
+
+typedef struct {
+  Text shared; // an address
+  Wide distances[MAX_REGISTER_LANES];
+  int terms;
+} Spread;
+
+// Adds the offsets to it, unless their lanes differ by more than constants. The depth is at most
+// MAX_TERMS.
+static bool add_offsets(const CPrinter *printer, Spread *spread, UOp *offsets) {
+  UOp *repeated = offsets->op == OP_VECTORIZE ? uop_repeated(offsets) : NULL;
+  if (++spread->terms > MAX_TERMS) return false;
+  if (offsets->op == OP_ADD)
+    return bounds_prove_no_wrap(offsets) && add_offsets(printer, spread, offsets->src[0]) &&
+           add_offsets(printer, spread, offsets->src[1]);
+  if (repeated && !is_accumulator(repeated)) { // which could have changed since
+    text_printf(&spread->shared, " + %s", c_name(printer, repeated));
+    return true;
+  }
+  for (int lane = 0; lane < dtype_lanes(offsets->dtype); lane++) {
+    const UOp *distance = uop_lane(offsets, lane);
+    if (distance->op != OP_CONST) return false;
+    spread->distances[lane] += uop_min(distance);
+  }
+  return true;
+}
+
+// The picks count through both vectors. gcc has clang's builtin only from version 12.
+static const char *shuffled(CPrinter *printer, DType t, const char *first, const char *second,
+                            const int *picks) {
+  const char *numbers[MAX_REGISTER_LANES], *result = c_define(printer, t, "{0}");
+  for (int lane = 0; lane < dtype_lanes(t); lane++) numbers[lane] = c_number(picks[lane]);
+  c_expand(&printer->body,
+           "#ifdef __clang__\n  $0 = __builtin_shufflevector($1, $2, $3);\n"
+           "#else\n  $0 = __builtin_shuffle($1, $2, ($4){$3});\n#endif\n",
+           STRINGS(result, first, second, c_joined(numbers, dtype_lanes(t)),
+                   c_type(printer, mask_type(t))));
+  return result;
+}
+
+// One register of consecutive elements. `readers` has the lane that reads each, or else the number
+// of lanes.
+static const char *load_window(CPrinter *printer, Access access, const char *at,
+                               const int *readers) {
+  DType t = access.stored;
+  if (!access.gate)
+    return c_define(printer, t, FORMAT("*($0_unaligned *)$1", c_type(printer, t), at));
+  const char *mask = shuffled(printer, mask_type(t), c_mask(printer, access.gate, dtype_bytes(t)),
+                              c_define(printer, mask_type(t), "{0}"), readers);
+  return c_define(printer, t,
+                  FORMAT("($0)$1", c_type(printer, t), masked_call(printer, t, at, mask, NULL)));
+}
+
+static bool has_repeats(const Wide *values, int count) {
+  for (int i = 0; i < count; i++)
+    for (int k = 0; k < i; k++)
+      if (values[i] == values[k]) return true;
+  return false;
+}
+
+// Picks them from a few windows, which lie between the lowest lane and the highest; or NULL.
+static const char *load_near_lanes(CPrinter *printer, Access access) {
+  DType t = access.stored;
+  Spread spread = {0};
+  text_put(&spread.shared, access.pointer);
+  if (!is_one_register(printer, t) ||
+      (access.gate && !(is_vector(access.gate) && can_mask(printer, t))) ||
+      !add_offsets(printer, &spread, access.offset))
+    return NULL;
+  int lanes = dtype_lanes(t), picks[MAX_REGISTER_LANES], readers[MAX_REGISTER_LANES];
+  Wide low = spread.distances[0], end = low;
+  for (int lane = 0; lane < lanes; lane++) {
+    low = MIN(low, spread.distances[lane]);
+    end = MAX(end, spread.distances[lane] + 1);
+  }
+  if (end - low < lanes || end - low > (Wide)lanes * MIN(MAX_WINDOWS, lanes / 2) ||
+      (access.gate && has_repeats(spread.distances, lanes)))
+    return NULL;
+  const char *result = NULL;
+  for (Wide next = low; next < end; next += lanes) {
+    Wide start = MIN(next, end - lanes);
+    for (int place = 0; place < lanes; place++) readers[place] = lanes;
+    for (int lane = 0; lane < lanes; lane++) {
+      Wide place = spread.distances[lane] - start;
+      bool is_here = place >= 0 && place < lanes;
+      if (is_here) readers[place] = lane;
+      picks[lane] = is_here ? lanes + (int)place : lane;
+    }
+    const char *at = FORMAT("($0 + $1)", text_string(&spread.shared), c_number(start)),
+               *window = load_window(printer, access, at, readers);
+    result = shuffled(printer, t, result ? result : window, window, picks);
+  }
+  return result;
 }
 
 static const char *load_stored(CPrinter *printer, Access access) {
   if (!access.gate && is_one_piece(access))
     return c_define(printer, access.stored, whole(printer, access));
+  const char *near = is_vector(access.offset) ? load_near_lanes(printer, access) : NULL;
+  if (near) return near;
   if (!access.gate && is_vector(access.offset)) return gathered(printer, access);
   const char *masked = is_vector(access.gate) ? masked_move(printer, access, NULL) : NULL;
   if (masked)
