@@ -144,6 +144,8 @@ static Pipeline *sized_pipeline(Source *func, const Box *const *shapes, FuncEffo
   Pipeline *pipeline = pipeline_new(func);
   pipeline_set_sizes(pipeline, as_shapes(shapes, pipeline->count,
                                          effort.condition ? size_at_most : size_as_bound));
+  if (effort.condition)
+    mark_varying_axes(pipeline, as_shapes(shapes, pipeline->count, size_as_given));
   pipeline_schedule(pipeline, effort.target, effort.style);
   return pipeline;
 }

@@ -142,7 +142,7 @@ static Arg plain_directive(const char *verb) {
 // Whether its last two loops are fused, so that lanes follow memory across the colours of pixels.
 static bool has_flat_rows(const Member *member) {
   const Source *func = member->source;
-  return is_free(member) && member->fixed_axes && func->rank > 1 &&
+  return is_free(member) && func->rank > 1 && member->fixed_axes >> (func->rank - 1) & 1 &&
          interval_length(member->region[func->rank - 1]) <= SHORT_AXIS &&
          interval_length(member->region[func->rank - 2]) > SHORT_AXIS &&
          (func->rank > 2 || (int)func->vars->source_count == func->rank);
@@ -186,7 +186,8 @@ static void crop(Pipeline *pipeline, Member *member) {
   for (int axis = 0; axis < member->source->rank; axis++) {
     const UOp *var = member->source->vars->src[axis];
     if (var_extent(var) &&
-        interval_length(span_of_var(pipeline, var)) != interval_length(member->region[axis]))
+        (member->varying_axes >> axis & 1 ||
+         interval_length(span_of_var(pipeline, var)) != interval_length(member->region[axis])))
       member->cropped_axes |= (uint64_t)1 << axis;
   }
 }
@@ -389,7 +390,9 @@ static void fix_short_axes(Pipeline *pipeline) {
   for (Member *member = pipeline->members; member < pipeline->members + pipeline->count; member++)
     for (int axis = 0;
          member->is_needed && points_of(member) >= LAUNCH && axis < member->source->rank; axis++)
-      member->fixed_axes |= (uint64_t)(interval_length(member->region[axis]) <= FIXED_AXIS) << axis;
+      if (interval_length(member->region[axis]) <= FIXED_AXIS &&
+          !(member->varying_axes >> axis & 1))
+        member->fixed_axes |= (uint64_t)1 << axis;
 }
 
 void pipeline_schedule(Pipeline *pipeline, const Target *target, int style) {

@@ -27,6 +27,7 @@ typedef struct {
   const NamedLoop *site;   // that loop, or NULL
   uint64_t cropped_axes;   // whose Vars have extents, but of which only a part is computed
   uint64_t fixed_axes;     // whose regions are compiled in
+  uint64_t varying_axes;   // whose regions are only the largest that an export can have
   UOp *graph;              // of its kernel, if that has been made already
 } Member;
 

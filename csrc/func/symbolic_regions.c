@@ -194,7 +194,7 @@ static void settle_region(Inference *inference, size_t slot) {
   Span *region = region_of(inference, member);
   for (int axis = 0; axis < member->source->rank; axis++) {
     Span limits = limits_of(inference, member, axis);
-    if (!limits.low) continue;
+    if (!limits.low || member->cropped_axes >> axis & 1) continue;
     if (!slot && region[axis].low)
       require(inference, gate_and(contains(limits, region[axis]), contains(region[axis], limits)));
     else
@@ -222,7 +222,7 @@ static void give_values(Inference *inference, size_t slot) {
   }
 }
 
-SymbolicSizes symbolic_sizes(Pipeline *pipeline, const Box *const *shapes) {
+static Inference inferred(Pipeline *pipeline, const Box *const *shapes) {
   size_t count = pipeline->count;
   Inference inference = {pipeline, .regions = SCRATCH(Span *, count), SCRATCH(Span, count),
                          SCRATCH(bool, count)};
@@ -250,13 +250,30 @@ SymbolicSizes symbolic_sizes(Pipeline *pipeline, const Box *const *shapes) {
       settle_region(&inference, slot);
     if (!member->source->previous) walk(&inference, member, member->value);
   }
-  for (size_t slot = 0; slot < count; slot++)
+  return inference;
+}
+
+static bool varies(const UOp *end) { return end && uop_min(end) != uop_max(end); }
+
+void mark_varying_axes(Pipeline *pipeline, const Box *const *shapes) {
+  Inference inference = inferred(pipeline, shapes);
+  for (Member *member = pipeline->members; member < pipeline->members + pipeline->count; member++)
+    for (int axis = 0; axis < member->source->rank; axis++) {
+      Span span = region_of(&inference, member)[axis];
+      member->varying_axes |= (uint64_t)(varies(span.low) || varies(span.high)) << axis;
+    }
+}
+
+SymbolicSizes symbolic_sizes(Pipeline *pipeline, const Box *const *shapes) {
+  Inference inference = inferred(pipeline, shapes);
+  for (size_t slot = 0; slot < pipeline->count; slot++)
     if (!pipeline->members[slot].value || member_is_stored(pipeline, slot))
       give_values(&inference, slot);
   int rank = pipeline->members->source->rank;
   Size *shape = SCRATCH(Size, rank);
   for (int axis = 0; axis < rank; axis++)
-    shape[axis] = shapes[0] ? shapes[0]->items[axis] : size_from_uop(span_length(regions[0][axis]));
+    shape[axis] =
+        shapes[0] ? shapes[0]->items[axis] : size_from_uop(span_length(inference.regions[0][axis]));
   inference.found.shape = box_new(ARG_TUPLE, shape, (size_t)rank);
   return inference.found;
 }

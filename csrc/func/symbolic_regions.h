@@ -12,3 +12,5 @@ typedef struct {
 // The pipeline has its schedule and its largest sizes. `shapes` is as it was for those, but
 // symbolic.
 SymbolicSizes symbolic_sizes(Pipeline *pipeline, const Box *const *shapes);
+// Before it is scheduled, so that no such axis is compiled in.
+void mark_varying_axes(Pipeline *pipeline, const Box *const *shapes);

@@ -78,7 +78,9 @@ static const char settings[] =
 // $0 is the bytes of a worker's scratch.
 static const char support_form[] =
     "\ntypedef void uopc_group(void *const *, const void *, char *, const int *);\n"
-    "#define UOPC_KERNEL static __attribute__((noinline)) uopc_group\n\n"
+    "#if defined(__clang__) && UOPC_LEVEL >= 2 /* it would halve vectors on some processors */\n"
+    "#define UOPC_KERNEL static __attribute__((noinline, min_vector_width(512))) uopc_group\n"
+    "#else\n#define UOPC_KERNEL static __attribute__((noinline)) uopc_group\n#endif\n\n"
     "typedef struct {\n  const uopc_parallel *parallel;\n  char *scratch;\n} uopc_machine;\n\n"
     "typedef struct {\n  uopc_group *kernel;\n  void *const *buffers;\n  const i64 *values;\n"
     "  const int *size;\n  char *scratch;\n} uopc_grid;\n\n"
