@@ -2,6 +2,7 @@
 // so the output is 0. A pipeline lives in scratch memory.
 #pragma once
 
+#include "func/reals.h"
 #include "func/schedule.h"
 #include "func/source.h"
 #include "ir/bounds.h"
@@ -18,6 +19,7 @@ typedef struct {
   UOp **sizes;                  // for each axis, once member_size() has made a variable of it
   Interval values;              // that the elements of an integer Func can have
   Box *varying_shape;           // of the output's steps, if `region` is only the largest
+  Reals reals;                  // likewise, of a float one
   bool is_needed;               // some element of it is read
   bool has_producers;           // others are computed inside its loops
   bool is_idle;                 // an update whose domain is empty

@@ -45,6 +45,7 @@ typedef struct {
   const Member *member;
   bool is_within_region; // then reads are noted too; otherwise the axes can have any value
   int64_t unknowns;
+  Map reals; // of each float that is made
 } Walk;
 
 static Interval all_of(DType t) {
@@ -106,6 +107,30 @@ static void note_read(const Walk *walk, const UOp *read, const UOp *bounded) {
   target->is_needed = true;
 }
 
+static Reals reals_in(const Walk *walk, const UOp *node) {
+  const Reals *known = map_get(&walk->reals, node);
+  return known ? *known : any_real();
+}
+
+static UOp *noting_reals(Walk *walk, UOp *node, Reals reals) {
+  if (dtype_is_float(node->dtype))
+    map_set(&walk->reals, node, memcpy(SCRATCH(Reals, 1), &reals, sizeof reals));
+  return node;
+}
+
+static UOp *through_floats(Walk *walk, UOp *node) {
+  Reals operands[3] = {0};
+  for (uint32_t i = 0; i < MIN(node->source_count, 3); i++)
+    operands[i] = reals_in(walk, node->src[i]);
+  if (dtype_is_float(node->dtype)) return noting_reals(walk, node, reals_of(node, operands));
+  bool is_rounded =
+      node->op == OP_CAST && dtype_is_int(node->dtype) && dtype_is_float(node->src[0]->dtype);
+  if (!is_rounded || (isinf(operands->low) && isinf(operands->high))) return node;
+  UOp *folded = simplify(node);
+  return folded->op == OP_CONST ? folded
+                                : unknown(walk, node->dtype, reals_as_integers(node, *operands));
+}
+
 static UOp *bounded(UOp *original, UOp *copy, void *context) {
   Walk *walk = context;
   const Source *func = walk->member->source;
@@ -119,11 +144,18 @@ static UOp *bounded(UOp *original, UOp *copy, void *context) {
     }
     return unknown(walk, DT_INT32, span_of_var(walk->pipeline, original));
   }
-  if (original->op != OP_READ) return copy;
+  if (original->op != OP_READ) return through_floats(walk, copy);
   if (reads_size(original)) return size_read(walk->pipeline, original);
   if (walk->is_within_region) note_read(walk, original, copy);
-  return unknown(walk, copy->dtype,
-                 walk->pipeline->members[slot_read_by(walk->pipeline, original)].values);
+  const Member *target = &walk->pipeline->members[slot_read_by(walk->pipeline, original)];
+  return noting_reals(walk, unknown(walk, copy->dtype, target->values), target->reals);
+}
+
+static void find_values(Pipeline *pipeline, Member *member) {
+  Walk walk = {.pipeline = pipeline, member};
+  UOp *value = graph_map(member->value, bounded, &walk);
+  member->reals = reals_in(&walk, value);
+  if (dtype_is_exact(value->dtype)) member->values = uop_interval(simplify(value));
 }
 
 static void set_shape(Pipeline *pipeline, size_t slot, const Box *shape) {
@@ -181,7 +213,8 @@ static void grow_for_updates(Pipeline *pipeline, Member *last) {
   for (int round = 0;; round++) {
     memcpy(before, last->region, (size_t)rank * sizeof(Interval));
     for (Member *step = last; step->source->previous;) {
-      if (!step->is_idle) graph_map(step->value, bounded, &(Walk){pipeline, step, true, 0});
+      if (!step->is_idle)
+        graph_map(step->value, bounded, &(Walk){.pipeline = pipeline, step, true});
       step = &pipeline->members[map_get_index(&pipeline->slots, step->source->previous)];
       step->is_needed = true;
     }
@@ -198,6 +231,7 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
     Member *member = &pipeline->members[slot];
     member->is_needed = !slot;
     member->values = all_of(member->source->dtype);
+    member->reals = any_real();
     if (!member->value || !slot) set_shape(pipeline, slot, shapes[slot]);
     if (!member->value) continue;
     if ((int)member->source->vars->source_count > member->source->loop_count)
@@ -205,9 +239,7 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
     const Source *source = member->source;
     for (int loop = source->pure_count; source->previous && loop < source->loop_count; loop++)
       member->is_idle |= !interval_length(span_of_var(pipeline, source->vars->src[loop]));
-    if (slot && member->first_step == member->last_step && dtype_is_exact(member->source->dtype))
-      member->values = uop_interval(
-          simplify(graph_map(member->value, bounded, &(Walk){pipeline, member, 0, 0})));
+    if (slot && member->first_step == member->last_step) find_values(pipeline, member);
   }
   for (int axis = 0; axis < pipeline->members->source->rank; axis++)
     pipeline->members->is_needed &= interval_length(pipeline->members->region[axis]) > 0;
@@ -221,6 +253,6 @@ void pipeline_set_sizes(Pipeline *pipeline, const Box *const *shapes) {
       grow_for_updates(pipeline, member);
     if (is_stored || !member->value) note_storage(pipeline, member);
     if (member->value && member->is_needed && !member->source->previous)
-      graph_map(member->value, bounded, &(Walk){pipeline, member, true, 0});
+      graph_map(member->value, bounded, &(Walk){.pipeline = pipeline, member, true});
   }
 }

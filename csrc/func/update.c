@@ -38,20 +38,42 @@ static UOp *coordinate_part(const UOp *coordinate, int part) {
 
 UOp *domain_var(UOp *node) { return domain_of(node) ? coordinate_part(node, DOMAIN_VARS) : node; }
 
-static bool is_counter_of(const Source *domain, const UOp *var) {
-  for (int axis = 0; axis < domain->rank; axis++)
-    if (domain_part(domain, DOMAIN_VARS)->src[axis] == var) return true;
+static UOp *with_indices_of(UOp *original, UOp *copy, void *domain) {
+  return domain_of(original) == domain ? coordinate_part(original, DOMAIN_INDICES) : copy;
+}
+
+static bool has_var_named(UOp *root, Arg name) {
+  Order order = toposort(root);
+  for (size_t at = 0; at < order.count; at++)
+    if (is_var(order.items[at]) && arg_same(order.items[at]->arg, name)) return true;
   return false;
 }
 
-// Domains of one name and extent have the same Vars, so a reduction over one would take the
-// other's.
-static UOp *with_indices_of(UOp *original, UOp *copy, void *domain) {
-  for (uint32_t i = 1; original->op == OP_REDUCE && copy != original && i < copy->source_count; i++)
-    if (is_counter_of(domain, copy->src[i]))
-      fail(ERROR_VALUE, "%s is used in a reduction over another of that name: give each its own",
-           source_title(domain));
-  return domain_of(original) == domain ? coordinate_part(original, DOMAIN_INDICES) : copy;
+typedef struct {
+  Source *domain;
+  bool is_axis; // its Vars will be loops of an update, whose names no reduction can have
+} Binding;
+
+// Domains can share a name, and a reduction must not capture the coordinates of one around it.
+static UOp *renamed_apart(UOp *original, UOp *copy, void *context) {
+  const Binding *binding = context;
+  if (original->op != OP_REDUCE ||
+      (!binding->is_axis && graph_map(copy, with_indices_of, binding->domain) == copy))
+    return copy;
+  for (uint32_t i = 1; i < copy->source_count; i++) {
+    UOp *var = copy->src[i];
+    Arg name = var->arg;
+    if (!has_var_named(domain_part(binding->domain, DOMAIN_VARS), name)) continue;
+    while (has_var_named(copy, name)) name = arg_string(format_string("%s'", arg_chars(name)));
+    Map renaming = {0};
+    map_set(&renaming, var, var_new(name, var_extent(var)));
+    copy = graph_substitute(copy, &renaming);
+  }
+  return copy;
+}
+
+static UOp *with_indices(UOp *value, Binding binding) {
+  return graph_map(graph_map(value, renamed_apart, &binding), with_indices_of, binding.domain);
 }
 
 void domain_restrict(Source *domain, UOp *condition) {
@@ -60,7 +82,8 @@ void domain_restrict(Source *domain, UOp *condition) {
     fail(ERROR_TYPE, "the condition of %s must be a bool, not %s", source_title(domain),
          dtype_string(condition->dtype));
   UOp *old = domain->domain;
-  condition = gate_and(old->src[DOMAIN_CONDITION], graph_map(condition, with_indices_of, domain));
+  condition =
+      gate_and(old->src[DOMAIN_CONDITION], with_indices(condition, (Binding){domain, true}));
   domain->domain = retain(uop_with_source(old, DOMAIN_CONDITION, condition));
   release(old);
 }
@@ -78,7 +101,8 @@ UOp *over_domain(Op op, UOp *value, UOpList *vars) {
   UOpList counted = {0};
   for (size_t i = vars->count; i-- > 0;) LIST_PUSH(counted, domain_var(vars->items[i]));
   *vars = counted;
-  return only_if(domain_part(domain, DOMAIN_CONDITION), graph_map(value, with_indices_of, domain),
+  return only_if(domain_part(domain, DOMAIN_CONDITION),
+                 with_indices(value, (Binding){domain, false}),
                  uop_scalar(value->dtype, alu_identity(op, value->dtype)));
 }
 
@@ -140,7 +164,16 @@ static UOpList pure_vars(const Source *func, const UOp *target, const Order *ord
   return vars;
 }
 
-// Iterations cannot meet if some axis is always indexed by the Var plus a fixed number.
+// What a NEG or a MUL scales by a constant other than 0, or NULL.
+static UOp *scaled_by_number(const UOp *node) {
+  if (node->op == OP_NEG) return node->src[0];
+  for (int i = 0; i < 2; i++)
+    if (node->src[i]->op == OP_CONST && !uop_equals(node->src[i], 0)) return node->src[!i];
+  return NULL;
+}
+
+// Iterations cannot meet if some axis is always indexed by a multiple of the Var plus a fixed
+// number. An index that could wrap round is refused with its bounds.
 static bool is_independent(const Source *func, const Order *order, const uint64_t *sets,
                            const UOp *var) {
   for (int axis = 0; axis < func->rank; axis++) {
@@ -149,6 +182,7 @@ static bool is_independent(const Source *func, const Order *order, const uint64_
       index = !sets[order_position(order, index->src[1])]   ? index->src[0]
               : !sets[order_position(order, index->src[0])] ? index->src[1]
                                                             : NULL;
+    if (index && (index->op == OP_MUL || index->op == OP_NEG)) index = scaled_by_number(index);
     if (index == var) return true;
   }
   return false;
@@ -216,7 +250,7 @@ void source_update(Source *func, Arg earlier, UOpList pairs) {
   UOpList counted = {0};
   if (domain) {
     condition = domain_part(domain, DOMAIN_CONDITION);
-    value = graph_map(value, with_indices_of, domain);
+    value = with_indices(value, (Binding){domain, true});
     for (int i = domain->rank; i-- > 0;)
       LIST_PUSH(counted, domain_part(domain, DOMAIN_VARS)->src[i]);
   }

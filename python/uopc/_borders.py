@@ -7,11 +7,12 @@ its clamps (csrc/codegen/nest/interior.c), the rest of the border folds away wit
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uopc import _core
 from uopc._core import UOp
 from uopc._domain import as_bound
+from uopc._values import Values
 from uopc.dtype import ConstType
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     Source = Param | Func | Tensor
 
 Bounds = Sequence[tuple[UOp | int, UOp | int] | None]
-Definition = tuple[tuple[UOp, ...], UOp]  # the axes and the value
+Fill = UOp | ConstType | tuple[UOp | ConstType, ...]
+Definition = tuple[tuple[UOp, ...], UOp | Values]  # the axes and the value
 
 
 class _Axis(NamedTuple):
@@ -74,12 +76,18 @@ def nearest(source: Source, bounds: Bounds | None) -> Definition:
     return _vars(axes), source[tuple(axis.nearest(axis.var) for axis in axes)]
 
 
-def surrounded(source: Source, bounds: Bounds | None, value: UOp | ConstType) -> Definition:
+def surrounded(source: Source, bounds: Bounds | None, value: Fill) -> Definition:
     axes = _axes(source, bounds)
-    element = source[tuple(axis.nearest(axis.var) for axis in axes)]
-    for axis in axes:
-        element = element if axis.extent is None else axis.is_inside().where(element, value)
-    return _vars(axes), element
+    element: UOp | Values = source[tuple(axis.nearest(axis.var) for axis in axes)]
+
+    def filled(inside: UOp, fill: Any) -> UOp:
+        for axis in axes:
+            inside = inside if axis.extent is None else axis.is_inside().where(inside, fill)
+        return inside
+
+    if isinstance(element, Values):
+        return _vars(axes), element._each(filled, value)
+    return _vars(axes), filled(element, value)
 
 
 def folded(source: Source, bounds: Bounds | None, fold: Callable[[UOp, UOp], UOp]) -> Definition:

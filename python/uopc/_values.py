@@ -3,8 +3,8 @@ kernel updates them together. Those of unlike dtypes are kept as unsigned intege
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from uopc._core import DType, UOp, make_var
 from uopc.dtype import dtypes
@@ -12,6 +12,24 @@ from uopc.tensor import Tensor
 
 _Value = TypeVar("_Value", UOp, Tensor)
 _BITS = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.uint32, 8: dtypes.uint64}
+
+
+class Values(tuple[UOp, ...]):
+    """The values at one point. Arithmetic goes value by value, and never joins or repeats them."""
+
+    def _each(self, operation: Callable[[UOp, Any], UOp], other: Any) -> Values:
+        others = other if isinstance(other, tuple | list) else [other] * len(self)
+        if len(others) != len(self):
+            raise TypeError(f"{len(self)} values cannot be combined with {len(others)}")
+        return Values(map(operation, self, others))
+
+
+def _for_each_value(method: str) -> Any:
+    return lambda self, other: self._each(lambda value, by: getattr(value, method)(by), other)
+
+
+for _name in "add sub mul truediv radd rsub rmul rtruediv".split():
+    setattr(Values, f"__{_name}__", _for_each_value(f"__{_name}__"))
 
 
 def plane_axis(count: int) -> UOp:

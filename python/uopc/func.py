@@ -13,7 +13,7 @@ from uopc._borders import Bounds
 from uopc._core import DType, KernelOptError, UOp
 from uopc._domain import RDom
 from uopc._tensor.base import plain
-from uopc._values import packed, plane_axis, shared_dtype, unpacked
+from uopc._values import Values, packed, plane_axis, shared_dtype, unpacked
 from uopc.device import Device
 from uopc.dtype import ConstType, dtypes
 from uopc.renderer import ProgramSpec
@@ -79,8 +79,7 @@ def argmax(over: RDom | UOp, value: UOp) -> tuple[UOp, ...]:
 
 def argmin(over: RDom | UOp, value: UOp) -> tuple[UOp, ...]:
     """The same as argmax, for the least value."""
-    least = -(-value).max(over) if dtypes.is_float(value.dtype) else ~(~value).max(over)
-    return _where_it_is(over, value, least)
+    return _where_it_is(over, value, value.min(over))
 
 
 def _as_element(value: UOp | RDom | ConstType, element: UOp) -> UOp:
@@ -370,7 +369,7 @@ class _Several(Func):
         return [self._read((plane, *indices)) for plane in range(len(self._dtypes))]
 
     def __getitem__(self, indices: Any) -> Any:
-        return tuple(map(unpacked, self._planes(indices), self._dtypes))
+        return Values(map(unpacked, self._planes(indices), self._dtypes))
 
     def __setitem__(self, indices: Any, values: Any) -> None:
         if not isinstance(values, tuple | list) or len(values) != len(self._dtypes):
@@ -410,7 +409,7 @@ class _Several(Func):
         return self._split(self._tensor, shape, device)
 
 
-def _border(name: str, axes: tuple[UOp, ...], value: UOp) -> Func:
+def _border(name: str, axes: tuple[UOp, ...], value: UOp | Values) -> Func:
     func = Func(name)
     func[axes] = value
     return func
@@ -422,7 +421,7 @@ def repeat_edge(source: Param | Func | Tensor, bounds: Bounds | None = None) -> 
 
 
 def constant_exterior(
-    source: Param | Func | Tensor, value: UOp | ConstType, bounds: Bounds | None = None
+    source: Param | Func | Tensor, value: _borders.Fill, bounds: Bounds | None = None
 ) -> Func:
     """`v v | a b c | v v`, with the dtype that the value and the source promote to."""
     return _border("constant_exterior", *_borders.surrounded(source, bounds, value))

@@ -1,13 +1,14 @@
 """Updates of a Func over a reduction domain, against loops in NumPy."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 
 from uopc import Tensor, dtypes
 from uopc.codegen.kernel import KernelOptError
-from uopc.func import Func, Param, RDom, Var, argmax, argmin
+from uopc.func import Func, Param, RDom, Var, argmax, argmin, constant_exterior
 
 x, y, i = map(Var, "xyi")
 pytestmark = pytest.mark.usefixtures("device")
@@ -231,9 +232,7 @@ def test_nested_domains_are_never_taken_for_each_other():
     array = pixels(4, 4).astype(np.int32)
     matrix, f = Tensor(array), Func("f")
     r, alike, s = RDom([(0, 4)]), RDom([(0, 4)]), RDom([(0, 4)], "s")
-    with pytest.raises(ValueError, match="'r' is used in a reduction over another of that name"):
-        matrix[r, alike].sum(alike).max(r)
-    f[()] = matrix[r, s].sum(s).max(r) + (matrix[alike, 0].sum(alike) * abs(-r)).max(r)
+    f[()] = matrix[r, alike].sum(alike).max(r) + (matrix[s, 0].sum(s) * abs(-r)).max(r)
     assert f.realize(()).item() == array.sum(1).max() + array[:, 0].sum() * 3
 
 
@@ -307,3 +306,85 @@ def test_argmin_and_argmax_find_the_first(dtype, ours, numpys):
     anywhere[()] = ours(r, image[r.y, r.x])
     column, row, _ = anywhere.realize(())
     assert (row.item(), column.item()) == divmod(numpys(array), 19)
+
+
+@pytest.mark.parametrize("extent", [3, 4])
+def test_domains_that_share_a_name_stay_apart(extent):
+    line = given(np.arange(4, dtype=np.int32))
+    inner, outer = RDom([(0, extent)]), RDom([(0, 4)])
+    total, scaled, nearest = Func(), Func(), Func()
+    total[()] = (line[inner] * outer).sum(inner).sum(outer)
+    assert total.realize(()).item() == sum(range(extent)) * 6
+    scaled[x] = 0
+    scaled[outer] = (line[inner] * outer).sum(inner)
+    assert scaled.realize(4).tolist() == [sum(range(extent)) * k for k in range(4)]
+    outer.where((inner < outer).sum(inner) > 1)
+    nearest[x] = -1
+    nearest[outer] = argmin(inner, abs(inner - outer))[0]
+    assert nearest.realize(4).tolist() == [-1, -1, 2, extent - 1]
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int8, np.uint64, np.float32])
+def test_the_least_value_of_a_domain(dtype):
+    array = np.array([[3, 1, 2], [0, 255, 128]]).astype(dtype)
+    r, least = RDom([(0, 3)]), Func()
+    least[y] = given(array)[y, r].min(r)
+    np.testing.assert_array_equal(least.realize(2).numpy(), array.min(1), strict=True)
+
+
+def test_reversed_and_strided_updates_do_not_race():
+    r, f = RDom([(0, 9)]), Func()
+    f[x] = 0
+    f[2 * r + 1] = abs(r)
+    f[17 - r] += 100
+    f.update(0).vectorize(r, 4)
+    f.update(1).parallel(r)
+    assert f.realize(18).tolist() == [k % 2 * (k // 2) + 100 * (k > 8) for k in range(18)]
+    f[r * 0] = r
+    with pytest.raises(KernelOptError, match="would race"):
+        f.update(2).parallel(r)
+
+
+def test_arithmetic_on_several_values_goes_value_by_value():
+    r, f, g = RDom([(0, 4)]), Func(), Func()
+    f[x] = (0, 0.0)
+    f[r % 2] += (1, r * 0.5)
+    with pytest.raises(TypeError, match="2 values cannot be combined with 3"):
+        f[x] += (1, 2, 3)
+    g[x] = 2 * constant_exterior(f, (-1, 9.0), [(0, 2)])[x]
+    assert [value.tolist() for value in g.realize(3)] == [[4, 4, -2], [2, 4, 18]]
+
+
+def test_an_index_that_is_cast_from_a_float_has_bounds():
+    array = np.array([-np.inf, -3, 0.3, 0.5, 1, 7, np.inf, np.nan], np.float32)
+    r, level, counts = RDom([(0, 8)]), Func(), Func()
+    level[x] = given(array)[x].clamp(0.25, 1)
+    counts[i] = 0
+    counts[(level[r] * 4).cast(dtypes.int32)] += 1
+    assert counts.realize(5).tolist() == [1, 3, 1, 0, 3]
+    with pytest.raises(IndexError, match="writes 0 to 4"):
+        counts.realize(4)
+    for unbounded in (1 / (level[x] - 0.5), (level[x] - 0.5).sqrt(), level[x].tan()):
+        f = Func()
+        f[x] = given(array)[unbounded.cast(dtypes.int32)]
+        with pytest.raises(IndexError, match="reads -2147483648 to 2147483647"):
+            f.realize(8)
+
+
+@pytest.mark.parametrize("scale", [0.37, -1.7])
+@pytest.mark.parametrize("rounding", ["floor", "trunc", "round"])
+def test_a_resize_computes_only_the_rows_that_it_reads(scale, rounding):
+    rows, out, yi = Func("rows"), Func(), Var("yi")
+    rows[y, x] = y * y + x
+    row = getattr((y + 0.5) * scale - 2.5, rounding)().cast(dtypes.int32)
+    out[y, x] = rows[row, x] + rows[row + 1, x]
+    at = getattr(np, rounding)((np.arange(50, dtype=np.float32) + 0.5) * np.float32(scale) - 2.5)
+    expected = (at**2 + (at + 1) ** 2)[:, None] + 2 * np.arange(3)
+    out.split(y, y, yi, 8).bound(x, 0, 3)
+    rows.compute_root()
+    np.testing.assert_array_equal(out.realize((50, 3)).numpy(), expected)
+    rows.compute_at(out, y)
+    np.testing.assert_array_equal(out.realize((50, 3)).numpy(), expected)
+    assert int(re.search(r"local\[(\d+)\]", out.loop_nest())[1]) <= 20 * 4
+    rows.store_root().compute_at(out, yi)
+    np.testing.assert_array_equal(out.realize((50, 3)).numpy(), expected)

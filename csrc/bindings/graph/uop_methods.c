@@ -270,17 +270,26 @@ METHOD(clamp) {
   return wrap_uop(maximum_of(minimum_of(x, high), low));
 }
 
-static PyObject *reduced(const Call *call, Op op) {
+static UOp *reduced(const Call *call, Op op, UOp *value) {
   refuse_keywords(call, "this method()");
   UOpList vars = call->count == 1 ? coordinates_in(call->args[0]) : (UOpList){0};
   for (Py_ssize_t i = vars.count ? 1 : 0; i < call->count; i++)
     LIST_PUSH(vars, uop_of(call->args[i]));
-  return wrap_uop(reduce_over(op, self_of(call), vars));
+  return reduce_over(op, value, vars);
 }
 
-METHOD(sum_over) { return reduced(call, OP_ADD); }
-METHOD(product_over) { return reduced(call, OP_MUL); }
-METHOD(maximum_over) { return reduced(call, OP_MAX); }
+METHOD(sum_over) { return wrap_uop(reduced(call, OP_ADD, self_of(call))); }
+METHOD(product_over) { return wrap_uop(reduced(call, OP_MUL, self_of(call))); }
+METHOD(maximum_over) { return wrap_uop(reduced(call, OP_MAX, self_of(call))); }
+
+static UOp *in_reverse_order(UOp *x) {
+  if (dtype_is_float(x->dtype)) return uop_negate(x);
+  return dtype_is_bool(x->dtype) ? uop_not(x) : uop_by(OP_XOR, x, -1);
+}
+
+METHOD(minimum_over) {
+  return wrap_uop(in_reverse_order(reduced(call, OP_MAX, in_reverse_order(self_of(call)))));
+}
 
 METHOD(where) {
   PyObject *a[2];
@@ -465,6 +474,7 @@ PyMethodDef uop_methods[] = {
     ENTRY("sum", sum_over, "In a Func: the sum over these Vars."),
     ENTRY("prod", product_over, "In a Func: the product over these Vars."),
     ENTRY("max", maximum_over, "In a Func: the largest value over these Vars."),
+    ENTRY("min", minimum_over, "In a Func: the least value over these Vars."),
     ENTRY("logical_not", logical_not, NULL),
     ENTRY("ne", ne, NULL),
     ENTRY("eq", eq, NULL),

@@ -1,5 +1,8 @@
 #include "codegen/nest/region.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "ir/build.h"
 #include "rewrite/linear.h"
 #include "rewrite/simplify.h"
@@ -7,7 +10,8 @@
 enum { MOST_CASES = 256 }; // that the search for one bound looks at
 
 typedef struct {
-  UOp *low, *high;
+  UOp *low, *high;         // NULL for a float that is not known to keep the order of an integer
+  double width, magnitude; // of a float: the most that its ends can be apart, and from 0
 } Span;
 
 static bool is_division(const UOp *node) {
@@ -106,20 +110,65 @@ static UOp *smaller(UOp *a, UOp *b) {
 
 static Span span_in(const Map *varying, UOp *node) {
   const Span *span = map_get(varying, node);
-  return span ? *span : (Span){node, node};
+  return span ? *span : (Span){.low = node, node};
+}
+
+// Rounding keeps order, so a coordinate that is scaled or shifted by finite constants has its ends.
+static Span real_span(const Map *varying, UOp *node) {
+  UOp *operand = node->src[0], *last = node->src[node->source_count - 1];
+  Span a = span_in(varying, operand);
+  double number = last->op == OP_CONST ? uop_const_lane(last, 0).f : NAN, scale = 1;
+  if (node->op == OP_CAST && dtype_is_int(operand->dtype)) {
+    a.width = (double)MAX(most_above(a.high, a.low), 0);
+    a.magnitude = (double)MAX(wide_abs(uop_min(operand)), wide_abs(uop_max(operand)));
+  } else if (!a.low || !dtype_is_float(operand->dtype) || !map_get(varying, operand)) {
+    return (Span){0};
+  } else if (node->op == OP_FLOOR || node->op == OP_TRUNC || node->op == OP_ROUND) {
+    a.width++;
+    a.magnitude++;
+  } else if (node->op == OP_ADD || node->op == OP_MAX) {
+    a.magnitude += fabs(number);
+  } else {
+    scale = node->op == OP_MUL ? number : node->op == OP_FDIV ? 1 / number : NAN;
+  }
+  double magnitude = a.magnitude * fabs(scale) * (1 + FLT_EPSILON),
+         width = a.width * fabs(scale) + 2 * FLT_EPSILON * magnitude;
+  if (!(magnitude < INT32_MAX / 2)) return (Span){0};
+  return (Span){uop_with_source(node, 0, scale < 0 ? a.high : a.low),
+                uop_with_source(node, 0, scale < 0 ? a.low : a.high), width, magnitude};
+}
+
+// Its length is a constant, which is all that can be proven of casts from floats.
+static Span truncated_span(const UOp *cast, Span real) {
+  Wide reach = (Wide)real.magnitude + 1;
+  UOp *low = uop_cast(real.low, cast->dtype);
+  // These limits never bind. They give it bounds.
+  low = uop_by(OP_MAX, uop_minimum(low, int_like(low, reach)), -reach);
+  Wide width = (Wide)real.width + (cast->src[0]->op != OP_FLOOR);
+  return (Span){.low = low, uop_by(OP_ADD, low, width)};
 }
 
 static Span span_from_sources(const Map *varying, UOp *node) {
   Span a = span_in(varying, node->src[0]), b = span_in(varying, node->src[node->source_count > 1]);
-  if (node->op == OP_RANGE) return (Span){a.low, uop_by(OP_ADD, b.high, -1)};
+  if (node->op == OP_RANGE) return (Span){.low = a.low, uop_by(OP_ADD, b.high, -1)};
   if (is_exact_cast(node))
-    return (Span){uop_cast(a.low, node->dtype), uop_cast(a.high, node->dtype)};
+    return (Span){.low = uop_cast(a.low, node->dtype), uop_cast(a.high, node->dtype)};
+  if (node->op == OP_CAST && node->dtype == DT_INT32 && dtype_is_float(node->src[0]->dtype) &&
+      a.low && a.magnitude + a.width < INT32_MAX / 2)
+    return truncated_span(node, a);
   bool is_scaled = node->op == OP_MUL && node->src[1]->op == OP_CONST;
-  if (is_scaled && uop_min(node->src[1]) < 0) a = (Span){a.high, a.low};
-  if (node->op == OP_MAX || is_division(node) ||
-      ((node->op == OP_ADD || is_scaled) && bounds_prove_no_wrap(node)))
-    return (Span){uop_binary(node->op, a.low, b.low), uop_binary(node->op, a.high, b.high)};
-  return (Span){int_like(node, uop_min(node)), int_like(node, uop_max(node))};
+  if (is_scaled && uop_min(node->src[1]) < 0) a = (Span){.low = a.high, a.low};
+  if (node->op == OP_XOR && node->dtype == DT_INT32 && uop_equals(node->src[1], -1) &&
+      MIN(uop_min(a.low), uop_min(a.high)) > INT32_MIN)
+    return (Span){.low = uop_subtract(node->src[1], a.high), uop_subtract(node->src[1], a.low)};
+  bool cannot_wrap = node->op == OP_MAX || is_division(node);
+  if (cannot_wrap || node->op == OP_ADD || is_scaled) {
+    Span span = {.low = uop_binary(node->op, a.low, b.low), uop_binary(node->op, a.high, b.high)};
+    if (cannot_wrap || bounds_prove_no_wrap(node) ||
+        (bounds_prove_no_wrap(span.low) && bounds_prove_no_wrap(span.high)))
+      return span;
+  }
+  return (Span){.low = int_like(node, uop_min(node)), int_like(node, uop_max(node))};
 }
 
 static Span span_of(UOp *value) {
@@ -134,6 +183,8 @@ static Span span_of(UOp *value) {
     if (!varies) continue;
     if (dtype_is_value(node->dtype) && dtype_is_int(node->dtype))
       spans[at] = span_from_sources(&varying, node);
+    else if (node->dtype == DT_FLOAT32 && op_is_elementwise(node->op))
+      spans[at] = real_span(&varying, node);
     map_set(&varying, node, &spans[at]);
   }
   return span_in(&varying, value);
