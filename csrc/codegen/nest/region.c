@@ -138,14 +138,13 @@ static Span real_span(const Map *varying, UOp *node) {
                 uop_with_source(node, 0, scale < 0 ? a.low : a.high), width, magnitude};
 }
 
-// Its length is a constant, which is all that can be proven of casts from floats.
+// No limit here ever binds. They give bounds to the ends, and to the distance between them.
 static Span truncated_span(const UOp *cast, Span real) {
-  Wide reach = (Wide)real.magnitude + 1;
-  UOp *low = uop_cast(real.low, cast->dtype);
-  // These limits never bind. They give it bounds.
-  low = uop_by(OP_MAX, uop_minimum(low, int_like(low, reach)), -reach);
-  Wide width = (Wide)real.width + (cast->src[0]->op != OP_FLOOR);
-  return (Span){.low = low, uop_by(OP_ADD, low, width)};
+  Wide reach = (Wide)real.magnitude + 1, width = (Wide)real.width + (cast->src[0]->op != OP_FLOOR);
+  UOp *ends[] = {uop_cast(real.low, cast->dtype), uop_cast(real.high, cast->dtype)};
+  for (int i = 0; i < 2; i++)
+    ends[i] = uop_by(OP_MAX, uop_minimum(ends[i], int_like(cast, reach)), -reach);
+  return (Span){.low = ends[0], uop_minimum(ends[1], uop_by(OP_ADD, ends[0], width))};
 }
 
 static Span span_from_sources(const Map *varying, UOp *node) {
