@@ -138,12 +138,13 @@ def test_resnet(net):
 def test_compilers(net, compiler):
     layer, table = nn.Linear(19, 21), Tensor(floats(50, 19))
 
-    def function(x, indices, pixels):
+    def function(x, indices, pixels, mask):
         y = layer(x + table[indices]).softmax()
         return (
             y,
             y.argmax(1),
             (x * 9).floor().half(),
+            mask.where(x, 2),
             (pixels // 3 + 1, pixels > 9, pixels.short() * 5),
         )
 
@@ -151,6 +152,7 @@ def test_compilers(net, compiler):
         floats(7, 19),
         random.integers(0, 50, 7, np.int32),
         random.integers(0, 255, 77, np.uint8),
+        floats(7, 19) > 0,
     ]
     *first, rest = function(*map(Tensor, inputs))
     Program(uopc.export(function, *inputs, path=net), compiler).check(inputs, [*first, *rest])

@@ -50,8 +50,6 @@ static const char *gathered(CPrinter *printer, Access access) {
   return c_define(printer, access.stored, FORMAT("{$0}", text_string(&lanes)));
 }
 
-static DType mask_type(DType t) { return dtype_integer(t, dtype_bytes(t), true); }
-
 static bool is_one_register(const CPrinter *printer, DType t) {
   return is_power_of_two(dtype_lanes(t)) && c_vector_bytes(t) >= 16 &&
          c_vector_bytes(t) <= cpu_vector_bytes(printer->level);
@@ -209,9 +207,8 @@ static const char *load_stored(CPrinter *printer, Access access) {
 const char *c_load(CPrinter *printer, const UOp *load) {
   const char *stored = load_stored(printer, access_of(printer, load->src[0], load->dtype));
   if (!dtype_is_bool(load->dtype)) return stored;
-  return c_define(printer, load->dtype,
-                  FORMAT(is_vector(load) ? "__builtin_convertvector($0 != 0, $1)" : "$0 != 0",
-                         stored, c_type(printer, load->dtype)));
+  if (!is_vector(load)) return c_define(printer, load->dtype, FORMAT("$0 != 0", stored));
+  return c_as_mask(printer, dtype_like(load->dtype, DT_UINT8), FORMAT("$0 != 0", stored));
 }
 
 void c_store(CPrinter *printer, const UOp *store) {

@@ -106,6 +106,10 @@ void c_define_helpers(const CPrinter *printer, Text *out);
 
 // vector.c: the name of a variable that holds an elementwise node with several lanes.
 const char *c_vector_op(CPrinter *printer, const UOp *node);
+// Of a comparison of vectors of type `compared`. clang compares bytes into plain chars, which have
+// no sign on AArch64.
+const char *c_as_mask(CPrinter *printer, DType compared, const char *comparison);
+static inline DType mask_type(DType t) { return dtype_integer(t, dtype_bytes(t), true); }
 
 // memory.c
 const char *c_load(CPrinter *printer, const UOp *load);

@@ -40,7 +40,6 @@ static const char *const mask_forms[OP_COUNT] = {
     [OP_XOR] = "$0 ^ $1", [OP_CMPLT] = "~$0 & $1", [OP_CMPNE] = "$0 ^ $1",
 };
 
-static DType mask_type(DType t) { return dtype_integer(t, dtype_bytes(t), true); }
 static bool is_short_float(DType t) { return dtype_in(t, SCALARS_SHORT_FLOAT); }
 static DType computed_in(DType t) { return is_short_float(t) ? dtype_like(t, DT_FLOAT32) : t; }
 
@@ -125,8 +124,7 @@ static const char *narrowed(CPrinter *printer, DType t, const char *value) {
       t);
 }
 
-// Of a comparison of values of type `compared`.
-static const char *as_mask(CPrinter *printer, DType compared, const char *comparison) {
+const char *c_as_mask(CPrinter *printer, DType compared, const char *comparison) {
   return converted(printer, FORMAT("($0)($1)", c_type(printer, mask_type(compared)), comparison),
                    dtype_like(compared, DT_BOOL));
 }
@@ -154,7 +152,7 @@ static const char *cast(CPrinter *printer, DType to, const UOp *source) {
   if (dtype_is_bool(from)) value = FORMAT("$0 & 1", value);
   if (dtype_is_bool(to))
     return dtype_is_bool(from) ? c_name(printer, source)
-                               : as_mask(printer, from, FORMAT("$0 != 0", value));
+                               : c_as_mask(printer, from, FORMAT("$0 != 0", value));
   if (dtype_is_int(to) && dtype_is_float(from)) return saturated(printer, to, from, value);
   return narrowed(printer, to, converted(printer, value, computed_in(to)));
 }
@@ -195,8 +193,10 @@ static const char *shifted(CPrinter *printer, const UOp *node) {
     return c_define(printer, t, c_format(integer_forms[node->op], x));
   const char *last = c_number(dtype_bits(t) - 1);
   DType counts = dtype_integer(t, dtype_bytes(count->dtype), false);
-  const char *beyond = converted(
-      printer, FORMAT("($0)$1 > $2", c_type(printer, counts), c_name(printer, count), last), t);
+  const char *beyond = converted(printer,
+                                 FORMAT("($0)(($1)$2 > $3)", c_type(printer, mask_type(counts)),
+                                        c_type(printer, counts), c_name(printer, count), last),
+                                 t);
   x[1] = FORMAT("(($0 | $1) & $2)", x[1], beyond, last);
   bool keeps_sign = node->op == OP_SHR && dtype_is_signed(t);
   return c_define(
@@ -258,7 +258,7 @@ static const char *whole_vector_op(CPrinter *printer, const UOp *node) {
   if (node->op == OP_MAX) x[5] = c_type(printer, mask_type(t));
   for (uint32_t i = 0; i < node->source_count; i++) x[i] = widened(printer, node->src[i]);
   if (op_is_comparison(node->op) && !dtype_is_bool(t))
-    return as_mask(printer, t, c_format(form, x));
+    return c_as_mask(printer, t, c_format(form, x));
   return narrowed(printer, node->dtype, c_define(printer, t, c_format(form, x)));
 }
 
