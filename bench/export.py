@@ -40,7 +40,7 @@ int start(const char *bytes) {
 }
 int run(const void *input, void *output) {
   uopc_parallel parallel = {each, NULL, THREADS};
-  return net_run(&weights, workspace, net_WORKSPACE_BYTES(THREADS), &parallel, input, output);
+  return net_run(&weights, workspace, net_WORKSPACE_BYTES(THREADS), &parallel, SIZES input, output);
 }
 """
 Function = Callable[[Any], Any]
@@ -63,7 +63,7 @@ def pipeline(name: str) -> Function:
 
     def function(picture: Any) -> Any:
         image.set(picture)
-        return func.tensor(picture.shape)
+        return func.tensor(picture.shape[-func.ndim :])
 
     return function
 
@@ -76,13 +76,19 @@ def in_python(make: Callable[[], Function], values: Array) -> Run:
     return lambda: replayed(given)
 
 
-def in_c(make: Callable[[], Function], values: Array) -> Run:
-    from uopc import Tensor, export
+def in_c(make: Callable[[], Function], varying: tuple[int, ...], values: Array) -> Run:
+    """The varying axes become arguments, which can be up to twice as long."""
+    from uopc import Tensor, Variable, export
 
     function, given = make(), Tensor(abs(values)).realize()
+    shape = [
+        Variable(f"axis{axis}", 1, 2 * size).bind(size) if axis in varying else size
+        for axis, size in enumerate(values.shape)
+    ]
+    sizes = "".join(f"{values.shape[axis]}," for axis in varying)
     with tempfile.TemporaryDirectory() as folder:
-        files = export(function, given, path=Path(folder, "net"))
-        Path(folder, "driver.c").write_text(DRIVER)
+        files = export(function, Tensor.zeros(shape), path=Path(folder, "net"))
+        Path(folder, "driver.c").write_text(DRIVER.replace("SIZES", sizes))
         flags = f"-O2 -march=native -fopenmp -shared -fPIC -DTHREADS={THREADS} driver.c net.c -lm"
         subprocess.run([os.environ.get("CC", "cc"), *flags.split()], cwd=folder, check=True)
         library = ctypes.CDLL(str(Path(folder, "a.out")))
@@ -98,8 +104,10 @@ def in_c(make: Callable[[], Function], values: Array) -> Run:
     return run
 
 
-def workload(name: str, make: Callable[[], Function], *shape: int) -> Workload:
-    sides = {"exported": partial(in_c, make), "in Python": partial(in_python, make)}
+def workload(
+    name: str, make: Callable[[], Function], *shape: int, varying: tuple[int, ...] = ()
+) -> Workload:
+    sides = {"exported": partial(in_c, make, varying), "in Python": partial(in_python, make)}
     return Workload(
         f"{name}: {' x '.join(map(str, shape))}", sides, "in Python", [shape], how="apart"
     )
@@ -107,7 +115,20 @@ def workload(name: str, make: Callable[[], Function], *shape: int) -> Workload:
 
 WORKLOADS = [
     workload("ResNet-18", resnet, 1, 3, 224, 224),
-    workload("unsharp mask", partial(pipeline, "unsharp_mask"), 3, 1080, 1920),
+    workload("ResNet-18, any batch", resnet, 4, 3, 224, 224, varying=(0,)),
+    *(
+        workload(name.replace("_", " "), partial(pipeline, name), 3, 1080, 1920)
+        for name in (
+            "unsharp_mask",
+            "harris",
+            "recursive_blur",
+            "bilateral_grid",
+            "laplacian_pyramid",
+        )
+    ),
+    workload(
+        "unsharp mask, any size", partial(pipeline, "unsharp_mask"), 3, 1080, 1920, varying=(1, 2)
+    ),
 ]
 
 if __name__ == "__main__":

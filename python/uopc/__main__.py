@@ -114,7 +114,15 @@ def main() -> int:
     if options.command in ("onnx", "export"):
         try:
             _use_model(options)
-        except (ImportError, OSError, ValueError, TypeError, IndexError, RuntimeError) as error:
+        except (
+            ImportError,
+            OSError,
+            ValueError,
+            TypeError,
+            IndexError,
+            RuntimeError,
+            MemoryError,
+        ) as error:
             parser.exit(1, f"{error}\n")
         return 0
     if options.command is None:

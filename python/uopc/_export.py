@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uopc import _core
+from uopc._core import JitError
 from uopc._trees import children_of, leaves_of, rebuilt
 from uopc.func import Func
 from uopc.ops import UOp
@@ -83,17 +84,28 @@ def _contents(exported: Exportable, name: str) -> tuple[bytes, bytes, bytes]:
         if isinstance(value, Tensor | np.ndarray)
     ]
 
+    refusals: list[JitError] = []
+
     def call(*stand_ins: Tensor) -> list[tuple[str, Any]]:
         rest, given = iter(stand_ins), list(arguments)
         values = (next(rest) if isinstance(x, Tensor | np.ndarray) else x for x in leaves_of(given))
-        results = list(_named_leaves("", function(*rebuilt(given, values))))
+        try:
+            results = list(_named_leaves("", function(*rebuilt(given, values))))
+        except JitError as error:
+            refusals.append(error)  # the recording raises its own, which cannot say where
+            raise
         for _, result in results or [("", None)]:
             if not isinstance(result, Tensor):
                 raise TypeError(f"the function must return Tensors, not {type(result).__name__}")
         return results
 
     sizes = [value for _, value in leaves if isinstance(value, UOp)]
-    return _core.export(call, tensors, sizes, next(_named_leaves(name, 0))[0])
+    try:
+        return _core.export(call, tensors, sizes, next(_named_leaves(name, 0))[0])
+    except JitError as error:
+        first = [*refusals, error][0]
+        message = str(first).replace("a replay cannot", "exported code cannot")
+        raise JitError(message).with_traceback(first.__traceback__) from None
 
 
 def _write(files: Files, contents: Sequence[bytes]) -> None:

@@ -223,8 +223,8 @@ def blur_pipeline():
 def test_pipeline(net):
     image, _, blur, _ = blur_pipeline()
     picture = random.integers(0, 255, (32, 51), np.int32)
+    image.set(picture)  # which exporting leaves as it is
     files = uopc.export(blur, picture * 0, shape=(30, 50), path=net)
-    image.set(picture)
     Program(files).check([picture], [blur.realize((30, 50))], tolerance=0)
 
 
@@ -348,6 +348,15 @@ def test_refusals_name_the_cause(net, function, cause):
     with pytest.raises(JitError, match=f"exported code cannot .*{cause}"):
         uopc.export(function, floats(3, 3), path=net)
     assert not os.listdir(net.parent)
+
+
+def test_a_refusal_says_where(net):
+    def function(x):
+        return x[x > 0]
+
+    with pytest.raises(JitError) as caught:
+        uopc.export(function, floats(3), path=net)
+    assert "function" in [entry.name for entry in caught.traceback]
 
 
 def test_a_failed_write_keeps_the_old_files(net, monkeypatch):

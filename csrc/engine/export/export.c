@@ -131,18 +131,8 @@ static TensorList call_function(Tensor *const *arguments, void *data) {
   return results;
 }
 
-static void record_and_write(void *data) {
-  Exporting exporting = {data, 0};
-  record_with(&(Recordable){call_function, &exporting, NULL}, exporting.request->arguments,
-              write_files, &exporting);
-}
-
 void export_function(ExportRequest *request) {
-  static const char refusal[] = "a replay cannot ";
-  ErrorKind error = scope_run(record_and_write, request);
-  if (!error) return;
-  const char *message = format_string("%s", error_message());
-  if (error == ERROR_JIT && !strncmp(message, refusal, strlen(refusal)))
-    fail(error, "exported code cannot %s", message + strlen(refusal));
-  fail(error, "%s", message);
+  Exporting exporting = {request, 0};
+  record_with(&(Recordable){call_function, &exporting, NULL}, request->arguments, write_files,
+              &exporting);
 }

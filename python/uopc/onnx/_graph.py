@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from uopc import Tensor
+from uopc._core import JitError
 from uopc.onnx import _ops  # noqa: F401  (it fills the table)
 from uopc.onnx._file import NARROW, ModelFile
 from uopc.onnx._table import FOLDS, OPS, signature_of
@@ -225,8 +226,9 @@ class Pass:
             results = self.apply(node, values)
             if extra := [*filter(None, node.outputs[len(results) :])]:
                 raise ValueError(f"it has no value for its output {extra[0]!r}")
-        except (ValueError, TypeError, IndexError, OverflowError) as error:
-            kind = next((k for k in (IndexError, TypeError) if isinstance(error, k)), ValueError)
+        except (ValueError, TypeError, IndexError, OverflowError, JitError) as error:
+            kinds = IndexError, TypeError, JitError
+            kind = next((k for k in kinds if isinstance(error, k)), ValueError)
             raise kind(
                 f"in the {node.kind} node {node.name or node.outputs[0]!r}: {error}"
             ) from error
