@@ -171,6 +171,9 @@ UOp *member_start(const Pipeline *pipeline, size_t slot, int axis) {
     return uop_int(index_type(pipeline), member->region[axis].low);
   if (!root || !member->last_step || whole_extent(member, axis))
     return uop_int(index_type(pipeline), 0);
+  // Bins mostly start at 0, and an update finds their addresses one at a time.
+  if (pipeline->is_sized && member->last_step != slot && !member->region[axis].low)
+    return uop_int(index_type(pipeline), 0);
   return variable(pipeline, "start", slot, axis, member->region[axis].low,
                   pipeline->is_large ? (Interval){INT32_MIN, INT32_MAX}
                                      : (Interval){-SMALL_SIZE / 2, SMALL_SIZE / 2});

@@ -9,7 +9,7 @@ DTYPE = dtypes.uint8
 
 
 def pipeline(image: Param, by_hand: bool) -> Func:
-    c, y, x, i = map(Var, "cyxi")
+    c, y, x, i, yi = map(Var, ["c", "y", "x", "i", "yi"])
     gray, rows, counts, below, change, even = map(
         Func, ["gray", "rows", "counts", "below", "change", "even"]
     )
@@ -32,7 +32,7 @@ def pipeline(image: Param, by_hand: bool) -> Func:
     if by_hand:
         gray.compute_root().vectorize(x, 2 * LANES).parallel(y, 16)
         rows.compute_root().vectorize(i, LANES)
-        rows.update().parallel(y, 16)
+        rows.update().split(y, y, yi, 8).reorder(yi, across.x).unroll(yi).parallel(y)
         counts.compute_root().vectorize(i, LANES)
         counts.update().reorder(i, down.x).vectorize(i, LANES)
         below.compute_root()

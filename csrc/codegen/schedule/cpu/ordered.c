@@ -30,12 +30,11 @@ static void interleave_scans(Survey *survey, size_t column) {
                (int64_t)ceil_div(count, ceil_div(count, survey->processor->chains)));
 }
 
-// The same for a recurrence along rows, each step of which reads what the last one stored.
+// The same for rows in which each step may read what the last one stored.
 static void interleave_rows(Survey *survey) {
   size_t count = survey->kernel->output_count;
   if (count < 2 || !survey_axis(survey, count - 1)->is_ordered ||
-      survey_axis(survey, count - 2)->is_ordered ||
-      depends_on_load(LIST_LAST(survey->accesses).index->src[1]))
+      survey_axis(survey, count - 2)->is_ordered)
     return;
   survey_apply(survey, OPT_UPCAST, count - 2,
                MIN(iterations_of(survey, count - 2), survey->processor->chains));
