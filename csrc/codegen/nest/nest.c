@@ -171,12 +171,20 @@ UOp *gate_body(UOp *body, const Loop *loop, UOp *iteration, UOp *gate) {
 
 UOp *gate_hoistable(UOp *body, UOp *iteration, UOp *is_entered) {
   UOpList cone = uop_min(is_entered) ? (UOpList){0} : cone_of(body, iteration);
-  Map irregular = {0}, copies = {0};
+  // What has the counter only by way of a load stays in the loop with that load.
+  Map counting = {0}, irregular = {0}, copies = {0};
+  map_set(&counting, iteration, iteration);
   for (size_t at = 1; at < cone.count; at++) {
     UOp *node = cone.items[at], *copy = uop_remap(node, &copies);
-    bool is_irregular = node->op != OP_ADD && node->op != OP_MUL && node->op != OP_CAST;
-    for (uint32_t i = 0; i < node->source_count; i++)
+    bool counts = false, is_irregular = false;
+    for (uint32_t i = 0; i < node->source_count; i++) {
+      counts |= map_get(&counting, node->src[i]) != NULL;
       is_irregular |= map_get(&irregular, node->src[i]) != NULL;
+    }
+    if (counts && node->op != OP_INDEX) {
+      map_set(&counting, node, node);
+      is_irregular |= node->op != OP_ADD && node->op != OP_MUL && node->op != OP_CAST;
+    }
     if (is_irregular) map_set(&irregular, node, node);
     if (node->op == OP_INDEX && node->src[0]->op == OP_DEFINE_GLOBAL &&
         map_get(&irregular, node->src[1]))
