@@ -204,6 +204,19 @@ static void vectorize_scatter(Kernel *kernel) {
       return;
 }
 
+// The stand-in's shares are the least that a thread takes. Those of an update with long loops
+// inside them would leave threads idle, since it has few rows for so much work.
+static void shorten_heavy_shares(Kernel *kernel, const Kernel *stand_in) {
+  enum { LAUNCHES_IN_SHARE = 4 };
+  double wanted = LAUNCHES_IN_SHARE * (double)target_processor(kernel->target)->launch_operations;
+  Axis *axis = kernel->axes.items, *end = axis + MIN(kernel->output_count, stand_in->output_count);
+  for (const Axis *like = stand_in->axes.items; axis < end && !axis->is_ordered; axis++, like++) {
+    if (!axis->group_iterations || size_is_known(axis->length)) continue;
+    double each = MAX(kernel_operations(stand_in), 1) / (double)size_max(axis_iterations(like));
+    axis->group_iterations = (int64_t)MIN((double)axis->group_iterations, 1 + wanted / each);
+  }
+}
+
 // The default schedule needs sizes, so it is chosen for a stand-in of about a million iterations.
 static void apply_default(Kernel *kernel) {
   int unknown = 0, unknown_reduction = 0;
@@ -223,6 +236,7 @@ static void apply_default(Kernel *kernel) {
   kernel_optimize(stand_in);
   for (size_t i = 0; i < stand_in->applied.count; i++)
     try_to_apply(kernel, stand_in->applied.items[i]);
+  if (kernel->has_order && !kernel->target->has_local) shorten_heavy_shares(kernel, stand_in);
   // A packed copy is as long as a group's share, which must then not grow with the size.
   for (size_t a = 0;
        !kernel->target->has_local && !kernel_packs(kernel) && a < kernel->output_count; a++)

@@ -2,6 +2,7 @@
 
 #include "codegen/lower/fp8.h"
 #include "codegen/lower/linearize.h"
+#include "codegen/lower/offsets.h"
 #include "codegen/lower/scan.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/masks.h"
@@ -165,6 +166,8 @@ UOpList kernel_linearize(const Kernel *given) {
   Kernel kernel = *given;
   kernel_place_producers(&kernel);
   UOp *nest = lower_loops(&kernel, &(int64_t){0});
+  if (kernel.has_order && kernel.target->vector_bytes && !kernel.target->has_local)
+    nest = widen_offsets(nest);
   nest = spell_for(uop_sink(&nest, 1), kernel.target, &cheap_division);
   return linearize(
       kernel.has_order || kernel.target->has_atomics ? graph_map(nest, pinned, NULL) : nest, true);

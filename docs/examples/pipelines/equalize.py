@@ -32,7 +32,7 @@ def pipeline(image: Param, by_hand: bool) -> Func:
     if by_hand:
         gray.compute_root().vectorize(x, 2 * LANES).parallel(y, 16)
         rows.compute_root().vectorize(i, LANES)
-        rows.update().split(y, y, yi, 8).reorder(yi, across.x).unroll(yi).parallel(y)
+        rows.update().split(y, y, yi, 4).reorder(yi, across.x).unroll(yi).parallel(y)
         counts.compute_root().vectorize(i, LANES)
         counts.update().reorder(i, down.x).vectorize(i, LANES)
         below.compute_root()
