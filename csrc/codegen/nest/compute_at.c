@@ -84,6 +84,7 @@ typedef struct {
   UOp *chunk;              // that which counts the chunks of a period, if there are several
   int64_t lanes;       // if not 0, the rows of a chunk lie side by side in whole vectors of these
   bool reads_are_real; // no gate skips one, so each iteration reads some of every producer
+  bool is_tight;       // and no region so far reaches beyond what is read of it
 } Placing;
 
 // The most outputs that it can have, or 0 if their number is known.
@@ -206,6 +207,7 @@ static void note_reads(Placing *placing, UOp *nest, bool of_sliding) {
   for (size_t at = 0; at < order.count; at++) {
     const UOp *index = order.items[at]->op == OP_LOAD ? order.items[at]->src[0] : NULL;
     Narrowed *producer = index ? map_get(&placing->by_memory, index->src[0]) : NULL;
+    if (producer && index_gate(index)) placing->is_tight = false;
     if (producer && may_slide(placing, producer) == of_sliding)
       LIST_PUSH(producer->reads, index->src[1]);
   }
@@ -222,11 +224,11 @@ static Term leading_term(UOp *coordinate) {
   return leading;
 }
 
-static Region region_along(const Narrowed *producer, uint32_t d, Term counted) {
+static Region region_along(const Narrowed *producer, uint32_t d, Term counted, bool are_inside) {
   UOpList reads = {0};
   for (size_t i = 0; i < producer->reads.count; i++)
     LIST_PUSH(reads, producer->reads.items[i]->src[d]);
-  return region_of(reads, counted.node->src[1], (int64_t)counted.factor);
+  return region_of(reads, counted.node->src[1], (int64_t)counted.factor, are_inside);
 }
 
 static void keep_to(Map *changes, UOp *range, UOp *start, UOp *length) {
@@ -235,11 +237,13 @@ static void keep_to(Map *changes, UOp *range, UOp *start, UOp *length) {
 }
 
 // The only coordinate along which its region moves with the counter, or else -1.
-static int64_t moving_coordinate(const Narrowed *producer, const UOp *stored, const UOp *counter) {
+static int64_t moving_coordinate(const Narrowed *producer, const UOp *stored, const UOp *counter,
+                                 bool is_tight) {
   int64_t found = -1;
   for (uint32_t d = 0; d < stored->source_count; d++) {
     Term counted = leading_term(stored->src[d]);
-    if (!counted.node || !region_moves_with(region_along(producer, d, counted), counter)) continue;
+    if (!counted.node || !region_moves_with(region_along(producer, d, counted, is_tight), counter))
+      continue;
     if (found >= 0 || counted.factor != 1) return -1;
     found = d;
   }
@@ -247,14 +251,15 @@ static int64_t moving_coordinate(const Narrowed *producer, const UOp *stored, co
 }
 
 // Returns the elements of its region, at the most.
-static double narrow(const Placing *placing, Narrowed *producer) {
+static double narrow(Placing *placing, Narrowed *producer) {
   const UOp *stored = nest_store(producer->nest)->src[0]->src[1];
   uint32_t count = stored->source_count;
   Map changes = {0}, whole = {0};
   double elements = 1;
+  bool is_tight = placing->is_tight;
   int64_t lanes = placing->lanes,
           sliding = may_slide(placing, producer)
-                        ? moving_coordinate(producer, stored, placing->chunk)
+                        ? moving_coordinate(producer, stored, placing->chunk, is_tight)
                         : -1;
   producer->sides = SCRATCH(Side, count);
   for (uint32_t nearness = 0; nearness < count; nearness++) {
@@ -268,7 +273,8 @@ static double narrow(const Placing *placing, Narrowed *producer) {
       continue;
     }
     if (!counted.node) continue;
-    Region region = region_along(producer, d, counted);
+    Region region = region_along(producer, d, counted, is_tight);
+    placing->is_tight &= region.is_tight;
     bool is_loose = placing->reads_are_real && region.loose_start;
     keep_to(&whole, counted.node, is_loose ? region.loose_start : region.start,
             is_loose ? region.loose_length : region.length);
@@ -382,6 +388,7 @@ const char *compute_at(Kernel *kernel, Opt opt) {
   const char *reason = is_flat ? give_coordinates(&placing, kernel, &opt) : NULL;
   if (reason) return reason;
   placing.reads_are_real = !is_flat && !index_gate(nest_store(kernel->nest)->src[0]);
+  placing.is_tight = placing.reads_are_real && !kernel->target->has_local;
 
   double bytes = 0;
   for (Narrowed *at = placing.nests + placing.count; at-- > placing.nests;) {

@@ -189,6 +189,27 @@ static Span span_of(UOp *value) {
   return span_in(&varying, value);
 }
 
+// Whether it takes both ends of its span, as a monotonic function of one loop does.
+static bool has_tight_span(UOp *value) {
+  Order order = toposort(value);
+  Map varying = {0};
+  for (UOp **at = order.items; at < order.items + order.count; at++) {
+    UOp *node = *at;
+    int count = node->op == OP_RANGE;
+    for (uint32_t i = 0; i < node->source_count; i++)
+      count += map_get(&varying, node->src[i]) != NULL;
+    if (node->op == OP_LOAD || count > 1) return false;
+    if (!count) continue;
+    if (!dtype_is_value(node->dtype) || !dtype_is_int(node->dtype)) return false;
+    bool is_linear = node->op == OP_ADD || (node->op == OP_MUL && node->src[1]->op == OP_CONST);
+    if (node->op != OP_RANGE && node->op != OP_MAX && !is_division(node) && !is_exact_cast(node) &&
+        !(is_linear && bounds_prove_no_wrap(node)))
+      return false;
+    map_set(&varying, node, node);
+  }
+  return true;
+}
+
 // The lowest or highest iteration that may make a coordinate.
 static UOp *iteration_at(UOp *coordinate, int64_t unit, bool is_high) {
   Linear sum, quotient, rest;
@@ -202,24 +223,31 @@ static UOp *iteration_at(UOp *coordinate, int64_t unit, bool is_high) {
   return linear_build(&quotient);
 }
 
-Region region_of(UOpList reads, UOp *length, int64_t unit) {
+Region region_of(UOpList reads, UOp *length, int64_t unit, bool are_inside) {
+  are_inside &= unit == 1 && reads.count;
   UOp *zero = int_like(length, 0), *end = tidy(uop_by(OP_ADD, length, -1)), *first = zero,
       *last = zero;
   for (size_t i = 0; i < reads.count; i++) {
     Span span = span_of(reads.items[i]);
+    are_inside = are_inside && has_tight_span(reads.items[i]);
     UOp *low = iteration_at(span.low, unit, false), *high = iteration_at(span.high, unit, true);
     first = i ? smaller(first, low) : low;
     last = i ? larger(last, high) : high;
   }
+  // A start gains a counter for each producer around it, until a clamp makes one term of them.
+  Linear start;
+  are_inside = are_inside && linear_from(&start, first) && start.count <= MAX_TERMS / 8;
   Wide most = MAX(MIN(most_above(last, first) + 1, uop_max(length)), 1);
-  Region region = {.most = (int64_t)most};
+  Region region = {.most = (int64_t)most, .is_tight = are_inside};
   if (most < uop_max(length)) {
     region.loose_start = first;
     region.loose_length = tidy(uop_by(OP_ADD, uop_subtract(last, first), 1));
   }
   // The spans can be too wide, as where a read is gated, and the producer must not leave its loop.
-  first = smaller(larger(first, zero), end);
-  last = smaller(last, end);
+  if (!are_inside) {
+    first = smaller(larger(first, zero), end);
+    last = smaller(last, end);
+  }
   region.start = first;
   region.length = int_like(first, most);
   if (most_above(first, last) <= 1 - most) return region;

@@ -17,11 +17,13 @@ typedef struct {
   // The same before it was kept within the loop, or NULL. What several of these read has ends that
   // cancel, which it has not once each is clamped in its own way.
   UOp *loose_start, *loose_length;
+  bool is_tight; // its ends are read, and so needed no clamps
 } Region;
 
 // The part of a loop of `length` iterations, each of which makes `unit` coordinates, that covers
 // every value that the `reads` take while all their RANGEs run.
-Region region_of(UOpList reads, UOp *length, int64_t unit);
+// `are_inside` says that every read is made, and is within the length.
+Region region_of(UOpList reads, UOp *length, int64_t unit, bool are_inside);
 
 bool region_moves_with(Region region, const UOp *counter);
 // The part of the region that it did not have when the counter was one less.
