@@ -388,3 +388,16 @@ def test_a_resize_computes_only_the_rows_that_it_reads(scale, rounding):
     assert int(re.search(r"local\[(\d+)\]", out.loop_nest())[1]) <= 20 * 4
     rows.store_root().compute_at(out, yi)
     np.testing.assert_array_equal(out.realize((50, 3)).numpy(), expected)
+
+
+@pytest.mark.parametrize("first", [0, -(2**29) + 300, 2**29 - 300])
+def test_histograms_of_rows_whose_bins_start_anywhere(first):
+    array, yi = pixels(11, 70), Var("yi")
+    image, rows, moved = given(array), Func("rows"), Func("moved")
+    r = RDom([(0, image.shape[1])])
+    rows[y, i] = 0
+    rows[y, image[y, r.x].int() + first] += 1
+    rows.update().split(y, y, yi, 4).reorder(yi, r.x).unroll(yi)
+    moved[y, i] = rows[y, i + first]
+    expected = [np.bincount(row, minlength=256) for row in array]
+    np.testing.assert_array_equal(moved.realize((11, 256)).numpy(), expected)
