@@ -108,11 +108,11 @@ def test_an_assignment_that_is_made_while_an_input_is_computed_is_kept():
     assert source.tolist() == [7] * 4
 
 
-def test_no_gradient_flows_through_a_lazy_func():
+def test_gradients_flow_through_a_lazy_func():
     weight, twice = Tensor([1.0, 2.0], requires_grad=True), Func("twice")
     twice[x] = weight[x] * 2
     (twice.tensor(2) * weight).sum().backward()
-    assert weight.grad.tolist() == [2, 4]
+    assert weight.grad.tolist() == [4, 8]
 
 
 def test_a_lazy_func_can_be_pickled():
