@@ -30,7 +30,8 @@ static void join_steps(Pipeline *pipeline) {
     if (previous->schedule->is_inlined && previous->last_step)
       fail(ERROR_KERNEL_OPT, "cannot inline %s: it has updates", source_title(previous->source));
     if (previous->schedule->is_inside && previous->last_step)
-      refuse_site(previous->schedule, "a Func that has updates needs kernels of its own");
+      refuse_site(previous->schedule,
+                  "a Func that has updates needs kernels of its own; try e.sum(r) instead");
   }
   for (Member *member = pipeline->members + pipeline->count; member-- > pipeline->members;)
     if (member->source->previous)

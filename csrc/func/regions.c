@@ -118,14 +118,47 @@ static UOp *noting_reals(Walk *walk, UOp *node, Reals reals) {
   return node;
 }
 
-static UOp *through_floats(Walk *walk, UOp *node) {
+static bool is_magnitude(const UOp *node) {
+  return node->op == OP_MAX && node->src[1]->op == OP_NEG && node->src[1]->src[0] == node->src[0] &&
+         (dtype_is_float(node->dtype) || bounds_prove_no_wrap(node->src[1]));
+}
+
+// Whether it is `a < 0 ? a + n : a`, which gives a remainder the sign of its divisor.
+static bool lifts_negatives(const UOp *node) {
+  if (node->op != OP_WHERE) return false;
+  const UOp *test = node->src[0], *lifted = node->src[1], *a = node->src[2];
+  return test->op == OP_CMPLT && test->src[0] == a && uop_equals(test->src[1], 0) &&
+         lifted->op == OP_ADD && lifted->src[0] == a && bounds_prove_no_wrap(lifted);
+}
+
+// Of an integer. These are the ways to limit an index that a node's own bounds do not follow.
+static UOp *tightened(Walk *walk, UOp *node) {
+  Interval span = uop_interval(node);
+  if (is_magnitude(node)) {
+    span.low = MAX(span.low, 0);
+  } else if (lifts_negatives(node)) {
+    span.low = MAX(span.low, MIN(uop_min(node->src[1]), 0));
+    span.high = MIN(span.high, MAX(uop_max(node->src[1]->src[1]) - 1, uop_max(node->src[2])));
+  } else if (node->op == OP_XOR && !dtype_min(node->dtype) &&
+             uop_min(node->src[1]) == dtype_max(node->dtype)) {
+    Wide most = dtype_max(node->dtype); // an unsigned minimum is made of complements
+    span = (Interval){most - uop_max(node->src[0]), most - uop_min(node->src[0])};
+  }
+  return is_within(uop_interval(node), span) ? node : unknown(walk, node->dtype, span);
+}
+
+static UOp *of_arithmetic(Walk *walk, UOp *node) {
   Reals operands[3] = {0};
   for (uint32_t i = 0; i < MIN(node->source_count, 3); i++)
     operands[i] = reals_in(walk, node->src[i]);
-  if (dtype_is_float(node->dtype)) return noting_reals(walk, node, reals_of(node, operands));
-  bool is_rounded =
-      node->op == OP_CAST && dtype_is_int(node->dtype) && dtype_is_float(node->src[0]->dtype);
-  if (!is_rounded || (isinf(operands->low) && isinf(operands->high))) return node;
+  if (dtype_is_float(node->dtype)) {
+    Reals reals = reals_of(node, operands);
+    if (is_magnitude(node)) reals.low = MAX(reals.low, 0);
+    return noting_reals(walk, node, reals);
+  }
+  if (!dtype_is_int(node->dtype)) return node;
+  if (node->op != OP_CAST || !dtype_is_float(node->src[0]->dtype)) return tightened(walk, node);
+  if (isinf(operands->low) && isinf(operands->high)) return node;
   UOp *folded = simplify(node);
   return folded->op == OP_CONST ? folded
                                 : unknown(walk, node->dtype, reals_as_integers(node, *operands));
@@ -144,7 +177,7 @@ static UOp *bounded(UOp *original, UOp *copy, void *context) {
     }
     return unknown(walk, DT_INT32, span_of_var(walk->pipeline, original));
   }
-  if (original->op != OP_READ) return through_floats(walk, copy);
+  if (original->op != OP_READ) return of_arithmetic(walk, copy);
   if (reads_size(original)) return size_read(walk->pipeline, original);
   if (walk->is_within_region) note_read(walk, original, copy);
   const Member *target = &walk->pipeline->members[slot_read_by(walk->pipeline, original)];

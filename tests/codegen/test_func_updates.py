@@ -401,3 +401,22 @@ def test_histograms_of_rows_whose_bins_start_anywhere(first):
     moved[y, i] = rows[y, i + first]
     expected = [np.bincount(row, minlength=256) for row in array]
     np.testing.assert_array_equal(moved.realize((11, 256)).numpy(), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int32, np.uint32, np.uint64])
+def test_each_way_to_limit_an_index_is_followed(dtype):
+    array = np.array([0, 3, 9, 100, -1, -100]).astype(dtype)
+    value, r = given(array)[x], RDom([(0, 6)])
+    for index, expected in (
+        (value.clamp(1, 9), array.clip(1, 9)),
+        (value.mod(10), array % 10),
+        (abs(value.clamp(0, 14).cast(dtypes.int32) - 5), abs(array.clip(0, 14).astype(int) - 5)),
+        (abs(value.float()).minimum(9).cast(dtypes.int32), abs(array.astype(float)).clip(0, 9)),
+    ):
+        level, counts = Func(), Func()
+        level[x] = index
+        counts[i] = 0
+        counts[level[r]] += 1
+        assert counts.realize(10).tolist() == [int((expected == k).sum()) for k in range(10)]
+        with pytest.raises(IndexError, match="writes [01] to 9"):
+            counts.realize(9)
