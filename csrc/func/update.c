@@ -164,11 +164,16 @@ static UOpList pure_vars(const Source *func, const UOp *target, const Order *ord
   return vars;
 }
 
-// What a NEG or a MUL scales by a constant other than 0, or NULL.
-static UOp *scaled_by_number(const UOp *node) {
-  if (node->op == OP_NEG) return node->src[0];
-  for (int i = 0; i < 2; i++)
-    if (node->src[i]->op == OP_CONST && !uop_equals(node->src[i], 0)) return node->src[!i];
+// What the index shifts, negates or scales, but only once: two factors could wrap round to 0.
+static UOp *undone(const UOp *index, const Order *order, const uint64_t *sets, bool *is_scaled) {
+  if (index->op == OP_NEG) return index->src[0];
+  for (int i = 0; i < 2; i++) {
+    if (index->op == OP_ADD && !sets[order_position(order, index->src[i])]) return index->src[!i];
+    if (index->op == OP_MUL && uop_equals(index->src[i], -1)) return index->src[!i];
+    if (index->op != OP_MUL || *is_scaled || index->src[i]->op != OP_CONST) continue;
+    *is_scaled = true;
+    return uop_equals(index->src[i], 0) ? NULL : index->src[!i];
+  }
   return NULL;
 }
 
@@ -178,11 +183,9 @@ static bool is_independent(const Source *func, const Order *order, const uint64_
                            const UOp *var) {
   for (int axis = 0; axis < func->rank; axis++) {
     UOp *index = common_index(func, order, axis);
-    while (index && index->op == OP_ADD && index->dtype == DT_INT32)
-      index = !sets[order_position(order, index->src[1])]   ? index->src[0]
-              : !sets[order_position(order, index->src[0])] ? index->src[1]
-                                                            : NULL;
-    if (index && (index->op == OP_MUL || index->op == OP_NEG)) index = scaled_by_number(index);
+    bool is_scaled = false;
+    while (index && index != var && index->dtype == DT_INT32)
+      index = undone(index, order, sets, &is_scaled);
     if (index == var) return true;
   }
   return false;

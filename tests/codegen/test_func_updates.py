@@ -335,14 +335,15 @@ def test_the_least_value_of_a_domain(dtype):
 def test_reversed_and_strided_updates_do_not_race():
     r, f = RDom([(0, 9)]), Func()
     f[x] = 0
-    f[2 * r + 1] = abs(r)
-    f[17 - r] += 100
+    f[17 - 2 * r] = abs(r - 8)
+    f[16 - (r - 1)] += 100
     f.update(0).vectorize(r, 4)
     f.update(1).parallel(r)
     assert f.realize(18).tolist() == [k % 2 * (k // 2) + 100 * (k > 8) for k in range(18)]
-    f[r * 0] = r
-    with pytest.raises(KernelOptError, match="would race"):
-        f.update(2).parallel(r)
+    for number, index in enumerate([r * 0, r * 65536 * 65536, r - r], 2):
+        f[index] = r
+        with pytest.raises(KernelOptError, match="would race"):
+            f.update(number).parallel(r)
 
 
 def test_arithmetic_on_several_values_goes_value_by_value():
