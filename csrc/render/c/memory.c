@@ -156,8 +156,7 @@ static const char *load_near_lanes(CPrinter *printer, Access access) {
   DType t = access.stored;
   Spread spread = {0};
   text_put(&spread.shared, access.pointer);
-  if (!is_one_register(printer, t) ||
-      (access.gate && !(is_vector(access.gate) && can_mask(printer, t))) ||
+  if (!is_one_register(printer, t) || (access.gate && !can_mask(printer, t)) ||
       !add_offsets(printer, &spread, access.offset))
     return NULL;
   int lanes = dtype_lanes(t), picks[MAX_REGISTER_LANES], readers[MAX_REGISTER_LANES];
@@ -186,21 +185,59 @@ static const char *load_near_lanes(CPrinter *printer, Access access) {
   return result;
 }
 
-static const char *load_stored(CPrinter *printer, Access access) {
+// The instruction, for a register of words at offsets that are words; or NULL. That of AVX2 is
+// slower than separate loads on AMD's processors, so it only saves branches.
+static const char *gather(CPrinter *printer, Access access) {
+  DType t = access.stored, words = mask_type(t);
+  bool is_widest = c_vector_bytes(t) == 64;
+  if (!can_mask(printer, t) || dtype_bytes(t) != 4 || access.offset->dtype != words ||
+      !(is_widest || (access.gate && c_vector_bytes(t) == 32)))
+    return NULL;
+  const char *mask = access.gate ? c_mask(printer, access.gate, 4) : NULL,
+             *result = c_define(printer, words, "{0}");
+  if (is_widest) mask = mask ? FORMAT("__builtin_ia32_cvtd2mask512($0)", mask) : "-1";
+  c_expand(
+      &printer->body,
+      is_widest
+          ? "  $0 = __builtin_ia32_gathersiv16si($0, $1, $2, $3, 4);\n"
+          : "#ifdef __clang__\n  $0 = __builtin_ia32_gatherd_d256($0, (void *)$1, $2, $3, 4);\n"
+            "#else\n  $0 = __builtin_ia32_gathersiv8si($0, (void *)$1, $2, $3, 4);\n#endif\n",
+      STRINGS(result, access.pointer, c_name(printer, access.offset), mask));
+  return c_define(printer, t, FORMAT("($0)$1", c_type(printer, t), result));
+}
+
+// Its gate, if it has one, is a vector.
+static const char *load_lanes(CPrinter *printer, Access access) {
   if (!access.gate && is_one_piece(access))
     return c_define(printer, access.stored, whole(printer, access));
-  const char *near = is_vector(access.offset) ? load_near_lanes(printer, access) : NULL;
-  if (near) return near;
-  if (!access.gate && is_vector(access.offset)) return gathered(printer, access);
-  const char *masked = is_vector(access.gate) ? masked_move(printer, access, NULL) : NULL;
+  if (is_vector(access.offset)) {
+    const char *result = load_near_lanes(printer, access);
+    if (!result) result = gather(printer, access);
+    if (result) return result;
+    if (!access.gate) return gathered(printer, access);
+  }
+  const char *masked = access.gate ? masked_move(printer, access, NULL) : NULL;
   if (masked)
     return c_define(printer, access.stored,
                     FORMAT("($0)$1", c_type(printer, access.stored), masked));
   const char *result = c_define(printer, access.stored, "{0}");
-  if (is_one_piece(access) && !is_vector(access.gate))
-    LINE(printer, "if ($0) $1 = $2;", c_name(printer, access.gate), result, whole(printer, access));
-  else
-    lane_by_lane(printer, access, "$1 = $0", result);
+  lane_by_lane(printer, access, "$1 = $0", result);
+  return result;
+}
+
+static const char *load_stored(CPrinter *printer, Access access) {
+  if (!access.gate || is_vector(access.gate)) return load_lanes(printer, access);
+  const char *result = c_define(printer, access.stored, "{0}"),
+             *gate = c_name(printer, access.gate);
+  if (is_one_piece(access)) {
+    LINE(printer, "if ($0) $1 = $2;", gate, result, whole(printer, access));
+    return result;
+  }
+  access.gate = NULL;
+  LINE(printer, "if ($0) {", gate);
+  printer->depth++;
+  LINE(printer, "$0 = $1;", result, load_lanes(printer, access));
+  c_close_block(printer);
   return result;
 }
 
