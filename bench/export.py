@@ -26,6 +26,7 @@ DRIVER = """
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include "net.h"
 static net_weights weights;
 static void *workspace;
@@ -33,9 +34,15 @@ static void each(void *pool, uopc_task task, void *context, int64_t count) {
   #pragma omp parallel for schedule(guided) num_threads(THREADS)
   for (int64_t i = 0; i < count; i++) task(context, i, omp_get_thread_num());
 }
+static void *in_huge_pages(size_t bytes) { /* as uopc's own large buffers are */
+  bytes += -bytes % (2 << 20);
+  void *memory = aligned_alloc(2 << 20, bytes);
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return memory;
+}
 int start(const char *bytes) {
-  void *aligned = memcpy(aligned_alloc(64, net_WEIGHTS_BYTES), bytes, net_WEIGHTS_BYTES);
-  workspace = malloc(net_WORKSPACE_BYTES(THREADS));
+  void *aligned = memcpy(in_huge_pages(net_WEIGHTS_BYTES), bytes, net_WEIGHTS_BYTES);
+  workspace = in_huge_pages(net_WORKSPACE_BYTES(THREADS));
   return net_load(&weights, aligned, net_WEIGHTS_BYTES);
 }
 int run(const void *input, void *output) {

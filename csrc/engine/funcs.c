@@ -142,6 +142,17 @@ static FuncGraph *checked_graph(const FuncCall *call, Tensor *out, int effort) {
   return graph_for(func, shapes, device, effort);
 }
 
+// An export's argument whose sizes vary fills only the start of its buffer, but needs no copy.
+static UOp *in_order(UOp *node) {
+  UOp *stored = tensor_over_storage(node);
+  if (!stored) return tensor_contiguous(node);
+  UOp *base = tensor_info(stored)->base;
+  bool is_start = is_exporting() && base->op == OP_BUFFER &&
+                  tracker_is_contiguous(stored->tensor->tracker) &&
+                  tensor_size(base) == tensor_size(stored);
+  return is_start ? stored : tensor_contiguous(stored);
+}
+
 static UOp *lazy_result(const FuncGraph *func, Tensor *const *inputs) {
   Map replacements = {0};
   // Computing the result must not cut the graph that is kept here, even if it has no inputs.
@@ -151,9 +162,7 @@ static UOp *lazy_result(const FuncGraph *func, Tensor *const *inputs) {
     if (tensor_is_generated(*node)) map_set(&replacements, *node, tensor_mark(*node, OP_DETACH));
   for (size_t i = 0; i < func->member_count; i++) {
     if (!func->inputs[i]) continue;
-    UOp *node = node_of(inputs[i]), *stored = tensor_over_storage(node);
-    map_set(&replacements, func->inputs[i],
-            tensor_mark(tensor_contiguous(stored ? stored : node), OP_DETACH));
+    map_set(&replacements, func->inputs[i], tensor_mark(in_order(node_of(inputs[i])), OP_DETACH));
   }
   UOp *result = graph_substitute(func->graph, &replacements);
   tensor_info(result);

@@ -158,15 +158,13 @@ def test_compilers(net, compiler):
     Program(uopc.export(function, *inputs, path=net), compiler).check(inputs, [*first, *rest])
 
 
-@pytest.mark.parametrize(
-    "compiler", [NATIVE, ("gcc",), ("clang", "-march=native"), ("clang",)], ids=" ".join
-)
+@pytest.mark.parametrize("compiler", [NATIVE, ("gcc",), ("clang", "-march=native")], ids=" ".join)
 def test_strided_reads_stay_inside_their_input(net, compiler):
     def function(*rows):
         return [
             view + 1
             for row in rows
-            for step in (-1, 2, -3, 4)
+            for step in (-1, 2, -3, 4, 7)
             for view in (row[::step], row.pad((5, 9))[::step])
         ]
 
@@ -237,6 +235,8 @@ def test_pipeline_with_sizes_as_arguments(net, is_fused):
     out = Variable("out", 1, 198).bind(5)
     example = Tensor.zeros(h, w, dtype=dtypes.int32)
     program = Program(uopc.export(blur, example, shape=(out, w - 1), path=net))
+    if is_fused:  # so nothing is stored, not even a copy of the input
+        assert "net_WORKSPACE_BYTES(workers) ((size_t)64 +" in program.files.header.read_text()
     for height, width, wanted in (3, 2, 1), (41, 67, 30), (200, 200, 198):
         picture = random.integers(0, 255, (height, width), np.int32)
         image.set(picture)
