@@ -166,8 +166,7 @@ UOpList kernel_linearize(const Kernel *given) {
   Kernel kernel = *given;
   kernel_place_producers(&kernel);
   UOp *nest = lower_loops(&kernel, &(int64_t){0});
-  if (kernel.has_order && kernel.target->vector_bytes && !kernel.target->has_local)
-    nest = widen_offsets(nest);
+  nest = widen_offsets(&kernel, nest);
   nest = spell_for(uop_sink(&nest, 1), kernel.target, &cheap_division);
   return linearize(
       kernel.has_order || kernel.target->has_atomics ? graph_map(nest, pinned, NULL) : nest, true);

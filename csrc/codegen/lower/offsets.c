@@ -7,9 +7,10 @@
 #include "ir/graph.h"
 #include "rewrite/linear.h"
 
-// With terms from 0 to this, and a rest that is an int32, the only sum that wraps to an offset from
-// -MAX_VECTOR_LANES up is that offset itself.
+// With terms from 0 to about this, and a rest that is an int32, the only sum that wraps to an
+// offset from -MAX_VECTOR_LANES up is that offset itself.
 enum { MOST_APART = 1 << 30 };
+enum { NEIGHBOURS = 256 }; // that share a rest
 
 static UOp *widened(UOp *original, UOp *copy, void *context) {
   (void)context;
@@ -18,7 +19,7 @@ static UOp *widened(UOp *original, UOp *copy, void *context) {
       !linear_from(&sum, copy->src[1]) || linear_is_exact(&sum))
     return copy;
   linear_init(&rest, DT_INT32);
-  rest.constant = sum.constant;
+  rest.constant = floor_div(sum.constant, NEIGHBOURS) * NEIGHBOURS;
   UOpList apart = {0};
   Wide room = MOST_APART;
   // A product of a row and a size is what seldom changes, and a counter is what does most often.
@@ -36,7 +37,17 @@ static UOp *widened(UOp *original, UOp *copy, void *context) {
   if (!apart.count) return copy;
   UOp *offset = uop_cast(linear_build(&rest), DT_INT64);
   while (apart.count) offset = uop_add(offset, apart.items[--apart.count]);
+  if (sum.constant > rest.constant) offset = uop_by(OP_ADD, offset, sum.constant - rest.constant);
   return uop_with_source(copy, 1, offset);
 }
 
-UOp *widen_offsets(UOp *nest) { return graph_map(nest, widened, NULL); }
+UOp *widen_offsets(const Kernel *kernel, UOp *nest) {
+  enum { LONG_AXIS = 1 << 16 }; // the offsets of shorter ones seldom wrap
+  bool may_gain = kernel->has_order;
+  for (const Axis *axis = kernel->axes.items; axis < kernel->axes.items + kernel->axes.count;
+       axis++)
+    may_gain |= size_has_variable(axis->length) && size_max(axis->length) > LONG_AXIS;
+  return may_gain && kernel->target->vector_bytes && !kernel->target->has_local
+             ? graph_map(nest, widened, NULL)
+             : nest;
+}
