@@ -3,6 +3,7 @@
 #include "base/platform/cpu.h"
 #include "codegen/lower/linearize.h"
 #include "ir/print.h"
+#include "render/machine/processors.h"
 
 Target cpu_target(Isa isa) {
   const Processor *cpu = cpu_processor(isa.level);
@@ -13,8 +14,15 @@ Target cpu_target(Isa isa) {
                   .global_max = {INT32_MAX, INT32_MAX, INT32_MAX},
                   .local_max = {1, 1, 1},
                   .shared_max = INT32_MAX,
-                  .has_narrow_dots = isa.level >= CPU_AVX2 && !isa.has_vnni,
-                  .expansions = isa.level >= CPU_AVX2 ? &function_expansions : &expansions};
+                  .has_narrow_dots =
+                      isa.level != CPU_BASELINE && !(isa.features & (HAS_VNNI | HAS_I8MM)),
+                  .expansions = isa.level != CPU_BASELINE ? &function_expansions : &expansions};
+}
+
+MachineCode render_machine_code(UOp *const *nodes, size_t count, Isa isa, Text *listing) {
+  if (isa.level == CPU_BASELINE) fail(ERROR_VALUE, "machine code needs at least AVX2 or NEON");
+  return (isa.level == CPU_NEON ? arm64_machine_code : x86_machine_code)(nodes, count, isa,
+                                                                         listing);
 }
 
 OpSet alu_ops(const Builtin *rules) {

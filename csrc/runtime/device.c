@@ -6,7 +6,7 @@
 #include "runtime/gpu/gpu.h"
 
 static const Backend *clang(void) { return &clang_backend; }
-static const Backend *cpu(void) { return cpu_level() >= CPU_AVX2 ? &native_backend : clang(); }
+static const Backend *cpu(void) { return cpu_level() == CPU_BASELINE ? clang() : &native_backend; }
 static const Backend *interp(void) { return &interp_backend; }
 
 static const struct {

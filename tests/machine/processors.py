@@ -173,3 +173,61 @@ class Bochs(Processor):
         page, offset = divmod(address - self.VIRTUAL, PAGE)
         start = self.pages[page][0] + offset
         return self.memory[start : start + size]
+
+
+class Qemu(Processor):
+    """An emulated AArch64 that runs arm64_runner.c. Touching a guard raises Fault."""
+
+    VIRTUAL = 1 << 36
+
+    def __init__(self, runner, cpu):
+        self.command, self.process = ["qemu-aarch64", "-cpu", cpu, runner], None
+
+    @staticmethod
+    def built_runner(folder):
+        source = Path(__file__).with_name("arm64_runner.c")
+        subprocess.check_call(
+            ["aarch64-linux-gnu-gcc", "-O2", "-static", source, "-o", folder / "runner"]
+        )
+        return folder / "runner"
+
+    def close(self):
+        if self.process:
+            with self.process:
+                self.process.kill()
+        self.process = None
+
+    def begin(self):
+        self.regions, self.end = {}, self.VIRTUAL
+
+    def place(self, data, guards_end=True, is_code=False):
+        start, offset = self.end + PAGE, offset_in_pages(len(data), guards_end)
+        self.regions[start] = (
+            (bytes(offset) + data).ljust(pages_of(len(data)) * PAGE, b"\0"),
+            is_code,
+        )
+        self.end = start + pages_of(len(data)) * PAGE
+        return start + offset
+
+    def execute(self, *arguments):
+        """Sends the arguments and then each region, and gets the regions back."""
+        pipe = subprocess.PIPE
+        self.process = self.process or subprocess.Popen(
+            self.command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=Path(self.command[-1]).parent
+        )
+        self.process.stdin.write(np.array([len(self.regions), *arguments], np.uint64).tobytes())
+        for start, (data, is_code) in self.regions.items():
+            self.process.stdin.write(
+                np.array([start, len(data), is_code], np.uint64).tobytes() + data
+            )
+        self.process.stdin.flush()
+        self.memory = {
+            start: self.process.stdout.read(len(data)) for start, (data, _) in self.regions.items()
+        }
+        if any(len(self.memory[start]) < len(data) for start, (data, _) in self.regions.items()):
+            message = self.process.stderr.read()
+            self.close()
+            raise Fault(message)
+
+    def read(self, address, size):
+        return self.memory[address - address % PAGE][address % PAGE :][:size]

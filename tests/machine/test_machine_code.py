@@ -14,7 +14,8 @@ from optional import program as tool
 from oracle import ALL_TYPES, fit
 
 from machine.cases import Case
-from machine.processors import Bochs, Fault, Host
+from machine.listings import innermost_loops
+from machine.processors import Bochs, Fault, Host, Qemu
 from machine.random_kernels import random_case
 from machine.tables import elementwise_case, op_cases
 from uopc import Device, Tensor, UOp, Variable, _core, dtypes
@@ -22,10 +23,7 @@ from uopc.codegen.kernel import Kernel, Opt, OptOps
 from uopc.codegen.linearize import linearize_uop
 from uopc.ops import Ops
 
-pytestmark = [
-    pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host"),
-    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 each_type = pytest.mark.parametrize("dtype", ALL_TYPES, ids=lambda dtype: dtype.name)
 
 HIGH_REGISTER = r"mm(1[6-9]|[23]\d)"
@@ -40,16 +38,31 @@ BOCHS_ERRATA = (
 
 @pytest.fixture(scope="module")
 def bochs(tmp_path_factory):
+    if platform.machine() != "x86_64":
+        pytest.skip("needs an x86-64 host")
     for name in ("bochs", "as", "objcopy"):
         tool(name)
     yield (emulator := Bochs(tmp_path_factory.mktemp("bochs")))
     emulator.close()
 
 
+@pytest.fixture(scope="module")
+def qemus(tmp_path_factory):
+    """By instruction set, a processor that has no more than that."""
+    for name in ("qemu-aarch64", "aarch64-linux-gnu-gcc"):
+        tool(name)
+    runner = Qemu.built_runner(tmp_path_factory.mktemp("qemu"))
+    cpus = {"neon": "cortex-a53", "neon+fp16+dot": "neoverse-n1", "neon+fp16+dot+i8mm": "max"}
+    yield (emulators := {isa: Qemu(runner, cpu) for isa, cpu in cpus.items()})
+    for emulator in emulators.values():
+        emulator.close()
+
+
 class Checker:
     def __init__(self, isa, processor):
         self.isa, self.processor = isa, processor
-        self.register_bytes = 64 if isa.startswith("avx512") else 32
+        self.is_arm = isa.startswith("neon")
+        self.register_bytes = 16 if self.is_arm else 64 if isa.startswith("avx512") else 32
 
     def listing(self, case):
         return _core.machine_code(case.uops, self.isa)[2]
@@ -66,20 +79,33 @@ class Checker:
 
 
 def checker_for(request):
-    """Runs cases on the host if it has the instruction set, and otherwise under Bochs."""
-    own = re.search(r"machine code, (\w+)", Device["CPU"].description)
-    is_native = own and own[1] in (request.param, "avx512")
-    return Checker(request.param, Host() if is_native else request.getfixturevalue("bochs"))
+    """Runs cases on the host if it has the instruction set, and otherwise under an emulator."""
+    isa, own = request.param, re.search(r"machine code, (\w+)([^,]*)", Device["CPU"].description)
+    if isa.startswith("neon"):
+        is_native = own and (own[1] + own[2]).startswith(isa)
+        return Checker(isa, Host() if is_native else request.getfixturevalue("qemus")[isa])
+    is_native = own and own[1] in (isa, "avx512")
+    return Checker(isa, Host() if is_native else request.getfixturevalue("bochs"))
 
 
-@pytest.fixture(params=["avx2", "avx512"])
+@pytest.fixture(params=["avx2", "avx512", "neon+fp16+dot"])
 def check(request):
     return checker_for(request)
 
 
-@pytest.fixture(params=["avx2", "avx2+vnni", "avx512", "avx512+vnni"])
+@pytest.fixture(
+    params=[
+        "avx2",
+        "avx2+vnni",
+        "avx512",
+        "avx512+vnni",
+        "neon",
+        "neon+fp16+dot",
+        "neon+fp16+dot+i8mm",
+    ]
+)
 def check_dots(request):
-    """The same, and with VNNI, which Bochs's processor lacks."""
+    """The same with each choice of instructions for them. Bochs's processor lacks VNNI."""
     if not request.param.endswith("vnni"):
         return checker_for(request)
     flag = "avx_vnni" if request.param == "avx2+vnni" else "avx512_vnni"
@@ -118,6 +144,19 @@ def test_every_op_and_cast(check, dtype):
                 pytest.fail(f"{label} on {lanes} lanes: {error}")
 
 
+@pytest.mark.parametrize("check", ["neon"], indirect=True)
+def test_float16_without_its_arithmetic(check):
+    test_every_op_and_cast(check, dtypes.half)
+
+
+@pytest.mark.parametrize("dtype", [dtypes.half, dtypes.float, dtypes.double], ids=str)
+def test_remainders_of_floats_of_any_size(check, dtype):
+    words = np.random.default_rng(0).bytes(4000 * dtype.itemsize)
+    rows = np.frombuffer(words, storage(dtype)).reshape(-1, 2).tolist()
+    for lanes in (1, 16):
+        assert check(elementwise_case(dtype, lanes, rows, lambda a, b: a.alu(Ops.MOD, b)))
+
+
 @pytest.mark.parametrize("dtype", [dtypes.float, dtypes.double], ids=str)
 @pytest.mark.parametrize("op", [Ops.EXP2, Ops.EXP, Ops.LOG2, Ops.SIN, Ops.COS], ids=str)
 def test_elementary_functions(check, op, dtype):
@@ -130,7 +169,8 @@ def test_elementary_functions(check, op, dtype):
 
 def test_random_kernels(check):
     listings = [check.listing(case) for case in map(random_case, range(200)) if check(case)]
-    for spill in (r"mov qword ptr \[rbp", r"vmovups \w+ ptr \[rbp"):
+    spills = r"mov qword ptr \[rbp|str x[0-9], \[sp", r"vmovups \w+ ptr \[rbp|str q\d+, \[(sp|x28)"
+    for spill in spills:
         assert sum(bool(re.search(spill, listing)) for listing in listings) >= 5
 
 
@@ -210,26 +250,32 @@ def test_a_tile_is_transposed_in_registers(check, name, shape):
             case.on_processor(check.processor, check.isa)[0], array.T.ravel()
         )
         if shape[1] % columns == 0 and shape[0] % lanes == 0:
-            assert not re.search("vpinsr|vpextr|vpsrldq|gather", check.listing(case))
+            assert not re.search(r"vpinsr|vpextr|vpsrldq|gather|\bext |\[0]", check.listing(case))
 
 
-def test_the_emulators_guards_work(bochs):
+@pytest.mark.parametrize("isa", ["avx512", "neon"])
+def test_the_emulators_guards_work(request, isa):
+    emulator = (
+        request.getfixturevalue("qemus")[isa] if isa == "neon" else request.getfixturevalue("bochs")
+    )
     copy = parameter(0).index(0).store(parameter(1).index(0).load(dtype=dtypes.int.vec(16)))
     case = Case(linearize_uop(copy.sink()), {0: np.zeros(16, "i4"), 1: np.zeros(15, "i4")})
     with pytest.raises(Fault):
-        case.on_processor(bochs, "avx512")
+        case.on_processor(emulator, isa)
 
 
 @pytest.mark.parametrize("shape", [(12, 40, 128), (13, 37, 101)], ids=str)
 def test_a_tiled_matmul_keeps_its_accumulators_in_registers(check, shape):
     rows, inner, columns = shape
     random, lanes = np.random.default_rng(0), check.register_bytes // 4
+    vectors = 2 if check.isa == "avx2" else 4
     a, b = (random.integers(-9, 9, size).astype("f4") for size in ((rows, inner), (inner, columns)))
-    tile = (OptOps.VECTOR, 1, lanes), (OptOps.UPCAST, 1, lanes // 4), (OptOps.UPCAST, 0, 6)
+    tile = (OptOps.VECTOR, 1, lanes), (OptOps.UPCAST, 1, vectors), (OptOps.UPCAST, 0, 6)
     case = scheduled(Tensor(a, "CPU") @ Tensor(b, "CPU"), *tile, (OptOps.SWAP, 0, 1))
     np.testing.assert_array_equal(case.on_processor(check.processor, check.isa)[0], (a @ b).ravel())
-    innermost = re.search(r"\.balign 32\n(.*?) jl ", check.listing(case), re.S)[1]
-    assert innermost.count("vfmadd") == 6 * lanes // 4 and "rbp" not in innermost
+    innermost = innermost_loops(check.listing(case))[0]
+    assert len(re.findall("vfmadd|fmla", innermost)) == 6 * vectors
+    assert not re.search(r"rbp|\bsp\b|\bdup\b|\bmov v", innermost)
 
 
 def test_hundreds_of_buffers(check):
@@ -309,5 +355,19 @@ def test_loads_of_clamped_and_halved_ramps(check, lanes):
         arrays = np.arange(offsets.vmax + 1, dtype=np.int32) * 7, np.zeros(4 * lanes, np.int32)
         case = Case(linear(store, renderer=Device["CPU"].renderer), dict(enumerate(arrays)))
         assert check(case) == check(case, guards_end=False)
-        if lanes > 4 and offsets.vmax == 9:
+        if lanes > 4 and not check.is_arm and offsets.vmax == 9:
             assert "vpermd" in check.listing(case)
+
+
+@pytest.mark.parametrize("check", ["neon"], indirect=True)
+def test_code_that_is_too_long_for_near_branches(check):
+    """Its frame is also too large for a displacement."""
+    ints, offset = dtypes.int.vec(64), loop(Variable("trips", 0, 2)) * 64
+    value = parameter(1).index(offset).load(dtype=ints)
+    values = [value := value * 3 + UOp.const(ints, tuple(range(k, k + 64))) for k in range(3500)]
+    total = functools.reduce(lambda a, b: a.alu(Ops.SUB, b) ^ b, reversed(values))
+    uops = linearize_uop(parameter(0).index(offset).store(total).sink())
+    arrays = {0: np.zeros(128, "i4"), 1: np.arange(128, dtype="i4")}
+    for trips in (0, 2):
+        assert check(case := Case(uops, arrays, {offset.src[0].src[1]: trips}))
+    assert re.search(r"adr x16", listing := check.listing(case)) and "[x28, x16]" in listing

@@ -1,6 +1,5 @@
 """The bytes that the encoder writes are the instructions that it lists, according to objdump."""
 
-import platform
 import re
 import subprocess
 from pathlib import Path
@@ -10,8 +9,6 @@ from optional import program as tool
 
 from machine.random_kernels import random_case
 from uopc import _core
-
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64 binutils")
 
 TESTS = Path(__file__).parents[1]
 PREDICATES = {
@@ -30,7 +27,7 @@ def signed(number):
     return hex(value - 2**64) if value >= 2**63 else number[0]
 
 
-def canonical(text):
+def canonical_x86(text):
     """Removes the ways in which objdump spells the same instruction differently."""
     text = re.sub(r"\s+", " ", text.lower().partition("#")[0]).strip().replace(", ", ",")
     text = re.sub(r"0x[0-9a-f]+", signed, text).replace("+-", "-").replace("+0x0]", "]")
@@ -40,36 +37,61 @@ def canonical(text):
     return text
 
 
-def disassembled(code, folder):
+def canonical_arm64(text):
+    text = " ".join(text.partition("//")[0].split())
+    return re.sub(r"0x[0-9a-f]+", lambda number: str(int(number[0], 16)), text)
+
+
+CANONICAL = {"x86": canonical_x86, "arm64": canonical_arm64}
+OBJDUMP = {
+    "x86": ("x86_64-linux-gnu-objdump", "-m", "i386:x86-64", "-M", "intel"),
+    "arm64": ("aarch64-linux-gnu-objdump", "-m", "aarch64"),
+}
+
+
+def disassembled(kind, code, folder):
     """The instruction at each offset."""
     (folder / "code").write_bytes(code)
-    options = "-D", "-z", "-b", "binary", "-m", "i386:x86-64", "-M", "intel", "--no-show-raw-insn"
-    output = subprocess.check_output([tool("objdump"), *options, folder / "code"], text=True)
+    name, *options = *OBJDUMP[kind], "-D", "-z", "-b", "binary", "--no-show-raw-insn"
+    output = subprocess.check_output([tool(name), *options, folder / "code"], text=True)
     return {int(at, 16): text for at, text in re.findall(r"^ *(\w+):\t(.*)", output, re.M)}
 
 
-def test_every_form_with_many_operands(tmp_path):
-    core = TESTS.parent / "csrc"
-    names = "render/x86/encode", "render/x86/print", "base/text", "base/scope", "base/object"
+@pytest.mark.parametrize("kind", OBJDUMP)
+def test_every_form_with_many_operands(kind, tmp_path):
+    tool(OBJDUMP[kind][0])
+    core, canonical = TESTS.parent / "csrc", CANONICAL[kind]
+    names = (
+        f"render/{kind}/encode",
+        f"render/{kind}/print",
+        "base/text",
+        "base/scope",
+        "base/object",
+    )
     names += "base/platform/thread", "base/platform/affinity", "base/platform/pages"
-    sources = [TESTS / "machine/forms.c", *(core / f"{name}.c" for name in names)]
+    sources = [TESTS / f"machine/{kind}_forms.c", *(core / f"{name}.c" for name in names)]
     program = tmp_path / "forms"
     subprocess.check_call([tool("cc"), "-D_GNU_SOURCE", "-I", core, *sources, "-lm", "-o", program])
     rows = [line.split(" ", 1) for line in subprocess.check_output(program, text=True).splitlines()]
-    found = disassembled(bytes.fromhex("".join(code for code, _ in rows)), tmp_path)
-    assert len(rows) > 40_000
+    found = disassembled(kind, bytes.fromhex("".join(code for code, _ in rows)), tmp_path)
+    assert len(rows) > 30_000
     for (code, text), theirs in zip(rows, found.values(), strict=True):
         assert canonical(text) == canonical(theirs), code
 
 
-@pytest.mark.parametrize("isa", ["avx2", "avx2+vnni", "avx512", "avx512+vnni"])
+@pytest.mark.parametrize(
+    "isa", ["avx2", "avx2+vnni", "avx512", "avx512+vnni", "neon", "neon+fp16+dot+i8mm"]
+)
 def test_the_listing_is_the_code(isa, tmp_path):
+    kind = "arm64" if isa.startswith("neon") else "x86"
+    canonical = CANONICAL[kind]
     for seed in range(15):
         code, _, listing = _core.machine_code(random_case(seed).uops, isa)
         lines = {int(at, 16): text for at, text in re.findall(r"^ *(\w+): +(.*)", listing, re.M)}
-        end = next(at for at, text in lines.items() if text == "ret") + 1
-        for at, theirs in disassembled(code[:end], tmp_path).items():
-            if "nop" not in theirs and canonical(theirs) != "xchg ax,ax":
+        end = next(at for at, text in lines.items() if text == "ret")
+        end += 4 if kind == "arm64" else 1
+        for at, theirs in disassembled(kind, code[:end], tmp_path).items():
+            if kind == "arm64" or "nop" not in theirs and canonical(theirs) != "xchg ax,ax":
                 assert canonical(lines.pop(at)) == canonical(theirs), (seed, hex(at))
         for at, text in lines.items():
             if not text.startswith(".balign"):

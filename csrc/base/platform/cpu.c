@@ -9,11 +9,11 @@
 #include "base/platform/affinity.h"
 #include "base/platform/quota.h"
 #include "base/platform/thread.h"
-#include "base/scope.h"
+#include "base/text.h"
 
 static long cache_bytes;
 static CpuLevel best_level;
-static bool has_vnni[CPU_AVX512 + 1];
+static unsigned features[CPU_AVX512 + 1];
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -30,10 +30,10 @@ static CpuLevel level_with_avx(void) {
   if (!has_all(b, bit_AVX2 | bit_BMI | bit_BMI2)) return CPU_BASELINE;
   bool has_avx512 =
       has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL | bit_AVX512CD);
-  has_vnni[CPU_AVX512] = has_all(c, bit_AVX512VNNI);
+  features[CPU_AVX512] = has_all(c, bit_AVX512VNNI) ? HAS_VNNI : 0;
   if (a >= 1) {
     __cpuid_count(7, 1, a, b, c, d);
-    has_vnni[CPU_AVX2] = has_all(a, HAS_AVX_VNNI);
+    features[CPU_AVX2] = has_all(a, HAS_AVX_VNNI) ? HAS_VNNI : 0;
   }
   return has_avx512 && has_all(saved_state, SAVES_ZMM) ? CPU_AVX512 : CPU_AVX2;
 }
@@ -49,7 +49,19 @@ static void identify(void) {
 
 bool cpu_has_fma(CpuLevel level) { return level >= CPU_AVX2; }
 #else
+#if defined(__aarch64__) && defined(__AARCH64EL__) && defined(__LP64__)
+#include <sys/auxv.h>
+
+static void identify(void) {
+  enum { ASIMDHP = 1 << 10, ASIMDDP = 1 << 20, I8MM = 1 << 13 }; // which older headers lack
+  unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
+  best_level = CPU_NEON;
+  features[CPU_NEON] = (first & ASIMDHP ? HAS_FP16 : 0) | (first & ASIMDDP ? HAS_DOT : 0) |
+                       (second & I8MM ? HAS_I8MM : 0);
+}
+#else
 static void identify(void) {}
+#endif
 
 bool cpu_has_fma(CpuLevel level) {
   (void)level;
@@ -73,29 +85,59 @@ long cpu_cache_bytes(void) {
   return cache_bytes;
 }
 
-static const char *const isa_names[] = {"baseline",  NULL,     "avx2",
-                                        "avx2+vnni", "avx512", "avx512+vnni"};
+static const char *const level_names[] = {"baseline", "neon", "avx2", "avx512"},
+                         *const feature_names[] = {"vnni", "fp16", "dot", "i8mm"};
+static const unsigned possible_features[] = {0, HAS_FP16 | HAS_DOT | HAS_I8MM, HAS_VNNI, HAS_VNNI};
 
-const char *isa_name(Isa isa) { return isa_names[2 * isa.level + isa.has_vnni]; }
+const char *isa_name(Isa isa) {
+  const char *name = level_names[isa.level];
+  for (unsigned i = 0; i < COUNT_OF(feature_names); i++)
+    if (isa.features >> i & 1) name = format_string("%s+%s", name, feature_names[i]);
+  return name;
+}
+
+// The position among `names` of the word that `*text` starts with, which is passed; or `count`.
+static unsigned take_word(const char **text, const char *const *names, unsigned count) {
+  size_t length = strcspn(*text, "+");
+  unsigned at = 0;
+  while (at < count && (strlen(names[at]) != length || strncasecmp(*text, names[at], length) != 0))
+    at++;
+  *text += length;
+  return at;
+}
 
 Isa isa_named(const char *name) {
-  for (unsigned i = 0; i < COUNT_OF(isa_names); i++)
-    if (isa_names[i] && strcasecmp(name, isa_names[i]) == 0) return (Isa){(CpuLevel)(i / 2), i % 2};
+  const char *rest = name;
+  Isa isa = {take_word(&rest, level_names, COUNT_OF(level_names)), 0};
+  while (*rest++) isa.features |= 1 << take_word(&rest, feature_names, COUNT_OF(feature_names));
+  if (isa.level <= CPU_AVX512 && !(isa.features & ~possible_features[isa.level])) return isa;
   fail(ERROR_VALUE,
-       "UOPC_ISA must be baseline, avx2 or avx512, the last two with or without +vnni, not '%s'",
+       "UOPC_ISA must be baseline, avx2 or avx512, the last two with or without +vnni, or neon "
+       "with any of +fp16, +dot and +i8mm, not '%s'",
        name);
 }
 
+static bool are_kin(CpuLevel a, CpuLevel b) { return (a == CPU_NEON) == (b == CPU_NEON); }
+
+// Each level has its own encoding of VNNI.
+bool isa_runs(Isa own, Isa needed) {
+  if (needed.features) return needed.level == own.level && !(needed.features & ~own.features);
+  return needed.level == CPU_BASELINE ||
+         (are_kin(own.level, needed.level) && needed.level <= own.level);
+}
+
+// A cap that is for another architecture caps nothing.
 Isa cpu_isa(void) {
-  static Isa isa;
-  static bool is_known;
-  if (is_known) return isa;
+  static atomic_uint known; // 0, or else 1, the level and the features, a byte each
+  unsigned packed = atomic_load_explicit(&known, memory_order_relaxed);
+  if (packed) return (Isa){packed >> 8 & 0xff, packed >> 16};
   const char *wanted = getenv("UOPC_ISA");
-  Isa cap = wanted && *wanted ? isa_named(wanted) : (Isa){CPU_AVX512, true};
   run_once(&detected, detect);
-  isa.level = MIN(cap.level, best_level);
-  isa.has_vnni = cap.has_vnni && has_vnni[isa.level];
-  is_known = true;
+  Isa best = {best_level, features[best_level]}, isa = wanted && *wanted ? isa_named(wanted) : best;
+  if (isa.level != CPU_BASELINE && !are_kin(isa.level, best_level)) isa = best;
+  isa.level = MIN(isa.level, best_level);
+  isa.features &= features[isa.level];
+  atomic_store(&known, 1 | isa.level << 8 | isa.features << 16);
   return isa;
 }
 

@@ -103,12 +103,12 @@ METHOD(render) {
 
 // For any processor, so that code can be checked where it cannot run.
 METHOD(machine_code) {
-  PyObject *a[2];
-  unpack(call, "machine_code(uops, isa)", a);
+  PyObject *a[3];
+  unpack(call, "machine_code(uops, isa, [is_listed])", a);
   UOpList nodes = program_of(a[0]);
   Text listing = {0};
-  MachineCode code =
-      render_machine_code(nodes.items, nodes.count, isa_named(string_of(a[1])), &listing);
+  MachineCode code = render_machine_code(nodes.items, nodes.count, isa_named(string_of(a[1])),
+                                         truth_of(a[2], true) ? &listing : NULL);
   return Py_BuildValue("y#Ls", code.bytes, (Py_ssize_t)code.size, (long long)code.scratch_bytes,
                        text_string(&listing));
 }

@@ -3,11 +3,11 @@
 
 // By the value of UOPC_LEVEL, which files.c defines.
 static const Isa levels[] = {
-    {CPU_BASELINE, false}, {CPU_AVX2, false}, {CPU_AVX512, false}, {CPU_AVX512, true}};
+    {CPU_BASELINE, 0}, {CPU_AVX2, 0}, {CPU_AVX512, 0}, {CPU_AVX512, HAS_VNNI}};
 
 static const Program *program_for(const Writer *writer, const Job *job, Isa isa) {
   bool is_own = job->device->backend != &interp_backend && isa.level == cpu_level() &&
-                (isa.has_vnni == cpu_isa().has_vnni);
+                isa.features == cpu_isa().features;
   if (is_own) return job->program; // which may have been searched for
   Target *target = SCRATCH(Target, 1);
   *target = cpu_target(isa);

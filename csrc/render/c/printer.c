@@ -267,7 +267,7 @@ const char *render_c_for(Isa isa, const char *name, UOp *const *nodes, size_t co
   CPrinter printer = {.dialect = &c_dialect,
                       .signature = &signature,
                       .level = isa.level,
-                      .has_vnni = isa.has_vnni,
+                      .features = isa.features,
                       .depth = 1,
                       .mask_bytes = mask_bytes_for(nodes, count)};
   map_reserve(&printer.names, count);

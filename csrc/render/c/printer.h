@@ -61,7 +61,7 @@ typedef struct {
   Map names;
   const Signature *signature;
   CpuLevel level;
-  bool has_vnni;
+  unsigned features;
   int depth, mask_bytes;
   size_t next_variable;
   const char *type_names[DT_SCALAR_COUNT][LANE_SIZES]; // of the types used so far

@@ -1,5 +1,6 @@
 // Vector ops in the vector extensions that gcc and clang share. What those cannot say is done lane
 // by lane. The intrinsics headers are avoided, because reading them takes longer than compiling.
+#include "codegen/nest/dots.h"
 #include "ir/build.h"
 #include "render/c/printer.h"
 
@@ -50,7 +51,9 @@ static const char *converted(CPrinter *printer, const char *value, DType to) {
 
 // Whether instructions can be named for it: it fills one register or several.
 static bool fills_register(const CPrinter *printer, DType t) {
-  return printer->level >= CPU_AVX2 && c_vector_bytes(t) >= 16;
+  if (printer->level == CPU_NEON && dtype_bytes(t) == 2)
+    return c_vector_bytes(t) >= 8; // once widened
+  return printer->level != CPU_BASELINE && c_vector_bytes(t) >= 16;
 }
 
 // The part of a vector that is register `piece` of `pieces`, as an lvalue.
@@ -66,15 +69,15 @@ static const char *instruction(CPrinter *printer, DType to, DType from, const ch
                                const char *const operands[3]) {
   int bytes = MAX(c_vector_bytes(to), c_vector_bytes(from));
   int pieces = MAX(bytes / cpu_vector_bytes(printer->level), 1);
-  const char *result = c_define(printer, to, "{0}");
+  const char *result = c_define(printer, to, "{0}"), *kind = printer->level == CPU_NEON ? "w" : "v";
   for (int piece = 0; piece < pieces; piece++) {
     Text inputs = {0};
     for (int i = 0; i < 3 && operands[i]; i++)
       c_expand(&inputs, "$0\"$1\"($2)",
-               STRINGS(i ? ", " : "", i == 2 ? "0" : "v",
+               STRINGS(i ? ", " : "", i == 2 ? "0" : kind,
                        piece_of(printer, from, operands[i], piece, pieces)));
-    LINE(printer, "__asm__(\"$0\" : \"=v\"($1) : $2);", text,
-         piece_of(printer, to, result, piece, pieces), text_string(&inputs));
+    LINE(printer, "__asm__(\"$0\" : \"=$3\"($1) : $2);", text,
+         piece_of(printer, to, result, piece, pieces), text_string(&inputs), kind);
   }
   return result;
 }
@@ -88,7 +91,15 @@ static const char *const real_instructions[OP_COUNT] = {
     [OP_TRUNC] = "$1(11), %1, %0",
 };
 
+// $0 is the arrangement of the lanes.
+static const char *const neon_instructions[OP_COUNT] = {
+    [OP_SQRT] = "fsqrt %0.$0, %1.$0",   [OP_MULACC] = "fmla %0.$0, %1.$0, %2.$0",
+    [OP_ROUND] = "frintn %0.$0, %1.$0", [OP_FLOOR] = "frintm %0.$0, %1.$0",
+    [OP_TRUNC] = "frintz %0.$0, %1.$0",
+};
+
 static const char *for_precision(const CPrinter *printer, DType t, const char *text) {
+  if (printer->level == CPU_NEON) return FORMAT(text, dtype_bytes(t) == 8 ? "2d" : "4s");
   const char *letter = dtype_bytes(t) == 8 ? "d" : "s";
   return FORMAT(
       text, letter,
@@ -103,7 +114,9 @@ static const char *widened(CPrinter *printer, const UOp *node) {
   DType t = node->dtype, wide = computed_in(t);
   if (!is_short_float(t)) return c_name(printer, node);
   if (dtype_scalar(t) == DT_FLOAT16)
-    return INSTRUCTION(printer, wide, t, "vcvtph2ps %1, %0", c_name(printer, node));
+    return INSTRUCTION(printer, wide, t,
+                       printer->level == CPU_NEON ? "fcvtl %0.4s, %1.4h" : "vcvtph2ps %1, %0",
+                       c_name(printer, node));
   return c_define(printer, wide,
                   FORMAT("($0)($1 << 16)", c_type(printer, wide),
                          converted(printer, c_name(printer, node), dtype_like(t, DT_UINT32))));
@@ -112,7 +125,9 @@ static const char *widened(CPrinter *printer, const UOp *node) {
 static const char *narrowed(CPrinter *printer, DType t, const char *value) {
   if (!is_short_float(t)) return value;
   if (dtype_scalar(t) == DT_FLOAT16)
-    return INSTRUCTION(printer, t, computed_in(t), "vcvtps2ph $0, %1, %0", value);
+    return INSTRUCTION(printer, t, computed_in(t),
+                       printer->level == CPU_NEON ? "fcvtn %0.4h, %1.4s" : "vcvtps2ph $0, %1, %0",
+                       value);
   DType words = dtype_like(t, DT_UINT32);
   const char *bits = c_define(printer, words, FORMAT("($0)$1", c_type(printer, words), value));
   const char *is_nan =
@@ -157,12 +172,13 @@ static const char *cast(CPrinter *printer, DType to, const UOp *source) {
   return narrowed(printer, to, converted(printer, value, computed_in(to)));
 }
 
-// Choosing between the two floats that were compared is one instruction, NaNs and zeros included.
+// Choosing between the two floats that were compared is one instruction of x86, NaNs and zeros
+// included.
 static const char *extreme(CPrinter *printer, const UOp *node) {
   DType t = node->dtype;
   UOp *const *src = node->src;
   if (src[0]->op != OP_CMPLT || !dtype_is_float(t) || is_short_float(t) ||
-      !fills_register(printer, t))
+      printer->level == CPU_NEON || !fills_register(printer, t))
     return NULL;
   bool is_least = src[0]->src[0] == src[1] && src[0]->src[1] == src[2];
   if (!is_least && (src[0]->src[0] != src[2] || src[0]->src[1] != src[1])) return NULL;
@@ -213,19 +229,30 @@ static const char *widened_bytes(CPrinter *printer, const UOp *words, bool is_si
                          c_type(printer, halves), c_name(printer, words), are_odd ? "0" : "8"));
 }
 
+// NULL if there is none.
+static const char *dot_instruction(const CPrinter *printer, const UOp *node) {
+  if (printer->features & HAS_DOT && has_signed_bytes(node)) return "sdot %0.4s, %1.16b, %2.16b";
+  if (node->op != OP_USDOT) return NULL;
+  if (printer->features & HAS_I8MM) return "usdot %0.4s, %1.16b, %2.16b";
+  if (!(printer->features & HAS_VNNI)) return NULL;
+  return printer->level == CPU_AVX512 ? "vpdpbusd %2, %1, %0" : "%{vex%} vpdpbusd %2, %1, %0";
+}
+
 static const char *dot(CPrinter *printer, const UOp *node) {
   DType t = node->dtype;
   UOp *const *src = node->src;
-  if (node->op == OP_USDOT && printer->has_vnni)
-    return INSTRUCTION(printer, t, t,
-                       printer->level == CPU_AVX512 ? "vpdpbusd %2, %1, %0"
-                                                    : "%{vex%} vpdpbusd %2, %1, %0",
-                       c_name(printer, src[0]), c_name(printer, src[1]), c_name(printer, src[2]));
+  const char *whole = dot_instruction(printer, node);
+  if (whole)
+    return INSTRUCTION(printer, t, t, whole, c_name(printer, src[0]), c_name(printer, src[1]),
+                       c_name(printer, src[2]));
+  const char *by_pairs = printer->level == CPU_NEON
+                             ? "mul %0.8h, %1.8h, %2.8h\\n saddlp %0.4s, %0.8h"
+                             : "vpmaddwd %2, %1, %0";
   const char *sums[2];
   for (int are_odd = 0; are_odd < 2; are_odd++) {
     const char *a = widened_bytes(printer, src[0], node->op == OP_SDOT, are_odd),
                *b = widened_bytes(printer, src[1], true, are_odd);
-    sums[are_odd] = INSTRUCTION(printer, t, t, "vpmaddwd %2, %1, %0", a, b);
+    sums[are_odd] = INSTRUCTION(printer, t, t, by_pairs, a, b);
   }
   return c_define(printer, t,
                   FORMAT("($0)(($1)$2 + ($1)($3 + $4))", c_type(printer, t),
@@ -245,7 +272,8 @@ static const char *whole_vector_op(CPrinter *printer, const UOp *node) {
   if (!can_convert(printer, from) || !can_convert(printer, node->dtype)) return NULL;
   if (node->op == OP_CAST) return cast(printer, node->dtype, node->src[0]);
   if (dtype_is_float(t) && real_instructions[node->op] && fills_register(printer, t)) {
-    const char *operands[3] = {0}, *text = for_precision(printer, t, real_instructions[node->op]);
+    const char *const *texts = printer->level == CPU_NEON ? neon_instructions : real_instructions;
+    const char *operands[3] = {0}, *text = for_precision(printer, t, texts[node->op]);
     for (uint32_t i = 0; i < node->source_count; i++) operands[i] = widened(printer, node->src[i]);
     return narrowed(printer, from, instruction(printer, t, t, text, operands));
   }

@@ -18,7 +18,7 @@ static Reg plus(Selector *s, DType t, Reg total, Reg term) {
 }
 
 static Reg with_vnni(Selector *s, DType t, Reg a, Reg b, Reg total) {
-  return OP(s, s->has_avx512 ? X_PDPBUSD : X_PDPBUSD_VEX, .width = width_of(t),
+  return OP(s, has_avx512(s) ? X_PDPBUSD : X_PDPBUSD_VEX, .width = width_of(t),
             .in = {total, a, b});
 }
 
@@ -31,9 +31,9 @@ static Reg widened_bytes(Selector *s, DType halves, Reg words, bool are_odd) {
 // A chain of small products is added in 16 bits for as long as those hold it.
 static Reg through_pairs(Selector *s, const UOp *node, DType t, int first, Reg pairs, Reg total) {
   int most = 2 * largest_byte(node->src[0]) * -INT8_MIN, part = first / dtype_lanes(t);
-  const Pending *earlier = map_get(&s->pending_dots, node->src[2]);
-  Pending *own = map_get(&s->pending_dots, node);
-  if (!own) map_set(&s->pending_dots, node, own = SCRATCH(Pending, dtype_lanes(node->dtype)));
+  const Pending *earlier = map_get(&s->notes, node->src[2]);
+  Pending *own = map_get(&s->notes, node);
+  if (!own) map_set(&s->notes, node, own = SCRATCH(Pending, dtype_lanes(node->dtype)));
   own[part] = (Pending){total, pairs, most};
   if (earlier && earlier[part].most + most <= -INT16_MIN && is_transparent(s, node->src[2]))
     own[part] = (Pending){earlier[part].before, binary(s, X_PADDW, t, earlier[part].pairs, pairs),
@@ -42,13 +42,14 @@ static Reg through_pairs(Selector *s, const UOp *node, DType t, int first, Reg p
               binary(s, X_PMADDWD, t, own[part].pairs, splat(s, halves_of(t, true), 1)));
 }
 
-Reg select_dot(Selector *s, const UOp *node, DType t, Value *const *x, int first) {
+Reg x86_dot_piece(Selector *s, const UOp *node, DType t, Value *const *x, int first) {
   int lanes = dtype_lanes(t);
   Reg a = piece_of(s, x[0], first, lanes), b = piece_of(s, x[1], first, lanes),
       total = piece_of(s, x[2], first, lanes);
   bool is_small = largest_byte(node->src[0]) <= INT8_MAX;
-  if (s->has_vnni && (node->op == OP_USDOT || is_small)) return with_vnni(s, t, a, b, total);
-  if (s->has_vnni) {
+  if (has_feature(s, HAS_VNNI) && (node->op == OP_USDOT || is_small))
+    return with_vnni(s, t, a, b, total);
+  if (has_feature(s, HAS_VNNI)) {
     Reg tops = splat(s, t, 0x80808080);
     return binary(s, X_PSUBD, t, with_vnni(s, t, bitwise(s, BIT_XOR, t, a, tops), b, total),
                   with_vnni(s, t, tops, b, splat(s, t, 0)));

@@ -158,24 +158,6 @@ static void put_division(Emitter *e, const Placed *placed) {
   put_copy(e, BANK_GENERAL, 8, placed->out, placed->opcode == X_QUOTIENT ? RAX : RDX);
 }
 
-// Of doubles, through the red zone. FPREM is repeated until it no longer says that it is partial.
-static void put_fmod(Emitter *e, const Placed *placed) {
-  enum { IS_PARTIAL = 0x400 };
-  Memory temporary = at_offset(RSP, -8);
-  for (int i = 2; i-- > 0;) {
-    put_access(e, X_MOVQ_OUT, placed->in[i], temporary);
-    put_access(e, X_FLD, 0, temporary);
-  }
-  size_t top = e->code.length;
-  put_plain(e, X_FPREM, 0, 0);
-  put_plain(e, X_FNSTSW, 0, 0);
-  put_immediate(e, X_TESTI, RAX, IS_PARTIAL);
-  jump_back(e, IF_UNEQUAL, top);
-  put_access(e, X_FSTP, 0, temporary);
-  put_plain(e, X_FPOP, 0, 0);
-  put_access(e, X_MOVQ, placed->out, temporary);
-}
-
 // An operand that is in memory has no register.
 static void swap(uint8_t *first, uint8_t *second) {
   uint8_t held = *first;
@@ -275,7 +257,6 @@ static void put_placed(Emitter *e, const Placed *placed) {
   case DO_CLOSE: close_block(e, placed->instruction); break;
   case X_QUOTIENT:
   case X_REMAINDER: put_division(e, placed); break;
-  case X_FMOD: put_fmod(e, placed); break;
   default: put_instruction(e, placed);
   }
 }

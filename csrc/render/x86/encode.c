@@ -163,8 +163,6 @@ int x86_encode(const X86 *instruction, uint8_t *out) {
                                                : form_size(form, instruction->width));
   else if (fields.has_modrm)
     *at++ = 0xc0 | (fields.reg & 7) << 3 | (fields.rm & 7);
-  else if (form->extension)
-    *at++ = form->extension;
   return (int)(put_number(at, fields.immediate, fields.immediate_bytes) - out);
 }
 

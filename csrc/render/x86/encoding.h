@@ -13,7 +13,6 @@ typedef enum {
   // These stand for sequences, which emit.c writes out.
   X_QUOTIENT = FORM_END, // with the form of the division as its immediate
   X_REMAINDER,
-  X_FMOD,
 } Opcode;
 
 enum {
@@ -53,7 +52,7 @@ typedef struct {
   const char *mnemonic;
   char operands[5];
   uint8_t prefix, map, opcode;
-  uint8_t extension; // in the reg field; without operands, a whole byte after the opcode
+  uint8_t extension; // in the reg field
   int8_t size;       // of the r/m operand
   uint32_t flags;
 } Form;

@@ -1,4 +1,4 @@
-// Turns a row of the table into an instruction that the allocator understands, and makes constants.
+// Turns a row of the table into an instruction that the allocator understands.
 #include "render/x86/select.h"
 
 static int memory_position(const Form *form) {
@@ -33,7 +33,7 @@ Instruction instruction_for(const Selector *s, const Request *request, bool has_
   instruction.foldable = flags & FUSES      ? 7
                          : flags & COMMUTES ? 3
                                             : 1 << (position - (has_result && !(flags & TIED)));
-  if (s->has_avx512 && flags & BCST) instruction.element_bytes = form_element_bytes(form);
+  if (has_avx512(s) && flags & BCST) instruction.element_bytes = form_element_bytes(form);
   return instruction;
 }
 
@@ -55,30 +55,4 @@ Reg add_result(Selector *s, const Request *request) {
 void add_store(Selector *s, const Request *request) {
   Instruction instruction = instruction_for(s, request, false);
   machine_add(&s->machine, &instruction, BANK_FLAGS, 0);
-}
-
-Reg number(Selector *s, int64_t value) {
-  return machine_constant(&s->machine, BANK_GENERAL, &value, sizeof value);
-}
-
-bool is_number(const Selector *s, Reg reg, int64_t *value) {
-  const uint8_t *data = machine_register(&s->machine, reg)->data;
-  if (data) memcpy(value, data, sizeof *value);
-  return data;
-}
-
-Reg splat(Selector *s, DType t, uint64_t bits) {
-  uint64_t words[8], lane = low_bits(dtype_bits(t));
-  for (size_t i = 0; i < COUNT_OF(words); i++) words[i] = (bits & lane) * (UINT64_MAX / lane);
-  return machine_constant(&s->machine, BANK_VECTOR, words, width_of(t));
-}
-
-Reg splat_real(Selector *s, DType t, double value) {
-  return splat(s, t, scalar_to_bits(t, (Scalar){.f = value}));
-}
-
-bool is_filled_with(const Selector *s, Reg reg, uint8_t byte) {
-  const Register *found = machine_register(&s->machine, reg);
-  return found->data && found->data[0] == byte &&
-         !memcmp(found->data, found->data + 1, found->bytes - 1);
 }

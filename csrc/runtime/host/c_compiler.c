@@ -19,6 +19,10 @@ static const char *flags(void) {
   const char *avx2 = " -mavx2 -mfma -mf16c -mbmi -mbmi2 -mlzcnt -mpopcnt",
              *avx512 =
                  " -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512cd -mprefer-vector-width=512";
+  unsigned features = cpu_isa().features;
+  if (features & (HAS_DOT | HAS_I8MM))
+    return format_string("%s -march=armv8.2-a%s%s", common_flags,
+                         features & HAS_DOT ? "+dotprod" : "", features & HAS_I8MM ? "+i8mm" : "");
   return format_string("%s%s%s", common_flags, cpu_level() >= CPU_AVX2 ? avx2 : "",
                        cpu_level() >= CPU_AVX512 ? avx512 : "");
 }

@@ -14,7 +14,7 @@ typedef struct {
 // An image is this and then the code.
 typedef struct {
   uint64_t checksum; // of all that follows, and of the version that wrote it
-  int32_t level, has_vnni;
+  Isa isa;
   int64_t scratch_bytes;
 } Header;
 
@@ -39,12 +39,8 @@ static MachineCode code_in_image(const Program *program) {
   if (bytes > sizeof header) memcpy(&header, image, sizeof header);
   if (bytes <= sizeof header || header.checksum != checksum_of(image, bytes))
     fail(ERROR_COMPILE, "the binary for %s was not made for CPU by this version", program->name);
-  if (header.level > (int)cpu_level())
-    fail(ERROR_COMPILE, "the binary for %s needs AVX-512", program->name);
-  // Each level has its own encoding of VNNI.
-  if (header.has_vnni && (!cpu_isa().has_vnni || header.level != (int)cpu_level()))
-    fail(ERROR_COMPILE, "the binary for %s needs %s", program->name,
-         isa_name((Isa){header.level == CPU_AVX2 ? CPU_AVX2 : CPU_AVX512, true}));
+  if (!isa_runs(cpu_isa(), header.isa))
+    fail(ERROR_COMPILE, "the binary for %s needs %s", program->name, isa_name(header.isa));
   return (MachineCode){(const uint8_t *)image + sizeof header, bytes - sizeof header,
                        header.scratch_bytes};
 }
@@ -60,7 +56,7 @@ static void compile(void *data) {
   binary->image_bytes = sizeof(Header) + code.size;
   binary->image = heap_alloc(binary->image_bytes);
   Header *header = (Header *)binary->image;
-  *header = (Header){0, cpu_level(), cpu_isa().has_vnni, code.scratch_bytes};
+  *header = (Header){0, cpu_isa(), code.scratch_bytes};
   memcpy(header + 1, code.bytes, code.size);
   header->checksum = checksum_of(binary->image, binary->image_bytes);
   program->scratch_bytes = code.scratch_bytes;
@@ -119,13 +115,15 @@ static void launch_native(const Program *program, const Launch *launch) {
   if (error) fail(error, "%s", error_message());
 }
 
+static const char *architecture(void) { return cpu_level() == CPU_NEON ? "AArch64" : "x86-64"; }
+
 static const char *render_assembly(const Renderer *self, const char *name, UOp *const *nodes,
                                    size_t count) {
   (void)self;
   Text out = {0};
   text_put(&out, "# ");
   text_identifier(&out, name);
-  text_printf(&out, ": x86-64, %s\n", isa_name(cpu_isa()));
+  text_printf(&out, ": %s, %s\n", architecture(), isa_name(cpu_isa()));
   render_machine_code(nodes, count, cpu_isa(), &out);
   return text_string(&out);
 }
@@ -140,7 +138,8 @@ static const Renderer *native_renderer(void) {
 
 static const char *describe(const Backend *self) {
   (void)self;
-  return format_string("x86-64 machine code, %s, %d threads", isa_name(cpu_isa()), cpu_threads());
+  return format_string("%s machine code, %s, %d threads", architecture(), isa_name(cpu_isa()),
+                       cpu_threads());
 }
 
 const Backend native_backend = {describe,      NULL, native_renderer, &host_allocator, build,

@@ -43,12 +43,14 @@ static int64_t vectorize(Survey *survey, size_t axis) {
 }
 
 // A function such as exp is a long chain of dependent steps. Two registers make two chains.
-static void widen_for_long_chains(Survey *survey, size_t column) {
+// Narrow registers go in pairs anyway, or counting the trips would be much of the work.
+static void widen_long_rows(Survey *survey, size_t column) {
   const Order *nodes = &survey->kernel->nodes;
   bool has_chain = false;
   for (size_t at = 0; at < nodes->count; at++)
     has_chain |= op_is_transcendental(nodes->items[at]->op) || nodes->items[at]->op == OP_THREEFRY;
-  if (has_chain && !survey->reduced && survey->lengths[column] >= LONG_ROW)
+  bool is_narrow = survey->kernel->target->vector_bytes < survey->processor->least_trip_bytes;
+  if ((has_chain || is_narrow) && !survey->reduced && survey->lengths[column] >= LONG_ROW)
     survey->lanes = MIN(2 * survey->lanes, MAX_VECTOR_LANES);
 }
 
@@ -238,7 +240,7 @@ void schedule_for_cpu(Kernel *kernel) {
     vectorize_reductions(&survey, chains);
   } else if (!along_column) {
     widen_past_gates(&survey);
-    widen_for_long_chains(&survey, column);
+    widen_long_rows(&survey, column);
     vectorize(&survey, column);
     vectorize_reductions(&survey, chains);
     if (transpose_in_tiles(&survey, column, &sharing)) return;

@@ -1,8 +1,7 @@
 // Walks the linear program once, in order: parameters, constants, loops and branches.
-#include "render/x86/select.h"
-
 #include "codegen/lower/linearize.h"
 #include "ir/build.h"
+#include "render/machine/select/select.h"
 
 enum { MAX_UNROLLED_TRIPS = 8, MAX_UNROLLED_NODES = 96, MAX_GATE_TERMS = 64 };
 // The shortest loops gain the most, as the tests of a window's edges then leave the loops around.
@@ -45,9 +44,10 @@ static Value *parameter_of(Selector *s, const UOp *node) {
     Reg group = argument(s, s->group, axis.dimension, DT_UINT32)->general;
     return general_value(t, dtype_bytes(t) < 4 ? wrapped(s, t, group) : group);
   }
-  int64_t slot = map_get_index(&s->signature->slots, node);
+  int64_t slot = map_get_index(&s->signature.slots, node);
   if (node->op == OP_DEFINE_LOCAL)
-    return general_value(t, slot ? general_op(s, X_ADD, s->scratch, number(s, slot)) : s->scratch);
+    return general_value(t, slot ? general_op(s, GENERAL_ADD, s->scratch, number(s, slot))
+                                 : s->scratch);
   if (dtype_is_float(t)) return converted(s, argument(s, s->variables, slot, DT_FLOAT64), t);
   Reg array = node->op == OP_DEFINE_GLOBAL ? s->buffers : s->variables;
   return general_value(t, argument(s, array, slot, DT_UINT64)->general);
@@ -74,7 +74,7 @@ static Value *open_range(Selector *s, const UOp *range) {
   // The copy keeps its users in the block, outside which the counter's bounds may not hold.
   if (!repeats(range)) return general_value(range->dtype, machine_copy(&s->machine, loop.start));
   loop.block = machine_block(&s->machine);
-  loop.strides[0] = (Stride){machine_counter(&s->machine, loop.block, loop.start), 1};
+  loop.strides[0] = (Stride){machine_counter(&s->machine, loop.block, loop.start), 1, 0};
   LIST_PUSH(s->loops, loop);
   return general_value(range->dtype, loop.strides[0].reg);
 }
@@ -89,12 +89,14 @@ static void close_loop(Selector *s, bool is_gated) {
   for (int i = 0; i < loop.stride_count; i++) {
     Stride stride = loop.strides[i];
     if (can_scale && stride.step > 0) tested = stride;
-    Instruction step = instruction_for(
-        s, &(Request){.opcode = X_ADDI, .in = {stride.reg}, .immediate = stride.step}, true);
+    Instruction step = step_of(s, stride.reg, stride.step);
     machine_step(&s->machine, &step);
   }
-  Test test =
-      test_less(s, tested.reg, multiplied(s, loop.end, tested.step), range->dtype == DT_UINT64);
+  Reg end = multiplied(s, loop.end, tested.step);
+  // A pointer whose accesses are all gated off may wrap around.
+  Test test = tested.origin ? comparison(s, IS_UNEQUAL, tested.reg,
+                                         general_op(s, GENERAL_ADD, tested.origin, end))
+                            : test_less(s, tested.reg, end, range->dtype == DT_UINT64);
   machine_close(&s->machine, &test.instruction, test.condition);
 }
 
@@ -222,11 +224,14 @@ static void unroll_loop(Selector *s, UOp *const *nodes, Value *values, size_t en
 }
 
 void select_program(Selector *s, UOp *const *nodes, size_t count) {
+  s->signature = signature_of(nodes, count);
+  machine_init(&s->machine, count + count / 2);
   Value *values = survey(s, nodes, count);
-  s->buffers = arriving_in(s, RDI);
-  s->variables = arriving_in(s, RSI);
-  s->scratch = arriving_in(s, RDX);
-  s->group = arriving_in(s, RCX);
+  if (s->has_products_by_lane) find_neighbours(s, nodes, count);
+  s->buffers = arriving_in(s, s->set->parameters[0]);
+  s->variables = arriving_in(s, s->set->parameters[1]);
+  s->scratch = arriving_in(s, s->set->parameters[2]);
+  s->group = arriving_in(s, s->set->parameters[3]);
   for (size_t at = 0; at < count; at++) {
     size_t end = end_of_short_loop(nodes + at);
     if (end)

@@ -1,7 +1,7 @@
 // A cast to 8 or 16 bits often ends arithmetic that was widened only so as not to wrap. That is
 // done here in narrow lanes instead, by the instructions that saturate, average or keep a high
 // half. The wide instructions are then unused, and are dropped.
-#include "render/x86/select.h"
+#include "render/machine/select/select.h"
 
 enum { MAX_STEPS = 24 };
 static const Wide NO_LIMIT = (Wide)1 << 100;
@@ -100,26 +100,20 @@ static Reg saturated(Selector *s, const Sum *sum, DType t, int first) {
   if (sum->signs[lead] < 0 || !fits(sum->terms[lead], t) ||
       (sum->count > 1 ? size || !fits(sum->terms[!lead], t) : !size || size > dtype_max(t)))
     return 0;
-  Opcode opcode =
-      dtype_is_signed(t) ? (subtracts ? X_PSUBSB : X_PADDSB) : (subtracts ? X_PSUBUSB : X_PADDUSB);
   Reg a = operand(s, sum->terms[lead], t, first);
-  return binary(s, opcode + size_class(t), t, a,
-                sum->count > 1 ? operand(s, sum->terms[!lead], t, first)
-                               : splat(s, t, (uint64_t)size));
+  return narrow_op(s, subtracts ? SATURATED_DIFFERENCE : SATURATED_SUM, t, a,
+                   sum->count > 1 ? operand(s, sum->terms[!lead], t, first)
+                                  : splat(s, t, (uint64_t)size));
 }
 
-// Of signed lanes. A pack alternates between its operands every eight bytes.
-static Reg packed(Selector *s, const Value *v, DType t, int first) {
-  static const int in_order[2][8] = {{0, 2, 1, 3}, {0, 2, 4, 6, 1, 3, 5, 7}};
+// Of signed lanes.
+static Reg packed_piece(Selector *s, const Value *v, DType t, int first) {
   if (dtype_bytes(t) == v->lane_bytes) return piece_of(s, v, first, dtype_lanes(t));
   int lanes = piece_bytes(t) < 16 ? dtype_lanes(t) : dtype_lanes(t) / 2;
   DType half = with_bytes(dtype_vector(t, lanes), 2 * dtype_bytes(t));
   bool has_high = lanes < dtype_lanes(t) && first + lanes < dtype_lanes(v->type);
-  Reg low = packed(s, v, half, first), high = has_high ? packed(s, v, half, first + lanes) : low;
-  Reg reg = binary(s, (dtype_is_signed(t) ? X_PACKSSWB : X_PACKUSWB) + size_class(t), t, low, high);
-  if (width_of(t) == 16) return reg;
-  return permuted_piece(s, reg, width_of(t), dtype_vector(DT_INT64, width_of(t) / 8),
-                        in_order[width_of(t) == 64]);
+  Reg low = packed_piece(s, v, half, first);
+  return packed(s, t, low, has_high ? packed_piece(s, v, half, first + lanes) : 0);
 }
 
 static bool can_pack(const Sum *sum, DType t) {
@@ -137,7 +131,7 @@ static Reg saturating(Selector *s, const UOp *node, DType t, int first) {
     if (reg) return reg;
     if (can_pack(&sum, t)) packable = sum;
   }
-  return packable.count ? packed(s, value_of(s, packable.terms[0]), t, first) : 0;
+  return packable.count ? packed_piece(s, value_of(s, packable.terms[0]), t, first) : 0;
 }
 
 // Of `node >> 1`.
@@ -150,7 +144,7 @@ static Reg average(Selector *s, const UOp *node, DType t, int first) {
         !fits(sum.terms[1], t))
       continue;
     Reg a = operand(s, sum.terms[0], t, first);
-    return binary(s, X_PAVGB + size_class(t), t, a, operand(s, sum.terms[1], t, first));
+    return narrow_op(s, ROUNDED_MEAN, t, a, operand(s, sum.terms[1], t, first));
   }
   return 0;
 }
@@ -173,7 +167,7 @@ static Reg high_half(Selector *s, const UOp *product, int count, DType t, int fi
     if (!fits(a, words) || !dtype_holds(words, uop_min(b) * scale, uop_max(b) * scale)) continue;
     Reg factor =
         scale > 1 ? splat(s, words, (uint64_t)(uop_min(b) * scale)) : operand(s, b, words, first);
-    Reg high = binary(s, X_PMULHUW + is_signed, words, operand(s, a, words, first), factor);
+    Reg high = narrow_op(s, HIGH_HALF, words, operand(s, a, words, first), factor);
     return resized(s, shifted(s, OP_SHR, words, high, MAX(count - 16, 0)), words, t);
   }
   return 0;

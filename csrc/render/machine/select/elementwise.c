@@ -1,6 +1,5 @@
 // Decides where an elementwise op runs, and in pieces of how many lanes.
-#include "render/renderer.h"
-#include "render/x86/select.h"
+#include "render/machine/select/select.h"
 
 static bool runs_in_general_registers(const UOp *node, Value *const *x) {
   if (dtype_lanes(node->dtype) > 1 || !dtype_is_exact(node->dtype) || op_is_dot(node->op))
@@ -62,18 +61,28 @@ static Value *on_masks(Selector *s, const UOp *node, Value *const *x) {
 }
 
 // The bytes that a lane takes at its widest on the way.
-static int working_bytes(const UOp *node, DType t, Value *const *x) {
+static int working_bytes(Selector *s, const UOp *node, DType t, Value *const *x) {
   switch (node->op) {
   case OP_WHERE:
-  case OP_BITCAST:
-  case OP_MAX:
-  case OP_NEG: return dtype_bytes(t);
+  case OP_BITCAST: return dtype_bytes(t);
   case OP_IDIV:
   case OP_MOD: return dtype_bytes(quotient_type(t));
   case OP_SHL:
   case OP_SHR: return MAX(dtype_bytes(t), bounds_of(x[1]).low == bounds_of(x[1]).high ? 1 : 4);
-  default: return dtype_bytes(computed_type(t));
+  default: return dtype_bytes(computed_for(s, node->op, t));
   }
+}
+
+// Of a WHERE that chooses between the two floats that it compared; otherwise 0.
+static Reg select_extreme(Selector *s, const UOp *node, DType t, int first) {
+  UOp *const *src = node->src;
+  if (src[0]->op != OP_CMPLT || !dtype_is_float(t) || dtype_bytes(t) < 4 ||
+      !is_transparent(s, src[0]))
+    return 0;
+  bool is_least = src[0]->src[0] == src[1] && src[0]->src[1] == src[2];
+  if (!is_least && (src[0]->src[0] != src[2] || src[0]->src[1] != src[1])) return 0;
+  return extreme_piece(s, is_least, t, (Value *[]){value_of(s, src[1]), value_of(s, src[2])},
+                       first);
 }
 
 static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int first) {
@@ -85,7 +94,7 @@ static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int
     Reg mask = mask_of(s, x[0], first, t), if_on = piece_of(s, x[1], first, lanes);
     return blend(s, t, mask, if_on, piece_of(s, x[2], first, lanes));
   }
-  if (op_is_dot(node->op)) return select_dot(s, node, t, x, first);
+  if (op_is_dot(node->op)) return dot_piece(s, node, t, x, first);
   if (dtype_is_int(t)) return select_integer(s, node->op, t, x, first);
   return select_real(s, node->op, t, x, first);
 }
@@ -106,7 +115,7 @@ Value *select_elementwise(Selector *s, const UOp *node) {
   if (less) return at_most(s, less);
   if (dtype_is_bool(t)) return on_masks(s, node, x);
   if (divides && (dtype_is_float(t) || !divides_as_floats(x))) return select_division(s, node, x);
-  int bytes = working_bytes(node, t, x);
+  int bytes = working_bytes(s, node, t, x);
   Value *result = parted_value(node->dtype, bytes, s->register_bytes);
   if (op_is_comparison(node->op)) result->lane_bytes = bytes;
   for (int part = 0; part < part_count(result); part++)

@@ -2,7 +2,7 @@
 // innermost loop becomes the index, and the rest joins the pointer outside that loop.
 // Sums are modulo 2^64, as addresses are.
 #include "ir/build.h"
-#include "render/x86/select.h"
+#include "render/machine/select/select.h"
 
 enum { MAX_SPLITS = 24, MAX_DISPLACEMENT = 1 << 30 };
 
@@ -88,27 +88,53 @@ static bool is_scale(uint64_t factor) { return factor <= 8 && is_power_of_two(fa
 
 // `base` may be 0.
 static Reg plus_scaled(Selector *s, Reg base, Reg reg, uint64_t factor) {
-  if (base && is_scale(factor))
-    return OP(s, X_LEA, .address = &(Address){base, reg, (int)factor, 0});
+  if (base && is_scale(factor)) return plus_multiple(s, base, reg, (int)factor);
   Reg product = multiplied(s, reg, (int64_t)factor);
-  return base ? general_op(s, X_ADD, product, base) : product;
+  return base ? general_op(s, GENERAL_ADD, product, base) : product;
+}
+
+static Stride *added_stride(Selector *s, Loop *loop, int32_t step, Reg origin) {
+  Reg start = multiplied(s, loop->start, step);
+  if (origin) start = general_op(s, GENERAL_ADD, origin, start);
+  Stride *stride = &loop->strides[loop->stride_count++];
+  *stride = (Stride){machine_counter(&s->machine, loop->block, start), step, origin};
+  return stride;
 }
 
 // Finds or starts a multiple of the counter that the address can scale to `bytes` an iteration.
 static bool index_by_stride(Selector *s, Loop *loop, int64_t bytes, int element, Address *address) {
   if (!bytes || bytes != (int32_t)bytes) return false;
-  int at = loop->stride_count;
-  while (at-- > 0 && (bytes % loop->strides[at].step || !is_scale(bytes / loop->strides[at].step)))
-    continue;
-  if (at < 0) {
-    if (loop->stride_count == MAX_STRIDES) return false;
-    int32_t step = (int32_t)bytes / element;
-    Reg reg = machine_counter(&s->machine, loop->block, multiplied(s, loop->start, step));
-    loop->strides[at = loop->stride_count++] = (Stride){reg, step};
+  const Stride *found = NULL;
+  int indices = 0;
+  for (const Stride *each = loop->strides; each < loop->strides + loop->stride_count; each++) {
+    indices += !each->origin;
+    if (!each->origin && bytes % each->step == 0 && is_scale(bytes / each->step)) found = each;
   }
-  address->index = loop->strides[at].reg;
-  address->scale = (int)(bytes / loop->strides[at].step);
+  if (!found && (indices == MAX_INDEX_STRIDES || loop->stride_count == MAX_STRIDES)) return false;
+  if (!found) found = added_stride(s, loop, (int32_t)bytes / element, 0);
+  address->index = found->reg;
+  address->scale = (int)(bytes / found->step);
   return true;
+}
+
+// Returns 0 if the index is no stride, or there are too many.
+static Reg advancing_pointer(Selector *s, Loop *loop, Address address) {
+  const Register *base = machine_register(&s->machine, address.base);
+  if (base->block >= loop->block || base->kind == REG_VARIABLE) return 0;
+  int64_t step = 0;
+  for (const Stride *each = loop->strides; each < loop->strides + loop->stride_count; each++) {
+    if (each->reg == address.index) step = (int64_t)each->step * address.scale;
+    if (each->origin == address.base && each->step == step) return each->reg;
+  }
+  if (!step || step != (int32_t)step || loop->stride_count == MAX_STRIDES) return 0;
+  return added_stride(s, loop, (int32_t)step, address.base)->reg;
+}
+
+Address without_index(Selector *s, Address address) {
+  if (!address.index) return address;
+  Reg pointer = s->loops.count ? advancing_pointer(s, &LIST_LAST(s->loops), address) : 0;
+  if (!pointer) pointer = plus_multiple(s, address.base, address.index, address.scale);
+  return (Address){pointer, 0, 1, address.displacement};
 }
 
 static Address address_of(Selector *s, Reg pointer, const Sum *sum, int element) {
@@ -127,7 +153,7 @@ static Address address_of(Selector *s, Reg pointer, const Sum *sum, int element)
 Address displaced(Selector *s, Address address, int64_t bytes) {
   int64_t total = (int64_t)((uint64_t)bytes + (uint64_t)address.displacement);
   if (total > MAX_DISPLACEMENT || total < -MAX_DISPLACEMENT) {
-    address.base = general_op(s, X_ADD, address.base, number(s, total));
+    address.base = general_op(s, GENERAL_ADD, address.base, number(s, total));
     total = 0;
   }
   address.displacement = (int32_t)total;

@@ -1,5 +1,7 @@
 // Moves values between their forms: general registers, pieces of any size, and single lanes.
-#include "render/x86/select.h"
+#include <math.h>
+
+#include "render/machine/select/select.h"
 
 static Value *new_value(DType t) {
   Value *v = scratch(sizeof *v);
@@ -34,6 +36,14 @@ Value *parted_value(DType t, int widest, int most_bytes) {
   return v;
 }
 
+bool is_known(const Value *v, double *value) {
+  const uint64_t *bits = v->repeated                 ? v->repeated->bits
+                         : dtype_lanes(v->type) == 1 ? v->bits
+                                                     : NULL;
+  if (bits) *value = scalar_from_bits(v->type, *bits).f;
+  return bits && !isnan(*value);
+}
+
 Interval bounds_of(const Value *v) {
   return v->node ? uop_interval(v->node) : (Interval){dtype_min(v->type), dtype_max(v->type)};
 }
@@ -41,23 +51,7 @@ Interval bounds_of(const Value *v) {
 Reg general_of(Selector *s, const Value *v) {
   if (v->general) return v->general;
   if (v->bits) return number(s, scalar_wrap(v->type, *v->bits).i);
-  Opcode move = dtype_is_bool(v->type) && s->has_avx512 ? X_KMOV_OUT
-                : dtype_bytes(v->type) == 8             ? X_MOVQ_OUT
-                                                        : X_MOVD_OUT;
-  Reg reg = OP(s, move, .in = {v->parts[0]});
-  return v->type == DT_UINT32 ? reg : wrapped(s, v->type, reg);
-}
-
-Reg joined(Selector *s, Reg low, Reg high, int bytes_each) {
-  return OP(s, X_JOIN1 + __builtin_ctz(bytes_each), .width = 2 * bytes_each, .in = {low, high},
-            .immediate = bytes_each >= 16);
-}
-
-static Reg from_offset(Selector *s, Reg reg, int whole_bytes, int offset, int bytes) {
-  if (bytes == 32 && offset) return OP(s, X_EXTRACT32, .width = 64, .in = {reg}, .immediate = 1);
-  if (offset >= 16)
-    reg = OP(s, X_EXTRACT16, .width = whole_bytes, .in = {reg}, .immediate = offset / 16);
-  return offset % 16 ? OP(s, X_PSRLDQ, .in = {reg}, .immediate = offset % 16) : reg;
+  return moved_out(s, v->type, v->parts[0]);
 }
 
 static Reg constant_piece(Selector *s, const Value *v, int first, DType t) {
@@ -75,43 +69,15 @@ Reg piece_of(Selector *s, const Value *v, int first, int lanes) {
   if (v->repeated) {
     Reg scalar = piece_of(s, v->repeated, 0, 1);
     bool is_filled = lanes == 1 || v->repeated->filled_bytes >= piece_bytes(t);
-    return is_filled ? scalar : unary(s, X_REPEATB + size_class(t), t, scalar);
+    return is_filled ? scalar : repeated_piece(s, t, scalar);
   }
-  if (!v->part_lanes) return OP(s, bytes == 8 ? X_MOVQ : X_MOVD, .in = {v->general});
+  if (!v->part_lanes) return moved_in(s, dtype_scalar(t), v->general);
   if (lanes <= v->part_lanes)
     return from_offset(s, v->parts[first / v->part_lanes], v->part_lanes * bytes,
                        first % v->part_lanes * bytes, lanes * bytes);
   Reg low = piece_of(s, v, first, half);
   if (first + half >= dtype_lanes(v->type)) return low;
   return joined(s, low, piece_of(s, v, first + half, half), half * bytes);
-}
-
-// AVX2 can shuffle bytes only within each half of a register.
-static Reg truncated_by_shuffling(Selector *s, Reg reg, DType from, DType to) {
-  int wide = dtype_bytes(from), narrow = dtype_bytes(to);
-  if (piece_bytes(to) == 16 && narrow == 4) {
-    static const int32_t even[8] = {0, 2, 4, 6};
-    return binary(s, X_PERMD, from, machine_constant(&s->machine, BANK_VECTOR, even, 32), reg);
-  }
-  uint8_t order[32];
-  for (int i = 0; i < 32; i++) order[i] = (i / narrow * wide + i % narrow) % 16;
-  reg = binary(s, X_PSHUFB, from, reg,
-               machine_constant(&s->machine, BANK_VECTOR, order, width_of(from)));
-  if (width_of(from) == 16) return reg;
-  return joined(s, reg, from_offset(s, reg, 32, 16, 16), piece_bytes(to) / 2);
-}
-
-Reg resized(Selector *s, Reg reg, DType from, DType to) {
-  static const Opcode rows[3][4] = {{0, X_PMOVSXBW, X_PMOVSXBD, X_PMOVSXBQ},
-                                    {0, 0, X_PMOVSXWD, X_PMOVSXWQ},
-                                    {0, 0, 0, X_PMOVSXDQ}};
-  enum { ZERO_EXTENDS = X_PMOVZXBW - X_PMOVSXBW, NARROWS = X_NARROWBW - X_PMOVSXBW };
-  int old = size_class(from), new = size_class(to);
-  if (new > old)
-    return unary(s, rows[old][new] + (dtype_is_signed(from) ? 0 : ZERO_EXTENDS), to, reg);
-  if (new == old || dtype_lanes(to) == 1) return reg;
-  return s->has_avx512 ? unary(s, rows[new][old] + NARROWS, from, reg)
-                       : truncated_by_shuffling(s, reg, from, to);
 }
 
 Reg resized_piece(Selector *s, const Value *v, int first, DType t) {
@@ -153,15 +119,11 @@ Value *lane_of(Selector *s, const Value *v, int lane) {
   return span_of(s, v, lane, dtype_scalar(v->type));
 }
 
-// Lanes leave the vector unit eight bytes at a time.
 Reg general_lane(Selector *s, const Value *v, int lane) {
   if (!v->parts) return general_of(s, lane_of(s, v, lane));
-  int lanes = MIN(16 / v->lane_bytes, v->part_lanes), bit = lane % lanes * dtype_bits(v->type);
-  Reg word = OP(s, bit < 64 ? X_MOVQ_OUT : X_PEXTRQ,
-                .in = {piece_of(s, v, lane - lane % lanes, lanes)}, .immediate = bit / 64);
-  if (bit % 64)
-    word = general_op(s, dtype_is_signed(v->type) ? X_SARX : X_SHRX, word, number(s, bit % 64));
-  return (bit + dtype_bits(v->type)) % 64 ? wrapped(s, v->type, word) : word;
+  int lanes = MIN(CHUNK / v->lane_bytes, v->part_lanes);
+  return extracted(s, dtype_scalar(v->type), piece_of(s, v, lane - lane % lanes, lanes),
+                   lane % lanes);
 }
 
 Value *from_lanes(Selector *s, DType t, Value *const *lanes) {
@@ -238,7 +200,8 @@ Value *new_variable(Selector *s, const Value *initial) {
   if (dtype_lanes(t) == 1 && dtype_is_exact(t))
     return general_value(t, machine_variable(&s->machine, general_of(s, initial), 8));
   Value *v = parted_like(s, t, dtype_is_bool(t) ? s->mask_bytes : dtype_bytes(t));
-  int bytes = dtype_is_bool(t) && s->has_avx512 ? 8 : MAX(v->part_lanes * v->lane_bytes, 16);
+  int bytes =
+      dtype_is_bool(t) && s->has_mask_registers ? 8 : MAX(v->part_lanes * v->lane_bytes, 16);
   for (int i = 0; i < part_count(v); i++)
     v->parts[i] = machine_variable(&s->machine, own_piece(s, initial, i * v->part_lanes, v), bytes);
   return v;
