@@ -132,6 +132,7 @@ def test_resnet(net):
         ("clang", "-march=native"),
         ("aarch64-linux-gnu-gcc",),
         ("clang", "--target=aarch64-linux-gnu"),
+        ("aarch64-linux-gnu-gcc", "-march=armv8.2-a+dotprod"),
     ],
     ids=" ".join,
 )

@@ -71,16 +71,18 @@ static const char settings[] =
     "#pragma GCC diagnostic ignored \"-Wunused-function\"\n"
     "#pragma GCC diagnostic ignored \"-Wunused-parameter\"\n"
     "#pragma GCC diagnostic ignored \"-Wunused-variable\"\n\n"
-    "#if !defined(__AVX2__) || !defined(__FMA__) || !defined(__F16C__)\n"
+    "#if defined(__AARCH64EL__) && defined(__ARM_FEATURE_DOTPROD)\n#define UOPC_LEVEL 2\n"
+    "#elif defined(__AARCH64EL__) && defined(__ARM_NEON)\n#define UOPC_LEVEL 1\n"
+    "#elif !defined(__AVX2__) || !defined(__FMA__) || !defined(__F16C__)\n"
     "#define UOPC_LEVEL 0\n"
     "#elif !defined(__AVX512BW__) || !defined(__AVX512DQ__) || !defined(__AVX512VL__)\n"
-    "#define UOPC_LEVEL 1\n"
-    "#elif !defined(__AVX512VNNI__)\n#define UOPC_LEVEL 2\n#else\n#define UOPC_LEVEL 3\n#endif\n\n";
+    "#define UOPC_LEVEL 3\n"
+    "#elif !defined(__AVX512VNNI__)\n#define UOPC_LEVEL 4\n#else\n#define UOPC_LEVEL 5\n#endif\n\n";
 
 // $0 is the bytes of a worker's scratch.
 static const char support_form[] =
     "\ntypedef void uopc_group(void *const *, const void *, char *, const int *);\n"
-    "#if defined(__clang__) && UOPC_LEVEL >= 2 /* it would halve vectors on some processors */\n"
+    "#if defined(__clang__) && UOPC_LEVEL >= 4 /* it would halve vectors on some processors */\n"
     "#define UOPC_KERNEL static __attribute__((noinline, min_vector_width(512))) uopc_group\n"
     "#else\n#define UOPC_KERNEL static __attribute__((noinline)) uopc_group\n#endif\n\n"
     "typedef struct {\n  const uopc_parallel *parallel;\n  char *scratch;\n} uopc_machine;\n\n"

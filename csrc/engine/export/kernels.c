@@ -2,8 +2,8 @@
 #include "engine/export/writer.h"
 
 // By the value of UOPC_LEVEL, which files.c defines.
-static const Isa levels[] = {
-    {CPU_BASELINE, 0}, {CPU_AVX2, 0}, {CPU_AVX512, 0}, {CPU_AVX512, HAS_VNNI}};
+static const Isa levels[] = {{CPU_BASELINE, 0}, {CPU_NEON, 0},   {CPU_NEON, HAS_DOT},
+                             {CPU_AVX2, 0},     {CPU_AVX512, 0}, {CPU_AVX512, HAS_VNNI}};
 
 static const Program *program_for(const Writer *writer, const Job *job, Isa isa) {
   bool is_own = job->device->backend != &interp_backend && isa.level == cpu_level() &&
