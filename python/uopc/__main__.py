@@ -24,9 +24,10 @@ def _check() -> int:
         print(f"  {name:8}{f'absent: {absence}' if absence else Device[name].description}")
     if Device["CPU"].description == Device["CLANG"].description:
         print(
-            "\nCPU falls back to CLANG, and so needs a C compiler: its own code needs x86-64 with"
+            "\nCPU falls back to CLANG, and so needs a C compiler: its own code needs AArch64, or\n"
+            "x86-64 with AVX2, FMA, F16C and BMI2, which this processor lacks or UOPC_ISA "
+            "rules out."
         )
-        print("AVX2, FMA, F16C and BMI2, which this processor lacks or UOPC_ISA rules out.")
 
     device = Device.DEFAULT
     if Device[device].why_absent:

@@ -14,12 +14,16 @@ from handbuilt import compiled, integer, loop, parameter, run, spec_of
 from optional import program as tool
 
 import uopc
-from uopc import Device, Variable
+from uopc import Device, Variable, _core
 from uopc.device import CompileError
 from uopc.engine.realize import CompiledRunner
 from uopc.renderer import ProgramSpec
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+DESCRIBE = "import uopc; print(uopc.Device['CPU'].description)"
+IS_X86 = platform.machine() == "x86_64"
+needs_x86_linux = pytest.mark.skipif(
+    not IS_X86 or sys.platform != "linux", reason="needs x86-64 Linux"
+)
 needs_machine_code = pytest.mark.skipif(
     "machine code" not in Device["CPU"].description, reason="CPU is CLANG here"
 )
@@ -55,6 +59,7 @@ def code_mappings():
     return [sum(1024 * int(mapping[i]) for mapping in mappings) for i in (0, 1)]
 
 
+@needs_x86_linux
 @needs_machine_code
 def test_no_page_is_ever_writable_and_executable(tmp_path):
     code = """
@@ -69,6 +74,7 @@ def test_no_page_is_ever_writable_and_executable(tmp_path):
     assert "PROT_WRITE|PROT_EXEC" not in log.read_text().split("NULL, 12345,")[1]
 
 
+@needs_x86_linux
 @needs_machine_code
 def test_code_is_packed_and_reclaimed():
     code = """
@@ -139,27 +145,50 @@ def test_perf_gets_names_only_on_request():
 @needs_machine_code
 def test_debug_4_prints_assembly():
     output = python("-c", "import uopc; (uopc.Tensor([1.0] * 8) * 3).realize()", DEBUG="4")
-    assert re.search(r"^ +\w+: +vmulps ymm", output, re.M)
+    assert re.search(r"^ +\w+: +(vmulps ymm|fmul v)", output, re.M)
 
 
 @needs_machine_code
-@pytest.mark.parametrize("isa", ["", "AVX2"])
+@pytest.mark.parametrize("isa", ["", "AVX2" if IS_X86 else "NEON"])
 def test_no_compiler_is_needed(isa):
     output = python("-m", "uopc", PATH="/nonexistent", UOPC_CC="", UOPC_ISA=isa)
-    assert re.search(rf"CPU +x86-64 machine code, {isa.lower()}", output)
+    assert re.search(rf"CPU +(x86-64|AArch64) machine code, {isa.lower()}", output)
     assert re.search(r"CLANG +absent", output) and "on CPU" in output and "matches" in output
 
 
+@needs_x86_linux
 @needs_machine_code
 def test_the_instruction_set_is_the_best_that_linux_reports():
     flags = set(re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.M)[0].split())
     has_avx512 = {f"avx512{part}" for part in ("f", "bw", "dq", "vl", "cd")} <= flags
-    output = python("-c", "import uopc; print(uopc.Device['CPU'].description)")
+    output = python("-c", DESCRIBE)
     level, vnni = ("avx512", "avx512_vnni") if has_avx512 else ("avx2", "avx_vnni")
     assert f", {level}{'+vnni' * (vnni in flags)}," in output
 
 
-@pytest.mark.parametrize("isa", ["baseline", "avx2", "avx2+vnni", "avx512", "avx512+vnni"])
+def test_a_cap_for_another_architecture_caps_nothing():
+    assert python("-c", DESCRIBE, UOPC_ISA="neon+dot" if IS_X86 else "avx2") == python(
+        "-c", DESCRIBE
+    )
+
+
+@pytest.mark.parametrize("name", ["neon+vnni", "avx2+dot", "neon+", "baseline+fp16", "+dot", "neo"])
+def test_what_is_no_instruction_set_is_refused(name):
+    with pytest.raises(ValueError, match="UOPC_ISA must be"):
+        _core.machine_code(storing(1).p.uops, name)
+
+
+@pytest.mark.skipif("QEMU_CPU" not in os.environ or IS_X86, reason="needs tests/aarch64")
+@pytest.mark.parametrize(("cpu", "isa"), [("cortex-a53", "neon"), ("neoverse-n1", "neon+fp16+dot")])
+def test_an_arm_processor_gets_what_it_has(cpu, isa):
+    assert f"AArch64 machine code, {isa}," in python("-c", CHECK_UNDER_QEMU, QEMU_CPU=cpu)
+
+
+X86_LEVELS = "avx2", "avx2+vnni", "avx512", "avx512+vnni"
+ARM_LEVELS = "neon", "neon+dot", "neon+dot+i8mm"
+
+
+@pytest.mark.parametrize("isa", ["baseline", *(X86_LEVELS if IS_X86 else ARM_LEVELS)])
 def test_products_of_bytes_at_each_level(clang, isa):
     code = f"""
     from properties import check_byte_products
@@ -177,6 +206,7 @@ CHECK_UNDER_QEMU = """
 """
 
 
+@needs_x86_linux
 def test_a_haswell_runs_machine_code():
     code = (
         CHECK_UNDER_QEMU
@@ -191,6 +221,7 @@ def test_a_haswell_runs_machine_code():
 
 
 # NumPy itself needs the extensions that are added to qemu64.
+@needs_x86_linux
 @pytest.mark.parametrize(
     "model", ["qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt", "Haswell,-f16c", "Haswell,-xsave"]
 )

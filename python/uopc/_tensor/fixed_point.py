@@ -1,6 +1,6 @@
 """Integer arithmetic that does not wrap. Operands promote as usual, and must come out integers.
 
-Those of 8 and 16 bits are spelled in a wider dtype, which csrc/render/x86/narrow.c sees through.
+Those of 8 and 16 bits are spelled in a wider dtype, which instruction selection sees through.
 """
 
 from __future__ import annotations
