@@ -5,6 +5,7 @@ import itertools
 import platform
 import re
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -371,3 +372,89 @@ def test_code_that_is_too_long_for_near_branches(check):
     for trips in (0, 2):
         assert check(case := Case(uops, arrays, {offset.src[0].src[1]: trips}))
     assert re.search(r"adr x16", listing := check.listing(case)) and "[x28, x16]" in listing
+
+
+@pytest.mark.parametrize("trips", [2, 9])
+@pytest.mark.parametrize(
+    "places", [(0, 1, 2, 3), (3, 1, 0, 2), (5, 1, 4, 3, 2), (0, 1, 2, 4), (0, 1, 2)], ids=str
+)
+def test_words_that_dots_repeat_are_loaded_together(check_dots, places, trips):
+    """Two trips are written out. The last word is the buffer's last."""
+    ints, trip, step = dtypes.int.vec(4), loop(trips), max(places) + 1
+    total = rows = parameter(1).index(trip * 4).load(dtype=ints)
+    for k, place in enumerate(places):
+        offset = trip * step + place if place else trip * step
+        pair = rows, parameter(2).index(offset).load().broadcast(4)
+        total = UOp((Ops.SDOT, Ops.USDOT)[k // 2 % 2], ints, (pair[k % 2], pair[~k % 2], total))
+    random = np.random.default_rng(0)
+    arrays = [np.frombuffer(random.bytes(4 * trips * n), "i4").copy() for n in (4, 4, step)]
+    uops = linearize_uop(parameter(0).index(trip * 4).store(total).sink())
+    case = Case(uops, dict(enumerate(arrays)))
+    assert check_dots(case) == check_dots(case, guards_end=False)
+    if check_dots.isa.endswith("i8mm") and len(places) == step == 4:
+        assert not re.search(r"\b(dup|ext|ldu?r [sw]\d+)\b", check_dots.listing(case))
+
+
+@pytest.mark.parametrize("streams", [3, 30])
+def test_many_strides_from_a_variable_start(check, streams):
+    """More than there are pointers to advance, some backwards, and some far from their bases."""
+    start, end = Variable("start", 0, 9), Variable("end", 0, 9)
+    trip, ints = UOp(Ops.RANGE, dtypes.int, (start, end), 0), dtypes.int.vec(4)
+    steps, arrays = (4, -4, 1, 8, 4099, 3, -7, 1024), {0: np.zeros(36, "i4")}
+    total = UOp.const(ints, 0)
+    for k in range(1, streams + 1):
+        step = steps[k % len(steps)]
+        first = max(-8 * step, 0) + (0, 1, 67, 20000, 20001)[k % 5]
+        arrays[k] = np.arange(first + max(8 * step, 0) + 4, dtype="i4") * k
+        total = total + parameter(k).index(trip * step + first).load(dtype=ints)
+    uops = linearize_uop(parameter(0).index(trip * 4).store(total).sink())
+    for ends in (0, 9), (3, 4), (5, 5), (7, 2):
+        assert check(Case(uops, arrays, dict(zip((start, end), ends, strict=True))))
+
+
+def test_chains_of_ops_that_one_instruction_can_merge(check):
+    """Halves, single lanes, widening, narrowing, shifts and negations, in any order."""
+    types = [t for t in ALL_TYPES if t != dtypes.bool]
+
+    def chain(random, *values):
+        def alike(x):
+            y = random.choice([v for v in values if v.dtype.count >= x.dtype.count])
+            return part(y, x.dtype.count).cast(x.dtype)
+
+        def part(x, count):
+            if count == x.dtype.count:
+                return x
+            first = random.randrange(x.dtype.count // count) * count
+            return x.gep(tuple(range(first, first + count)))
+
+        lanes = values[0].dtype.count
+        for _ in range(10):
+            x = random.choice(values[-3:])
+            count, is_int = x.dtype.count, dtypes.is_int(x.dtype)
+            match random.randrange(6):
+                case 0:
+                    x = part(x, max(count >> random.randint(1, 2), 1))
+                case 1:
+                    x = part(x, 1).broadcast(lanes)
+                case 2:
+                    x = x.cast(random.choice(types).vec(count))
+                case 3 if is_int:
+                    bits = 8 * x.dtype.scalar().itemsize
+                    by = x.const_like(random.choice((1, bits // 2, bits // 2 + 1)))
+                    x = x.alu(random.choice((Ops.SHL, Ops.SHR)), by)
+                case _ if is_int:
+                    x = x.alu(random.choice((Ops.ADD, Ops.SUB, Ops.MUL)), alike(x))
+                case 3:
+                    x = x.alu(Ops.NEG).alu(Ops.MAX, alike(x).alu(Ops.NEG)).alu(Ops.NEG)
+                case _:
+                    x = x.alu(Ops.NEG).alu(Ops.MULACC, alike(x), alike(x))
+            values += (x,)
+        wide = dtypes.long.vec(lanes)
+        spread = [x.gep(tuple(i % x.dtype.count for i in range(lanes))) for x in values[-4:]]
+        return functools.reduce(lambda a, b: a * 3 + b, (x.cast(wide) for x in spread))
+
+    for seed in range(300):
+        random = Random(seed)
+        dtype, lanes = random.choice(types), random.choice((2, 4, 8, 16, 32))
+        rows = [[fit(dtype, random.randint(-300, 300)) for _ in "ab"] for _ in range(64)]
+        check(elementwise_case(dtype, lanes, rows, functools.partial(chain, random)))

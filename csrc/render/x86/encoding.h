@@ -68,7 +68,6 @@ enum { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, RIP = 0xfe, NO_REGISTER = 0xff };
 // Flipping the lowest bit gives the opposite.
 typedef enum {
   IF_BELOW = 2,
-  IF_EQUAL = 4,
   IF_UNEQUAL = 5,
   IF_LESS = 12,
 } Condition;

@@ -15,7 +15,6 @@ static const InstructionSet avx = {
     .store_masked = x86_store_masked,
     .gather = x86_gather,
     .chunks_of = x86_chunks_of,
-
 };
 
 MachineCode x86_machine_code(UOp *const *nodes, size_t count, Isa isa, Text *listing) {

@@ -185,13 +185,13 @@ static Access access_of(Selector *s, const UOp *index, DType t) {
 Value *select_load(Selector *s, const UOp *load) {
   const UOp *index = load->src[0], *gate = index_gate(index);
   Access access = access_of(s, index, load->dtype);
-  int filled_bytes = value_of(s, load)->filled_bytes;
+  int wanted_bytes = value_of(s, load)->wanted_bytes;
   if (load->arg.kind == ARG_INT) // it cannot fault, wherever it points
     prefetch(s, displaced(s, access.place.address, load->arg.integer));
-  Value *v = filled_bytes ? load_with_neighbours(s, load, access.place.address) : NULL;
-  if (filled_bytes && !v)
+  Value *v = wanted_bytes ? load_with_neighbours(s, load, access.place.address) : NULL;
+  if (wanted_bytes && !v)
     v = load_to_repeat(s, load->dtype, access.place.address, gate ? value_of(s, gate) : NULL,
-                       filled_bytes);
+                       wanted_bytes);
   if (v) return v;
   if (gate && !access.gate) {
     v = new_variable(s, zeros(access.type));

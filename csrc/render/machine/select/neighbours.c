@@ -64,7 +64,7 @@ static Word word_of(const Selector *s, const UOp *load) {
 }
 
 static bool is_repeated_word(const Selector *s, const UOp *node) {
-  if (node->op != OP_LOAD || node->dtype != DT_INT32 || !value_of(s, node)->filled_bytes)
+  if (node->op != OP_LOAD || node->dtype != DT_INT32 || !value_of(s, node)->wanted_bytes)
     return false;
   const UOp *offset = node->src[0]->src[1];
   return !index_gate(node->src[0]) && !is_accumulator(offset) &&

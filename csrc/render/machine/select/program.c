@@ -177,8 +177,8 @@ static Value *survey(Selector *s, UOp *const *nodes, size_t count) {
     if (node->op == OP_ENDRANGE && loop_gate(node) && repeats(node->src[0]))
       map_set(&s->loop_branches, nodes[at - 1]->src[0], nodes[at]);
     if (node->op == OP_VECTORIZE && node->src[0]->op == OP_LOAD && uop_repeated((UOp *)node)) {
-      int *filled = &value_of(s, node->src[0])->filled_bytes;
-      *filled = MAX(*filled, MIN(1 << ceil_log2(width_of(node->dtype)), s->register_bytes));
+      uint16_t *wanted = &value_of(s, node->src[0])->wanted_bytes;
+      *wanted = MAX(*wanted, MIN(1 << ceil_log2(width_of(node->dtype)), s->register_bytes));
     }
     if (dtype_lanes(node->dtype) > 1 && (op_is_comparison(node->op) || node->op == OP_WHERE))
       s->mask_bytes = MAX(s->mask_bytes, dtype_bytes(computed_type(node->src[1]->dtype)));
@@ -193,7 +193,9 @@ static Reg arriving_in(Selector *s, int reg) {
 
 static void record(Selector *s, const UOp *node, Value *result, Value *place) {
   if (!result) return;
+  uint16_t wanted_bytes = place->wanted_bytes; // an unrolled loop selects the node again
   *place = *(is_accumulator(node) ? result : settled(s, result));
+  place->wanted_bytes = wanted_bytes;
   place->node = node;
   place->era = s->era;
 }

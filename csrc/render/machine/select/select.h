@@ -19,8 +19,8 @@ typedef struct Value {
   struct Value *repeated; // the scalar in every lane
   const uint64_t *bits;   // of each lane of a constant
   uint32_t era;
-  // Of its part, by copies of a scalar. Before a load is selected, how many its users would like.
-  int filled_bytes;
+  uint16_t filled_bytes; // of its part, by copies of a scalar
+  uint16_t wanted_bytes; // that the users of a scalar load repeat it over
 } Value;
 
 // A multiple of a loop's counter that is kept by adding.
