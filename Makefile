@@ -14,11 +14,13 @@ INCLUDES := -Icsrc -isystem $(call config,sysconfig.get_path("include")) \
 VERSION := $(shell sed -n 's/^version = //p' pyproject.toml)
 FLAGS := -std=c11 -Wall -Wextra -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off \
 	-D_GNU_SOURCE=1 -DUOPC_VERSION='$(VERSION)' $(INCLUDES)
+# Python's own symbols are found as the module is loaded.
+LINK ?= $(if $(filter Darwin,$(shell uname)),-bundle -undefined dynamic_lookup,-shared)
 SOURCES := $(shell find csrc -name '*.c')
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
 $(PACKAGE)/_core$(SUFFIX): $(OBJECTS)
-	@$(CC) -shared $(CFLAGS) $^ -o $@ -lm -ldl -lpthread
+	@$(CC) $(CFLAGS) $^ -o $@ $(LINK) -lm -ldl -lpthread
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -15,6 +16,11 @@ def _lacking(name):
     if CI:
         pytest.fail(f"needs {name}")
     pytest.skip(f"needs {name}", allow_module_level=True)
+
+
+def linux(feature):
+    if sys.platform != "linux":
+        pytest.skip(f"needs {feature}, as on Linux", allow_module_level=True)
 
 
 def package(name):
@@ -32,4 +38,6 @@ def library(name):
 
 
 def program(name):
+    if name in ("gcc", "g++"):  # which on macOS are other names for clang
+        linux("GNU's compiler and linker")
     return shutil.which(name) or _lacking(name)

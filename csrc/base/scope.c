@@ -47,7 +47,7 @@ typedef struct {
 } Thread;
 
 Host host;
-size_t allocations_until_failure;
+atomic_size_t allocations_until_failure;
 
 // In a loaded library each use of a thread-local variable is a call. The thread that loads it makes
 // most calls, so its state is kept apart. A later thread with its id finds that cleared.

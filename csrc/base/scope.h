@@ -6,6 +6,7 @@
 // Scopes nest, and each thread has its own.
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -69,9 +70,13 @@ void *heap_copy(const void *items, size_t bytes); // NULL if there are none
 char *heap_string(const char *text);
 
 // So that tests can reach every failure: unless this is 0, it counts down to one that is refused.
-extern size_t allocations_until_failure;
+// Back ends allocate without the host's lock.
+extern atomic_size_t allocations_until_failure;
 static inline bool allocation_fails(void) {
-  return allocations_until_failure && !--allocations_until_failure;
+  size_t left = atomic_load_explicit(&allocations_until_failure, memory_order_relaxed);
+  while (left && !atomic_compare_exchange_weak(&allocations_until_failure, &left, left - 1))
+    continue;
+  return left == 1;
 }
 
 // Appends to an array for free(), which starts as NULL and has room up to the next power of two.

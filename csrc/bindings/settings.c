@@ -142,8 +142,7 @@ METHOD(cache_directory) {
 METHOD(fail_allocation) {
   PyObject *number;
   unpack(call, "fail_allocation(number)", &number);
-  size_t left = allocations_until_failure;
-  allocations_until_failure = (size_t)integer_of(number);
+  size_t left = atomic_exchange(&allocations_until_failure, (size_t)integer_of(number));
   return PyLong_FromSize_t(left);
 }
 

@@ -7,6 +7,7 @@
 #include "base/platform/clock.h"
 #include "base/platform/files.h"
 #include "base/platform/process.h"
+#include "base/platform/system.h"
 
 enum { MOST_BYTES = 256 << 20, TRIM_INTERVAL = 64, DIGEST_LENGTH = 32 };
 #define SUFFIX ".uopc"
@@ -38,7 +39,8 @@ static const char *configured_directory(void) {
              *home = getenv("HOME");
   if (chosen) return *chosen ? chosen : NULL;
   if (caches && *caches) return format_string("%s/uopc", caches);
-  return home && *home ? format_string("%s/.cache/uopc", home) : NULL;
+  if (!home || !*home) return NULL;
+  return format_string("%s/%s/uopc", home, LINUX_OR_MACOS(".cache", "Library/Caches"));
 }
 
 const char *disk_cache_directory(bool may_create, bool must_be_private) {

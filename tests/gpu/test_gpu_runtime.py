@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import optional
 import pytest
 from handbuilt import buffer_of, compiled, contents, local, parameter, run, special
 
@@ -103,6 +104,7 @@ def test_a_forked_child_is_told_that_it_cannot_use_the_driver(gpu):
 
 
 def test_the_cpu_stays_the_default_and_loads_no_driver():
+    optional.linux("/proc")
     script = (
         "import uopc; (uopc.Tensor([1]) + 1).tolist(); maps = open('/proc/self/maps').read();"
         "print(uopc.Device.DEFAULT, any(x in maps for x in ('OpenCL', 'libcuda', 'amdhip')))"

@@ -18,7 +18,7 @@ from uopc.func import Func, Param, RDom, Var
 
 ROOT = Path(__file__).parents[2]
 OK, BAD_ARGUMENT, BAD_WEIGHTS, BAD_WORKSPACE, BAD_SIZE, BAD_INDEX, BAD_VALUE = range(7)
-NATIVE = ("gcc", "-march=native")
+NATIVE = ("gcc", "-march=native") if sys.platform == "linux" else ("clang",)
 random = np.random.default_rng(0)
 
 # Each buffer ends where its memory does. The arguments are the weights, the workspace's shortfall,
@@ -73,11 +73,12 @@ class Program:
         numbers = "".join(f", atoll(words[{3 + i}])" for i in range(sizes))
         pointers = "".join(f", t[{3 + sizes + i}]" for i in range(tensors))
         (self.folder / "main.c").write_text(MAIN % (numbers, pointers, numbers))
-        flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "main.c", "net.c", "-lm"]
+        self.emulator = [optional.program("qemu-aarch64")] if "aarch64" in str(compiler) else []
+        flags = ["-O2", "-Wall", "-Wextra", "-Werror", "main.c", "net.c", "-lm"]
+        flags += ["-static"] if self.emulator else []
         subprocess.run(
             [optional.program(compiler[0]), *compiler[1:], *flags], cwd=self.folder, check=True
         )
-        self.emulator = [optional.program("qemu-aarch64")] if "aarch64" in str(compiler) else []
 
     def code(self, inputs, outputs, sizes=(), shortfall=0):
         """Runs it, and fills the outputs."""

@@ -4,6 +4,7 @@ so each test has its own."""
 import fcntl
 import textwrap
 
+import optional
 import pytest
 from processes import in_new_process
 
@@ -49,6 +50,7 @@ def promptly(action, *arguments):
 
 @pytest.fixture
 def run(tmp_path):
+    optional.linux("leases")
     (probe := tmp_path / "probe").touch()
     with probe.open("rb") as file:
         try:

@@ -7,6 +7,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import optional
 import pytest
 from compiled import assert_same, compiled, logged, torch
 from processes import in_new_process, output_of, start_process
@@ -317,6 +318,7 @@ def test_threads_may_share_a_compiled_model():
 
 
 def test_kernels_run_on_pytorchs_threads():
+    optional.linux("/proc")
     source = """
         import os, torch
 

@@ -136,6 +136,32 @@ def test_threads_share_a_jitted_function(frequent_switches):
     assert together(work) == [{800 * k} for k in range(THREADS)]
 
 
+def test_threads_of_the_pool_see_their_work_and_its_caller_their_results():
+    """ThreadSanitizer cannot see into kernels, but does see copies and sorts."""
+    code = """
+    import ctypes, time, numpy as np
+    from concurrent.futures import ThreadPoolExecutor
+    from uopc import Tensor, _core
+
+    set_limit = ctypes.CDLL(_core.__file__).uopc_set_thread_limit  # which gives up the GIL
+
+    def work(k):
+        values = np.random.default_rng(k).integers(-9, 9, 300_000, np.int32)
+        set_limit((0, 2, 0, 3)[k % 4])
+        time.sleep(k % 3 * 1e-3)  # so that workers are found both spinning and asleep
+        x = Tensor(values, "CPU")
+        return (
+            np.array_equal((x + k).numpy(), values + k)
+            and np.array_equal(x.sort()[0].numpy(), np.sort(values))
+            and np.array_equal(x.nonzero().numpy(), np.argwhere(values))
+        )
+
+    with ThreadPoolExecutor(3) as threads:
+        print(all(map(work, range(4))), all(threads.map(work, range(9))))
+    """
+    assert in_new_process(code, UOPC_THREADS="4") == ["True", "True"]
+
+
 def lets_another_thread_run(work):
     """Whether work(k) gives up the GIL, for some k."""
     is_done, ticks = threading.Event(), []

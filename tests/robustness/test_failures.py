@@ -11,6 +11,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import optional
 import pytest
 from handbuilt import compiled, live_nodes, loop, parameter, run
 from processes import IS_SANITIZED
@@ -156,6 +157,7 @@ def test_in_making_a_buffer_on_a_gpu(gpu, is_filled):
 
 def executable_bytes():
     """Of the memory that is no file's."""
+    optional.linux("/proc")
     rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
     spans = [row[0].split("-") for row in rows if len(row) == 5 and "x" in row[1]]
     return sum(int(end, 16) - int(start, 16) for start, end in spans)

@@ -4,26 +4,28 @@ import gc
 import weakref
 
 import numpy as np
+import optional
 import pytest
 from processes import IS_SANITIZED, in_new_process, output_of, start_process
 
 from uopc import GlobalCounters, Tensor, TinyJit
 
 DISTINCT_EXPRESSIONS = """
-    import numpy as np
+    import mmap, numpy as np
     from uopc import Tensor, _core
 
     x = Tensor(np.ones(1, np.int32))
     for k in range(100_000):
         assert (x + k).numpy()[0] == k + 1
         if k in (30_000, 99_999):
-            resident = int(open("/proc/self/statm").read().split()[1]) * 4096
+            resident = int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
             print(resident, len(open("/proc/self/maps").readlines()), _core.live_nodes())
 """
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer holds on to freed memory")
 def test_every_cache_is_bounded():
+    optional.linux("/proc")
     early, late = np.array(in_new_process(DISTINCT_EXPRESSIONS, DEV="CPU"), int).reshape(2, 3)
     # A leak of 32 bytes an expression would show.
     assert (late - early < (2 << 20, 50, 1000)).all(), (early, late)
@@ -31,11 +33,13 @@ def test_every_cache_is_bounded():
 
 @pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer holds on to freed memory")
 def test_a_replays_large_results_are_kept_for_as_long_as_its_function():
+    optional.linux("/proc")
     code = """
+    import mmap
     from uopc import Tensor, TinyJit
 
     def print_resident():
-        print(int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20)
+        print(int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE >> 20)
 
     step = TinyJit(lambda x: [(x + k).expand(32 << 20).contiguous() for k in range(5)])
     print_resident()

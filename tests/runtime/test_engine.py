@@ -1,7 +1,6 @@
 """What gets fused, what is stored, what is cached and what is freed."""
 
 import gc
-import os
 
 import numpy as np
 import pytest
@@ -162,7 +161,7 @@ def test_a_view_that_repeats_elements_cannot_be_assigned():
 
 @pytest.fixture
 def processor(device):
-    if Device[device].renderer.has_local or len(os.sched_getaffinity(0)) > 16:
+    if Device[device].renderer.has_local or int(Device["CPU"].description.split()[-2]) > 16:
         pytest.skip("rows are fused on processors, where there are enough of them for the threads")
     return device
 

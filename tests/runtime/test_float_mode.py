@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from float_modes import IS_AVAILABLE, MODES, STANDARD, change_to, current, under
+from float_modes import IS_ARM, IS_AVAILABLE, MODES, STANDARD, change_to, current, under
 from processes import in_new_process
 
 from uopc import Device, Tensor, TinyJit, UOp, Variable, _core, dtypes, nn
 from uopc.engine.realize import get_kernel
 from uopc.ops import Ops, PatternMatcher, UPat, exec_alu, graph_rewrite
 
-pytestmark = pytest.mark.skipif(not IS_AVAILABLE, reason="needs x86-64 and glibc")
+pytestmark = pytest.mark.skipif(not IS_AVAILABLE, reason="needs glibc")
 every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 
 TINY = 3e-41  # subnormal in float32
@@ -91,6 +91,7 @@ def test_threads_that_start_under_another_mode(name):
     assert in_new_process(code, UOPC_THREADS="4") == ["True"] * 6
 
 
+@pytest.mark.skipif(IS_ARM, reason="few of these processors can trap")
 def test_nothing_traps(device):
     code = f"""
         import numpy as np

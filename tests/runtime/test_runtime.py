@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import signal
+import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -372,6 +373,14 @@ def test_where_the_cache_goes_and_that_nothing_else_is_left(calls, tmp_path, mon
     compute(1)
     assert [path.suffix for path in (tmp_path / "caches/uopc").iterdir()] == [".uopc"]
     assert not list(temporary.iterdir())
+
+
+def test_the_cache_is_otherwise_where_the_system_keeps_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("UOPC_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    caches = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    assert _core.cache_directory() == str(tmp_path / caches / "uopc")
 
 
 COMPUTE = "from uopc import GlobalCounters, Tensor\n" + inspect.getsource(compute)

@@ -18,6 +18,7 @@ CORE = Path(__file__).parents[2] / "csrc"
 
 @pytest.fixture(scope="module")
 def counter(tmp_path_factory):
+    optional.linux("control groups")
     program = tmp_path_factory.mktemp("threads") / "count"
     sources = [Path(__file__).with_name("count_threads.c"), *(CORE / "base").rglob("*.c")]
     flags = "-D_GNU_SOURCE -Wl,--wrap=fopen,--wrap=sched_getaffinity -lm -ldl -lpthread".split()
@@ -168,6 +169,7 @@ WORKERS = """
 @pytest.fixture
 def two_processors(monkeypatch):
     """Two processors that a new process can use together."""
+    optional.linux("affinities")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     if in_new_process("import uopc; print(uopc.Device['CPU'].description)")[-2] == "1":
         pytest.skip("needs two processors")
@@ -246,6 +248,7 @@ def test_an_openmp_runtime_that_is_only_loaded_is_not_started(two_processors):
 @pytest.mark.parametrize("runtime", ["gomp", "omp"])
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_an_openmp_team_works_in_place_of_the_pool_until_its_call_ends(runtime, size):
+    optional.linux("/proc")
     code = f"""
     import contextlib, ctypes
     from uopc import _core
@@ -286,6 +289,7 @@ def threadpoolctl():
 
 @pytest.mark.parametrize("imports", ["uopc, threadpoolctl", "threadpoolctl, uopc"])
 def test_threadpoolctl_lists_and_limits_the_pool(threadpoolctl, imports):
+    optional.linux("/proc")
     code = """
     print(listed())
     for limit in (1, 2, 99):
@@ -325,6 +329,7 @@ def test_a_bad_thread_count_is_reported_by_kernels_and_not_by_threadpoolctl(thre
 
 
 def test_workers_past_the_limit_are_left_asleep_until_it_is_lifted(threadpoolctl):
+    optional.linux("/proc")
     code = """
     import pathlib, time, threadpoolctl, uopc
 

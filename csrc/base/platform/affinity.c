@@ -1,12 +1,27 @@
 #include "base/platform/affinity.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/platform/system.h"
 #include "base/scope.h"
+
+static int count_online(void) { return (int)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1); }
+
+#ifdef __APPLE__
+// A kernel lasts as long as its slowest piece, so efficiency cores are left out.
+int affinity_count(void) {
+  long count = system_number("hw.perflevel0.logicalcpu");
+  return count > 0 ? (int)count : count_online();
+}
+
+void affinity_widen(pthread_t thread) { (void)thread; }
+int affinity_processor(void) { return -1; }
+void affinity_leave(int processor) { (void)processor; }
+#else
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
 
 // Wheels bring their own copies of the runtime, so a process can have several.
 typedef struct {
@@ -71,7 +86,7 @@ static bool find_affinity(cpu_set_t *all) {
 
 int affinity_count(void) {
   cpu_set_t all; // which is too small for the very largest machines
-  return find_affinity(&all) ? CPU_COUNT(&all) : (int)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+  return find_affinity(&all) ? CPU_COUNT(&all) : count_online();
 }
 
 void affinity_widen(pthread_t thread) {
@@ -90,5 +105,6 @@ void affinity_leave(int processor) {
   if (CPU_COUNT(&others) && sched_setaffinity(0, sizeof others, &others) == 0)
     sched_setaffinity(0, sizeof all, &all);
 }
+#endif
 
 void affinity_give_way(void) { sched_yield(); }

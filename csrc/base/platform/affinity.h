@@ -2,6 +2,7 @@
 //
 // That is the calling thread's affinity, unless an OpenMP runtime has bound the thread to one of
 // its places. The runtime made those from the affinity that it found, so together they restore it.
+// macOS has no affinities: there they are the performance cores, and it places threads itself.
 #pragma once
 
 #include <pthread.h>

@@ -8,6 +8,7 @@
 
 #include "base/platform/affinity.h"
 #include "base/platform/quota.h"
+#include "base/platform/system.h"
 #include "base/platform/thread.h"
 #include "base/text.h"
 
@@ -49,7 +50,14 @@ static void identify(void) {
 
 bool cpu_has_fma(CpuLevel level) { return level >= CPU_AVX2; }
 #else
-#if defined(__aarch64__) && defined(__AARCH64EL__) && defined(__LP64__)
+#if defined(__aarch64__) && defined(__APPLE__)
+static void identify(void) {
+  best_level = CPU_NEON;
+  features[CPU_NEON] = (system_number("hw.optional.arm.FEAT_FP16") ? HAS_FP16 : 0) |
+                       (system_number("hw.optional.arm.FEAT_DotProd") ? HAS_DOT : 0) |
+                       (system_number("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0);
+}
+#elif defined(__aarch64__) && defined(__AARCH64EL__) && defined(__LP64__)
 #include <sys/auxv.h>
 
 static void identify(void) {
@@ -72,7 +80,12 @@ bool cpu_has_fma(CpuLevel level) {
 static void detect(void) {
   enum { LEAST_L2 = 256 << 10, MOST_L2 = 2 << 20 }; // more is shared by cores
   identify();
-#ifdef _SC_LEVEL2_CACHE_SIZE
+#ifdef __APPLE__
+  long sharers = system_number("hw.perflevel0.cpusperl2");
+  cache_bytes = sharers && best_level == CPU_NEON
+                    ? system_number("hw.perflevel0.l2cachesize") / sharers
+                    : system_number("hw.l2cachesize");
+#elif defined(_SC_LEVEL2_CACHE_SIZE)
   cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
   cache_bytes = MIN(MAX(cache_bytes, LEAST_L2), MOST_L2);
@@ -128,7 +141,8 @@ bool isa_runs(Isa own, Isa needed) {
 
 // A cap that is for another architecture caps nothing.
 Isa cpu_isa(void) {
-  static atomic_uint known; // 0, or else 1, the level and the features, a byte each
+  // 0, or else 1, the level and the features, a byte each. It publishes nothing but itself.
+  static atomic_uint known;
   unsigned packed = atomic_load_explicit(&known, memory_order_relaxed);
   if (packed) return (Isa){packed >> 8 & 0xff, packed >> 16};
   const char *wanted = getenv("UOPC_ISA");

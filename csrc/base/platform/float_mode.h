@@ -26,6 +26,18 @@ static inline FloatMode float_mode_swap(const FloatMode *mode) {
   if (current.x87 != mode->x87) __asm__ volatile("fnclex; fldcw %0" : : "m"(mode->x87) : "memory");
   return current;
 }
+#elif defined(__aarch64__)
+#include <stdint.h>
+
+typedef uint64_t FloatMode; // FPCR, which holds no raised flags
+#define STANDARD_FLOAT_MODE (&(const FloatMode){0})
+
+static inline FloatMode float_mode_swap(const FloatMode *mode) {
+  FloatMode current;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(current));
+  if (current != *mode) __asm__ volatile("msr fpcr, %0" : : "r"(*mode) : "memory");
+  return current;
+}
 #else
 #include <fenv.h>
 

@@ -11,7 +11,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/platform/pages.h"
@@ -28,6 +27,18 @@ struct Mapping {
   struct stat status;         // as the lease began
   Mapping *next;              // of those that have a lease
 };
+
+#ifdef __APPLE__
+bool mapping_preserve(Mapping *mapping, int file) {
+  (void)mapping, (void)file;
+  return false;
+}
+
+static void end_lease(Mapping *mapping) { (void)mapping; }
+bool mapping_is_copy(const Mapping *mapping) { return mapping->is_copy; }
+void mapping_release(Mapping *mapping) { madvise(mapping->start, mapping->bytes, MADV_DONTNEED); }
+#else
+#include <sys/syscall.h>
 
 static Lock lock = LOCK_FREE; // for these, and for what changes in a Mapping
 static Condition watcher_started = CONDITION_IDLE;
@@ -203,29 +214,14 @@ static void take_lock(void) {
   lock_take(&lock);
 }
 
-Mapping *mapping_open(int file, size_t bytes) {
-  char *start = mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, 0);
-  if (start == MAP_FAILED) return NULL;
-  Mapping *mapping = malloc(sizeof *mapping);
-  if (mapping)
-    *mapping = (Mapping){.start = start, .bytes = bytes, .lease = NO_LEASE};
-  else
-    munmap(start, bytes);
-  return mapping;
-}
-
-void mapping_close(Mapping *mapping) {
+static void end_lease(Mapping *mapping) {
   take_lock();
   if (mapping->lease != NO_LEASE) {
     give_up_lease(mapping);
     forget_lease(mapping);
   }
   lock_give(&lock);
-  munmap(mapping->start, mapping->bytes);
-  free(mapping);
 }
-
-const void *mapping_start(const Mapping *mapping) { return mapping->start; }
 
 static bool can_spare_descriptor(void) {
   struct rlimit limit;
@@ -266,3 +262,23 @@ void mapping_release(Mapping *mapping) {
   if (!mapping->is_copy) pages_discard(mapping->start, mapping->bytes);
   lock_give(&lock);
 }
+#endif
+
+Mapping *mapping_open(int file, size_t bytes) {
+  char *start = mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, 0);
+  if (start == MAP_FAILED) return NULL;
+  Mapping *mapping = malloc(sizeof *mapping);
+  if (mapping)
+    *mapping = (Mapping){.start = start, .bytes = bytes, .lease = NO_LEASE};
+  else
+    munmap(start, bytes);
+  return mapping;
+}
+
+void mapping_close(Mapping *mapping) {
+  end_lease(mapping);
+  munmap(mapping->start, mapping->bytes);
+  free(mapping);
+}
+
+const void *mapping_start(const Mapping *mapping) { return mapping->start; }

@@ -15,8 +15,8 @@ const void *mapping_start(const Mapping *mapping);
 // From now on, whoever opens the file to write it, or truncates it, waits until a copy has taken
 // the mapping's place. That holds in forked children too. `file` is the one that was mapped.
 //
-// False if the system grants no lease on it, if it is open for writing, or if a quarter of the
-// process's descriptors already hold leases.
+// False if the system grants no lease on it, as macOS never does, if it is open for writing, or if
+// a quarter of the process's descriptors already hold leases.
 //
 // The system lets a writer wait only so long. If the file changes before it is copied, the memory
 // becomes unreadable, and stderr is told why.

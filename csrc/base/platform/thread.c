@@ -20,8 +20,14 @@ bool thread_start(void *(*body)(void *), void *data) {
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+#ifdef __APPLE__
+  pthread_attr_setstacksize(&attributes, 8 << 20); // as on Linux; the default is 512 KiB
+#endif
   pthread_t thread;
-  bool is_started = pthread_create(&thread, NULL, body, data) == 0;
+  bool is_started = pthread_create(&thread, &attributes, body, data) == 0;
+  pthread_attr_destroy(&attributes);
   if (is_started) {
     affinity_widen(thread);
     pthread_detach(thread);
@@ -33,10 +39,24 @@ bool thread_start(void *(*body)(void *), void *data) {
 void thread_relax(unsigned spins) {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb"); // on most cores YIELD takes no time at all
 #endif
   if (spins % 256 == 0) sched_yield(); // the thread that is waited for may need this processor
 }
 
+#ifdef __APPLE__
+// What compilers call for C++'s thread_local. A key's destructor would come too late, after the
+// loader has freed the thread's variables.
+extern void add_thread_destructor(void (*handler)(void *), void *data) __asm__("__tlv_atexit");
+
+void thread_at_exit(void (*handler)(void *), void *data) { add_thread_destructor(handler, data); }
+
+Stack thread_stack(void) {
+  size_t bytes = pthread_get_stacksize_np(pthread_self());
+  return (Stack){(uintptr_t)pthread_get_stackaddr_np(pthread_self()) - bytes, bytes};
+}
+#else
 static pthread_key_t exit_key;
 static _Thread_local void (*exit_handler)(void *);
 
@@ -61,6 +81,7 @@ Stack thread_stack(void) {
   }
   return known;
 }
+#endif
 
 void after_fork_in_child(void (*handler)(void)) { pthread_atfork(NULL, NULL, handler); }
 

@@ -7,6 +7,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// What different threads write should be this far apart.
+#if defined(__APPLE__) && defined(__aarch64__)
+enum { CACHE_LINE = 128 };
+#else
+enum { CACHE_LINE = 64 };
+#endif
+
 // Assigning one of these values initialises its object, as a forked child must do again.
 typedef pthread_mutex_t Lock;
 typedef pthread_cond_t Condition;
@@ -39,6 +46,10 @@ static inline ThreadId thread_self(void) {
   ThreadId self; // the ABI keeps the address of a thread's control block here
   __asm__("mov %%fs:0, %0" : "=r"(self));
   return self;
+#elif defined(__linux__) && defined(__aarch64__)
+  ThreadId self;
+  __asm__("mrs %0, tpidr_el0" : "=r"(self));
+  return self;
 #else
   return (ThreadId)pthread_self();
 #endif
@@ -47,7 +58,8 @@ static inline ThreadId thread_self(void) {
 // For each turn of a loop that waits for another thread. `spins` counts the turns.
 void thread_relax(unsigned spins);
 
-// Calls the handler as this thread ends. A thread has one, so a later call replaces it.
+// Calls the handler as this thread ends, while its thread-local variables still exist. A thread may
+// ask again, but only for the same call, which may then be made more than once.
 void thread_at_exit(void (*handler)(void *), void *data);
 
 // This thread's stack, which grows down towards `lowest`. Zeros if that cannot be found.

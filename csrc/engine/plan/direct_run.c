@@ -1,5 +1,6 @@
 #include "engine/plan/direct_run.h"
 
+#include "base/platform/pages.h"
 #include "tensor/graph/check.h"
 
 typedef struct {
@@ -78,6 +79,7 @@ DirectRun *direct_run_of(const PlanRun *run) {
 
 void direct_run(const DirectRun *direct) {
   static const int group[3];
+  code_synchronize();
   const DirectCall *end = direct->calls.items + direct->calls.count;
   for (const DirectCall *call = direct->calls.items; call < end; call++) {
     for (size_t i = 0; i < call->first_values.count; i++) {

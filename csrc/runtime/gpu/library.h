@@ -1,6 +1,7 @@
 // Vendors' libraries, loaded when they are first needed and never unloaded.
 #pragma once
 
+#include "base/platform/system.h"
 #include "base/text.h"
 
 typedef struct {

@@ -56,7 +56,10 @@ static const char *choose_device(Gpu *gpu) {
 }
 
 static const char *find(Gpu *gpu) {
-  static const Library library = {.title = "the OpenCL loader", .files = {"libOpenCL.so.1"}};
+  static const Library library = {
+      .title = "the OpenCL loader",
+      .files = {
+          LINUX_OR_MACOS("libOpenCL.so.1", "/System/Library/Frameworks/OpenCL.framework/OpenCL")}};
   const char *absence = library_load(&library, symbols, COUNT_OF(symbols));
   if (absence || (absence = choose_device(gpu))) return absence;
   void *device = gpu->device.handle;

@@ -6,6 +6,7 @@
 #include "base/platform/cpu.h"
 #include "base/platform/files.h"
 #include "base/platform/process.h"
+#include "base/platform/system.h"
 
 enum { MOST_ARGUMENTS = 48, LOG_SHOWN = 4000 };
 
@@ -13,7 +14,7 @@ enum { MOST_ARGUMENTS = 48, LOG_SHOWN = 4000 };
 static const char *const common_flags =
     "-O2 -std=gnu11 -w -pipe -shared -fPIC -nostartfiles -ffp-contract=off -fno-math-errno "
     "-fno-strict-aliasing -flax-vector-conversions -fno-asynchronous-unwind-tables "
-    "-fno-stack-protector -fno-tree-vectorize";
+    "-fno-stack-protector -fno-tree-vectorize" SYSTEM_C_FLAGS;
 
 static const char *flags(void) {
   const char *avx2 = " -mavx2 -mfma -mf16c -mbmi -mbmi2 -mlzcnt -mpopcnt",

@@ -67,7 +67,8 @@ void code_install(const CodeRequest *requests, size_t count) {
   size_t first = chunk->used;
   for (size_t i = 0; i < count; i++) {
     size_t bytes = requests[i].bytes;
-    CodeSpan span = {chunk, memcpy(chunk->start + chunk->used, requests[i].source, bytes), bytes};
+    code_write(chunk->start + chunk->used, requests[i].source, bytes);
+    CodeSpan span = {chunk, chunk->start + chunk->used, bytes};
     for (size_t page = first_page(span); page <= last_page(span); page++) chunk->users[page]++;
     chunk->used += round_up(bytes, ALIGNMENT);
     chunk->spans++;

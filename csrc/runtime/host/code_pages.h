@@ -1,4 +1,4 @@
-// Executable memory for kernels. No page is ever writable and executable at once, and none that
+// Executable memory for kernels. No thread can both write and run a page at once, and none that
 // holds a running kernel changes its protection. The host's lock guards all of this.
 #pragma once
 

@@ -6,6 +6,7 @@
 #include "base/platform/clock.h"
 #include "base/platform/cpu.h"
 #include "base/platform/float_mode.h"
+#include "base/platform/pages.h"
 #include "base/platform/thread.h"
 #include "base/scope.h"
 
@@ -14,7 +15,7 @@ static const double SPIN_SECONDS = 200e-6;
 
 // Each thread starts on its own share, so that it finds in its cache what it wrote last time.
 typedef struct {
-  _Alignas(64) _Atomic int64_t next;
+  _Alignas(CACHE_LINE) _Atomic int64_t next;
   int64_t end;
 } Share;
 
@@ -23,7 +24,7 @@ typedef struct {
 // The caller writes `job` and then reads a count, while a worker writes that count and then reads
 // `job`. One of them must see the other's write, which takes sequential consistency.
 static struct {
-  _Alignas(64) atomic_uint job; // odd while one is open; opening it publishes `pool`
+  _Alignas(CACHE_LINE) atomic_uint job; // odd while one is open; opening it publishes `pool`
   atomic_int helping, sleeping;
   atomic_int limit; // on threads; it publishes nothing
 } status = {.limit = MAX_THREADS};
@@ -42,6 +43,7 @@ static struct {
           .limit_changed = CONDITION_IDLE};
 
 static void work(int worker) {
+  code_synchronize();
   for (int i = 0; worker < pool.threads && i < pool.threads; i++) {
     Share *share = &pool.shares[(worker + i) % pool.threads];
     for (int64_t index;
@@ -159,6 +161,7 @@ static void work_with_own_threads(void) {
 void pool_run(PoolTask task, void *context, int64_t count, int threads) {
   if (threads > 1) run_once(&watching, watch_for_forks);
   if (threads < 2 || !lock_try(&pool.in_use)) {
+    code_synchronize();
     for (int64_t index = 0; index < count; index++) task(context, index, 0);
     return;
   }

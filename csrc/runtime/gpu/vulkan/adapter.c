@@ -10,7 +10,10 @@ enum { VERSION_1_2 = 1 << 22 | 2 << 12, VERSION_1_3 = 1 << 22 | 3 << 12 };
 VulkanFunctions vk;
 
 static const char *open_loader(void **instance) {
-  static const Library library = {.title = "the Vulkan loader", .files = {"libvulkan.so.1"}};
+  static const Library library = {.title = "the Vulkan loader",
+                                  .files = {LINUX_OR_MACOS("libvulkan.so.1", "libvulkan.1.dylib")},
+                                  .variables = {LINUX_OR_MACOS(NULL, "VULKAN_SDK")},
+                                  .usual_home = SYSTEM_PACKAGES};
   static const Symbol symbols[] = {
 #define CONSTANT(name, value)
 #define FUNCTION(result, name, ...) {#name, &vk.name},

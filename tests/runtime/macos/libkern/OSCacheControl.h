@@ -1,0 +1,1 @@
+void sys_icache_invalidate(void *start, size_t bytes);
