@@ -33,6 +33,8 @@ def all_functions(x):
 
 def ulps(dtype, got, exact):
     """Infinite where a NaN or a sign is wrong. An infinity counts as the next power of two."""
+    if np.finfo(np.longdouble).nmant <= dtypes.finfo(dtype)[1]:
+        pytest.skip("long double is no wider than double")
     exponent_bits, fraction_bits = dtypes.finfo(dtype)
     top = 2 ** (exponent_bits - 1)
     beyond = np.ldexp(np.longdouble(1), top)
@@ -45,8 +47,6 @@ def ulps(dtype, got, exact):
 
 
 def assert_accurate(dtype, name, x, got, most=None):
-    if np.finfo(np.longdouble).nmant < 63:
-        pytest.skip("long double is no wider than double")
     error = ulps(dtype, got, EXACT.get(name, getattr(np, name, None))(x.astype(np.longdouble)))
     worst = error.argmax()
     assert error[worst] <= (most or MOST_ULPS[name]), f"{name}({x[worst]!r}) = {got[worst]!r}"
