@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -85,6 +86,12 @@ static void detect(void) {
   cache_bytes = sharers && best_level == CPU_NEON
                     ? system_number("hw.perflevel0.l2cachesize") / sharers
                     : system_number("hw.l2cachesize");
+#elif defined(__aarch64__) // where the C library does not know
+  FILE *size = fopen("/sys/devices/system/cpu/cpu0/cache/index2/size", "re");
+  char kibibytes[16];
+  if (size && fgets(kibibytes, sizeof kibibytes, size))
+    cache_bytes = strtol(kibibytes, NULL, 10) << 10;
+  if (size) fclose(size);
 #elif defined(_SC_LEVEL2_CACHE_SIZE)
   cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
