@@ -161,3 +161,18 @@ def test_widened_arithmetic_is_done_in_narrow_lanes(dtype, expression, arithmeti
     a, b = (Tensor.empty(16, dtype=dtype) for _ in range(2))
     listing = compiled(expression(a, b), ("VECTOR", 0, 16))
     assert re.findall(r"\bvp(?!erm|broadcast)\w+", listing) == arithmetic.split()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expression", "arithmetic"),
+    [
+        ("int32", lambda a, b: a * b + a, "mla"),
+        ("int16", lambda a, b: a.int() * b.int() + 5, "smlal"),
+        ("uint32", lambda a, b: a // 5, "uzp1 umull umull2 ushr ushr uzp1"),
+        ("float32", lambda a, b: a.minimum(6), "fneg fmin"),
+    ],
+)
+def test_neon_takes_several_steps_in_one_instruction(dtype, expression, arithmetic):
+    a, b = (Tensor.empty(4, dtype=dtype) for _ in range(2))
+    listing = compiled(expression(a, b), ("VECTOR", 0, 4), isa="neon")
+    assert re.findall(r":  (?!ld|st|mov)(\w+) v", listing) == arithmetic.split()

@@ -23,8 +23,21 @@ static Reg of_narrow_lanes(Selector *s, Opcode opcode, DType t, Reg a, Reg b) {
   return OP(s, opcode + left.opcode - A_UXTL, left.width, left.in[0], right.in[0]);
 }
 
+// One instruction for both, or 0. A product that was made in an outer block is left there.
+static Reg plus_product(Selector *s, DType t, Reg total, Reg product) {
+  Instruction maker = maker_of(s, product);
+  bool is_long = maker.opcode == A_UMULL || maker.opcode == A_SMULL;
+  if ((!is_long && maker.opcode != A_VMUL && maker.opcode != A_MUL_LANE) ||
+      lane_size(&maker) + is_long != size_class(t) || maker.block != machine_block(&s->machine))
+    return 0;
+  return OP_WITH(s, maker.opcode + (is_long ? A_UMLAL - A_UMULL : A_MLA - A_VMUL), maker.width,
+                 maker.immediate, total, maker.in[0], maker.in[1]);
+}
+
 Reg arm64_added(Selector *s, DType t, Reg a, Reg b) {
   Reg sum = of_narrow_lanes(s, A_UADDL, t, a, b);
+  if (!sum) sum = plus_product(s, t, a, b);
+  if (!sum) sum = plus_product(s, t, b, a);
   for (int i = 0; i < 2 && !sum; i++) {
     Instruction maker = maker_of(s, i ? a : b);
     if (extends_to(&maker, t))
@@ -39,6 +52,13 @@ Reg arm64_subtracted(Selector *s, DType t, Reg a, Reg b) {
 }
 
 static Reg product_of_low_words(Selector *s, bool is_signed, Reg a, Reg b) {
+  for (int i = 0; i < 2; i++) {
+    Instruction maker = maker_of(s, i ? b : a);
+    Reg other = i ? a : b;
+    if (extends_to(&maker, DT_INT64)) // the other's words go in both halves
+      return OP(s, A_UMULL + is_signed, maker.width, maker.in[0],
+                OP(s, A_UZP1, WORDS, other, other));
+  }
   Reg left = OP(s, A_XTN, 2, a);
   return OP(s, A_UMULL + is_signed, 2, left, OP(s, A_XTN, 2, b));
 }
@@ -47,7 +67,7 @@ Reg arm64_short_product(Selector *s, DType t, Reg a, Reg b) {
   Reg product = of_narrow_lanes(s, A_UMULL, t, a, b);
   if (product) return product;
   return dtype_bytes(t) == 8 ? product_of_low_words(s, false, a, b)
-                             : OP(s, A_VMUL, shape_of(t), a, b);
+                             : product_by_lane(s, A_VMUL, shape_of(t), 0, a, b);
 }
 
 static Reg product(Selector *s, DType t, Value *const *x, Reg a, Reg b) {
@@ -109,7 +129,7 @@ Reg arm64_integer_op(Selector *s, Op op, DType t, Value *const *x, const Reg *in
     return is_long ? leading_zeros_of_longs(s, t, in[0]) : OP(s, A_VCLZ, shape_of(t), in[0]);
   default: // MULACC
     return is_long ? added(s, t, in[2], product(s, t, x, in[0], in[1]))
-                   : OP(s, A_MLA, shape_of(t), in[2], in[0], in[1]);
+                   : product_by_lane(s, A_MLA, shape_of(t), in[2], in[0], in[1]);
   }
 }
 

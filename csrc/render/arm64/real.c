@@ -39,6 +39,8 @@ static Reg negated(Selector *s, DType t, Reg reg) {
   Instruction maker = maker_of(s, reg);
   if (maker.opcode == A_FMAX && lane_size(&maker) == size_class(t)) {
     Reg a = negated_from(s, t, maker.in[0]), b = negated_from(s, t, maker.in[1]);
+    if (a && machine_register(&s->machine, maker.in[1])->kind == REG_CONSTANT)
+      b = OP(s, A_FNEG, shape_of(t), maker.in[1]);
     if (a && b) return OP(s, A_FMIN, shape_of(t), a, b);
   }
   return OP(s, A_FNEG, shape_of(t), reg);
