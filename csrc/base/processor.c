@@ -36,8 +36,8 @@
 // One that starts four multiply-adds and three loads, as Apple's and Neoverse V's do. What keeps
 // that busy also suits those with two. A gate is a branch, and a lane is moved through a register.
 #define ARM_CORE                                                                                   \
-  ANY_CORE, .chains = 8, .least_trip_bytes = 32, .row_registers = 8, .moving_operations = 24,      \
-            .packing_operations = 8,                                                               \
+  ANY_CORE, .chains = 8, .least_trip_bytes = 32, .branches_on_gates = true, .row_registers = 8,    \
+            .moving_operations = 24, .packing_operations = 8,                                      \
             .cycles = {.multiply_add = 0.25,                                                       \
                        .latency = 4,                                                               \
                        .load = 1.0 / 3,                                                            \

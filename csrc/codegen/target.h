@@ -34,6 +34,10 @@ static inline int64_t shuffle_width(const Target *target, int64_t threads) {
 enum { MANY_GROUPS_PER_THREAD = 16, FEW_GROUPS_PER_THREAD = 4 };
 
 // What its work costs. A device that says no more is taken to be typical of its kind.
+static inline bool branches_on_gates(const Target *target) {
+  return !target->is_gpu && target->cpu && target->cpu->branches_on_gates;
+}
+
 static inline const Processor *target_processor(const Target *target) {
   return target->is_gpu ? &gpu_processor : target->cpu ? target->cpu : cpu_processor(CPU_BASELINE);
 }

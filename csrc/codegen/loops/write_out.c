@@ -72,7 +72,7 @@ static UOp *in_iteration(UOp *original, UOp *copy, void *context) {
 
 bool write_out_kernel(UOp *ast, Array *const *arrays, const Map *variables, int64_t *allowance) {
   Writer writer = {arrays, variables, .allowance = *allowance};
-  UOp *nest = graph_map(loopify(ast).items[0], without_reduction, &writer);
+  UOp *nest = graph_map(loopify(ast, &(Target){0}).items[0], without_reduction, &writer);
   if (nest->op != OP_END) nest = UOP(OP_END, DT_VOID, nest);
   for (int64_t i = 0, count = paid_iterations(&writer, nest); i < count && writer.allowance >= 0;
        i++) {

@@ -51,7 +51,8 @@ static const char *keep_in_registers(Kernel *kernel, int64_t axis) {
             graph_map(nest_store(producer->kernel->nest)->src[1], with_values, &values));
   }
   UOp *nest = tidy(graph_map(kernel->nest, with_values, &values));
-  *kernel = *kernel_of_nest(reshape_loops(nest, &(int64_t){INT32_MAX}), kernel->target);
+  *kernel =
+      *kernel_of_nest(reshape_loops(nest, &(int64_t){INT32_MAX}, kernel->target), kernel->target);
   return NULL;
 }
 

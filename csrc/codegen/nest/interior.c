@@ -14,6 +14,7 @@
 // These weigh the size of the code against the work that it saves.
 enum {
   MANY_OUTPUTS = 1 << 15,
+  MANY_BRANCHING_TERMS = 1 << 12, // of all outputs together, where each gate would be a branch
   MOST_COPIED_NODES = 1 << 13,
   MOST_EDGE_COPIES = 16,
   MOST_PERIODS = 4, // of a remainder
@@ -143,17 +144,33 @@ static Probes probes_between(const Turns *found) {
   return probes;
 }
 
+// Whether it has one reduction, of a fixed length, and gated reads that no loop repeats.
+static bool is_padded_window(const Kernel *kernel) {
+  bool is_padded = false;
+  for (size_t a = kernel->output_count; a < kernel->axes.count; a++)
+    if (kernel->axes.items[a].owner != LIST_LAST(kernel->axes).owner ||
+        !size_is_known(kernel->axes.items[a].length))
+      return false;
+  Order term = toposort(LIST_LAST(kernel->axes).owner);
+  for (size_t at = 0; at < term.count; at++)
+    is_padded |= term.items[at]->op == OP_INDEX && index_gate(term.items[at]);
+  return is_padded && !repeats_gated_reads(&kernel->nodes, kernel->nest);
+}
+
 bool repays_interiors(const Kernel *kernel) {
+  bool branches = branches_on_gates(kernel->target);
   if (!kernel->target->threads || kernel->target->has_local || kernel->has_order ||
-      kernel->stages.count || kernel->axes.count > kernel->output_count)
+      kernel->stages.count ||
+      (kernel->axes.count > kernel->output_count && !(branches && is_padded_window(kernel))))
     return false;
   double outputs = kernel->is_stage ? MANY_OUTPUTS : 1; // only large kernels have stages
-  for (size_t a = 0; a < kernel->output_count; a++) {
+  double enough = branches ? MANY_BRANCHING_TERMS : MANY_OUTPUTS;
+  for (size_t a = 0; a < kernel->axes.count; a++) {
     if (kernel->axes.items[a].has_interior) return false; // a Func says which loops are cut
     outputs *= (double)size_usual(kernel->axes.items[a].length);
   }
   bool has_condition = false;
-  for (size_t at = 0; outputs >= MANY_OUTPUTS && at < kernel->nodes.count; at++) {
+  for (size_t at = 0; outputs >= enough && at < kernel->nodes.count; at++) {
     const UOp *node = kernel->nodes.items[at];
     has_condition |= is_index_op(node, OP_CMPLT) || is_index_op(node, OP_MAX) || is_division(node);
   }
@@ -443,6 +460,7 @@ static UOp *close_runs(Builder *builder, const Loop *loop, UOp *body, Stretches 
 UOp *close_around_interiors(Builder *builder, const Loop *loop, UOp *body) {
   const Axis *axis = loop->axis;
   UOp *all = loop->iteration;
+  if (axis->owner->op != OP_END && !axis->has_interior) return NULL;
   if ((all->op != OP_RANGE && (all->op != OP_SPECIAL || axis->has_interior)) || loop->is_gated)
     return NULL;
   Interior interior = {.iteration = all, .is_probed = !axis->has_interior};

@@ -56,7 +56,7 @@ static bool may_gain_from_dots(const Kernel *kernel) {
 }
 
 Kernel *kernel_new(UOp *ast, const Target *target) {
-  UOpList nests = loopify(ast);
+  UOpList nests = loopify(ast, target);
   if (nests.count == 1) nests.items[0] = with_atomic_scatter(ast, nests.items[0], target);
   Kernel *kernel = kernel_of_nest(LIST_LAST(nests), target);
   if (nests.count == 1 && may_gain_from_dots(kernel) &&

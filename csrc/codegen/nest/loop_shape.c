@@ -9,7 +9,7 @@
 #include "tensor/shape/size.h"
 
 enum { MAX_CUTS = 16 };
-// Loops are shaped before there is a target, so these are for the widest vectors of float32.
+// These are for the widest vectors of float32, on any target.
 enum { WHOLE_VECTORS = 16, LONG_ROW = 8 * WHOLE_VECTORS };
 
 static int64_t length_of(const UOp *range) {
@@ -288,9 +288,20 @@ static UOp *join_pair(UOp *original, UOp *copy, void *context) {
                        : copy;
 }
 
+bool repeats_gated_reads(const Order *order, const UOp *closer) {
+  for (size_t at = 0; at < order->count; at++) {
+    if (order->items[at]->op != OP_INDEX || !index_gate(order->items[at])) continue;
+    Order own = toposort(order->items[at]);
+    for (uint32_t i = 1; i < closer->source_count; i++)
+      if (!map_get(&own.positions, closer->src[i])) return true;
+  }
+  return false;
+}
+
 // The rows of a padded image follow one another in memory, and only the gates tell them apart. As
-// one loop they fill every vector, for a division that a reduction repays.
-static UOp *join_short_rows(UOp *nest) {
+// one loop they fill every vector, for a division that a reduction repays. But then every gate
+// varies, which without masks is repaid only if what it loads is used again.
+static UOp *join_short_rows(UOp *nest, const Target *target) {
   Order order = toposort(nest);
   Map sizes = sizes_in(&order);
   bool reduces = false;
@@ -303,7 +314,8 @@ static UOp *join_short_rows(UOp *nest) {
     if (!is_plain_loop(&sizes, pair.outer) || !is_plain_loop(&sizes, pair.inner)) continue;
     UOp *row = pair.inner->src[1];
     if (uop_max(row) > LONG_ROW || size_divides(arg_int(WHOLE_VECTORS), node_as_size(row), NULL) ||
-        !only_comparisons_differ(&order, &pair))
+        !only_comparisons_differ(&order, &pair) ||
+        (branches_on_gates(target) && closer->op == OP_END && !repeats_gated_reads(&order, closer)))
       continue;
     pair.joined = loop_of_size(pair.inner, size_from_uop(uop_mul(row, pair.outer->src[1])),
                                pair.inner->arg.integer);
@@ -312,13 +324,13 @@ static UOp *join_short_rows(UOp *nest) {
   return nest;
 }
 
-UOp *reshape_loops(UOp *nest, int64_t *next_number) {
+UOp *reshape_loops(UOp *nest, int64_t *next_number, const Target *target) {
   for (int cuts = 0;; cuts++) {
     Order order = toposort(nest);
     Map changes = {0}, sizes = sizes_in(&order);
     bool is_cut = cuts < MAX_CUTS && plan_cut(&order, &sizes, &changes, (*next_number)++);
     if (!is_cut) plan_joins(&order, &sizes, &changes);
     if (changes.count) nest = tidy(with_changed_loops(nest, &changes));
-    if (!is_cut) return join_short_rows(nest);
+    if (!is_cut) return join_short_rows(nest, target);
   }
 }

@@ -22,6 +22,7 @@ typedef struct {
 } Task;
 
 typedef struct {
+  const Target *target;
   Map shapes, sites;
   Map memories; // of producers
   DType index_type;
@@ -390,7 +391,7 @@ static UOp *nest_of(Loopifier *state, UOp *ast, const Box *shape) {
   UOp *nest = uop_new(OP_END, DT_VOID, loops, count, NO_ARG);
   if (state->is_symbolic) nest = graph_map(nest, without_binding, NULL);
   nest = tidy(nest);
-  UOp *shaped = reshape_loops(nest, &state->next_number);
+  UOp *shaped = reshape_loops(nest, &state->next_number, state->target);
   return kind == OP_SCAN ? with_whole_scan_loop(shaped, nest->src[nest->source_count - 1]) : shaped;
 }
 
@@ -407,12 +408,12 @@ static UOp *producer_nest(Loopifier *state, UOp *producer, int64_t number) {
                  shape);
 }
 
-UOpList loopify(UOp *ast) {
+UOpList loopify(UOp *ast, const Target *target) {
   bool is_kernel = ast->op == OP_SINK && ast->source_count;
   for (uint32_t i = 0; is_kernel && i < ast->source_count; i++)
     is_kernel = ast->src[i]->written_op == OP_STORE;
   if (!is_kernel) fail(ERROR_VALUE, "a kernel's graph must be a SINK of STOREs");
-  Loopifier state = {.index_type = DT_INT32};
+  Loopifier state = {.target = target, .index_type = DT_INT32};
   Order order = toposort(ast);
   UOpList nests = {0};
   int64_t last_parameter = 0;

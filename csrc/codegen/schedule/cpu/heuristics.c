@@ -82,10 +82,26 @@ static void vectorize_reductions(Survey *survey, int64_t accumulators) {
       survey_apply(survey, OPT_UNROLL, a, accumulators);
 }
 
+// Without masks, a window is quick only if the gates of its lanes are constants. They are so at the
+// edges of a row of outputs, once the taps along that row are written out. Returns their axis.
+static size_t gated_taps(const Survey *survey, size_t column) {
+  const Kernel *kernel = survey->kernel;
+  size_t taps = innermost_of(survey->reduced);
+  if (!branches_on_gates(kernel->target) || !repays_interiors(kernel) ||
+      survey->lengths[taps] > SMALL_WINDOW)
+    return NO_AXIS;
+  AxisSet both = axis_bit(column) | axis_bit(taps);
+  for (size_t i = 0; i < survey->accesses.count; i++)
+    if ((survey->accesses.items[i].gated & survey->accesses.items[i].near & both) == both)
+      return taps;
+  return NO_AXIS;
+}
+
 // Lanes across a reduction cost a horizontal sum for each output, but need no gathers.
 static bool prefers_reduced_lanes(const Survey *survey, size_t column, AxisSet reduced) {
   size_t inner = innermost_of(reduced);
   const int64_t *lengths = survey->lengths;
+  if (gated_taps(survey, column) != NO_AXIS) return false;
   // Past the strides that shuffles serve, a partly filled vector is better than a gather.
   int64_t enough = streams_along(survey, inner, reduced) ? survey->lanes : NEAR_STRIDE + 1;
   if (streams_along(survey, column, reduced) && lengths[column] >= MIN(enough, lengths[inner]))
@@ -111,6 +127,12 @@ static void sum_down_columns(Survey *survey, size_t column, AxisSet reduced) {
   if (is_small_window(survey)) {
     for (size_t a = survey->kernel->output_count; a < survey->kernel->axes.count; a++)
       survey_apply(survey, OPT_UNROLL, a, survey->lengths[a]);
+    return;
+  }
+  size_t taps = gated_taps(survey, column);
+  if (taps != NO_AXIS) {
+    survey_apply(survey, OPT_UPCAST, column, MIN(vectors, 2));
+    survey_apply(survey, OPT_UNROLL, taps, survey->lengths[taps]);
     return;
   }
   const Target *target = survey->kernel->target;

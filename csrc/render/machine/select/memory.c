@@ -182,6 +182,28 @@ static Access access_of(Selector *s, const UOp *index, DType t) {
                   gate && dtype_lanes(gate->dtype) > 1 ? value_of(s, gate) : NULL};
 }
 
+// Where lanes cannot be masked, the terms of a gate that are the same in all of them become
+// branches. Returns how many it opened, and leaves the rest as the gate.
+static int open_uniform_terms(Selector *s, Access *access) {
+  int opened = 0;
+  while (must_branch(s, access)) {
+    const Value *gate = access->gate;
+    const UOp *node = gate->node;
+    const Value *uniform = gate->repeated;
+    if (uniform) {
+      access->gate = NULL;
+    } else if (node && node->op == OP_AND && is_transparent(s, node)) {
+      int side = !value_of(s, node->src[0])->repeated;
+      uniform = value_of(s, node->src[side])->repeated;
+      if (uniform) access->gate = value_of(s, node->src[!side]);
+    }
+    if (!uniform) break;
+    open_if(s, uniform);
+    opened++;
+  }
+  return opened;
+}
+
 Value *select_load(Selector *s, const UOp *load) {
   const UOp *index = load->src[0], *gate = index_gate(index);
   Access access = access_of(s, index, load->dtype);
@@ -193,11 +215,13 @@ Value *select_load(Selector *s, const UOp *load) {
     v = load_to_repeat(s, load->dtype, access.place.address, gate ? value_of(s, gate) : NULL,
                        wanted_bytes);
   if (v) return v;
-  if (gate && !access.gate) {
+  if (gate && (!access.gate || must_branch(s, &access))) {
     v = new_variable(s, zeros(access.type));
-    open_if(s, value_of(s, gate));
+    int opened = !access.gate;
+    if (opened) open_if(s, value_of(s, gate));
+    opened += open_uniform_terms(s, &access);
     assign(s, v, load_stored(s, &access, index));
-    close_if(s);
+    while (opened--) close_if(s);
   } else {
     v = load_stored(s, &access, index);
   }
