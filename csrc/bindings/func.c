@@ -1,11 +1,13 @@
 // The base class of Func and Param.
 #include "bindings/jit/watch.h"
+#include "engine/contents.h"
 
 typedef struct {
   PyObject_HEAD
   Source source;
   Tensor *holder;   // of an input that can be set
   PyObject *tensor; // of one that always stands for the same tensor
+  PyObject *scalar; // of one whose sizes are the value of that input: see sizes_from()
 } SourceObject;
 
 static Source *source_of(void *value) {
@@ -54,6 +56,7 @@ CONSTRUCTOR(source_create) {
 static int source_traverse(PyObject *self, visitproc visit, void *arg) {
   const SourceObject *object = (SourceObject *)self;
   Py_VISIT(object->tensor);
+  Py_VISIT(object->scalar);
   if (object->holder) Py_VISIT(object->holder->grad_wrapper);
   return 0;
 }
@@ -69,6 +72,7 @@ static void source_dealloc(PyObject *self) {
   PyObject_GC_UnTrack(self);
   source_drop_tensor(self);
   free_tensor(((SourceObject *)self)->holder);
+  Py_CLEAR(((SourceObject *)self)->scalar);
   source_clear(source_of(self));
   Py_TYPE(self)->tp_free(self);
 }
@@ -199,6 +203,30 @@ METHOD(stand_for) {
   Py_RETURN_NONE;
 }
 
+METHOD(measure) {
+  PyObject *given;
+  unpack(call, "_measure(scalar)", &given);
+  const Source *scalar = source_of(given);
+  if (!scalar || !scalar->sizes || scalar->rank || scalar->dtype != DT_INT32)
+    wrong_type("an int32 Param of rank 0", given);
+  source_declare(self_of(call), DT_INT32, TUPLE(NO_ARG, NO_ARG).box);
+  ((SourceObject *)call->self)->scalar = Py_NewRef(given);
+  Py_RETURN_NONE;
+}
+
+// Bounds are inferred from sizes. So a scalar in an extent goes as an empty tensor, whose first
+// size less its second is that value.
+static Tensor *sizes_from(const Source *scalar) {
+  Tensor *tensor = hold_tensor(tensor_for(scalar));
+  if (!tensor) fail(ERROR_VALUE, "%s has not been set", source_title(scalar));
+  refuse_in_recording("take the bounds of a loop from the value of a Param");
+  int32_t value;
+  read_tensor(tensor, &value, sizeof value);
+  if (value == INT32_MIN) fail(ERROR_OVERFLOW, "%s is too low for a bound", source_title(scalar));
+  return make_tensor(tensor_literal(tensor_device(node_of(tensor)), uop_int(DT_INT32, 0),
+                                    TUPLE(arg_int(MAX(value, 0)), arg_int(MAX(-value, 0)))));
+}
+
 METHOD(set_tensor) {
   PyObject *given;
   unpack(call, "set(value)", &given);
@@ -256,7 +284,9 @@ static FuncCall func_call_of(const Call *call, bool has_output, PyObject *shape,
   bool has_tensors = has_output;
   for (size_t slot = 1; slot < func->member_count; slot++) {
     if (!func->members[slot]->sizes) continue;
-    made.inputs[slot] = hold_tensor(tensor_for(func->members[slot]));
+    PyObject *scalar = object_of(func->members[slot])->scalar;
+    made.inputs[slot] =
+        hold_tensor(scalar ? sizes_from(source_of(scalar)) : tensor_for(func->members[slot]));
     has_tensors = true;
   }
   if (!made.device && !has_tensors)
@@ -322,7 +352,7 @@ METHOD(params) {
   for (size_t slot = func->member_count; slot-- > 1;) {
     SourceObject *input =
         (SourceObject *)((char *)func->members[slot] - offsetof(SourceObject, source));
-    if (!input->source.sizes || input->tensor) continue;
+    if (!input->source.sizes || input->tensor || input->scalar) continue;
     Tensor *tensor = hold_tensor(tensor_for(&input->source));
     PyObject *pair = own(PyTuple_Pack(2, input, tensor ? own(wrap_result(call, tensor)) : Py_None));
     check_python(PyList_Append(found, pair) == 0);
@@ -380,6 +410,7 @@ PyTypeObject SourceType = {
             ENTRY("_tensor", tensor_method,
                   "_tensor($self, shape=None, device=None)\n--\n\n"
                   "What realize() would give for the inputs' present values, as a lazy Tensor."),
+            ENTRY("_measure", measure, NULL),
             ENTRY("_params", params, NULL),
             ENTRY("_lower", lower, NULL),
             ENTRY("_loop_nest", loop_nest, NULL),

@@ -185,6 +185,26 @@ UOp *func_graph(Source *func, const Box *const *shapes, Arg device, FuncEffort e
   return result;
 }
 
+// A gradient may need all of a Func that is computed inside another, and tensor ops cannot say
+// every update. So those get kernels too, which run only if it does.
+static void add_calls_for_placed_steps(Pipeline *pipeline, Arg device, UOp **nodes) {
+  UOp **at_root = SCRATCH(UOp *, pipeline->count);
+  bool has_any = false;
+  for (size_t slot = 0; slot < pipeline->count; slot++) {
+    Member *member = &pipeline->members[slot];
+    has_any |= member->site && member->source->previous;
+    at_root[slot] = member->value ? NULL : nodes[slot];
+  }
+  if (!has_any) return;
+  for (size_t slot = 0; slot < pipeline->count; slot++) {
+    pipeline->members[slot].site = NULL;
+    pipeline->members[slot].kernel = slot;
+  }
+  add_calls(pipeline, variable_values(pipeline), device, true, at_root);
+  for (size_t slot = 0; slot < pipeline->count; slot++)
+    if (!nodes[slot]) nodes[slot] = at_root[slot];
+}
+
 UOp *func_with_gradients(Source *func, const Box *const *shapes, Arg device, FuncEffort effort,
                          UOp *const *inputs) {
   Pipeline *pipeline = sized_pipeline(func, shapes, effort);
@@ -193,6 +213,7 @@ UOp *func_with_gradients(Source *func, const Box *const *shapes, Arg device, Fun
     if (inputs[slot]) nodes[slot] = tensor_mark(tensor_contiguous(inputs[slot]), OP_DETACH);
   UOp *result = add_calls(pipeline, variable_values(pipeline), device, true, nodes);
   tensor_info(result);
+  add_calls_for_placed_steps(pipeline, device, nodes);
   return nodes[0] ? with_gradients(pipeline, inputs, nodes, device) : result;
 }
 

@@ -32,6 +32,7 @@ typedef struct {
   UOp *unset;
   UOp *partial; // of one with partials: the range that says which, or NULL
   UOp *order;   // of an update: the term of its own addresses that keeps loops in order, or NULL
+  UOp *pure_loops[MAX_VARS]; // of an update: the range that runs over each axis, or NULL
   Map sites;
   FreeVars *free_vars;   // for each member, made on first use
   LIST(Arg) range_names; // by number; None for a loop of a Func that is inlined
@@ -102,8 +103,13 @@ static UOp *address_of(const Inliner *state, size_t slot, UOp *const *offsets) {
     copy = uop_mul(copy, member_size(state->pipeline, slot, axis));
   if (copy) offset = uop_add(offset, copy);
   if (slot == state->own_slot && state->order) offset = uop_add(offset, state->order);
-  if (state->pipeline->members[slot].site)
-    offset = coordinates(state->index_type, offsets, (size_t)source->rank);
+  if (state->pipeline->members[slot].site) {
+    UOpList all = {0};
+    for (int axis = 0; axis < source->rank; axis++) LIST_PUSH(all, offsets[axis]);
+    if (slot == state->own_slot && state->order) LIST_PUSH(all, state->order);
+    offset = coordinates(state->index_type, all.items, all.count);
+    slot = state->pipeline->members[slot].first_step;
+  }
   return uop_index(uop_new(OP_DEFINE_GLOBAL, dtype_pointer(source->dtype, SPACE_GLOBAL), NULL, 0,
                            arg_int((int64_t)slot)),
                    offset, NULL);
@@ -123,6 +129,7 @@ static UOp *begin_read(Inliner *state, Task *task) {
     if (is_stored)
       indices[axis] = uop_subtract(cast_by_terms(indices[axis], state->index_type),
                                    member_start(pipeline, slot, (int)axis));
+    if (slot == state->own_slot && state->pure_loops[axis]) indices[axis] = state->pure_loops[axis];
   }
   if (is_stored) return UOP(OP_LOAD, read->dtype, address_of(state, slot, indices));
   task->inner = site_of_element(state, slot, indices);
@@ -261,6 +268,19 @@ static UOp *in_partials(UOp *nest, UOp *partial, Arg *details) {
   return uop_new(OP_END, DT_VOID, sources.items, sources.count, NO_ARG);
 }
 
+static Arg whole_axes_of(const Pipeline *pipeline, const Member *member) {
+  if (!member->site || member->first_step == member->last_step) return NO_ARG;
+  int64_t all = ((int64_t)1 << member->source->rank) - 1, always_pure = all;
+  for (const Source *step = pipeline->members[member->last_step].source; step->previous;
+       step = step->previous) {
+    int64_t pure = 0;
+    for (int loop = 0; loop < step->pure_count; loop++)
+      pure |= (int64_t)1 << axis_of_loop(step, loop);
+    always_pure &= pure;
+  }
+  return arg_int(all & ~always_pure);
+}
+
 static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg *details) {
   const Member *member = &pipeline->members[slot];
   const Source *func = member->source;
@@ -276,6 +296,7 @@ static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg 
             ? share_of(&state, var, member->partials, &start)
             : new_loop(&state, slot, var,
                        axis < 0 ? reduced_length(&state, var) : member_size(pipeline, slot, axis));
+    if (axis >= 0) state.pure_loops[axis] = range;
     indices[loop] = tidy(uop_cast(start ? uop_add(range, start) : range, DT_INT32));
     if (!schedule_root(pipeline->members[slot].schedule, var->arg)->is_ordered) continue;
     UOp *term = uop_unary(OP_ORDERED, range);
@@ -290,7 +311,8 @@ static UOp *nest_of(const Pipeline *pipeline, size_t slot, size_t consumer, Arg 
   *details = TUPLE(arg_box(func->name), arg_box(source_var_names(func)), arg_int(func->loop_count),
                    directives_with_consumer(member->directives, member->schedule->computed.func,
                                             (int64_t)consumer),
-                   arg_tuple(state.range_names.items, state.range_names.count));
+                   arg_tuple(state.range_names.items, state.range_names.count),
+                   whole_axes_of(pipeline, member));
   UOp *nest = uop_new(OP_END, DT_VOID, loops, func->loop_count + 1, NO_ARG);
   return tidy(state.partial ? in_partials(nest, state.partial, details) : nest);
 }
@@ -303,7 +325,7 @@ UOp *kernel_graph_of(const Pipeline *pipeline, size_t slot) {
   UOpList nests = {0};
   for (size_t at = slot; at < end; at++) {
     const Member *member = &pipeline->members[at];
-    if (member->kernel != slot || !member->is_needed) continue;
+    if (member->kernel != slot || !member->is_needed || (member->is_idle && at != slot)) continue;
     size_t place = places[at - slot] = nests.count;
     UOp *nest = nest_of(pipeline, at, place ? places[member->consumer - slot] : 0, &details[place]);
     LIST_PUSH(nests, nest);

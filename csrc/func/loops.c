@@ -276,13 +276,13 @@ struct Resident {
 };
 
 typedef struct {
-  Map residents; // by memory
+  Resident *residents;
   bool optimizes;
   int64_t threads; // that the directives have given a work group so far
 } Scheduler;
 
 static Resident *resident_of(const Scheduler *scheduler, const Stage *producer) {
-  return map_get(&scheduler->residents, producer->memory);
+  return &scheduler->residents[producer->number];
 }
 
 // Whether its memory outlasts an iteration of that loop of its consumer.
@@ -347,7 +347,7 @@ static ScheduledFunc cut_func(const Scheduler *scheduler, const Resident *reside
   Kernel *cut = kernel_of_nest(cut_loops(&func, kernel->nest, resident->outer, target), target);
   cut->producers = kernel->producers;
   cut->is_stage = kernel->is_stage;
-  cut->depth = kernel->depth;
+  cut->around = kernel->around;
   *(func.kernel = kernel) = *cut;
   return func;
 }
@@ -377,7 +377,7 @@ static void schedule_all(Scheduler *scheduler, const Resident *resident, Schedul
 ScheduledFunc schedule_func(UOp *graph, const Target *target, bool optimizes) {
   const UOp *nests = graph->src[0];
   Resident *residents = SCRATCH(Resident, nests->source_count);
-  Scheduler scheduler = {.optimizes = optimizes};
+  Scheduler scheduler = {.residents = residents, optimizes};
   for (uint32_t i = 0; i < nests->source_count; i++) {
     const Arg *details = (i ? arg_item(graph->arg, DETAIL_COUNT - 1 + i) : graph->arg).box->items;
     const LoopSchedule *schedule =
@@ -392,12 +392,18 @@ ScheduledFunc schedule_func(UOp *graph, const Target *target, bool optimizes) {
   }
   Kernel *kernel = SCRATCH(Kernel, 1);
   *kernel = (Kernel){target, .nest = nests->src[0]};
+  bool has_steps = false;
   for (uint32_t i = nests->source_count; i-- > 1;) {
-    LIST_PUSH(kernel->producers, producer_of(nests->src[i], target));
-    map_set(&scheduler.residents, LIST_LAST(kernel->producers).memory, &residents[i]);
+    Stage producer = producer_of(nests->src[i], target);
+    Arg whole_axes = residents[i].func.details[DETAIL_WHOLE_AXES];
+    producer.number = i;
+    has_steps |= producer.is_step = whole_axes.kind != ARG_NONE;
+    producer.whole_axes = producer.is_step ? whole_axes.bits : 0;
+    LIST_PUSH(kernel->producers, producer);
   }
   ScheduledFunc func = cut_func(&scheduler, residents, kernel);
   schedule_all(&scheduler, residents, &func);
+  kernel->has_order |= has_steps;
   kernel->name = format_string("func_%.100s", arg_chars(func.details[DETAIL_NAME]));
   return func;
 }

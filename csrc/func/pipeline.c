@@ -1,5 +1,6 @@
 #include "func/pipeline.h"
 
+#include "func/update.h"
 #include "ir/build.h"
 
 // Lowering recurses as deep as producers are nested.
@@ -29,21 +30,43 @@ static void join_steps(Pipeline *pipeline) {
     previous->region = member->region;
     if (previous->schedule->is_inlined && previous->last_step)
       fail(ERROR_KERNEL_OPT, "cannot inline %s: it has updates", source_title(previous->source));
-    if (previous->schedule->is_inside && previous->last_step)
-      refuse_site(previous->schedule,
-                  "a Func that has updates needs kernels of its own; try e.sum(r) instead");
   }
-  for (Member *member = pipeline->members + pipeline->count; member-- > pipeline->members;)
-    if (member->source->previous)
-      member->first_step =
-          pipeline->members[map_get_index(&pipeline->slots, member->source->previous)].first_step;
+  for (Member *member = pipeline->members + pipeline->count; member-- > pipeline->members;) {
+    if (!member->source->previous) continue;
+    member->first_step =
+        pipeline->members[map_get_index(&pipeline->slots, member->source->previous)].first_step;
+    const Member *definition = &pipeline->members[member->first_step];
+    if (!definition->schedule->is_inside || !member->last_step) continue;
+    member->directives = directives_placed_like(member->directives, definition->directives);
+    member->schedule = schedule_for(member->source, member->directives);
+  }
+}
+
+static bool is_step_of(const Member *member, Level level) {
+  return member->value && source_definition(member->source)->serial == level.func;
+}
+
+// Even through other Funcs, but not through its own earlier steps.
+static bool step_reads(const Source *step, const Source *func) {
+  Order order = toposort(step->value);
+  for (size_t at = 0; at < order.count; at++) {
+    const Source *read = order.items[at]->op == OP_READ ? source_read_by(order.items[at]) : NULL;
+    if (read == func) return true;
+    if (read && read->value && read != step->previous) order_extend(&order, read->value, NULL);
+  }
+  return false;
+}
+
+// Of a Func that has updates, it is the last step that reads the producer.
+static bool is_consumer(const Pipeline *pipeline, const Member *member, const Member *producer) {
+  return is_step_of(member, producer->schedule->computed) &&
+         (member->first_step == member->last_step ||
+          step_reads(member->source, pipeline->members[producer->last_step].source));
 }
 
 static void find_site(Pipeline *pipeline, size_t slot, size_t *producer_counts) {
   Member *member = &pipeline->members[slot], *consumer = pipeline->members;
-  while (consumer < member &&
-         !(consumer->value && consumer->source->serial == member->schedule->computed.func))
-    consumer++;
+  while (consumer < member && !is_consumer(pipeline, consumer, member)) consumer++;
   if (consumer == member)
     refuse_site(member->schedule, "that Func does not read it, or is not part of what is realized");
   if (consumer > pipeline->members && consumer->schedule->is_inlined)
@@ -65,7 +88,7 @@ static void check_storage(const Pipeline *pipeline, const Member *producer) {
   for (const Member *inner = producer; inner->site;) {
     const Member *around = &pipeline->members[inner->consumer];
     const LoopSchedule *loops = around->schedule;
-    bool has_memory = is_at_level && around->source->serial == own->stored.func;
+    bool has_memory = is_at_level && is_step_of(around, own->stored);
     const NamedLoop *level = has_memory ? schedule_loop(loops, own->stored.loop) : NULL;
     if (has_memory && !level) refuse_storage(own, no_such_loop(loops));
     if (level && level->place > inner->site->place) break;
@@ -102,7 +125,11 @@ static void check_readers(const Pipeline *pipeline, size_t reader) {
     const Member *read = &pipeline->members[slot];
     if (read->value && !member_is_stored(pipeline, slot)) order_extend(&order, read->value, NULL);
     if (read->site && !runs_within(pipeline, reader, read))
-      refuse_site(read->schedule, format_string("%s reads it outside that loop",
+      refuse_site(read->schedule, format_string("%s%s reads it outside that loop",
+                                                pipeline->members[reader].last_step ==
+                                                        pipeline->members[read->consumer].last_step
+                                                    ? "another step of "
+                                                    : "",
                                                 source_title(pipeline->members[reader].source)));
   }
 }
@@ -135,7 +162,8 @@ Pipeline *pipeline_new(Source *output) {
       find_site(pipeline, slot, producer_counts);
   for (const Member *member = pipeline->members + 1; member < pipeline->members + pipeline->count;
        member++)
-    if (member->value && member->schedule->storage) check_storage(pipeline, member);
+    if (member->value && member->schedule->storage && member->last_step)
+      check_storage(pipeline, member);
   for (size_t slot = 0; pipeline->has_producers && slot < pipeline->count; slot++)
     if (member_is_stored(pipeline, slot)) check_readers(pipeline, slot);
   return pipeline;

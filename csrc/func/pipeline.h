@@ -86,6 +86,8 @@ enum {
   DETAIL_RANK,
   DETAIL_DIRECTIVES,
   DETAIL_RANGE_NAMES,
+  DETAIL_WHOLE_AXES, // of a producer that has updates, a bit for each that is not always pure; or
+                     // None
   DETAIL_COUNT
 };
 UOp *kernel_graph_of(const Pipeline *pipeline, size_t slot);

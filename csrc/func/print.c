@@ -104,7 +104,8 @@ static void print_func(Text *out, const ScheduledFunc *func, int depth) {
   depth = print_nest(&printer, depth);
   for (size_t s = 0; s < kernel->stages.count; s++) {
     bool is_producer = kernel->stages.items[s].memory;
-    if (is_producer) {
+    if (is_producer &&
+        !(s && kernel->stages.items[s - 1].memory == kernel->stages.items[s].memory)) {
       begin_line(&printer, depth, "compute", arg_chars(func->inside[s].details[DETAIL_NAME]));
       text_printf(out, " in local[%lld]:\n", (long long)kernel->stages.items[s].length);
     }

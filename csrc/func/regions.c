@@ -1,6 +1,7 @@
 // Bounds inference. The sizes of one run are known, so this is interval arithmetic on numbers: each
 // Var and each element that is read becomes a variable, and the simplifier gives the bounds.
 #include "func/pipeline.h"
+#include "func/update.h"
 #include "ir/alu.h"
 #include "ir/build.h"
 #include "ir/print.h"
@@ -28,6 +29,9 @@ Interval span_of_var(Pipeline *pipeline, const UOp *var) {
   if (extent->op != OP_CONST)
     fail(ERROR_VALUE, "the extent of '%.100s' does not evaluate to an integer",
          arg_chars(var->arg));
+  UOp *end = pipeline->is_guessed ? NULL : domain_end(var);
+  if (end && uop_min(simplify(graph_map(end, with_sizes, pipeline))) - 1 > INT32_MAX)
+    fail(ERROR_OVERFLOW, "'%.100s' goes past the range of int32", arg_chars(var->arg));
   pipeline->is_large |= uop_min(extent) > SMALL_SIZE;
   return (Interval){0, MAX(uop_min(extent), 0) - 1};
 }

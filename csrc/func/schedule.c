@@ -120,6 +120,16 @@ Arg directives_with_consumer(const Box *directives, int64_t old, int64_t consume
   return arg_tuple(items, directives->count);
 }
 
+Box *directives_placed_like(const Box *directives, const Box *definition) {
+  LIST(Arg) all = {0};
+  for (uint32_t i = 0; i < directives->count; i++) LIST_PUSH(all, directives->items[i]);
+  for (uint32_t i = 0; i < definition->count; i++) {
+    const char *verb = arg_chars(arg_item(definition->items[i], 0));
+    if (strstr(verb, "compute_") || strstr(verb, "store_")) LIST_PUSH(all, definition->items[i]);
+  }
+  return box_new(ARG_TUPLE, all.items, all.count);
+}
+
 static NamedLoop *new_loop(NamedLoop loop) {
   return memcpy(scratch(sizeof loop), &loop, sizeof loop);
 }

@@ -36,7 +36,7 @@ typedef struct {
   NamedLoop *inner, *outer;
 } Fusion;
 
-// A loop of another Func: their names, and the number that identifies that Func.
+// A loop of another Func: their names, and the serial of that Func's definition.
 typedef struct {
   Arg func_name, loop;
   int64_t func;
@@ -68,6 +68,8 @@ const NamedLoop *schedule_site(const LoopSchedule *producer, const LoopSchedule 
 // NULL if no loop that runs has that name.
 NamedLoop *schedule_loop(const LoopSchedule *schedule, Arg name);
 const char *no_such_loop(const LoopSchedule *schedule);
+// Those of an update, with those of its Func's definition that say where it is computed and stored.
+Box *directives_placed_like(const Box *directives, const Box *definition);
 // The directives, in which the Func that had the number `old` has `consumer`, and any other -1.
 Arg directives_with_consumer(const Box *directives, int64_t old, int64_t consumer);
 

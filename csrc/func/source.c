@@ -76,7 +76,9 @@ static void check_extent(UOp *extent, Arg name) {
     verify_node(node, ERROR_TYPE);
     if (!op_is_elementwise(node->op) && node->op != OP_CONST &&
         !(node->op == OP_READ && reads_size(node) && !domain_of(node)))
-      fail(ERROR_VALUE, "the extent of '%.100s' can depend only on the sizes of inputs",
+      fail(ERROR_VALUE,
+           "the extent of '%.100s' can depend only on the sizes of inputs and on int32 Params of "
+           "rank 0",
            arg_chars(name));
   }
 }

@@ -1,5 +1,6 @@
 #include "func/symbolic_regions.h"
 
+#include "func/update.h"
 #include "ir/build.h"
 #include "rewrite/simplify.h"
 #include "tensor/shape/size.h"
@@ -121,6 +122,9 @@ static Span extent_of(Inference *inference, const UOp *var) {
   Span extent = walk(inference, NULL, var_extent(var));
   require(inference, contains((Span){extent.high, extent.low}, extent));
   require(inference, contains((Span){number(1), number(SMALL_SIZE)}, extent));
+  if (domain_end(var))
+    require(inference,
+            uop_at_most(walk(inference, NULL, domain_end(var)).high, number((Wide)INT32_MAX + 1)));
   return counting(extent.high);
 }
 

@@ -7,21 +7,36 @@ enum { DOMAIN_CONDITION, DOMAIN_VARS, DOMAIN_INDICES };
 
 static UOp *domain_part(const Source *domain, int part) { return domain->domain->src[part]; }
 
+// The same extent, which says where the coordinate ends. So no Var of a user's is a domain's.
+static UOp *with_end(UOp *extent, UOp *start) {
+  UOp *end = UOP(OP_ADD, DT_INT64, UOP(OP_CAST, DT_INT64, start), UOP(OP_CAST, DT_INT64, extent));
+  UOp *fits = UOP(OP_CMPLT, DT_BOOL, end, uop_int(DT_INT64, (int64_t)INT32_MAX + 2));
+  return UOP(OP_WHERE, DT_INT32, fits, extent, extent);
+}
+
+UOp *domain_end(const UOp *var) {
+  const UOp *extent = var_extent(var);
+  bool has_end = extent->op == OP_WHERE && extent->src[1] == extent->src[2] &&
+                 extent->src[0]->op == OP_CMPLT &&
+                 uop_equals(extent->src[0]->src[1], (int64_t)INT32_MAX + 2);
+  return has_end ? extent->src[0]->src[0] : NULL;
+}
+
 void domain_define(Source *domain, UOpList vars, UOpList starts) {
   if (domain->domain || (int)vars.count != domain->rank || starts.count != vars.count)
     fail(ERROR_VALUE, "a domain needs a Var and a start for each axis, once");
-  UOp **indices = SCRATCH(UOp *, vars.count);
+  UOp **indices = SCRATCH(UOp *, vars.count), **own = SCRATCH(UOp *, vars.count);
   for (size_t i = 0; i < vars.count; i++) {
     if (!is_var(vars.items[i]) || !var_extent(vars.items[i]))
       fail(ERROR_VALUE, "each axis of a domain needs an extent");
     var_new(vars.items[i]->arg, starts.items[i]); // a start obeys the rules for an extent
     if (uop_min(starts.items[i]) + uop_min(var_extent(vars.items[i])) - 1 > INT32_MAX)
       fail(ERROR_OVERFLOW, "'%.100s' goes past the range of int32", arg_chars(vars.items[i]->arg));
-    indices[i] =
-        uop_equals(starts.items[i], 0) ? vars.items[i] : uop_add(vars.items[i], starts.items[i]);
+    own[i] = var_new(vars.items[i]->arg, with_end(var_extent(vars.items[i]), starts.items[i]));
+    indices[i] = uop_equals(starts.items[i], 0) ? own[i] : uop_add(own[i], starts.items[i]);
   }
-  domain->domain = retain(uop_sink(
-      SOURCES(uop_bool(true), uop_sink(vars.items, vars.count), uop_sink(indices, vars.count))));
+  domain->domain = retain(
+      uop_sink(SOURCES(uop_bool(true), uop_sink(own, vars.count), uop_sink(indices, vars.count))));
 }
 
 Source *domain_of(const UOp *node) {

@@ -17,6 +17,9 @@ void domain_restrict(Source *domain, UOp *condition);
 Source *domain_of(const UOp *node);
 // The Var that counts a coordinate. Any other node is returned as it is.
 UOp *domain_var(UOp *node);
+// Of a Var that has an extent: one past the last coordinate that it counts, as an int64. NULL
+// unless it is a domain's.
+UOp *domain_end(const UOp *var);
 // For reduce_over(), when `vars` are coordinates. Replaces them, and returns the value to reduce.
 UOp *over_domain(Op op, UOp *value, UOpList *vars);
 

@@ -3,15 +3,47 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from uopc import _core
-from uopc._core import UOp
+from uopc._core import Ops, UOp
 from uopc.dtype import dtypes
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+
+class _Measure(_core.Source):
+    """An input whose first size less its second is the value of a scalar Param."""
+
+
+_measures: weakref.WeakValueDictionary[int, _Measure] = weakref.WeakValueDictionary()
+
+
+def _as_sizes(scalar: _core.Source) -> UOp:
+    measure = _measures.get(scalar._serial)
+    if measure is None:
+        measure = _Measure()
+        measure._set_name(scalar.name)
+        measure._measure(scalar)
+        _measures[scalar._serial] = measure
+    return measure._size(0) - measure._size(1)
+
+
+def of_sizes(bound: Any) -> Any:
+    """The bound with sizes in the place of its scalar Params, which bounds inference can follow."""
+    if not isinstance(bound, UOp):
+        return bound
+    reads = (node for node in bound.toposort if node.op is Ops.READ and node.arg[1] is None)
+    return bound.substitute(
+        {
+            read: _as_sizes(read.arg[0])
+            for read in reads
+            if not read.src and read.dtype is dtypes.int32 and hasattr(read.arg[0], "set")
+        }
+    )
 
 
 def as_bound(value: UOp | int) -> UOp:
@@ -43,8 +75,11 @@ class RDom(_core.Source):
         self._declare(dtypes.int32, (None,) * len(ranges))
         names = (f"{name}.{'xyzw'[i] if i < 4 else i}" for i in range(len(ranges)))
         self._set_domain(
-            [_core.make_var(axis, pair[1]) for axis, pair in zip(names, ranges, strict=True)],
-            [as_bound(start) for start, _ in ranges],
+            [
+                _core.make_var(axis, of_sizes(pair[1]))
+                for axis, pair in zip(names, ranges, strict=True)
+            ],
+            [of_sizes(as_bound(start)) for start, _ in ranges],
         )
 
     def where(self, condition: UOp) -> Self:
@@ -82,5 +117,6 @@ def _of_coordinate(method: str) -> Any:
 
 _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
 _OTHERS = "neg invert abs bool lt le gt ge eq ne".split()
-for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS]:
-    setattr(RDom, f"__{_name}__", _of_coordinate(f"__{_name}__"))
+OPERATORS = [f"__{name}__" for name in (*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS)]
+for _name in OPERATORS:
+    setattr(RDom, _name, _of_coordinate(_name))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
 from uopc import _borders, _core
 from uopc._borders import Bounds
 from uopc._core import DType, KernelOptError, UOp
-from uopc._domain import RDom
+from uopc._domain import RDom, of_sizes
+from uopc._first_update import Undefined
 from uopc._tensor.base import plain
 from uopc._values import Values, packed, plane_axis, shared_dtype, unpacked
 from uopc.device import Device
@@ -46,10 +47,12 @@ _GPU_AXES = {
 
 def Var(name: str, extent: _Index | None = None) -> UOp:
     """An int32 loop variable. One with an extent counts from 0, and can be reduced over."""
-    return _core.make_var(name, extent)
+    return _core.make_var(name, of_sizes(extent))
 
 
 def _as_expression(value: UOp | RDom | ConstType) -> Any:
+    if isinstance(value, Undefined):
+        value._refuse()
     if isinstance(value, np.generic | int | float):
         return UOp.const(Tensor(value, "INTERP").dtype, plain(value))
     return value._coordinate() if isinstance(value, RDom) else value
@@ -243,6 +246,12 @@ class Func(_Readable, _Loops):
     def __init__(self, name: str = "f"):
         self._set_name(name)
 
+    def __getitem__(self, indices: _Index | tuple[_Index, ...]) -> UOp:
+        """The element at these indices. With no definition, `+=` starts from 0 and `*=` from 1."""
+        if self._is_defined:
+            return self._read(indices)
+        return cast(UOp, Undefined(self, _as_tuple(indices), _as_expression))
+
     def __setitem__(self, axes: Any, value: Any) -> None:
         if self._is_defined:
             element = self._read(axes)
@@ -278,7 +287,8 @@ class Func(_Readable, _Loops):
     def _at(self, verb: str, consumer: Func, x: UOp) -> Self:
         if not isinstance(consumer, Func):
             raise TypeError(f"the consumer must be a Func, not {type(consumer).__name__}")
-        return self._with((verb, (consumer.name, _core.var_name(x)), (consumer._serial,)))
+        serial = (consumer._step(0) or consumer)._serial
+        return self._with((verb, (consumer.name, _core.var_name(x)), (serial,)))
 
     def compute_at(self, consumer: Func, x: UOp) -> Self:
         """Computes, in each iteration of the consumer's loop, just what that iteration reads."""

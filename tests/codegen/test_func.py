@@ -388,7 +388,7 @@ def test_bad_definitions():
     k = Var("k", 3)
     for error, message, action in (
         (IndexError, "has 2 axes", lambda: func.__setitem__(x, x)),
-        (ValueError, "read before it is defined", lambda: Func()[x]),
+        (ValueError, "read before it is defined", lambda: Func()[x] + 1),
         (ValueError, "has no definition", lambda: Func().realize(3)),
         (ValueError, "has no definition", lambda: Func().vectorize(x, 4)),
         (ValueError, "uses 'y', which is neither", lambda: define(x, x + y)),

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from uopc import Tensor, dtypes
+from uopc import Tensor, TinyJit, dtypes
 from uopc.codegen.kernel import KernelOptError
 from uopc.func import Func, Param, RDom, Var, argmax, argmin, constant_exterior
 
@@ -264,7 +264,7 @@ def test_mistakes_name_their_cause():
     reader[x] = counts[x]
     with pytest.raises(ValueError, match="another Func reads it already"):
         counts[0] = 1
-    counts.compute_at(reader, x)
+    counts.compute_inline()
     with pytest.raises(KernelOptError, match="has updates"):
         reader.realize(3)
 
@@ -421,3 +421,97 @@ def test_each_way_to_limit_an_index_is_followed(dtype):
         assert counts.realize(10).tolist() == [int((expected == k).sum()) for k in range(10)]
         with pytest.raises(IndexError, match="writes [01] to 9"):
             counts.realize(9)
+
+
+def test_a_fold_with_no_definition_starts_from_its_identity():
+    array = pixels(5, 7) % 4 + 1
+    image = given(array)
+    r = RDom([(0, image.shape[1])])
+    sums, less, products, shares, counts, large, both, diagonal = (Func() for _ in range(8))
+    sums[y] += image[y, r].float()
+    less[y] -= image[y, r].int()
+    products[y] *= image[y, r].int()
+    shares[y] /= image[y, r]
+    counts[image[0, r].int().clamp(0, 4)] += 1
+    large[y] += image[y, r] > 2
+    both[y] += (1, image[y, r].float())
+    diagonal[y, y] += y
+    assert sums.dtype == dtypes.float32 and sums.realize(5).tolist() == array.sum(1).tolist()
+    assert less.realize(5).tolist() == (-array.astype(int).sum(1)).tolist()
+    assert products.realize(5).tolist() == array.prod(1).tolist()
+    np.testing.assert_allclose(shares.realize(5).numpy(), 1 / array.prod(1), rtol=1e-5)
+    assert counts.realize(5).tolist() == np.bincount(array[0], minlength=5).tolist()
+    assert large.realize(5).tolist() == (array > 2).sum(1).tolist()
+    assert [value.tolist() for value in both.realize(5)] == [[7] * 5, array.sum(1).tolist()]
+    assert diagonal.realize((3, 3)).tolist() == np.diag(range(3)).tolist()
+
+
+def test_any_other_read_of_an_undefined_func_is_refused():
+    early = Func("early")[x]
+    for use in (lambda: 1 + early, lambda: x * early, lambda: early.exp(), lambda: bool(early)):
+        with pytest.raises(ValueError, match="'early' is read before it is defined"):
+            use()
+    with pytest.raises(ValueError, match="'early' is read before it is defined"):
+        Func()[x] = early
+
+
+@pytest.mark.parametrize("place", ["default", "inside", "reduction"])
+def test_a_domain_follows_a_scalar_param(place):
+    array, radius = pixels(40).astype(np.int32), Param(dtypes.int32, 0, "radius")
+    image, box, out = given(array), Func("box"), Func("out")
+    r = RDom([(-radius[()], 2 * radius[()] + 1)])
+    if place == "reduction":
+        box[x] = image.clamped(x + r).sum(r)
+    else:
+        box[x] += image.clamped(x + r)
+    out[x] = box[x] + radius[()]
+    if place == "inside":
+        box.compute_at(out.split(x, x, i, 8), x)
+    assert "compute out" in out.loop_nest()
+    with pytest.raises(ValueError, match="'radius' has not been set"):
+        out.realize(40)
+    for size in (2, 0, 70, -3, 1):
+        radius.set(size)
+        sums = sum(array[(np.arange(40) + d).clip(0, 39)] for d in range(-size, size + 1))
+        np.testing.assert_array_equal(out.realize(40).numpy(), sums + size)
+
+
+def test_a_scalar_extent_is_checked_and_never_replayed_stale():
+    image, count, total = given(np.arange(5)), Param(dtypes.int32, 0, "count"), Func("total")
+    k = Var("k", count[()])
+    total[()] = image[k].sum(Var("k", count[()]))
+    count.set(6)
+    with pytest.raises(IndexError, match="reads 0 to 5"):
+        total.realize(())
+
+    @TinyJit
+    def run(n):
+        count.set(n)
+        return total.realize(())
+
+    for n in range(6):
+        assert run(Tensor(n)).item() == sum(range(n))
+
+
+def test_a_domain_that_passes_int32_at_run_time_is_refused():
+    image, last, steps = Param(dtypes.uint8, 1), Func("last"), Func("steps")
+    r = RDom([(2**31 - 3, image.shape[0])])
+    last[()] = r.max(r)
+    steps[()] += r.cast(dtypes.int64)
+    image.set(pixels(3))
+    assert last.realize(()).item() == 2**31 - 1 and steps.realize(()).item() == 3 * 2**31 - 6
+    image.set(pixels(4))
+    for func in (last, steps):
+        with pytest.raises(OverflowError, match=r"'r\.x' goes past the range of int32"):
+            func.realize(())
+
+
+def test_a_var_with_the_name_of_a_coordinate_is_another_var():
+    r, k, f, g = RDom([(0, 3)]), Var("r.x", 3), Func("f"), Func("g")
+    f[()] = (k * r).sum(r).sum(k)
+    assert f.realize(()).item() == 9
+    g[x] = 0
+    with pytest.raises(ValueError, match=r"'r\.x'"):
+        g[x] += k * r
+    with pytest.raises(ValueError, match=r"'r\.x'"):
+        g[k] += r

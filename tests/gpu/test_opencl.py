@@ -66,6 +66,15 @@ assert_array_equal(out.realize(expected.shape).numpy(), expected)"""
     assert oclgrind(script) == ""
 
 
+def test_updates_inside_other_funcs_are_free_of_races(oclgrind):
+    script = """from codegen.test_compute_at_updates import *
+uopc.Device.DEFAULT = "CL"
+for seed in range(12):
+    test_updates_inside_a_consumer(seed)
+    test_a_producer_inside_an_update(seed)"""
+    assert oclgrind(script) == ""
+
+
 def test_a_race_would_be_found(oclgrind):
     script = """from handbuilt import *
 run(compiled("CL", parameter(0).index(integer(0)).store(special("lidx0", 4))), [0])"""

@@ -129,7 +129,8 @@ UOp *lower_stages(const Kernel *kernel, UOp *const *indices, int64_t *next_numbe
   }
   for (size_t s = 0; s < count; s++) {
     lower_stage(&wiring, &lowered[s], stages[s].kernel, s, target->subgroup_threads, next_number);
-    if (s + 1 < count) map_set(&wiring.by_memory, stages[s].memory, &lowered[s]);
+    if (s + 1 < count && !map_get(&wiring.by_memory, stages[s].memory))
+      map_set(&wiring.by_memory, stages[s].memory, &lowered[s]);
     if (threads_before(&lowered[s], 3) >= threads_before(wiring.widest, 3))
       wiring.widest = &lowered[s];
   }
@@ -144,6 +145,11 @@ UOp *lower_stages(const Kernel *kernel, UOp *const *indices, int64_t *next_numbe
   for (size_t s = 0; s + 1 < count; s++) {
     if (stages[s].is_output) {
       lowered[s].local = stages[s].memory;
+      continue;
+    }
+    const Lowered *first_step = map_get(&wiring.by_memory, stages[s].memory);
+    if (first_step != &lowered[s]) {
+      lowered[s].last_reader = SIZE_MAX; // it has no memory of its own to hand on
       continue;
     }
     DType t = dtype_pointer(dtype_scalar(stages[s].memory->dtype), SPACE_LOCAL);

@@ -11,3 +11,8 @@ UOp *with_atomic_scatter(const UOp *ast, UOp *nest, const Target *target);
 static inline bool asks_for_order(const UOp *node) {
   return node->op == OP_ORDERED && node->arg.kind == ARG_NONE;
 }
+
+// Such a term, which keeps an address inside the loops of `index`.
+static inline UOp *zero_that_needs(UOp *index) {
+  return uop_new(OP_ORDERED, index->dtype, &index, 1, arg_bool(true));
+}

@@ -1,6 +1,7 @@
 #include "codegen/nest/compute_at.h"
 
 #include "codegen/lower/signature.h"
+#include "codegen/nest/atomics.h"
 #include "codegen/nest/index_width.h"
 #include "codegen/nest/loopify.h"
 #include "codegen/nest/masks.h"
@@ -70,9 +71,10 @@ typedef struct {
   bool slides;
   UOpList reads; // the coordinates of each
   Side *sides;
-  double room;   // if not 0, the last coordinate is below this
-  UOp *sum;      // as its Link has it
-  UOp *clearing; // the nest that starts such a sum from zero, if it takes several chunks
+  Map to_region, to_window; // the changes to its loops
+  double room;              // if not 0, the last coordinate is below this
+  UOp *sum;                 // as its Link has it
+  UOp *clearing;            // the nest that starts such a sum from zero, if it takes several chunks
   int64_t iterations_per_row; // of the loop that is cut into chunks; 0 unless it has rows
   bool has_masks;
 } Narrowed;
@@ -237,13 +239,18 @@ static void keep_to(Map *changes, UOp *range, UOp *start, UOp *length) {
   change_loop(changes, range, uop_add(start, loop), loop, NULL);
 }
 
+static bool is_whole(const Narrowed *producer, uint32_t d) {
+  return producer->stage.whole_axes >> d & 1;
+}
+
 // The only coordinate along which its region moves with the counter, or else -1.
 static int64_t moving_coordinate(const Narrowed *producer, const UOp *stored, const UOp *counter,
                                  bool is_tight) {
   int64_t found = -1;
   for (uint32_t d = 0; d < stored->source_count; d++) {
     Term counted = leading_term(stored->src[d]);
-    if (!counted.node || !region_moves_with(region_along(producer, d, counted, is_tight), counter))
+    if (!counted.node || is_whole(producer, d) ||
+        !region_moves_with(region_along(producer, d, counted, is_tight), counter))
       continue;
     if (found >= 0 || counted.factor != 1) return -1;
     found = d;
@@ -251,18 +258,34 @@ static int64_t moving_coordinate(const Narrowed *producer, const UOp *stored, co
   return found;
 }
 
-// Returns the elements of its region, at the most.
+static const UOp *stored_at(const Narrowed *producer) {
+  return nest_store(producer->nest)->src[0]->src[1];
+}
+
+static Narrowed *first_step(const Placing *placing, const Narrowed *producer) {
+  Narrowed *first = placing->nests;
+  while (first->stage.memory != producer->stage.memory) first++;
+  return first;
+}
+
+#define EACH_STEP(step, first, last)                                                               \
+  for (Narrowed *step = (first); step <= (last); step++)                                           \
+    if (step->stage.memory == (last)->stage.memory)
+
+// Of a producer's last step, and all before it. Returns the elements of its region, at the most.
 static double narrow(Placing *placing, Narrowed *producer) {
-  const UOp *stored = nest_store(producer->nest)->src[0]->src[1];
+  Narrowed *first = first_step(placing, producer);
+  const UOp *stored = stored_at(first);
   uint32_t count = stored->source_count;
-  Map changes = {0}, whole = {0};
   double elements = 1;
   bool is_tight = placing->is_tight;
   int64_t lanes = placing->lanes,
           sliding = may_slide(placing, producer)
                         ? moving_coordinate(producer, stored, placing->chunk, is_tight)
                         : -1;
-  producer->sides = SCRATCH(Side, count);
+  // An update has one more coordinate, which is 0, if it must keep its loops in order.
+  producer->sides = SCRATCH(Side, count + 1);
+  producer->sides[count] = (Side){int_like(stored, 0), 1, 0};
   for (uint32_t nearness = 0; nearness < count; nearness++) {
     // With lanes, the row is nearer than the place in it.
     uint32_t d = count - 1 - (lanes && nearness < 2 ? !nearness : nearness);
@@ -274,24 +297,34 @@ static double narrow(Placing *placing, Narrowed *producer) {
       continue;
     }
     if (!counted.node) continue;
-    Region region = region_along(producer, d, counted, is_tight);
+    if (is_whole(producer, d)) {
+      elements *= (double)uop_max(counted.node->src[1]);
+      continue;
+    }
+    Region region = region_along(producer, d, counted, is_tight), window = region;
     placing->is_tight &= region.is_tight;
-    bool is_loose = placing->reads_are_real && region.loose_start;
-    keep_to(&whole, counted.node, is_loose ? region.loose_start : region.start,
-            is_loose ? region.loose_length : region.length);
+    if (placing->reads_are_real && region.loose_start)
+      window = (Region){.start = region.loose_start, region.loose_length};
     if (d == sliding) {
       region = region_that_is_new(region, placing->chunk);
       region.most = producer->sides[d].fold = (int64_t)1 << ceil_log2(region.most);
     } else {
       producer->sides[d].origin = uop_by(OP_MUL, region.start, counted.factor);
     }
-    keep_to(&changes, counted.node, region.start, region.length);
+    EACH_STEP(step, first, producer) {
+      UOp *loop = leading_term(stored_at(step)->src[d]).node;
+      keep_to(&step->to_window, loop, window.start, window.length);
+      keep_to(&step->to_region, loop, region.start, region.length);
+    }
     elements *= (double)region.most * (double)counted.factor;
   }
-  producer->slides = sliding >= 0;
-  if (producer->slides || (placing->reads_are_real && producer > placing->nests))
-    producer->window = with_changed_loops(producer->nest, &whole);
-  producer->nest = with_changed_loops(producer->nest, &changes);
+  EACH_STEP(step, first, producer) {
+    step->slides = sliding >= 0;
+    if (step->slides || (placing->reads_are_real && step > placing->nests))
+      step->window = with_changed_loops(step->nest, &step->to_window);
+    step->nest = with_changed_loops(step->nest, &step->to_region);
+    step->stage.length = (int64_t)MIN(elements, INT32_MAX);
+  }
   return elements;
 }
 
@@ -333,10 +366,38 @@ static const Target *target_of_stages(const Target *whole, int64_t bytes) {
   return target;
 }
 
-static Kernel *stage_kernel(Placing *placing, UOp *nest, const Target *inner, size_t depth) {
-  Kernel *kernel = kernel_of_nest(tidy(graph_map(nest, within_region, &placing->by_memory)), inner);
+typedef struct {
+  const UOp *memory;
+  UOp *term;
+} Pin;
+
+static UOp *with_pin(UOp *original, UOp *copy, void *context) {
+  const Pin *pin = context;
+  if (original->op != OP_INDEX || original->src[0] != pin->memory) return copy;
+  return uop_with_source(copy, 1, uop_add(copy->src[1], pin->term));
+}
+
+// A step undoes another's work. So even if it stores the same each time it cannot leave a loop, nor
+// be taken for an earlier step that stores the same.
+static UOp *pinned_step(UOp *nest, const Stage *step, UOpList counters) {
+  const UOp *offset = nest_store(nest)->src[0]->src[1];
+  Pin pin = {step->memory, zero_that_needs(int_like(offset, (int64_t)step->number))};
+  for (size_t i = 0; i < counters.count; i++)
+    pin.term = uop_add(pin.term, zero_that_needs(counters.items[i]));
+  return graph_map(nest, with_pin, &pin);
+}
+
+static Kernel *stage_kernel(Placing *placing, const Stage *stage, UOp *nest, const Target *inner,
+                            UOpList around) {
+  UOpList counters = {0};
+  for (size_t i = 0; i < around.count; i++) LIST_PUSH(counters, around.items[i]);
+  for (size_t i = 0; i < placing->counters.count; i++)
+    LIST_PUSH(counters, placing->counters.items[i]);
+  nest = graph_map(nest, within_region, &placing->by_memory);
+  if (stage->is_step && !stage->is_deferred) nest = pinned_step(nest, stage, counters);
+  Kernel *kernel = kernel_of_nest(tidy(nest), inner);
   kernel->is_stage = true;
-  kernel->depth = depth + placing->loops.count;
+  kernel->around = counters;
   return kernel;
 }
 
@@ -349,19 +410,23 @@ static void become_outer_loops(Kernel *kernel, Placing *placing, const Target *i
   outer->operations = kernel_operations(kernel);
   outer->has_order = kernel->has_order;
   outer->is_stage = kernel->is_stage;
-  outer->depth = kernel->depth;
+  outer->around = kernel->around;
+  for (size_t a = 0; a < kernel->output_count; a++)
+    for (size_t i = 0; i < outer->output_count; i++)
+      if (outer->axes.items[i].range == kernel->axes.items[a].range)
+        outer->axes.items[i].is_ordered = kernel->axes.items[a].is_ordered;
   outer->counters = placing->counters.items;
   for (size_t i = 0; i < kernel->producers.count + 1 - placing->count; i++)
     LIST_PUSH(outer->producers, kernel->producers.items[i]);
   for (Narrowed *at = placing->nests; at < placing->nests + placing->count; at++) {
     Stage stage = at->stage;
     if (at->clearing) {
-      stage.kernel = stage_kernel(placing, at->clearing, inner, kernel->depth);
+      stage.kernel = stage_kernel(placing, &stage, at->clearing, inner, kernel->around);
       LIST_PUSH(outer->stages, stage);
       LIST_LAST(outer->axes).is_ordered = true;
     }
     if (at->slides) LIST_LAST(outer->axes).is_ordered = true;
-    stage.kernel = stage_kernel(placing, at->nest, inner, kernel->depth);
+    stage.kernel = stage_kernel(placing, &stage, at->nest, inner, kernel->around);
     if (stage.is_deferred)
       LIST_PUSH(outer->producers, stage);
     else
@@ -374,7 +439,9 @@ const char *compute_at(Kernel *kernel, Opt opt) {
   if (!opt.amount) return keep_in_registers(kernel, opt.axis);
   // A deferred producer needs a region now only if it could read one that is not.
   size_t untouched = 0;
-  while (kernel->producers.items[untouched].is_deferred) untouched++;
+  while (kernel->producers.items[untouched].is_deferred &&
+         !kernel->producers.items[untouched].is_step)
+    untouched++;
   size_t last = kernel->producers.count - untouched;
   bool has_windows = false;
   Placing placing = {.nests = SCRATCH(Narrowed, last + 1), last + 1};
@@ -394,14 +461,14 @@ const char *compute_at(Kernel *kernel, Opt opt) {
   double bytes = 0;
   for (Narrowed *at = placing.nests + placing.count; at-- > placing.nests;) {
     if (at->stage.memory && !at->stage.is_output) {
-      double elements = narrow(&placing, at);
-      at->stage.length = (int64_t)MIN(elements, INT32_MAX);
-      if (!at->stage.is_deferred)
+      double elements =
+          at == map_get(&placing.by_memory, at->stage.memory) ? narrow(&placing, at) : 0;
+      if (elements && !at->stage.is_deferred)
         bytes += elements * dtype_bytes(at->stage.memory->dtype) + SCRATCH_ALIGNMENT;
     } else {
       Opt own = opt;
       own.amount *= MAX(at->iterations_per_row, 1);
-      at->nest = take_loops_out(&placing, at->nest, own, kernel->depth);
+      at->nest = take_loops_out(&placing, at->nest, own, kernel->around.count);
     }
     if (at->sum && placing.chunk)
       at->clearing = nest_that_clears(at->nest, placing.chunk, opt.amount > 1);

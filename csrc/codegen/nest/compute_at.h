@@ -9,6 +9,9 @@
 // counts. That loop runs in order and computes only what is new, and the coordinate wraps round in
 // memory.
 //
+// A producer may have steps, which share one region. It is narrowed only along the coordinates that
+// all of them count, where no element depends on another.
+//
 // A producer that is an output has each chunk of its rows stored to its parameter. One that adds up
 // the rows (rows.h) is cleared at the first chunk and added to by each, so those run in order.
 #pragma once

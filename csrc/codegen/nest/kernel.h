@@ -81,6 +81,9 @@ typedef struct {
   bool is_deferred; // set beforehand, COMPUTE_AT leaves it for a loop further in
   bool slides;      // set beforehand, it keeps what the iteration before has computed
   bool is_output;   // the parameter is real, and all of its values are stored there
+  bool is_step;     // other producers have the same memory: the first fills it, the rest update it
+  uint64_t whole_axes; // of a step: the coordinates that some update does not simply count
+  size_t number;       // of a Func's: its place among the kernel's nests
 } Stage;
 
 struct Kernel {
@@ -103,7 +106,7 @@ struct Kernel {
   UOp **counters;
   double operations;
   bool is_stage;
-  size_t depth; // the loops of other kernels that are around it
+  UOpList around; // the counters of the loops of other kernels that are around it
 };
 
 Kernel *kernel_new(UOp *ast, const Target *target);
