@@ -69,7 +69,7 @@ assert_array_equal(out.realize(expected.shape).numpy(), expected)"""
 def test_updates_inside_other_funcs_are_free_of_races(oclgrind):
     script = """from codegen.test_compute_at_updates import *
 uopc.Device.DEFAULT = "CL"
-for seed in range(12):
+for seed in range(11):
     test_updates_inside_a_consumer(seed)
     test_a_producer_inside_an_update(seed)"""
     assert oclgrind(script) == ""

@@ -8,6 +8,7 @@ typedef struct {
   UOp *nest, *local;
   int64_t threads[3];
   size_t last_reader;
+  Map updated; // the memory that it may both read and write, with no barrier between
 } Lowered;
 
 typedef struct {
@@ -26,6 +27,16 @@ static bool is_launch_index(const UOp *node) {
   return node->op == OP_SPECIAL && strstr(uop_name(node), "idx");
 }
 
+// Within a stage, a step of a producer has local memory already, and is known by its address.
+static bool may_update(const UOp *store) {
+  const UOp *index = store->src[0];
+  if (index->src[0]->op == OP_DEFINE_GLOBAL) return true;
+  Order order = toposort(index->src[1]);
+  for (size_t at = 0; at < order.count; at++)
+    if (order.items[at]->op == OP_ORDERED) return true;
+  return false;
+}
+
 // The blocks that a stage was cut into, for the cache's sake, run one after another.
 static void lower_stage(Wiring *wiring, Lowered *stage, const Kernel *kernel, size_t number,
                         bool may_shuffle, int64_t *next_number) {
@@ -41,6 +52,8 @@ static void lower_stage(Wiring *wiring, Lowered *stage, const Kernel *kernel, si
     UOp *node = order.items[at];
     Lowered *read = node->op == OP_DEFINE_GLOBAL ? map_get(&wiring->by_memory, node) : NULL;
     if (read) read->last_reader = number;
+    if (node->op == OP_STORE && target.has_local && may_update(node))
+      map_set(&stage->updated, node->src[0]->src[0], node);
     if (!is_launch_index(node)) continue;
     LaunchAxis axis = launch_axis_of(node);
     Size count = arg_item(node->arg, 1);
@@ -81,6 +94,15 @@ static UOp *thread_number(const Lowered *widest) {
   return number;
 }
 
+// Threads that the stage has no use for must keep off what the others write.
+static UOp *for_own_threads(const Wiring *wiring, UOp *access) {
+  int64_t count = threads_before(wiring->stage, 3);
+  if (count == threads_before(wiring->widest, 3)) return access;
+  UOp *index = access->src[0], *has_part = uop_by(OP_CMPLT, thread_number(wiring->widest), count);
+  return uop_with_source(
+      access, 0, uop_index(index->src[0], index->src[1], gate_and(index_gate(index), has_part)));
+}
+
 static UOp *wired(UOp *original, UOp *copy, void *context) {
   const Wiring *wiring = context;
   const Lowered *stage = wiring->stage, *widest = wiring->widest;
@@ -100,16 +122,11 @@ static UOp *wired(UOp *original, UOp *copy, void *context) {
   }
   case OP_INDEX: return uop_index(copy->src[0], copy->src[1], index_gate(copy));
   case OP_LOAD:
+    if (map_get(&stage->updated, original->src[0]->src[0])) copy = for_own_threads(wiring, copy);
     return map_get(&wiring->by_memory, original->src[0]->src[0])
                ? UOP(OP_LOAD, copy->dtype, copy->src[0], wiring->barrier)
                : copy;
-  case OP_STORE: {
-    if (threads_before(stage, 3) == threads_before(widest, 3)) return copy;
-    UOp *index = copy->src[0],
-        *has_part = uop_by(OP_CMPLT, thread_number(widest), threads_before(stage, 3));
-    return uop_with_source(
-        copy, 0, uop_index(index->src[0], index->src[1], gate_and(index_gate(index), has_part)));
-  }
+  case OP_STORE: return for_own_threads(wiring, copy);
   default: return copy;
   }
 }
