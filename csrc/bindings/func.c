@@ -1,6 +1,5 @@
 // The base class of Func and Param.
 #include "bindings/jit/watch.h"
-#include "engine/contents.h"
 
 typedef struct {
   PyObject_HEAD
