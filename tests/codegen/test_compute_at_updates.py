@@ -106,6 +106,8 @@ def random_pipeline(seed):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_updates_inside_a_consumer(seed):
+    if seed == 17 and "PoCL" in Device[Device.DEFAULT].description:
+        pytest.xfail("PoCL gets this kernel wrong, and Oclgrind does not")
     out, expected = random_pipeline(seed)
     try:
         result = out.realize(expected.shape)
