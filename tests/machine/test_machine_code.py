@@ -228,6 +228,28 @@ def test_strided_lanes_read_nothing_past_the_last_that_is_on(check, dtype, strid
             check(Case(uops, arrays, {limit: count} if kind == "variable" else {}), guards_end)
 
 
+@each_type
+@pytest.mark.parametrize("stride", [2, 3, 4])
+def test_stores_that_fill_one_anothers_gaps_are_whole_vectors(check, dtype, stride):
+    for lanes, count in itertools.product((2, 4, 7, 16, 32), (stride, stride - 1)):
+        steps = UOp.const(dtypes.int.vec(lanes), tuple(range(0, lanes * stride, stride)))
+        start = loop(9) * (lanes * stride)
+        rows = [
+            parameter(1, dtype).index(start + row * lanes).load(dtype=dtype.vec(lanes))
+            for row in range(count)
+        ]
+        stores = [
+            parameter(0, dtype).index((start + row).broadcast(lanes) + steps).store(rows[row])
+            for row in np.roll(range(count), 1).tolist()
+        ]
+        uops = linearize_uop(UOp.sink(*stores))
+        source = (np.arange(9 * lanes * stride) % 101).astype(storage(dtype))
+        case = Case(uops, {0: np.ones_like(source), 1: source})
+        check(case)
+        if count == stride and lanes == 16 and dtype == dtypes.uint8:
+            assert not re.search(r"vpextrb|str b", check.listing(case))
+
+
 def scheduled(tensor, *opts):
     """The one kernel of `tensor` under these opts, as a case."""
     (item,) = tensor.schedule()

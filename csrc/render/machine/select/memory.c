@@ -108,7 +108,7 @@ static Value *load_lanes(Selector *s, const Access *access) {
   return v;
 }
 
-static void store_lanes(Selector *s, const Access *access, const Value *v) {
+void store_lanes(Selector *s, const Access *access, const Value *v) {
   int lanes = MIN(16 / dtype_bytes(v->type), 1 << ceil_log2(dtype_lanes(v->type)));
   for (int lane = 0; lane < dtype_lanes(v->type); lane++) {
     if (!lanes_on(access, lane, 1)) continue;
@@ -147,7 +147,8 @@ static Value *load_vector(Selector *s, const Access *access, const UOp *index) {
 
 static Value *load_stored(Selector *s, const Access *access, const UOp *index) {
   if (dtype_lanes(access->type) == 1) return load_scalar(s, access->type, access->place.address);
-  if (access->place.offsets || !must_branch(s, access)) return load_vector(s, access, index);
+  if ((access->place.offsets && s->set->gather) || !must_branch(s, access))
+    return load_vector(s, access, index);
   Value *v = new_variable(s, zeros(access->type));
   Access ungated = {access->type, access->place, NULL};
   Test all_on = test_all_on(s, access);
@@ -234,10 +235,12 @@ void select_store(Selector *s, const UOp *store) {
   Access access = access_of(s, store->src[0], v->type);
   DType t = access.type;
   if (dtype_lanes(t) == 1 && dtype_is_exact(t) && (v->general || v->bits || v->type != t)) {
+    release_stores(s);
     store_general(s, t, access.place.address, general_of(s, v));
     return;
   }
   v = converted(s, v, dtype_scalar(t));
+  if (hold_store(s, &access, v)) return;
   if (access.place.distance || access.place.offsets)
     store_lanes(s, &access, v);
   else if (must_branch(s, &access))

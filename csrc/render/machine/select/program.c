@@ -124,8 +124,14 @@ static void close_loop_branch(Selector *s) {
   while (machine_block(&s->machine) != LIST_LAST(s->loops).block) close_if(s);
 }
 
+static bool can_pass_stores(Op op) {
+  return op_is_elementwise(op) || op == OP_CONST || op == OP_VCONST || op == OP_VECTORIZE ||
+         op == OP_GEP || op == OP_INDEX || op == OP_STORE;
+}
+
 // Returns the node's value, if it has one.
 static Value *select_node(Selector *s, const UOp *node) {
+  if (s->held_count && !can_pass_stores(node->op)) release_stores(s);
   switch (node->op) {
   case OP_NOOP:
   case OP_INDEX:
@@ -242,4 +248,5 @@ void select_program(Selector *s, UOp *const *nodes, size_t count) {
       record(s, nodes[at], select_node(s, nodes[at]), values + at);
     at += end;
   }
+  release_stores(s);
 }

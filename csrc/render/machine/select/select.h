@@ -40,6 +40,31 @@ typedef struct {
   int stride_count;
 } Loop;
 
+typedef struct {
+  Reg base, index;
+  int scale;
+  int32_t displacement;
+} Address;
+
+typedef struct {
+  Address address;         // of the first lane, or else that `offsets` count from
+  const int64_t *distance; // in bytes, of each lane that is not just after the one before
+  Value *offsets;          // in elements, if they are known only as the kernel runs
+} Place;
+
+typedef struct {
+  DType type; // as it is stored: a bool is a byte
+  Place place;
+  const Value *gate; // for each lane, or NULL
+} Access;
+
+typedef struct {
+  Access access;
+  const Value *value;
+} HeldStore;
+
+enum { MOST_INTERLEAVED = 4 };
+
 typedef struct InstructionSet InstructionSet;
 
 typedef struct {
@@ -56,6 +81,8 @@ typedef struct {
   Map neighbours;    // the loads that share a register
   Map notes;         // the instruction set's own, by node
   LIST(Loop) loops;
+  HeldStore held[MOST_INTERLEAVED]; // in order of address
+  int held_count;
   Reg buffers, variables, scratch, group;
   int mask_bytes; // of the lanes of a mask that nothing else decides
   uint32_t era;   // advances wherever an accumulator may change
@@ -94,24 +121,6 @@ typedef enum {
 
 // On lanes of 1 or 2 bytes. A mean is of unsigned ones, rounded up, and a high half of 2 bytes.
 typedef enum { SATURATED_SUM, SATURATED_DIFFERENCE, ROUNDED_MEAN, HIGH_HALF } NarrowOp;
-
-typedef struct {
-  Reg base, index;
-  int scale;
-  int32_t displacement;
-} Address;
-
-typedef struct {
-  Address address;         // of the first lane, or else that `offsets` count from
-  const int64_t *distance; // in bytes, of each lane that is not just after the one before
-  Value *offsets;          // in elements, if they are known only as the kernel runs
-} Place;
-
-typedef struct {
-  DType type; // as it is stored: a bool is a byte
-  Place place;
-  const Value *gate; // for each lane, or NULL
-} Access;
 
 // One lane of each of some rows, for a register of `width` bytes.
 typedef struct {
@@ -289,7 +298,13 @@ Reg gate_mask(Selector *s, const Access *access, int first, DType t);
 Address lane_address(Selector *s, const Access *access, int lane);
 Value *load_scalar(Selector *s, DType t, Address address);
 Value *select_load(Selector *s, const UOp *load);
+void store_lanes(Selector *s, const Access *access, const Value *v);
 void select_store(Selector *s, const UOp *store);
+
+// interleave.c: keeps back a store whose gaps the next may fill, or else returns false. They must
+// be released before anything that touches memory, assigns or branches.
+bool hold_store(Selector *s, const Access *access, const Value *v);
+void release_stores(Selector *s);
 
 // near_lanes.c: lanes at small fixed distances, as a stride of 2 or -1 gives; otherwise NULL.
 Value *load_near_lanes(Selector *s, const Access *access);
