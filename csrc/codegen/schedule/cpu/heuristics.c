@@ -42,6 +42,10 @@ static int64_t vectorize(Survey *survey, size_t axis) {
   return iterations_of(survey, axis);
 }
 
+static bool has_narrow_registers(const Survey *survey) {
+  return survey->kernel->target->vector_bytes < survey->processor->least_trip_bytes;
+}
+
 // A function such as exp is a long chain of dependent steps. Two registers make two chains.
 // Narrow registers go in pairs anyway, or counting the trips would be much of the work.
 static void widen_long_rows(Survey *survey, size_t column) {
@@ -49,8 +53,8 @@ static void widen_long_rows(Survey *survey, size_t column) {
   bool has_chain = false;
   for (size_t at = 0; at < nodes->count; at++)
     has_chain |= op_is_transcendental(nodes->items[at]->op) || nodes->items[at]->op == OP_THREEFRY;
-  bool is_narrow = survey->kernel->target->vector_bytes < survey->processor->least_trip_bytes;
-  if ((has_chain || is_narrow) && !survey->reduced && survey->lengths[column] >= LONG_ROW)
+  if ((has_chain || has_narrow_registers(survey)) && !survey->reduced &&
+      survey->lengths[column] >= LONG_ROW)
     survey->lanes = MIN(2 * survey->lanes, MAX_VECTOR_LANES);
 }
 
@@ -106,9 +110,9 @@ static bool prefers_reduced_lanes(const Survey *survey, size_t column, AxisSet r
   int64_t enough = streams_along(survey, inner, reduced) ? survey->lanes : NEAR_STRIDE + 1;
   if (streams_along(survey, column, reduced) && lengths[column] >= MIN(enough, lengths[inner]))
     return false;
-  return lengths[inner] >= (streams_along(survey, inner, reduced)
-                                ? MIN(survey->lanes / 2, lengths[column])
-                                : lengths[column]);
+  int64_t fewest = MAX(survey->lanes / 2, has_narrow_registers(survey) ? NEAR_STRIDE : 0);
+  return lengths[inner] >=
+         (streams_along(survey, inner, reduced) ? MIN(fewest, lengths[column]) : lengths[column]);
 }
 
 static bool is_small_window(const Survey *survey) {
@@ -224,6 +228,17 @@ static bool transpose_in_tiles(Survey *survey, size_t column, Sharing *sharing) 
   return true;
 }
 
+// Parting channels and joining them takes as many shuffles for a few bytes as for a register.
+static void widen_for_shuffles(Survey *survey, size_t column) {
+  enum { MOST_REGISTERS = 4 }; // for one value
+  if (!has_narrow_registers(survey) || survey->lengths[column] < LONG_ROW) return;
+  int most = MOST_REGISTERS * survey->lanes;
+  for (size_t i = 0; i < survey->accesses.count; i++) {
+    int filling = survey->kernel->target->vector_bytes / survey->accesses.items[i].bytes;
+    survey->lanes = MAX(survey->lanes, MIN(filling, most));
+  }
+}
+
 // The last output axis, unless that would fill few lanes, or a long reduction reads memory in order
 // only along another.
 static size_t choose_column(Survey *survey) {
@@ -231,7 +246,9 @@ static size_t choose_column(Survey *survey) {
   if (last != NO_AXIS && last > 0 && !survey->reduced &&
       size_is(survey_axis(survey, last)->length, survey->lengths[last]) &&
       survey->lengths[last] <= NEAR_STRIDE && survey->lengths[last - 1] >= survey->lanes / 2 &&
-      survey->lanes > 4) {
+      (survey->lanes > 4 ||
+       (has_narrow_registers(survey) && survey->lengths[last] % survey->lanes))) {
+    widen_for_shuffles(survey, last - 1);
     vectorize(survey, last - 1);
     survey_apply(survey, OPT_UPCAST, last, survey->lengths[last]);
     return last - 1;
