@@ -107,7 +107,7 @@ def random_pipeline(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_updates_inside_a_consumer(seed):
     if seed == 17 and "PoCL" in Device[Device.DEFAULT].description:
-        pytest.xfail("PoCL gets this kernel wrong, and Oclgrind does not")
+        pytest.xfail("PoCL 3.1 gets this kernel wrong; 7.1 and Oclgrind do not")
     out, expected = random_pipeline(seed)
     try:
         result = out.realize(expected.shape)
