@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import inspect
 import pkgutil
 import subprocess
 import sys
@@ -65,9 +64,8 @@ def test_the_stub_has_the_names_of_the_extension():
 @pytest.mark.parametrize("name", sorted(without("_", STUB_CLASSES) - {"Ops"}))
 def test_the_stub_has_the_members_of_each_class(name):
     declared, actual = defined_in(STUB_CLASSES[name]), vars(getattr(_core, name))
-    if "__getattr__" in declared:  # which stands for the methods that Python adds
-        declared.remove("__getattr__")
-        actual = [member for member in actual if not inspect.isfunction(actual[member])]
+    if name == "UOp":
+        declared |= defined_in(STUB_CLASSES["_OfSingleValues"])
     assert without("__", declared) == without("__", actual)
     assert declared - {"__buffer__"} <= set(actual)  # which Python shows only from 3.12
 
