@@ -110,7 +110,8 @@ def check_dots(request):
     if not request.param.endswith("vnni"):
         return checker_for(request)
     flag = "avx_vnni" if request.param == "avx2+vnni" else "avx512_vnni"
-    if platform.system() != "Linux" or flag not in Path("/proc/cpuinfo").read_text().split():
+    is_x86_linux = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    if not is_x86_linux or flag not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip(f"the host lacks {flag}")
     return Checker(request.param, Host())
 

@@ -4,6 +4,7 @@ import collections
 import operator
 
 import numpy as np
+import numpy.fft  # which is otherwise missing from vars(np)
 import pytest
 
 from uopc import GlobalCounters, Tensor, TinyJit, dtypes, vmap
