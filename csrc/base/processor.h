@@ -29,11 +29,10 @@ typedef struct {
   union {
     struct { // of a CPU
       int vector_bytes, vector_registers;
-      int least_trip_bytes; // beside which counting the trips of a loop costs little, or 0
-      bool
-          branches_on_gates; // it has no masked loads, so a gate that varies is tested lane by lane
-      int row_registers;     // that a tile has for the addresses of its rows
-      int rows_in_tiles;     // a multiple of the usual heights of tiles
+      int least_trip_bytes;   // beside which counting the trips of a loop costs little, or 0
+      bool branches_on_gates; // having no masked loads, it tests each lane
+      int row_registers;      // that a tile has for the addresses of its rows
+      int rows_in_tiles;      // a multiple of the usual heights of tiles
       int cache_line, first_level_ways;
       int distant_bytes;     // a stride that is not prefetched, and whose multiples share few sets
       int first_level_bytes; // that a loop can count on keeping there
