@@ -32,6 +32,15 @@ OpSet alu_ops(const Builtin *rules) {
   return ops;
 }
 
+Extreme extreme_chosen_by(const UOp *where) {
+  UOp *const *src = where->src;
+  if (src[0]->op != OP_CMPLT || !dtype_is_float(where->dtype) || dtype_bytes(where->dtype) < 4)
+    return NO_EXTREME;
+  UOp *const *compared = src[0]->src;
+  if (compared[0] == src[1] && compared[1] == src[2]) return LEAST_OF_TWO;
+  return compared[0] == src[2] && compared[1] == src[1] ? GREATEST_OF_TWO : NO_EXTREME;
+}
+
 void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count) {
   for (size_t at = 0; at < count; at++) {
     const UOp *node = nodes[at];

@@ -23,6 +23,10 @@ static inline bool is_accumulator(const UOp *node) {
   return node->op == OP_DEFINE_ACC || node->op == OP_ASSIGN;
 }
 
+// Whether a WHERE chooses between the two floats, of 32 or 64 bits, that it compared.
+typedef enum { NO_EXTREME, LEAST_OF_TWO, GREATEST_OF_TWO } Extreme;
+Extreme extreme_chosen_by(const UOp *where);
+
 // Fails if the program needs a type or tensor cores that the device lacks.
 void require_supported(const Renderer *renderer, UOp *const *nodes, size_t count);
 // Fails if the op is one that those rules should have expanded.

@@ -74,7 +74,17 @@ class Fault(Exception):
     pass
 
 
-class Bochs(Processor):
+class Emulator(Processor):
+    """One that is another process."""
+
+    def close(self):
+        if self.process:
+            with self.process:
+                self.process.kill()
+        self.process = None
+
+
+class Bochs(Emulator):
     """An emulated Skylake-X that runs firmware.s. Touching a guard raises Fault."""
 
     REQUEST, VIRTUAL, MEGABYTES = 1 << 20, 1 << 30, 252
@@ -114,12 +124,6 @@ class Bochs(Processor):
         )
         self.wait_for_prompt()
         self.command("continue")
-
-    def close(self):
-        if self.process:
-            with self.process:
-                self.process.kill()
-        self.process = None
 
     def wait_for_prompt(self):
         output = b""
@@ -175,7 +179,7 @@ class Bochs(Processor):
         return self.memory[start : start + size]
 
 
-class Qemu(Processor):
+class Qemu(Emulator):
     """An emulated AArch64 that runs arm64_runner.c. Touching a guard raises Fault."""
 
     VIRTUAL = 1 << 36
@@ -190,12 +194,6 @@ class Qemu(Processor):
             ["aarch64-linux-gnu-gcc", "-O2", "-static", source, "-o", folder / "runner"]
         )
         return folder / "runner"
-
-    def close(self):
-        if self.process:
-            with self.process:
-                self.process.kill()
-        self.process = None
 
     def begin(self):
         self.regions, self.end = {}, self.VIRTUAL

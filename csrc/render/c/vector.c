@@ -177,14 +177,12 @@ static const char *cast(CPrinter *printer, DType to, const UOp *source) {
 static const char *extreme(CPrinter *printer, const UOp *node) {
   DType t = node->dtype;
   UOp *const *src = node->src;
-  if (src[0]->op != OP_CMPLT || !dtype_is_float(t) || is_short_float(t) ||
-      printer->level == CPU_NEON || !fills_register(printer, t))
-    return NULL;
-  bool is_least = src[0]->src[0] == src[1] && src[0]->src[1] == src[2];
-  if (!is_least && (src[0]->src[0] != src[2] || src[0]->src[1] != src[1])) return NULL;
+  Extreme which = extreme_chosen_by(node);
+  if (which == NO_EXTREME || printer->level == CPU_NEON || !fills_register(printer, t)) return NULL;
   return INSTRUCTION(
       printer, t, t,
-      for_precision(printer, t, is_least ? "vminp$0 %2, %1, %0" : "vmaxp$0 %2, %1, %0"),
+      for_precision(printer, t,
+                    which == LEAST_OF_TWO ? "vminp$0 %2, %1, %0" : "vmaxp$0 %2, %1, %0"),
       c_name(printer, src[1]), c_name(printer, src[2]));
 }
 

@@ -76,13 +76,10 @@ static int working_bytes(Selector *s, const UOp *node, DType t, Value *const *x)
 // Of a WHERE that chooses between the two floats that it compared; otherwise 0.
 static Reg select_extreme(Selector *s, const UOp *node, DType t, int first) {
   UOp *const *src = node->src;
-  if (src[0]->op != OP_CMPLT || !dtype_is_float(t) || dtype_bytes(t) < 4 ||
-      !is_transparent(s, src[0]))
-    return 0;
-  bool is_least = src[0]->src[0] == src[1] && src[0]->src[1] == src[2];
-  if (!is_least && (src[0]->src[0] != src[2] || src[0]->src[1] != src[1])) return 0;
-  return extreme_piece(s, is_least, t, (Value *[]){value_of(s, src[1]), value_of(s, src[2])},
-                       first);
+  Extreme which = extreme_chosen_by(node);
+  if (which == NO_EXTREME || !is_transparent(s, src[0])) return 0;
+  return extreme_piece(s, which == LEAST_OF_TWO, t,
+                       (Value *[]){value_of(s, src[1]), value_of(s, src[2])}, first);
 }
 
 static Reg one_piece(Selector *s, const UOp *node, DType t, Value *const *x, int first) {

@@ -120,11 +120,15 @@ void store_lanes(Selector *s, const Access *access, const Value *v) {
   }
 }
 
+// As many of its lanes as one register takes.
+static DType piece_type(const Selector *s, DType t) {
+  return dtype_vector(t, MIN(s->register_bytes / dtype_bytes(t), 1 << ceil_log2(dtype_lanes(t))));
+}
+
 // Where lanes cannot be masked, they are taken one at a time only if some are off.
 static Test test_all_on(Selector *s, const Access *access) {
   int count = dtype_lanes(access->type);
-  DType t = dtype_vector(access->type,
-                         MIN(s->register_bytes / dtype_bytes(access->type), 1 << ceil_log2(count)));
+  DType t = piece_type(s, access->type);
   Reg off = 0;
   for (int first = 0; first < count; first += dtype_lanes(t)) {
     Reg missing = any_on(s, t, mask_not(s, t, mask_of(s, access->gate, first, t)),
@@ -161,10 +165,9 @@ static Value *load_stored(Selector *s, const Access *access, const UOp *index) {
 }
 
 static void store_spans(Selector *s, const Access *access, const Value *v) {
-  DType t = access->type;
-  int lanes = MIN(s->register_bytes / dtype_bytes(t), 1 << ceil_log2(dtype_lanes(t)));
-  for (int first = 0; first < dtype_lanes(t); first += lanes)
-    store_span(s, access, v, first, dtype_vector(t, lanes));
+  DType t = piece_type(s, access->type);
+  for (int first = 0; first < dtype_lanes(access->type); first += dtype_lanes(t))
+    store_span(s, access, v, first, t);
 }
 
 static void store_branching(Selector *s, const Access *access, const Value *v) {
